@@ -1,0 +1,106 @@
+// Package query describes which rows to read, as plain values that marshal to
+// JSON. It does no I/O.
+//
+//	query.Eq("done", false).OrderBy("created_at").Limit(20)
+//
+// # Fields
+//
+// A field is written as names joined by dots: "owner.name". A backslash makes
+// the next character part of the name, and [Field] does that escaping for you.
+// Paths descend into objects, not arrays.
+//
+// # Comparing values
+//
+// A missing field is null. A comparison with null is unknown, as in SQL: neither
+// it nor its negation selects the row, so use [IsNull]. Types do not mix: a
+// comparison between values of two types is false. 1 equals 1.0, integers
+// compare exactly to 64 bits, and longer numbers compare as floats. Strings
+// compare by bytes.
+//
+// Rows sort null first, then numbers, strings, false, true, and last arrays and
+// objects, which all tie. Descending order is the reverse. Ties, and rows of a
+// query with no order, come in ascending order of key.
+package query
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// A Query selects and orders rows. The zero value selects every row of the
+// default table. Methods return a changed copy, so a Query can be shared.
+//
+// Build one with the functions of this package. The fields are there for
+// sources, which translate a query for their server.
+type Query struct {
+	Table   string     `json:"table,omitempty"`
+	Filter  Filter     `json:"filter,omitzero"`
+	Order   []Sort     `json:"order,omitempty"`
+	Start   *Position  `json:"start,omitempty"` // only rows after this one
+	Skip    int        `json:"skip,omitempty"`
+	Take    *int       `json:"take,omitempty"` // nil for no limit
+	Related []Relation `json:"related,omitempty"`
+
+	err error // the first mistake in building it, reported by Validate
+}
+
+// A Sort is one term of an order.
+type Sort struct {
+	Field Path `json:"field"`
+	Desc  bool `json:"desc,omitempty"`
+}
+
+// All selects every row.
+func All() Query { return Query{} }
+
+// From reads a named table, in a collection that has several.
+func (q Query) From(table string) Query {
+	q.Table = table
+	return q
+}
+
+// OrderBy adds an ascending term to the order.
+func (q Query) OrderBy(field string) Query { return q.sorted(field, false) }
+
+// OrderByDesc adds a descending term to the order.
+func (q Query) OrderByDesc(field string) Query { return q.sorted(field, true) }
+
+func (q Query) sorted(field string, desc bool) Query {
+	q.Order = append(slices.Clip(q.Order), Sort{Field: ParsePath(field), Desc: desc})
+	return q
+}
+
+// Limit keeps the first n rows.
+func (q Query) Limit(n int) Query {
+	q.Take = &n
+	return q
+}
+
+// Offset leaves out the first n rows. To page far into a result, use [Query.After].
+func (q Query) Offset(n int) Query {
+	q.Skip = n
+	return q
+}
+
+// After continues from where an earlier page of the same query ended. The empty
+// cursor is the beginning.
+func (q Query) After(c Cursor) Query {
+	start, err := c.position()
+	q.Start = start
+	return q.failed(err)
+}
+
+func (q Query) failed(err error) Query {
+	if q.err == nil {
+		q.err = err
+	}
+	return q
+}
+
+// ErrInvalid is wrapped by every error about a malformed query.
+var ErrInvalid = errors.New("invalid query")
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}

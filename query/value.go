@@ -1,0 +1,228 @@
+package query
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+// A Kind is the type of a [Value]. Rows sort in the order of these constants.
+type Kind uint8
+
+// The kinds.
+const (
+	Null Kind = iota
+	Number
+	String
+	Bool
+	Composite // any array or object: only in a Position
+	Time      // only in a Filter, where it compares with strings that hold UTC times
+)
+
+// A Value is what a field is compared with. The zero value is null. Equal values
+// are ==, so 1 and 1.0 are one map key.
+type Value struct {
+	kind  Kind
+	whole int64   // a number that is an int64, or a bool as 0 or 1
+	float float64 // any other number
+	text  string  // a string, or a time in RFC 3339
+}
+
+// ValueOf converts a [time.Time], or anything that encoding/json writes as null, a
+// number, a string or a boolean.
+func ValueOf(v any) (Value, error) {
+	switch v := v.(type) {
+	case Value:
+		return v, nil
+	case int:
+		return Value{kind: Number, whole: int64(v)}, nil
+	case int64:
+		return Value{kind: Number, whole: v}, nil
+	case float64:
+		if math.IsNaN(v) {
+			return Value{}, invalid("NaN is not a JSON number")
+		}
+		return floatValue(v), nil
+	case string:
+		return Value{kind: String, text: v}, nil
+	case time.Time:
+		text, err := v.UTC().MarshalText()
+		if err != nil {
+			return Value{}, invalid("%v", err)
+		}
+		return Value{kind: Time, text: string(text)}, nil
+	case *time.Time:
+		if v != nil {
+			return ValueOf(*v)
+		}
+	}
+	text, err := json.Marshal(v)
+	if err != nil {
+		return Value{}, invalid("%v", err)
+	}
+	value, err := ParseValue(text)
+	if value.kind == Composite {
+		return Value{}, invalid("a field cannot be compared with a %T; use a number, string, boolean or time", v)
+	}
+	return value, err
+}
+
+// ParseValue returns the value of a field, given its JSON text.
+func ParseValue(text []byte) (Value, error) {
+	if len(text) == 0 {
+		return Value{}, invalid("the value is empty")
+	}
+	switch text[0] {
+	case '{', '[':
+		return Value{kind: Composite}, nil
+	case '"':
+		return parseString(text)
+	}
+	switch string(text) {
+	case "null":
+		return Value{}, nil
+	case "false":
+		return Value{kind: Bool}, nil
+	case "true":
+		return Value{kind: Bool, whole: 1}, nil
+	}
+	if n, err := strconv.ParseInt(string(text), 10, 64); err == nil {
+		return Value{kind: Number, whole: n}, nil
+	}
+	f, err := strconv.ParseFloat(string(text), 64)
+	if !json.Valid(text) || err != nil && !errors.Is(err, strconv.ErrRange) {
+		return Value{}, invalid("%.40q is not a JSON value", text)
+	}
+	return floatValue(f), nil
+}
+
+func parseString(text []byte) (Value, error) {
+	if n := len(text) - 1; n > 0 && bytes.IndexAny(text[1:], `"\`) == n-1 && text[n] == '"' {
+		return Value{kind: String, text: string(text[1:n])}, nil
+	}
+	v := Value{kind: String}
+	if err := json.Unmarshal(text, &v.text); err != nil {
+		return Value{}, invalid("%v", err)
+	}
+	return v, nil
+}
+
+const int64Span = 1 << 63
+
+func floatValue(f float64) Value {
+	if f == math.Trunc(f) && -int64Span <= f && f < int64Span {
+		return Value{kind: Number, whole: int64(f)}
+	}
+	return Value{kind: Number, float: f}
+}
+
+// Kind returns the type of v.
+func (v Value) Kind() Kind { return v.kind }
+
+// Any returns v as an int64, float64, string, bool or [time.Time]. It returns nil
+// for null and for a composite.
+func (v Value) Any() any {
+	switch v.kind {
+	case Number:
+		if v.float != 0 {
+			return v.float
+		}
+		return v.whole
+	case String:
+		return v.text
+	case Bool:
+		return v.whole == 1
+	case Time:
+		t, _ := time.Parse(time.RFC3339Nano, v.text) // ValueOf wrote it
+		return t
+	default:
+		return nil
+	}
+}
+
+// String returns a string as it is, a time in RFC 3339, and anything else as JSON.
+func (v Value) String() string {
+	switch {
+	case v.kind == String, v.kind == Time:
+		return v.text
+	case v.kind == Null:
+		return "null"
+	case v.kind == Composite:
+		return "[]"
+	case v.kind == Bool:
+		return strconv.FormatBool(v.whole == 1)
+	case math.IsInf(v.float, 1):
+		return "1e999"
+	case math.IsInf(v.float, -1):
+		return "-1e999"
+	case v.float != 0:
+		return strconv.FormatFloat(v.float, 'g', -1, 64)
+	default:
+		return strconv.FormatInt(v.whole, 10)
+	}
+}
+
+// Compare returns -1, 0 or +1 as v sorts before, with or after w.
+func (v Value) Compare(w Value) int {
+	switch {
+	case v.kind != w.kind:
+		return cmp.Compare(v.kind, w.kind)
+	case v.kind == Time:
+		// Without its Z, the text of a shorter fraction is a prefix of a longer one.
+		return strings.Compare(strings.TrimSuffix(v.text, "Z"), strings.TrimSuffix(w.text, "Z"))
+	case v.float == 0 && w.float == 0:
+		return cmp.Or(cmp.Compare(v.whole, w.whole), strings.Compare(v.text, w.text))
+	case v.float == 0:
+		return -w.Compare(v)
+	case w.float != 0:
+		return cmp.Compare(v.float, w.float)
+	case v.float >= int64Span:
+		return 1
+	default:
+		// v has a fraction, so it is too small for rounding w to change the order.
+		return cmp.Compare(v.float, float64(w.whole))
+	}
+}
+
+type timeJSON struct {
+	Time *time.Time `json:"time"`
+}
+
+// MarshalJSON writes a time as {"time": text} and anything else as itself.
+func (v Value) MarshalJSON() ([]byte, error) {
+	switch v.kind {
+	case Time:
+		return []byte(`{"time":"` + v.text + `"}`), nil
+	case String:
+		return json.Marshal(v.text)
+	default:
+		return []byte(v.String()), nil
+	}
+}
+
+// UnmarshalJSON reads what [Value.MarshalJSON] writes.
+func (v *Value) UnmarshalJSON(text []byte) (err error) {
+	if !bytes.HasPrefix(text, []byte("{")) {
+		*v, err = ParseValue(text)
+		return err
+	}
+	var t timeJSON
+	if json.Unmarshal(text, &t) != nil || t.Time == nil {
+		return invalid(`an object as a value must be {"time": an RFC 3339 time}`)
+	}
+	*v, err = ValueOf(*t.Time)
+	return err
+}
+
+func (v Value) validate() error {
+	if !utf8.ValidString(v.text) {
+		return invalid("the string %.40q is not UTF-8", v.text)
+	}
+	return nil
+}

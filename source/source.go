@@ -1,0 +1,121 @@
+// Package source is the interface between the engine and an adapter.
+//
+// The engine owns the loop. It asks an adapter for one step at a time, and commits
+// what the step wrote only if the step returns nil. So an adapter holds no locks,
+// schedules no retries and keeps what it must remember in its token.
+package source
+
+import (
+	"context"
+	"time"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Source describes server data and how to fetch it.
+type Source interface {
+	// Describe checks the source's settings and declares what it can do. It does
+	// no network I/O.
+	Describe() (Info, error)
+	// Open prepares a connection for a run that has become the leader. ctx lasts
+	// as long as that run leads.
+	Open(ctx context.Context, env Env) (Conn, error)
+}
+
+// A Mode says how much of the data set is copied.
+type Mode = generation.Mode
+
+// The modes.
+const (
+	Eager       = generation.Eager       // the whole data set
+	OnDemand    = generation.OnDemand    // only the subsets that queries ask for
+	Progressive = generation.Progressive // subsets at once, the whole set behind them
+)
+
+// Phases is a set of stages in a run's life.
+type Phases uint8
+
+const (
+	// Buffering lasts while a first whole set is staged out of sight. A subset
+	// served then does not follow the server until the whole set is visible.
+	Buffering Phases = 1 << iota
+	// Streaming is the rest: for an on-demand source, all of its life.
+	Streaming
+)
+
+// Info is what a source declares about itself.
+type Info struct {
+	// Identity names what is copied. It is stored, so it holds no credential.
+	Identity string
+	// Mode is Eager if empty.
+	Mode Mode
+	// Subsets lists the phases in which the Conn is a [Loader].
+	Subsets Phases
+	// Every is the pause between pulls, for a source that cannot wait for a
+	// change. It is zero for one that can.
+	Every time.Duration
+	// Refetch says that an on-demand source has no stream of changes. It is never
+	// pulled; each subset in use is loaded again once it is older than Every.
+	Refetch bool
+}
+
+// A Conn fetches from a source. Its calls come one at a time, except that one Load
+// may run beside one Pull while a progressive run is buffering. Each must end soon
+// after its context does.
+type Conn interface {
+	// Pull writes what changed after req.Token, and returns at a point where the
+	// data is consistent and the server has called it up to date. The engine may
+	// cancel a waiting Pull that has written nothing, to do other work.
+	//
+	// In on-demand mode it writes only puts of whole rows and deletes, for any
+	// row. The engine keeps those that a stored subset holds.
+	Pull(ctx context.Context, req Request, w Writer) (Result, error)
+	Close() error
+}
+
+// A Loader is a [Conn] that serves subsets.
+type Loader interface {
+	// Load puts every row of the answer to req.Subset, in any order. It may put
+	// more: the engine filters, orders and limits them again.
+	Load(ctx context.Context, req LoadRequest, w Writer) (Result, error)
+}
+
+// A Request says where a pull starts.
+type Request struct {
+	// Token is from the last step that was committed, or the last checkpoint. When
+	// it is nil an eager or progressive source writes its whole data set, and an
+	// on-demand source only finds the place from which to follow.
+	Token []byte
+	// Wait lets the source wait for a change. Without it the source asks the
+	// server itself, not a cache in between, and returns as soon as it knows.
+	Wait bool
+	// Served holds the tokens of the subsets loaded while buffering. The pull does
+	// not return until it has passed them all, so that no row goes back in time.
+	Served [][]byte
+}
+
+// A LoadRequest asks for one subset.
+type LoadRequest struct {
+	// Subset has a table, filter, order, start and limit, and nothing else.
+	Subset query.Query
+	// Phase is Buffering or Streaming.
+	Phase Phases
+	// Token is the stream's, which is paused. The engine pulls from the token that
+	// Load returns and commits both steps together. It is nil while buffering and
+	// for a source that refetches.
+	Token []byte
+}
+
+// A Result is where a step ended.
+type Result struct {
+	// Token is stored with the rows, so it holds no credential.
+	Token []byte
+	// Transactions lists the server's transactions whose changes the pull wrote.
+	Transactions []uint64
+	// Horizon, if set, covers the transactions that the pull's snapshot holds.
+	Horizon *Horizon
+}
+
+// A Horizon is a Postgres snapshot.
+type Horizon = generation.Horizon

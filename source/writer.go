@@ -1,0 +1,52 @@
+package source
+
+import (
+	"context"
+	"iter"
+
+	"github.com/claimcache/claimcache/generation"
+)
+
+// A Change is one write to the row under (Table, Key).
+type Change = generation.Change
+
+// A Row is a stored row with its metadata and holders.
+type Row = generation.Row
+
+// What a [Change] does.
+const (
+	Put    = generation.Put
+	Patch  = generation.Patch
+	Delete = generation.Delete
+)
+
+// A Writer takes the changes of one step. None is visible until the step has
+// returned nil, and any number fit. A step returns the errors that its Writer gives
+// it, wrapped or not. A Writer is for one goroutine.
+type Writer interface {
+	// Write checks and copies c, so the caller can reuse its buffers. A patch to an
+	// absent row makes the engine start over with a nil token.
+	Write(ctx context.Context, c Change) error
+
+	// Reset says that the source is starting over. It forgets what the step has
+	// written, and what follows replaces every stored row. In on-demand mode the
+	// engine then loads the active demands again.
+	Reset(ctx context.Context) error
+
+	// Replace says that the puts which follow list the whole data set, each key
+	// once. The engine writes the rows that differ and deletes those not listed.
+	// It comes before the step's first Write.
+	Replace(ctx context.Context) error
+
+	// Checkpoint says that a first load or a reset that fails or is killed after
+	// this point can go on from token. Changes written after it may then be written
+	// again. At other times it has no effect.
+	Checkpoint(ctx context.Context, token []byte) error
+
+	// Lookup returns a row as the step has left it so far.
+	Lookup(ctx context.Context, table, key string) (row Row, found bool, err error)
+
+	// Held yields each row that has holder, as the step has left it so far. The
+	// loop may write to the row that it was given.
+	Held(ctx context.Context, holder string) iter.Seq2[Row, error]
+}
