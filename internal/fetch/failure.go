@@ -1,0 +1,68 @@
+package fetch
+
+import (
+	"errors"
+	"html"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/claimcache/claimcache/source"
+)
+
+const (
+	failureBytes  = 32 << 10 // how much of a failed response is read
+	messageRunes  = 300      // how much of it is quoted
+	maxRetryAfter = time.Hour
+)
+
+var htmlTitle = regexp.MustCompile(`(?is)<title[^>]*>(.*?)</title>`)
+
+// Failure turns a response from [Client.Do] into a [*source.HTTPError]. It reads
+// the start of the body, and leaves closing it to the caller.
+func (c *Client) Failure(resp *http.Response) error {
+	text, _ := io.ReadAll(io.LimitReader(resp.Body, failureBytes)) // the status is the news
+	return &source.HTTPError{
+		Status:     resp.StatusCode,
+		URL:        c.Printable(Identity(resp.Request.URL)),
+		Message:    c.Summary(string(text)),
+		RetryAfter: retryAfter(resp.Header, c.env.Clock.Now()),
+	}
+}
+
+// Summary returns one short [Client.Printable] line for a server's text. Of an HTML
+// page it keeps the title.
+func (c *Client) Summary(text string) string {
+	if strings.HasPrefix(http.DetectContentType([]byte(text)), "text/html") {
+		title := htmlTitle.FindStringSubmatch(text)
+		if text = "an HTML page"; title != nil {
+			text += ` titled "` + strings.TrimSpace(html.UnescapeString(title[1])) + `"`
+		}
+	}
+	// Hiding comes first, since half a secret would not be found.
+	runes := []rune(strings.Join(strings.Fields(c.hide(text)), " "))
+	if len(runes) > messageRunes {
+		runes = append(runes[:messageRunes], '…')
+	}
+	return Escape(string(runes))
+}
+
+// retryAfter reads seconds or a date. A date counts from the server's own Date if
+// it sent one, so that the two clocks need not agree.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
+		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
+	}
+	until, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	if date, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = date
+	}
+	return min(max(until.Sub(now), 0), maxRetryAfter)
+}
