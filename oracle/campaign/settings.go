@@ -1,0 +1,105 @@
+package campaign
+
+import (
+	_ "embed"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+const (
+	envProperty   = "ORACLE_PROPERTY"
+	envSeed       = "ORACLE_SEED"
+	envPath       = "ORACLE_PATH"
+	envMultiplier = "ORACLE_RUNS_MULTIPLIER"
+
+	maxMultiplier = 1_000_000
+)
+
+//go:embed properties.txt
+var registry string
+
+// An Option adjusts [Run] or [NewTally].
+type Option func(*options)
+
+type options struct {
+	getenv     func(string) string
+	registered []string
+	replay     *bool
+}
+
+// Register gives the names of properties outside this module. Pass the same full list to every
+// [Run], so that each can tell another's name from a misspelt ORACLE_PROPERTY.
+func Register(names ...string) Option {
+	return func(o *options) { o.registered = append(o.registered, names...) }
+}
+
+// Replay says whether this run replays one history, in which case reach is not checked.
+// It wins over the environment.
+func Replay(replay bool) Option {
+	return func(o *options) { o.replay = &replay }
+}
+
+func newOptions(opts []Option) options {
+	o := options{getenv: os.Getenv}
+	for line := range strings.Lines(registry) {
+		name, _, _ := strings.Cut(line, "#")
+		o.registered = append(o.registered, strings.Fields(name)...)
+	}
+	for _, opt := range opts {
+		opt(&o)
+	}
+	return o
+}
+
+func (o options) replaying() bool {
+	if o.replay != nil {
+		return *o.replay
+	}
+	return o.getenv(envPath) != ""
+}
+
+// settings is what the environment asks for.
+type settings struct {
+	property   string  // "" selects all
+	seed       *uint64 // nil unless given
+	history    []byte  // the JSON in the path; nil unless given
+	multiplier int
+}
+
+func (o options) settings() (settings, error) {
+	s := settings{property: o.getenv(envProperty), multiplier: 1}
+	if s.property != "" && !slices.Contains(o.registered, s.property) {
+		return s, fmt.Errorf("%s=%q is not a property; choose from %s",
+			envProperty, s.property, strings.Join(o.registered, ", "))
+	}
+	if text := o.getenv(envSeed); text != "" {
+		seed, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return s, fmt.Errorf("%s=%q is not a whole number from 0 to 2^64-1", envSeed, text)
+		}
+		s.seed = &seed
+	}
+	if text := o.getenv(envMultiplier); text != "" {
+		n, err := strconv.Atoi(text)
+		if err != nil || n < 1 || n > maxMultiplier {
+			return s, fmt.Errorf("%s=%q is not a whole number from 1 to %d", envMultiplier, text, maxMultiplier)
+		}
+		s.multiplier = n
+	}
+	path := o.getenv(envPath)
+	if path == "" {
+		return s, nil
+	}
+	if s.property == "" {
+		return s, errors.New(envPath + " needs " + envProperty + "; paste the whole replay command")
+	}
+	var err error
+	if s.history, err = decodePath(s.property, path); err != nil {
+		return s, fmt.Errorf("%s is not a path of %s; paste the whole replay command: %w", envPath, s.property, err)
+	}
+	return s, nil
+}
