@@ -1,0 +1,54 @@
+package poll
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// keyFields are the fields that identify a row.
+type keyFields []field
+
+func parseKey(names []string) keyFields {
+	fields := make(keyFields, len(names))
+	for i, name := range names {
+		fields[i] = parseField(name)
+	}
+	return fields
+}
+
+// A noKeyError says that a row lacks a key field.
+type noKeyError struct{ field string }
+
+func (e *noKeyError) Unwrap() error { return source.ErrMalformed }
+func (e *noKeyError) Error() string {
+	return fmt.Sprintf("%v: the key field %q is missing", source.ErrMalformed, e.field)
+}
+
+// of returns the key of row, which is valid JSON. Only a key of several fields may
+// have a null in it.
+func (k keyFields) of(row json.RawMessage) (string, error) {
+	if row[0] != '{' {
+		return "", jsonstream.Malformed("a row must be an object, not %s", jsonstream.Describe(kindOf(row)))
+	}
+	parts := make([]any, 0, 4)
+	for _, f := range k {
+		switch value := f.in(row); {
+		case !value.Exists():
+			return "", &noKeyError{f.name}
+		case value.Type == gjson.JSON, value.Type == gjson.Null && len(k) == 1:
+			return "", jsonstream.Malformed("the key field %q is %s; it must be a string, a number or a boolean",
+				f.name, jsonstream.Describe(kindOf([]byte(value.Raw))))
+		case value.Type == gjson.Null:
+			parts = append(parts, nil)
+		default:
+			parts = append(parts, text(value))
+		}
+	}
+	return query.Key(parts...), nil
+}
