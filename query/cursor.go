@@ -1,6 +1,7 @@
 package query
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/json"
 )
@@ -17,17 +18,19 @@ type Cursor string
 
 // Cursor returns the cursor that continues after p.
 func (p Position) Cursor() Cursor {
-	text, _ := json.Marshal(p) // every Value marshals
-	return Cursor(base64.RawURLEncoding.EncodeToString(text))
+	values, _ := json.Marshal(p.Values) // every Value marshals
+	// The key stays out of the JSON, which would change any bytes that are not UTF-8.
+	return Cursor(base64.RawURLEncoding.EncodeToString([]byte(string(values) + "\n" + p.Key)))
 }
 
 func (c Cursor) position() (*Position, error) {
 	if c == "" {
 		return nil, nil
 	}
-	var p Position
 	text, err := base64.RawURLEncoding.DecodeString(string(c))
-	if err != nil || json.Unmarshal(text, &p) != nil {
+	values, key, found := bytes.Cut(text, []byte("\n"))
+	p := Position{Key: string(key)}
+	if err != nil || !found || json.Unmarshal(values, &p.Values) != nil {
 		return nil, invalid("the cursor is malformed; pass one that an earlier page returned")
 	}
 	return &p, nil

@@ -77,7 +77,7 @@ func (q Query) Where(condition Query) Query {
 	case OpAll:
 		q.Filter = condition.Filter
 	case OpAnd:
-		// Staying flat lets a loop add any number of conditions.
+		// Staying flat keeps a loop that adds conditions within the nesting limit.
 		q.Filter = Filter{Op: OpAnd, Of: append(both.Filter.Of, q.Filter.Of...)}
 	default:
 		q.Filter = Filter{Op: OpAnd, Of: append(both.Filter.Of, q.Filter)}

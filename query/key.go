@@ -3,6 +3,7 @@ package query
 import (
 	"encoding/json"
 	"fmt"
+	"unicode/utf8"
 )
 
 // Key returns the key of the row whose key fields have these values. The key of
@@ -31,7 +32,7 @@ func keyText(v any) string {
 	if err != nil {
 		return fmt.Sprint(v)
 	}
-	if value, err := ParseValue(text); err == nil && value.kind == String {
+	if value, err := ParseValue(text); err == nil && value.kind == String && utf8.ValidString(value.text) {
 		return value.text
 	}
 	return string(text)

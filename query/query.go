@@ -17,9 +17,20 @@
 // compare exactly to 64 bits, and longer numbers compare as floats. Strings
 // compare by bytes.
 //
+// A [time.Time] compares as an instant with strings that hold a UTC time of the
+// years 1 to 9999: "2024-02-29T13:14:15.12" followed by "+00:00", "Z" or nothing,
+// a bare date, which is midnight, and "infinity" and "-infinity". It equals no
+// other string, and is before or after one as its own text is.
+//
 // Rows sort null first, then numbers, strings, false, true, and last arrays and
 // objects, which all tie. Descending order is the reverse. Ties, and rows of a
 // query with no order, come in ascending order of key.
+//
+// # Limits
+//
+// A query has at most 64 levels of nesting, 32 terms in an order, and 2,000
+// conditions, relations and times in all. A field or a pattern has at most 4,096
+// bytes. [In] and [ByKey] are one condition, however many values they list.
 package query
 
 import (

@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
 	"math"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // A Kind is the type of a [Value]. Rows sort in the order of these constants.
@@ -71,46 +69,6 @@ func ValueOf(v any) (Value, error) {
 		return Value{}, invalid("a field cannot be compared with a %T; use a number, string, boolean or time", v)
 	}
 	return value, err
-}
-
-// ParseValue returns the value of a field, given its JSON text.
-func ParseValue(text []byte) (Value, error) {
-	if len(text) == 0 {
-		return Value{}, invalid("the value is empty")
-	}
-	switch text[0] {
-	case '{', '[':
-		return Value{kind: Composite}, nil
-	case '"':
-		return parseString(text)
-	}
-	switch string(text) {
-	case "null":
-		return Value{}, nil
-	case "false":
-		return Value{kind: Bool}, nil
-	case "true":
-		return Value{kind: Bool, whole: 1}, nil
-	}
-	if n, err := strconv.ParseInt(string(text), 10, 64); err == nil {
-		return Value{kind: Number, whole: n}, nil
-	}
-	f, err := strconv.ParseFloat(string(text), 64)
-	if !json.Valid(text) || err != nil && !errors.Is(err, strconv.ErrRange) {
-		return Value{}, invalid("%.40q is not a JSON value", text)
-	}
-	return floatValue(f), nil
-}
-
-func parseString(text []byte) (Value, error) {
-	if n := len(text) - 1; n > 0 && bytes.IndexAny(text[1:], `"\`) == n-1 && text[n] == '"' {
-		return Value{kind: String, text: string(text[1:n])}, nil
-	}
-	v := Value{kind: String}
-	if err := json.Unmarshal(text, &v.text); err != nil {
-		return Value{}, invalid("%v", err)
-	}
-	return v, nil
 }
 
 const int64Span = 1 << 63
@@ -200,7 +158,7 @@ func (v Value) MarshalJSON() ([]byte, error) {
 	case Time:
 		return []byte(`{"time":"` + v.text + `"}`), nil
 	case String:
-		return json.Marshal(v.text)
+		return quote(v.text), nil
 	default:
 		return []byte(v.String()), nil
 	}
@@ -218,11 +176,4 @@ func (v *Value) UnmarshalJSON(text []byte) (err error) {
 	}
 	*v, err = ValueOf(*t.Time)
 	return err
-}
-
-func (v Value) validate() error {
-	if !utf8.ValidString(v.text) {
-		return invalid("the string %.40q is not UTF-8", v.text)
-	}
-	return nil
 }

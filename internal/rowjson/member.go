@@ -15,8 +15,11 @@ func Field(row []byte, path query.Path) query.Value {
 	for _, name := range path {
 		row = lookup(row, StoredName(name))
 	}
-	if row == nil {
+	switch {
+	case len(row) == 0:
 		return query.Value{}
+	case row[0] == '{' || row[0] == '[':
+		row = []byte("[]") // they are all one value, and this is quick to parse
 	}
 	value, _ := query.ParseValue(row) // Append has checked it
 	return value
