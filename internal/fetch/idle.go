@@ -93,7 +93,7 @@ func (b *body) Read(p []byte) (int, error) {
 	b.dog.wait()
 	n, err := b.ReadCloser.Read(p)
 	b.dog.rest()
-	if err == nil || err == io.EOF {
+	if err == nil || err == io.EOF { //nolint:errorlint // a reader must return the bare EOF
 		return n, err
 	}
 	if err = b.dog.explain(err); errors.Is(err, io.ErrUnexpectedEOF) {

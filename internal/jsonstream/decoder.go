@@ -49,7 +49,7 @@ func (d *Decoder) Peek() (jsontext.Kind, error) {
 // true ahead of an error, which the next read returns.
 func (d *Decoder) More() bool {
 	kind, err := d.Peek()
-	return kind != ']' && kind != '}' && err != io.EOF //nolint:errorlint // only the bare EOF is a clean end
+	return kind != ']' && kind != '}' && !Ended(err)
 }
 
 // Token reads the next token, which is valid until the next call.
@@ -68,7 +68,7 @@ func (d *Decoder) Token() (jsontext.Token, error) {
 func (d *Decoder) Expect(want jsontext.Kind) error {
 	token, err := d.Token()
 	switch {
-	case err == io.EOF: //nolint:errorlint // only the bare EOF is a clean end
+	case Ended(err):
 		return Malformed("the input ends where %s should be", Describe(want))
 	case err == nil && token.Kind() != want:
 		return Malformed("line %d: %s where %s should be", d.Line(), Describe(token.Kind()), Describe(want))
@@ -118,10 +118,10 @@ func (d *Decoder) Skip() error {
 // End checks that nothing but white space is left.
 func (d *Decoder) End() error {
 	_, err := d.Token()
-	switch err { //nolint:errorlint // only the bare EOF is a clean end
-	case io.EOF:
+	switch {
+	case Ended(err):
 		return nil
-	case nil:
+	case err == nil:
 		return Malformed("line %d: more data follows the end of the JSON", d.Line())
 	}
 	return err

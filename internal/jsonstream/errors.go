@@ -17,6 +17,11 @@ func Malformed(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", source.ErrMalformed, fmt.Sprintf(format, args...))
 }
 
+// Ended reports whether err is the clean end of the input.
+func Ended(err error) bool {
+	return err == io.EOF //nolint:errorlint // a wrapped EOF is a broken connection
+}
+
 // Describe names a kind of token for an error message, such as "an array".
 func Describe(kind jsontext.Kind) string {
 	switch kind {
@@ -38,10 +43,11 @@ func Describe(kind jsontext.Kind) string {
 
 // fail records and returns the package's error for one of jsontext's.
 func (d *Decoder) fail(err error) error {
-	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+	d.err = err
+	if d.in.err != nil && errors.Is(err, d.in.err) {
+		d.err = d.in.err // even inside a value, where jsontext calls it a syntax error
+	} else if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		d.err = d.explain(syntax)
-	} else if d.err = d.in.err; d.err == nil {
-		d.err = err
 	}
 	return d.err
 }

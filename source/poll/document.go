@@ -22,6 +22,7 @@ type layout struct {
 	key               keyFields
 	array, next, more field
 	allowEmpty        bool
+	changesOnly       bool                     // so an empty body deletes nothing
 	quote             func(text string) string // makes input short and safe to print
 }
 
@@ -47,9 +48,9 @@ func (l layout) read(r io.Reader, each func(key string, row json.RawMessage) err
 	d := &document{layout: l, each: each, json: jsonstream.New(transform.NewReader(r, unicode.BOMOverride(transform.Nop)))}
 	kind, err := d.json.Peek()
 	switch {
-	case err == io.EOF && l.allowEmpty: //nolint:errorlint // only the bare EOF is a clean end
+	case jsonstream.Ended(err) && (l.allowEmpty || l.changesOnly):
 		return d, nil
-	case err == io.EOF: //nolint:errorlint // as above
+	case jsonstream.Ended(err):
 		return d, jsonstream.Malformed("it is empty; a data set with no rows must be [], unless empty input is allowed")
 	case err != nil:
 		return d, err

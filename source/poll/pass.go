@@ -107,7 +107,7 @@ func (p *pass) readPage(ctx context.Context, at *url.URL, resp *http.Response) (
 		}
 	}
 	layout := p.conn.layout
-	layout.allowEmpty = layout.allowEmpty || !p.whole // there it can delete nothing
+	layout.changesOnly = !p.whole && p.page == 1
 	content := p.trail.hash()
 	doc, err := layout.read(resp.Body, func(key string, row json.RawMessage) error {
 		return p.write(ctx, key, row, content)
