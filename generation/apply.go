@@ -1,0 +1,100 @@
+package generation
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// apply writes changes to the table set, and returns those that made a difference.
+func (r Rows) apply(changes []Checked, unique bool) (changed []*Checked, err error) {
+	if len(changes) == 0 {
+		return nil, nil
+	}
+	w := applier{Rows: r, unique: unique}
+	w.put = `INSERT INTO ` + r.set.table() + ` (tbl, key, value, meta) VALUES (?, ?, CAST(? AS TEXT), ?) ON CONFLICT (tbl, key) `
+	if unique {
+		w.put += `DO NOTHING`
+	} else {
+		w.put += `DO UPDATE SET value = excluded.value, meta = excluded.meta
+			WHERE value != excluded.value OR meta IS NOT excluded.meta`
+	}
+	if w.hasHolders, err = r.a.Get(new(int), `SELECT 1 FROM holders WHERE table_set = ? LIMIT 1`, r.set); err != nil {
+		return nil, err
+	}
+
+	// In key order, neighbours land on pages that are already at hand.
+	sorted := make([]*Checked, len(changes))
+	for i := range changes {
+		sorted[i] = &changes[i]
+	}
+	slices.SortFunc(sorted, func(a, b *Checked) int {
+		return cmp.Or(strings.Compare(a.Table, b.Table), strings.Compare(a.Key, b.Key))
+	})
+	changed = sorted[:0]
+	for _, c := range sorted {
+		differs, err := w.one(*c)
+		if err != nil {
+			return nil, err
+		}
+		if differs {
+			changed = append(changed, c)
+		}
+	}
+	return changed, nil
+}
+
+type applier struct {
+	Rows
+	put        string
+	unique     bool
+	hasHolders bool // if not, there are none to delete
+}
+
+func (w applier) one(c Checked) (differs bool, err error) {
+	if c.Op == Patch {
+		if c, err = w.resolve(c); err != nil {
+			return false, err
+		}
+	}
+	var n int64
+	if c.Op == Delete {
+		n, err = w.a.Exec(`DELETE FROM `+w.set.table()+` WHERE tbl = ? AND key = ?`, c.Table, c.Key)
+	} else {
+		n, err = w.a.Exec(w.put, c.Table, c.Key, []byte(c.Value), c.Meta)
+	}
+	switch {
+	case err != nil:
+		return false, err
+	case w.unique && n == 0 && c.Op == Put:
+		return false, c.fault(ErrDuplicateKey)
+	}
+	return n > 0, w.hold(c)
+}
+
+// resolve turns a patch into the put of its result.
+func (w applier) resolve(patch Checked) (Checked, error) {
+	row, found, err := w.Lookup(patch.Table, patch.Key)
+	switch {
+	case err != nil:
+		return Checked{}, err
+	case !found:
+		return Checked{}, patch.fault(ErrAbsentRow)
+	}
+	return row.Put().Then(patch)
+}
+
+func (w applier) hold(c Checked) error {
+	if w.hasHolders {
+		_, err := w.a.Exec(`DELETE FROM holders WHERE table_set = ? AND tbl = ? AND key = ?`, w.set, c.Table, c.Key)
+		if err != nil {
+			return err
+		}
+	}
+	for _, holder := range c.Holders {
+		if _, err := w.a.Exec(`INSERT INTO holders VALUES (?, ?, ?, ?)`, w.set, c.Table, c.Key, holder); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,79 @@
+package generation
+
+import (
+	"database/sql/driver"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/notice"
+)
+
+// The change log keeps this many versions, each with this many bytes of keys at most.
+const (
+	logVersions = 256
+	logKeyBytes = 64 << 10
+)
+
+// keyList is changed keys by table. Nil, stored as NULL, stands for any key.
+type keyList map[string][]string
+
+func listKeys(changed []*Checked) keyList {
+	keys, bytes := keyList{}, 0
+	for _, c := range changed {
+		if keys[c.Table] == nil {
+			bytes += len(c.Table)
+		}
+		if bytes += len(c.Key) + len(`"",`); bytes > logKeyBytes {
+			return nil
+		}
+		keys[c.Table] = append(keys[c.Table], c.Key)
+	}
+	return keys
+}
+
+func (l keyList) Value() (driver.Value, error) {
+	if l == nil {
+		return nil, nil
+	}
+	return jsonText(l)
+}
+
+func (l *keyList) Scan(src any) error {
+	if src == nil {
+		return nil
+	}
+	return scanJSON(src, l)
+}
+
+func (w Writer) log(version int64, kind notice.Kind, keys keyList) error {
+	_, err := w.a.Exec(`INSERT INTO changes (physical_id, slot, version, kind, keys) VALUES (?, ?, ?, ?, ?)
+		ON CONFLICT DO UPDATE SET version = excluded.version, kind = excluded.kind, keys = excluded.keys`,
+		w.a.PhysicalID(), version%logVersions, version, kind, keys)
+	return err
+}
+
+// Notices returns the notices after a version, oldest first. A reader that has fallen
+// behind the log gets one reset instead.
+func (v View) Notices(after int64) ([]notice.Notice, error) {
+	if v.Version-after > logVersions {
+		return []notice.Notice{{PhysicalID: v.a.PhysicalID(), Version: v.Version, Kind: notice.Reset}}, nil
+	}
+	var notices []notice.Notice
+	for version := after + 1; version <= v.Version; version++ {
+		n, err := readNotice(v.a, version)
+		if err != nil {
+			return nil, err
+		}
+		notices = append(notices, n)
+	}
+	return notices, nil
+}
+
+func readNotice(a claim.Admission, version int64) (notice.Notice, error) {
+	entry := struct {
+		Kind notice.Kind
+		Keys keyList
+	}{Kind: notice.Reset}
+	_, err := a.Get(&entry, `SELECT kind, keys FROM changes WHERE physical_id = ? AND slot = ? AND version = ?`,
+		a.PhysicalID(), version%logVersions, version)
+	return notice.Notice{PhysicalID: a.PhysicalID(), Version: version, Kind: entry.Kind, Keys: entry.Keys}, err
+}

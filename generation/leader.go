@@ -1,0 +1,103 @@
+package generation
+
+import (
+	"errors"
+	"time"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/wall"
+)
+
+var (
+	// ErrFenced refuses a write whose term is over.
+	ErrFenced = errors.New("the term is over, because another run leads or a reset has begun; drop this work and lead again")
+	// ErrFollower says that another run is the leader.
+	ErrFollower = errors.New("another run leads this generation; follow its notices, and try to lead again later")
+)
+
+// Vacant reports whether the lead may be taken at now. alive tells whether the
+// leader whose first term is given still holds its lock.
+func (s State) Vacant(now time.Time, alive func(term int64) bool) bool {
+	return s.Leader == "" || !now.Before(s.Lease.Time) || !alive(s.LeaderTerm)
+}
+
+// Lead makes the admitted claim the leader under a new term, if the lead is vacant.
+// A claim that leads already keeps its term. Either way the lease starts again.
+func Lead(a claim.Admission, lease time.Duration, alive func(term int64) bool) (State, error) {
+	if err := claim.Sweep(a.Tx(), a.Now()); err != nil {
+		return State{}, err
+	}
+	s, err := ReadState(a)
+	switch {
+	case err != nil:
+		return State{}, err
+	case s.Leader == a.ClaimID():
+	case !s.Vacant(a.Now(), alive):
+		return State{}, ErrFollower
+	default:
+		s.Term++
+		s.Leader, s.LeaderTerm = a.ClaimID(), s.Term
+		_, err = a.Exec(`UPDATE positions SET term = ?1, leader_term = ?1, leader = ?2, spill = 0, signal = signal + 1
+			WHERE physical_id = ?3`, s.Term, s.Leader, a.PhysicalID())
+		if err != nil {
+			return State{}, err
+		}
+	}
+	return s, Heartbeat(a, lease)
+}
+
+// Heartbeat starts the leader's lease again. It wakes nobody.
+func Heartbeat(a claim.Admission, lease time.Duration) error {
+	n, err := a.Exec(`UPDATE positions SET lease = ? WHERE physical_id = ? AND leader = ?`,
+		wall.At(a.Now().Add(lease)), a.PhysicalID(), a.ClaimID())
+	if err == nil && n == 0 {
+		return ErrFenced
+	}
+	return err
+}
+
+// Resign gives up the lead, if the admitted claim has it.
+func Resign(a claim.Admission) error {
+	_, err := a.Exec(`UPDATE positions SET leader = '', spill = 0, signal = signal + 1
+		WHERE physical_id = ? AND leader = ?`, a.PhysicalID(), a.ClaimID())
+	return err
+}
+
+// A Writer changes a generation within one transaction. Only the leader gets one,
+// and only under the current term.
+type Writer struct {
+	View
+	staging, spill tableSet
+}
+
+// Fence checks that the admitted claim leads under term.
+func Fence(a claim.Admission, term int64) (Writer, error) {
+	var p struct {
+		viewColumns
+		Term           int64
+		Leader         string
+		Staging, Spill tableSet
+	}
+	err := getPosition(a, &p, `SELECT `+viewColumnNames+`, term, leader, staging, spill FROM positions WHERE physical_id = ?`)
+	if err != nil {
+		return Writer{}, err
+	}
+	if p.Term != term || p.Leader != a.ClaimID() {
+		return Writer{}, ErrFenced
+	}
+	return Writer{p.view(a), p.Staging, p.Spill}, nil
+}
+
+// Fail tells every peer why the source is failing. The next commit clears it.
+func (w Writer) Fail(reason string, permanent bool) error {
+	_, err := w.a.Exec(`UPDATE positions
+		SET failure = ?, permanent = ?, failing_since = coalesce(failing_since, ?), signal = signal + 1
+		WHERE physical_id = ?`, reason, permanent, wall.At(w.a.Now()), w.a.PhysicalID())
+	return err
+}
+
+// Distrust makes the evidence incompatible, so that the next run to open rotates.
+func (w Writer) Distrust() error {
+	_, err := w.a.Exec(`UPDATE positions SET evidence = 'incompatible', signal = signal + 1 WHERE physical_id = ?`, w.a.PhysicalID())
+	return err
+}

@@ -1,0 +1,129 @@
+package generation
+
+import (
+	"fmt"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/wall"
+)
+
+// Evidence is what is known of a generation's key set.
+type Evidence string
+
+const (
+	// Unknown means that rows may be missing.
+	Unknown Evidence = "unknown"
+	// Complete means that a whole replacement has been committed.
+	Complete Evidence = "complete"
+	// Incompatible means that the token or the rows can no longer be trusted.
+	Incompatible Evidence = "incompatible"
+)
+
+// A View is a generation's visible rows in one transaction.
+type View struct {
+	Rows
+	Version    int64
+	Evidence   Evidence
+	SubsetsRev int64 // rises when a stored subset changes
+}
+
+type viewColumns struct {
+	Set        tableSet  `db:"table_set"`
+	Version    int64     `db:"version"`
+	Evidence   Evidence  `db:"evidence"`
+	SubsetsRev int64     `db:"subsets_rev"`
+	Indexes    indexList `db:"indexes"`
+}
+
+const viewColumnNames = `table_set, version, evidence, subsets_rev, indexes`
+
+func (c viewColumns) view(a claim.Admission) View {
+	return View{Rows{a, c.Set, c.Indexes}, c.Version, c.Evidence, c.SubsetsRev}
+}
+
+// ReadView finds the visible rows, without reading any.
+func ReadView(a claim.Admission) (View, error) {
+	var c viewColumns
+	err := getPosition(a, &c, `SELECT `+viewColumnNames+` FROM positions WHERE physical_id = ?`)
+	return c.view(a), err
+}
+
+func getPosition(a claim.Admission, dest any, query string) error {
+	found, err := a.Get(dest, query, a.PhysicalID())
+	if err == nil && !found {
+		return fmt.Errorf("%w: generation %s has no position", sqlite.ErrDamaged, a.PhysicalID())
+	}
+	return err
+}
+
+// State is how a generation stands with its source, as every peer sees it.
+type State struct {
+	Role        Role      `db:"role"`
+	Version     int64     `db:"version"`
+	Evidence    Evidence  `db:"evidence"`
+	ConfirmedAt wall.Time `db:"confirmed_at"`
+
+	Term       int64     `db:"term"`
+	Leader     string    `db:"leader"` // empty unless that claim's row exists
+	LeaderTerm int64     `db:"leader_term"`
+	Lease      wall.Time `db:"lease"`
+
+	// A ticket numbers a request to get fresh. A step of the source answers the
+	// tickets that were asked before it began.
+	Asked  int64 `db:"asked"`
+	Served int64 `db:"served"`
+	Resync int64 `db:"resync"` // an unanswered ticket that wants a reset, or 0
+
+	Staging       bool  `db:"staging"` // a first load or a reset has begun
+	StagingTicket int64 `db:"staging_ticket"`
+	Staged        int64 `db:"staged"`
+
+	Failure      string    `db:"failure"`
+	Permanent    bool      `db:"permanent"`
+	FailingSince wall.Time `db:"failing_since"`
+}
+
+// ReadState returns the generation's state.
+func ReadState(a claim.Admission) (s State, err error) {
+	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease,
+		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync,
+		staging != 0 AS staging, staging_ticket, staged, failure, permanent, failing_since
+		FROM positions JOIN generations USING (physical_id) WHERE physical_id = ?`)
+	return s, err
+}
+
+// Tokens is what the source has stored beside the rows.
+type Tokens struct {
+	Token      []byte `db:"token"`
+	Checkpoint []byte `db:"checkpoint"` // where the staged rows end
+	Metadata   []byte `db:"metadata"`
+}
+
+// ReadTokens returns the generation's tokens.
+func ReadTokens(a claim.Admission) (t Tokens, err error) {
+	err = getPosition(a, &t, `SELECT token, checkpoint, metadata FROM positions WHERE physical_id = ?`)
+	return t, err
+}
+
+// Ask takes a ticket: it asks the leader to get fresh, by a reset if resync is set.
+func Ask(a claim.Admission, resync bool) (ticket int64, err error) {
+	_, err = a.Get(&ticket, `UPDATE positions
+		SET asked = asked + 1, resync = iif(?, asked + 1, resync), signal = signal + 1
+		WHERE physical_id = ? RETURNING asked`, resync, a.PhysicalID())
+	return ticket, err
+}
+
+// Signals returns each generation's counter of changes that peers should wake for.
+func Signals(tx *sqlite.Tx) (map[string]int64, error) {
+	var rows []struct {
+		PhysicalID string `db:"physical_id"`
+		Signal     int64  `db:"signal"`
+	}
+	err := tx.Select(&rows, `SELECT physical_id, signal FROM positions`)
+	signals := make(map[string]int64, len(rows))
+	for _, row := range rows {
+		signals[row.PhysicalID] = row.Signal
+	}
+	return signals, err
+}

@@ -1,0 +1,133 @@
+package generation
+
+import (
+	"database/sql"
+	"slices"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/sqlgen"
+	"github.com/claimcache/claimcache/query"
+)
+
+// Rows reads one table set in one admitted transaction. Values are in stored form.
+type Rows struct {
+	a       claim.Admission
+	set     tableSet
+	indexes indexList
+}
+
+// Admission returns the admission that r reads under.
+func (r Rows) Admission() claim.Admission { return r.a }
+
+// Select calls fn with each row of a valid query. value is valid only until fn returns.
+func (r Rows) Select(q query.Query, fn func(key string, value []byte) error) error {
+	text, args := sqlgen.Select(r.set.table(), r.indexes, q)
+	var id int64
+	var key string
+	var value sql.RawBytes
+	return r.a.Each(text, args, func(rows *sql.Rows) error {
+		if err := rows.Scan(&id, &key, &value); err != nil {
+			return err
+		}
+		return fn(key, value)
+	})
+}
+
+// Count returns how many rows a valid query has.
+func (r Rows) Count(q query.Query) (n int, err error) {
+	text, args := sqlgen.Count(r.set.table(), r.indexes, q)
+	err = r.a.Each(text, args, func(rows *sql.Rows) error { return rows.Scan(&n) })
+	return n, err
+}
+
+// Len returns the number of rows in all tables.
+func (r Rows) Len() (n int64, err error) {
+	_, err = r.a.Get(&n, `SELECT count(*) FROM `+r.set.table())
+	return n, err
+}
+
+// Bytes returns the size of all keys and values. It scans the table.
+func (r Rows) Bytes() (n int64, err error) {
+	_, err = r.a.Get(&n, `SELECT coalesce(sum(octet_length(key) + octet_length(value)), 0) FROM `+r.set.table())
+	return n, err
+}
+
+// Table returns the name of the SQL table that holds the rows.
+func (r Rows) Table() string { return r.set.table() }
+
+// Indexed reports whether an index begins with field.
+func (r Rows) Indexed(field query.Path) bool {
+	return slices.ContainsFunc(r.indexes, func(index sqlgen.Index) bool { return slices.Equal(index.Fields[0], field) })
+}
+
+// Get returns the value of the row under (table, key), or nil if there is none.
+func (r Rows) Get(table, key string) (value []byte, err error) {
+	_, err = r.a.Get(&value, `SELECT value FROM `+r.set.table()+` WHERE tbl = ? AND key = ?`, table, key)
+	return value, err
+}
+
+// A Stored row also has an ID, which it keeps for as long as it is in its table set.
+type Stored struct {
+	Row
+	ID int64
+}
+
+// Lookup returns the row under (table, key) with its metadata and holders.
+func (r Rows) Lookup(table, key string) (row Stored, found bool, err error) {
+	err = r.each(`WHERE tbl = ?2 AND key = ?3`, []any{table, key}, func(s Stored) error {
+		row, found = s, true
+		return nil
+	})
+	return row, found, err
+}
+
+// Each calls fn with every row, by table and key.
+func (r Rows) Each(fn func(Stored) error) error { return r.each(`ORDER BY tbl, key`, nil, fn) }
+
+// Page returns the next rows in order of ID, as many as one step handles.
+func (r Rows) Page(after int64) ([]Stored, error) {
+	return r.page(`WHERE id > ?2 ORDER BY id`, after)
+}
+
+// Held returns the next rows that have holder, in order of table and key. after is
+// the last row of the page before, or nil.
+func (r Rows) Held(holder string, after *Row) ([]Stored, error) {
+	const held = `WHERE id IN (SELECT x.id FROM holders AS h INDEXED BY holders_by_name CROSS JOIN `
+	rest := r.set.table() + ` AS x USING (tbl, key) WHERE table_set = ?1 AND holder = ?2 AND (h.tbl, h.key) `
+	const order = ` (?3, ?4) ORDER BY h.tbl, h.key LIMIT ?5) ORDER BY tbl, key`
+	if after == nil {
+		return r.page(held+rest+`>=`+order, holder, "", "", stepRows)
+	}
+	return r.page(held+rest+`>`+order, holder, after.Table, after.Key, stepRows)
+}
+
+func (r Rows) page(clauses string, args ...any) (page []Stored, err error) {
+	bytes := 0
+	err = r.each(clauses, args, func(s Stored) error {
+		page = append(page, s)
+		if bytes += len(s.Value); bytes >= stepBytes || len(page) == stepRows {
+			return errEnough
+		}
+		return nil
+	})
+	return page, unlessEnough(err)
+}
+
+// each runs a query whose parameter 1 is the table set.
+func (r Rows) each(clauses string, args []any, fn func(Stored) error) error {
+	text := `SELECT id, tbl, key, value, meta, (SELECT json_group_array(holder) FROM holders AS h
+		WHERE table_set = ?1 AND h.tbl = r.tbl AND h.key = r.key) FROM ` + r.set.table() + ` AS r ` + clauses
+	return r.a.Each(text, append([]any{r.set}, args...), func(rows *sql.Rows) error {
+		var s Stored
+		var holders string
+		if err := rows.Scan(&s.ID, &s.Table, &s.Key, (*[]byte)(&s.Value), &s.Meta, &holders); err != nil {
+			return err
+		}
+		if holders != "[]" {
+			if err := scanJSON(holders, &s.Holders); err != nil {
+				return err
+			}
+		}
+		return fn(s)
+	})
+}

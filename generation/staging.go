@@ -1,0 +1,141 @@
+package generation
+
+import (
+	"slices"
+
+	"github.com/claimcache/claimcache/notice"
+)
+
+// An Area is a table set that the leader writes to.
+type Area uint8
+
+const (
+	// Visible is the table set that readers see.
+	Visible Area = iota
+	// Staging holds a first load or a reset. It starts empty, and can outlive its leader.
+	Staging
+	// Spill holds a commit that is too large for memory. It starts as a copy of the
+	// visible rows, so that committing it is as quick as any swap.
+	Spill
+)
+
+// In returns the rows of an area.
+func (w Writer) In(area Area) (Rows, error) {
+	set := [...]tableSet{Visible: w.set, Staging: w.staging, Spill: w.spill}[area]
+	if set == 0 {
+		return Rows{}, ErrFenced
+	}
+	return Rows{w.a, set, w.indexes}, nil
+}
+
+// BeginReset starts empty staging under a new term, which it returns. ticket is the
+// last one asked before the source began to send what will be staged.
+func (w Writer) BeginReset(ticket int64) (term int64, err error) {
+	set, err := createSet(w.a.Tx(), w.indexes)
+	if err != nil {
+		return 0, err
+	}
+	_, err = w.a.Get(&term, `UPDATE positions SET term = term + 1, staging = ?, staging_ticket = ?, staged = 0,
+		checkpoint = NULL, spill = 0, signal = signal + 1 WHERE physical_id = ? RETURNING term`,
+		set, ticket, w.a.PhysicalID())
+	return term, err
+}
+
+// BeginSpill starts an empty spill, to be filled by [Writer.Copy].
+func (w Writer) BeginSpill() error {
+	set, err := createSet(w.a.Tx(), w.indexes)
+	if err != nil {
+		return err
+	}
+	_, err = w.a.Exec(`UPDATE positions SET spill = ? WHERE physical_id = ?`, set, w.a.PhysicalID())
+	return err
+}
+
+// Copy copies one step of visible rows to the spill: those above the ID after that
+// keep accepts. It returns the ID to go on from, or 0 at the end.
+func (w Writer) Copy(after int64, keep func(id int64) bool) (next int64, err error) {
+	spill, err := w.In(Spill)
+	if err != nil {
+		return 0, err
+	}
+	ids, err := w.set.step(w.a.Tx(), after)
+	if err != nil || len(ids) == 0 {
+		return 0, err
+	}
+	next = ids[len(ids)-1]
+	list, err := jsonText(slices.DeleteFunc(ids, func(id int64) bool { return !keep(id) }))
+	if err != nil {
+		return 0, err
+	}
+	const kept = ` WHERE r.id IN (SELECT value FROM json_each(?1))`
+	from := ` FROM ` + w.set.table() + ` AS r`
+	_, err = w.a.Exec(`INSERT INTO `+spill.Table()+` (tbl, key, value, meta) SELECT tbl, key, value, meta`+from+kept, list)
+	if err != nil {
+		return 0, err
+	}
+	_, err = w.a.Exec(`INSERT INTO holders SELECT ?2, tbl, key, holder`+from+
+		` CROSS JOIN holders USING (tbl, key)`+kept+` AND table_set = ?3`, list, spill.set, w.set)
+	return next, err
+}
+
+// Stage writes changes out of sight, and returns how many made a difference. A
+// checkpoint, if not nil, is the token from which staging can go on.
+func (w Writer) Stage(area Area, changes []Checked, unique bool, checkpoint []byte) (int, error) {
+	rows, err := w.In(area)
+	if err != nil {
+		return 0, err
+	}
+	changed, err := rows.apply(changes, unique)
+	if err != nil || area != Staging {
+		return len(changed), err
+	}
+	_, err = w.a.Exec(`UPDATE positions SET staged = staged + ?, checkpoint = coalesce(?, checkpoint), signal = signal + 1
+		WHERE physical_id = ?`, len(changes), checkpoint, w.a.PhysicalID())
+	return len(changed), err
+}
+
+// Steps splits the batch into parts that are each short to stage.
+func (b *Batch) Steps() (steps [][]Checked) {
+	start, bytes := 0, 0
+	for i, c := range b.changes {
+		if bytes += c.size(); bytes >= stepBytes || i+1-start == stepRows || i+1 == len(b.changes) {
+			steps = append(steps, b.changes[start:i+1])
+			start, bytes = i+1, 0
+		}
+	}
+	return steps
+}
+
+// Swap makes an area visible, with u and new evidence. The old rows become garbage.
+func (w Writer) Swap(area Area, evidence Evidence, u Update) error {
+	rows, err := w.In(area)
+	if err != nil {
+		return err
+	}
+	kind, forget := notice.Commit, ``
+	if area == Staging {
+		kind = notice.Reset
+		forget = `, token = NULL, metadata = NULL, horizon = NULL, resync = iif(resync > staging_ticket, resync, 0), ` + noStaging
+	}
+	_, err = w.a.Exec(`UPDATE positions SET table_set = ?, evidence = ?, spill = 0`+forget+` WHERE physical_id = ?`,
+		rows.set, evidence, w.a.PhysicalID())
+	if err != nil {
+		return err
+	}
+	if err := w.log(w.Version+1, kind, nil); err != nil {
+		return err
+	}
+	return w.advance(w.Version+1, u)
+}
+
+const noStaging = `staging = 0, staged = 0, checkpoint = NULL`
+
+// Abandon turns a hidden area into garbage.
+func (w Writer) Abandon(area Area) error {
+	forget := `spill = 0`
+	if area == Staging {
+		forget = noStaging
+	}
+	_, err := w.a.Exec(`UPDATE positions SET signal = signal + 1, `+forget+` WHERE physical_id = ?`, w.a.PhysicalID())
+	return err
+}

@@ -1,0 +1,133 @@
+// Package sqlite opens a cache file, migrates it and runs transactions on it.
+//
+// Nothing here opens the file except through SQLite, because closing any other
+// descriptor for it would drop this process's POSIX locks.
+package sqlite
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	modernc "modernc.org/sqlite"
+)
+
+const (
+	readConnections    = 4
+	defaultBusyTimeout = 10 * time.Second
+)
+
+// Config is how a file is opened. The zero value opens it for writing.
+type Config struct {
+	ReadOnly    bool
+	BusyTimeout time.Duration
+	Connector   func(dsn string) (driver.Connector, error)
+}
+
+// A DB is an open cache file: one write connection and a small read pool.
+type DB struct {
+	path     string
+	config   Config
+	writer   pool
+	readers  pool
+	detached bool // see readDetached
+	closed   chan struct{}
+	closing  sync.Once
+}
+
+// Open opens the file at path. Unless config is read-only, it creates or migrates it.
+func Open(ctx context.Context, path string, config Config) (*DB, error) {
+	if config.Connector == nil {
+		config.Connector = modernc.NewConnector
+	}
+	config.BusyTimeout = cmp.Or(config.BusyTimeout, defaultBusyTimeout)
+	db := &DB{config: config, closed: make(chan struct{})}
+	db.writer, db.readers = newPool(1, db.openWriter), newPool(readConnections, db.openReader)
+	if err := db.open(ctx, path); err != nil {
+		_ = db.Close() // the first error is the one to act on
+		return nil, fmt.Errorf("open %q: %w", path, err)
+	}
+	return db, nil
+}
+
+// resolve gives every name of a file the same side directory.
+func resolve(path string) (string, error) {
+	if path == "" {
+		return "", errors.New("the path is empty")
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	if _, err := os.Lstat(path); err == nil {
+		return filepath.EvalSymlinks(path)
+	}
+	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	return filepath.Join(dir, filepath.Base(path)), err
+}
+
+func (db *DB) openWriter(ctx context.Context) (c *conn, err error) {
+	err = db.retry(ctx, func() error {
+		c, err = db.connect(ctx, url.Values{"mode": {"rw"}, "_pragma": {
+			"foreign_keys(1)", "synchronous(NORMAL)", "cache_size(-16384)",
+			"wal_autocheckpoint(4096)", "journal_size_limit(33554432)",
+		}})
+		return err
+	})
+	return c, err
+}
+
+func (db *DB) openReader(ctx context.Context) (*conn, error) {
+	return db.connect(ctx, db.readerParams("query_only(1)"))
+}
+
+func (db *DB) readerParams(pragmas ...string) url.Values {
+	timeout := "busy_timeout(" + strconv.FormatInt(db.config.BusyTimeout.Milliseconds(), 10) + ")"
+	params := url.Values{"_pragma": append(pragmas, timeout, "cache_size(-4096)")}
+	switch {
+	case db.detached:
+		params.Set("mode", "ro")
+		params.Set("immutable", "1")
+	case db.WALSize() > 0:
+		params.Set("mode", "ro") // so that closing does not checkpoint a file that is not ours
+	default:
+		params.Set("mode", "rw") // so that closing removes the -wal and -shm files again
+	}
+	return params
+}
+
+// SideDir returns the directory beside the file that holds its lock files.
+func (db *DB) SideDir() string { return db.path + "-locks" }
+
+// Size returns the bytes in the file.
+func (db *DB) Size() int64 { return size(db.path) }
+
+// WALSize returns the bytes in its write-ahead log.
+func (db *DB) WALSize() int64 { return size(db.path + "-wal") }
+
+func size(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// Close waits for running transactions and closes every connection.
+func (db *DB) Close() error {
+	err := ErrClosed
+	db.closing.Do(func() {
+		close(db.closed)
+		// The writer goes last, because the last connection checkpoints the WAL.
+		err = errors.Join(db.readers.close(), db.writer.close())
+	})
+	return err
+}

@@ -1,0 +1,61 @@
+package sqlite
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The conditions of a file. Package cache documents each.
+var (
+	ErrClosed   = errors.New("already closed")
+	ErrBusy     = errors.New("another process holds the cache file's write lock; try again, or peek to read meanwhile")
+	ErrFull     = errors.New("the disk is full; free some space, or open the cache file read-only")
+	ErrReadOnly = errors.New("the cache file is read-only; make it and its directory writable, or peek to read it")
+	ErrDamaged  = errors.New("the file is damaged or is not a database; move it aside and sync again")
+	ErrForeign  = errors.New("the file is another program's database; choose another path")
+	ErrNewer    = errors.New("the cache file has a newer format; upgrade this program")
+
+	errFinished = errors.New("the transaction has finished")
+)
+
+// Result codes, from https://sqlite.org/rescode.html.
+const (
+	codeBusy     = 5
+	codeReadOnly = 8
+	codeIO       = 10
+	codeCorrupt  = 11
+	codeFull     = 13
+	codeCantOpen = 14
+	codeProtocol = 15
+	codeNotADB   = 26
+	codeShmSize  = codeIO | 19<<8
+)
+
+func code(err error) int {
+	var coded interface{ Code() int }
+	if errors.As(err, &coded) {
+		return coded.Code()
+	}
+	return 0
+}
+
+// classify adds the condition that a driver's error stands for.
+func classify(err error) error {
+	if err == nil {
+		return nil
+	}
+	var condition error
+	switch extended := code(err); {
+	case extended&0xff == codeBusy, extended == codeProtocol:
+		condition = ErrBusy
+	case extended == codeFull, extended == codeShmSize:
+		condition = ErrFull
+	case extended&0xff == codeReadOnly:
+		condition = ErrReadOnly
+	case extended&0xff == codeCorrupt, extended == codeNotADB:
+		condition = ErrDamaged
+	default:
+		return err
+	}
+	return fmt.Errorf("%w (%w)", condition, err)
+}

@@ -1,0 +1,112 @@
+-- Times are Unix nanoseconds. Each table set N also has a table rows_N.
+
+CREATE TABLE generations (
+  number         INTEGER PRIMARY KEY AUTOINCREMENT,
+  physical_id    TEXT NOT NULL UNIQUE,
+  collection     TEXT NOT NULL,
+  scope          TEXT NOT NULL,
+  identity       TEXT NOT NULL,
+  mode           TEXT NOT NULL,
+  schema_version INTEGER NOT NULL,
+  role           TEXT NOT NULL CHECK (role IN ('head', 'retired', 'private')),
+  opened         INTEGER NOT NULL, -- rises whenever a source claims a head
+  claimed_at     INTEGER NOT NULL  -- when a claim was last taken, renewed or released
+) STRICT;
+CREATE UNIQUE INDEX heads ON generations (collection, scope, identity, mode, schema_version)
+  WHERE role = 'head';
+
+CREATE TABLE claims (
+  id          TEXT PRIMARY KEY,
+  physical_id TEXT NOT NULL REFERENCES generations (physical_id) ON DELETE CASCADE,
+  acquired    INTEGER NOT NULL,
+  expiry      INTEGER NOT NULL,
+  pid         INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- A drop or a purge ends every run on a generation up to this number, even a run
+-- whose claim had already expired. The subject is a hash, so no scope is kept.
+CREATE TABLE revocations (
+  subject BLOB PRIMARY KEY,
+  through INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- A table set that no position points to is garbage.
+CREATE TABLE table_sets (id INTEGER PRIMARY KEY AUTOINCREMENT) STRICT;
+
+CREATE TABLE positions (
+  physical_id    TEXT NOT NULL UNIQUE REFERENCES generations (physical_id) ON DELETE CASCADE,
+  signal         INTEGER NOT NULL DEFAULT 0, -- rises with anything that peers should wake for
+  table_set      INTEGER NOT NULL,           -- the visible rows
+  version        INTEGER NOT NULL DEFAULT 0,
+  evidence       TEXT NOT NULL DEFAULT 'unknown' CHECK (evidence IN ('unknown', 'complete', 'incompatible')),
+  subsets_rev    INTEGER NOT NULL DEFAULT 0,
+  confirmed_at   INTEGER,
+  term           INTEGER NOT NULL DEFAULT 0,
+  leader         TEXT NOT NULL DEFAULT '',   -- a claim's ID
+  leader_term    INTEGER NOT NULL DEFAULT 0, -- its first term, which names its lock file
+  lease          INTEGER,
+  asked          INTEGER NOT NULL DEFAULT 0, -- tickets: the last request to get fresh,
+  served         INTEGER NOT NULL DEFAULT 0, -- the last that a commit has answered,
+  resync         INTEGER NOT NULL DEFAULT 0, -- and an unanswered one that wants a reset
+  staging        INTEGER NOT NULL DEFAULT 0, -- the table set of a first load or a reset
+  staging_ticket INTEGER NOT NULL DEFAULT 0, -- the last ticket asked before it began
+  staged         INTEGER NOT NULL DEFAULT 0,
+  spill          INTEGER NOT NULL DEFAULT 0, -- the table set of a commit too large for memory
+  failing_since  INTEGER,
+  permanent      INTEGER NOT NULL DEFAULT 0,
+  failure        TEXT NOT NULL DEFAULT '',
+  indexes        TEXT NOT NULL,
+  horizon        TEXT,
+  checkpoint     BLOB,
+  token          BLOB,
+  metadata       BLOB
+) STRICT;
+
+CREATE TABLE holders (
+  table_set INTEGER NOT NULL,
+  tbl       TEXT NOT NULL,
+  key       TEXT NOT NULL,
+  holder    TEXT NOT NULL,
+  PRIMARY KEY (table_set, tbl, key, holder)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX holders_by_name ON holders (table_set, holder);
+
+-- The change log is a ring: a version overwrites the one that had its slot.
+CREATE TABLE changes (
+  physical_id TEXT NOT NULL REFERENCES generations (physical_id) ON DELETE CASCADE,
+  slot        INTEGER NOT NULL,
+  version     INTEGER NOT NULL,
+  kind        TEXT NOT NULL CHECK (kind IN ('commit', 'reset')),
+  keys        TEXT, -- {table: [key]}, or NULL for too many to list
+  UNIQUE (physical_id, slot)
+) STRICT;
+
+-- The newest server transactions that have been committed here.
+CREATE TABLE transactions (
+  physical_id TEXT NOT NULL REFERENCES generations (physical_id) ON DELETE CASCADE,
+  ordinal     INTEGER NOT NULL,
+  id          INTEGER NOT NULL,
+  PRIMARY KEY (physical_id, ordinal)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE subsets (
+  id          INTEGER PRIMARY KEY AUTOINCREMENT,
+  physical_id TEXT NOT NULL REFERENCES generations (physical_id) ON DELETE CASCADE,
+  asked       INTEGER NOT NULL DEFAULT 1, -- tickets: the last request to load it,
+  served      INTEGER NOT NULL DEFAULT 0, -- the last that a load has answered,
+  failed      INTEGER NOT NULL DEFAULT 0, -- and the last whose load failed
+  loaded_at   INTEGER,                    -- NULL until it has settled
+  used_at     INTEGER NOT NULL,
+  bytes       INTEGER NOT NULL DEFAULT 0,
+  failure     TEXT NOT NULL DEFAULT '',
+  boundary    TEXT,                       -- the last row of a full window
+  query       TEXT NOT NULL,
+  UNIQUE (physical_id, query)
+) STRICT;
+
+CREATE TABLE demands (
+  subset INTEGER NOT NULL REFERENCES subsets (id) ON DELETE CASCADE,
+  claim  TEXT NOT NULL REFERENCES claims (id) ON DELETE CASCADE,
+  PRIMARY KEY (subset, claim)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX demands_by_claim ON demands (claim);

@@ -1,0 +1,198 @@
+package sqlite
+
+import (
+	"context"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	applicationID = 0x636c6d63 // "clmc"
+
+	// FormatVersion is the number of the last migration.
+	FormatVersion = 1
+
+	smallestPage = 512
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+func (db *DB) open(ctx context.Context, path string) (err error) {
+	if db.path, err = resolve(path); err != nil {
+		return err
+	}
+	info, err := os.Stat(db.path)
+	switch {
+	case db.config.ReadOnly && err != nil:
+		return errors.Unwrap(err)
+	case err != nil || info.Size() == 0 && !db.config.ReadOnly:
+		return db.initialize(ctx)
+	case !info.Mode().IsRegular():
+		return errors.New("it is not a file")
+	case info.Size() > 0 && info.Size() < smallestPage:
+		return ErrDamaged // SQLite would take a file of one byte for an empty database
+	}
+
+	h, err := db.probe(ctx)
+	switch {
+	case err != nil:
+		return err
+	case db.config.ReadOnly && h.Version == 0:
+		return fmt.Errorf("nothing has been synced into it yet: %w", fs.ErrNotExist)
+	case db.config.ReadOnly:
+		return nil
+	case h.Version < FormatVersion || h.JournalMode != "wal":
+		return db.initialize(ctx)
+	}
+	return db.alone(ctx, verify)
+}
+
+type header struct {
+	ApplicationID int    `db:"application_id"`
+	Version       int    `db:"user_version"`
+	JournalMode   string `db:"journal_mode"`
+	Objects       int    `db:"objects"`
+}
+
+func (h *header) read(tx *Tx) error {
+	_, err := tx.Get(h, `SELECT *, (SELECT count(*) FROM sqlite_schema) AS objects
+		FROM pragma_application_id, pragma_user_version, pragma_journal_mode`)
+	blank := h.ApplicationID == 0 && h.Version == 0 && h.Objects == 0
+	switch {
+	case err != nil || blank:
+		return err
+	case h.ApplicationID != applicationID:
+		return ErrForeign
+	case h.Version > FormatVersion:
+		return fmt.Errorf("%w (format %d, and this program reads up to %d)", ErrNewer, h.Version, FormatVersion)
+	case h.Version < 1:
+		return ErrDamaged
+	}
+	return nil
+}
+
+// probe learns whose file this is, and changes nothing.
+func (db *DB) probe(ctx context.Context) (h header, err error) {
+	read := func() error { return db.Read(ctx, h.read) }
+	err = db.retry(ctx, read)
+	switch code(err) & 0xff {
+	case codeCantOpen, codeReadOnly, codeIO, codeFull:
+		switch {
+		case db.config.ReadOnly && db.WALSize() == 0:
+			db.detached = true
+			err = read()
+		case code(err) == codeCantOpen:
+			err = fmt.Errorf("check that the file can be read and its directory written: %w", err)
+		}
+	}
+	return h, err
+}
+
+// initialize creates the file if it is missing, and migrates it. The lock keeps
+// every other opener out of a new file until our descriptor for it is closed.
+func (db *DB) initialize(ctx context.Context) error {
+	if err := os.MkdirAll(db.SideDir(), 0o700); err != nil {
+		return err
+	}
+	lock := flock.New(filepath.Join(db.SideDir(), "open"))
+	defer lock.Close()
+	err := db.retry(ctx, func() error {
+		locked, err := lock.TryLock()
+		if err == nil && !locked {
+			return ErrBusy
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	file, err := os.OpenFile(db.path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	switch {
+	case err == nil:
+		err = file.Close()
+	case errors.Is(err, fs.ErrExist) && db.Size() == 0:
+		err = os.Chmod(db.path, 0o600)
+	case errors.Is(err, fs.ErrExist):
+		_, err = db.probe(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if err := db.alone(ctx, configure); err != nil {
+		return err
+	}
+	return db.Write(ctx, migrate)
+}
+
+func configure(ctx context.Context, c *conn) error {
+	// auto_vacuum takes effect only before the switch to WAL writes the first page.
+	if _, err := c.conn.ExecContext(ctx, "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL"); err != nil {
+		return classify(err)
+	}
+	return verify(ctx, c)
+}
+
+// verify reads back what the engine depends on, since a connector may ignore the
+// DSN and a file system may refuse WAL.
+func verify(ctx context.Context, c *conn) error {
+	var got string
+	err := c.get(ctx, &got, `SELECT format('journal_mode=%s synchronous=%d foreign_keys=%d', journal_mode, synchronous, foreign_keys)
+		FROM pragma_journal_mode, pragma_synchronous, pragma_foreign_keys`)
+	if want := "journal_mode=wal synchronous=1 foreign_keys=1"; err == nil && got != want {
+		return fmt.Errorf("SQLite runs with %s, not %s; use a local file system and a connector that obeys its DSN", got, want)
+	}
+	return err
+}
+
+// migrate is one transaction, so one that is killed leaves the old format whole.
+func migrate(tx *Tx) error {
+	var h header
+	if err := h.read(tx); err != nil {
+		return err
+	}
+	for version := h.Version + 1; version <= FormatVersion; version++ {
+		script, err := migrations.ReadFile(fmt.Sprintf("migrations/%d.sql", version))
+		if err != nil {
+			return err
+		}
+		script = fmt.Appendf(script, "PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, version)
+		if _, err := tx.conn.conn.ExecContext(tx.ctx, string(script)); err != nil {
+			return classify(err)
+		}
+	}
+	return nil
+}
+
+// readDetached reads a file beside which SQLite cannot create its -shm file, on a
+// full disk or in a read-only directory. That takes no locks, so the read counts
+// only if no writer came by meanwhile.
+func (db *DB) readDetached(ctx context.Context, fn func(*Tx) error) error {
+	stamp := func() (time.Time, bool) {
+		info, err := os.Stat(db.path)
+		if err != nil {
+			return time.Time{}, false
+		}
+		return info.ModTime(), db.WALSize() == 0
+	}
+	before, quiet := stamp()
+	err := db.Scratch(ctx, fn)
+	if after, still := stamp(); !quiet || !still || !after.Equal(before) {
+		return fmt.Errorf("%w (it began to write while the file was read without locks; open the file again)", ErrBusy)
+	}
+	return err
+}
+
+// Scratch is [DB.Read] on a connection of its own, which is then closed. It may
+// create temporary objects.
+func (db *DB) Scratch(ctx context.Context, fn func(*Tx) error) error {
+	p := newPool(1, func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) })
+	return errors.Join(db.transact(ctx, p, &Tx{scans: ctx}, fn), p.close())
+}

@@ -1,0 +1,84 @@
+package sqlite
+
+import (
+	"context"
+	"strconv"
+)
+
+// shrinkPages is how many free pages one step gives back.
+const shrinkPages = 1024
+
+// alone runs step on the write connection, outside any transaction.
+func (db *DB) alone(ctx context.Context, step func(context.Context, *conn) error) error {
+	if db.config.ReadOnly {
+		return ErrReadOnly
+	}
+	return db.retry(ctx, func() error {
+		c, err := db.writer.take(ctx, db.closed)
+		if err != nil {
+			return err
+		}
+		defer db.writer.give(c, true)
+		return step(context.WithoutCancel(ctx), c)
+	})
+}
+
+// Shrink gives free pages back to the file system, in short steps. It leaves up to
+// keep of them, for the next commits to use.
+func (db *DB) Shrink(ctx context.Context, keep int) error {
+	for last := 0; ; {
+		var free int
+		err := db.Read(ctx, func(tx *Tx) error {
+			_, err := tx.Get(&free, "PRAGMA freelist_count")
+			return err
+		})
+		if err != nil || free <= keep || free == last {
+			return err
+		}
+		last = free
+		err = db.Write(ctx, func(tx *Tx) error {
+			return tx.run("PRAGMA incremental_vacuum(" + strconv.Itoa(shrinkPages) + ")")
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// Checkpoint empties the WAL into the file, unless a transaction is in the way.
+func (db *DB) Checkpoint(ctx context.Context) error {
+	return db.alone(ctx, func(ctx context.Context, c *conn) error {
+		_, err := checkpoint(ctx, c)
+		return err
+	})
+}
+
+func checkpoint(ctx context.Context, c *conn) (done bool, err error) {
+	var result struct{ Busy, Log, Checkpointed int }
+	// The passive pass does the copying without the write lock.
+	for _, mode := range []string{"PASSIVE", "TRUNCATE"} {
+		if err := c.get(ctx, &result, "PRAGMA wal_checkpoint("+mode+")"); err != nil {
+			return false, err
+		}
+	}
+	return result.Busy == 0, nil
+}
+
+// Scrub rewrites the file and empties the WAL, so that neither keeps a byte of what
+// was deleted. secure_delete is not enough: it has to be on for every earlier write.
+func (db *DB) Scrub(ctx context.Context) error {
+	err := db.alone(ctx, func(ctx context.Context, c *conn) error {
+		_, err := c.exec(ctx, "VACUUM")
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return db.alone(ctx, func(ctx context.Context, c *conn) error {
+		done, err := checkpoint(ctx, c)
+		if err == nil && !done {
+			return ErrBusy
+		}
+		return err
+	})
+}

@@ -1,0 +1,142 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+)
+
+// A Tx is a transaction. It works only inside the callback that was given it.
+type Tx struct {
+	conn     *conn
+	ctx      context.Context // never cancelled: an interrupted statement may still complete
+	scans    context.Context // ends a long scan in a read transaction
+	writable bool
+}
+
+// Read runs fn on one snapshot.
+func (db *DB) Read(ctx context.Context, fn func(*Tx) error) error {
+	if db.detached {
+		return db.readDetached(ctx, fn)
+	}
+	return db.transact(ctx, db.readers, &Tx{scans: ctx}, fn)
+}
+
+// Write runs fn holding the write lock, and commits if it returns nil. Cancelling
+// ctx ends the wait for the lock, not a write that has begun.
+func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error {
+	if db.config.ReadOnly {
+		return ErrReadOnly
+	}
+	tx := &Tx{scans: context.WithoutCancel(ctx), writable: true}
+	return db.transact(ctx, db.writer, tx, fn)
+}
+
+func (db *DB) transact(ctx context.Context, p pool, tx *Tx, fn func(*Tx) error) error {
+	c, err := p.take(ctx, db.closed)
+	if err != nil {
+		return err
+	}
+	tx.conn, tx.ctx = c, context.WithoutCancel(ctx)
+	ended := false
+	defer func() {
+		tx.conn = nil
+		p.give(c, ended && tx.scans.Err() == nil)
+	}()
+
+	begin := "BEGIN"
+	if tx.writable {
+		begin = "BEGIN IMMEDIATE"
+	}
+	if err := db.retry(ctx, func() error { return tx.run(begin) }); err != nil {
+		ended = errors.Is(err, ErrBusy)
+		return err
+	}
+	if err = fn(tx); err == nil {
+		err = tx.run("COMMIT")
+	}
+	ended = err == nil || tx.run("ROLLBACK") == nil
+	return err
+}
+
+// retry repeats step while the file is busy. It polls briskly, where SQLite's own
+// back-off would starve behind a writer that leaves only short gaps. Locks are
+// held in real time, so this alone does not use the injected clock.
+func (db *DB) retry(ctx context.Context, step func() error) error {
+	err := step()
+	for start := time.Now(); errors.Is(err, ErrBusy) && time.Since(start) < db.config.BusyTimeout; err = step() {
+		select {
+		case <-time.After(time.Millisecond):
+		case <-db.closed:
+			return ErrClosed
+		case <-ctx.Done():
+			return errors.Join(ctx.Err(), ErrBusy)
+		}
+	}
+	return err
+}
+
+func (tx *Tx) run(query string) error {
+	_, err := tx.Exec(query)
+	return err
+}
+
+func (tx *Tx) finished() bool { return tx == nil || tx.conn == nil }
+
+// Writable reports whether tx holds the write lock.
+func (tx *Tx) Writable() bool { return tx.writable }
+
+// Exec runs one statement and returns how many rows it changed.
+func (tx *Tx) Exec(query string, args ...any) (int64, error) {
+	if tx.finished() {
+		return 0, errFinished
+	}
+	return tx.conn.exec(tx.ctx, query, args...)
+}
+
+// Get scans the first row of a short query into dest, a struct or a scalar.
+func (tx *Tx) Get(dest any, query string, args ...any) (found bool, err error) {
+	if tx.finished() {
+		return false, errFinished
+	}
+	err = tx.conn.get(tx.ctx, dest, query, args...)
+	if errors.Is(err, sql.ErrNoRows) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Select scans every row of a short query into dest, a pointer to a slice.
+func (tx *Tx) Select(dest any, query string, args ...any) error {
+	if tx.finished() {
+		return errFinished
+	}
+	stmt, err := tx.conn.prepare(tx.ctx, query)
+	if err != nil {
+		return err
+	}
+	return classify(stmt.SelectContext(tx.ctx, dest, args...))
+}
+
+// Each calls fn at each row of a query that may be long.
+func (tx *Tx) Each(query string, args []any, fn func(*sql.Rows) error) error {
+	if tx.finished() {
+		return errFinished
+	}
+	stmt, err := tx.conn.prepare(tx.ctx, query)
+	if err != nil {
+		return err
+	}
+	rows, err := stmt.QueryContext(tx.scans, args...)
+	if err != nil {
+		return classify(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := fn(rows); err != nil {
+			return err
+		}
+	}
+	return classify(rows.Err())
+}
