@@ -1,0 +1,71 @@
+// Command mutants plants each known bug of testdata/mutants in turn, and checks that the intended
+// law catches it. It never changes the work tree. Run it from the root of the module:
+//
+//	go run ./internal/mutants [flags] [regexp of names]
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"regexp"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	status := run(ctx, ".", os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	os.Exit(status)
+}
+
+func run(ctx context.Context, root string, args []string, stdout, stderr io.Writer) (status int) {
+	flags := flag.NewFlagSet("mutants", flag.ContinueOnError)
+	flags.SetOutput(stderr)
+	jobs := flags.Int("j", runtime.GOMAXPROCS(0), "how many mutants to try at once")
+	timeout := flags.Duration("timeout", 2*time.Minute, "how long each test may run")
+	verbose := flags.Bool("v", false, "print each mutant's bug and test output")
+	if flags.Parse(args) != nil {
+		return 2
+	}
+	filter, err := regexp.Compile(flags.Arg(0))
+	if err != nil || flags.NArg() > 1 || *jobs < 1 || *timeout <= 0 {
+		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 2m] [-v] [regexp of names]")
+		return 2
+	}
+	mutants, err := load(root, filter)
+	if err != nil {
+		fmt.Fprintln(stderr, "mutants:", err)
+		return 1
+	}
+	results := tryAll(ctx, &tester{root: root, timeout: *timeout}, mutants, *jobs)
+	if !printTable(stdout, mutants, results, *verbose) {
+		return 1
+	}
+	return 0
+}
+
+// tryAll returns at once. Each mutant's result arrives on the channel of the same index.
+func tryAll(ctx context.Context, t *tester, mutants []mutant, jobs int) []chan result {
+	results := make([]chan result, len(mutants))
+	for i := range results {
+		results[i] = make(chan result, 1)
+	}
+	go func() {
+		var group errgroup.Group
+		group.SetLimit(jobs)
+		for i, m := range mutants {
+			group.Go(func() error {
+				results[i] <- t.try(ctx, m)
+				return nil
+			})
+		}
+	}()
+	return results
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"testing/fstest"
+)
+
+const (
+	toySource = "package toy\n\nfunc live(now int) bool {\n\treturn now < 10\n}\n"
+	toyTest   = `package toy
+
+import "testing"
+
+func TestEdge(t *testing.T) {
+	if live(10) {
+		t.Fatal("law HalfOpen violated: live at expiry")
+	}
+}
+
+func TestAlwaysFails(t *testing.T) { t.Fatal("law HalfOpen violated: always") }
+`
+)
+
+func toyModule(t *testing.T) string {
+	files := fstest.MapFS{
+		"go.mod":      {Data: []byte("module toy\n\ngo 1.26\n")},
+		"toy.go":      {Data: []byte(toySource)},
+		"toy_test.go": {Data: []byte(toyTest)},
+	}
+	for name, p := range map[string]struct{ test, before, after string }{
+		"edge":     {"TestEdge", "now < 10", "now <= 10"},
+		"early":    {"TestEdge", "now < 10", "now < 9"},
+		"typo":     {"TestEdge", "now < 10", "later"},
+		"moved":    {"TestEdge", "now < 11", "true"},
+		"unproven": {"TestAlwaysFails", "now < 10", "now <= 10"},
+	} {
+		files[patchDir+"/"+name+".patch"] = &fstest.MapFile{Data: fmt.Appendf(nil,
+			"Bug: b\nLaw: HalfOpen\nPackage: .\nTest: %s\n\n+++ b/toy.go\n@@\n-return %s\n+return %s\n", p.test, p.before, p.after)}
+	}
+	root := t.TempDir()
+	if err := os.CopyFS(root, files); err != nil {
+		t.Fatal(err)
+	}
+	return root
+}
+
+func TestRunOnAModule(t *testing.T) {
+	if testing.Short() {
+		t.Skip("builds test binaries")
+	}
+	root := toyModule(t)
+	for _, c := range []struct {
+		args   []string
+		status int
+		rows   []string
+	}{
+		{[]string{"^edge$"}, 0, []string{`ok +edge +HalfOpen +caught`, `1 of 1 mutants`}},
+		{[]string{"early|typo|moved|unproven"}, 1, []string{
+			`FAIL +early +HalfOpen +survived`, `FAIL +typo +HalfOpen +build error`, `undefined: later`,
+			`FAIL +moved +HalfOpen +stale patch`, `FAIL +unproven +HalfOpen +setup error`, `0 of 4 mutants`,
+		}},
+		{[]string{"nothing"}, 1, []string{`no patch .* matches "nothing"`}},
+		{[]string{"("}, 2, []string{`usage`}},
+	} {
+		var out strings.Builder
+		if status := run(t.Context(), root, c.args, &out, &out); status != c.status {
+			t.Errorf("%q: status %d, want %d", c.args, status, c.status)
+		}
+		for _, row := range c.rows {
+			if !regexp.MustCompile(row).MatchString(out.String()) {
+				t.Errorf("%q: no %q in\n%s", c.args, row, &out)
+			}
+		}
+	}
+	if text, err := os.ReadFile(filepath.Join(root, "toy.go")); err != nil || string(text) != toySource {
+		t.Errorf("the work tree changed: %q, %v", text, err)
+	}
+}
