@@ -1,0 +1,109 @@
+package electric
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric/internal/pg"
+)
+
+// A conn is a [source.Conn] and a [source.Loader] for one shape.
+type conn struct {
+	env      source.Env
+	client   *fetch.Client
+	endpoint *url.URL
+	onDemand bool
+
+	mu      sync.Mutex // a Load may run beside a Pull
+	header  string     // what schema was parsed from
+	schema  *pg.Schema
+	expired []expiredHandle
+}
+
+// Close implements [source.Conn]. A conn holds nothing between its calls.
+func (*conn) Close() error { return nil }
+
+func (c *conn) parseSchema(header string) (*pg.Schema, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.schema == nil || c.header != header {
+		schema, err := pg.ParseSchema(header)
+		if err != nil {
+			return nil, err
+		}
+		c.header, c.schema = header, schema
+	}
+	return c.schema, nil
+}
+
+// url returns the endpoint with the parameters of one request added.
+func (c *conn) url(added url.Values) string {
+	u := *c.endpoint
+	params := u.Query()
+	if c.onDemand {
+		// Whole rows, since a change may bring a row into a subset.
+		params.Set("log", "changes_only")
+		params.Set("replica", "full")
+	}
+	maps.Copy(params, added)
+	u.RawQuery = params.Encode()
+	return u.String()
+}
+
+// send makes a GET request, or a POST if there is a body.
+func (c *conn) send(ctx context.Context, params url.Values, body []byte) (*http.Response, error) {
+	method, content := http.MethodGet, io.Reader(nil)
+	if body != nil {
+		method, content = http.MethodPost, bytes.NewReader(body)
+	}
+	req, err := http.NewRequestWithContext(ctx, method, c.url(params), content)
+	if err != nil {
+		return nil, c.client.Redact(err)
+	}
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	return c.client.Do(req)
+}
+
+// bust makes a request one that no cache has seen.
+func bust(params url.Values) { params.Set("cache-buster", rand.Text()) }
+
+// An expiredHandle got a 409. Electric never reuses one, so a later response under
+// it comes from a cache. The mark lapses in case the 409 was the mistake.
+type expiredHandle struct {
+	handle string
+	until  time.Time
+}
+
+const (
+	expiredFor = time.Minute
+	maxExpired = 16
+)
+
+// expire never renews a mark, or a wrong 409 that repeats would hold for ever.
+func (c *conn) expire(handle string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.ContainsFunc(c.expired, func(e expiredHandle) bool { return e.handle == handle }) {
+		c.expired = newest(append(c.expired, expiredHandle{handle, c.env.Clock.Now().Add(expiredFor)}), maxExpired)
+	}
+}
+
+func (c *conn) isExpired(handle string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(c.expired, func(e expiredHandle) bool {
+		return e.handle == handle && c.env.Clock.Now().Before(e.until)
+	})
+}

@@ -1,0 +1,59 @@
+// Package pg turns the text of Postgres values into the JSON that row_to_json
+// writes in UTC.
+package pg
+
+import (
+	"cmp"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+)
+
+// A Column is one entry of the electric-schema header.
+type Column struct {
+	Name      string `json:"-"`
+	Type      string `json:"type"` // of the elements, for an array
+	Dims      int    `json:"dims,omitempty"`
+	NotNull   bool   `json:"not_null,omitempty"`
+	PKIndex   *int   `json:"pk_index,omitempty"`
+	Precision int    `json:"precision,omitempty"`
+	Scale     int    `json:"scale,omitempty"`
+
+	Index int `json:"-"` // its place in Schema.Columns
+}
+
+// A Schema describes the columns of a shape.
+type Schema struct {
+	Columns []*Column // in order of name
+	Key     []*Column // in key order: all columns, if the table has no primary key
+	ByName  map[string]*Column
+}
+
+// ParseSchema reads the electric-schema header.
+func ParseSchema(header string) (*Schema, error) {
+	s := &Schema{}
+	if err := json.Unmarshal([]byte(header), &s.ByName); err != nil || len(s.ByName) == 0 {
+		return nil, jsonstream.Malformed("the electric-schema header %.60q does not list columns", header)
+	}
+	for i, name := range slices.Sorted(maps.Keys(s.ByName)) {
+		c := s.ByName[name]
+		if c == nil || c.Type == "" {
+			return nil, jsonstream.Malformed("the electric-schema header gives column %.60q no type", name)
+		}
+		c.Name, c.Index = name, i
+		if s.Columns = append(s.Columns, c); c.PKIndex != nil {
+			s.Key = append(s.Key, c)
+		}
+	}
+	slices.SortStableFunc(s.Key, func(a, b *Column) int { return cmp.Compare(*a.PKIndex, *b.PKIndex) })
+	if s.Key == nil {
+		s.Key = s.Columns
+	}
+	return s, nil
+}
+
+// Quote returns name as an SQL identifier.
+func Quote(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }

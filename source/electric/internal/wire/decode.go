@@ -1,0 +1,200 @@
+package wire
+
+import (
+	"encoding/json"
+	"io"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/source/electric/internal/pg"
+)
+
+// ReadLog calls each with the messages of a response, until it fails. The message
+// is reused.
+func ReadLog(r io.Reader, schema *pg.Schema, each func(*Message) error) error {
+	d := newDecoder(r, schema)
+	if err := d.messages(each); err != nil {
+		return err
+	}
+	return d.in.End()
+}
+
+// ReadSubset calls each with the rows of a subset response and the snapshot that
+// they come from, which Electric sends first.
+func ReadSubset(r io.Reader, schema *pg.Schema, each func(Snapshot, *Message) error) (Snapshot, error) {
+	d := newDecoder(r, schema)
+	var snapshot Snapshot
+	var hasData bool
+	err := d.object(func(name []byte) error {
+		switch {
+		case string(name) == "metadata":
+			return d.decode("metadata", &snapshot)
+		case string(name) != "data":
+			return d.in.Skip()
+		case snapshot.Max == 0:
+			return jsonstream.Malformed("a subset's rows come without a snapshot ahead of them")
+		}
+		hasData = true
+		return d.messages(func(m *Message) error { return each(snapshot, m) })
+	})
+	switch {
+	case err != nil:
+		return snapshot, err
+	case !hasData:
+		return snapshot, jsonstream.Malformed(`the answer to a subset request has no "data"`)
+	}
+	return snapshot, d.in.End()
+}
+
+type decoder struct {
+	in      *jsonstream.Decoder
+	row     rowBuilder
+	message Message
+}
+
+func newDecoder(r io.Reader, schema *pg.Schema) *decoder {
+	return &decoder{in: jsonstream.New(r), row: newRowBuilder(schema)}
+}
+
+func (d *decoder) messages(each func(*Message) error) error {
+	if err := d.in.Expect('['); err != nil {
+		return err
+	}
+	for d.in.More() {
+		if err := d.next(); err != nil {
+			return err
+		}
+		if err := each(&d.message); err != nil {
+			return err
+		}
+	}
+	return d.in.Expect(']')
+}
+
+// object calls member for each name, which is valid until it reads the value.
+func (d *decoder) object(member func(name []byte) error) error {
+	if err := d.in.Expect('{'); err != nil {
+		return err
+	}
+	for d.in.More() {
+		name, err := d.in.Value()
+		if err != nil {
+			return err
+		}
+		if err := member(pg.Unquote(name)); err != nil {
+			return err
+		}
+	}
+	return d.in.Expect('}')
+}
+
+func (d *decoder) next() error {
+	m := &d.message
+	*m = Message{Transactions: m.Transactions[:0]}
+	d.row.reset()
+	var hasHeaders bool
+	err := d.object(func(name []byte) error {
+		switch string(name) {
+		case "value":
+			return d.object(d.column)
+		case "headers":
+			hasHeaders = true
+			return d.object(d.header)
+		}
+		return d.in.Skip()
+	})
+	switch {
+	case err != nil:
+		return err
+	case !hasHeaders:
+		return jsonstream.Malformed("a message has no headers; check that the URL is Electric's")
+	case m.Kind == Insert, m.Kind == Update, m.Kind == Delete:
+		m.Key, m.Row, err = d.row.finish()
+	case m.Kind == Unknown && d.row.started():
+		return jsonstream.Malformed("a message has a row but no operation")
+	}
+	return err
+}
+
+func (d *decoder) column(name []byte) error {
+	column := d.row.schema.ByName[string(name)]
+	if column == nil {
+		return jsonstream.Malformed("a row has the column %.60q, which the schema lacks", name)
+	}
+	value, err := d.in.Value()
+	if err != nil {
+		return err
+	}
+	return d.row.add(column, value)
+}
+
+func (d *decoder) header(name []byte) error {
+	m := &d.message
+	switch string(name) {
+	case "operation":
+		return d.operation()
+	case "control", "event":
+		return d.control()
+	case "txids":
+		return d.decode("txids", &m.Transactions)
+	case "tags":
+		return d.decode("tags", &m.Tags)
+	case "removed_tags":
+		return d.decode("removed_tags", &m.RemovedTags)
+	case "active_conditions":
+		return d.decode("active_conditions", &m.Active)
+	case "patterns":
+		return d.decode("patterns", &m.Patterns)
+	case "global_last_seen_lsn":
+		return d.decode("global_last_seen_lsn", &m.LSN)
+	case "xmin":
+		return d.decode("xmin", &m.Snapshot.Min)
+	case "xmax":
+		return d.decode("xmax", &m.Snapshot.Max)
+	case "xip_list":
+		return d.decode("xip_list", &m.Snapshot.InProgress)
+	}
+	return d.in.Skip()
+}
+
+func (d *decoder) operation() error {
+	value, err := d.in.Value()
+	switch {
+	case err != nil:
+		return err
+	case string(value) == `"insert"`:
+		d.message.Kind = Insert
+	case string(value) == `"update"`:
+		d.message.Kind = Update
+	case string(value) == `"delete"`:
+		d.message.Kind = Delete
+	default:
+		return jsonstream.Malformed("a change has the unknown operation %.40q", []byte(value))
+	}
+	return nil
+}
+
+func (d *decoder) control() error {
+	var name string
+	err := d.decode("control", &name)
+	switch name {
+	case "up-to-date":
+		d.message.Kind = UpToDate
+	case "must-refetch":
+		d.message.Kind = MustRefetch
+	case "snapshot-end":
+		d.message.Kind = SnapshotEnd
+	case "move-in":
+		d.message.Kind = MoveIn
+	case "move-out":
+		d.message.Kind = MoveOut
+	}
+	return err
+}
+
+func (d *decoder) decode(name string, into any) error {
+	value, err := d.in.Value()
+	if err == nil && json.Unmarshal(value, into) != nil {
+		return jsonstream.Malformed("a message has %.40q for its %s", []byte(value), name)
+	}
+	return err
+}

@@ -1,0 +1,249 @@
+package electric
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric/internal/pg"
+	"github.com/claimcache/claimcache/source/electric/internal/wire"
+)
+
+// maxSetbacks is how often one step may start over or meet a stale response before
+// it fails, and so leaves the next try to the engine's backoff.
+const maxSetbacks = 3
+
+// errStale marks a response that a cache kept for too long.
+var errStale = errors.New("a cache between here and Electric keeps serving a stale response; " +
+	"check that it treats every query parameter as part of the URL")
+
+// A step is one Pull or Load.
+type step struct {
+	*conn
+	w      source.Writer
+	at     token
+	schema *pg.Schema
+
+	bustNext bool   // the next request must reach the server
+	gone     string // the handle that the next request reports as expired
+	setbacks int
+}
+
+func (c *conn) begin(stored []byte, w source.Writer) (*step, error) {
+	s := &step{conn: c, w: w, at: c.origin()}
+	if stored == nil {
+		return s, nil
+	}
+	var err error
+	if s.at, err = parseToken(stored); err != nil {
+		return nil, err
+	}
+	if s.schema, err = c.parseSchema(s.at.Schema); err != nil {
+		return nil, errBadToken()
+	}
+	return s, nil
+}
+
+// origin is where a copy with no rows starts.
+func (c *conn) origin() token {
+	if c.onDemand {
+		return token{Offset: fromNow}
+	}
+	return token{Offset: fromStart}
+}
+
+// Pull implements [source.Conn].
+func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+	s, err := c.begin(req.Token, w)
+	if err == nil {
+		err = s.catchUp(ctx, req.Wait && len(req.Served) == 0)
+	}
+	if err == nil {
+		err = s.pass(ctx, req.Served)
+	}
+	if err != nil {
+		return source.Result{}, c.client.Redact(err)
+	}
+	return s.at.result(), nil
+}
+
+// catchUp follows the log until it is up to date. Without wait, only the server's
+// own word counts for that; the chunks of a snapshot may still come from a cache.
+func (s *step) catchUp(ctx context.Context, wait bool) error {
+	for {
+		inSnapshot := !s.onDemand && s.at.Base == nil && !s.at.UpToDate
+		direct := s.bustNext || s.at.Distrust || s.at.Offset == fromNow || !wait && !inSnapshot
+		err := s.exchange(ctx, wait && s.at.UpToDate, direct)
+		switch {
+		case err != nil:
+			if err = s.recover(ctx, err); err != nil {
+				return err
+			}
+		case !s.at.UpToDate:
+			if err := s.w.Checkpoint(ctx, s.at.checkpoint()); err != nil {
+				return err
+			}
+		case wait || direct:
+			return nil
+		}
+	}
+}
+
+// A goneError says that the log which was being followed no longer exists.
+type goneError struct {
+	next      string // the handle of its successor, if the server named one
+	backwards bool   // the handle stands, but its log ends before the offset
+}
+
+func (*goneError) Error() string {
+	return "Electric keeps answering that the shape must be fetched again; " +
+		"check that a cache in between treats every query parameter as part of the URL"
+}
+
+// recover prepares the next request after a setback, or returns err.
+func (s *step) recover(ctx context.Context, err error) error {
+	gone, isGone := errors.AsType[*goneError](err)
+	if !isGone && !errors.Is(err, errStale) || s.setbacks == maxSetbacks {
+		return err
+	}
+	s.setbacks++
+	if s.bustNext = true; !isGone {
+		return nil
+	}
+	s.env.Logger.InfoContext(ctx, "electric: the shape's log is gone; starting over", "backwards", gone.backwards)
+	if s.at.placed() && !gone.backwards && gone.next != s.at.Handle {
+		s.gone = s.at.Handle
+		s.expire(s.gone)
+	}
+	s.at = s.origin()
+	s.at.Handle, s.at.Distrust = gone.next, gone.backwards
+	return s.w.Reset(ctx)
+}
+
+func (s *step) position() url.Values {
+	params := url.Values{"offset": {s.at.Offset}}
+	if s.at.Handle != "" {
+		params.Set("handle", s.at.Handle)
+	}
+	if s.gone != "" {
+		params.Set("expired_handle", s.gone)
+	}
+	return params
+}
+
+// exchange makes one request and writes its messages.
+func (s *step) exchange(ctx context.Context, live, direct bool) error {
+	params := s.position()
+	if live {
+		if params.Set("live", "true"); s.at.Cursor != "" {
+			params.Set("cursor", s.at.Cursor)
+		}
+	}
+	if direct {
+		bust(params)
+	}
+	resp, err := s.send(ctx, params, nil)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode == http.StatusNoContent && live {
+		return nil // an older server's long poll with nothing to report
+	}
+	if err := s.accept(resp); err != nil {
+		return err
+	}
+	moved, err := s.advance(resp.Header, live, direct)
+	if err != nil {
+		return err
+	}
+	s.at.UpToDate = false
+	err = wire.ReadLog(resp.Body, s.schema, func(m *wire.Message) error { return s.apply(ctx, m) })
+	switch {
+	case err != nil:
+		return err
+	case !moved && !s.at.UpToDate:
+		return jsonstream.Malformed("a response neither moves past offset %s nor is up to date", s.at.Offset)
+	}
+	s.at.Offset, s.bustNext, s.gone = resp.Header.Get("electric-offset"), false, ""
+	return nil
+}
+
+// accept checks that resp is a success from the log being followed, and takes its
+// handle and schema.
+func (s *step) accept(resp *http.Response) error {
+	handle := resp.Header.Get("electric-handle")
+	switch {
+	case resp.StatusCode == http.StatusConflict:
+		return &goneError{next: handle}
+	case resp.StatusCode != http.StatusOK:
+		err := s.client.Failure(resp)
+		if s.at.placed() && refuses(err, "out of bounds for this shape") {
+			return &goneError{backwards: true}
+		}
+		return err
+	case handle == "":
+		return missing(resp.Header, "electric-handle")
+	case s.at.placed() && handle == s.at.Handle:
+	case s.isExpired(handle):
+		return errStale
+	case s.at.placed():
+		return &goneError{next: handle}
+	}
+	if header := resp.Header.Get("electric-schema"); header != "" {
+		schema, err := s.parseSchema(header)
+		if err != nil {
+			return err
+		}
+		s.at.Schema, s.schema = header, schema
+	}
+	if s.at.Handle = handle; s.at.Schema == "" {
+		return missing(resp.Header, "electric-schema")
+	}
+	return nil
+}
+
+// refuses reports whether err is a 400 whose message has text in it.
+func refuses(err error, text string) bool {
+	failure, ok := errors.AsType[*source.HTTPError](err)
+	return ok && failure.Status == http.StatusBadRequest && strings.Contains(failure.Message, text)
+}
+
+func missing(header http.Header, name string) error {
+	return fmt.Errorf("%w: a response of type %.40q has no %s header; check that the URL is Electric's, and that a proxy passes on its headers",
+		source.ErrMalformed, header.Get("Content-Type"), name)
+}
+
+// advance takes a response's cursor, and reports whether its offset is a later one.
+func (s *step) advance(header http.Header, live, direct bool) (moved bool, err error) {
+	if header.Get("electric-offset") == "" {
+		return false, missing(header, "electric-offset")
+	}
+	next, err := wire.ParseOffset(header.Get("electric-offset"))
+	if err != nil || !s.at.placed() {
+		return true, err
+	}
+	from, _ := wire.ParseOffset(s.at.Offset) // checked when it was taken
+	order, cursor := slices.Compare(next, from), header.Get("electric-cursor")
+	switch {
+	case order < 0 && direct:
+		return false, &goneError{backwards: true}
+	case order < 0:
+		return false, errStale
+	case !live:
+	case cursor == "":
+		return false, missing(header, "electric-cursor")
+	case order == 0 && cursor == s.at.Cursor && cursor != "0":
+		// Each answer has a new cursor, unless the server's long poll is under a second.
+		return false, errStale
+	default:
+		s.at.Cursor = cursor
+	}
+	return order > 0, nil
+}

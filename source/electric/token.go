@@ -1,0 +1,116 @@
+package electric
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric/internal/wire"
+)
+
+const tokenFormat = 1
+
+// The offsets that name no place in a log.
+const (
+	fromStart = "-1"
+	fromNow   = "now"
+)
+
+// A token is all that is known of a shape's log between two steps.
+type token struct {
+	Format int    `json:"format"`
+	Handle string `json:"handle"`
+	Offset string `json:"offset"`
+	Cursor string `json:"cursor,omitempty"`
+	Schema string `json:"schema"` // the header, which live responses lack
+
+	UpToDate bool `json:"up_to_date,omitempty"` // so the next request may be live
+	// Distrust lasts from a server going backwards until the next up-to-date. Caches
+	// may hold chunks of the old log under the same handle.
+	Distrust bool `json:"distrust,omitempty"`
+
+	// Base is the snapshot that the rows began with: the shape's, or the first subset's.
+	Base *wire.Snapshot `json:"base,omitempty"`
+	// Last is the transaction that the log delivered last.
+	Last uint64 `json:"last,omitempty"`
+	// Ahead lists the snapshots of subsets that the log may not have reached.
+	Ahead []wire.Snapshot `json:"ahead,omitempty"`
+
+	// Reported says that a pull's result has had Base. Unreported lists the
+	// transactions since the last result.
+	Reported   bool     `json:"reported,omitempty"`
+	Unreported []uint64 `json:"unreported,omitempty"`
+}
+
+func parseToken(text []byte) (token, error) {
+	var t token
+	err := json.Unmarshal(text, &t)
+	if err == nil {
+		_, err = wire.ParseOffset(t.Offset)
+	}
+	if err != nil || t.Format != tokenFormat || t.Handle == "" {
+		return t, errBadToken()
+	}
+	return t, nil
+}
+
+func errBadToken() error {
+	return fmt.Errorf("%w: the resume token is not one that this Electric adapter wrote", source.ErrIncompatible)
+}
+
+func (t token) encode() []byte {
+	t.Format = tokenFormat
+	text, _ := json.Marshal(t) // plain values always marshal
+	return text
+}
+
+// placed reports whether t is at a place in a log.
+func (t *token) placed() bool { return t.Offset != fromStart && t.Offset != fromNow }
+
+// The most transactions that a result and a checkpoint list. The oldest go first,
+// since nobody is likely to be waiting for them still.
+const (
+	maxReported   = 1 << 16
+	maxCheckpoint = 1 << 10
+)
+
+// saw records a transaction that the log delivered, given its 32-bit ID.
+func (t *token) saw(short uint64) {
+	near := t.Last
+	if near == 0 && t.Base != nil {
+		near = uint64(t.Base.Max)
+	}
+	id := short
+	if near != 0 {
+		id = wire.Widen(short, near)
+	}
+	if id == t.Last {
+		return
+	}
+	if len(t.Unreported) == 2*maxReported {
+		t.Unreported = append(t.Unreported[:0], newest(t.Unreported, maxReported)...)
+	}
+	t.Last, t.Unreported = id, append(t.Unreported, id)
+}
+
+func newest[T any](list []T, n int) []T { return list[max(len(list)-n, 0):] }
+
+// checkpoint returns the token from which a load that was cut short goes on.
+func (t token) checkpoint() []byte {
+	t.Unreported = newest(t.Unreported, maxCheckpoint)
+	return t.encode()
+}
+
+// result ends a pull at t.
+func (t token) result() source.Result {
+	result := source.Result{Transactions: newest(t.Unreported, maxReported)}
+	if t.Base != nil && !t.Reported {
+		result.Horizon = &source.Horizon{Min: uint64(t.Base.Min), Max: uint64(t.Base.Max)}
+		for _, id := range t.Base.InProgress {
+			result.Horizon.InProgress = append(result.Horizon.InProgress, uint64(id))
+		}
+	}
+	t.Reported, t.Unreported = t.Base != nil, nil
+	result.Token = t.encode()
+	return result
+}
