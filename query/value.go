@@ -134,8 +134,10 @@ func (v Value) Compare(w Value) int {
 	case v.kind == Time:
 		// Without its Z, the text of a shorter fraction is a prefix of a longer one.
 		return strings.Compare(strings.TrimSuffix(v.text, "Z"), strings.TrimSuffix(w.text, "Z"))
+	case v.kind == String:
+		return strings.Compare(v.text, w.text)
 	case v.float == 0 && w.float == 0:
-		return cmp.Or(cmp.Compare(v.whole, w.whole), strings.Compare(v.text, w.text))
+		return cmp.Compare(v.whole, w.whole)
 	case v.float == 0:
 		return -w.Compare(v)
 	case w.float != 0:

@@ -47,7 +47,7 @@ func like(field query.Path, source string) Node {
 	if wild < 0 {
 		return member(field, Set{Point(text(string(p)))})
 	}
-	span := ofKind(query.String)
+	span := OfKind(query.String)
 	if prefix := string(p[:wild]); prefix != "" {
 		span = Span{Before(text(prefix)), Before(text(prefix + "\xff"))} // no string has that byte
 	}

@@ -105,9 +105,9 @@ func ordered(op query.Op, v query.Value) Set {
 	case query.Null:
 		return nil
 	case query.Time:
-		kind, below = ofKind(query.String), spell(v).below(after)
+		kind, below = OfKind(query.String), spell(v).below(after)
 	default:
-		kind = ofKind(v.Kind())
+		kind = OfKind(v.Kind())
 		below = Between(kind.Lo, Cut{v, after})
 	}
 	if op == query.OpLt || op == query.OpLte {

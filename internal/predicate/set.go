@@ -1,7 +1,6 @@
 package predicate
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/claimcache/claimcache/query"
@@ -114,7 +113,12 @@ func (s Set) Intersect(t Set) Set {
 }
 
 // Contains reports whether v is in s.
-func (s Set) Contains(v query.Value) bool { return s.covers(Point(v)) }
+func (s Set) Contains(v query.Value) bool {
+	if len(s) == 1 && s[0].Lo.Value == s[0].Hi.Value { // most filters test equality
+		return s[0].Lo.Value == v
+	}
+	return s.covers(Point(v))
+}
 
 func (s Set) covers(span Span) bool {
 	lo, hi := 0, len(s)
@@ -158,12 +162,12 @@ func text(s string) query.Value {
 	return v
 }
 
-// ofKind returns all the numbers, strings or booleans.
-func ofKind(kind query.Kind) Span {
-	switch cmp.Compare(kind, query.String) {
-	case -1:
+// OfKind returns all the numbers, strings or booleans.
+func OfKind(kind query.Kind) Span {
+	switch kind {
+	case query.Number:
 		return Span{After(null), Before(text(""))}
-	case 0:
+	case query.String:
 		return Span{Before(text("")), Before(falsehood)}
 	default:
 		return Span{Before(falsehood), Before(composite)}

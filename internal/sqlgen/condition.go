@@ -26,6 +26,11 @@ func (p *params) bind(arg any) string {
 func (p *params) condition(n predicate.Node) string {
 	switch n.Op {
 	case predicate.In:
+		if n.Field == nil && n.Set.Contains(query.Value{}) {
+			// These are all keys but some. A range would not do: the column's
+			// affinity turns a bound that is a number into text.
+			return "NOT " + p.condition(n.Not())
+		}
 		return p.member(column(n.Field), n.Set)
 	case predicate.Like:
 		return p.like(n.Field, n.Pattern)
@@ -92,24 +97,34 @@ func notNull() predicate.Set {
 
 // within tests expr against a span that does not hold null.
 func (p *params) within(expr string, span predicate.Span) string {
-	var terms []string
+	return "(" + strings.TrimPrefix(p.lower(expr, span)+p.upper(expr, span), " AND ") + ")"
+}
+
+// lower returns the term, to add to others, for a span's lower bound. It is empty if
+// the upper bound says enough, since that too is not true of null.
+func (p *params) lower(expr string, span predicate.Span) string {
 	switch lo := span.Lo; {
+	case span == notNull()[0]:
+		return " AND " + expr + " >= -9e999" // unlike IS NOT NULL, this is a seek
 	case lo.Value.Kind() == query.Null:
+		return ""
 	case lo.After:
-		terms = append(terms, expr+" > "+p.bind(argument(lo.Value)))
+		return " AND " + expr + " > " + p.bind(argument(lo.Value))
 	default:
-		terms = append(terms, expr+" >= "+p.bind(argument(lo.Value)))
+		return " AND " + expr + " >= " + p.bind(argument(lo.Value))
 	}
+}
+
+// upper is lower for the upper bound.
+func (p *params) upper(expr string, span predicate.Span) string {
 	switch hi := span.Hi; {
-	case hi == predicate.End() && terms == nil:
-		return expr + " >= -9e999" // unlike IS NOT NULL, this is a seek
 	case hi == predicate.End():
+		return ""
 	case hi.After:
-		terms = append(terms, expr+" <= "+p.bind(argument(hi.Value)))
+		return " AND " + expr + " <= " + p.bind(argument(hi.Value))
 	default:
-		terms = append(terms, expr+" < "+p.bind(argument(hi.Value)))
+		return " AND " + expr + " < " + p.bind(argument(hi.Value))
 	}
-	return all(terms...)
 }
 
 // inlined is the length of the longest list whose values are bound one by one.

@@ -7,23 +7,19 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// A plan says how an index serves a query.
+// A plan says how an index serves a query. The zero value scans the index on keys.
 type plan struct {
-	index   Index           // without fields for the index on keys
+	fields  []query.Path    // of the index; a nil path is the key
 	listed  [][]query.Value // for its first fields, the values that the filter lists
-	ranged  bool            // the filter bounds the field after those
+	span    *predicate.Span // the filter's bounds on the field after those, if any
 	ordered int             // how many fields after those begin the order
 }
 
 // choose returns the best plan. Without statistics it supposes that listed values
 // select fewer rows than a range, and that any seek beats an order.
-func choose(indexes []Index, filter predicate.Node, order []query.Sort) plan {
-	var best plan
-	if len(indexes) == 0 {
-		return best
-	}
-	if _, ok := filter.Values(nil).Points(); ok {
-		return best
+func choose(indexes []Index, filter predicate.Node, order []query.Sort) (best plan) {
+	if keys, ok := filter.Values(nil).Points(); ok && keys != nil {
+		return plan{fields: []query.Path{nil}, listed: [][]query.Value{keys}}
 	}
 	for _, ix := range indexes {
 		if p := planFor(ix, filter, order); slices.Compare(p.merit(), best.merit()) > 0 {
@@ -35,19 +31,23 @@ func choose(indexes []Index, filter predicate.Node, order []query.Sort) plan {
 
 func (p plan) merit() []int {
 	seeks := 2 * len(p.listed)
-	if p.ranged {
+	if p.span != nil {
 		seeks++
 	}
-	return []int{seeks, p.ordered, -len(p.index.Fields)}
+	return []int{seeks, p.ordered, -len(p.fields)}
 }
 
+func (p plan) seeks() bool { return p.listed != nil || p.span != nil }
+
 func planFor(ix Index, filter predicate.Node, order []query.Sort) plan {
-	p := plan{index: ix}
+	p := plan{fields: ix.Fields}
 	for _, field := range ix.Fields {
 		set := filter.Values(field)
 		values, ok := set.Points()
 		if nullable := set.Contains(query.Value{}); !ok || len(values) == 0 || nullable && len(values) > 1 {
-			p.ranged = !nullable && len(set) > 0 && hull(set) != notNull()[0]
+			if !nullable && len(set) > 0 && narrows(hull(set)) {
+				p.span = new(hull(set))
+			}
 			break
 		}
 		p.listed = append(p.listed, values)
@@ -57,6 +57,52 @@ func planFor(ix Index, filter predicate.Node, order []query.Sort) plan {
 		p.ordered++
 	}
 	return p
+}
+
+// narrows reports whether a span is worth a seek. Those of "not equal" and of a
+// pattern with no prefix are not: they hold nearly every row.
+func narrows(span predicate.Span) bool {
+	return span != notNull()[0] && span != predicate.OfKind(query.String)
+}
+
+const maxAlternatives = 32
+
+// alternatives returns seeks that together find every row that filter selects, if
+// best is no seek and an or in the filter has one for each of its branches.
+func alternatives(indexes []Index, filter predicate.Node, best plan) []plan {
+	if best.seeks() {
+		return nil
+	}
+	for _, n := range filter.Operands(predicate.And) {
+		var plans []plan
+		for _, branch := range branches(n) {
+			plans = append(plans, choose(indexes, branch, nil))
+		}
+		if plans != nil && !slices.ContainsFunc(plans, func(p plan) bool { return !p.seeks() }) {
+			return plans
+		}
+	}
+	return nil
+}
+
+// branches returns the operands of a short or. Null is a branch of its own, because no
+// list or range finds it.
+func branches(n predicate.Node) (list []predicate.Node) {
+	for _, branch := range n.Operands(predicate.Or) {
+		if branch.Op == predicate.In && branch.Set.Contains(query.Value{}) {
+			null := branch
+			null.Set = predicate.Set{predicate.Point(query.Value{})}
+			list = append(list, null)
+			if branch.Set = branch.Set.Intersect(notNull()); branch.Set == nil {
+				continue
+			}
+		}
+		list = append(list, branch)
+	}
+	if len(list) < 2 || len(list) > maxAlternatives {
+		return nil
+	}
+	return list
 }
 
 // hull returns the smallest span that covers a set, which is not empty.

@@ -28,7 +28,7 @@ func Select(table string, indexes []Index, q query.Query) (sql string, args []an
 	parts := s.parts()
 	selects := make([]string, len(parts))
 	for i, part := range parts {
-		selects[i] = "SELECT rowid, key, value" + part.from + orderBy(part.order)
+		selects[i] = "SELECT rowid, key, value" + part.from + s.rest + orderBy(part.order)
 	}
 	if len(parts) > 1 {
 		// A subquery keeps its order if it has a limit. UNION ALL then runs them
@@ -54,11 +54,11 @@ func Count(table string, indexes []Index, q query.Query) (sql string, args []any
 	s := newStatement(table, indexes, q)
 	parts, window := s.parts(), s.window(q)
 	if len(parts) == 1 && window == "" {
-		return "SELECT count(*)" + parts[0].from, s.args
+		return "SELECT count(*)" + parts[0].from + s.rest, s.args
 	}
 	selects := make([]string, len(parts))
 	for i, part := range parts {
-		selects[i] = "SELECT 1" + part.from
+		selects[i] = "SELECT 1" + part.from + s.rest
 	}
 	return "SELECT count(*) FROM (" + strings.Join(selects, " UNION ALL ") + window + ")", s.args
 }
@@ -66,100 +66,82 @@ func Count(table string, indexes []Index, q query.Query) (sql string, args []any
 type statement struct {
 	params
 	plan
-	filter predicate.Node
-	order  []query.Sort
-	start  *query.Position
-	from   string // the FROM clause, and the conditions that all parts share
+	filter  predicate.Node
+	order   []query.Sort
+	start   *query.Position
+	limited bool
+	from    string // the FROM clause, and the start of the seek that all parts share
+	rest    string // the conditions that no seek enforces
 }
 
 func newStatement(table string, indexes []Index, q query.Query) *statement {
-	s := &statement{filter: predicate.Of(q.Filter), from: " FROM " + identifier(table)}
+	s := &statement{filter: predicate.Of(q.Filter), limited: q.Take != nil}
 	s.order, s.start = unpinned(s.filter, q)
 	s.plan = choose(indexes, s.filter, s.order)
-	if s.index.Fields != nil {
-		s.from += " INDEXED BY " + s.index.name(table)
-	}
-	s.from += " WHERE tbl = " + s.bind(q.Table)
-
-	sought := s.index.Fields[:len(s.listed)]
-	for i, field := range sought {
-		s.from += " AND " + s.oneOf(field, s.listed[i])
-	}
-	if s.index.Fields == nil {
-		if keys, ok := s.filter.Values(nil).Points(); ok && keys != nil {
-			s.from += " AND " + s.among("key", keys)
-			sought = []query.Path{nil}
+	tbl := s.bind(q.Table)
+	if plans := alternatives(indexes, s.filter, s.plan); plans != nil {
+		selects := make([]string, len(plans))
+		for i, p := range plans {
+			selects[i] = "SELECT rowid" + s.seek(table, tbl, p) + s.bounds(p)
 		}
+		s.plan = plan{}
+		s.from = " FROM " + identifier(table) + " NOT INDEXED WHERE rowid IN (" + strings.Join(selects, " UNION ALL ") + ")"
+	} else if s.readsEveryRow(q) {
+		s.from = " FROM " + identifier(table) + " NOT INDEXED WHERE tbl = " + tbl
+	} else {
+		s.from = s.seek(table, tbl, s.plan)
 	}
 	var rest []string
 	for _, n := range s.filter.Operands(predicate.And) {
-		if n.Op != predicate.In || !slices.ContainsFunc(sought, func(f query.Path) bool { return slices.Equal(f, n.Field) }) {
+		if !s.enforces(n) {
 			rest = append(rest, s.condition(n))
 		}
 	}
 	if rest != nil {
-		s.from += " AND +(" + all(rest...) + ")"
+		s.rest = " AND +(" + all(rest...) + ")"
 	}
 	return s
 }
 
-func (s *statement) oneOf(field query.Path, values []query.Value) string {
-	if values[0].Kind() == query.Null {
-		return column(field) + " IS NULL"
-	}
-	return s.among(column(field), values)
+// readsEveryRow reports whether no index helps and no limit ends the scan early. Rows
+// are then read much faster as they are stored than in order of key. A named table may
+// be a small share of what is stored, so it keeps to the index on keys.
+func (s *statement) readsEveryRow(q query.Query) bool {
+	filtered := len(s.filter.Operands(predicate.And)) > 0
+	return s.fields == nil && q.Table == "" && (len(s.order) > 0 || filtered && !s.limited && s.start == nil)
 }
 
-// A part is one seek. The result is the rows of each part in turn.
-type part struct {
-	from  string
-	order []query.Sort
+// enforces reports whether the seeks of the plan find only rows for which n holds.
+func (s *statement) enforces(n predicate.Node) bool {
+	if n.Op != predicate.In {
+		return false
+	}
+	i := slices.IndexFunc(s.fields, func(field query.Path) bool { return slices.Equal(field, n.Field) })
+	return i >= 0 && i < len(s.listed) || i == len(s.listed) && s.span != nil && len(n.Set) == 1 && s.start == nil
 }
 
-// parts splits the rows after a cursor into runs that are each adjacent in the index,
-// so that a page costs the same however many rows tie with the cursor. For an order
-// on a and b they are: the same a and b, the same a and a later b, and a later a.
-func (s *statement) parts() []part {
-	if s.start == nil {
-		return []part{{s.from + s.bounds(), s.order}}
+// seek returns the FROM and WHERE clauses for the values that p lists.
+func (s *statement) seek(table, tbl string, p plan) string {
+	from := " FROM " + identifier(table)
+	if len(p.fields) > 0 && p.fields[0] != nil {
+		from += " INDEXED BY " + Index{p.fields}.name(table)
 	}
-	var parts []part
-	from := s.from
-	for i, term := range s.order[:s.ordered] {
-		v := s.start.Values[i]
-		parts = append(s.later(from, i), parts...)
-		from += " AND " + column(term.Field) + " IS " + s.bind(argument(v))
+	from += " WHERE tbl = " + tbl
+	for i, values := range p.listed {
+		if values[0].Kind() == query.Null {
+			from += " AND " + column(p.fields[i]) + " IS NULL"
+		} else {
+			from += " AND " + s.among(column(p.fields[i]), values)
+		}
 	}
-	if s.ordered == 0 {
-		from += s.bounds()
-	}
-	order := s.order[s.ordered:]
-	after := s.after(order, query.Position{Values: s.start.Values[s.ordered:], Key: s.start.Key})
-	if len(order) > 0 {
-		after = "+(" + after + ")"
-	}
-	return append([]part{{from + " AND " + after, order}}, parts...)
+	return from
 }
 
-// later returns the parts for the rows that term i of the order puts after the cursor.
-func (s *statement) later(from string, i int) (parts []part) {
-	term := s.order[i]
-	set := s.filter.Values(term.Field).Intersect(beyond(term, s.start.Values[i]))
-	if values := set.Intersect(notNull()); len(values) > 0 {
-		parts = append(parts, part{from + " AND " + s.within(column(term.Field), hull(values)), s.order[i:]})
-	}
-	if set.Contains(query.Value{}) { // only when descending, where nulls come last
-		parts = append(parts, part{from + " AND " + column(term.Field) + " IS NULL", s.order[i+1:]})
-	}
-	return parts
-}
-
-func (s *statement) bounds() string {
-	if !s.ranged {
+func (s *statement) bounds(p plan) string {
+	if p.span == nil {
 		return ""
 	}
-	field := s.index.Fields[len(s.listed)]
-	return " AND " + s.within(column(field), hull(s.filter.Values(field)))
+	return " AND " + s.within(column(p.fields[len(p.listed)]), *p.span)
 }
 
 func orderBy(order []query.Sort) string {
