@@ -1,0 +1,157 @@
+package electric
+
+import (
+	"context"
+	"encoding/json"
+	"net/url"
+	"slices"
+	"strconv"
+
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric/internal/pushdown"
+	"github.com/claimcache/claimcache/source/electric/internal/wire"
+)
+
+const (
+	// maxAhead bounds the snapshots in a token. A row of one that is forgotten may go
+	// back in time while the log lags, and still ends right.
+	maxAhead = 64
+	// maxQuery is the longest query sent by GET, which every proxy passes on. Servers
+	// commonly refuse twice as much.
+	maxQuery = 4000
+)
+
+// A load is one call of Load.
+type load struct {
+	*step
+	buffering bool
+	served    served
+}
+
+// Load implements [source.Loader].
+func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+	s, err := c.begin(req.Token, w)
+	if err != nil {
+		return source.Result{}, err
+	}
+	l := &load{step: s, buffering: req.Phase == source.Buffering}
+	if err := l.run(ctx, req.Subset); err != nil {
+		return source.Result{}, c.client.Redact(err)
+	}
+	if l.buffering {
+		return source.Result{Token: l.served.encode()}, nil
+	}
+	return source.Result{Token: l.at.encode()}, nil
+}
+
+func (l *load) run(ctx context.Context, subset query.Query) error {
+	for {
+		err := l.attempt(ctx, subset)
+		if err == nil {
+			return nil
+		}
+		if err = l.recover(ctx, err); err != nil {
+			return err
+		}
+		if l.buffering {
+			l.served = served{}
+		} else if !l.at.placed() {
+			return l.catchUp(ctx, false) // after a reset the engine asks for each demand again
+		}
+	}
+}
+
+func (l *load) attempt(ctx context.Context, subset query.Query) error {
+	if !l.at.placed() { // the handle and the schema are not known yet
+		l.at.Offset = fromNow
+		if err := l.exchange(ctx, false, true); err != nil {
+			return err
+		}
+	}
+	if subset.Table != "" {
+		return nil // a shape's rows are all in the default table
+	}
+	plan := pushdown.New(l.schema, subset, true)
+	err := l.follow(ctx, plan)
+	if plan.Guessed() && refuses(err, `"subset"`) {
+		return l.follow(ctx, pushdown.New(l.schema, subset, false))
+	}
+	return err
+}
+
+func (l *load) follow(ctx context.Context, plan *pushdown.Plan) error {
+	if err := l.fetch(ctx, plan.First(), plan.Saw); err != nil {
+		return err
+	}
+	return l.fetch(ctx, plan.Second(), func(string, []byte) {})
+}
+
+// fetch puts the rows of one request. The log's offset stays where it is: taking the
+// response's would skip changes to other subsets.
+func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key string, row []byte)) error {
+	if r == nil {
+		return nil
+	}
+	params, body := l.encode(r)
+	bust(params) // a cached snapshot could be older than the offset
+	resp, err := l.send(ctx, params, body)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if err := l.accept(resp); err != nil {
+		return err
+	}
+	snapshot, err := wire.ReadSubset(resp.Body, l.schema, func(snapshot wire.Snapshot, m *wire.Message) error {
+		if m.Kind != wire.Insert {
+			return nil
+		}
+		saw(m.Key, m.Row)
+		return l.put(ctx, snapshot, m)
+	})
+	if err == nil {
+		l.remember(snapshot)
+	}
+	return err
+}
+
+func (l *load) encode(r *pushdown.Request) (params url.Values, body []byte) {
+	params = l.position()
+	params.Set("subset__where", r.Where)
+	if len(r.Params) > 0 {
+		values, _ := json.Marshal(r.Params) // strings always marshal
+		params.Set("subset__params", string(values))
+	}
+	if r.Limit > 0 {
+		params.Set("subset__order_by", r.OrderBy)
+		params.Set("subset__limit", strconv.Itoa(r.Limit))
+	}
+	if len(params.Encode()) <= maxQuery {
+		return params, nil
+	}
+	body, _ = json.Marshal(r)
+	return l.position(), body
+}
+
+func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message) error {
+	c := source.Change{Op: source.Put, Key: m.Key, Value: m.Row}
+	if l.buffering {
+		l.served.add(m.Key, m.Row)
+		return l.w.Write(ctx, c)
+	}
+	meta := rowMeta{Snapshot: markOf(snapshot)}
+	meta.retag(m)
+	c.Meta, c.Holders = meta.encode(), meta.holders()
+	return l.w.Write(ctx, c)
+}
+
+func (l *load) remember(snapshot wire.Snapshot) {
+	l.served.Snapshot = snapshot
+	if l.at.Base == nil {
+		l.at.Base = &snapshot // every later subset holds what the first one does
+	}
+	if !slices.ContainsFunc(l.at.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == markOf(snapshot) }) {
+		l.at.Ahead = newest(append(l.at.Ahead, snapshot), maxAhead)
+	}
+}
