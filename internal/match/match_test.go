@@ -60,6 +60,13 @@ func TestImpliesSeesNarrowerFilters(t *testing.T) {
 	}
 }
 
+func TestAPatternIsNotJudgedByTheEndOfARange(t *testing.T) {
+	from, pattern := query.Gte("a", "xy").Filter, query.Like("a", "%y").Filter
+	if match.Implies(from, pattern) || match.Disjoint(query.Gte("a", "x").Filter, pattern) {
+		t.Error("a range holds strings that fit and strings that do not")
+	}
+}
+
 func TestImpliesEndsOnLargeEqualFilters(t *testing.T) {
 	var branches []query.Query
 	for i := range 660 {
@@ -93,7 +100,7 @@ func TestImpliesAndDisjointAreSound(t *testing.T) {
 	var implied, disjoint int // verdicts that some row could have refuted
 	rapid.Check(t, func(t *rapid.T) {
 		rows := querymodel.Rows().Draw(t, "rows")
-		filters := rapid.SliceOfN(querymodel.Filter(), 12, 12).Draw(t, "filters")
+		filters := rapid.SliceOfN(querymodel.FilterOn(querymodel.Fields().Draw(t, "fields")), 12, 12).Draw(t, "filters")
 		selects := make([]uint64, len(filters)) // a bit for each row
 		for i, f := range filters {
 			for bit, row := range rows {

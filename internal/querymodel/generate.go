@@ -124,23 +124,30 @@ func operand(path query.Path) *rapid.Generator[query.Value] {
 }
 
 // Filter generates a valid filter.
-func Filter() *rapid.Generator[query.Filter] { return filter(3) }
+func Filter() *rapid.Generator[query.Filter] {
+	return rapid.Custom(func(t *rapid.T) query.Filter { return FilterOn(Fields().Draw(t, "fields")).Draw(t, "filter") })
+}
 
-func filter(depth int) *rapid.Generator[query.Filter] {
+// Fields generates a few paths. Conditions and orders that share them interact.
+func Fields() *rapid.Generator[[]query.Path] { return rapid.SliceOfN(Path(), 1, 4) }
+
+// FilterOn generates a valid filter that tests only these fields and the key.
+func FilterOn(fields []query.Path) *rapid.Generator[query.Filter] { return filter(3, fields) }
+
+func filter(depth int, fields []query.Path) *rapid.Generator[query.Filter] {
 	return rapid.Custom(func(t *rapid.T) query.Filter {
 		if depth == 0 || oneIn(t, 2, "leaf") {
-			return leaf(t)
+			return leaf(t, pick(t, "field", fields...))
 		}
 		op, n := pick(t, "op", query.OpOr, query.OpNot, query.OpAnd), 1
 		if op != query.OpNot {
 			n = pick(t, "operands", 2, 2, 2, 3, 1, 0)
 		}
-		return query.Filter{Op: op, Of: rapid.SliceOfN(filter(depth-1), n, n).Draw(t, "of")}
+		return query.Filter{Op: op, Of: rapid.SliceOfN(filter(depth-1, fields), n, n).Draw(t, "of")}
 	})
 }
 
-func leaf(t *rapid.T) query.Filter {
-	path := Path().Draw(t, "field")
+func leaf(t *rapid.T, path query.Path) query.Filter {
 	length := pick(t, "values", 2, 3, 1, 20, 0)
 	switch op := pick(t, "op", query.OpEq, query.OpGte, query.OpLt, query.OpIn, query.OpLike, query.OpGt, query.OpLte, query.OpNull, query.OpKey, query.OpAll); op {
 	case query.OpAll:
@@ -162,11 +169,13 @@ func leaf(t *rapid.T) query.Filter {
 func Query() *rapid.Generator[query.Query] {
 	return rapid.Custom(func(t *rapid.T) query.Query {
 		q := query.Query{Table: pick(t, "table", tables...), Skip: pick(t, "skip", 0, 0, 0, 0, 1, 3)}
+		fields := Fields().Draw(t, "fields")
 		if !oneIn(t, 4, "unfiltered") {
-			q.Filter = Filter().Draw(t, "filter")
+			q.Filter = FilterOn(fields).Draw(t, "filter")
 		}
 		for range pick(t, "terms", 1, 0, 2, 3) {
-			q.Order = append(q.Order, query.Sort{Field: Path().Draw(t, "field"), Desc: rapid.Bool().Draw(t, "desc")})
+			field := rapid.OneOf(rapid.SampledFrom(fields), Path()).Draw(t, "field")
+			q.Order = append(q.Order, query.Sort{Field: field, Desc: rapid.Bool().Draw(t, "desc")})
 		}
 		if oneIn(t, 3, "limited") {
 			q = q.Limit(pick(t, "limit", 3, 1, 5, 0))

@@ -123,6 +123,23 @@ func TestNotKeyKeepsKeysThatSortBeforeNumbers(t *testing.T) {
 	}
 }
 
+func TestASeekDoesNotStandForTheWholeFilter(t *testing.T) {
+	s := open(t)
+	var rows []querymodel.Row
+	for _, n := range []string{"1", "2", "3"} {
+		rows = append(rows, querymodel.Row{Key: n, Value: []byte(`{"a":` + n + "}")})
+	}
+	s.fill(t, rows, on("a"))
+	if got := keys(s.find(t, query.Or(query.Lt("a", 2), query.Gt("a", 2)))); got != "1 3" {
+		t.Errorf("a range with a gap finds %q", got)
+	}
+	outside := query.Gt("a", 2).OrderBy("a")
+	outside.Start = new(querymodel.Position(querymodel.Row{Value: rows[0].Value}, outside.Order))
+	if got := keys(s.find(t, outside)); got != "3" {
+		t.Errorf("a cursor from outside the range finds %q", got)
+	}
+}
+
 func TestCountSeeksAndDoesNotSort(t *testing.T) {
 	s := open(t)
 	s.fill(t, nil, on("a"))
