@@ -145,3 +145,17 @@ func Sweep(tx *sqlite.Tx, now time.Time) error {
 	_, err := tx.Exec(`DELETE FROM claims WHERE expiry <= ?`, wall.At(now))
 	return err
 }
+
+// A Record is a claim's row.
+type Record struct {
+	ID       string    `db:"id"`
+	PID      int       `db:"pid"`
+	Acquired wall.Time `db:"acquired"`
+	Expiry   wall.Time `db:"expiry"`
+}
+
+// List returns the claims on a generation, oldest first.
+func List(tx *sqlite.Tx, physicalID string) (all []Record, err error) {
+	err = tx.Select(&all, `SELECT id, pid, acquired, expiry FROM claims WHERE physical_id = ? ORDER BY acquired, id`, physicalID)
+	return all, err
+}

@@ -36,12 +36,13 @@ func (w Writer) Commit(b *Batch, u Update) (int, error) {
 
 func (w Writer) advance(version int64, u Update) error {
 	var confirmed wall.Time
+	var recovered string
 	if u.Confirmed {
-		confirmed = wall.At(w.a.Now())
+		confirmed, recovered = wall.At(w.a.Now()), `, failure = '', permanent = 0, failing_since = NULL`
 	}
 	_, err := w.a.Exec(`UPDATE positions SET version = ?, token = coalesce(?, token), metadata = coalesce(?, metadata),
 		confirmed_at = coalesce(?, confirmed_at), served = max(served, ?), horizon = coalesce(?, horizon),
-		failure = '', permanent = 0, failing_since = NULL, signal = signal + 1 WHERE physical_id = ?`,
+		signal = signal + 1`+recovered+` WHERE physical_id = ?`,
 		version, u.Token, u.Metadata, confirmed, u.Ticket, (*storedHorizon)(u.Horizon), w.a.PhysicalID())
 	if err != nil {
 		return err

@@ -167,11 +167,17 @@ const readable = `(evidence = 'complete' OR evidence = 'unknown' AND version > 0
 // Newest finds the head that a reader with no source gets. Among a scope's heads with
 // something to read, that is the one with the highest schema version and then the one
 // that a source claimed last. If none has anything yet, the same rule picks among all.
-func Newest(tx *sqlite.Tx, collection, scope string) (g Generation, found bool, err error) {
-	found, err = tx.Get(&g, `SELECT `+generationColumns+` FROM generations JOIN positions USING (physical_id)
-		WHERE role = 'head' AND collection = ? AND scope = ?
-		ORDER BY `+readable+` DESC, schema_version DESC, opened DESC LIMIT 1`, collection, scope)
-	return g, found, err
+func Newest(tx *sqlite.Tx, collection, scope string) (c Candidate, found bool, err error) {
+	found, err = tx.Get(&c, `SELECT `+generationColumns+`, `+readable+` AS readable
+		FROM generations JOIN positions USING (physical_id) WHERE role = 'head' AND collection = ? AND scope = ?
+		ORDER BY readable DESC, schema_version DESC, opened DESC LIMIT 1`, collection, scope)
+	return c, found, err
+}
+
+// A Candidate is a head that a reader might use.
+type Candidate struct {
+	Generation
+	Readable bool `db:"readable"`
 }
 
 // List returns every generation in the file, by collection and scope, oldest first.

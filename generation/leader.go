@@ -88,7 +88,7 @@ func Fence(a claim.Admission, term int64) (Writer, error) {
 	return Writer{p.view(a), p.Staging, p.Spill}, nil
 }
 
-// Fail tells every peer why the source is failing. The next commit clears it.
+// Fail tells every peer why the source is failing. The next confirmation clears it.
 func (w Writer) Fail(reason string, permanent bool) error {
 	_, err := w.a.Exec(`UPDATE positions
 		SET failure = ?, permanent = ?, failing_since = coalesce(failing_since, ?), signal = signal + 1

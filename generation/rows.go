@@ -131,3 +131,21 @@ func (r Rows) each(clauses string, args []any, fn func(Stored) error) error {
 		return fn(s)
 	})
 }
+
+// Keys calls fn with the ID, table and key of every row. It reads only the key's index.
+func (r Rows) Keys(fn func(id int64, table, key string) error) error {
+	var id int64
+	var table, key string
+	return r.a.Each(`SELECT id, tbl, key FROM `+r.set.table(), nil, func(rows *sql.Rows) error {
+		if err := rows.Scan(&id, &table, &key); err != nil {
+			return err
+		}
+		return fn(id, table, key)
+	})
+}
+
+// Tables returns the names of the tables that have rows.
+func (r Rows) Tables() (names []string, err error) {
+	err = r.a.Select(&names, `SELECT DISTINCT tbl FROM `+r.set.table())
+	return names, err
+}

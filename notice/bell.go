@@ -67,6 +67,16 @@ func (b *Bell) Ring(physicalID string) {
 	}
 }
 
+// RingAll announces a committed change to any number of generations.
+func (b *Bell) RingAll() {
+	b.mu.Lock()
+	for physicalID := range b.waiting {
+		b.wake(physicalID)
+	}
+	b.mu.Unlock()
+	b.Ring(Any)
+}
+
 func (b *Bell) wake(physicalID string) {
 	if ch, ok := b.waiting[physicalID]; ok {
 		close(ch)
@@ -124,11 +134,9 @@ func (b *Bell) compare(last, now map[string]int64) {
 
 // Close wakes every waiter and closes the side file.
 func (b *Bell) Close() error {
+	b.RingAll()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for physicalID := range b.waiting {
-		b.wake(physicalID)
-	}
 	file := b.file
 	if b.file = nil; file == nil {
 		return nil

@@ -64,19 +64,26 @@ func Invalidate(a claim.Admission, ids []int64) error {
 
 // A Load is a subset whose rows are being committed.
 type Load struct {
-	Subset       // as the load began, but with its new boundary
-	Bytes  int64 // of its rows
+	Subset        // as the load began, but with its new boundary
+	Bytes  int64  // of its rows
+	Token  []byte // that a progressive source must pass before its swap
 }
 
-// Settle records a load. It reports false if the subset has been deleted meanwhile.
+// Settle records a load, unless the subset has been deleted meanwhile.
 func Settle(w generation.Writer, l Load) error {
 	a := w.Admission()
 	var boundary *string
 	if l.Boundary != nil {
 		boundary = new(text(l.Boundary))
 	}
-	return update(a, `UPDATE subsets SET served = ?2, loaded_at = ?3, boundary = ?4, bytes = ?5, failed = 0, failure = ''
-		WHERE physical_id = ?1 AND id = ?6`, l.Asked, wall.At(a.Now()), boundary, l.Bytes, l.ID)
+	return update(a, `UPDATE subsets SET served = ?2, loaded_at = ?3, boundary = ?4, bytes = ?5, token = ?6, failed = 0, failure = ''
+		WHERE physical_id = ?1 AND id = ?7`, l.Asked, wall.At(a.Now()), boundary, l.Bytes, l.Token, l.ID)
+}
+
+// Tokens returns the token of each settled subset.
+func Tokens(a claim.Admission) (tokens [][]byte, err error) {
+	err = a.Select(&tokens, `SELECT token FROM subsets WHERE physical_id = ? AND loaded_at NOTNULL`, a.PhysicalID())
+	return tokens, err
 }
 
 // Fail records why a load of s failed.

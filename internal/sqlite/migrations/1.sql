@@ -100,6 +100,7 @@ CREATE TABLE subsets (
   bytes       INTEGER NOT NULL DEFAULT 0,
   failure     TEXT NOT NULL DEFAULT '',
   boundary    TEXT,                       -- the last row of a full window
+  token       BLOB,                       -- from a load while buffering
   query       TEXT NOT NULL,
   UNIQUE (physical_id, query)
 ) STRICT;

@@ -1,0 +1,122 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/resume"
+)
+
+// A Claim is the way in for a sync client that has its own loop. Nothing renews it but
+// [Claim.Renew]. Once it has expired its calls return [ErrExpired]: release it and take
+// another. Query it with [View].
+type Claim struct {
+	db      *DB
+	session *session.Session
+	partial bool
+}
+
+// Claim claims the head of a collection, whose source the app names with identity. It
+// creates the head if there is none, and rotates it if its evidence is incompatible.
+func (db *DB) Claim(ctx context.Context, collection, identity string, options ...Option) (*Claim, error) {
+	s, err := resolve(collection, options)
+	if err != nil {
+		return nil, err
+	}
+	if s.Identity = cmp.Or(s.Identity, identity); s.Identity == "" {
+		return nil, fmt.Errorf("%w: a claim needs a source identity", ErrInvalidOption)
+	}
+	c := &Claim{db: db, partial: s.partial}
+	if c.session, err = session.New(db.store, s.Config); err == nil {
+		err = c.session.Open(ctx)
+	}
+	if err == nil {
+		err = db.track(releaser{c})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("claim %q: %w", collection, err)
+	}
+	return c, nil
+}
+
+type releaser struct{ *Claim }
+
+func (r releaser) Close() error { return r.Release(context.Background()) }
+
+func (c *Claim) origin() read.Origin { return read.Claimed{Session: c.session, Partial: c.partial} }
+
+// Generation returns the generation that the claim is on.
+func (c *Claim) Generation() generation.Generation { return c.session.Binding().Generation }
+
+// Interval returns when the claim was taken and when it expires.
+func (c *Claim) Interval() claim.Interval { return c.session.Binding().Claim.Interval() }
+
+// Resume returns where the generation stands, without reading a row.
+func (c *Claim) Resume(ctx context.Context) (resume.Snapshot, error) {
+	return c.session.Binding().Resume(ctx, false)
+}
+
+// ResumeWithRows also returns every row, from the same snapshot.
+func (c *Claim) ResumeWithRows(ctx context.Context) (resume.Snapshot, error) {
+	return c.session.Binding().Resume(ctx, true)
+}
+
+// Renew extends a live claim to its [Lifetime] from now.
+func (c *Claim) Renew(ctx context.Context) error { return c.session.Binding().Renew(ctx) }
+
+// Rotate moves the claim to a new, empty generation, and leaves the old one to its other
+// claims. The new one becomes the head if this claim was live and on the head. Otherwise
+// it is private, and is reclaimed when the claim ends.
+func (c *Claim) Rotate(ctx context.Context) error { return c.session.Rotate(ctx) }
+
+// Release gives the claim back, and the lead if it has it.
+func (c *Claim) Release(ctx context.Context) error {
+	defer c.db.untrack(releaser{c})
+	return c.session.Release(ctx)
+}
+
+// Notices yields a notice for each commit and reset of the claim's generation, by any
+// process, from when the claim was taken or rotated. Each is yielded once, so have one
+// loop at a time. An error is the last item, as is the end of ctx.
+func (c *Claim) Notices(ctx context.Context) iter.Seq2[notice.Notice, error] {
+	return func(yield func(notice.Notice, error) bool) {
+		for {
+			changed, notices, err := c.unrouted(ctx)
+			if err != nil {
+				yield(notice.Notice{}, err)
+				return
+			}
+			for _, n := range notices {
+				if c.session.Router.Route(n, func(routed notice.Notice) { n = routed }) && !yield(n, nil) {
+					return
+				}
+			}
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (c *Claim) unrouted(ctx context.Context) (changed <-chan struct{}, notices []notice.Notice, err error) {
+	for {
+		var b *session.Binding
+		b, changed = c.session.Watch()
+		err = b.Read(ctx, func(a claim.Admission) (err error) {
+			_, notices, err = c.session.Unrouted(a)
+			return err
+		})
+		if !errors.Is(err, ErrExpired) || c.session.Settled() == b {
+			return changed, notices, err
+		}
+	}
+}

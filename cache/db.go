@@ -1,0 +1,108 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/claimcache/claimcache/internal/session"
+)
+
+// A DB is an open cache file. Any number of processes may have it open at once.
+type DB struct {
+	store *session.Store
+
+	mu     sync.Mutex
+	open   []io.Closer // runs and claims, oldest first
+	closed bool
+}
+
+// Open opens the cache file at path, and creates it if need be. Beside it go SQLite's
+// -wal and -shm files and a -locks directory. ctx bounds only the opening.
+func Open(ctx context.Context, path string, options ...OpenOption) (*DB, error) {
+	var s fileSettings
+	for _, option := range options {
+		if option != nil {
+			option(&s)
+		}
+	}
+	if s.clock == nil {
+		s.clock = clock.New()
+	}
+	store, err := session.Open(ctx, path, s.Config, s.clock, cmp.Or(s.log, slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return nil, err
+	}
+	return &DB{store: store}, nil
+}
+
+// Close closes every run and claim that is still open, and then the file.
+func (db *DB) Close() error {
+	db.mu.Lock()
+	open, closed := slices.Clone(db.open), db.closed
+	db.closed = true
+	db.mu.Unlock()
+	if closed {
+		return ErrClosed
+	}
+	var errs []error
+	for _, user := range open {
+		if err := user.Close(); !errors.Is(err, ErrClosed) {
+			errs = append(errs, err)
+		}
+	}
+	return errors.Join(append(errs, db.store.Close())...)
+}
+
+// track makes user close with db.
+func (db *DB) track(user io.Closer) error {
+	db.mu.Lock()
+	closed := db.closed
+	if !closed {
+		db.open = append(db.open, user)
+	}
+	db.mu.Unlock()
+	if closed {
+		_ = user.Close() // its claim expires if the file has closed first
+		return ErrClosed
+	}
+	return nil
+}
+
+func (db *DB) untrack(user io.Closer) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.open = slices.DeleteFunc(db.open, func(other io.Closer) bool { return other == user })
+}
+
+// Drop deletes a collection: every generation of it in the [Scope] given. Its runs and
+// claims, in every process, end with [ErrRevoked].
+func (db *DB) Drop(ctx context.Context, collection string, options ...Option) error {
+	s, err := resolve(collection, options)
+	if err != nil {
+		return err
+	}
+	return db.store.Drop(ctx, s.Collection, s.Scope)
+}
+
+// Purge deletes every collection of a scope, as at sign-out. Its runs and claims, in
+// every process, end with [ErrRevoked]. Once it has returned nil, neither the file nor
+// its WAL has a byte of the scope. For that it rewrites the file, which holds the write
+// lock for a time in proportion to the other scopes' data. It can be repeated.
+func (db *DB) Purge(ctx context.Context, scope string) error {
+	if err := db.store.Purge(ctx, scope); err != nil {
+		return fmt.Errorf("purge: %w", err)
+	}
+	return nil
+}
+
+// Reclaim deletes expired claims and the generations that nothing can use, and gives
+// their space back. An open DB does this by itself; Reclaim does it all now.
+func (db *DB) Reclaim(ctx context.Context) error { return db.store.Reclaim(ctx) }

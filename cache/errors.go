@@ -1,0 +1,76 @@
+package cache
+
+import (
+	"errors"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/sqlite"
+)
+
+// Conditions of the file.
+var (
+	// ErrBusy says that another process has held the write lock for the whole [BusyTimeout].
+	ErrBusy = sqlite.ErrBusy
+	// ErrFull says that the disk is full. What is stored can still be read.
+	ErrFull = sqlite.ErrFull
+	// ErrReadOnly says that the file cannot be written, or was opened with [ReadOnly].
+	ErrReadOnly = sqlite.ErrReadOnly
+	// ErrDamaged says that the file is corrupt, or is not a database. It is left untouched.
+	ErrDamaged = sqlite.ErrDamaged
+	// ErrForeign says that the file is another program's database. It is left untouched.
+	ErrForeign = sqlite.ErrForeign
+	// ErrNewer says that a later release has written the file. It is left untouched.
+	ErrNewer = sqlite.ErrNewer
+)
+
+// Conditions of a run or a claim.
+var (
+	// ErrClosed is returned after Close or Release.
+	ErrClosed = sqlite.ErrClosed
+	// ErrRevoked ends the runs and claims that [DB.Drop] or [DB.Purge] concerns.
+	ErrRevoked = generation.ErrRevoked
+	// ErrExpired says that a [Claim] is dead; see [claim.ExpiredError]. A [Run] recovers
+	// by itself and never returns it.
+	ErrExpired = claim.ErrExpired
+	// ErrFollower says that another run leads, so [Claim.Lead] cannot.
+	ErrFollower = generation.ErrFollower
+	// ErrFenced refuses a write whose [Term] is over.
+	ErrFenced = generation.ErrFenced
+)
+
+// Conditions of a read.
+var (
+	// ErrNotReady says that the stored rows are not known to be the whole answer. See
+	// [NotReadyError].
+	ErrNotReady = read.ErrNotReady
+	// ErrNotFound says that there is no such row. That is known, not merely unloaded.
+	ErrNotFound = errors.New("no such row")
+	// ErrNotSelect refuses a statement that [DB.SQL] does not run.
+	ErrNotSelect = sqlite.ErrDenied
+	// ErrInvalidOption says that a name or an option is out of range.
+	ErrInvalidOption = errors.New("invalid option")
+)
+
+// Faults of a change. Each comes inside a [RowError].
+var (
+	// ErrInvalidRow says that a value is not a JSON object, or a key is not text.
+	ErrInvalidRow = generation.ErrInvalidRow
+	// ErrAbsentRow says that a patch names a row that is not stored.
+	ErrAbsentRow = generation.ErrAbsentRow
+	// ErrDuplicateKey says that a whole data set lists a key twice.
+	ErrDuplicateKey = generation.ErrDuplicateKey
+)
+
+// A NotReadyError names the Collection that a read lacked rows of, the Cause, and the
+// context's error if that Ended the wait. It matches all of them under [errors.Is], and
+// [ErrNotReady] too.
+type NotReadyError = read.NotReadyError
+
+// A RowError names the row that a change was refused for.
+type RowError = generation.RowError
+
+// A LimitError names the Limit that input is past, and its Max in Unit.
+type LimitError = limit.Error

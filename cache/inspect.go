@@ -1,0 +1,145 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/query"
+)
+
+// FileInfo is what a cache file holds, in one snapshot.
+type FileInfo struct {
+	Format      int              `json:"format"`
+	Bytes       int64            `json:"bytes"`
+	WALBytes    int64            `json:"wal_bytes"`
+	Generations []GenerationInfo `json:"generations"` // by collection and scope, oldest first
+}
+
+// GenerationInfo describes one generation.
+type GenerationInfo struct {
+	generation.Generation
+	Role     generation.Role     `json:"role"`
+	Evidence generation.Evidence `json:"evidence"`
+	Version  int64               `json:"version"`
+	Term     int64               `json:"term"`
+	Rows     int64               `json:"rows"`
+	Bytes    int64               `json:"bytes"`  // of the rows' keys and values
+	Staged   int64               `json:"staged"` // changes of a load that is not visible yet
+
+	ConfirmedAt  time.Time `json:"confirmed_at,omitzero"`
+	Failure      string    `json:"failure,omitempty"` // as its last leader reported it
+	Permanent    bool      `json:"permanent,omitempty"`
+	FailingSince time.Time `json:"failing_since,omitzero"`
+
+	Claims  []ClaimInfo  `json:"claims"`
+	Subsets []SubsetInfo `json:"subsets,omitempty"`
+}
+
+// ClaimInfo describes one claim. One that has expired is listed until it is swept.
+type ClaimInfo struct {
+	claim.Interval
+	ID  string `json:"id"`
+	PID int    `json:"pid"`
+	// Leader says that it leads, and that its process has not died.
+	Leader bool `json:"leader"`
+}
+
+// SubsetInfo describes one stored subset.
+type SubsetInfo struct {
+	Query    query.Query `json:"query"`
+	Demands  int         `json:"demands"` // claims that need it now
+	Settled  bool        `json:"settled"`
+	Bytes    int64       `json:"bytes"` // when it was loaded
+	LoadedAt time.Time   `json:"loaded_at,omitzero"`
+	Failure  string      `json:"failure,omitempty"`
+}
+
+// Inspect describes the whole file. It needs no claim, and scans the rows to size them.
+func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
+	file := db.store.DB
+	info := FileInfo{Format: sqlite.FormatVersion, Bytes: file.Size(), WALBytes: file.WALSize(), Generations: []GenerationInfo{}}
+	err := file.Read(ctx, func(tx *sqlite.Tx) error {
+		return db.eachGeneration(tx, func(g generation.Generation, a claim.Admission) error {
+			described, err := db.describe(g, a)
+			info.Generations = append(info.Generations, described)
+			return err
+		})
+	})
+	if err != nil {
+		return FileInfo{}, err
+	}
+	return info, nil
+}
+
+func (db *DB) eachGeneration(tx *sqlite.Tx, fn func(generation.Generation, claim.Admission) error) error {
+	all, err := generation.List(tx)
+	for _, g := range all {
+		if err == nil {
+			err = fn(g, claim.Peek(tx, g.PhysicalID, wall.Now(db.store.Clock)))
+		}
+	}
+	return err
+}
+
+func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationInfo, error) {
+	snapshot, err := read.Take(a, &demand.Cache{})
+	if err != nil {
+		return GenerationInfo{}, err
+	}
+	s, stateErr := generation.ReadState(a)
+	rows, rowsErr := snapshot.Len()
+	bytes, bytesErr := snapshot.Bytes()
+	claims, claimsErr := claim.List(a.Tx(), g.PhysicalID)
+	usage, usageErr := demand.ReadUsage(a)
+	if err := errors.Join(stateErr, rowsErr, bytesErr, claimsErr, usageErr); err != nil {
+		return GenerationInfo{}, err
+	}
+	info := GenerationInfo{
+		Generation: g, Role: s.Role, Evidence: s.Evidence, Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
+		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
+	}
+	for _, c := range claims {
+		info.Claims = append(info.Claims, ClaimInfo{
+			Interval: claim.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time}, ID: c.ID, PID: c.PID,
+			Leader: c.ID == s.Leader && db.store.Locked(g.PhysicalID, s.LeaderTerm),
+		})
+	}
+	for i, subset := range snapshot.Catalog.Subsets {
+		info.Subsets = append(info.Subsets, SubsetInfo{
+			Query: subset.Query, Demands: usage[i].Demands, Settled: subset.Settled, Bytes: usage[i].Bytes,
+			LoadedAt: usage[i].LoadedAt.Time, Failure: subset.Failure,
+		})
+	}
+	return info, nil
+}
+
+// Check verifies SQLite's integrity and the engine's own invariants. If any is broken it
+// returns [ErrDamaged], with a line for each that starts with the law's name.
+func (db *DB) Check(ctx context.Context) error {
+	var broken []string
+	err := db.store.DB.Read(ctx, func(tx *sqlite.Tx) (err error) {
+		if broken, err = generation.CheckCatalog(tx); len(broken) > 0 || err != nil {
+			return err
+		}
+		return db.eachGeneration(tx, func(_ generation.Generation, a claim.Admission) error {
+			lines, err := generation.CheckRows(a)
+			if broken = append(broken, lines...); err == nil {
+				_, err = read.Take(a, &demand.Cache{})
+			}
+			return err
+		})
+	})
+	if len(broken) > 0 {
+		return fmt.Errorf("%w\n%s", ErrDamaged, strings.Join(broken, "\n"))
+	}
+	return err
+}

@@ -1,0 +1,144 @@
+package cache
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/sqlgen"
+	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// An OpenOption is a setting of [Open].
+type OpenOption func(*fileSettings)
+
+type fileSettings struct {
+	sqlite.Config
+	clock source.Clock
+	log   *slog.Logger
+}
+
+// Clock sets where all time comes from. The clocks of github.com/benbjohnson/clock fit.
+func Clock(c source.Clock) OpenOption { return func(s *fileSettings) { s.clock = c } }
+
+// Logger sets where the engine and its sources log. By default they do not.
+func Logger(l *slog.Logger) OpenOption { return func(s *fileSettings) { s.log = l } }
+
+// ReadOnly opens a file that exists, for [DB.Peek], [DB.SQL], [DB.Inspect] and
+// [DB.Check]. It works on a full disk and in a read-only directory.
+func ReadOnly() OpenOption { return func(s *fileSettings) { s.ReadOnly = true } }
+
+// BusyTimeout sets how long a write waits for another process's write lock before it
+// fails with [ErrBusy]. The default is 10 seconds, in real time.
+func BusyTimeout(d time.Duration) OpenOption { return func(s *fileSettings) { s.BusyTimeout = d } }
+
+// Connector sets how SQLite connections are made, to wrap or replace the driver. dsn is
+// a file: URI whose _pragma parameters must be applied. The default is
+// modernc.org/sqlite's NewConnector.
+func Connector(connect func(dsn string) (driver.Connector, error)) OpenOption {
+	return func(s *fileSettings) { s.Connector = connect }
+}
+
+// An Option is a setting for one use of a collection. A call ignores those that do not
+// concern it, so one list can serve a collection everywhere.
+type Option func(*settings)
+
+type settings struct {
+	session.Config
+	maxAge      time.Duration
+	subsetBytes int64
+	partial     bool
+	client      *http.Client
+	credentials func(context.Context) (source.Credentials, error)
+	err         error
+}
+
+// Scope names whose copy this is, such as the signed-in user. Scopes share no rows. The
+// default is the empty scope. It is stored, so it must not be a credential.
+func Scope(scope string) Option { return func(s *settings) { s.Scope = scope } }
+
+// SchemaVersion numbers the app's idea of the rows. Each number gets its own copy.
+func SchemaVersion(n int) Option { return func(s *settings) { s.SchemaVersion = n } }
+
+// Identity replaces the source's own name for what it copies, so that a server can move
+// without its clients starting over.
+func Identity(name string) Option { return func(s *settings) { s.Identity = name } }
+
+// Index declares an index on one field, or on several together. Declaring a new one on a
+// filled collection holds the write lock while it is built.
+func Index(fields ...string) Option {
+	return func(s *settings) {
+		var index sqlgen.Index
+		var order query.Query
+		for _, field := range fields {
+			index.Fields, order = append(index.Fields, query.ParsePath(field)), order.OrderBy(field)
+		}
+		if s.err = cmp.Or(s.err, order.Validate()); len(fields) == 0 {
+			s.err = errors.New("an index needs a field")
+		}
+		s.Indexes = append(s.Indexes, index)
+	}
+}
+
+// Lifetime sets how long a claim lasts unless it is renewed. The default is 5 minutes.
+func Lifetime(d time.Duration) Option { return func(s *settings) { s.Lifetime = d } }
+
+// Lease sets how long a leader may be frozen before a follower takes over. The default
+// is 10 seconds. A leader that has died is replaced at once.
+func Lease(d time.Duration) Option { return func(s *settings) { s.Lease = d } }
+
+// MaxAge skips the network while the copy's last confirmation is younger than d, across
+// restarts too. [Run.WaitFresh] and [Run.Resync] ask the source regardless.
+func MaxAge(d time.Duration) Option { return func(s *settings) { s.maxAge = d } }
+
+// SubsetBytes bounds the rows of an on-demand collection. Past it, subsets that nobody
+// demands are evicted, oldest first. The default is 256 MiB.
+func SubsetBytes(n int64) Option { return func(s *settings) { s.subsetBytes = n } }
+
+// Partial makes reads answer from the rows that happen to be stored, where they would
+// otherwise demand more or fail with [ErrNotReady]. The answer may lack rows.
+func Partial() Option { return func(s *settings) { s.partial = true } }
+
+// HTTPClient sets the client that the source uses.
+func HTTPClient(c *http.Client) Option { return func(s *settings) { s.client = c } }
+
+// Credentials sets where the source gets its headers and query parameters. It asks once,
+// and again after a 401. They are never stored or logged.
+func Credentials(get func(context.Context) (source.Credentials, error)) Option {
+	return func(s *settings) { s.credentials = get }
+}
+
+const maxLifetime = 365 * 24 * time.Hour
+
+func resolve(collection string, options []Option) (settings, error) {
+	s := settings{subsetBytes: 256 << 20}
+	s.Collection, s.Mode, s.Lifetime, s.Lease = collection, source.Eager, 5*time.Minute, 10*time.Second
+	for _, option := range options {
+		if option != nil {
+			option(&s)
+		}
+	}
+	err := cmp.Or(s.err, generation.CheckName(s.Collection), generation.CheckName(s.Scope))
+	switch {
+	case err != nil:
+	case collection == "":
+		err = errors.New("a collection needs a name")
+	case min(s.Lifetime, s.Lease) < time.Millisecond || max(s.Lifetime, s.Lease) > maxLifetime:
+		err = errors.New("a lifetime or a lease must be between a millisecond and a year")
+	case s.maxAge < 0 || s.subsetBytes < 0:
+		err = errors.New("a maximum age or size cannot be negative")
+	default:
+		s.Lease = min(s.Lease, s.Lifetime)
+		return s, nil
+	}
+	return s, fmt.Errorf("%w: %w", ErrInvalidOption, err)
+}

@@ -1,0 +1,121 @@
+package cache
+
+import (
+	"context"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/session"
+)
+
+// A Change is one write to a row: a [Put], a [Patch] or a [Delete].
+type Change = generation.Change
+
+// What a [Change] does.
+const (
+	Put    = generation.Put
+	Patch  = generation.Patch
+	Delete = generation.Delete
+)
+
+// A Commit is changes with the point that they bring the copy to.
+type Commit struct {
+	Changes []Change
+	// Token is where to resume, and Metadata the client's own note on the collection.
+	// Nil keeps what is stored, except in a reset.
+	Token, Metadata []byte
+}
+
+func (c Commit) update(term session.Term) generation.Update {
+	return generation.Update{Token: c.Token, Metadata: c.Metadata, Confirmed: true, Ticket: term.Ticket}
+}
+
+func batch(changes []Change) (*generation.Batch, error) {
+	var b generation.Batch
+	for _, change := range changes {
+		checked, err := generation.Check(change)
+		if err == nil {
+			err = b.Add(checked)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &b, nil
+}
+
+// A Term is the right to write to one generation as its leader. Take it before asking
+// the source. If the claim rotates, a reset begins or another run leads meanwhile, the
+// answer is then refused with [ErrFenced].
+type Term struct{ term session.Term }
+
+// Lead makes the claim its generation's leader, or fails with [ErrFollower]. If it leads
+// already, it gets the current term. Either way its [Lease] starts again, so call Lead
+// ahead of each fetch.
+func (c *Claim) Lead(ctx context.Context) (*Term, error) {
+	term, err := c.session.Binding().Lead(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Term{term}, nil
+}
+
+// Number returns the term's place among its generation's terms.
+func (t *Term) Number() int64 { return t.term.Number }
+
+// Commit applies c in one transaction, or none of it.
+func (t *Term) Commit(ctx context.Context, c Commit) error {
+	b, err := batch(c.Changes)
+	if err != nil {
+		return err
+	}
+	return t.term.Write(ctx, func(w generation.Writer) error {
+		_, err := w.Commit(b, c.update(t.term))
+		return err
+	})
+}
+
+// Distrust makes the generation's evidence incompatible, as when the source rejects the
+// format of its token. The next claim on the head rotates it.
+func (t *Term) Distrust(ctx context.Context) error {
+	return t.term.Write(ctx, generation.Writer.Distrust)
+}
+
+// Resign gives up the lead and keeps the claim.
+func (t *Term) Resign(ctx context.Context) error { return t.term.Resign(ctx) }
+
+// A Reset stages the rows that will replace all of a generation's. Readers see the old
+// ones until it commits. Only a reset makes evidence complete, so a first load is one.
+type Reset struct{ term session.Term }
+
+// Reset begins a reset under a new term, which ends t.
+func (t *Term) Reset(ctx context.Context) (*Reset, error) {
+	term, err := t.term.BeginReset(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Reset{term}, nil
+}
+
+// Stage writes changes out of sight, in short transactions. If it fails, some of them
+// may have been staged.
+func (r *Reset) Stage(ctx context.Context, changes ...Change) error {
+	b, err := batch(changes)
+	if err == nil {
+		_, err = r.term.Stage(ctx, generation.Staging, b, nil)
+	}
+	return err
+}
+
+// Commit stages c's changes, and makes all that is staged the generation's rows.
+func (r *Reset) Commit(ctx context.Context, c Commit) error {
+	if err := r.Stage(ctx, c.Changes...); err != nil {
+		return err
+	}
+	defer r.term.Binding.Store.Untidy()
+	return r.term.Write(ctx, func(w generation.Writer) error {
+		return w.Swap(generation.Staging, generation.Complete, c.update(r.term))
+	})
+}
+
+// Abort discards what is staged. After Commit it does nothing.
+func (r *Reset) Abort(ctx context.Context) error { return r.term.Abandon(ctx, generation.Staging) }

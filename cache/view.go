@@ -1,0 +1,210 @@
+package cache
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+
+	fastjson "github.com/segmentio/encoding/json"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/live"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Readable is a [*Run], a [*Peek] or a [*Claim].
+type Readable interface{ origin() read.Origin }
+
+// A Collection reads rows as values of type T, decoded as by encoding/json. With
+// [json.RawMessage] it gives them exactly as stored.
+//
+// Each result comes from one committed snapshot. A read of a [Run] waits until its rows
+// are known to be the whole answer, and if ctx ends first, says why they were not.
+type Collection[T any] struct {
+	from Readable
+}
+
+// View returns the rows of from as values of type T.
+func View[T any](from Readable) Collection[T] { return Collection[T]{from} }
+
+// Get returns the row of the default table that has key, or [ErrNotFound]. [query.Key]
+// makes a key from numbers or from several fields.
+func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
+	if err := generation.CheckName(key); err != nil {
+		return row, fmt.Errorf("%w: the key: %w", query.ErrInvalid, err)
+	}
+	var value []byte
+	err = c.from.origin().Read(ctx, nil, func(s read.Snapshots) (err error) {
+		value, err = s[""].Get("", key)
+		return err
+	})
+	switch {
+	case err != nil:
+		return row, err
+	case value == nil:
+		return row, ErrNotFound
+	}
+	return decode[T](value)
+}
+
+// Find returns the rows of q. With no rows that is an empty slice, not nil.
+func (c Collection[T]) Find(ctx context.Context, q query.Query) ([]T, error) {
+	var values [][]byte
+	err := c.each(ctx, q, func() { values = values[:0] }, func(value []byte) error {
+		values = append(values, bytes.Clone(value))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	rows := make([]T, len(values))
+	for i, value := range values {
+		if rows[i], err = decode[T](value); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}
+
+// First returns the first row of q, or [ErrNotFound].
+func (c Collection[T]) First(ctx context.Context, q query.Query) (row T, err error) {
+	rows, err := c.Find(ctx, first(q))
+	switch {
+	case err != nil:
+		return row, err
+	case len(rows) == 0:
+		return row, ErrNotFound
+	}
+	return rows[0], nil
+}
+
+func first(q query.Query) query.Query {
+	if q.Take != nil && *q.Take < 1 {
+		return q
+	}
+	return q.Limit(1)
+}
+
+// Count returns how many rows q has.
+func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err error) {
+	if len(q.Related) > 0 {
+		err = c.each(ctx, q, func() { n = 0 }, func([]byte) error { n++; return nil })
+	} else {
+		err = c.read(ctx, q, func(s read.Snapshots) (err error) {
+			n, err = s[""].Count(q)
+			return err
+		})
+	}
+	if err != nil {
+		return 0, err
+	}
+	return n, nil
+}
+
+// All streams the rows of q, any number of them, in bounded memory unless q has
+// relations. They are read first and wait in a temporary file, so the loop may take its
+// time. After an error there are no more rows.
+func (c Collection[T]) All(ctx context.Context, q query.Query) iter.Seq2[T, error] {
+	_, unclaimed := c.from.(*Peek)
+	return stream[T](ctx, unclaimed, func(restart func(), emit func([]byte) error) error {
+		return c.each(ctx, q, restart, emit)
+	})
+}
+
+func stream[T any](ctx context.Context, unclaimed bool, produce read.Producer) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		err := read.Stream(ctx, unclaimed, produce, func(value []byte) bool {
+			row, err := decode[T](value)
+			return yield(row, err) && err == nil
+		})
+		if err != nil {
+			yield(*new(T), err)
+		}
+	}
+}
+
+// Page returns the rows of q, which must have a limit, and the cursor to pass to
+// [query.Query.After] for the next page. That is empty after a page that is not full.
+// A page does not part the results that a join makes of one row.
+func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next query.Cursor, err error) {
+	if q.Take == nil || *q.Take == 0 {
+		return nil, "", fmt.Errorf("%w: a page needs a limit", query.ErrInvalid)
+	}
+	var results []*live.Result
+	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
+		results, err = live.Evaluate(s, q, true)
+		return err
+	})
+	if err == nil {
+		rows, err = decodeAll[T](results)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	if n := len(results); n >= *q.Take {
+		next = results[n-1].Position.Cursor()
+	}
+	return rows, next, nil
+}
+
+func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Snapshots) error) error {
+	if err := q.Validate(); err != nil {
+		return err
+	}
+	return c.from.origin().Read(ctx, live.Collections(q), fn)
+}
+
+// each passes the stored form of each row to emit. A read that has to wait starts again.
+func (c Collection[T]) each(ctx context.Context, q query.Query, restart func(), emit func([]byte) error) error {
+	return c.read(ctx, q, func(s read.Snapshots) error {
+		restart()
+		if len(q.Related) == 0 {
+			_, err := s[""].Select(q, func(_ string, value []byte) error { return emit(value) })
+			return err
+		}
+		results, err := live.Evaluate(s, q, false)
+		for _, result := range results {
+			if err == nil {
+				err = emit(result.Value)
+			}
+		}
+		return err
+	})
+}
+
+// decode copies whatever it keeps of stored.
+func decode[T any](stored []byte) (row T, err error) {
+	text := rowjson.Restore(stored)
+	if raw, ok := any(&row).(*json.RawMessage); ok {
+		*raw = bytes.Clone(text)
+		return row, nil
+	}
+	if err := fastjson.Unmarshal(text, &row); err != nil {
+		return *new(T), fmt.Errorf("the row %.120q does not fit %T: %w", text, row, err)
+	}
+	return row, nil
+}
+
+func decodeResult[T any](r *live.Result) (row T, err error) {
+	if decoded, ok := r.Decoded.(*T); ok {
+		return *decoded, nil
+	}
+	if row, err = decode[T](r.Value); err == nil {
+		r.Decoded = &row
+	}
+	return row, err
+}
+
+func decodeAll[T any](results []*live.Result) (rows []T, err error) {
+	rows = make([]T, len(results))
+	for i, result := range results {
+		if rows[i], err = decodeResult[T](result); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}

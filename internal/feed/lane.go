@@ -1,0 +1,178 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A lane takes steps one after another. A feeder has one, and a second that only
+// loads subsets while a progressive source is buffering.
+type lane struct {
+	*feeder
+	pulls, serves bool
+
+	backoff     backoff
+	loadBackoff map[int64]backoff // by subset
+	notBefore   time.Time         // from a Retry-After
+	tried       int64             // the last ticket that a step has begun for
+	invalidated int64             // the last ticket that a refetching source has invalidated for
+	caughtUp    bool              // the last step succeeded, so the next may wait
+	pulled      bool              // any step has
+	startOver   bool              // a patch met no row
+	idleSteps   int
+	bytes       int64 // no less than the stored subsets take; -1 until measured
+}
+
+func (f *feeder) newLane(pulls bool) *lane {
+	return &lane{
+		feeder: f, pulls: pulls, serves: !pulls || f.Info.Mode == source.OnDemand,
+		loadBackoff: map[int64]backoff{}, bytes: -1,
+	}
+}
+
+func (l *lane) run(ctx context.Context) error {
+	var jumped <-chan struct{}
+	if l.pulls {
+		jumped = l.Jumped
+	}
+	for {
+		changed := l.binding.Changed()
+		due, err := l.turn(ctx, changed, jumped)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil && ends(err):
+			return err
+		case err != nil && !errors.Is(err, generation.ErrFenced):
+			l.Env.Logger.Warn("cannot use the cache file; trying again", "error", err)
+			due, changed = wall.Now(l.Env.Clock).Add(time.Second), nil
+		case err != nil:
+			continue
+		}
+		var timer <-chan time.Time
+		if due != never {
+			timer = wall.Until(l.Env.Clock, due)
+		}
+		select {
+		case <-timer:
+		case <-changed:
+		case <-jumped:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// turn does the next thing, and returns when there may be another.
+func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due time.Time, err error) {
+	at, err := l.look(ctx)
+	if err != nil {
+		return never, err
+	}
+	if l.serves {
+		if tidied, err := l.tidy(ctx, at); tidied || err != nil {
+			return time.Time{}, err
+		}
+	}
+	if at.now.Before(l.notBefore) {
+		return l.notBefore, nil
+	}
+	subset, loadDue := l.nextLoad(at)
+	pullDue := l.nextPull(at)
+	if subset == nil && at.now.Before(pullDue) {
+		return slices.MinFunc([]time.Time{loadDue, pullDue}, time.Time.Compare), nil
+	}
+	if subset == nil && l.Info.Refetch && at.Resync == 0 {
+		return time.Time{}, l.confirm(ctx, at)
+	}
+
+	l.tried = at.Asked
+	wait := subset == nil && l.caughtUp && at.Asked == at.Served && l.Info.Every == 0 && l.MaxAge == 0
+	s := l.newStep(at, subset, wait)
+	if err = l.connect(); err == nil {
+		work, stop := l.supervise(ctx, s, changed, jumped)
+		err = s.run(ctx, work)
+		if interrupted := stop(); interrupted && err != nil {
+			l.caughtUp = false
+			return time.Time{}, nil
+		}
+	}
+	if err != nil {
+		return time.Time{}, l.failed(ctx, s, err)
+	}
+	l.succeeded(s)
+	return time.Time{}, nil
+}
+
+// supervise returns the context for a step's source work. It ends when a waiting pull
+// is in the way of other work, or nobody wants a load any more.
+func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan struct{}) (work context.Context, stop func() (interrupted bool)) {
+	if !s.wait && s.subset == nil {
+		return ctx, func() bool { return false }
+	}
+	work, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	var interrupted bool
+	watching.Go(func() {
+		for !interrupted {
+			select {
+			case <-work.Done():
+				return
+			case <-jumped:
+				interrupted = s.wait && !s.w.busy.Load()
+			case <-changed:
+				changed = l.binding.Changed()
+				// Not under work: a read that is cancelled costs a connection.
+				at, err := l.look(ctx)
+				interrupted = err == nil && s.unwanted(at)
+			}
+		}
+		cancel()
+	})
+	return work, func() bool {
+		cancel()
+		watching.Wait()
+		return interrupted
+	}
+}
+
+func (s *step) unwanted(at look) bool {
+	if s.subset != nil {
+		return demanded(s.look, s.subset.ID) && !demanded(at, s.subset.ID) && !s.subset.Settled
+	}
+	if s.w.busy.Load() {
+		return false
+	}
+	for i, subset := range at.subsets {
+		if at.usage[i].Demands > 0 && subset.Wanted() && subset.Failed < subset.Asked {
+			return true
+		}
+	}
+	return at.Asked > s.look.Asked
+}
+
+func demanded(at look, id int64) bool {
+	return slices.ContainsFunc(at.usage, func(u demand.Usage) bool { return u.ID == id && u.Demands > 0 })
+}
+
+// confirm answers the tickets of a source that has no stream, once every subset that
+// is demanded has been loaded since they were asked.
+func (l *lane) confirm(ctx context.Context, at look) error {
+	err := l.binding.Term(at.State).Write(ctx, func(g generation.Writer) error {
+		_, err := g.Commit(&generation.Batch{}, generation.Update{Ticket: at.Asked})
+		return err
+	})
+	if err == nil {
+		l.pulled = true
+		l.Progress.Synced.Store(true)
+		l.Progress.Changed()
+	}
+	return err
+}

@@ -1,0 +1,122 @@
+package feed
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/source"
+)
+
+var errNotListed = source.Permanent(errors.New("the source must write only puts after Replace"))
+
+// A listing compares a whole data set with the stored one, and keeps the difference
+// in its writer's batch. It remembers one bit for each stored row.
+//
+// If the difference outgrows memory, the rows found equal so far are copied to a
+// spill, and the rest of the set is staged there as it comes.
+type listing struct {
+	w       *writer
+	waiting generation.Batch // not compared yet
+	equal   bitset           // IDs of the stored rows that were listed unchanged
+}
+
+func (l *listing) add(ctx context.Context, c generation.Checked) error {
+	if c.Op != generation.Put {
+		return errNotListed
+	}
+	if l.w.area == generation.Spill {
+		return l.w.add(ctx, c)
+	}
+	l.waiting.Unique, l.w.batch.Unique = true, true
+	if err := l.waiting.Add(c); err != nil || !l.waiting.FillsStep() {
+		return err
+	}
+	return l.w.fail(l.compare(ctx))
+}
+
+func (l *listing) compare(ctx context.Context) error {
+	defer l.waiting.Clear()
+	err := l.w.stored(ctx, func(rows generation.Rows) error {
+		for _, c := range l.waiting.Changes() {
+			if err := l.compareOne(rows, c); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil || l.w.batch.Bytes() <= spillBytes {
+		return err
+	}
+	return l.spill(ctx)
+}
+
+func (l *listing) compareOne(rows generation.Rows, c generation.Checked) error {
+	old, found, err := rows.Lookup(c.Table, c.Key)
+	if err != nil {
+		return err
+	}
+	_, differed := l.w.batch.Find(c.Table, c.Key)
+	switch {
+	case differed || found && l.equal.has(old.ID):
+		return &generation.RowError{Table: c.Table, Key: c.Key, Err: generation.ErrDuplicateKey}
+	case found && bytes.Equal(old.Value, c.Value) && bytes.Equal(old.Meta, c.Meta) && slices.Equal(old.Holders, c.Holders):
+		l.equal.add(old.ID)
+		return nil
+	}
+	return l.w.batch.Add(c)
+}
+
+func (l *listing) spill(ctx context.Context) error {
+	if err := l.w.hide(ctx, l.equal.has); err != nil {
+		return err
+	}
+	return l.w.flush(ctx, nil)
+}
+
+var errTooMany = errors.New("too many deletions for memory")
+
+// finish deletes the stored rows that were not listed.
+func (l *listing) finish(ctx context.Context) error {
+	if err := l.compare(ctx); err != nil || l.w.area == generation.Spill {
+		return err
+	}
+	tooMany := false
+	err := l.w.stored(ctx, func(rows generation.Rows) error {
+		err := rows.Keys(func(id int64, table, key string) error {
+			if _, differs := l.w.batch.Find(table, key); differs || l.equal.has(id) {
+				return nil
+			}
+			if l.w.batch.Bytes() > spillBytes {
+				return errTooMany
+			}
+			return l.w.batch.Add(deletion(table, key))
+		})
+		if tooMany = errors.Is(err, errTooMany); tooMany {
+			return nil
+		}
+		return err
+	})
+	if tooMany {
+		return l.spill(ctx)
+	}
+	return err
+}
+
+func deletion(table, key string) generation.Checked {
+	return generation.Checked{Change: generation.Change{Op: generation.Delete, Table: table, Key: key}}
+}
+
+// A bitset is sparse, since row IDs rise as rows come and go.
+type bitset map[int64]uint64
+
+func (b *bitset) add(id int64) {
+	if *b == nil {
+		*b = bitset{}
+	}
+	(*b)[id/64] |= 1 << (id % 64)
+}
+
+func (b bitset) has(id int64) bool { return b[id/64]&(1<<(id%64)) != 0 }

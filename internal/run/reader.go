@@ -1,0 +1,278 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A Reader reads from one or more runs, and holds the demands that its reads need. It
+// is for one goroutine.
+type Reader struct {
+	runs  []*Run // the first is the reader's own
+	names map[string]int
+	held  map[need]int // the revision of the hold, or 0 once its failure has been told
+	told  bool         // a run's failure, likewise
+
+	skip       func(read.Delta) bool
+	wake       chan struct{}
+	waiting    atomic.Bool
+	registered bool
+}
+
+type need struct {
+	run *Run
+	key demand.Key
+}
+
+// NewReader returns a reader of r and of the other collections named. A live query
+// passes skip, which reports whether it has dealt with a commit without being woken.
+func (r *Run) NewReader(others []string, skip func(read.Delta) bool) (*Reader, error) {
+	rd := &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, skip: skip, wake: make(chan struct{}, 1)}
+	for _, name := range others {
+		other := r
+		if name != r.session.Collection {
+			var err error
+			if other, err = r.config.Related(name); err != nil {
+				return nil, err
+			}
+		}
+		if !slices.Contains(rd.runs, other) {
+			rd.runs = append(rd.runs, other)
+		}
+		rd.names[name] = slices.Index(rd.runs, other)
+	}
+	if skip != nil {
+		rd.register()
+	}
+	return rd, nil
+}
+
+// Read implements [read.Origin].
+func (r *Run) Read(ctx context.Context, others []string, fn func(read.Snapshots) error) error {
+	rd, err := r.NewReader(others, nil)
+	if err != nil {
+		return err
+	}
+	defer rd.Close()
+	return rd.Read(ctx, fn)
+}
+
+func (rd *Reader) register() {
+	rd.registered = true
+	for _, r := range rd.runs {
+		r.readers.add(rd)
+	}
+}
+
+// Close gives back the reader's demands.
+func (rd *Reader) Close() {
+	rd.Keep(nil)
+	for _, r := range rd.runs {
+		if rd.registered {
+			r.readers.remove(rd)
+		}
+	}
+}
+
+// Wake ends the current or the next [Reader.Wait].
+func (rd *Reader) Wake() {
+	select {
+	case rd.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Wait returns when there may be something new to read.
+func (rd *Reader) Wait(ctx context.Context) error {
+	select {
+	case <-rd.wake:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// A Need is a subset of a collection.
+type Need struct {
+	Collection string
+	Key        demand.Key
+}
+
+// Keep makes needs the reader's only demands.
+func (rd *Reader) Keep(needs map[Need]int) {
+	if len(needs)+len(rd.held) == 0 {
+		return
+	}
+	keep := make(map[need]bool, len(needs))
+	for n := range needs {
+		keep[need{rd.runs[rd.names[n.Collection]], n.Key}] = true
+	}
+	for n := range keep {
+		rd.hold(n, false)
+	}
+	for n := range rd.held {
+		if !keep[n] {
+			delete(rd.held, n)
+			n.run.demands.release(n.key)
+			n.run.kick()
+		}
+	}
+}
+
+func (rd *Reader) hold(n need, again bool) {
+	readers := 1
+	if _, held := rd.held[n]; held {
+		if readers = 0; !again {
+			return
+		}
+	}
+	if rd.held == nil {
+		rd.held = map[need]int{}
+	}
+	rd.held[n] = n.run.demands.hold(n.key, readers, again)
+	n.run.kick()
+}
+
+// Read runs fn on one snapshot of the reader's collections. While fn returns
+// [read.ErrMissing], it demands what is missing, waits, and runs fn again. A failure
+// to load ends the wait, but only once: a further Read waits for the next attempt.
+func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error {
+	rd.waiting.Store(true)
+	defer rd.waiting.Store(false)
+	for blocker := (*Run)(nil); ; {
+		waitingFor, err := rd.attempt(ctx, fn)
+		switch {
+		case waitingFor != nil:
+			blocker, err = waitingFor, nil
+		case err == nil:
+			rd.told = false
+			return nil
+		case blocker == nil || ctx.Err() == nil:
+			return err
+		}
+		if !rd.registered {
+			rd.register() // and look again, so that nothing falls in the gap
+		} else if err != nil || rd.Wait(ctx) != nil {
+			return blocker.notReady(blocker.obstacle(), ctx.Err())
+		}
+	}
+}
+
+// attempt reads once. If that has to be repeated, it returns the run that it waits for.
+func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*Run, error) {
+	bindings := make([]*session.Binding, len(rd.runs))
+	for i, r := range rd.runs {
+		if err := r.Err(); err != nil {
+			return nil, err
+		}
+		if bindings[i] = r.session.Binding(); bindings[i] == nil {
+			return r, nil
+		}
+	}
+	var taken []*read.Snapshot
+	err := session.Read(ctx, bindings, func(admissions []claim.Admission) (err error) {
+		if taken, err = rd.take(bindings, admissions); err != nil {
+			return err
+		}
+		snapshots := make(read.Snapshots, len(rd.names))
+		for name, i := range rd.names {
+			snapshots[name] = taken[i]
+		}
+		return fn(snapshots)
+	})
+	switch {
+	case err == nil:
+		rd.touch(taken)
+		return nil, nil
+	case errors.Is(err, read.ErrMissing):
+		return rd.demand(bindings, taken)
+	}
+	for i, r := range rd.runs {
+		if bindings[i].Claim.Err() != nil {
+			r.noticed(err)
+			if r.Err() != nil {
+				return nil, r.Err()
+			}
+			return r, nil
+		}
+	}
+	return nil, err
+}
+
+func (rd *Reader) take(bindings []*session.Binding, admissions []claim.Admission) ([]*read.Snapshot, error) {
+	taken := make([]*read.Snapshot, len(bindings))
+	for i, r := range rd.runs {
+		s, err := read.Take(admissions[i], &bindings[i].Subsets)
+		if err != nil {
+			return nil, err
+		}
+		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.canLoad()
+		taken[i] = s
+	}
+	return taken, nil
+}
+
+// touch keeps the subsets that a read has used from being evicted or going stale unseen.
+func (rd *Reader) touch(taken []*read.Snapshot) {
+	for i, r := range rd.runs {
+		for key := range taken[i].Used {
+			if r.demands.touch(key, wall.Now(r.clock)) {
+				r.kick()
+			}
+		}
+	}
+}
+
+func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Snapshot) (blocker *Run, failure error) {
+	for i, r := range rd.runs {
+		if len(taken[i].Missing) == 0 {
+			continue
+		}
+		blocker = r
+		if cause := r.fatal(); cause != nil && !rd.told {
+			rd.told, failure = true, r.notReady(cause, nil)
+		}
+		if bindings[i].Mode == source.Eager {
+			continue
+		}
+		// What has been found must stay while the rest loads.
+		for key := range taken[i].Used {
+			rd.hold(need{r, key}, false)
+		}
+		for key, again := range taken[i].Missing {
+			n := need{r, key}
+			rd.hold(n, again)
+			if cause := rd.loadFailure(n, bindings[i], taken[i].Catalog); cause != nil {
+				failure = r.notReady(cause, nil)
+			}
+		}
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	return blocker, nil
+}
+
+// loadFailure returns why the load that this reader asked for has failed, if it has.
+func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalog) error {
+	subset, _ := catalog.Find(n.key)
+	ticket, stored := n.run.demands.ticket(n.key, rd.held[n], b)
+	if rd.held[n] == 0 || !stored || !subset.Wanted() || subset.Failed < ticket {
+		return nil
+	}
+	rd.held[n] = 0
+	if own := n.run.progress.LoadFailure.Load(); own != nil && feed.Reason(own.Err) == subset.Failure {
+		return own.Err
+	}
+	return errors.New(subset.Failure)
+}

@@ -1,0 +1,94 @@
+// Package session joins claims, generations and notices into the single steps that
+// every run takes, whether the engine or the app owns its loop.
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/notice"
+)
+
+// A Store is an open cache file with the work that goes on behind it.
+type Store struct {
+	DB    *sqlite.DB
+	Clock wall.Clock
+	Log   *slog.Logger
+	Bell  *notice.Bell // nil if the file is open read-only
+
+	listen     func() // starts the bell's listener, once
+	untidy     chan struct{}
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// Open opens a cache file and, unless it is read-only, starts reclaiming in it.
+func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clock, log *slog.Logger) (*Store, error) {
+	db, err := sqlite.Open(ctx, path, config)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{DB: db, Clock: clock, Log: log, untidy: make(chan struct{}, 1)}
+	life, stop := context.WithCancel(context.Background())
+	s.stop = stop
+	if config.ReadOnly {
+		return s, nil
+	}
+	s.Bell = notice.NewBell(db.SideDir(), log)
+	wanted := make(chan struct{})
+	s.listen = sync.OnceFunc(func() { close(wanted) })
+	s.background.Go(func() {
+		select {
+		case <-wanted:
+			s.Bell.Listen(life, clock, log, func() (map[string]int64, error) { return s.signals(life) })
+		case <-life.Done():
+		}
+	})
+	s.background.Go(func() { s.keepTidy(life) })
+	return s, nil
+}
+
+func (s *Store) signals(ctx context.Context) (signals map[string]int64, err error) {
+	err = s.DB.Read(ctx, func(tx *sqlite.Tx) error {
+		signals, err = generation.Signals(tx)
+		return err
+	})
+	return signals, err
+}
+
+// Close stops the background work and closes the file.
+func (s *Store) Close() error {
+	s.stop()
+	err := s.DB.Close()
+	s.background.Wait()
+	if s.Bell != nil {
+		err = errors.Join(err, s.Bell.Close())
+	}
+	return err
+}
+
+// Drop deletes a collection of a scope and ends its runs.
+func (s *Store) Drop(ctx context.Context, collection, scope string) error {
+	return s.revoke(ctx, func(tx *sqlite.Tx) error { return generation.Drop(tx, collection, scope) })
+}
+
+// Purge deletes a scope, ends its runs and leaves none of its bytes behind.
+func (s *Store) Purge(ctx context.Context, scope string) error {
+	if err := s.revoke(ctx, func(tx *sqlite.Tx) error { return generation.Purge(tx, scope) }); err != nil {
+		return err
+	}
+	return s.DB.Scrub(ctx)
+}
+
+func (s *Store) revoke(ctx context.Context, revoke func(*sqlite.Tx) error) error {
+	if err := s.DB.Write(ctx, revoke); err != nil {
+		return err
+	}
+	s.Bell.RingAll()
+	return s.Reclaim(ctx)
+}

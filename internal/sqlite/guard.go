@@ -1,0 +1,47 @@
+package sqlite
+
+import (
+	"database/sql"
+	"errors"
+
+	modernc "modernc.org/sqlite"
+)
+
+// ErrDenied refuses SQL that does more than read what it was offered.
+var ErrDenied = errors.New("only a SELECT on collections is allowed")
+
+// Untrusted is [Tx.Each] for SQL that a user wrote. SQLite refuses it unless all that it
+// does is select, from tables that readable accepts.
+func (tx *Tx) Untrusted(query string, args []any, readable func(schema, table string) bool, fn func(*sql.Rows) error) error {
+	if tx.finished() {
+		return errFinished
+	}
+	denied := false
+	err := tx.conn.authorize(func(action modernc.AuthorizerActionCode, table, _, schema, _ string) modernc.AuthorizerReturnCode {
+		switch {
+		case action == modernc.AuthSelect, action == modernc.AuthFunction, action == modernc.AuthRecursive:
+		case action == modernc.AuthRead && readable(schema, table):
+		default:
+			denied = true
+			return modernc.AuthorizerDeny
+		}
+		return modernc.AuthorizerOK
+	})
+	if err != nil {
+		return err
+	}
+	if err = tx.Each(query, args, fn); err != nil && denied {
+		err = ErrDenied
+	}
+	return errors.Join(err, tx.conn.authorize(nil))
+}
+
+func (c *conn) authorize(fn modernc.AuthorizerFn) error {
+	return c.conn.Raw(func(driverConn any) error {
+		registerer, ok := driverConn.(modernc.AuthorizerRegisterer)
+		if !ok {
+			return errors.New("the connector's connections have no RegisterAuthorizer method, so SQL cannot be kept read-only")
+		}
+		return registerer.RegisterAuthorizer(fn)
+	})
+}
