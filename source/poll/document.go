@@ -114,8 +114,8 @@ func (d *document) readRow() error {
 		if _, missing := errors.AsType[*noKeyError](err); missing && mayBeEnvelope {
 			err = suggestArray(err, row)
 		}
-	} else {
-		err = d.each(key, row)
+	} else if err = d.each(key, row); blamesAnother(err, key) {
+		return err
 	}
 	if err != nil {
 		return fmt.Errorf("row %d (line %d): %w", d.rows, d.json.Line(), err)

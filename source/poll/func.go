@@ -82,6 +82,7 @@ func putAll[T any](ctx context.Context, w source.Writer, table string, key keyFi
 	var buf bytes.Buffer
 	encoder := json.NewEncoder(&buf)
 	encoder.SetEscapeHTML(false)
+	var last string // the key of the row just written
 	put := func(row T) (err error) {
 		buf.Reset()
 		if err := encoder.Encode(&row); err != nil {
@@ -91,6 +92,7 @@ func putAll[T any](ctx context.Context, w source.Writer, table string, key keyFi
 		if change.Key, err = key.of(change.Value); err != nil {
 			return fmt.Errorf("%w: %s", err, excerpt(string(change.Value)))
 		}
+		last = change.Key
 		return w.Write(ctx, change)
 	}
 	n := 0
@@ -99,7 +101,9 @@ func putAll[T any](ctx context.Context, w source.Writer, table string, key keyFi
 			return err
 		}
 		n++
-		if err := put(row); err != nil {
+		if err := put(row); blamesAnother(err, last) {
+			return err
+		} else if err != nil {
 			return fmt.Errorf("row %d: %w", n, err)
 		}
 	}

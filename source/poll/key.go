@@ -2,10 +2,12 @@ package poll
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/jsonstream"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -51,4 +53,11 @@ func (k keyFields) of(row json.RawMessage) (string, error) {
 		}
 	}
 	return query.Key(parts...), nil
+}
+
+// blamesAnother reports whether a Writer's error is about an earlier row than the one
+// with key. The engine looks for duplicates in batches, so it may find one late.
+func blamesAnother(err error, key string) bool {
+	row, ok := errors.AsType[*generation.RowError](err)
+	return ok && errors.Is(err, generation.ErrDuplicateKey) && row.Key != key
 }

@@ -1,0 +1,90 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/term"
+
+	"github.com/claimcache/claimcache/cache"
+)
+
+// A progress reports on a run to stderr: each event on a line of its own and, on a
+// terminal, how the run stands on a line that it rewrites.
+type progress struct {
+	name     string
+	terminal bool
+	began    time.Time
+	width    int    // of the rewritten line
+	failure  string // the last one reported
+}
+
+func newProgress(name string) *progress {
+	return &progress{name: name, terminal: isTerminal(os.Stderr), began: time.Now()}
+}
+
+func (p *progress) show(status cache.Status) {
+	switch {
+	case status.State == cache.Offline && status.Err != nil && status.Err.Error() != p.failure:
+		p.failure = status.Err.Error()
+		p.event("will try again: %s", p.failure)
+	case status.State == cache.Live && p.failure != "":
+		p.failure = ""
+		p.event("the source is back")
+	}
+	if !p.terminal {
+		return
+	}
+	line := fmt.Sprintf("%s: %s, %s", printable(p.name), status.State, count(status.Rows, "row"))
+	if n := max(status.Received, status.Staged); n > 0 {
+		line += fmt.Sprintf(", %s received", humanize.Comma(n))
+	}
+	if columns, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && columns > 0 {
+		line = fmt.Sprintf("%.*s", columns-1, line) // a line that wraps cannot be rewritten
+	}
+	fmt.Fprintf(os.Stderr, "\r%-*s", p.width, line)
+	p.width = max(p.width, len([]rune(line)))
+}
+
+func (p *progress) synced(status cache.Status) {
+	p.failure = ""
+	written := humanize.Comma(status.Written) + " written"
+	if !status.Leader {
+		written = "synced by another process"
+	}
+	p.event("up to date: %s, %s, in %v", count(status.Rows, "row"), written, time.Since(p.began).Round(time.Millisecond))
+}
+
+func (p *progress) event(format string, args ...any) {
+	p.clear()
+	note("%s: %s", p.name, fmt.Sprintf(format, args...))
+}
+
+func (p *progress) clear() {
+	if p.width > 0 {
+		fmt.Fprintf(os.Stderr, "\r%*s\r", p.width, "")
+		p.width = 0
+	}
+}
+
+// A stall measures the time without progress. An attempt that gets no further than
+// an earlier one is no progress, or a source that always fails halfway would never
+// time out.
+type stall struct {
+	since            time.Time
+	failure          error // each attempt's is a value of its own
+	base             int64 // what had been received when this attempt began
+	received, staged int64 // the most in any attempt
+}
+
+func (s *stall) observe(status cache.Status, now time.Time) time.Duration {
+	if status.Err != s.failure { //nolint:errorlint // it asks whether this is a new failure, not of what kind
+		s.failure, s.base = status.Err, status.Received
+	}
+	if received := status.Received - s.base; received > s.received || status.Staged > s.staged {
+		s.since, s.received, s.staged = now, max(received, s.received), max(status.Staged, s.staged)
+	}
+	return now.Sub(s.since)
+}

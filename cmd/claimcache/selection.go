@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/query"
+)
+
+// viewFlags say whose rows to read.
+type viewFlags struct {
+	scope   string
+	partial bool
+}
+
+func (v *viewFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&v.scope, "scope", "", "read the copy of this `SCOPE`, such as a user")
+	cmd.Flags().BoolVar(&v.partial, "partial", false, "answer from the stored rows of an on-demand copy, even if some may be missing")
+}
+
+func (v *viewFlags) options() []cache.Option {
+	if v.partial {
+		return []cache.Option{cache.Scope(v.scope), cache.Partial()}
+	}
+	return []cache.Option{cache.Scope(v.scope)}
+}
+
+// A selection is the flags that make a query.
+type selection struct {
+	viewFlags
+	table           string
+	eq, null, order []string
+	desc            bool
+	limit           int
+
+	limited bool
+	equals  []equality
+}
+
+type equality struct {
+	field string
+	value query.Value
+}
+
+func (s *selection) addTo(cmd *cobra.Command) {
+	s.viewFlags.addTo(cmd)
+	flags := cmd.Flags()
+	flags.StringArrayVar(&s.eq, "eq", nil, "only rows where `FIELD=VALUE`; VALUE is JSON if it parses, else a string (repeatable)")
+	flags.StringArrayVar(&s.null, "null", nil, "only rows where `FIELD` is null or missing (repeatable)")
+	flags.StringArrayVar(&s.order, "order", nil, "sort by `FIELD` (repeatable)")
+	flags.BoolVar(&s.desc, "desc", false, "sort in descending order")
+	flags.IntVar(&s.limit, "limit", 0, "at most `N` rows")
+	flags.StringVar(&s.table, "table", "", "read this `TABLE` of a collection that has several")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		s.limited = flags.Changed("limit")
+		return s.parse()
+	}
+}
+
+func (s *selection) parse() error {
+	switch {
+	case s.limit < 0:
+		return errors.New("--limit cannot be negative")
+	case s.desc && s.order == nil:
+		return errors.New("--desc needs --order")
+	}
+	for _, eq := range s.eq {
+		field, text, found := strings.Cut(eq, "=")
+		if !found || field == "" {
+			return fmt.Errorf("--eq takes FIELD=VALUE, not %q", eq)
+		}
+		value, err := query.ValueOf(text)
+		if json.Valid([]byte(text)) {
+			value, err = query.ParseValue([]byte(strings.TrimSpace(text)))
+		}
+		switch {
+		case err != nil:
+			return err
+		case value.Kind() == query.Composite:
+			return fmt.Errorf("--eq %s: an array or an object cannot be compared; name a field inside it, or quote it as a string", eq)
+		case value.Kind() == query.Null:
+			note("--eq %s matches no row, since nothing equals null; use --null %s", eq, field)
+		}
+		s.equals = append(s.equals, equality{field, value})
+	}
+	return nil
+}
+
+func (s *selection) query(ctx context.Context, db *cache.DB, collection string) query.Query {
+	stored := cache.View[json.RawMessage](db.Peek(collection, cache.Scope(s.scope), cache.Partial()))
+	has := func(field string) bool {
+		_, err := stored.First(ctx, query.Not(query.IsNull(field)).From(s.table))
+		return err == nil
+	}
+	// A dot descends into an object, unless the stored rows have only a field of that very name.
+	resolve := func(field string) string {
+		if literal := query.Field(field); literal != field && !has(field) && has(literal) {
+			return literal
+		}
+		return field
+	}
+
+	q := query.All().From(s.table)
+	for _, eq := range s.equals {
+		q = q.Where(query.Eq(resolve(eq.field), eq.value))
+	}
+	for _, field := range s.null {
+		q = q.Where(query.IsNull(resolve(field)))
+	}
+	for _, field := range s.order {
+		if s.desc {
+			q = q.OrderByDesc(resolve(field))
+		} else {
+			q = q.OrderBy(resolve(field))
+		}
+	}
+	if s.limited {
+		q = q.Limit(s.limit)
+	}
+	return q
+}

@@ -1,0 +1,146 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
+	"github.com/claimcache/claimcache/source/poll"
+)
+
+// sourceFlags are the flags of sync that describe the source.
+type sourceFlags struct {
+	shape   electric.Shape
+	mode    string
+	poll    poll.URL // its URL may be a file's path
+	headers []string
+
+	electricOnly, pollOnly, urlOnly []string // the flags' names
+}
+
+func (s *sourceFlags) addTo(cmd *cobra.Command) {
+	f := cmd.Flags()
+	in := func(group *[]string, name string) string {
+		*group = append(*group, name)
+		return name
+	}
+	f.StringVar(&s.shape.URL, "electric", "", "copy from the Electric server at `BASE_URL`")
+	f.StringVar(&s.shape.Table, in(&s.electricOnly, "table"), "", "the Postgres `TABLE`")
+	f.StringVar(&s.shape.Where, in(&s.electricOnly, "where"), "", "only rows that fit this `SQL` condition")
+	f.StringArrayVar(&s.shape.Params, in(&s.electricOnly, "param"), nil, "the `VALUE` of $1 in --where, then of $2, and so on (repeatable)")
+	f.StringSliceVar(&s.shape.Columns, in(&s.electricOnly, "columns"), nil, "only these `COLUMNS`, with commas between them")
+	f.StringVar(&s.mode, in(&s.electricOnly, "mode"), "eager", "`MODE`: eager, progressive, or on-demand for only what watchers ask for")
+
+	f.StringVar(&s.poll.URL, "poll", "", "copy the JSON or JSON Lines at `URL_OR_FILE`")
+	f.StringArrayVar(&s.poll.Key, in(&s.pollOnly, "key"), nil, "the `FIELD` that identifies a row (repeatable, for a key of several)")
+	f.DurationVar(&s.poll.Every, in(&s.pollOnly, "every"), 30*time.Second, "the pause between passes")
+	f.StringVar(&s.poll.Array, in(&s.pollOnly, "array"), "", "the `FIELD` that holds the rows, if the JSON is one object")
+	f.BoolVar(&s.poll.AllowEmpty, in(&s.pollOnly, "allow-empty"), false, "take empty input, or a missing --array, as no rows")
+	f.StringVar(&s.poll.Pages.Next, in(&s.urlOnly, "next"), "", "the `FIELD` with the next page's URL or cursor (default: the Link header)")
+	f.StringVar(&s.poll.Pages.CursorParam, in(&s.urlOnly, "cursor-param"), "", "the query `PARAMETER` that takes the cursor in --next")
+	f.StringVar(&s.poll.Pages.NumberParam, in(&s.urlOnly, "page-param"), "", "the query `PARAMETER` that takes a page number")
+	f.StringVar(&s.poll.Pages.More, in(&s.urlOnly, "more"), "", "the `FIELD` that is false on the last page")
+	f.StringVar(&s.poll.Incremental.Param, in(&s.urlOnly, "since-param"), "", "fetch only changes, with this query `PARAMETER`")
+	f.StringVar(&s.poll.Incremental.Field, in(&s.urlOnly, "since-field"), "", "the `FIELD` whose greatest value goes in --since-param")
+	f.StringVar(&s.poll.Incremental.Deleted, in(&s.urlOnly, "deleted-field"), "", "the `FIELD` that marks a deleted row among the changes")
+	f.DurationVar(&s.poll.Incremental.WholeEvery, in(&s.urlOnly, "whole-every"), 0, "with --since-param, the time between whole passes (default 1h)")
+
+	f.StringArrayVar(&s.headers, "header", nil, "send `'NAME: VALUE'` to the source's host; never stored (repeatable)")
+}
+
+var (
+	urlScheme   = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]+://`)
+	headerField = regexp.MustCompile("^([-!#$%&'*+.^_`|~0-9A-Za-z]+):([^\\x00-\\x1f\\x7f]*)$")
+)
+
+// source returns the source that the flags describe, having checked all that it
+// can before the cache file is created.
+func (s *sourceFlags) source(cmd *cobra.Command) (src source.Source, err error) {
+	switch p := s.poll; {
+	case (s.shape.URL == "") == (p.URL == ""):
+		return nil, errors.New("give either --electric or --poll")
+	case s.shape.URL != "":
+		src, err = s.electric(cmd)
+	case len(p.Key) == 0:
+		return nil, errors.New("--poll needs --key FIELD")
+	case p.Every <= 0:
+		return nil, errors.New("--every must be above zero")
+	case urlScheme.MatchString(p.URL):
+		src, err = p, refuse(cmd, "--poll", s.electricOnly)
+	default:
+		src, err = s.file(cmd)
+	}
+	if err != nil {
+		return nil, err
+	}
+	_, err = src.Describe()
+	return src, err
+}
+
+func (s *sourceFlags) electric(cmd *cobra.Command) (source.Source, error) {
+	modes := map[string]source.Mode{"eager": source.Eager, "progressive": source.Progressive, "on-demand": source.OnDemand}
+	shape := s.shape
+	if shape.Mode = modes[s.mode]; shape.Mode == "" {
+		return nil, fmt.Errorf("--mode is eager, progressive or on-demand, not %q", s.mode)
+	}
+	if !cmd.Flags().Changed("table") {
+		return nil, errors.New(`--electric needs --table; give "" for a proxy that chooses it`)
+	}
+	return shape, refuse(cmd, "--electric", s.pollOnly, s.urlOnly)
+}
+
+func (s *sourceFlags) file(cmd *cobra.Command) (source.Source, error) {
+	if err := refuse(cmd, "a file", s.electricOnly, s.urlOnly, []string{"header"}); err != nil {
+		return nil, err
+	}
+	p := s.poll
+	file, err := os.Stat(p.URL)
+	if err == nil && file.Mode().IsRegular() {
+		err = checkReadable(p.URL)
+	}
+	return poll.File{Path: p.URL, Key: p.Key, Every: p.Every, Array: p.Array, AllowEmpty: p.AllowEmpty}, failed(err)
+}
+
+func checkReadable(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// refuse fails if a flag was given that the source would ignore.
+func refuse(cmd *cobra.Command, with string, groups ...[]string) error {
+	for _, names := range groups {
+		for _, name := range names {
+			if cmd.Flags().Changed(name) {
+				return fmt.Errorf("--%s does not go with %s", name, with)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *sourceFlags) credentials() (cache.Option, error) {
+	header := http.Header{}
+	for i, text := range s.headers {
+		field := headerField.FindStringSubmatch(text)
+		if field == nil { // it may hold a secret, so it is not quoted
+			return nil, fmt.Errorf("--header number %d is not 'NAME: VALUE' on one line", i+1)
+		}
+		header.Add(field[1], strings.TrimSpace(field[2]))
+	}
+	return cache.Credentials(func(context.Context) (source.Credentials, error) {
+		return source.Credentials{Header: header}, nil
+	}), nil
+}

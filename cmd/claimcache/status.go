@@ -1,0 +1,108 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/claimcache/claimcache/cache"
+)
+
+func statusCommand() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "status DB",
+		Short:   "Show the file's generations, claims, leaders, subsets and sizes",
+		Example: "  claimcache status app.db\n  claimcache status app.db --json",
+		Args:    arguments("DB"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return reading(cmd.Context(), args[0], func(db *cache.DB) error {
+				info, err := db.Inspect(cmd.Context())
+				if err != nil {
+					return err
+				}
+				out := newOutput()
+				if !asJSON {
+					statusPage{out, time.Now()}.file(args[0], info)
+				} else if err := out.encode(info); err != nil {
+					return err
+				}
+				return out.Flush()
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print one JSON object")
+	return cmd
+}
+
+// A statusPage writes a file's status for people.
+type statusPage struct {
+	w   io.Writer
+	now time.Time
+}
+
+func (p statusPage) line(format string, args ...any) {
+	fmt.Fprintln(p.w, printable(fmt.Sprintf(format, args...)))
+}
+
+func (p statusPage) item(label, format string, args ...any) {
+	p.line("  %-10s %s", label, fmt.Sprintf(format, args...))
+}
+
+func (p statusPage) when(t time.Time) string {
+	if t.IsZero() {
+		return "never"
+	}
+	return fmt.Sprintf("%s (%s)", t.Local().Format(time.DateTime), humanize.RelTime(t, p.now, "ago", "from now"))
+}
+
+func (p statusPage) file(path string, info cache.FileInfo) {
+	p.line("%s: %s, WAL %s, format %d, %s", path, size(info.Bytes), size(info.WALBytes), info.Format,
+		count(int64(len(info.Generations)), "generation"))
+	for _, g := range info.Generations {
+		p.line("")
+		p.generation(g)
+	}
+}
+
+func (p statusPage) generation(g cache.GenerationInfo) {
+	p.line("%s: generation %d, %s", g.Collection, g.Number, g.Role)
+	if g.Scope != "" {
+		p.item("scope", "%s", g.Scope)
+	}
+	p.item("source", "%s", g.Identity)
+	p.item("copy", "%s, schema version %d, physical ID %s", g.Mode, g.SchemaVersion, g.PhysicalID)
+	p.item("rows", "%s (%s), evidence %s, version %d", humanize.Comma(g.Rows), size(g.Bytes), g.Evidence, g.Version)
+	if g.Staged > 0 {
+		p.item("staged", "%s, not visible yet", count(g.Staged, "change"))
+	}
+	p.item("confirmed", "%s", p.when(g.ConfirmedAt))
+	if g.Failure != "" {
+		p.item("failing", "since %s: %s", p.when(g.FailingSince), g.Failure)
+	}
+	leader := "none, so nothing is syncing"
+	for _, c := range g.Claims {
+		verb := "expired"
+		if c.Live(p.now) {
+			verb = "expires"
+		}
+		p.item("claim", "%s, process %d, %s %s", c.ID, c.PID, verb, p.when(c.Expiry))
+		if c.Leader {
+			leader = fmt.Sprintf("process %d, term %d", c.PID, g.Term)
+		}
+	}
+	p.item("leader", "%s", leader)
+	for _, s := range g.Subsets {
+		state := "loading"
+		if s.Settled {
+			state = fmt.Sprintf("%s, loaded %s", size(s.Bytes), p.when(s.LoadedAt))
+		}
+		text, _ := json.Marshal(s.Query) // it was stored as JSON
+		p.item("subset", "%s: %s, %s", text, count(int64(s.Demands), "demand"), cmp.Or(s.Failure, state))
+	}
+}

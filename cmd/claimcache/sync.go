@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/source"
+)
+
+// How often the run's status is read while it loads, and once it has.
+const (
+	loadingTick = 100 * time.Millisecond
+	settledTick = time.Second
+)
+
+type syncFlags struct {
+	sourceFlags
+	once         bool
+	ttl, timeout time.Duration
+	scope        string
+	indexes      []string
+}
+
+func syncCommand() *cobra.Command {
+	var s syncFlags
+	cmd := &cobra.Command{
+		Use:   "sync DB NAME (--electric BASE_URL --table T | --poll URL_OR_FILE --key FIELD)",
+		Short: "Copy a source into a collection, and keep it up to date",
+		Long: "Copy a source into a collection, and keep it up to date until Ctrl-C. The file is created if\n" +
+			"need be. A later sync resumes, and writes only what changed.",
+		Example: "  claimcache sync app.db todos --electric http://localhost:3000 --table todos --where 'NOT done'\n" +
+			"  claimcache sync app.db users --poll users.jsonl --key id --once\n" +
+			"  claimcache sync app.db items --poll https://example.com/items --key id --array data \\\n" +
+			"      --next next_cursor --cursor-param cursor --header \"Authorization: Bearer $TOKEN\"",
+		Args: arguments("DB", "NAME"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			options, err := s.options()
+			if err != nil {
+				return err
+			}
+			src, err := s.source(cmd)
+			if err != nil {
+				return err
+			}
+			return withFile(cmd.Context(), args[0], func(db *cache.DB) error {
+				return s.sync(cmd.Context(), db, args[1], src, options)
+			})
+		},
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&s.once, "once", false, "exit once the source has confirmed that the copy is up to date")
+	flags.DurationVar(&s.timeout, "timeout", 30*time.Second, "with --once, give up after this long without progress")
+	flags.DurationVar(&s.ttl, "ttl", 5*time.Minute, "how long the claim lasts unless it is renewed")
+	flags.StringVar(&s.scope, "scope", "", "keep the copy under this `SCOPE`, such as a user")
+	flags.StringArrayVar(&s.indexes, "index", nil, "index `FIELD`, to speed up --eq and --order (repeatable)")
+	s.addTo(cmd)
+	return cmd
+}
+
+func (s *syncFlags) options() ([]cache.Option, error) {
+	if s.ttl <= 0 || s.timeout <= 0 {
+		return nil, errors.New("--ttl and --timeout must be above zero")
+	}
+	credentials, err := s.credentials()
+	options := []cache.Option{credentials, cache.Scope(s.scope), cache.Lifetime(s.ttl)}
+	for _, field := range s.indexes {
+		options = append(options, cache.Index(field))
+	}
+	return options, err
+}
+
+func (s *syncFlags) sync(ctx context.Context, db *cache.DB, name string, src source.Source, options []cache.Option) error {
+	run, err := db.Sync(ctx, name, src, options...)
+	if err != nil {
+		return err
+	}
+	p := newProgress(name)
+	defer p.clear()
+	if !s.once {
+		return untilInterrupted(ctx, follow(ctx, run, p))
+	}
+
+	stall := stall{since: time.Now()}
+	err = awaitSynced(ctx, run, p, func(status cache.Status) error {
+		if errors.Is(status.Err, source.ErrMalformed) {
+			return status.Err
+		}
+		if stall.observe(status, time.Now()) < s.timeout {
+			return nil
+		}
+		if status.Err != nil {
+			return fmt.Errorf("no progress for %v: %w", s.timeout, status.Err)
+		}
+		return fmt.Errorf("no progress for %v: the source has not answered", s.timeout)
+	})
+	if err != nil {
+		return err
+	}
+	if err := run.Close(); err != nil {
+		return err
+	}
+	// No process may be left to do this later.
+	if err := db.Reclaim(ctx); err != nil {
+		note("the copy is up to date, but unused space was not given back: %v", err)
+	}
+	return nil
+}
+
+// awaitSynced waits for the source's first confirmation, unless giveUp ends the wait.
+func awaitSynced(ctx context.Context, run *cache.Run, p *progress, giveUp func(cache.Status) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	synced := make(chan error, 1)
+	go func() { synced <- run.WaitSynced(ctx) }()
+	for done := false; ; {
+		select {
+		case err := <-synced:
+			if err != nil {
+				return err
+			}
+			done = true
+		case <-time.After(loadingTick):
+		}
+		status, err := run.Status(ctx)
+		if err != nil {
+			return err
+		}
+		if done {
+			p.synced(status)
+			return nil
+		}
+		if err := giveUp(status); err != nil {
+			return err
+		}
+		p.show(status)
+	}
+}
+
+// follow reports on a run until it fails in a way that retrying cannot mend.
+func follow(ctx context.Context, run *cache.Run, p *progress) error {
+	if err := awaitSynced(ctx, run, p, func(cache.Status) error { return nil }); err != nil {
+		return err
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(settledTick):
+		}
+		status, err := run.Status(ctx)
+		if err == nil && status.State == cache.Failed {
+			// The failure may be a peer's, with other credentials, so this run tries too.
+			if err = run.WaitFresh(ctx); err == nil {
+				continue
+			}
+		}
+		if err != nil {
+			return err
+		}
+		p.show(status)
+	}
+}
