@@ -17,7 +17,7 @@ Bounds == /\ Len(gen) <= MaxGenerations
 
 \* TLC checks the laws on every step, even one into a state that it has seen,
 \* so states that differ only in how they were reached can count as one.
-View == <<head, gen, claim, run>>
+View == <<head, gen, claim, run, slack>>
 Symmetry == Permutations(Runs)
 
 \* The probe prints each action when it first succeeds. ./check compares the lists.

@@ -10,299 +10,362 @@ EXTENDS Integers, Sequences, FiniteSets
 CONSTANTS Runs,
           Keys,     \* a key stands for a row, and for the subset that holds it
           Mode,     \* "eager" or "on demand"
-          Lifetime  \* of a claim, in ticks; a leader's lease lasts one tick
+          Lifetime, \* of a claim, in ticks; a leader's lease lasts one tick
+          MaxRewind \* how many ticks the clock may fall behind its latest reading
 
 VARIABLES head,  \* the head's physical ID, or None
           gen,   \* every generation so far; its place is its physical ID
-          claim, \* claim[r].own is read under; claim[r].back is on the way to the head
+          claim, \* the rows: claim[r].own is read under, claim[r].back leads back to the head
           run,   \* what each run holds in memory
+          slack, \* how many ticks the clock may still step back
           step   \* the last step and its outcome; no action reads it
 
 file == <<head, gen, claim>>
-vars == <<head, gen, claim, run, step>>
+vars == <<head, gen, claim, run, slack, step>>
 
 None == 0
 Slots == {"own", "back"}
 
+\* Times are ticks from now, so a claim or a lease has 0 left at its exact expiry.
 Empty == [stored |-> TRUE, rows |-> {}, settled |-> {}, evidence |-> "unknown",
-          version |-> 0, term |-> 0, leader |-> None, leased |-> FALSE]
+          version |-> 0, term |-> 0, leader |-> None, lease |-> 0]
 Reclaimed == [Empty EXCEPT !.stored = FALSE]
 
-\* left counts the ticks to expiry, so it is 0 at the exact expiry.
 NoClaim == [gen |-> None, left |-> 0, demands |-> {}]
-ClaimOn(g) == [gen |-> g, left |-> Lifetime, demands |-> {}]
 NoClaims == [own |-> NoClaim, back |-> NoClaim]
+ClaimOn(g) == [gen |-> g, left |-> Lifetime, demands |-> {}]
 
-NoWork == [gen |-> None, term |-> 0, rows |-> {}]
-NoRead == [open |-> FALSE, outlived |-> FALSE, rows |-> {}]
+\* Work is outlived once its run has given up the claim that it began under.
+NoWork == [gen |-> None, term |-> 0, rows |-> {}, outlived |-> FALSE]
 NoNotice == [gen |-> None, version |-> 0]
+
 Down == [gen   |-> None,     \* the physical ID that it is bound to
+         dead  |-> FALSE,    \* its handle has reported the claim dead
          term  |-> 0,        \* the term in which it believes that it leads
          wants |-> {},       \* its active demands
          seen  |-> 0,        \* the last version that it knows of
-         fetch |-> NoWork,   \* source work under way
+         since |-> 0,        \* the head's version when it took its claim back
+         fetch |-> NoWork,   \* a subset on its way from the source
          reset |-> NoWork,   \* a reset being staged
-         read  |-> NoRead,   \* a read under way
+         read  |-> NoWork,   \* a read under way
          inbox |-> NoNotice] \* a notice waiting for the apply mutex
 
 Init == /\ head = None
         /\ gen = <<>>
         /\ claim = [r \in Runs |-> NoClaims]
         /\ run = [r \in Runs |-> Down]
+        /\ slack = 0
         /\ step = [action |-> "Init", run |-> None, key |-> None, outcome |-> "ok"]
 
 Did(action, r, k, outcome) ==
     step' = [action |-> action, run |-> r, key |-> k, outcome |-> outcome]
 
-Refuse(action, r, k, why) == Did(action, r, k, why) /\ UNCHANGED file
-
 Up(r) == run[r].gen # None
-Live(c) == c.gen # None /\ c.left > 0
-LiveOn(g) == {c \in {claim[r][s] : r \in Runs, s \in Slots} : Live(c) /\ c.gen = g}
-Demanded(g) == UNION {c.demands : c \in LiveOn(g)}
+Mine(r) == gen[run[r].gen]
 NewID == Len(gen) + 1
+Live(c) == c.left > 0
+ClaimsOn(g, runs) == {c \in {claim[r][s] : r \in runs, s \in Slots} : c.gen = g}
+Held(g, runs) == \E c \in ClaimsOn(g, runs) : Live(c)
+Demanded(g) == UNION {c.demands : c \in ClaimsOn(g, Runs)}
 
 -----------------------------------------------------------------------------
 (* The decisions. Each fault in Faults.tla replaces one of them.           *)
 
-Admits(c) == Live(c)
-MovesHead(c) == Live(c) /\ c.gen = head
+Admits(r) == Live(claim[r].own) /\ ~run[r].dead
+MovesHead(r) == Admits(r) /\ run[r].gen = head
 Successor(old) == Empty
 LeftBehind(old) == old
-HoldsTerm(r) == run[r].term = gen[run[r].gen].term
-StillCurrent(work, g) == work.gen = g /\ work.term = gen[g].term
+Swept(c) == IF Live(c) THEN c ELSE NoClaim
+Reclaims(g) == g # head /\ ~Held(g, Runs)
+HoldsTerm(r, term) == Mine(r).leader = r /\ Mine(r).term = term
+Outlived(work) == work.outlived
 AfterSubset(evidence) == evidence
 WhileStaging(rows) == rows
-HandsOut(r) == Live(claim[r].own) /\ ~run[r].read.outlived
+HandsOut(r) == Admits(r) /\ ~run[r].read.outlived
 Routes(notice, r) == notice.gen = run[r].gen /\ notice.version > run[r].seen
-SettledAt(r, g) == run[r].wants \subseteq gen[g].settled
-Reclaims(g) == g # head /\ LiveOn(g) = {}
+
+-----------------------------------------------------------------------------
+(* Admission                                                               *)
+
+\* A handle that has found its claim dead remembers it.
+Checked(r) == [run EXCEPT ![r].dead = ~Admits(r)]
+CheckedBy(r, work) == IF work.outlived THEN run ELSE Checked(r)
+
+\* admitted is the rest of the action, if the claim is live.
+Admit(action, r, k, admitted) ==
+    /\ Up(r)
+    /\ IF Admits(r) THEN admitted
+       ELSE run' = Checked(r) /\ UNCHANGED file /\ Did(action, r, k, "expired")
+
+\* A lead ends with its claim.
+Deposed(runs) == [g \in DOMAIN gen |->
+    IF gen[g].leader \in runs THEN [gen[g] EXCEPT !.leader = None, !.lease = 0] ELSE gen[g]]
+
+\* Whoever acts on another's expiry deletes the expired claims.
+Sweep == [r \in Runs |-> [s \in Slots |-> Swept(claim[r][s])]]
+Expired == {r \in Runs : ~Live(claim[r].own)}
 
 -----------------------------------------------------------------------------
 (* Claims and generations                                                  *)
 
-\* A leader's term ends with its claim.
-Without(r) == [g \in DOMAIN gen |->
-    IF gen[g].leader = r THEN [gen[g] EXCEPT !.leader = None, !.leased = FALSE] ELSE gen[g]]
+Outlive(work) == [work EXCEPT !.outlived = work.gen # None]
 
 \* r gives up its claims for c. What it began under the old ones is still in flight.
-Bind(r, c, gens) ==
-    /\ gen' = gens
-    /\ claim' = [claim EXCEPT ![r] = [own |-> c, back |-> NoClaim]]
-    /\ run' = [run EXCEPT ![r].gen = c.gen, ![r].term = 0, ![r].seen = gens[c.gen].version,
-                          ![r].read.outlived = run[r].read.open]
+Bind(r, c, version, claims) ==
+    /\ claim' = [claims EXCEPT ![r] = [own |-> c, back |-> NoClaim]]
+    /\ run' = [run EXCEPT ![r].gen = c.gen, ![r].dead = FALSE, ![r].term = 0,
+                          ![r].seen = version, ![r].since = 0, ![r].read = Outlive(@),
+                          ![r].fetch = Outlive(@), ![r].reset = Outlive(@)]
 
-Join(r) ==
-    IF head # None /\ gen[head].evidence # "incompatible"
-    THEN Bind(r, ClaimOn(head), Without(r)) /\ UNCHANGED head
-    ELSE Bind(r, ClaimOn(NewID), Append(Without(r), Empty)) /\ head' = NewID
+\* Whoever claims the head creates one that is missing, and rotates one that is incompatible.
+Usable == head # None /\ gen[head].evidence # "incompatible"
+NextHead == IF Usable THEN head ELSE NewID
+HeadVersion == IF Usable THEN gen[head].version ELSE 0
+EnsureHead(gens) == head' = NextHead /\ gen' = IF Usable THEN gens ELSE Append(gens, Empty)
 
-Leave(r) ==
-    LET old == run[r].gen
-    IN Bind(r, ClaimOn(NewID), Append([Without(r) EXCEPT ![old] = LeftBehind(@)], Successor(gen[old])))
+Join(r, gens, claims) == EnsureHead(gens) /\ Bind(r, ClaimOn(NextHead), HeadVersion, claims)
+
+Leave(r, gens, claims) ==
+    /\ gen' = Append([gens EXCEPT ![run[r].gen] = LeftBehind(@)], Successor(Mine(r)))
+    /\ Bind(r, ClaimOn(NewID), 0, claims)
 
 \* A crashed run's name is free again once its claims have been deleted.
-Open(r) == ~Up(r) /\ claim[r] = NoClaims /\ Join(r) /\ Did("Open", r, None, "ok")
+Open(r) == ~Up(r) /\ claim[r] = NoClaims /\ Join(r, gen, claim) /\ Did("Open", r, None, "ok")
+
+\* A run that finds its generation incompatible claims the head again.
+Reopen(r) ==
+    /\ Up(r) /\ Mine(r).evidence = "incompatible"
+    /\ Join(r, Deposed({r}), claim)
+    /\ Did("Reopen", r, None, "ok")
 
 Rotate(r) ==
     /\ Up(r)
-    /\ Leave(r)
-    /\ head' = IF MovesHead(claim[r].own) THEN NewID ELSE head
+    /\ Leave(r, Deposed({r}), claim)
+    /\ head' = IF MovesHead(r) THEN NewID ELSE head
     /\ Did("Rotate", r, None, "ok")
 
-Renew(r) ==
-    /\ Up(r)
+Renew(r) == Admit("Renew", r, None,
+    /\ claim' = [claim EXCEPT ![r].own.left = IF @ > Lifetime THEN @ ELSE Lifetime]
     /\ UNCHANGED <<head, gen, run>>
-    /\ IF Admits(claim[r].own)
-       THEN claim' = [claim EXCEPT ![r].own.left = Lifetime] /\ Did("Renew", r, None, "ok")
-       ELSE Refuse("Renew", r, None, "expired")
+    /\ Did("Renew", r, None, "ok"))
 
-Release(r) ==
-    /\ Up(r)
-    /\ gen' = Without(r)
-    /\ claim' = [claim EXCEPT ![r] = NoClaims]
-    /\ run' = [run EXCEPT ![r] = Down]
-    /\ UNCHANGED head
-    /\ Did("Release", r, None, "ok")
+Stop(r) == Up(r) /\ gen' = Deposed({r}) /\ run' = [run EXCEPT ![r] = Down] /\ UNCHANGED head
 
-\* The claims stay until they expire. The leader's lock goes at once.
-Crash(r) ==
-    /\ Up(r)
-    /\ gen' = Without(r)
-    /\ run' = [run EXCEPT ![r] = Down]
-    /\ UNCHANGED <<head, claim>>
-    /\ Did("Crash", r, None, "ok")
+Release(r) == Stop(r) /\ claim' = [claim EXCEPT ![r] = NoClaims] /\ Did("Release", r, None, "ok")
 
-Tick ==
-    /\ claim' = [r \in Runs |-> [s \in Slots |->
-                    [claim[r][s] EXCEPT !.left = IF @ > 0 THEN @ - 1 ELSE 0]]]
-    /\ gen' = [g \in DOMAIN gen |-> [gen[g] EXCEPT !.leased = FALSE]]
-    /\ UNCHANGED <<head, run>>
-    /\ Did("Tick", None, None, "ok")
+\* The leader's lock goes at once. The claims stay until they expire.
+Crash(r) == Stop(r) /\ UNCHANGED claim /\ Did("Crash", r, None, "ok")
 
 Reclaim ==
-    /\ claim' = [r \in Runs |-> [s \in Slots |-> IF Live(claim[r][s]) THEN claim[r][s] ELSE NoClaim]]
-    /\ gen' = [g \in DOMAIN gen |-> IF Reclaims(g) THEN Reclaimed ELSE gen[g]]
+    /\ claim' = Sweep
+    /\ gen' = [g \in DOMAIN gen |-> IF Reclaims(g) THEN Reclaimed ELSE Deposed(Expired)[g]]
     /\ UNCHANGED <<head, run>>
     /\ Did("Reclaim", None, None, "ok")
 
 -----------------------------------------------------------------------------
+(* Time                                                                    *)
+
+\* What lies further back than the clock can go needs no exact age.
+Advance(ticks) ==
+    LET Age(left) == IF left - ticks > -slack' THEN left - ticks ELSE -slack' IN
+    /\ claim' = [r \in Runs |-> [s \in Slots |->
+                    IF claim[r][s] = NoClaim THEN NoClaim ELSE [claim[r][s] EXCEPT !.left = Age(@)]]]
+    /\ gen' = [g \in DOMAIN gen |->
+                    IF gen[g].leader = None THEN gen[g] ELSE [gen[g] EXCEPT !.lease = Age(@)]]
+    /\ UNCHANGED <<head, run>>
+
+Tick ==
+    /\ slack' = IF slack < MaxRewind THEN slack + 1 ELSE slack
+    /\ Advance(1)
+    /\ Did("Tick", None, None, "ok")
+
+Rewind == slack > 0 /\ slack' = slack - 1 /\ Advance(-1) /\ Did("Rewind", None, None, "ok")
+
+-----------------------------------------------------------------------------
 (* Leaders and writes                                                      *)
 
-Lead(r) ==
-    LET g == run[r].gen IN
-    /\ Up(r)
-    /\ CASE ~Admits(claim[r].own) -> Refuse("Lead", r, None, "expired") /\ UNCHANGED run
-         [] Admits(claim[r].own) /\ gen[g].leased -> Refuse("Lead", r, None, "follows") /\ UNCHANGED run
-         [] OTHER -> /\ gen' = [gen EXCEPT ![g].term = @ + 1, ![g].leader = r, ![g].leased = TRUE]
-                     /\ run' = [run EXCEPT ![r].term = gen[g].term + 1]
-                     /\ UNCHANGED <<head, claim>>
-                     /\ Did("Lead", r, None, "ok")
+\* A leader that leads again keeps its term, and starts its lease anew.
+Lead(r) == Admit("Lead", r, None,
+    IF Mine(r).leader # r /\ Mine(r).lease > 0
+    THEN UNCHANGED <<file, run>> /\ Did("Lead", r, None, "follows")
+    ELSE LET term == IF Mine(r).leader = r THEN Mine(r).term ELSE Mine(r).term + 1 IN
+         /\ gen' = [Deposed(Expired) EXCEPT ![run[r].gen] = [@ EXCEPT !.term = term, !.leader = r, !.lease = 1]]
+         /\ claim' = Sweep
+         /\ run' = [run EXCEPT ![r].term = term]
+         /\ UNCHANGED head
+         /\ Did("Lead", r, None, "ok"))
 
-\* Every write checks the claim, then the term. It stores written, or nothing.
-Lands(r, current) == Admits(claim[r].own) /\ current
-Write(action, r, k, current, written) ==
-    IF Lands(r, current)
-    THEN /\ gen' = [gen EXCEPT ![run[r].gen] = written]
-         /\ UNCHANGED <<head, claim>>
-         /\ Did(action, r, k, "ok")
-    ELSE Refuse(action, r, k, IF Admits(claim[r].own) THEN "fenced" ELSE "expired")
-
-Mine(r) == gen[run[r].gen]
 Believes(r) == run[r].term > 0
-Committed(g, rows) == [g EXCEPT !.rows = rows, !.version = @ + 1]
+
+\* The lock goes even if the write is refused.
+Resign(r) ==
+    /\ Believes(r)
+    /\ gen' = Deposed({r})
+    /\ run' = Checked(r)
+    /\ UNCHANGED <<head, claim>>
+    /\ Did("Resign", r, None, IF Admits(r) THEN "ok" ELSE "expired")
+
+\* What work captures when it begins.
+Begun(r, rows) == [gen |-> run[r].gen, term |-> run[r].term, rows |-> rows, outlived |-> FALSE]
+Now(r) == Begun(r, {})
+
+\* Every write checks the claim, and then the term.
+Verdict(r, work) == IF Outlived(work) \/ ~Admits(r) THEN "expired"
+                    ELSE IF HoldsTerm(r, work.term) THEN "ok" ELSE "fenced"
+Lands(r, work) == Verdict(r, work) = "ok"
+
+Write(action, r, k, work, written) ==
+    /\ gen' = IF Lands(r, work) THEN [gen EXCEPT ![run[r].gen] = written] ELSE gen
+    /\ UNCHANGED <<head, claim>>
+    /\ Did(action, r, k, Verdict(r, work))
+
+Committed(r, rows) == [Mine(r) EXCEPT !.rows = rows, !.version = @ + 1]
 
 Commit(r, k) ==
     /\ Believes(r)
-    /\ Write("Commit", r, k, HoldsTerm(r), Committed(Mine(r), Mine(r).rows \cup {k}))
-    /\ UNCHANGED run
+    /\ Write("Commit", r, k, Now(r), Committed(r, Mine(r).rows \cup {k}))
+    /\ run' = Checked(r)
 
 Distrust(r) ==
     /\ Believes(r)
-    /\ Write("Distrust", r, None, HoldsTerm(r), [Mine(r) EXCEPT !.evidence = "incompatible"])
-    /\ UNCHANGED run
+    /\ Write("Distrust", r, None, Now(r), [Mine(r) EXCEPT !.evidence = "incompatible"])
+    /\ run' = Checked(r)
 
 BeginReset(r) ==
+    LET term == Mine(r).term + 1 IN
     /\ Believes(r) /\ run[r].reset = NoWork
-    /\ Write("BeginReset", r, None, HoldsTerm(r), [Mine(r) EXCEPT !.term = @ + 1])
-    /\ run' = IF ~Lands(r, HoldsTerm(r)) THEN run
-              ELSE [run EXCEPT ![r].term = Mine(r).term + 1,
-                               ![r].reset = [gen |-> run[r].gen, term |-> Mine(r).term + 1, rows |-> {}]]
+    /\ Write("BeginReset", r, None, Now(r), [Mine(r) EXCEPT !.term = term])
+    /\ run' = IF Lands(r, Now(r))
+              THEN [run EXCEPT ![r].term = term, ![r].reset = [Now(r) EXCEPT !.term = term]]
+              ELSE Checked(r)
 
 Stage(r, k) ==
-    /\ run[r].reset # NoWork
-    /\ Write("Stage", r, k, StillCurrent(run[r].reset, run[r].gen), [Mine(r) EXCEPT !.rows = WhileStaging(@)])
-    /\ run' = IF Lands(r, StillCurrent(run[r].reset, run[r].gen)) THEN [run EXCEPT ![r].reset.rows = @ \cup {k}]
-              ELSE [run EXCEPT ![r].reset = NoWork]
+    LET work == run[r].reset IN
+    /\ work # NoWork
+    /\ Write("Stage", r, k, work, [Mine(r) EXCEPT !.rows = WhileStaging(@)])
+    /\ run' = [CheckedBy(r, work) EXCEPT ![r].reset =
+                  IF Lands(r, work) THEN [work EXCEPT !.rows = @ \cup {k}] ELSE NoWork]
 
 Swap(r) ==
-    LET staged == run[r].reset.rows IN
-    /\ run[r].reset # NoWork
-    /\ Write("Swap", r, None, StillCurrent(run[r].reset, run[r].gen),
-             IF Mode = "eager" THEN [Committed(Mine(r), staged) EXCEPT !.evidence = "complete"]
-             ELSE [Committed(Mine(r), staged) EXCEPT !.evidence = "unknown", !.settled = staged])
-    /\ run' = [run EXCEPT ![r].reset = NoWork]
+    LET work == run[r].reset IN
+    /\ work # NoWork
+    /\ Write("Swap", r, None, work,
+             [Committed(r, work.rows) EXCEPT !.evidence = IF Mode = "eager" THEN "complete" ELSE "unknown",
+                                             !.settled = work.rows \cap Demanded(work.gen)])
+    /\ run' = [CheckedBy(r, work) EXCEPT ![r].reset = NoWork]
 
 -----------------------------------------------------------------------------
 (* Demands and recovery                                                    *)
 
 Demand(r, k) ==
-    /\ Mode = "on demand" /\ Up(r) /\ k \notin claim[r].own.demands
-    /\ IF Admits(claim[r].own)
-       THEN /\ claim' = [claim EXCEPT ![r].own.demands = @ \cup {k}]
-            /\ run' = [run EXCEPT ![r].wants = @ \cup {k}]
-            /\ UNCHANGED <<head, gen>>
-            /\ Did("Demand", r, k, "ok")
-       ELSE Refuse("Demand", r, k, "expired") /\ UNCHANGED run
+    /\ Mode = "on demand" /\ k \notin claim[r].own.demands
+    /\ Admit("Demand", r, k,
+             /\ claim' = [claim EXCEPT ![r].own.demands = @ \cup {k}]
+             /\ run' = [run EXCEPT ![r].wants = @ \cup {k}]
+             /\ UNCHANGED <<head, gen>>
+             /\ Did("Demand", r, k, "ok"))
 
+\* The leader loads anyone's demands.
 Fetch(r, k) ==
-    /\ Believes(r) /\ run[r].fetch = NoWork /\ Admits(claim[r].own)
+    /\ Believes(r) /\ run[r].fetch = NoWork /\ run[r].reset = NoWork
     /\ k \in Demanded(run[r].gen) \ Mine(r).settled
-    /\ run' = [run EXCEPT ![r].fetch = [gen |-> run[r].gen, term |-> run[r].term, rows |-> {k}]]
+    /\ run' = IF Lands(r, Now(r)) THEN [run EXCEPT ![r].fetch = Begun(r, {k})] ELSE Checked(r)
     /\ UNCHANGED file
-    /\ Did("Fetch", r, k, "ok")
+    /\ Did("Fetch", r, k, Verdict(r, Now(r)))
 
 Settle(r) ==
-    LET loaded == run[r].fetch.rows IN
-    /\ run[r].fetch # NoWork
-    /\ Write("Settle", r, None, StillCurrent(run[r].fetch, run[r].gen),
-             [Committed(Mine(r), Mine(r).rows \cup loaded)
-                EXCEPT !.settled = @ \cup loaded, !.evidence = AfterSubset(@)])
-    /\ run' = [run EXCEPT ![r].fetch = NoWork]
+    LET work == run[r].fetch IN
+    /\ work # NoWork
+    /\ Write("Settle", r, None, work,
+             [Committed(r, Mine(r).rows \cup work.rows) EXCEPT !.settled = @ \cup work.rows,
+                                                               !.evidence = AfterSubset(@)])
+    /\ run' = [CheckedBy(r, work) EXCEPT ![r].fetch = NoWork]
 
 Recover(r) ==
-    /\ Up(r) /\ ~Live(claim[r].own)
-    /\ IF Mode = "on demand" /\ LiveOn(head) # {} THEN Leave(r) /\ UNCHANGED head ELSE Join(r)
+    /\ Up(r) /\ ~Admits(r)
+    /\ IF Mode = "eager" THEN Join(r, Deposed({r}), claim)
+       ELSE IF Held(head, Runs \ {r}) THEN Leave(r, Deposed(Expired \cup {r}), Sweep) /\ UNCHANGED head
+       ELSE Join(r, Deposed(Expired \cup {r}), Sweep)
     /\ Did("Recover", r, None, "ok")
 
-AskHead(r) ==
-    /\ Mode = "on demand" /\ Up(r) /\ run[r].gen # head
-    /\ Live(claim[r].own) /\ ~Live(claim[r].back) /\ gen[head].evidence # "incompatible"
-    /\ claim' = [claim EXCEPT ![r].back = [ClaimOn(head) EXCEPT !.demands = run[r].wants]]
-    /\ UNCHANGED <<head, gen, run>>
-    /\ Did("AskHead", r, None, "ok")
+\* A run that is off the head takes a second claim there, with its demands.
+Approach(r) ==
+    /\ Mode = "on demand" /\ Up(r) /\ run[r].gen # head /\ Admits(r) /\ ~Live(claim[r].back)
+    /\ EnsureHead(gen)
+    /\ claim' = [claim EXCEPT ![r].back = [ClaimOn(NextHead) EXCEPT !.demands = run[r].wants]]
+    /\ run' = [run EXCEPT ![r].since = HeadVersion]
+    /\ Did("Approach", r, None, "ok")
 
-MoveBack(r) ==
-    /\ Up(r) /\ Admits(claim[r].back) /\ SettledAt(r, claim[r].back.gen)
-    /\ Bind(r, claim[r].back, Without(r))
+\* It moves once that generation answers every demand that its own does.
+Adopt(r) ==
+    LET c == claim[r].back IN
+    /\ Up(r) /\ Live(c) /\ run[r].wants \cap Mine(r).settled \subseteq gen[c.gen].settled
+    /\ gen' = Deposed({r})
+    /\ Bind(r, c, run[r].since, claim)
     /\ UNCHANGED head
-    /\ Did("MoveBack", r, None, "ok")
+    /\ Did("Adopt", r, None, "ok")
 
 -----------------------------------------------------------------------------
 (* Reads and notices                                                       *)
 
 BeginRead(r) ==
-    /\ Up(r) /\ ~run[r].read.open
-    /\ UNCHANGED file
-    /\ IF Admits(claim[r].own)
-       THEN /\ run' = [run EXCEPT ![r].read = [NoRead EXCEPT !.open = TRUE, !.rows = Mine(r).rows]]
-            /\ Did("BeginRead", r, None, "ok")
-       ELSE Did("BeginRead", r, None, "expired") /\ UNCHANGED run
+    /\ run[r].read = NoWork
+    /\ Admit("BeginRead", r, None,
+             /\ run' = [run EXCEPT ![r].read = [NoWork EXCEPT !.gen = run[r].gen, !.rows = Mine(r).rows]]
+             /\ UNCHANGED file
+             /\ Did("BeginRead", r, None, "ok"))
 
 EndRead(r) ==
-    /\ run[r].read.open
-    /\ run' = [run EXCEPT ![r].read = NoRead]
+    /\ run[r].read # NoWork
+    /\ run' = [CheckedBy(r, run[r].read) EXCEPT ![r].read = NoWork]
     /\ UNCHANGED file
     /\ Did("EndRead", r, None, IF HandsOut(r) THEN "ok" ELSE "expired")
 
+\* A run picks up the newest notice in the change log. Those before it are lost.
 Notify(r) ==
-    /\ Up(r) /\ run[r].inbox = NoNotice /\ Mine(r).version > 0
-    /\ run' = [run EXCEPT ![r].inbox = [gen |-> run[r].gen, version |-> Mine(r).version]]
-    /\ UNCHANGED file
-    /\ Did("Notify", r, None, "ok")
+    /\ Up(r) /\ run[r].inbox = NoNotice /\ Mine(r).version > run[r].seen
+    /\ Admit("Notify", r, None,
+             /\ run' = [run EXCEPT ![r].inbox = [gen |-> run[r].gen, version |-> Mine(r).version]]
+             /\ UNCHANGED file
+             /\ Did("Notify", r, None, "ok"))
 
 Deliver(r) ==
-    LET applies == Routes(run[r].inbox, r) IN
-    /\ run[r].inbox # NoNotice
-    /\ run' = [run EXCEPT ![r].inbox = NoNotice, ![r].seen = IF applies THEN run[r].inbox.version ELSE @]
+    LET notice == run[r].inbox IN
+    /\ notice # NoNotice
+    /\ run' = [run EXCEPT ![r].inbox = NoNotice, ![r].seen = IF Routes(notice, r) THEN notice.version ELSE @]
     /\ UNCHANGED file
-    /\ Did("Deliver", r, None, IF applies THEN "ok" ELSE "ignored")
+    /\ Did("Deliver", r, None, IF Routes(notice, r) THEN "ok" ELSE "ignored")
 
 -----------------------------------------------------------------------------
-FileActions == {"Tick", "Reclaim"}
-KeyActions == {"Commit", "Stage", "Demand", "Fetch"}
-RunActions == {"Open", "Rotate", "Renew", "Release", "Crash", "Lead", "Distrust",
-               "BeginReset", "Swap", "Settle", "Recover", "AskHead", "MoveBack",
-               "BeginRead", "EndRead", "Notify", "Deliver"}
-AllActions == FileActions \cup KeyActions \cup RunActions
+(* Actions by name, so that a model can pick some and a trace can name one. *)
 
-Calls(actions) == ((actions \cap FileActions) \X {None} \X {None})
+WorldActions == {"Tick", "Rewind", "Reclaim"}
+KeyActions == {"Commit", "Stage", "Demand", "Fetch"}
+RunActions == {"Open", "Reopen", "Rotate", "Renew", "Release", "Crash", "Lead", "Resign",
+               "Distrust", "BeginReset", "Swap", "Settle", "Recover", "Approach", "Adopt",
+               "BeginRead", "EndRead", "Notify", "Deliver"}
+AllActions == WorldActions \cup KeyActions \cup RunActions
+
+Calls(actions) == ((actions \cap WorldActions) \X {None} \X {None})
              \cup ((actions \cap RunActions) \X Runs \X {None})
              \cup ((actions \cap KeyActions) \X Runs \X Keys)
 
 Do(a, r, k) ==
-    CASE a = "Open" -> Open(r)             [] a = "Rotate" -> Rotate(r)
-      [] a = "Renew" -> Renew(r)           [] a = "Release" -> Release(r)
-      [] a = "Crash" -> Crash(r)           [] a = "Tick" -> Tick
-      [] a = "Reclaim" -> Reclaim          [] a = "Lead" -> Lead(r)
-      [] a = "Commit" -> Commit(r, k)      [] a = "Distrust" -> Distrust(r)
-      [] a = "BeginReset" -> BeginReset(r) [] a = "Stage" -> Stage(r, k)
-      [] a = "Swap" -> Swap(r)             [] a = "Demand" -> Demand(r, k)
-      [] a = "Fetch" -> Fetch(r, k)        [] a = "Settle" -> Settle(r)
-      [] a = "Recover" -> Recover(r)       [] a = "AskHead" -> AskHead(r)
-      [] a = "MoveBack" -> MoveBack(r)     [] a = "BeginRead" -> BeginRead(r)
-      [] a = "EndRead" -> EndRead(r)       [] a = "Notify" -> Notify(r)
-      [] a = "Deliver" -> Deliver(r)
+    CASE a = "Tick" -> Tick
+      [] a = "Rewind" -> Rewind
+      [] OTHER -> /\ UNCHANGED slack
+                  /\ CASE a = "Open" -> Open(r)             [] a = "Rotate" -> Rotate(r)
+                       [] a = "Renew" -> Renew(r)           [] a = "Release" -> Release(r)
+                       [] a = "Crash" -> Crash(r)           [] a = "Reclaim" -> Reclaim
+                       [] a = "Reopen" -> Reopen(r)         [] a = "Resign" -> Resign(r)
+                       [] a = "Lead" -> Lead(r)             [] a = "Commit" -> Commit(r, k)
+                       [] a = "Distrust" -> Distrust(r)     [] a = "BeginReset" -> BeginReset(r)
+                       [] a = "Stage" -> Stage(r, k)        [] a = "Swap" -> Swap(r)
+                       [] a = "Demand" -> Demand(r, k)      [] a = "Fetch" -> Fetch(r, k)
+                       [] a = "Settle" -> Settle(r)         [] a = "Recover" -> Recover(r)
+                       [] a = "Approach" -> Approach(r)     [] a = "Adopt" -> Adopt(r)
+                       [] a = "BeginRead" -> BeginRead(r)   [] a = "EndRead" -> EndRead(r)
+                       [] a = "Notify" -> Notify(r)         [] a = "Deliver" -> Deliver(r)
 
 Take(actions) == \E c \in Calls(actions) : Do(c[1], c[2], c[3])
 

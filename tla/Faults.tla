@@ -2,16 +2,18 @@
 (* Wrong decisions. Each file in faults/ puts one in place of the right one. *)
 EXTENDS Bounded
 
-AdmitsAtExpiry(c) == c.gen # None
+AdmitsAtExpiry(r) == claim[r].own.gen # None /\ claim[r].own.left >= 0 /\ ~run[r].dead
+AdmitsRevived(r) == Live(claim[r].own)
 HandsOutAlways(r) == TRUE
-MovesHeadWhenExpired(c) == c.gen = head
+MovesHeadWhenExpired(r) == run[r].gen = head
 ReusesRows(old) == [Empty EXCEPT !.rows = old.rows]
 KeepsSettled(old) == [Empty EXCEPT !.settled = old.settled]
 ClearsRows(old) == [old EXCEPT !.rows = {}]
 RoutesByVersion(notice, r) == notice.version > run[r].seen
-CurrentByTermAlone(work, g) == work.term = gen[g].term
-HoldsAnyTerm(r) == TRUE
+NeverOutlived(work) == FALSE
+HoldsAnyTerm(r, term) == TRUE
 Certifies(evidence) == "complete"
 ClearsFirst(rows) == {}
+KeepsExpired(c) == c
 ReclaimsClaimed(g) == g # head
 =============================================================================

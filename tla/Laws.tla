@@ -8,21 +8,23 @@ EXTENDS ClaimCache
 Done(actions) == step'.action \in actions /\ step'.outcome = "ok"
 Actor == step'.run
 Own == claim[Actor].own
+Alive == Own.gen # None /\ Own.left > 0 /\ ~run[Actor].dead
 
 Writes == {"Commit", "Distrust", "BeginReset"}
 Landings == {"Stage", "Swap", "Settle"}
 
 HalfOpen ==
-    [][Done(Writes \cup Landings \cup {"Renew", "Lead", "Demand", "BeginRead"}) => Live(Own)]_vars
+    [][Done(Writes \cup Landings \cup {"Renew", "Lead", "Demand", "Fetch", "BeginRead", "Notify"})
+         => Alive]_vars
 
 NoLateRead ==
-    [][Done({"EndRead"}) => Live(Own) /\ ~run[Actor].read.outlived]_vars
+    [][Done({"EndRead"}) => Alive /\ ~run[Actor].read.outlived]_vars
 
 \* Opening takes its claim and rotates an incompatible head in one transaction.
 HeadAuthority ==
     [][head' # head => \/ head = None
-                       \/ Done({"Rotate"}) /\ Live(Own) /\ Own.gen = head
-                       \/ Done({"Open", "Recover"}) /\ gen[head].evidence = "incompatible"]_vars
+                       \/ Done({"Rotate"}) /\ Alive /\ Own.gen = head
+                       \/ Done({"Open", "Reopen", "Recover", "Approach"}) /\ gen[head].evidence = "incompatible"]_vars
 
 FreshStorage ==
     [][/\ head' # head => head' = NewID
@@ -34,7 +36,7 @@ FreshStorage ==
 Data(g) == <<g.stored, g.rows, g.settled, g.evidence, g.version, g.term>>
 
 WarmPeer ==
-    [][Done({"Open", "Rotate", "Recover", "MoveBack"}) =>
+    [][Done({"Open", "Reopen", "Rotate", "Recover", "Approach", "Adopt"}) =>
          \A r \in Runs \ {Actor}, s \in Slots :
              LET c == claim[r][s]
              IN Live(c) => claim'[r][s] = c /\ Data(gen'[c.gen]) = Data(gen[c.gen])]_vars
@@ -47,18 +49,18 @@ RouteByID ==
 NoLateFetch ==
     [][Done(Landings) =>
          LET work == IF step'.action = "Settle" THEN run[Actor].fetch ELSE run[Actor].reset
-         IN work.gen = Own.gen /\ work.term = gen[Own.gen].term]_vars
+         IN ~work.outlived /\ work.gen = Own.gen /\ work.term = gen[Own.gen].term]_vars
 
 OneWriter ==
-    [][/\ Done(Writes) => run[Actor].term = gen[Own.gen].term
+    [][/\ Done(Writes) => run[Actor].term = gen[Own.gen].term /\ gen[Own.gen].leader = Actor
        /\ \A a, b \in Runs :
              a # b /\ run'[a].term > 0 => <<run'[a].gen, run'[a].term>> # <<run'[b].gen, run'[b].term>>]_vars
 
-\* A demand is requested until it settles and never after, and only its own
-\* generation's rows settle it.
+\* A new generation owes every demand a load, no settled demand is requested, and
+\* moving back to the head loses no answer.
 ReloadDemands ==
     [][/\ Done({"Fetch"}) => step'.key \notin Mine(Actor).settled
-       /\ Done({"MoveBack"}) => run[Actor].wants \subseteq gen[run'[Actor].gen].settled
+       /\ Done({"Adopt"}) => run[Actor].wants \cap Mine(Actor).settled \subseteq gen[run'[Actor].gen].settled
        /\ \A g \in DOMAIN gen' \ DOMAIN gen : gen'[g].settled = {}]_vars
 
 HonestEvidence ==
@@ -72,5 +74,5 @@ AtomicReset ==
 
 SafeReclaim ==
     /\ [][\A g \in DOMAIN gen : ~gen[g].stored => ~gen'[g].stored]_vars
-    /\ [][\A g \in DOMAIN gen' : g = head' \/ (LiveOn(g) # {})' => gen'[g].stored]_vars
+    /\ [][\A g \in DOMAIN gen' : g = head' \/ Held(g, Runs)' => gen'[g].stored]_vars
 =============================================================================
