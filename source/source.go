@@ -58,6 +58,8 @@ type Info struct {
 	// Refetch says that an on-demand source has no stream of changes. It is never
 	// pulled; each subset in use is loaded again once it is older than Every.
 	Refetch bool
+	// PushBatch is the most mutations in one push, if the Conn is a [Pusher].
+	PushBatch int
 }
 
 // A Conn fetches from a source. Its calls come one at a time, except that one Load
@@ -93,6 +95,11 @@ type Request struct {
 	// Served holds the tokens of the subsets loaded while buffering. The pull does
 	// not return until it has passed them all, so that no row goes back in time.
 	Served [][]byte
+	// Subsets lists the stored subsets of an on-demand source, with any that this step
+	// has loaded. A source can stop following one that is no longer listed.
+	Subsets []query.Query
+	// Client names the outbox of a [Pusher]. It changes after [ErrForgotten].
+	Client string
 }
 
 // A LoadRequest asks for one subset.
@@ -105,6 +112,8 @@ type LoadRequest struct {
 	// Load returns and commits both steps together. It is nil while buffering and
 	// for a source that refetches.
 	Token []byte
+	// Client is as in a [Request].
+	Client string
 }
 
 // A Result is where a step ended.
@@ -115,6 +124,10 @@ type Result struct {
 	Transactions []uint64
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.
 	Horizon *Horizon
+	// Applied is the number of the client's last mutation that the pull's rows reflect, or
+	// 0 if that has not changed. Refused lists those up to it that had no effect.
+	Applied int64
+	Refused []Refusal
 }
 
 // A Horizon is a Postgres snapshot.

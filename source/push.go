@@ -1,0 +1,62 @@
+package source
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+)
+
+// A Pusher is a [Conn] of a protocol that numbers each client's mutations, and whose
+// pulls say how far the server has got. Its source sets [Info.PushBatch]. The engine
+// opens a Conn of its own for pushing.
+type Pusher interface {
+	// Push sends mutations of one client, whose numbers follow one another. It confirms
+	// nothing: the engine pulls next, and sends again what stays unconfirmed.
+	Push(ctx context.Context, batch []Mutation) (PushResult, error)
+}
+
+// A Mutation is one entry of the outbox, exactly as it is stored.
+type Mutation struct {
+	// Key is unique to the mutation and the same in every attempt to send it.
+	Key  string
+	Name string
+	Args json.RawMessage
+	// Client names the outbox to the server, and Number counts its mutations from 1.
+	Client string
+	Number int64
+	// SchemaVersion is that of the run that made it.
+	SchemaVersion int
+	CreatedAt     time.Time
+	// Void says that the app has discarded it after an attempt to send it. It has no
+	// name or arguments, and only a [Pusher] gets one: the server must still use up
+	// its number.
+	Void bool
+}
+
+// A PushResult is what a server said to a push.
+type PushResult struct {
+	// Refused lists mutations that the server will never apply, and whose numbers it has
+	// used up.
+	Refused []Refusal
+}
+
+// A Refusal is a server's reason for not applying one of a client's mutations.
+type Refusal struct {
+	Number int64
+	Reason string
+}
+
+// A Receipt says how to tell that a write which the app's own API has accepted has
+// come back through the source. With the zero value, a fetch begun afterwards has it.
+type Receipt struct {
+	// Transaction is the ID of the Postgres transaction that made the write.
+	Transaction uint64
+	// Match reports whether a change is the write's. It gets whole rows as puts, and deletes.
+	Match func(Change) bool
+}
+
+// ErrForgotten, from a pull or a push, says that the server no longer knows the client or
+// has gone backwards. The outbox takes a new client name. Mutations that may already have
+// been applied are handed to the app, and the rest are sent under that name.
+var ErrForgotten = errors.New("the server has forgotten this client")
