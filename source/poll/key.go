@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -48,11 +49,21 @@ func (k keyFields) of(row json.RawMessage) (string, error) {
 				f.name, jsonstream.Describe(kindOf([]byte(value.Raw))))
 		case value.Type == gjson.Null:
 			parts = append(parts, nil)
+		case value.Type == gjson.Number:
+			parts = append(parts, withoutZeroFraction(value.Raw))
 		default:
 			parts = append(parts, text(value))
 		}
 	}
 	return query.Key(parts...), nil
+}
+
+// withoutZeroFraction gives 7.0, as data frames and spreadsheets write it, the key of 7.
+func withoutZeroFraction(number string) string {
+	if whole, fraction, _ := strings.Cut(number, "."); strings.Trim(fraction, "0") == "" {
+		return whole
+	}
+	return number
 }
 
 // blamesAnother reports whether a Writer's error is about an earlier row than the one
