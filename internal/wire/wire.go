@@ -1,0 +1,120 @@
+// Package wire holds the messages of the push/pull protocol, which docs/protocol.md describes.
+package wire
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Version is the pushVersion and the pullVersion.
+const Version = 1
+
+// The paths under a mount point.
+const (
+	PushPath = "/push"
+	PullPath = "/pull"
+	PokePath = "/poke"
+)
+
+// The authority's limits.
+const (
+	PushBytes   = 32 << 20
+	PullBytes   = 1 << 20
+	Mutations   = 1000 // new ones in one push
+	Queries     = 1000 // in one pull
+	Refusals    = 1000 // kept for one client group
+	ReasonBytes = 1 << 10
+	IDBytes     = 256 // of a client or a client group
+)
+
+// KeepAlive is the longest that the authority leaves a poke stream silent.
+const KeepAlive = 15 * time.Second
+
+// The names that the protocol reserves.
+const (
+	// Void is the mutation that only uses up its number.
+	Void = "claimcache.void"
+	// Subset is the named query whose arguments are a query.Query.
+	Subset = "claimcache.subset"
+)
+
+// A PushRequest is the body of a push.
+type PushRequest struct {
+	PushVersion   int        `json:"pushVersion"`
+	SchemaVersion string     `json:"schemaVersion"`
+	ProfileID     string     `json:"profileID"`
+	ClientGroupID string     `json:"clientGroupID"`
+	Mutations     []Mutation `json:"mutations"`
+}
+
+// A Mutation is one call of a mutator. Each client counts its IDs from 1.
+type Mutation struct {
+	ClientID  string          `json:"clientID"`
+	ID        int64           `json:"id"`
+	Name      string          `json:"name"`
+	Args      json.RawMessage `json:"args"`
+	Timestamp float64         `json:"timestamp"`
+}
+
+// A PullRequest is the body of a pull.
+type PullRequest struct {
+	PullVersion   int             `json:"pullVersion"`
+	SchemaVersion string          `json:"schemaVersion"`
+	ProfileID     string          `json:"profileID"`
+	ClientGroupID string          `json:"clientGroupID"`
+	Cookie        json.RawMessage `json:"cookie"`
+	// Queries is nil for the app's default queries, and empty for no rows.
+	Queries []Query `json:"queries,omitzero"`
+}
+
+// A Query is a named query with its arguments.
+type Query struct {
+	Name string          `json:"name"`
+	Args json.RawMessage `json:"args,omitempty"`
+}
+
+// A PullResponse answers a pull that did not end in a [Failure].
+type PullResponse struct {
+	Cookie                json.RawMessage  `json:"cookie"`
+	LastMutationIDChanges map[string]int64 `json:"lastMutationIDChanges"`
+	Refusals              []Refusal        `json:"refusals,omitempty"`
+	Patch                 []Operation      `json:"patch"`
+}
+
+// A Refusal says why a mutation had no effect.
+type Refusal struct {
+	ClientID string `json:"clientID"`
+	ID       int64  `json:"id"`
+	Reason   string `json:"reason"`
+}
+
+// An Operation is one step of a patch.
+type Operation struct {
+	Op    string          `json:"op"`
+	Key   string          `json:"key"`
+	Value json.RawMessage `json:"value,omitempty"`
+	// Merge and Constrain belong to an update, which the authority never sends.
+	Merge     json.RawMessage `json:"merge,omitempty"`
+	Constrain []string        `json:"constrain,omitzero"`
+}
+
+// What an [Operation] does.
+const (
+	OpPut    = "put"
+	OpDel    = "del"
+	OpClear  = "clear"
+	OpUpdate = "update"
+)
+
+// A Failure is the body of a request that was turned down.
+type Failure struct {
+	Error       string `json:"error"`
+	VersionType string `json:"versionType,omitempty"` // "push", "pull" or "schema"
+	Detail      string `json:"detail,omitempty"`
+}
+
+// The errors that come with status 200.
+const (
+	ClientStateNotFound = "ClientStateNotFound"
+	VersionNotSupported = "VersionNotSupported"
+)
