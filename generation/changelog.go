@@ -39,6 +39,7 @@ func (l keyList) Value() (driver.Value, error) {
 
 func (l *keyList) Scan(src any) error {
 	if src == nil {
+		*l = nil // sqlx has made it an empty map, which would say that nothing changed
 		return nil
 	}
 	return scanJSON(src, l)
