@@ -1,0 +1,171 @@
+package electric_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"math"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/tidwall/gjson"
+	"pgregory.net/rapid"
+
+	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
+	"github.com/claimcache/claimcache/source/electric/electrictest"
+)
+
+const awkwardColumns = `n int2, ok bool, f float4, d float8, price numeric(6,2), big numeric, s text, mood mood, u uuid,
+	day date, at timestamptz, local timestamp, clock time, doc jsonb, list int[]`
+
+var (
+	noon  = time.Date(2024, 3, 1, 12, 0, 0, 0, time.UTC)
+	uuids = []any{"0a000000-0000-0000-0000-000000000000", "a0000000-0000-0000-0000-000000000000"}
+
+	// awkward has the values on which Postgres and the cache are most likely to part.
+	awkward = map[string][]any{
+		"n":     {math.MinInt16, -1, 0, 2, math.MaxInt16},
+		"ok":    {true, false},
+		"f":     {0.1, 2, "NaN", "-Infinity"},
+		"d":     {0, "-0", 0.1, math.MaxFloat64, "NaN", "Infinity", "-Infinity"},
+		"price": {0.1, 2, -1, "NaN"},
+		"big":   {"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity"},
+		"s":     {"", "a", "B", "ab", "a%", "2", "é"},
+		"mood":  {"a", "B"},
+		"u":     uuids,
+		"day":   {noon, "2024-02-29", "0044-03-15 BC", "infinity", "10000-01-01"},
+		"at":    {noon, noon.Add(time.Millisecond), noon.Add(-12 * time.Hour), "-infinity", "3000-01-01 00:00:00+00 BC"},
+		"local": {noon, noon.Add(time.Microsecond), "infinity", "10000-01-01 00:00:00"},
+		"clock": {"00:00:00", "12:00:00.5", "24:00:00"},
+		"doc":   {"null", "2", `"a"`, `{"a":2}`},
+		"list":  {"{}", "{2}"},
+	}
+	operands = append([]any{
+		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), math.MaxFloat64, math.Inf(1),
+		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "2024-03", "2024-03-01", "12:00", "24:00:00",
+		noon, noon.Add(1), noon.Add(time.Millisecond), noon.Add(-12 * time.Hour),
+	}, uuids...)
+	fields = []string{"id", "n", "ok", "f", "d", "price", "big", "s", "mood", "u", "day", "at", "local", "clock", "doc", "doc.a", "list", "n.a", "nope"}
+)
+
+// A puts is a Writer for a Load, which only puts.
+type puts struct {
+	source.Writer
+	keys map[string]bool
+}
+
+func (p puts) Write(_ context.Context, c source.Change) error {
+	p.keys[c.Key] = true
+	return nil
+}
+
+// TestALoadHasTheWholeAnswer judges loads by the model, over three kinds of key.
+func TestALoadHasTheWholeAnswer(t *testing.T) {
+	a := newApp(t)
+	srv, _ := a.server(electrictest.Options{}, 0)
+	for table, key := range map[string]string{"ints": "id int primary key", "uuids": "id uuid primary key", "pairs": "id int, k text, primary key (k, id)"} {
+		rows := a.awkwardTable(srv, table, key)
+		conn, err := electric.Shape{URL: srv.URL, Table: table, Mode: source.OnDemand}.Open(t.Context(),
+			source.Env{Client: http.DefaultClient, Clock: a.clock, Logger: slog.New(slog.DiscardHandler)})
+		a.ok(err)
+		start, err := conn.Pull(t.Context(), source.Request{}, puts{})
+		a.ok(err)
+		rapid.Check(t, func(t *rapid.T) {
+			q, got := drawQuery(t, rows), puts{keys: map[string]bool{}}
+			_, err := conn.(source.Loader).Load(context.Background(), source.LoadRequest{Subset: q, Phase: source.Streaming, Token: start.Token}, got)
+			for _, row := range querymodel.Find(rows, q) {
+				if text, _ := json.Marshal(q); err == nil && !got.keys[row.Key] {
+					t.Fatalf("AppliedSettlement: %s in %s lacks %v", text, table, row)
+				}
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+}
+
+func (a *app) awkwardTable(srv *electrictest.Server, table, key string) (rows []querymodel.Row) {
+	a.ok(srv.CreateTable(table, key+", "+awkwardColumns))
+	for id := range 40 {
+		row := Row{"id": id}
+		switch table {
+		case "uuids":
+			row["id"] = fmt.Sprintf("%08x-0000-0000-0000-000000000000", uint32(id)*0x9e3779b1)
+		case "pairs":
+			row["id"], row["k"] = id/2, []string{"a", "B"}[id%2]
+		}
+		for i, name := range fields {
+			if values := awkward[name]; values != nil {
+				row[name] = rapid.SampledFrom(append(slices.Clip(values), nil)).Example(id*len(fields) + i)
+			}
+		}
+		a.tx(srv.Insert(table, row))
+	}
+	values, err := srv.Rows(table)
+	a.ok(err)
+	for _, value := range values {
+		key := gjson.GetBytes(value, "id").String()
+		if k := gjson.GetBytes(value, "k"); k.Exists() {
+			key = query.Key(k.Str, key)
+		}
+		rows = append(rows, querymodel.Row{Key: key, Value: value})
+	}
+	return rows
+}
+
+func drawQuery(t *rapid.T, rows []querymodel.Row) query.Query {
+	q := drawFilter(t, rows, 2)
+	for range rapid.IntRange(0, 3).Draw(t, "terms") {
+		q.Order = append(q.Order, query.Sort{Field: query.ParsePath(pick(t, fields)), Desc: rapid.Bool().Draw(t, "desc")})
+	}
+	if rapid.Bool().Draw(t, "cursor") {
+		q.Start = new(querymodel.Position(pick(t, rows), q.Order))
+	}
+	if limit := rapid.IntRange(0, 8).Draw(t, "limit"); limit > 0 {
+		q = q.Limit(limit)
+	}
+	return q
+}
+
+func drawFilter(t *rapid.T, rows []querymodel.Row, depth int) query.Query {
+	field := pick(t, fields)
+	value := func() any {
+		if own := gjson.GetBytes(pick(t, rows).Value, field); own.Exists() && own.Type != gjson.JSON && rapid.Bool().Draw(t, "own") {
+			return json.RawMessage(own.Raw)
+		}
+		return pick(t, operands)
+	}
+	operand := func() query.Query { return drawFilter(t, rows, depth-1) }
+	kinds := []func() query.Query{
+		query.All,
+		func() query.Query { return query.Eq(field, value()) },
+		func() query.Query {
+			return pick(t, []func(string, any) query.Query{query.Lt, query.Lte})(field, value())
+		},
+		func() query.Query {
+			return pick(t, []func(string, any) query.Query{query.Gt, query.Gte})(field, value())
+		},
+		func() query.Query { return query.In(field, value(), value()) },
+		func() query.Query { return query.IsNull(field) },
+		func() query.Query {
+			return query.Like(field, pick(t, []string{"%", "a%", "_", `a\%`, `%\`, "2024%", "%N"}))
+		},
+		func() query.Query { return query.ByKey(pick(t, rows).Key, pick(t, rows).Key, "x") },
+	}
+	if depth > 0 {
+		kinds = append(kinds,
+			func() query.Query { return query.Not(operand()) },
+			func() query.Query { return query.And(operand(), query.Not(operand())) },
+			func() query.Query { return query.Or(operand(), operand()) })
+	}
+	return pick(t, kinds)()
+}
+
+func pick[T any](t *rapid.T, from []T) T { return from[rapid.IntRange(0, len(from)-1).Draw(t, "pick")] }
