@@ -58,6 +58,12 @@ func Peek(tx *sqlite.Tx, physicalID string, now time.Time) Admission {
 	return Admission{tx: tx, physicalID: physicalID, now: now}
 }
 
+// Overlay admits the outbox to a generation that shows its mutations, whoever has claimed
+// that. The outbox writes only what is derived from it, never a confirmed row.
+func Overlay(tx *sqlite.Tx, physicalID string, now time.Time) Admission {
+	return Admission{tx: tx, physicalID: physicalID, now: now}
+}
+
 // staleSnapshot says that a claim looks expired in a snapshot that may be older than
 // its last renewal.
 type staleSnapshot struct {

@@ -30,7 +30,7 @@ func violations(tx *sqlite.Tx, invariants []invariant) (all []string, err error)
 // CheckCatalog returns a line for each stored invariant that the file as a whole breaks.
 func CheckCatalog(tx *sqlite.Tx) ([]string, error) {
 	const pointers = `(SELECT table_set AS id FROM positions UNION ALL SELECT staging FROM positions WHERE staging
-		UNION ALL SELECT spill FROM positions WHERE spill)`
+		UNION ALL SELECT spill FROM positions WHERE spill UNION ALL SELECT overlay FROM positions WHERE overlay)`
 	const tables = `(SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rows_*')`
 	return violations(tx, []invariant{
 		{name: "SQLite", query: `SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'`},
@@ -51,6 +51,15 @@ func CheckCatalog(tx *sqlite.Tx) ([]string, error) {
 			FROM positions AS p WHERE version != (SELECT coalesce(max(version), 0) FROM changes WHERE physical_id = p.physical_id)`},
 		{name: "AtomicReset", query: `SELECT format('generation %s has a checkpoint but no staging', physical_id)
 			FROM positions WHERE checkpoint NOTNULL AND NOT staging`},
+		{name: "OutboxSurvives", query: `SELECT format('mutation %d has effects that no longer count', id) FROM mutations
+			WHERE (void OR state IN ('refused', 'doubtful', 'discarded')) AND id IN (SELECT mutation FROM effects)`},
+		{name: "OutboxSurvives", query: `SELECT format('mutation %d is numbered out of turn', m.id) FROM mutations AS m
+			JOIN outboxes AS o ON o.id = outbox WHERE state = 'pending' AND (m.number > o.number OR m.number < 1)
+			UNION ALL SELECT format('two mutations have the number %d', number) FROM mutations
+			WHERE state = 'pending' GROUP BY outbox, number HAVING count(*) > 1`},
+		{name: "OutboxSurvives", query: `SELECT format('generation %s does not show mutation %d', physical_id, m.id)
+			FROM positions JOIN generations USING (physical_id) JOIN outboxes AS o USING (collection, scope, identity)
+			JOIN mutations AS m ON m.outbox = o.id WHERE m.id > seen AND state IN ('pending', 'accepted', 'seen') AND NOT (pending AND overlay)`},
 		{name: "UnloadOwnership", query: `SELECT format('claim %s has a demand in another generation', c.id) FROM demands AS d
 			JOIN claims AS c ON c.id = d.claim JOIN subsets AS s ON s.id = d.subset WHERE c.physical_id != s.physical_id`},
 	})

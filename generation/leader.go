@@ -66,7 +66,8 @@ func Resign(a claim.Admission) error {
 // A Writer changes a generation within one transaction. Only the leader gets one,
 // and only under the current term.
 type Writer struct {
-	View
+	View                // of confirmed rows
+	Pending        bool // the generation shows mutations that it has not seen
 	staging, spill tableSet
 }
 
@@ -85,7 +86,7 @@ func Fence(a claim.Admission, term int64) (Writer, error) {
 	if p.Term != term || p.Leader != a.ClaimID() {
 		return Writer{}, ErrFenced
 	}
-	return Writer{p.view(a), p.Staging, p.Spill}, nil
+	return Writer{p.view(a).Confirmed(), p.Overlay != 0, p.Staging, p.Spill}, nil
 }
 
 // Fail tells every peer why the source is failing. The next confirmation clears it.

@@ -34,12 +34,13 @@ type viewColumns struct {
 	Evidence   Evidence  `db:"evidence"`
 	SubsetsRev int64     `db:"subsets_rev"`
 	Indexes    indexList `db:"indexes"`
+	Overlay    tableSet  `db:"overlay"`
 }
 
-const viewColumnNames = `table_set, version, evidence, subsets_rev, indexes`
+const viewColumnNames = `table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0) AS overlay`
 
 func (c viewColumns) view(a claim.Admission) View {
-	return View{Rows{a, c.Set, c.Indexes}, c.Version, c.Evidence, c.SubsetsRev}
+	return View{Rows{a, c.Set, c.Indexes, c.Overlay}, c.Version, c.Evidence, c.SubsetsRev}
 }
 
 // ReadView finds the visible rows, without reading any.

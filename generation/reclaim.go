@@ -21,7 +21,7 @@ const (
 		AND (newer.schema_version, newer.opened) > (generations.schema_version, generations.opened) AND ` + readable + `)`
 	reclaimable = `role != 'head' AND ` + unclaimed
 	garbage     = `id NOT IN (SELECT table_set FROM positions UNION ALL SELECT staging FROM positions
-		UNION ALL SELECT spill FROM positions)`
+		UNION ALL SELECT spill FROM positions UNION ALL SELECT overlay FROM positions)`
 )
 
 // Reclaimable reports whether [Reclaim] would do anything. It needs no write lock.

@@ -14,6 +14,7 @@ type Rows struct {
 	a       claim.Admission
 	set     tableSet
 	indexes indexList
+	overlay tableSet // if not 0, Select, Count and Get show pending mutations
 }
 
 // Admission returns the admission that r reads under.
@@ -21,7 +22,14 @@ func (r Rows) Admission() claim.Admission { return r.a }
 
 // Select calls fn with each row of a valid query. value is valid only until fn returns.
 func (r Rows) Select(q query.Query, fn func(key string, value []byte) error) error {
-	text, args := sqlgen.Select(r.set.table(), r.indexes, q)
+	if r.overlay != 0 {
+		return r.selectOverlaid(q, fn)
+	}
+	return r.selectFrom(r.set, q, fn)
+}
+
+func (r Rows) selectFrom(set tableSet, q query.Query, fn func(key string, value []byte) error, also ...string) error {
+	text, args := sqlgen.Select(set.table(), r.indexes, q, also...)
 	var id int64
 	var key string
 	var value sql.RawBytes
@@ -35,7 +43,14 @@ func (r Rows) Select(q query.Query, fn func(key string, value []byte) error) err
 
 // Count returns how many rows a valid query has.
 func (r Rows) Count(q query.Query) (n int, err error) {
-	text, args := sqlgen.Count(r.set.table(), r.indexes, q)
+	if r.overlay != 0 {
+		return r.countOverlaid(q)
+	}
+	return r.countFrom(r.set, q)
+}
+
+func (r Rows) countFrom(set tableSet, q query.Query, also ...string) (n int, err error) {
+	text, args := sqlgen.Count(set.table(), r.indexes, q, also...)
 	err = r.a.Each(text, args, func(rows *sql.Rows) error { return rows.Scan(&n) })
 	return n, err
 }
@@ -62,7 +77,14 @@ func (r Rows) Indexed(field query.Path) bool {
 
 // Get returns the value of the row under (table, key), or nil if there is none.
 func (r Rows) Get(table, key string) (value []byte, err error) {
-	_, err = r.a.Get(&value, `SELECT value FROM `+r.set.table()+` WHERE tbl = ? AND key = ?`, table, key)
+	for _, set := range []tableSet{r.overlay, r.set} {
+		if set != 0 && value == nil && err == nil {
+			_, err = r.a.Get(&value, `SELECT value FROM `+set.table()+` WHERE tbl = ? AND key = ?`, table, key)
+		}
+	}
+	if string(value) == tombstone {
+		return nil, err
+	}
 	return value, err
 }
 
@@ -146,6 +168,7 @@ func (r Rows) Keys(fn func(id int64, table, key string) error) error {
 
 // Tables returns the names of the tables that have rows.
 func (r Rows) Tables() (names []string, err error) {
-	err = r.a.Select(&names, `SELECT DISTINCT tbl FROM `+r.set.table())
+	from, _ := r.Source()
+	err = r.a.Select(&names, `SELECT DISTINCT tbl FROM `+from)
 	return names, err
 }

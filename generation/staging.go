@@ -25,7 +25,7 @@ func (w Writer) In(area Area) (Rows, error) {
 	if set == 0 {
 		return Rows{}, ErrFenced
 	}
-	return Rows{w.a, set, w.indexes}, nil
+	return Rows{a: w.a, set: set, indexes: w.indexes}, nil
 }
 
 // BeginReset starts empty staging under a new term, which it returns. ticket is the

@@ -92,10 +92,10 @@ func (v View) declare(indexes []sqlgen.Index) error {
 	if len(all) == len(v.indexes) {
 		return nil
 	}
-	var hidden struct{ Staging, Spill tableSet }
-	_, err := v.a.Get(&hidden, `UPDATE positions SET indexes = ? WHERE physical_id = ? RETURNING staging, spill`,
+	var hidden struct{ Staging, Spill, Overlay tableSet }
+	_, err := v.a.Get(&hidden, `UPDATE positions SET indexes = ? WHERE physical_id = ? RETURNING staging, spill, overlay`,
 		all, v.a.PhysicalID())
-	for _, set := range []tableSet{v.set, hidden.Staging, hidden.Spill} {
+	for _, set := range []tableSet{v.set, hidden.Staging, hidden.Spill, hidden.Overlay} {
 		if err == nil && set != 0 {
 			err = set.index(v.a.Tx(), all)
 		}

@@ -101,6 +101,10 @@ func (o *offer) add(collection string) error {
 	if err != nil {
 		return err
 	}
+	from, stored := s.Source()
+	for _, table := range stored {
+		o.readable[table] = true
+	}
 	if len(tables) == 0 {
 		tables = []string{""}
 	}
@@ -117,12 +121,12 @@ func (o *offer) add(collection string) error {
 			return s.NotReady(collection)
 		}
 		if err == nil {
-			_, err = o.tx.Exec(sqlgen.CreateView(name, s.Table(), table, fields))
+			_, err = o.tx.Exec(sqlgen.CreateView(name, from, table, fields))
 		}
 		if err != nil {
 			return fmt.Errorf("cannot show %q as a table: %w", name, err)
 		}
-		o.readable[strings.ToLower(name)], o.readable[s.Table()] = true, true
+		o.readable[strings.ToLower(name)] = true
 	}
 	return nil
 }

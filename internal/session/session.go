@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/notice"
@@ -174,8 +175,10 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 				return err
 			}
 		}
-		b.Grant, err = take(tx, from, terms)
-		return err
+		if b.Grant, err = take(tx, from, terms); err != nil {
+			return err
+		}
+		return outbox.Show(tx, b.Generation, b.Claim.Interval().Acquired)
 	})
 	if err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/notice"
@@ -73,13 +74,24 @@ func (s *Store) Close() error {
 }
 
 // Drop deletes a collection of a scope and ends its runs.
-func (s *Store) Drop(ctx context.Context, collection, scope string) error {
-	return s.revoke(ctx, func(tx *sqlite.Tx) error { return generation.Drop(tx, collection, scope) })
+func (s *Store) Drop(ctx context.Context, collection, scope string, force bool) error {
+	return s.revoke(ctx, func(tx *sqlite.Tx) error {
+		if err := outbox.Drop(tx, scope, &collection, force); err != nil {
+			return err
+		}
+		return generation.Drop(tx, collection, scope)
+	})
 }
 
 // Purge deletes a scope, ends its runs and leaves none of its bytes behind.
-func (s *Store) Purge(ctx context.Context, scope string) error {
-	if err := s.revoke(ctx, func(tx *sqlite.Tx) error { return generation.Purge(tx, scope) }); err != nil {
+func (s *Store) Purge(ctx context.Context, scope string, force bool) error {
+	err := s.revoke(ctx, func(tx *sqlite.Tx) error {
+		if err := outbox.Drop(tx, scope, nil, force); err != nil {
+			return err
+		}
+		return generation.Purge(tx, scope)
+	})
+	if err != nil {
 		return err
 	}
 	return s.DB.Scrub(ctx)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/wall"
 )
 
@@ -24,7 +25,12 @@ func (b *Binding) Term(state generation.State) Term {
 
 // Write runs fn in a transaction that has checked the claim and the term.
 func (t Term) Write(ctx context.Context, fn func(generation.Writer) error) error {
-	return t.Binding.Write(ctx, t.fenced(fn))
+	return t.Binding.Write(ctx, t.fenced(func(w generation.Writer) error {
+		if err := fn(w); err != nil || !w.Pending {
+			return err
+		}
+		return outbox.Overlay(w.Admission(), w.Version)
+	}))
 }
 
 // Read runs fn on a snapshot that has checked the claim and the term.

@@ -23,8 +23,9 @@ import (
 // Select returns the statement that yields the rowid, key and value of each row of
 // a valid query, in order. It ignores q.Related. Every one of indexes must exist on
 // table. Values and limits are arguments, so queries of one shape share their text.
-func Select(table string, indexes []Index, q query.Query) (sql string, args []any) {
-	s := newStatement(table, indexes, q)
+// Only rows that meet every SQL condition in also are considered.
+func Select(table string, indexes []Index, q query.Query, also ...string) (sql string, args []any) {
+	s := newStatement(table, indexes, q, also)
 	parts := s.parts()
 	selects := make([]string, len(parts))
 	for i, part := range parts {
@@ -47,11 +48,11 @@ func Select(table string, indexes []Index, q query.Query) (sql string, args []an
 }
 
 // Count returns the statement that yields the number of rows that [Select] would.
-func Count(table string, indexes []Index, q query.Query) (sql string, args []any) {
+func Count(table string, indexes []Index, q query.Query, also ...string) (sql string, args []any) {
 	if q.Start == nil {
 		q.Order = nil
 	}
-	s := newStatement(table, indexes, q)
+	s := newStatement(table, indexes, q, also)
 	parts, window := s.parts(), s.window(q)
 	if len(parts) == 1 && window == "" {
 		return "SELECT count(*)" + parts[0].from + s.rest, s.args
@@ -74,7 +75,7 @@ type statement struct {
 	rest    string // the conditions that no seek enforces
 }
 
-func newStatement(table string, indexes []Index, q query.Query) *statement {
+func newStatement(table string, indexes []Index, q query.Query, also []string) *statement {
 	s := &statement{filter: predicate.Of(q.Filter), limited: q.Take != nil}
 	s.order, s.start = unpinned(s.filter, q)
 	s.plan = choose(indexes, s.filter, s.order)
@@ -91,13 +92,13 @@ func newStatement(table string, indexes []Index, q query.Query) *statement {
 	} else {
 		s.from = s.seek(table, tbl, s.plan)
 	}
-	var rest []string
+	rest := slices.Clone(also)
 	for _, n := range s.filter.Operands(predicate.And) {
 		if !s.enforces(n) {
 			rest = append(rest, s.condition(n))
 		}
 	}
-	if rest != nil {
+	if len(rest) > 0 {
 		s.rest = " AND +(" + all(rest...) + ")"
 	}
 	return s

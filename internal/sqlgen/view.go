@@ -9,8 +9,8 @@ import (
 )
 
 // CreateView returns the statement that shows the rows of one tbl as a temporary view,
-// with a column for each of the top-level fields.
-func CreateView(name, table, tbl string, fields []string) string {
+// with a column for each of the top-level fields. from is a table or a subquery.
+func CreateView(name, from, tbl string, fields []string) string {
 	columns := []string{"key"} // a view needs one, even with no rows to take fields from
 	if len(fields) > 0 {
 		columns = nil
@@ -20,5 +20,5 @@ func CreateView(name, table, tbl string, fields []string) string {
 	}
 	// The offset stops SQLite from flattening the view, so it can index it for a join.
 	return "CREATE TEMP VIEW " + identifier(name) + " AS SELECT " + strings.Join(columns, ", ") +
-		" FROM main." + table + " WHERE tbl = CAST(x'" + hex.EncodeToString([]byte(tbl)) + "' AS TEXT) LIMIT -1 OFFSET 0"
+		" FROM " + from + " WHERE tbl = CAST(x'" + hex.EncodeToString([]byte(tbl)) + "' AS TEXT) LIMIT -1 OFFSET 0"
 }

@@ -21,6 +21,7 @@ type conn struct {
 	pool       *sql.DB
 	conn       *sqlx.Conn
 	statements map[string]*sqlx.Stmt
+	durable    bool // synchronous is FULL, not NORMAL
 }
 
 func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
@@ -71,6 +72,20 @@ func (c *conn) get(ctx context.Context, dest any, query string, args ...any) err
 		return err
 	}
 	return classify(stmt.GetContext(ctx, dest, args...))
+}
+
+// synchronize sets how the next commits reach the disk. The pragma acts when it is
+// compiled, so it cannot be a prepared statement.
+func (c *conn) synchronize(ctx context.Context, durable bool) error {
+	if durable == c.durable {
+		return nil
+	}
+	pragma := "PRAGMA synchronous = NORMAL"
+	if c.durable = durable; durable {
+		pragma = "PRAGMA synchronous = FULL"
+	}
+	_, err := c.conn.ExecContext(ctx, pragma)
+	return classify(err)
 }
 
 // forget closes the prepared statements. None may be running.

@@ -13,6 +13,7 @@ type Tx struct {
 	ctx      context.Context // never cancelled: an interrupted statement may still complete
 	scans    context.Context // ends a long scan in a read transaction
 	writable bool
+	durable  bool
 }
 
 // Read runs fn on one snapshot.
@@ -25,11 +26,18 @@ func (db *DB) Read(ctx context.Context, fn func(*Tx) error) error {
 
 // Write runs fn holding the write lock, and commits if it returns nil. Cancelling
 // ctx ends the wait for the lock, not a write that has begun.
-func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error {
+func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error { return db.write(ctx, false, fn) }
+
+// WriteDurably is [DB.Write] for what must survive a power cut.
+func (db *DB) WriteDurably(ctx context.Context, fn func(*Tx) error) error {
+	return db.write(ctx, true, fn)
+}
+
+func (db *DB) write(ctx context.Context, durable bool, fn func(*Tx) error) error {
 	if db.config.ReadOnly {
 		return ErrReadOnly
 	}
-	tx := &Tx{scans: context.WithoutCancel(ctx), writable: true}
+	tx := &Tx{scans: context.WithoutCancel(ctx), writable: true, durable: durable}
 	return db.transact(ctx, db.writer, tx, fn)
 }
 
@@ -45,6 +53,9 @@ func (db *DB) transact(ctx context.Context, p pool, tx *Tx, fn func(*Tx) error) 
 		p.give(c, ended && tx.scans.Err() == nil)
 	}()
 
+	if err := c.synchronize(tx.ctx, tx.durable); err != nil {
+		return err
+	}
 	begin := "BEGIN"
 	if tx.writable {
 		begin = "BEGIN IMMEDIATE"

@@ -52,6 +52,10 @@ CREATE TABLE positions (
   staging_ticket INTEGER NOT NULL DEFAULT 0, -- the last ticket asked before it began
   staged         INTEGER NOT NULL DEFAULT 0,
   spill          INTEGER NOT NULL DEFAULT 0, -- the table set of a commit too large for memory
+  overlay        INTEGER NOT NULL DEFAULT 0, -- the table set of rows as pending mutations leave them
+  seen           INTEGER NOT NULL DEFAULT 0, -- the last mutation that the visible rows reflect
+  pending        INTEGER NOT NULL DEFAULT 0, -- there is one after it
+  rebase         INTEGER NOT NULL DEFAULT 0, -- what their mutators read may have changed
   failing_since  INTEGER,
   permanent      INTEGER NOT NULL DEFAULT 0,
   failure        TEXT NOT NULL DEFAULT '',
@@ -88,6 +92,7 @@ CREATE TABLE transactions (
   id          INTEGER NOT NULL,
   PRIMARY KEY (physical_id, ordinal)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX transactions_by_id ON transactions (physical_id, id);
 
 CREATE TABLE subsets (
   id          INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -111,3 +116,50 @@ CREATE TABLE demands (
   PRIMARY KEY (subset, claim)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX demands_by_claim ON demands (claim);
+
+-- An outbox belongs to no generation, so nothing but a drop or a purge deletes it.
+CREATE TABLE outboxes (
+  id         INTEGER PRIMARY KEY AUTOINCREMENT,
+  collection TEXT NOT NULL,
+  scope      TEXT NOT NULL,
+  identity   TEXT NOT NULL,
+  client     TEXT NOT NULL,              -- its name at the server
+  number     INTEGER NOT NULL DEFAULT 0, -- of that client's last mutation
+  accepted   INTEGER NOT NULL DEFAULT 0, -- counts the writes that a later fetch confirms
+  sender     TEXT NOT NULL DEFAULT '',   -- a claim's ID
+  lease      INTEGER,
+  failure    TEXT NOT NULL DEFAULT '',
+  UNIQUE (collection, scope, identity)
+) STRICT;
+
+CREATE TABLE mutations (
+  id             INTEGER PRIMARY KEY AUTOINCREMENT,
+  outbox         INTEGER NOT NULL REFERENCES outboxes (id) ON DELETE CASCADE,
+  number         INTEGER NOT NULL,
+  state          TEXT NOT NULL DEFAULT 'pending'
+                 CHECK (state IN ('pending', 'accepted', 'seen', 'refused', 'doubtful', 'discarded')),
+  attempted      INTEGER NOT NULL DEFAULT 0, -- it may have reached the server
+  void           INTEGER NOT NULL DEFAULT 0, -- discarded, but its number must be used up
+  reads          INTEGER NOT NULL,           -- its effects depend on other rows
+  proof          TEXT NOT NULL DEFAULT '' CHECK (proof IN ('', 'number', 'transaction', 'match', 'fetch')),
+  mark           INTEGER NOT NULL DEFAULT 0, -- the transaction's ID, or the outbox's count for a fetch
+  accepted_at    INTEGER,
+  created_at     INTEGER NOT NULL,
+  schema_version INTEGER NOT NULL,
+  key            TEXT NOT NULL,
+  reason         TEXT NOT NULL DEFAULT '',
+  name           TEXT NOT NULL,
+  args           BLOB NOT NULL
+) STRICT;
+CREATE INDEX mutations_by_state ON mutations (outbox, state);
+
+CREATE TABLE effects (
+  mutation INTEGER NOT NULL REFERENCES mutations (id) ON DELETE CASCADE,
+  outbox   INTEGER NOT NULL,
+  tbl      TEXT NOT NULL,
+  key      TEXT NOT NULL,
+  op       INTEGER NOT NULL CHECK (op IN (0, 1, 2)), -- put, patch, delete
+  value    BLOB
+) STRICT;
+CREATE INDEX effects_by_mutation ON effects (mutation);
+CREATE UNIQUE INDEX effects_by_row ON effects (outbox, tbl, key, mutation);

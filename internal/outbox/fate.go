@@ -1,0 +1,124 @@
+package outbox
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+)
+
+// keptDiscards is how many discarded mutations are remembered, so that a wait for one
+// does not take its absence for confirmation.
+const keptDiscards = 1024
+
+// ErrState refuses what a mutation has got too far, or not far enough, for.
+var ErrState = errors.New("the mutation is in the wrong state")
+
+// withdraw rolls back the mutations that a condition selects, and sets their columns.
+func (b Box) withdraw(set string, reason string, where string, args ...any) error {
+	rows, err := b.removeEffects(where, args...)
+	if err != nil {
+		return err
+	}
+	n, err := b.tx.Exec(`UPDATE mutations SET reason = ?, `+set+` WHERE outbox = ? AND `+where, append([]any{reason, b.ID}, args...)...)
+	if err != nil || n == 0 {
+		return err
+	}
+	if err := b.Unsettle(); err != nil {
+		return err
+	}
+	return b.show(rows)
+}
+
+// Refuse rolls back a mutation and keeps the reason for the app.
+func (b Box) Refuse(id int64, reason string) error {
+	return b.withdraw(`state = iif(void, 'discarded', 'refused')`, reason, unconfirmed+` AND id = ?`, id)
+}
+
+// RefuseNumbers is [Box.Refuse] for the current client's mutations, by number.
+func (b Box) RefuseNumbers(reasons map[int64]string) error {
+	for number, reason := range reasons {
+		var id int64
+		found, err := b.tx.Get(&id, `SELECT id FROM mutations WHERE outbox = ? AND `+unconfirmed+` AND attempted AND number = ?`, b.ID, number)
+		if found {
+			err = b.Refuse(id, reason)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Discard takes a mutation out of the outbox at the app's wish.
+func (b Box) Discard(m Mutation) error {
+	set := `state = 'discarded'`
+	switch {
+	case m.Void || m.State == Discarded:
+		return ErrNoMutation
+	case m.State == Accepted || m.State == Seen:
+		return fmt.Errorf("%w: the server has accepted it; undo it with another", ErrState)
+	case m.State == Pending && m.Attempted:
+		set = `void = 1` // the server may or may not have used its number
+	case m.State == Pending:
+		if err := b.renumber(m.Number, m.ID); err != nil {
+			return err
+		}
+	}
+	if err := b.withdraw(set+`, name = '', args = x''`, "", `id = ?`, m.ID); err != nil {
+		return err
+	}
+	_, err := b.tx.Exec(`DELETE FROM mutations WHERE id IN
+		(SELECT id FROM mutations WHERE outbox = ? AND state = 'discarded' ORDER BY id DESC LIMIT -1 OFFSET ?)`, b.ID, keptDiscards)
+	return err
+}
+
+// renumber counts the pending mutations after an ID from first. None has been attempted.
+func (b Box) renumber(first, after int64) error {
+	n, err := b.tx.Exec(`UPDATE mutations SET number = ? + later.place - 1
+		FROM (SELECT id, row_number() OVER (ORDER BY id) AS place FROM mutations WHERE outbox = ? AND state = 'pending' AND id > ?) AS later
+		WHERE mutations.id = later.id`, first, b.ID, after)
+	if err != nil {
+		return err
+	}
+	_, err = b.tx.Exec(`UPDATE outboxes SET number = ? WHERE id = ?`, first+n-1, b.ID)
+	return err
+}
+
+// Resend puts a refused or doubtful mutation at the end of the outbox, as a new one. It has
+// no effects until its mutator has run again.
+func (b Box) Resend(m Mutation) (id int64, err error) {
+	if m.State != Refused && m.State != Doubtful {
+		return 0, fmt.Errorf("%w: only one that is refused or doubtful can be sent again", ErrState)
+	}
+	if err := b.Discard(m); err != nil {
+		return 0, err
+	}
+	m.Reads = true
+	return b.Enqueue(m, nil, math.MaxInt)
+}
+
+// Forget gives the outbox a new client name, unless it is no longer called client. The
+// mutations that the old server may have applied become doubtful.
+func (b Box) Forget(client, reason string) error {
+	if client != b.Client {
+		return nil
+	}
+	if _, err := b.tx.Exec(`UPDATE outboxes SET client = ? WHERE id = ?`, rand.Text(), b.ID); err != nil {
+		return err
+	}
+	if err := b.withdraw(`state = iif(void, 'discarded', 'doubtful')`, reason, unconfirmed+` AND attempted`); err != nil {
+		return err
+	}
+	// Numbers of the old client prove nothing now, but each generation is about to reload.
+	if _, err := b.tx.Exec(`UPDATE mutations SET number = 0 WHERE outbox = ? AND state = 'seen'`, b.ID); err != nil {
+		return err
+	}
+	if _, err := b.byFetch(`1`); err != nil {
+		return err
+	}
+	if err := b.renumber(1, 0); err != nil {
+		return err
+	}
+	return b.ask()
+}

@@ -1,0 +1,129 @@
+package outbox
+
+import (
+	"time"
+
+	"github.com/claimcache/claimcache/internal/wall"
+)
+
+const (
+	// resendAfter is how long a pushed mutation may go unconfirmed before it is pushed again.
+	resendAfter = 5 * time.Second
+	// graceFor is how long a transaction or a match is waited for. A write that changed
+	// nothing in the collection never brings one, so after that a fetch confirms it.
+	graceFor = 30 * time.Second
+
+	batchBytes = 1 << 20
+)
+
+// Next returns the mutations to send next: at most n, of one schema version, and no more
+// bytes than one request should have.
+func (b Box) Next(n int) (batch []Mutation, err error) {
+	var sizes []struct {
+		ID            int64
+		Bytes         int
+		SchemaVersion int `db:"schema_version"`
+	}
+	err = b.tx.Select(&sizes, `SELECT id, octet_length(args) AS bytes, schema_version FROM mutations
+		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT ?`, b.ID, n)
+	if err != nil || len(sizes) == 0 {
+		return nil, err
+	}
+	last, bytes := sizes[0].ID, 0
+	for _, s := range sizes {
+		if bytes += s.Bytes; bytes > batchBytes || s.SchemaVersion != sizes[0].SchemaVersion {
+			break
+		}
+		last = s.ID
+	}
+	err = b.tx.Select(&batch, `SELECT * FROM mutations WHERE outbox = ? AND state = 'pending' AND id <= ? ORDER BY id`, b.ID, last)
+	return batch, err
+}
+
+// Rival returns the generation of another claim that holds the sender's lease, or "".
+func (b Box) Rival(claimID string) (physicalID string, err error) {
+	if b.Sender != claimID && b.now.Before(b.Lease.Time) {
+		_, err = b.tx.Get(&physicalID, `SELECT physical_id FROM claims WHERE id = ?`, b.Sender)
+	}
+	return physicalID, err
+}
+
+// Hold makes a claim the sender for the length of a lease.
+func (b Box) Hold(claimID string, lease time.Duration) error {
+	_, err := b.tx.Exec(`UPDATE outboxes SET sender = ?, lease = ? WHERE id = ?`, claimID, wall.At(b.now.Add(lease)), b.ID)
+	return err
+}
+
+// Attempt records that the mutations up to an ID may reach the server.
+func (b Box) Attempt(through int64) error {
+	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1 WHERE outbox = ? AND state = 'pending' AND id <= ? AND NOT attempted`, b.ID, through)
+	return err
+}
+
+// Fail records why sending fails. The empty reason says that it works.
+func (b Box) Fail(reason string) error {
+	n, err := b.tx.Exec(`UPDATE outboxes SET failure = ?1 WHERE id = ?2 AND failure != ?1`, reason, b.ID)
+	if err != nil || n == 0 {
+		return err
+	}
+	return b.show(nil)
+}
+
+// Accept records that the server has taken the mutations between two IDs. If the proof
+// has come already, they are confirmed in the same transaction.
+func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
+	_, err := b.tx.Exec(`UPDATE mutations SET state = 'accepted', proof = ?, mark = ?, accepted_at = ?
+		WHERE outbox = ? AND state = 'pending' AND id BETWEEN ? AND ?`, proof, int64(transaction), wall.At(b.now), b.ID, first, last)
+	if err != nil {
+		return err
+	}
+	switch proof {
+	case ByNumber:
+		return b.ask()
+	case ByFetch:
+		_, err := b.byFetch(`id BETWEEN ? AND ?`, first, last)
+		return err
+	}
+	viewers, err := b.viewers()
+	for _, v := range viewers {
+		if err == nil {
+			err = b.Confirm(v.PhysicalID, Evidence{})
+		}
+	}
+	return err
+}
+
+// Fetch gives up on a match for the mutations up to an ID, and lets a fetch confirm them.
+func (b Box) Fetch(through int64) error {
+	_, err := b.byFetch(`proof = 'match' AND id <= ?`, through)
+	return err
+}
+
+// Due returns when [Box.Chase] next has something to do, if it ever has.
+func (b Box) Due() (due time.Time, found bool, err error) {
+	if _, found, err := b.retirable(); found || err != nil {
+		return b.now, found, err
+	}
+	var at wall.Time
+	// A time ahead of now means that the clock has stepped back.
+	_, err = b.tx.Get(&at, `SELECT min(iif(accepted_at > ?1, ?1, accepted_at + iif(proof = 'number', ?2, ?3))) FROM mutations
+		WHERE outbox = ?4 AND (state = 'accepted' AND proof != 'fetch' OR state = 'seen' AND proof = 'transaction')`,
+		wall.At(b.now), resendAfter, graceFor, b.ID)
+	return at.Time, !at.IsZero(), err
+}
+
+// Chase restarts each wait for a proof that has gone on too long, and retires what it can.
+func (b Box) Chase() error {
+	const overdue = `(accepted_at <= ? OR accepted_at > ?)`
+	now := wall.At(b.now)
+	if _, err := b.byFetch(`proof IN ('transaction', 'match') AND `+overdue, wall.At(b.now.Add(-graceFor)), now); err != nil {
+		return err
+	}
+	_, err := b.tx.Exec(`UPDATE mutations SET state = 'pending' WHERE outbox = ?1 AND state = 'accepted' AND proof = 'number'
+		AND EXISTS (SELECT 1 FROM mutations WHERE outbox = ?1 AND state = 'accepted' AND proof = 'number' AND `+overdue+`)`,
+		b.ID, wall.At(b.now.Add(-resendAfter)), now)
+	if err != nil {
+		return err
+	}
+	return b.Retire()
+}
