@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -88,6 +89,9 @@ func arguments(names ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != len(names) {
 			return fmt.Errorf("%s takes the arguments %v, but got %d", cmd.Name(), names, len(args))
+		}
+		if i := slices.Index(args, ""); i >= 0 {
+			return fmt.Errorf("%s cannot be empty", names[i])
 		}
 		return nil
 	}

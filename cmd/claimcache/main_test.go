@@ -105,6 +105,7 @@ func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 	for _, line := range []string{"rows a.db c", "watch a.db c", "sql a.db SELECT", "status a.db", "check a.db", "gc a.db"} {
 		u.run(1, "does not exist", line)
 	}
+	u.run(2, "NAME cannot be empty", "sync --poll http://127.0.0.1:0/ --key id a.db", "")
 	u.run(1, "users.json", syncFile)
 	if left, err := os.ReadDir(u.dir); err != nil || len(left) > 0 {
 		t.Errorf("found %v, %v", left, err)

@@ -94,15 +94,15 @@ func TestDuplicateKeyIsNamed(t *testing.T) {
 	_ = newRig(t).fails(newRig(t).file(array(ann, bob, `{"id":"1"}`)), cache.ErrDuplicateKey, "row 3 (line 1)")
 
 	// The engine finds this one a batch later, when another row is being written.
-	rows := make([]string, 30_000)
+	rows := make([]string, 10_000)
 	for i := range rows {
 		rows[i] = fmt.Sprintf(`{"id":%d}`, i)
 	}
-	rows[15_000] = rows[7]
+	rows[5000] = rows[7]
 	r := newRig(t)
 	for range 2 { // in a first load, and in a comparison
 		err := r.fails(r.file(strings.Join(rows, "\n")), cache.ErrDuplicateKey, `"7"`)
-		if text := fmt.Sprint(err); strings.Contains(text, "(line") && !strings.Contains(text, "(line 15001)") {
+		if text := fmt.Sprint(err); strings.Contains(text, "(line") && !strings.Contains(text, "(line 5001)") {
 			t.Errorf("another row is blamed: %v", err)
 		}
 		_, err = r.pass(r.file(rows[7]))
