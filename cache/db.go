@@ -83,21 +83,28 @@ func (db *DB) untrack(user io.Closer) {
 }
 
 // Drop deletes a collection: every generation of it in the [Scope] given. Its runs and
-// claims, in every process, end with [ErrRevoked].
+// claims, in every process, end with [ErrRevoked]. If it has unsent mutations, Drop fails
+// with [ErrUnsent] unless given [Force].
 func (db *DB) Drop(ctx context.Context, collection string, options ...Option) error {
 	s, err := resolve(collection, options)
 	if err != nil {
 		return err
 	}
-	return db.store.Drop(ctx, s.Collection, s.Scope)
+	return db.store.Drop(ctx, s.Collection, s.Scope, s.force)
 }
 
 // Purge deletes every collection of a scope, as at sign-out. Its runs and claims, in
 // every process, end with [ErrRevoked]. Once it has returned nil, neither the file nor
 // its WAL has a byte of the scope. For that it rewrites the file, which holds the write
 // lock for a time in proportion to the other scopes' data. It can be repeated.
-func (db *DB) Purge(ctx context.Context, scope string) error {
-	if err := db.store.Purge(ctx, scope); err != nil {
+//
+// If the scope has unsent mutations, Purge fails with [ErrUnsent] unless given [Force].
+func (db *DB) Purge(ctx context.Context, scope string, options ...Option) error {
+	s, err := resolve("any", options)
+	if err != nil {
+		return err
+	}
+	if err := db.store.Purge(ctx, scope, s.force); err != nil {
 		return fmt.Errorf("purge: %w", err)
 	}
 	return nil

@@ -24,6 +24,9 @@
 // A live query, such as [Collection.Watch], yields a result and then each new one. In
 // on-demand mode a query is also a demand, and the source is asked for just that subset.
 //
+// The outbox holds each mutation from [Run.Mutate] until the source's rows confirm it.
+// Reads show its effects meanwhile. It belongs to no generation, and survives them all.
+//
 // # Three ways to read
 //
 // [View] gives typed reads of any of these:

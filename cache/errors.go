@@ -6,7 +6,9 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/run"
 	"github.com/claimcache/claimcache/internal/sqlite"
 )
 
@@ -53,6 +55,25 @@ var (
 	// ErrInvalidOption says that a name or an option is out of range.
 	ErrInvalidOption = errors.New("invalid option")
 )
+
+// Conditions of the outbox.
+var (
+	// ErrOutboxFull says that the outbox has reached its [OutboxLimit].
+	ErrOutboxFull = outbox.ErrFull
+	// ErrUnsent refuses a drop or a purge that would lose mutations. See [Force].
+	ErrUnsent = outbox.ErrUnsent
+	// ErrNoMutation says that a mutation has been discarded or is not in the outbox.
+	ErrNoMutation = outbox.ErrNoMutation
+	// ErrMutationState refuses to discard an accepted mutation, or to resend one that is
+	// neither refused nor doubtful.
+	ErrMutationState = outbox.ErrState
+	// ErrNoSender refuses a mutation on a run whose source cannot push and that has no [Send].
+	ErrNoSender = run.ErrNoSender
+)
+
+// A RefusedError has the ID of a mutation that has been rolled back, and the Reason. If
+// Doubtful is set, the server may or may not have applied it.
+type RefusedError = run.RefusedError
 
 // Faults of a change. Each comes inside a [RowError].
 var (

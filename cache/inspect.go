@@ -10,6 +10,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
@@ -22,6 +23,20 @@ type FileInfo struct {
 	Bytes       int64            `json:"bytes"`
 	WALBytes    int64            `json:"wal_bytes"`
 	Generations []GenerationInfo `json:"generations"` // by collection and scope, oldest first
+	Outboxes    []OutboxInfo     `json:"outboxes"`
+}
+
+// OutboxInfo counts the mutations of one outbox that has any, by [MutationState].
+type OutboxInfo struct {
+	Collection string    `json:"collection"`
+	Scope      string    `json:"scope"`
+	Identity   string    `json:"source"`
+	Pending    int       `json:"pending"`
+	Accepted   int       `json:"accepted"`
+	Refused    int       `json:"refused"`
+	Doubtful   int       `json:"doubtful"`
+	Oldest     time.Time `json:"oldest,omitzero"`   // of those that are pending or accepted
+	Failure    string    `json:"failure,omitempty"` // why sending fails
 }
 
 // GenerationInfo describes one generation.
@@ -67,7 +82,10 @@ type SubsetInfo struct {
 func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 	file := db.store.DB
 	info := FileInfo{Format: sqlite.FormatVersion, Bytes: file.Size(), WALBytes: file.WALSize(), Generations: []GenerationInfo{}}
-	err := file.Read(ctx, func(tx *sqlite.Tx) error {
+	err := file.Read(ctx, func(tx *sqlite.Tx) (err error) {
+		if info.Outboxes, err = describeOutboxes(tx); err != nil {
+			return err
+		}
 		return db.eachGeneration(tx, func(g generation.Generation, a claim.Admission) error {
 			described, err := db.describe(g, a)
 			info.Generations = append(info.Generations, described)
@@ -78,6 +96,21 @@ func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 		return FileInfo{}, err
 	}
 	return info, nil
+}
+
+func describeOutboxes(tx *sqlite.Tx) ([]OutboxInfo, error) {
+	boxes, err := outbox.All(tx)
+	all := []OutboxInfo{}
+	for _, box := range boxes {
+		c, err := box.Counts()
+		if err != nil {
+			return nil, err
+		}
+		if c != (outbox.Counts{}) {
+			all = append(all, OutboxInfo{box.Collection, box.Scope, box.Identity, c.Pending, c.Accepted, c.Refused, c.Doubtful, c.Oldest.Time, box.Failure})
+		}
+	}
+	return all, err
 }
 
 func (db *DB) eachGeneration(tx *sqlite.Tx, fn func(generation.Generation, claim.Admission) error) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -57,6 +58,10 @@ type settings struct {
 	maxAge      time.Duration
 	subsetBytes int64
 	partial     bool
+	force       bool
+	outboxLimit int
+	mutators    []mutate.Mutator
+	send        func(context.Context, source.Mutation) (source.Receipt, error)
 	client      *http.Client
 	credentials func(context.Context) (source.Credentials, error)
 	err         error
@@ -120,7 +125,7 @@ func Credentials(get func(context.Context) (source.Credentials, error)) Option {
 const maxLifetime = 365 * 24 * time.Hour
 
 func resolve(collection string, options []Option) (settings, error) {
-	s := settings{subsetBytes: 256 << 20}
+	s := settings{subsetBytes: 256 << 20, outboxLimit: 100_000}
 	s.Collection, s.Mode, s.Lifetime, s.Lease = collection, source.Eager, 5*time.Minute, 10*time.Second
 	for _, option := range options {
 		if option != nil {
@@ -134,7 +139,7 @@ func resolve(collection string, options []Option) (settings, error) {
 		err = errors.New("a collection needs a name")
 	case min(s.Lifetime, s.Lease) < time.Millisecond || max(s.Lifetime, s.Lease) > maxLifetime:
 		err = errors.New("a lifetime or a lease must be between a millisecond and a year")
-	case s.maxAge < 0 || s.subsetBytes < 0:
+	case s.maxAge < 0 || s.subsetBytes < 0 || s.outboxLimit < 0:
 		err = errors.New("a maximum age or size cannot be negative")
 	default:
 		s.Lease = min(s.Lease, s.Lifetime)

@@ -39,6 +39,9 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	if s.Identity, s.Mode = cmp.Or(s.Identity, info.Identity), info.Mode; s.Identity == "" {
 		return nil, fmt.Errorf("%w: the source of %q has no identity; give it one", ErrInvalidOption, collection)
 	}
+	if s.send != nil && info.PushBatch > 0 {
+		return nil, fmt.Errorf("%w: the source of %q sends mutations itself, so leave out Send", ErrInvalidOption, collection)
+	}
 	r := &Run{db: db}
 	if s.client == nil {
 		// Not the default transport, whose idle connections would outlive Close.
@@ -46,7 +49,7 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 		s.client = &http.Client{Transport: r.transport}
 	}
 	env := source.Env{Client: s.client, Credentials: s.credentials, Clock: db.store.Clock, Logger: db.store.Log.With("collection", collection)}
-	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes})
+	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes, Send: s.send})
 }
 
 func describe(src source.Source) (source.Info, error) {
@@ -80,7 +83,7 @@ func (r *Run) start(ctx context.Context, s settings, config feed.Config) (*Run, 
 	sess, err := session.New(r.db.store, s.Config)
 	if err == nil {
 		related := func(collection string) (*run.Run, error) { return r.db.related(collection, s) }
-		r.run, err = run.Start(ctx, sess, run.Config{Feed: config, Partial: s.partial, Related: related})
+		r.run, err = run.Start(ctx, sess, run.Config{Feed: config, Partial: s.partial, Related: related, Mutators: s.mutators, OutboxLimit: s.outboxLimit})
 	}
 	if err == nil {
 		err = r.db.track(r)

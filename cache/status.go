@@ -48,6 +48,11 @@ type Status struct {
 	Err   error
 	Since time.Time
 
+	// Unconfirmed counts the mutations that are pending or accepted, and Undecided those
+	// that are refused or doubtful. SendErr is why sending fails, if it does.
+	Unconfirmed, Undecided int
+	SendErr                error
+
 	// PhysicalID and Version name the generation that the run reads, and its last commit.
 	PhysicalID string
 	Version    int64
@@ -62,6 +67,7 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 	s := Status{
 		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.Staged, Received: rep.Received, Written: rep.Written,
 		ConfirmedAt: rep.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.Version,
+		Unconfirmed: rep.Outbox.Pending + rep.Outbox.Accepted, Undecided: rep.Outbox.Refused + rep.Outbox.Doubtful, SendErr: rep.SendErr,
 	}
 	if rep.Failure != nil {
 		s.Err, s.Since = rep.Failure.Err, rep.Failure.Since

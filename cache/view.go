@@ -25,11 +25,18 @@ type Readable interface{ origin() read.Origin }
 // Each result comes from one committed snapshot. A read of a [Run] waits until its rows
 // are known to be the whole answer, and if ctx ends first, says why they were not.
 type Collection[T any] struct {
-	from Readable
+	from      Readable
+	confirmed bool
 }
 
 // View returns the rows of from as values of type T.
-func View[T any](from Readable) Collection[T] { return Collection[T]{from} }
+func View[T any](from Readable) Collection[T] { return Collection[T]{from: from} }
+
+// Confirmed returns the same rows without the effects of pending mutations.
+func (c Collection[T]) Confirmed() Collection[T] {
+	c.confirmed = true
+	return c
+}
 
 // Get returns the row of the default table that has key, or [ErrNotFound]. [query.Key]
 // makes a key from numbers or from several fields.
@@ -38,7 +45,7 @@ func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
 		return row, fmt.Errorf("%w: the key: %w", query.ErrInvalid, err)
 	}
 	var value []byte
-	err = c.from.origin().Read(ctx, nil, func(s read.Snapshots) (err error) {
+	err = c.read(ctx, query.All(), func(s read.Snapshots) (err error) {
 		value, err = s[""].Get("", key)
 		return err
 	})
@@ -155,7 +162,12 @@ func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Sna
 	if err := q.Validate(); err != nil {
 		return err
 	}
-	return c.from.origin().Read(ctx, live.Collections(q), fn)
+	return c.from.origin().Read(ctx, live.Collections(q), func(s read.Snapshots) error {
+		if c.confirmed {
+			s.HidePending()
+		}
+		return fn(s)
+	})
 }
 
 // each passes the stored form of each row to emit. A read that has to wait starts again.

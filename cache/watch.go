@@ -35,7 +35,7 @@ func (c Collection[T]) WatchFirst(ctx context.Context, q query.Query) iter.Seq2[
 
 // A Window is a live query whose offset and limit can be moved.
 type Window[T any] struct {
-	from Readable
+	of Collection[T]
 
 	mu       sync.Mutex
 	query    query.Query
@@ -44,7 +44,7 @@ type Window[T any] struct {
 
 // Window returns a window on q, at q's own offset and limit.
 func (c Collection[T]) Window(q query.Query) *Window[T] {
-	return &Window[T]{from: c.from, query: q, watchers: map[*live.Watcher]bool{}}
+	return &Window[T]{of: c, query: q, watchers: map[*live.Watcher]bool{}}
 }
 
 // Watch is [Collection.Watch] for wherever the window is.
@@ -76,14 +76,14 @@ func (w *Window[T]) current() query.Query {
 }
 
 func (w *Window[T]) start() (watcher *live.Watcher, stop func(), err error) {
-	r, ok := w.from.(*Run)
+	r, ok := w.of.from.(*Run)
 	if !ok {
 		return nil, nil, errNotLive
 	}
 	if err := w.current().Validate(); err != nil {
 		return nil, nil, err
 	}
-	if watcher, err = live.Watch(r.run, w.current); err != nil {
+	if watcher, err = live.Watch(r.run, w.current, w.of.confirmed); err != nil {
 		return nil, nil, err
 	}
 	w.mu.Lock()

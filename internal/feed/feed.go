@@ -12,6 +12,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
@@ -24,7 +25,9 @@ type Config struct {
 	Env         source.Env
 	MaxAge      time.Duration
 	SubsetBytes int64
-	Progress    *Progress
+	// Send hands one mutation to the app's own API, for a source that does not push.
+	Send     func(context.Context, source.Mutation) (source.Receipt, error)
+	Progress *Progress
 	// Jumped is sent to when the wall clock has jumped, as after a sleep.
 	Jumped <-chan struct{}
 }
@@ -36,6 +39,8 @@ type Progress struct {
 	// Failure and LoadFailure keep the errors whose text is in the file, or that the
 	// file had no room for.
 	Failure, LoadFailure atomic.Pointer[Failure]
+	SendFailure          atomic.Pointer[Failure]
+	matches              matches
 	// Changed is called after Synced or Failure has changed.
 	Changed func()
 }
@@ -107,6 +112,7 @@ type look struct {
 	generation.State
 	generation.Tokens
 	now     time.Time
+	outbox  outbox.Box // for its counts and client; its transaction has finished
 	subsets []demand.Subset
 	usage   []demand.Usage // of each of subsets
 }
@@ -121,6 +127,9 @@ func (f *feeder) look(ctx context.Context) (at look, err error) {
 		}
 		if at.Leader != a.ClaimID() {
 			return errDeposed
+		}
+		if at.outbox, _, err = outbox.Of(a.Tx(), a.PhysicalID(), a.Now()); err != nil {
+			return err
 		}
 		if at.Tokens, err = generation.ReadTokens(a); err != nil || at.Evidence == generation.Complete {
 			return err

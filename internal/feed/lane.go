@@ -7,8 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
 )
@@ -75,6 +77,9 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 	at, err := l.look(ctx)
 	if err != nil {
 		return never, err
+	}
+	if l.Info.PushBatch > 0 && at.outbox.Client == "" { // a pull needs the client's name
+		return time.Time{}, l.binding.WriteOutbox(ctx, true, func(claim.Admission, outbox.Box) error { return nil })
 	}
 	if l.serves {
 		if tidied, err := l.tidy(ctx, at); tidied || err != nil {
@@ -166,8 +171,10 @@ func demanded(at look, id int64) bool {
 // is demanded has been loaded since they were asked.
 func (l *lane) confirm(ctx context.Context, at look) error {
 	err := l.binding.Term(at.State).Write(ctx, func(g generation.Writer) error {
-		_, err := g.Commit(&generation.Batch{}, generation.Update{Ticket: at.Asked})
-		return err
+		if _, err := g.Commit(&generation.Batch{}, generation.Update{Ticket: at.Asked}); err != nil {
+			return err
+		}
+		return confirm(g, outbox.Evidence{Fetched: at.outbox.Accepted})
 	})
 	if err == nil {
 		l.pulled = true

@@ -119,6 +119,13 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 		if l.startOver = true; !s.w.whole {
 			return nil
 		}
+	case errors.Is(err, source.ErrForgotten) && l.Info.PushBatch > 0:
+		if err := forget(ctx, l.binding, s.look.outbox.Client, err); err != nil {
+			return err
+		}
+		// The new ticket would cut the backoff short, and a server may forget every client.
+		l.notBefore = l.backoff.due(wall.Now(l.Env.Clock))
+		l.startOver = true
 	case ends(err) && l.binding.Claim.Err() != nil:
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
@@ -26,6 +27,8 @@ type step struct {
 	w      *writer
 	token  []byte
 	update generation.Update
+	proof  outbox.Evidence
+	sieve  *sieve // in a generation of subsets
 }
 
 func (l *lane) newStep(at look, subset *demand.Subset, wait bool) *step {
@@ -63,8 +66,16 @@ func (s *step) run(ctx, work context.Context) (err error) {
 		err = s.w.failed // the source has seen it, but beside the wrong row
 	}
 	if err == nil {
+		s.proof.Matched, err = s.Progress.matches.inStep(ctx, s.w)
+	}
+	if err == nil {
 		s.update.Token = s.token
-		err = s.w.commit(ctx, s.update, also)
+		err = s.w.commit(ctx, s.update, func(g generation.Writer) error {
+			if err := also(g); err != nil {
+				return err
+			}
+			return confirm(g, s.proof)
+		})
 	}
 	if err != nil {
 		s.w.abandon(ctx, err)
@@ -73,7 +84,10 @@ func (s *step) run(ctx, work context.Context) (err error) {
 }
 
 func (s *step) pull(ctx context.Context, req source.Request) error {
-	req.Token = s.token
+	req.Token, req.Client = s.token, s.look.outbox.Client
+	if s.sieve != nil {
+		req.Subsets = s.sieve.queries()
+	}
 	resets := s.w.resets
 	result, err := s.conn.Pull(ctx, req, s.w)
 	if err != nil {
@@ -83,6 +97,11 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 		s.update.Transactions, s.update.Horizon = nil, nil
 	}
 	s.token = result.Token
+	s.proof.Client, s.proof.Applied = req.Client, max(s.proof.Applied, result.Applied)
+	s.proof.Refused = reasons(s.proof.Refused, result.Refused)
+	if !req.Wait {
+		s.proof.Fetched = s.look.outbox.Accepted
+	}
 	s.update.Transactions = append(s.update.Transactions, result.Transactions...)
 	if result.Horizon != nil {
 		s.update.Horizon = result.Horizon
@@ -119,6 +138,7 @@ func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, err
 func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, error) {
 	follows := s.pulls && !s.Info.Refetch
 	sieve := newSieve(s.w, s.look.subsets, follows)
+	s.sieve = sieve
 	if follows && (s.token == nil || s.subset == nil) {
 		if err := s.pull(ctx, source.Request{Wait: s.wait}); err != nil {
 			return nil, err
@@ -175,7 +195,7 @@ func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset)
 		if sieve.loaded(subset.ID) {
 			continue
 		}
-		result, contested, err := sieve.load(ctx, loader, subset, source.LoadRequest{Phase: phase, Token: s.token})
+		result, contested, err := sieve.load(ctx, loader, subset, source.LoadRequest{Phase: phase, Token: s.token, Client: s.look.outbox.Client})
 		switch own := s.subset != nil && s.subset.ID == subset.ID; {
 		case err == nil:
 		case s.w.whole && !own && blamesSubset(err):

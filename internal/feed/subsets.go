@@ -42,6 +42,16 @@ func (s *sieve) loaded(id int64) bool {
 	return slices.ContainsFunc(s.current(), func(l demand.Load) bool { return l.ID == id })
 }
 
+// queries returns the subsets that will be stored if the step commits now.
+func (s *sieve) queries() (all []query.Query) {
+	for _, subset := range s.stored {
+		if subset.Settled && !s.w.whole || s.loaded(subset.ID) {
+			all = append(all, subset.Query)
+		}
+	}
+	return all
+}
+
 // holders returns the stored subsets that hold a row and have not been loaded again.
 func (s *sieve) holders(table string, row *match.Row, except int64) (holders []demand.Subset) {
 	if s.w.whole {

@@ -15,14 +15,17 @@ import (
 // A Watcher follows one query. It has no goroutine and no queue: it catches up from the
 // change log when its consumer asks, so a slow consumer just gets the newest result.
 type Watcher struct {
-	reader *run.Reader
-	query  func() query.Query
+	reader    *run.Reader
+	query     func() query.Query
+	confirmed bool // pending mutations are hidden
 
 	mu      sync.Mutex // held while catching up
 	asked   query.Query
 	tree    *tree
 	at      map[string]position // by collection
 	settled bool                // tree is complete at those positions
+
+	provisional bool // see read.Snapshot
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
@@ -35,8 +38,8 @@ type position struct {
 
 // Watch starts to follow the valid query that q returns. Only its offset and limit may
 // differ from one call to the next.
-func Watch(r *run.Run, q func() query.Query) (w *Watcher, err error) {
-	w = &Watcher{query: q, shown: map[string][]*Result{}}
+func Watch(r *run.Run, q func() query.Query, confirmed bool) (w *Watcher, err error) {
+	w = &Watcher{query: q, confirmed: confirmed, shown: map[string][]*Result{}}
 	w.reader, err = r.NewReader(Collections(q()), w.skip)
 	return w, err
 }
@@ -53,7 +56,7 @@ func (w *Watcher) skip(d read.Delta) bool {
 		return false
 	}
 	defer w.mu.Unlock()
-	if !w.settled {
+	if !w.settled || w.provisional || w.confirmed && d.Overlaid {
 		return false
 	}
 	for _, l := range w.tree.levels {
@@ -109,9 +112,16 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 	defer w.mu.Unlock()
 	w.settled = false
 	err := w.reader.Read(ctx, func(snapshots read.Snapshots) error {
+		if w.confirmed {
+			snapshots.HidePending()
+		}
 		err := w.catchUp(snapshots)
 		if err == nil {
 			err = w.tree.settle(snapshots)
+		}
+		w.provisional = false
+		for _, s := range snapshots {
+			w.provisional = w.provisional || s.Provisional
 		}
 		if err != nil && !errors.Is(err, read.ErrMissing) {
 			w.tree = nil
@@ -130,7 +140,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 func (w *Watcher) catchUp(snapshots read.Snapshots) error {
 	q := w.query()
 	err := read.ErrReload
-	if w.tree != nil && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
+	if w.tree != nil && !w.provisional && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
 		err = w.applyChanges(snapshots)
 	}
 	if errors.Is(err, read.ErrReload) {

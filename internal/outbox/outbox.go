@@ -123,6 +123,11 @@ func Get(tx *sqlite.Tx, id int64, now time.Time) (m Mutation, b Box, err error) 
 	return m, b, err
 }
 
+// Issued reports whether a mutation has ever had an ID.
+func Issued(tx *sqlite.Tx, id int64) (bool, error) {
+	return tx.Get(new(int), `SELECT 1 FROM sqlite_sequence WHERE name = 'mutations' AND ? BETWEEN 1 AND seq`, id)
+}
+
 // List returns the mutations that the app should know of, oldest first.
 func (b Box) List() (all []Mutation, err error) {
 	err = b.tx.Select(&all, `SELECT * FROM mutations WHERE outbox = ? AND `+kept+` AND NOT void ORDER BY id`, b.ID)

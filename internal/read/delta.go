@@ -63,6 +63,7 @@ type Delta struct {
 	PhysicalID string
 	Version    int64
 	Rows       []TableRow
+	Overlaid   bool // the rows show pending mutations
 }
 
 // A TableRow is a changed row with its table.
@@ -72,8 +73,8 @@ type TableRow struct {
 }
 
 // Delta returns the part of c that n names.
-func (c Changed) Delta(n notice.Notice) Delta {
-	d := Delta{PhysicalID: n.PhysicalID, Version: n.Version}
+func (c Changed) Delta(n notice.Notice, overlaid bool) Delta {
+	d := Delta{PhysicalID: n.PhysicalID, Version: n.Version, Overlaid: overlaid}
 	for table, keys := range n.Keys {
 		for _, key := range keys {
 			d.Rows = append(d.Rows, TableRow{table, c[table][key]})

@@ -3,6 +3,7 @@
 package read
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,13 @@ func (e *NotReadyError) Unwrap() []error {
 // collection that is being read.
 type Snapshots map[string]*Snapshot
 
+// HidePending makes the snapshots show confirmed rows only.
+func (all Snapshots) HidePending() {
+	for _, s := range all {
+		s.View = s.Confirmed()
+	}
+}
+
 // An Origin is something that can be read.
 type Origin interface {
 	// Read runs fn on the origin and on the other collections named. If fn returns
@@ -65,6 +73,10 @@ type Snapshot struct {
 	Partial bool
 	// Patient holds out for a subset that is to be loaded again, unless that has failed.
 	Patient bool
+
+	// Provisional says that pending mutations have left a window short. More rows may
+	// be loaded into it once they are confirmed.
+	Provisional bool
 
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
@@ -133,12 +145,21 @@ func (s *Snapshot) Select(q query.Query, fn func(key string, value []byte) error
 		return subset.Key, s.Rows.Select(q, fn)
 	}
 	within := 0
-	err = s.Rows.Select(q, func(key string, value []byte) error {
-		if subset.Reaches(&match.Row{Key: key, Value: value}) {
+	inside := func(fn func(key string, value []byte) error) func(string, []byte) error {
+		return func(key string, value []byte) error {
+			if !subset.Reaches(&match.Row{Key: key, Value: value}) {
+				return nil
+			}
 			within++
+			return fn(key, value)
 		}
-		return fn(key, value)
-	})
+	}
+	err = s.Rows.Select(q, inside(fn))
+	if err == nil && within < *q.Take && s.Overlaid() {
+		// The source would only send again the rows that pending mutations have taken out.
+		within, s.Provisional = 0, true
+		err = s.Confirmed().Select(q, inside(func(string, []byte) error { return nil }))
+	}
 	if err == nil && within < *q.Take { // rows have left the window since it was loaded
 		err = s.lack(subset.Key, !subset.Wanted())
 	}
@@ -162,6 +183,11 @@ func (s *Snapshot) Get(table, key string) ([]byte, error) {
 	value, err := s.Rows.Get(table, key)
 	if err != nil || s.Whole() {
 		return value, err
+	}
+	if s.Overlaid() {
+		if confirmed, err := s.Confirmed().Get(table, key); err != nil || !bytes.Equal(confirmed, value) {
+			return value, err // it is as a pending mutation has made it
+		}
 	}
 	// A row that a settled subset holds is right, whichever query asked for it.
 	q, row := query.ByKey(key).From(table), &match.Row{Key: key, Value: value}

@@ -39,12 +39,12 @@ func (r *Run) observe() {
 func (r *Run) look(b *session.Binding) error {
 	seen := &observation{binding: b}
 	var notices []notice.Notice
+	var view generation.View
 	var changed read.Changed
 	err := b.Read(r.life, func(a claim.Admission) (err error) {
 		if seen.State, err = generation.ReadState(a); err != nil {
 			return err
 		}
-		var view generation.View
 		if view, notices, err = r.session.Unrouted(a); err != nil || len(notices) == 0 || !r.readers.anyIdle() {
 			return err
 		}
@@ -62,7 +62,7 @@ func (r *Run) look(b *session.Binding) error {
 			if changed == nil || n.Keys == nil {
 				r.readers.wakeAll()
 			} else {
-				r.readers.offer(changed.Delta(n))
+				r.readers.offer(changed.Delta(n, view.Overlaid()))
 			}
 		})
 	}

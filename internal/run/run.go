@@ -18,6 +18,7 @@ import (
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/mutate"
 )
 
 var errClosed = fmt.Errorf("the run is closed: %w", sqlite.ErrClosed)
@@ -25,8 +26,10 @@ var errClosed = fmt.Errorf("the run is closed: %w", sqlite.ErrClosed)
 // Config is a run's settings.
 type Config struct {
 	// Feed has no Source in a run that only reads.
-	Feed    feed.Config
-	Partial bool
+	Feed        feed.Config
+	Partial     bool
+	Mutators    []mutate.Mutator
+	OutboxLimit int
 	// Related finds the run that a join or an include reads another collection from.
 	Related func(collection string) (*Run, error)
 }
@@ -40,6 +43,7 @@ type Run struct {
 	progress feed.Progress
 	demands  demands
 	readers  readers
+	mutators mutators
 
 	leading  atomic.Bool
 	retry    atomic.Bool // the app wants a run that has resigned to lead again
@@ -76,6 +80,7 @@ func Start(ctx context.Context, s *session.Session, config Config) (*Run, error)
 	}
 	r.working.Go(c.run)
 	r.working.Go(r.observe)
+	r.startWriting()
 	return r, nil
 }
 

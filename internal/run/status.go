@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
@@ -29,6 +30,8 @@ type Report struct {
 	Rows              int64
 	Received, Written int64
 	Failure           *feed.Failure
+	Outbox            outbox.Counts
+	SendErr           error
 }
 
 // A count is the number of rows at a version, which takes a scan to find.
@@ -72,7 +75,14 @@ func (r *Run) fill(rep *Report, b *session.Binding, a claim.Admission) (err erro
 		return err
 	}
 	r.counted.Store(&count{b.PhysicalID, s.Version, rep.Rows})
-	rep.State, err = generation.ReadState(a)
+	if rep.State, err = generation.ReadState(a); err != nil {
+		return err
+	}
+	box, found, err := outbox.Of(a.Tx(), b.PhysicalID, a.Now())
+	if found {
+		rep.SendErr = r.sendFailure(box)
+		rep.Outbox, err = box.Counts()
+	}
 	return err
 }
 

@@ -1,0 +1,132 @@
+package cache
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/source"
+)
+
+// Mutators names the mutators that the run can run again when the rows under a pending
+// mutation change. Without its mutator a mutation keeps its last effects, and is still sent.
+func Mutators(mutators ...mutate.Mutator) Option {
+	return func(s *settings) {
+		if s.mutators = append(s.mutators, mutators...); slices.ContainsFunc(mutators, func(m mutate.Mutator) bool { return m == nil }) {
+			s.err = errors.New("a mutator is nil")
+		}
+	}
+}
+
+// Send sets how mutations reach the app's own API, for a source that only reads, such as
+// Electric or a poll. send gets them one at a time, in order. An error is retried with
+// backoff, unless it is [source.Permanent], which refuses the mutation.
+//
+// Delivery is at least once. It is exactly once only if the API honours the mutation's Key.
+func Send(send func(context.Context, source.Mutation) (source.Receipt, error)) Option {
+	return func(s *settings) { s.send = send }
+}
+
+// OutboxLimit bounds the mutations in the outbox, refused ones included. The default is 100,000.
+func OutboxLimit(n int) Option { return func(s *settings) { s.outboxLimit = n } }
+
+// Force lets [DB.Drop] and [DB.Purge] delete mutations that have not been sent.
+func Force() Option { return func(s *settings) { s.force = true } }
+
+// Mutate runs a mutator and returns its mutation's ID. By then the mutation is on disk,
+// and its effects show in every read of the collection, in every process. It is sent when
+// it can be. If the mutator returns an error or panics, nothing changes.
+func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error) {
+	return r.run.Mutate(ctx, call)
+}
+
+// WaitConfirmed returns once the source's rows that reflect a mutation are visible to the
+// run. It returns a [RefusedError] if the mutation has been rolled back. A wait that ends
+// in any other way leaves the mutation in the outbox.
+func (r *Run) WaitConfirmed(ctx context.Context, id int64) error { return r.run.WaitConfirmed(ctx, id) }
+
+// A MutationState is how far a mutation has got. A confirmed one has left the outbox.
+type MutationState string
+
+const (
+	// Pending is waiting to be sent, or to be answered.
+	Pending MutationState = "pending"
+	// Accepted has reached the server, and is waiting to come back in the source's rows.
+	Accepted MutationState = "accepted"
+	// Refused has been rolled back. It stays until the app discards or resends it.
+	Refused MutationState = "refused"
+	// Doubtful was sent to a server that has since forgotten this client, so it may or may
+	// not have been applied. It has been rolled back, and stays as a refused one does.
+	Doubtful MutationState = "doubtful"
+)
+
+// A Mutation is an entry of the outbox.
+type Mutation struct {
+	ID        int64           `json:"id"`
+	Name      string          `json:"name"`
+	Args      json.RawMessage `json:"args"`
+	State     MutationState   `json:"state"`
+	Reason    string          `json:"reason,omitempty"` // why it is refused or doubtful
+	CreatedAt time.Time       `json:"created_at"`
+	// Identity is that of its source. Only a run with the same one sends it.
+	Identity string `json:"source"`
+}
+
+// Mutations lists the outbox of a collection in a [Scope], oldest first for each source
+// identity. It needs no run.
+func (db *DB) Mutations(ctx context.Context, collection string, options ...Option) ([]Mutation, error) {
+	s, err := resolve(collection, options)
+	if err != nil {
+		return nil, err
+	}
+	all := []Mutation{}
+	err = db.store.DB.Read(ctx, func(tx *sqlite.Tx) error {
+		boxes, err := outbox.All(tx)
+		for _, box := range boxes {
+			if err == nil && box.Collection == s.Collection && box.Scope == s.Scope {
+				all, err = appendMutations(all, box)
+			}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+func appendMutations(all []Mutation, box outbox.Box) ([]Mutation, error) {
+	stored, err := box.List()
+	for _, m := range stored {
+		state := MutationState(m.State)
+		if m.State == outbox.Seen { // by one generation, and another has yet to
+			state = Accepted
+		}
+		all = append(all, Mutation{m.ID, m.Name, m.Args, state, m.Reason, m.CreatedAt.Time, box.Identity})
+	}
+	return all, err
+}
+
+// Discard takes a mutation that is not accepted out of the outbox, and rolls it back. If
+// an attempt to send it has been made, the server may have applied it all the same.
+func (db *DB) Discard(ctx context.Context, id int64) error {
+	return db.store.Decide(ctx, id, outbox.Box.Discard)
+}
+
+// Resend puts a refused or doubtful mutation at the end of the outbox, under a new ID and
+// key. Its effects show once a run that has its mutator has run that again.
+func (db *DB) Resend(ctx context.Context, id int64) (newID int64, err error) {
+	err = db.store.Decide(ctx, id, func(box outbox.Box, m outbox.Mutation) (err error) {
+		newID, err = box.Resend(m)
+		return err
+	})
+	if err != nil {
+		return 0, err
+	}
+	return newID, nil
+}

@@ -1,0 +1,171 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/source"
+)
+
+// confirm retires the mutations that the rows being committed reflect.
+func confirm(g generation.Writer, e outbox.Evidence) error {
+	if !g.Pending {
+		return nil
+	}
+	a := g.Admission()
+	box, found, err := outbox.Of(a.Tx(), a.PhysicalID(), a.Now())
+	if !found {
+		return err
+	}
+	return box.Confirm(a.PhysicalID(), e)
+}
+
+func reasons(all map[int64]string, refusals []source.Refusal) map[int64]string {
+	for _, r := range refusals {
+		if all == nil {
+			all = map[int64]string{}
+		}
+		all[r.Number] = Reason(errors.New(r.Reason))
+	}
+	return all
+}
+
+func forget(ctx context.Context, b *session.Binding, client string, cause error) error {
+	return b.WriteOutbox(ctx, true, func(_ claim.Admission, box outbox.Box) error { return box.Forget(client, Reason(cause)) })
+}
+
+// matches are the app's functions that know an accepted mutation's change. They live only
+// in memory, so a mutation whose sender dies is confirmed by a fetch instead.
+type matches struct {
+	mu   sync.Mutex
+	byID map[int64]awaited
+}
+
+type awaited struct {
+	match      func(source.Change) bool
+	physicalID string
+	tested     int64 // the version up to which changes have been tested
+}
+
+func (m *matches) set(id int64, a awaited) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byID == nil {
+		m.byID = map[int64]awaited{}
+	}
+	if m.byID[id] = a; a.match == nil {
+		delete(m.byID, id)
+	}
+}
+
+func (m *matches) all() map[int64]awaited {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return maps.Clone(m.byID)
+}
+
+func changeOf(table, key string, value []byte) source.Change {
+	if value == nil {
+		return source.Change{Op: source.Delete, Table: table, Key: key}
+	}
+	return source.Change{Table: table, Key: key, Value: value}
+}
+
+// inStep returns the last mutation whose change a step is about to commit, or 0.
+func (m *matches) inStep(ctx context.Context, w *writer) (last int64, err error) {
+	all := m.all()
+	if len(all) == 0 {
+		return 0, nil
+	}
+	if w.listing != nil {
+		if err := w.listing.finish(ctx); err != nil {
+			return 0, err
+		}
+		w.listing = nil
+	}
+	for _, c := range w.batch.Changes() {
+		row, _, err := w.Lookup(ctx, c.Table, c.Key)
+		if err != nil {
+			return 0, err
+		}
+		for id, a := range all {
+			if id > last && a.match(changeOf(c.Table, c.Key, row.Value)) {
+				last = id
+			}
+		}
+	}
+	return last, nil
+}
+
+// catchUp tests the changes that were committed without a function's seeing them, as when
+// one arrived before the app's API had answered.
+func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
+	for id, a := range m.all() {
+		changed, waiting, err := a.read(ctx, b, id)
+		lost := errors.Is(err, read.ErrReload) // a reset does not say what changed
+		if err != nil && !lost {
+			return err
+		}
+		if waiting && (lost || a.matchesAny(changed)) {
+			waiting = false
+			err := b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error {
+				if lost {
+					return box.Fetch(id)
+				}
+				return box.Confirm(b.PhysicalID, outbox.Evidence{Matched: id})
+			})
+			if err != nil {
+				return err
+			}
+		}
+		if !waiting {
+			a.match = nil
+		}
+		m.set(id, a)
+	}
+	return nil
+}
+
+func (a *awaited) read(ctx context.Context, b *session.Binding, id int64) (changed read.Changed, waiting bool, err error) {
+	err = b.Read(ctx, func(admitted claim.Admission) error {
+		m, _, err := outbox.Get(admitted.Tx(), id, admitted.Now())
+		if errors.Is(err, outbox.ErrNoMutation) {
+			return nil
+		}
+		if waiting = err == nil && m.Proof == outbox.ByMatch; !waiting {
+			return err
+		}
+		if a.physicalID != b.PhysicalID {
+			return read.ErrReload
+		}
+		view, err := generation.ReadView(admitted)
+		if err != nil {
+			return err
+		}
+		notices, err := view.Notices(a.tested)
+		if a.tested = view.Version; err == nil {
+			changed, err = read.ReadChanged(view.Confirmed(), notices)
+		}
+		return err
+	})
+	return changed, waiting, err
+}
+
+func (a awaited) matchesAny(changed read.Changed) bool {
+	for table, rows := range changed {
+		for key, row := range rows {
+			if a.match(changeOf(table, key, rowjson.Restore(row.Value))) {
+				return true
+			}
+		}
+	}
+	return false
+}

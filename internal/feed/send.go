@@ -1,0 +1,264 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/source"
+)
+
+// Sends reports whether a run with this source can send mutations.
+func (c Config) Sends() bool { return c.Send != nil || c.Info.PushBatch > 0 }
+
+// A sender sends an outbox's mutations, in order, whenever it holds the outbox's lease.
+type sender struct {
+	Config
+	session *session.Session
+	conn    source.Conn
+
+	backoff backoff
+	offline bool      // the pulls were failing at the last look
+	waiting wall.Time // since when a follower has seen mutations that nobody sends
+}
+
+// Send looks after the outbox of a session's collection until ctx ends.
+func Send(ctx context.Context, sess *session.Session, config Config) {
+	s := &sender{Config: config, session: sess}
+	for ctx.Err() == nil {
+		b, changed := sess.Watch()
+		due, err := s.turn(ctx, b)
+		if err != nil {
+			s.Env.Logger.Debug("cannot use the outbox; trying again", "error", err)
+			due = wall.Now(s.Env.Clock).Add(time.Second)
+		}
+		var timer <-chan time.Time
+		if due != never {
+			timer = wall.Until(s.Env.Clock, due)
+		}
+		select {
+		case <-timer:
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+	if s.conn != nil {
+		_ = s.conn.Close() // nothing is left to do about it
+	}
+}
+
+// A plan is what a sender finds to do in one transaction.
+type plan struct {
+	now     time.Time
+	chaseAt time.Time
+	batch   []outbox.Mutation
+	sendAt  time.Time
+	client  string
+	version int64
+}
+
+func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, err error) {
+	if err := s.Progress.matches.catchUp(ctx, b); err != nil {
+		return never, err
+	}
+	p := plan{chaseAt: never, sendAt: never}
+	err = b.ReadOutbox(ctx, func(a claim.Admission, box outbox.Box) (err error) {
+		p, err = s.plan(a, box)
+		return err
+	})
+	switch {
+	case err != nil:
+		return never, err
+	case !p.chaseAt.After(p.now):
+		return time.Time{}, b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error { return box.Chase() })
+	case p.sendAt.After(p.now):
+		return earlier(p.sendAt, p.chaseAt), nil
+	}
+	// Once it is on disk that these may have been sent, a crash cannot hide it.
+	err = b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) (err error) {
+		if p, err = s.plan(a, box); err != nil || p.sendAt.After(p.now) {
+			p.batch = nil
+			return err
+		}
+		if err := box.Hold(a.ClaimID(), s.session.Lease); err != nil {
+			return err
+		}
+		return box.Attempt(p.batch[len(p.batch)-1].ID)
+	})
+	if err == nil && len(p.batch) > 0 {
+		err = s.deliver(ctx, b, p)
+	}
+	return time.Time{}, err
+}
+
+func earlier(a, b time.Time) time.Time {
+	if a.Before(b) {
+		return a
+	}
+	return b
+}
+
+func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
+	p = plan{now: a.Now(), chaseAt: never, sendAt: never, client: box.Client}
+	if due, found, err := box.Due(); err != nil {
+		return p, err
+	} else if found {
+		p.chaseAt = due
+	}
+	// A mutation from a newer version of the app waits for a sender that knows it.
+	p.batch, err = box.Next(max(1, s.Info.PushBatch))
+	if err != nil || len(p.batch) == 0 || p.batch[0].SchemaVersion > s.session.SchemaVersion {
+		s.waiting = wall.Time{}
+		return p, err
+	}
+	state, err := generation.ReadState(a)
+	if err != nil {
+		return p, err
+	}
+	if s.offline && state.Failure == "" {
+		s.backoff = backoff{}
+	}
+	s.offline, p.version = state.Failure != "", state.Version
+
+	rival, err := box.Rival(a.ClaimID())
+	switch leads := state.Leader == a.ClaimID(); {
+	case rival != "" && (!leads || rival != a.PhysicalID()):
+		p.sendAt, s.waiting = box.Lease.Time, wall.Time{}
+	case leads || box.Sender == a.ClaimID():
+		p.sendAt = s.backoff.due(p.now)
+	default: // a follower steps in for a leader that cannot send
+		if s.waiting.IsZero() || s.waiting.After(p.now) {
+			s.waiting = wall.At(p.now)
+		}
+		p.sendAt = s.waiting.Add(s.session.Lease)
+	}
+	return p, err
+}
+
+// deliver sends a batch and records what came of it.
+func (s *sender) deliver(ctx context.Context, b *session.Binding, p plan) error {
+	work, stop := s.keepLease(ctx, b)
+	send := s.push
+	if s.Send != nil {
+		send = s.call
+	}
+	record, err := send(work, b, p)
+	stop()
+	if ctx.Err() != nil && err != nil {
+		return err
+	}
+	if err != nil {
+		return s.failed(ctx, b, p, err)
+	}
+	s.backoff = backoff{}
+	// Even as the run closes: what is not recorded would be sent again.
+	return b.WriteOutbox(context.WithoutCancel(ctx), false, func(_ claim.Admission, box outbox.Box) error {
+		if err := box.Fail(""); err != nil || box.Client != p.client {
+			return err
+		}
+		return record(box)
+	})
+}
+
+// keepLease renews the lease while a request is out, and cancels the request if it is lost.
+func (s *sender) keepLease(ctx context.Context, b *session.Binding) (work context.Context, stop func()) {
+	work, cancel := context.WithCancel(ctx)
+	var renewing sync.WaitGroup
+	renewing.Go(func() {
+		defer cancel()
+		for err := error(nil); !errors.Is(err, generation.ErrFenced) && !ends(err); {
+			select {
+			case <-work.Done():
+				return
+			case <-s.Env.Clock.After(s.session.Lease / 3):
+			}
+			err = b.WriteOutbox(work, false, func(a claim.Admission, box outbox.Box) error {
+				if box.Sender != a.ClaimID() {
+					return generation.ErrFenced
+				}
+				return box.Hold(a.ClaimID(), s.session.Lease)
+			})
+		}
+	})
+	return work, func() {
+		cancel()
+		renewing.Wait()
+	}
+}
+
+func outgoing(m outbox.Mutation, client string) source.Mutation {
+	out := source.Mutation{Key: m.Key, Client: client, Number: m.Number, SchemaVersion: m.SchemaVersion, CreatedAt: m.CreatedAt.Time, Void: m.Void}
+	if !m.Void {
+		out.Name, out.Args = m.Name, m.Args
+	}
+	return out
+}
+
+func (s *sender) push(ctx context.Context, _ *session.Binding, p plan) (record func(outbox.Box) error, err error) {
+	if s.conn == nil {
+		conn, err := s.Source.Open(context.WithoutCancel(ctx), s.Env)
+		if err != nil {
+			return nil, err
+		}
+		s.conn = conn
+	}
+	pusher, ok := s.conn.(source.Pusher)
+	if !ok {
+		return nil, source.Permanent(errors.New("the source declares pushes, but its Conn has no Push method"))
+	}
+	batch := make([]source.Mutation, len(p.batch))
+	for i, m := range p.batch {
+		batch[i] = outgoing(m, p.client)
+	}
+	result, err := pusher.Push(ctx, batch)
+	return func(box outbox.Box) error {
+		if err := box.RefuseNumbers(reasons(nil, result.Refused)); err != nil {
+			return err
+		}
+		return box.Accept(p.batch[0].ID, p.batch[len(p.batch)-1].ID, outbox.ByNumber, 0)
+	}, err
+}
+
+func (s *sender) call(ctx context.Context, b *session.Binding, p plan) (record func(outbox.Box) error, err error) {
+	m := p.batch[0]
+	if m.Void {
+		return func(box outbox.Box) error { return box.Refuse(m.ID, "") }, nil
+	}
+	receipt, err := s.Send(ctx, outgoing(m, p.client))
+	if errors.Is(err, source.ErrPermanent) && blamesSubset(err) {
+		return func(box outbox.Box) error { return box.Refuse(m.ID, Reason(err)) }, nil
+	}
+	proof := outbox.ByFetch
+	switch {
+	case receipt.Transaction != 0:
+		proof = outbox.ByTransaction
+	case receipt.Match != nil:
+		proof = outbox.ByMatch
+	}
+	return func(box outbox.Box) error {
+		if proof == outbox.ByMatch {
+			s.Progress.matches.set(m.ID, awaited{receipt.Match, b.PhysicalID, p.version})
+		}
+		return box.Accept(m.ID, m.ID, proof, receipt.Transaction)
+	}, err
+}
+
+func (s *sender) failed(ctx context.Context, b *session.Binding, p plan, cause error) error {
+	s.Env.Logger.Warn("cannot send mutations", "error", cause)
+	now := wall.Now(s.Env.Clock)
+	s.backoff = s.backoff.failed(now)
+	if answer, ok := errors.AsType[*source.HTTPError](cause); ok {
+		s.backoff.until = later(s.backoff.until, now.Add(answer.RetryAfter))
+	}
+	s.Progress.SendFailure.Store(&Failure{Err: cause, Since: now})
+	if errors.Is(cause, source.ErrForgotten) && s.Send == nil {
+		return forget(ctx, b, p.client, cause)
+	}
+	return b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error { return box.Fail(Reason(cause)) })
+}

@@ -1,0 +1,222 @@
+package run
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/draft"
+	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/mutate"
+)
+
+// maxDrafts is how often a mutator is run again because the rows moved under it. After
+// that its effects are stored as they are, and the next rebase mends them.
+const maxDrafts = 8
+
+// ErrNoSender refuses a mutation that nothing could send.
+var ErrNoSender = errors.New("the run cannot send mutations; give it a source that pushes, or a Send function")
+
+var errMoved = errors.New("the rows have changed since the mutator read them")
+
+// mutators are those that this run can run again, by name.
+type mutators struct {
+	byName sync.Map
+}
+
+func (m *mutators) find(name string) (mutate.Mutator, bool) {
+	found, _ := m.byName.Load(name)
+	mutator, ok := found.(mutate.Mutator)
+	return mutator, ok
+}
+
+func (r *Run) startWriting() {
+	if !r.config.Feed.Sends() {
+		return
+	}
+	for _, m := range append(mutate.Builtins(), r.config.Mutators...) {
+		r.mutators.byName.Store(m.Name(), m)
+	}
+	r.working.Go(func() { feed.Send(r.life, r.session, r.config.Feed) })
+	r.working.Go(r.keepRebased)
+}
+
+func encode(call mutate.Call) (m outbox.Mutation, err error) {
+	if call.Mutator == nil || call.Mutator.Name() == "" {
+		return m, errors.New("a mutation needs a mutator with a name")
+	}
+	m.Name = call.Mutator.Name()
+	if err = generation.CheckName(m.Name); err == nil {
+		m.Args, err = json.Marshal(call.Args)
+	}
+	if len(m.Args) > limit.RowBytes {
+		err = limit.Row()
+	}
+	if err != nil {
+		return m, fmt.Errorf("the mutation %.80q: %w", m.Name, err)
+	}
+	return m, nil
+}
+
+// Mutate runs a mutator, and stores the mutation and its effects durably.
+func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error) {
+	if !r.config.Feed.Sends() {
+		return 0, ErrNoSender
+	}
+	m, err := encode(call)
+	if err != nil {
+		return 0, err
+	}
+	m.SchemaVersion = r.session.SchemaVersion
+	r.mutators.byName.LoadOrStore(m.Name, call.Mutator)
+	for drafts := 1; ; drafts++ {
+		if id, err = r.tryMutate(ctx, call.Mutator, m, drafts == maxDrafts); !errors.Is(err, errMoved) {
+			return id, err
+		}
+	}
+}
+
+func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mutation, last bool) (id int64, err error) {
+	d := &draft.Draft{Read: func(ctx context.Context, fn func(*read.Snapshot) error) error {
+		return r.Read(ctx, nil, func(s read.Snapshots) error { return fn(s[""]) })
+	}}
+	outcome, err := d.Run(ctx, mutator, m.Args)
+	switch {
+	case outcome.Unread != nil:
+		return 0, outcome.Unread
+	case outcome.Reads && d.Torn && !last:
+		return 0, errMoved
+	case err != nil:
+		return 0, err
+	}
+	m.Reads = outcome.Reads
+	err = r.claimed(ctx, func(b *session.Binding) error {
+		return b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) error {
+			moved, err := hasMoved(a, d)
+			switch moved = moved && m.Reads; {
+			case err != nil:
+			case moved && !last:
+				err = errMoved
+			case moved:
+				err = box.Unsettle()
+			}
+			if err == nil {
+				id, err = box.Enqueue(m, outcome.Effects, r.config.OutboxLimit)
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return 0, err
+	}
+	return id, nil
+}
+
+func hasMoved(a claim.Admission, d *draft.Draft) (bool, error) {
+	view, err := generation.ReadView(a)
+	now := draft.Version{PhysicalID: a.PhysicalID(), Number: view.Version}
+	return d.Torn || d.Version != draft.Version{} && d.Version != now, err
+}
+
+// claimed runs fn under a live claim, which it waits for if the run is recovering.
+func (r *Run) claimed(ctx context.Context, fn func(*session.Binding) error) error {
+	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
+	rd.register()
+	defer rd.Close()
+	for {
+		if err := r.Err(); err != nil {
+			return err
+		}
+		err := fn(r.session.Binding())
+		if errors.Is(err, generation.ErrRevoked) || errors.Is(err, claim.ErrExpired) {
+			r.noticed(err)
+		}
+		if !errors.Is(err, claim.ErrExpired) {
+			return err
+		}
+		if err := rd.Wait(ctx); err != nil {
+			return r.notReady(r.obstacle(), err)
+		}
+	}
+}
+
+// A RefusedError says that a mutation has been rolled back.
+type RefusedError struct {
+	ID       int64
+	Reason   string
+	Doubtful bool
+}
+
+func (e *RefusedError) Error() string {
+	if e.Doubtful {
+		return fmt.Sprintf("mutation %d may or may not have been applied; discard it or send it again: %s", e.ID, e.Reason)
+	}
+	return fmt.Sprintf("mutation %d was refused: %s", e.ID, e.Reason)
+}
+
+// WaitConfirmed returns once the rows that the run reads reflect a mutation.
+func (r *Run) WaitConfirmed(ctx context.Context, id int64) error {
+	var sendErr error
+	explain := func(cause, ended error) error {
+		if sendErr != nil && ended != nil {
+			cause = sendErr
+		}
+		return r.unconfirmed(cause, ended)
+	}
+	req := &request{}
+	return r.until(ctx, explain, func(b *session.Binding) (bool, error) {
+		var seen, gone bool
+		fate := outbox.ErrNoMutation
+		err := b.ReadOutbox(ctx, func(a claim.Admission, box outbox.Box) (err error) {
+			sendErr = r.sendFailure(box)
+			seen, gone, fate, err = fateOf(a, box, id)
+			return err
+		})
+		switch {
+		case err != nil:
+			return false, err
+		case fate != nil:
+			return false, fate
+		case gone && !seen: // it was confirmed in a generation that the run has since left
+			return r.answered(ctx, b, req)
+		}
+		return seen, nil
+	})
+}
+
+func fateOf(a claim.Admission, box outbox.Box, id int64) (seen, gone bool, fate, err error) {
+	m, _, err := outbox.Get(a.Tx(), id, a.Now())
+	if gone = errors.Is(err, outbox.ErrNoMutation); err != nil && !gone {
+		return false, false, nil, err
+	}
+	through, err := box.Seen(a.PhysicalID())
+	if err != nil {
+		return false, false, nil, err
+	}
+	issued, err := outbox.Issued(a.Tx(), id)
+	switch {
+	case !issued, !gone && (m.Outbox != box.ID || m.Void || m.State == outbox.Discarded):
+		fate = outbox.ErrNoMutation
+	case m.State == outbox.Refused, m.State == outbox.Doubtful:
+		fate = &RefusedError{ID: id, Reason: m.Reason, Doubtful: m.State == outbox.Doubtful}
+	}
+	return id <= through, gone, fate, err
+}
+
+func (r *Run) sendFailure(box outbox.Box) error {
+	switch own := r.progress.SendFailure.Load(); {
+	case box.Failure == "":
+		return nil
+	case own != nil && feed.Reason(own.Err) == box.Failure:
+		return own.Err
+	}
+	return errors.New(box.Failure)
+}
