@@ -103,6 +103,24 @@ func (r Rows) Lookup(table, key string) (row Stored, found bool, err error) {
 	return row, found, err
 }
 
+// LookupAll calls fn with each stored row that a change is for, in no particular order.
+func (r Rows) LookupAll(changes []Checked, fn func(Stored) error) error {
+	keys := map[string][]string{}
+	for _, c := range changes {
+		keys[c.Table] = append(keys[c.Table], c.Key)
+	}
+	for table := range keys {
+		list, err := jsonText(keys[table])
+		if err == nil {
+			err = r.each(`WHERE tbl = ?2 AND key IN (SELECT value FROM json_each(?3))`, []any{table, list}, fn)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Each calls fn with every row, by table and key.
 func (r Rows) Each(fn func(Stored) error) error { return r.each(`ORDER BY tbl, key`, nil, fn) }
 

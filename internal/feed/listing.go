@@ -39,34 +39,37 @@ func (l *listing) add(ctx context.Context, c generation.Checked) error {
 
 func (l *listing) compare(ctx context.Context) error {
 	defer l.waiting.Clear()
-	err := l.w.stored(ctx, func(rows generation.Rows) error {
-		for _, c := range l.waiting.Changes() {
-			if err := l.compareOne(rows, c); err != nil {
-				return err
-			}
+	for _, c := range l.waiting.Changes() {
+		if _, differed := l.w.batch.Find(c.Table, c.Key); differed {
+			return duplicate(c)
 		}
-		return nil
+	}
+	equal := map[[2]string]bool{}
+	err := l.w.stored(ctx, func(rows generation.Rows) error {
+		return rows.LookupAll(l.waiting.Changes(), func(old generation.Stored) error {
+			switch c, _ := l.waiting.Find(old.Table, old.Key); {
+			case l.equal.has(old.ID):
+				return duplicate(c)
+			case bytes.Equal(old.Value, c.Value) && bytes.Equal(old.Meta, c.Meta) && slices.Equal(old.Holders, c.Holders):
+				l.equal.add(old.ID)
+				equal[[2]string{c.Table, c.Key}] = true
+			}
+			return nil
+		})
 	})
+	for _, c := range l.waiting.Changes() {
+		if err == nil && !equal[[2]string{c.Table, c.Key}] {
+			err = l.w.batch.Add(c)
+		}
+	}
 	if err != nil || l.w.batch.Bytes() <= spillBytes {
 		return err
 	}
 	return l.spill(ctx)
 }
 
-func (l *listing) compareOne(rows generation.Rows, c generation.Checked) error {
-	old, found, err := rows.Lookup(c.Table, c.Key)
-	if err != nil {
-		return err
-	}
-	_, differed := l.w.batch.Find(c.Table, c.Key)
-	switch {
-	case differed || found && l.equal.has(old.ID):
-		return &generation.RowError{Table: c.Table, Key: c.Key, Err: generation.ErrDuplicateKey}
-	case found && bytes.Equal(old.Value, c.Value) && bytes.Equal(old.Meta, c.Meta) && slices.Equal(old.Holders, c.Holders):
-		l.equal.add(old.ID)
-		return nil
-	}
-	return l.w.batch.Add(c)
+func duplicate(c generation.Checked) error {
+	return &generation.RowError{Table: c.Table, Key: c.Key, Err: generation.ErrDuplicateKey}
 }
 
 func (l *listing) spill(ctx context.Context) error {
