@@ -1,0 +1,130 @@
+package authority
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Store says where a [Server] keeps its data: see [SQLite] and package postgres.
+type Store = store.Opener
+
+// SQLite stores in the file at path, which is created if it is missing. The app may keep
+// its own tables there.
+func SQLite(path string) Store {
+	return func(ctx context.Context) (store.Backend, error) { return store.SQLite(ctx, path) }
+}
+
+// An Identity is who made a request.
+type Identity struct {
+	// User owns client groups, so it must stay the same when credentials change.
+	User string
+	// Claims hold whatever else queries, permissions and mutators need to know.
+	Claims map[string]string
+}
+
+// Anonymous is the authenticator that lets everyone in, as one user.
+func Anonymous(*http.Request) (Identity, error) { return Identity{}, nil }
+
+// A Clock tells wall time. The clocks of github.com/benbjohnson/clock fit.
+type Clock = wall.Clock
+
+// Config is what an app decides. Only Authenticate is required.
+type Config struct {
+	// Authenticate names the caller of every request. An error gives 401, or 503 if it is
+	// [ErrTemporary]. Its text is not sent.
+	Authenticate func(*http.Request) (Identity, error)
+	// Mutators are what clients may push. Add [mutate.Builtins] to let them write any row.
+	Mutators []mutate.Mutator
+	// Queries are what clients may ask for, by name.
+	Queries []Query
+	// Default is what a client gets that lists no queries.
+	Default func(Identity) []query.Query
+	// Permission narrows every query. With none, queries alone decide.
+	Permission Permission
+	// AllowRow turns on conditional reads and writes over HTTP, and says who may use a
+	// method on a row. Permission applies as well, to both the old value and the new.
+	AllowRow func(who Identity, method, table, key string) bool
+
+	// Indexes lists for each table the fields that queries and relations test for equality.
+	Indexes map[string][]string
+	// SchemaVersions lists those that clients may have. With none, any will do.
+	SchemaVersions []string
+	// History is how long changes are kept: 7 days by default. An older cookie gets a reset.
+	History time.Duration
+
+	// Clock is the system's by default.
+	Clock Clock
+	// Logger gets storage faults. It is [slog.Default] by default.
+	Logger *slog.Logger
+	// Connector wraps the database driver, to trace or fail its statements.
+	Connector func(driver.Connector) driver.Connector
+}
+
+func (c *Config) complete() error {
+	if c.Authenticate == nil {
+		return errors.New("set Config.Authenticate; authority.Anonymous lets everyone in")
+	}
+	if c.History < 0 {
+		return errors.New("Config.History cannot be negative")
+	}
+	c.History = cmp.Or(c.History, 7*24*time.Hour)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if c.Clock == nil {
+		c.Clock = clock.New()
+	}
+	return nil
+}
+
+func (c *Config) mutatorsByName() (map[string]mutate.Mutator, error) {
+	byName := map[string]mutate.Mutator{}
+	for _, m := range c.Mutators {
+		if m == nil || m.Name() == "" {
+			return nil, errors.New("a mutator has no name; make it with mutate.Define")
+		}
+		if byName[m.Name()] != nil || m.Name() == wire.Void {
+			return nil, fmt.Errorf("the mutator name %q is taken", m.Name())
+		}
+		byName[m.Name()] = m
+	}
+	return byName, nil
+}
+
+func (c *Config) queriesByName() (map[string]Query, error) {
+	byName := map[string]Query{}
+	for _, q := range c.Queries {
+		if q.name == "" {
+			return nil, errors.New("a query has no name; make it with authority.DefineQuery")
+		}
+		if _, taken := byName[q.name]; taken {
+			return nil, fmt.Errorf("the query name %q is taken", q.name)
+		}
+		byName[q.name] = q
+	}
+	return byName, nil
+}
+
+func (c *Config) indexList() (indexes []store.Index, err error) {
+	for table, fields := range c.Indexes {
+		for _, field := range fields {
+			if err := checkQuery(query.IsNull(field).From(table)); err != nil {
+				return nil, fmt.Errorf("the index on %q: %w", field, err)
+			}
+			indexes = append(indexes, store.Index{Table: table, Field: query.ParsePath(field)})
+		}
+	}
+	return indexes, nil
+}

@@ -1,0 +1,82 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/jmoiron/sqlx"
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+)
+
+// SQLite prepares the file at path, and creates it if it is missing.
+func SQLite(ctx context.Context, path string) (b Backend, err error) {
+	if path, err = filepath.Abs(path); err != nil {
+		return b, err
+	}
+	b = Backend{Placeholders: sqlx.QUESTION, Bytes: "BLOB", Keyed: "WITHOUT ROWID", Classify: classifySQLite}
+	// A client drops a mutation once it is confirmed, so every commit must survive a power cut.
+	b.Writer, err = sqlite.NewConnector(dsn(path, "immediate", "synchronous(FULL)", "foreign_keys(1)", "journal_size_limit(67108864)"))
+	if err != nil {
+		return b, err
+	}
+	if b.Reader, err = sqlite.NewConnector(dsn(path, "deferred", "query_only(1)")); err != nil {
+		return b, err
+	}
+	return b, createFile(ctx, path, b)
+}
+
+func dsn(path, begin string, pragmas ...string) string {
+	params := url.Values{"_txlock": {begin}, "_pragma": append(pragmas, "busy_timeout(10000)")}
+	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/") // before a drive letter too
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: params.Encode()}).String()
+}
+
+// createFile takes a lock because racing switches to WAL fail whatever the busy timeout, and
+// because closing a descriptor for the file would drop the locks of another opener.
+func createFile(ctx context.Context, path string, b Backend) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	lock := flock.New(path + "-open")
+	defer lock.Close()
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err == nil {
+		err = file.Close()
+	}
+	if err != nil && !errors.Is(err, os.ErrExist) {
+		return err
+	}
+	db := sql.OpenDB(b.Writer)
+	defer db.Close()
+	var mode string
+	if err := db.QueryRowContext(ctx, "PRAGMA journal_mode = WAL").Scan(&mode); err != nil || mode == "wal" {
+		return err
+	}
+	return errors.New("SQLite cannot use a write-ahead log there; choose a local file system")
+}
+
+func classifySQLite(err error) Fault {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	if !ok {
+		return Other
+	}
+	switch failure.Code() & 0xff {
+	case codes.SQLITE_CONSTRAINT:
+		return Constraint
+	case codes.SQLITE_ERROR, codes.SQLITE_TOOBIG, codes.SQLITE_MISMATCH, codes.SQLITE_RANGE:
+		return Other
+	default:
+		return Passing
+	}
+}

@@ -1,0 +1,201 @@
+package view
+
+import (
+	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/internal/match"
+	"github.com/claimcache/claimcache/query"
+)
+
+// An Emit takes one operation of a patch: a put, or a delete if value is nil.
+type Emit func(name store.Name, value []byte) error
+
+// Whole emits every row of v.
+func Whole(tx *store.Tx, v View, emit Emit) error {
+	d := newDiff(tx, nil, v, emit)
+	return d.compare()
+}
+
+// Diff emits the patch from the rows of old at a kept version to those of next now. It names
+// each row once, and deletes only rows that old selected.
+//
+// Filter queries that both views have cost one look at each changed row. Any other query is
+// answered twice, then and now, but only if a changed row passes one of its filters.
+func Diff(tx *store.Tx, since int64, old, next View, emit Emit) error {
+	d := newDiff(tx, old, next, emit)
+	if err := tx.Changes(since, d.change); err != nil {
+		return err
+	}
+	if err := d.compare(); err != nil {
+		return err
+	}
+	return d.deleteLeavers()
+}
+
+type diff struct {
+	old, next View
+	then, now Rows // then is right only for the queries in watched
+	emit      Emit
+
+	held, wanted filters            // the filter queries of old and of next
+	watched      map[string]filters // the queries of old that may have to be answered as of then
+	touched      map[string]bool    // those of them that a change may matter to
+
+	current map[store.Name][]byte // the values now of the rows replaced in then
+	leavers map[store.Name][]byte // rows that a query has lost, with their values now
+	settled map[store.Name]bool   // rows that are known to stay, and whether they have been put
+	read    map[string]bool       // the queries of next whose rows are all in settled
+}
+
+func newDiff(tx *store.Tx, old, next View, emit Emit) *diff {
+	d := &diff{
+		old: old, next: next, emit: emit,
+		then: Rows{tx, map[store.Name][]byte{}}, now: Rows{Tx: tx},
+		held: filters{}, wanted: filters{}, watched: map[string]filters{}, touched: map[string]bool{},
+		current: map[store.Name][]byte{}, leavers: map[store.Name][]byte{}, settled: map[store.Name]bool{}, read: map[string]bool{},
+	}
+	for text, q := range old {
+		if _, kept := next[text]; kept && isFilter(q) {
+			d.held.add(q)
+		} else {
+			d.watched[text] = filters{}.add(q)
+		}
+	}
+	for _, q := range next {
+		if isFilter(q) {
+			d.wanted.add(q)
+		}
+	}
+	return d
+}
+
+func (d *diff) put(name store.Name, value []byte) error {
+	if d.settled[name] {
+		return nil
+	}
+	d.settled[name] = true
+	return d.emit(name, value)
+}
+
+func (d *diff) keep(name store.Name) {
+	if _, ok := d.settled[name]; !ok {
+		d.settled[name] = false
+	}
+}
+
+func (d *diff) change(before, after store.Row) error {
+	for text, f := range d.watched {
+		if f.match(before) || f.match(after) {
+			d.touched[text] = true
+			d.then.Replaced[before.Name], d.current[after.Name] = before.Value, after.Value
+		}
+	}
+	if d.wanted.match(after) {
+		return d.put(after.Name, after.Value)
+	}
+	if d.held.match(before) {
+		d.leavers[after.Name] = after.Value
+	}
+	return nil
+}
+
+// compare deals with the queries that are new, dropped or touched.
+func (d *diff) compare() error {
+	for text, q := range d.next {
+		var err error
+		if _, had := d.old[text]; !had {
+			d.read[text] = true
+			err = d.now.each(q, d.put)
+		} else if d.touched[text] {
+			d.read[text] = true
+			err = d.refresh(q)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for text, q := range d.old {
+		if _, kept := d.next[text]; !kept {
+			if err := d.then.each(q, d.leave); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (d *diff) refresh(q query.Query) error {
+	had, err := d.then.answer(q)
+	if err != nil {
+		return err
+	}
+	err = d.now.each(q, func(name store.Name, value []byte) error {
+		_, changed := d.current[name]
+		if had[name] == nil || changed {
+			return d.put(name, value)
+		}
+		d.keep(name)
+		return nil
+	})
+	for name, value := range had {
+		_ = d.leave(name, value) // it cannot fail
+	}
+	return err
+}
+
+// leave takes a row as it was then.
+func (d *diff) leave(name store.Name, value []byte) error {
+	if now, changed := d.current[name]; changed {
+		value = now
+	}
+	d.leavers[name] = value
+	return nil
+}
+
+// deleteLeavers deletes the rows that one query has lost and no other selects.
+func (d *diff) deleteLeavers() error {
+	for name, value := range d.leavers {
+		if _, stays := d.settled[name]; stays || d.wanted.match(store.Row{Name: name, Value: value}) {
+			delete(d.leavers, name)
+		}
+	}
+	for text, q := range d.next {
+		if d.read[text] || isFilter(q) || !d.mayHoldLeaver(d.watched[text]) {
+			continue
+		}
+		if err := d.now.each(q, func(name store.Name, _ []byte) error { delete(d.leavers, name); return nil }); err != nil {
+			return err
+		}
+	}
+	for name := range d.leavers {
+		if err := d.emit(name, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *diff) mayHoldLeaver(f filters) bool {
+	for name, value := range d.leavers {
+		if f.match(store.Row{Name: name, Value: value}) {
+			return true
+		}
+	}
+	return false
+}
+
+// each calls fn with each row that q selects. Those of a filter query are not kept in memory.
+func (r Rows) each(q query.Query, fn Emit) error {
+	if isFilter(q) {
+		return r.scan(q.Table, q.Filter, func(row store.Row, _ *match.Row) error { return fn(row.Name, row.Value) })
+	}
+	rows, err := r.answer(q)
+	if err != nil {
+		return err
+	}
+	for name, value := range rows {
+		if err := fn(name, value); err != nil {
+			return err
+		}
+	}
+	return nil
+}

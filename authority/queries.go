@@ -1,0 +1,171 @@
+package authority
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/claimcache/claimcache/authority/internal/view"
+	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Query is a named query that clients may ask for.
+type Query struct {
+	name  string
+	build func(Identity, json.RawMessage) (query.Query, error)
+}
+
+// DefineQuery names a query whose arguments are an A. Every pull that lists it calls build,
+// and an error from that goes to the client with status 400. The query's relations are to
+// tables of the authority, so they name no collection.
+func DefineQuery[A any](name string, build func(who Identity, args A) (query.Query, error)) Query {
+	return Query{name, func(who Identity, text json.RawMessage) (query.Query, error) {
+		var args A
+		if len(text) > 0 {
+			if err := json.Unmarshal(text, &args); err != nil {
+				return query.Query{}, fmt.Errorf("its arguments: %w", err)
+			}
+		}
+		return build(who, args)
+	}}
+}
+
+// Subsets is the named query through which an on-demand client asks for any query it likes.
+// Only the [Permission] then limits what it reads.
+func Subsets() Query {
+	return DefineQuery(wire.Subset, func(_ Identity, q query.Query) (query.Query, error) { return q, nil })
+}
+
+// Tables returns a Config.Default that gives whole tables.
+func Tables(names ...string) func(Identity) []query.Query {
+	queries := make([]query.Query, len(names))
+	for i, name := range names {
+		queries[i] = query.All().From(name)
+	}
+	return func(Identity) []query.Query { return queries }
+}
+
+// A Permission returns the condition that a table's rows must meet for a user to see them:
+// query.All() for every row, query.Or() for none. It applies before limits, and to related
+// rows. Every pull calls it once for each table, with the pull's own snapshot as rows.
+type Permission func(ctx context.Context, who Identity, table string, rows Reader) (query.Query, error)
+
+// SetPermission replaces this replica's permission function, and pokes its clients. Each
+// loses the rows that it may no longer see on its next pull.
+func (s *Server) SetPermission(p Permission) {
+	s.permission.Store(&p)
+	s.pokes.send()
+}
+
+// resolve returns the queries that a pull asks for.
+func (s *Server) resolve(who Identity, listed []wire.Query) ([]query.Query, error) {
+	if listed == nil && s.config.Default != nil {
+		queries := s.config.Default(who)
+		for _, q := range queries {
+			if err := checkQuery(q); err != nil {
+				return nil, fmt.Errorf("a default query: %w", err)
+			}
+		}
+		return queries, nil
+	}
+	if len(listed) > wire.Queries {
+		return nil, fail(http.StatusRequestEntityTooLarge, "the pull is past the limit of %d queries", wire.Queries)
+	}
+	queries := make([]query.Query, len(listed))
+	for i, call := range listed {
+		named, ok := s.queries[call.Name]
+		if !ok {
+			return nil, fail(http.StatusBadRequest, "the server has no query named %.80q", call.Name)
+		}
+		q, err := named.build(who, call.Args)
+		if err == nil {
+			err = checkQuery(q)
+		}
+		if err != nil {
+			return nil, fail(http.StatusBadRequest, "the query %q: %v", call.Name, err)
+		}
+		queries[i] = q
+	}
+	return queries, nil
+}
+
+func checkQuery(q query.Query) error {
+	if err := q.Validate(); err != nil {
+		return err
+	}
+	return checkTables(q)
+}
+
+func checkTables(q query.Query) error {
+	for _, r := range q.Related {
+		if r.Collection != "" {
+			return fmt.Errorf("%w: the relation %.40q names a collection; leave that empty, and name the table with Select and From", query.ErrInvalid, r.As)
+		}
+		if err := checkTables(r.Query); err != nil {
+			return err
+		}
+	}
+	return checkTable(q.Table)
+}
+
+// A guard applies one permission function for one user in one transaction.
+type guard struct {
+	permission Permission
+	who        Identity
+	rows       *reader
+	conditions map[string]query.Filter
+}
+
+func (s *Server) guard(who Identity, rows *reader) guard {
+	return guard{*s.permission.Load(), who, rows, map[string]query.Filter{}}
+}
+
+func (g guard) condition(ctx context.Context, table string) (query.Filter, error) {
+	if filter, known := g.conditions[table]; known || g.permission == nil {
+		return filter, nil
+	}
+	q, err := g.permission(ctx, g.who, table, g.rows)
+	if err = errors.Join(err, g.rows.fault, q.Validate()); err != nil {
+		return query.Filter{}, fmt.Errorf("the permission for the table %q: %w", table, err)
+	}
+	if q.Take != nil || q.Skip > 0 || q.Start != nil || q.Related != nil {
+		return query.Filter{}, fmt.Errorf("the permission for the table %q must be a filter, with no limit or relation", table)
+	}
+	g.conditions[table] = q.Filter
+	return q.Filter, nil
+}
+
+// view returns queries as far as the user may see them.
+func (g guard) view(ctx context.Context, queries []query.Query) (view.View, error) {
+	v := view.View{}
+	for _, q := range queries {
+		if err := g.narrow(ctx, &q); err != nil {
+			return nil, err
+		}
+		if err := v.Add(q); err != nil {
+			return nil, err
+		}
+	}
+	return v, nil
+}
+
+func (g guard) narrow(ctx context.Context, q *query.Query) error {
+	condition, err := g.condition(ctx, q.Table)
+	if err != nil {
+		return err
+	}
+	if condition.Op != query.OpAll {
+		q.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{q.Filter, condition}}
+	}
+	q.Related = slices.Clone(q.Related)
+	for i := range q.Related {
+		if err := g.narrow(ctx, &q.Related[i].Query); err != nil {
+			return err
+		}
+	}
+	return nil
+}

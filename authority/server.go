@@ -1,0 +1,146 @@
+// Package authority is the server half of the push/pull protocol: an [net/http.Handler]
+// that applies each mutation exactly once, and tells each client what changed in its queries.
+//
+//	server, err := authority.Open(ctx, authority.SQLite("server.db"), authority.Config{
+//		Authenticate: authority.Anonymous,
+//		Mutators:     []mutate.Mutator{rename},
+//		Default:      authority.Tables("todos"),
+//	})
+//	http.Handle("/sync/", server)
+//
+// Writes take turns, across all replicas, so a mutator should be quick. A function that the
+// server calls must use the [Tx] or [Reader] that it is given, and not the [Server].
+package authority
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/mutate"
+)
+
+var (
+	// ErrClosed is returned by calls after [Server.Close].
+	ErrClosed = store.ErrClosed
+
+	// ErrTemporary, wrapped in the error of a mutator or an authenticator, has the client try
+	// again later. The mutation is not refused, and the client's later ones wait behind it.
+	ErrTemporary = errors.New("try again later")
+)
+
+const (
+	pruneEvery    = 10 * time.Minute
+	relistenAfter = time.Second
+)
+
+// A Server is an authority. It is safe for concurrent use.
+type Server struct {
+	config     Config
+	db         *store.DB
+	mutators   map[string]mutate.Mutator
+	queries    map[string]Query
+	permission atomic.Pointer[Permission]
+	cookies    cookieJar
+	pokes      broadcast
+
+	stop       context.CancelFunc
+	stopped    <-chan struct{}
+	background sync.WaitGroup
+}
+
+// Open connects to a store, and creates the authority's tables there if they are missing.
+func Open(ctx context.Context, in Store, config Config) (*Server, error) {
+	s := &Server{config: config}
+	if err := s.open(ctx, in); err != nil {
+		return nil, fmt.Errorf("opening the authority: %w", err)
+	}
+	s.cookies.secret = s.db.Secret
+	s.permission.Store(&config.Permission)
+	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.stopped = ctx.Done()
+	s.background.Go(func() { s.keepPruning(ctx) })
+	if s.db.Listen != nil {
+		s.background.Go(func() { s.keepFollowing(ctx) })
+	}
+	return s, nil
+}
+
+func (s *Server) open(ctx context.Context, in Store) (err error) {
+	if in == nil {
+		return errors.New("it needs a store, such as authority.SQLite(path)")
+	}
+	if err := s.config.complete(); err != nil {
+		return err
+	}
+	if s.mutators, err = s.config.mutatorsByName(); err != nil {
+		return err
+	}
+	if s.queries, err = s.config.queriesByName(); err != nil {
+		return err
+	}
+	indexes, err := s.config.indexList()
+	if err != nil {
+		return err
+	}
+	backend, err := in(ctx)
+	if err != nil {
+		return err
+	}
+	if wrap := s.config.Connector; wrap != nil {
+		backend.Writer, backend.Reader = wrap(backend.Writer), wrap(backend.Reader)
+	}
+	s.db, err = store.Open(ctx, backend, indexes)
+	return err
+}
+
+// Close ends the poke streams, lets running transactions finish, and closes the store.
+// Later requests get 503. It may be called more than once. An [net/http.Server] waits for
+// open streams when it shuts down, so call Close first, or from RegisterOnShutdown.
+func (s *Server) Close() error {
+	s.stop()
+	s.background.Wait()
+	return s.db.Close()
+}
+
+// Prune forgets the changes that are at least age old. The server does so by itself, with
+// Config.History as the age.
+func (s *Server) Prune(ctx context.Context, age time.Duration) error {
+	cutoff := s.config.Clock.Now().Add(-age)
+	for more := true; more; {
+		if err := s.db.Write(ctx, func(tx *store.Tx) (err error) { more, err = tx.Prune(cutoff); return err }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Server) keepPruning(ctx context.Context) {
+	for s.pause(pruneEvery) {
+		if err := s.Prune(ctx, s.config.History); err != nil && ctx.Err() == nil {
+			s.config.Logger.WarnContext(ctx, "the authority could not prune its history", "error", err)
+		}
+	}
+}
+
+func (s *Server) keepFollowing(ctx context.Context) {
+	for again := true; again; again = s.pause(relistenAfter) {
+		if err := s.db.Follow(ctx, s.pokes.send); ctx.Err() == nil {
+			s.config.Logger.WarnContext(ctx, "the authority does not hear other replicas, and will listen again", "error", err)
+		}
+	}
+}
+
+// pause waits, and reports whether the server is still open.
+func (s *Server) pause(d time.Duration) bool {
+	select {
+	case <-s.config.Clock.After(d):
+		return true
+	case <-s.stopped:
+		return false
+	}
+}

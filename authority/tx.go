@@ -1,0 +1,201 @@
+package authority
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+
+	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/mutate"
+)
+
+// A Tx is the [mutate.Tx] of a server. A mutator that clients run too can ask where it is:
+//
+//	if server, ok := tx.(*authority.Tx); ok && server.Caller().User != todo.Owner {
+//		return errors.New("that is not yours")
+//	}
+//
+// It is for one goroutine, inside the function that was given it. Its writes are held in
+// memory until the commit.
+type Tx struct {
+	*reader
+	caller    Identity
+	undo      map[store.Name]prior
+	savepoint bool
+}
+
+// prior is what the rows' overlay held for a name before this Tx wrote it.
+type prior struct {
+	value    []byte
+	replaced bool
+}
+
+// Caller returns who pushed the mutation. In [Server.Write] it is the zero value.
+func (tx *Tx) Caller() Identity { return tx.caller }
+
+// SQL returns the database transaction, for the app's own tables. What is done through it
+// commits or is undone with the rows. Do not commit it or roll it back.
+func (tx *Tx) SQL() *sql.Tx {
+	if !tx.savepoint && tx.usable() == nil {
+		tx.savepoint = tx.note(tx.rows.Tx.Exec("SAVEPOINT claimcache")) == nil
+	}
+	return tx.rows.Tx.SQL
+}
+
+// Insert stores a new row, or returns [mutate.ErrExists].
+func (tx *Tx) Insert(ctx context.Context, table, key string, row any) error {
+	old, err := tx.lookup(table, key)
+	if err != nil {
+		return err
+	}
+	if old != nil {
+		return mutate.ErrExists
+	}
+	return tx.Put(ctx, table, key, row)
+}
+
+// Put stores a row, in place of any under its key.
+func (tx *Tx) Put(_ context.Context, table, key string, row any) error {
+	value, err := encode(row)
+	if err != nil {
+		return err
+	}
+	return tx.set(table, key, value)
+}
+
+// Patch replaces the top-level fields that fields has, or returns [mutate.ErrNotFound].
+func (tx *Tx) Patch(_ context.Context, table, key string, fields any) error {
+	old, err := tx.lookup(table, key)
+	if err != nil {
+		return err
+	}
+	if old == nil {
+		return mutate.ErrNotFound
+	}
+	patch, err := encode(fields)
+	if err != nil {
+		return err
+	}
+	value, err := rowjson.Merge(old, patch)
+	if err != nil {
+		return err
+	}
+	return tx.set(table, key, value)
+}
+
+// Delete removes a row, if there is one.
+func (tx *Tx) Delete(_ context.Context, table, key string) error { return tx.set(table, key, nil) }
+
+func (tx *Tx) set(table, key string, value []byte) error {
+	if err := cmp.Or(tx.usable(), checkName(table, key)); err != nil {
+		return err
+	}
+	name := store.NameOf(table, key)
+	if _, saved := tx.undo[name]; !saved {
+		old, replaced := tx.rows.Replaced[name]
+		tx.undo[name] = prior{old, replaced}
+	}
+	tx.rows.Replaced[name] = value
+	return nil
+}
+
+// encode returns a row's stored form.
+func encode(row any) ([]byte, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(row); err != nil {
+		return nil, err
+	}
+	return rowjson.Append(nil, bytes.TrimSpace(text.Bytes()))
+}
+
+// Write runs fn in a transaction outside any push, and commits if it returns nil. Clients
+// get its rows like any others.
+func (s *Server) Write(ctx context.Context, fn func(*Tx) error) error {
+	return s.commit(ctx, func(b *batch) error {
+		refusal, fault := b.attempt(ctx, Identity{}, fn)
+		return cmp.Or(fault, refusal)
+	})
+}
+
+// A batch is one database transaction, which makes at most one version.
+type batch struct {
+	db       *store.DB
+	tx       *store.Tx
+	writes   map[store.Name][]byte
+	advanced bool // a client has, so there is news even with no writes
+}
+
+// commit runs fn, stores what it wrote, and pokes once that is durable.
+func (s *Server) commit(ctx context.Context, fn func(*batch) error) error {
+	var news bool
+	err := s.db.Write(ctx, func(tx *store.Tx) error {
+		b := &batch{db: s.db, tx: tx, writes: map[store.Name][]byte{}}
+		if err := fn(b); err != nil {
+			return err
+		}
+		if news = b.advanced || len(b.writes) > 0; !news {
+			return nil
+		}
+		rows := make([]store.Row, 0, len(b.writes))
+		for name, value := range b.writes {
+			rows = append(rows, store.Row{Name: name, Value: value})
+		}
+		if err := tx.Put(rows); err != nil {
+			return err
+		}
+		return tx.Publish(s.config.Clock.Now())
+	})
+	if news { // a commit that reports an error may have happened all the same
+		s.pokes.send()
+	}
+	return err
+}
+
+var errIgnored = errors.New("an SQL statement failed, and its error was ignored")
+
+// attempt runs the app's fn. If fn is to blame for an error, what it did is undone and the
+// batch can go on. After a fault the batch is lost.
+func (b *batch) attempt(ctx context.Context, who Identity, fn func(*Tx) error) (refusal, fault error) {
+	tx := &Tx{reader: newReader(b.tx), caller: who, undo: map[store.Name]prior{}}
+	tx.rows.Replaced = b.writes
+	refusal = fn(tx)
+	tx.finished = true
+	if refusal == nil && tx.fault == nil && tx.savepoint {
+		tx.fault = b.tx.Exec("RELEASE SAVEPOINT claimcache")
+	}
+	switch {
+	case tx.savepoint && b.db.Classify(tx.fault) == store.Aborted:
+		refusal = cmp.Or(refusal, errIgnored)
+	case tx.fault != nil:
+		return nil, tx.fault
+	case refusal == nil:
+		return nil, nil
+	}
+	if ctx.Err() != nil || errors.Is(refusal, ErrTemporary) || b.db.Classify(refusal) == store.Passing {
+		return nil, refusal
+	}
+	return refusal, tx.rollBack()
+}
+
+func (tx *Tx) rollBack() error {
+	for name, p := range tx.undo {
+		if p.replaced {
+			tx.rows.Replaced[name] = p.value
+		} else {
+			delete(tx.rows.Replaced, name)
+		}
+	}
+	if !tx.savepoint {
+		return nil
+	}
+	if err := tx.rows.Tx.Exec("ROLLBACK TO SAVEPOINT claimcache"); err != nil {
+		return err
+	}
+	return tx.rows.Tx.Exec("RELEASE SAVEPOINT claimcache")
+}
