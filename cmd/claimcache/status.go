@@ -17,7 +17,7 @@ func statusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "status DB",
-		Short:   "Show the file's generations, claims, leaders, subsets and sizes",
+		Short:   "Show the file's generations, claims, leaders, subsets, outboxes and sizes",
 		Example: "  claimcache status app.db\n  claimcache status app.db --json",
 		Args:    arguments("DB"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -67,6 +67,25 @@ func (p statusPage) file(path string, info cache.FileInfo) {
 	for _, g := range info.Generations {
 		p.line("")
 		p.generation(g)
+	}
+	for _, o := range info.Outboxes {
+		p.line("")
+		p.outbox(o)
+	}
+}
+
+func (p statusPage) outbox(o cache.OutboxInfo) {
+	p.line("%s: outbox", o.Collection)
+	if o.Scope != "" {
+		p.item("scope", "%s", o.Scope)
+	}
+	p.item("source", "%s", o.Identity)
+	p.item("mutations", "%d pending, %d accepted, %d refused, %d doubtful", o.Pending, o.Accepted, o.Refused, o.Doubtful)
+	if !o.Oldest.IsZero() {
+		p.item("oldest", "%s", p.when(o.Oldest))
+	}
+	if o.Failure != "" {
+		p.item("failing", "%s", o.Failure)
 	}
 }
 
