@@ -10,7 +10,7 @@ import (
 )
 
 // spillBytes is how much of one commit is kept in memory.
-const spillBytes = 16 << 20
+const spillBytes = 12 << 20
 
 // A writer takes one step of a source to one commit. It implements source.Writer.
 type writer struct {

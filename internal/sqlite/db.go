@@ -91,7 +91,7 @@ func (db *DB) openReader(ctx context.Context) (*conn, error) {
 
 func (db *DB) readerParams(pragmas ...string) url.Values {
 	timeout := "busy_timeout(" + strconv.FormatInt(db.config.BusyTimeout.Milliseconds(), 10) + ")"
-	params := url.Values{"_pragma": append(pragmas, timeout, "cache_size(-4096)")}
+	params := url.Values{"_pragma": append(pragmas, timeout, "cache_size(-2048)")}
 	switch {
 	case db.detached:
 		params.Set("mode", "ro")
