@@ -11,7 +11,6 @@ package oracle
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"testing"
 
@@ -23,8 +22,7 @@ import (
 )
 
 func TestManagedClaimRead(t *testing.T) {
-	t.Parallel()
-	campaign.Run(t, campaign.Property[claimRead]{
+	verify(t, campaign.Property[claimRead]{
 		Name: "sqlite-resume.managed-claim-read",
 		Seed: 2056,
 		Runs: 30,
@@ -52,8 +50,6 @@ func TestManagedClaimRead(t *testing.T) {
 
 // Grammar
 
-const readLifetime = 100
-
 type claimRead struct {
 	PeerDelay int  // from the first claim to the peer's
 	Cut       int  // where the clock moves to, from the first claim's expiry
@@ -71,14 +67,10 @@ var claimReads = rapid.Custom(func(t *rapid.T) claimRead {
 	}
 })
 
-func (h claimRead) cutAt() int { return epoch + readLifetime + h.Cut }
+func (h claimRead) cutAt() int { return epoch + lifetime + h.Cut }
 
 func (h claimRead) stored() contents {
-	c := contents{Rows: stamps{}, Token: "offset 7", Metadata: "schema 2", Version: 1, Evidence: "complete"}
-	for i := range h.Stored {
-		c.Rows[fmt.Sprint("k", i)] = fmt.Sprint("row ", i)
-	}
-	return c
+	return contents{Rows: stamped("stored", keys[:h.Stored]...), Token: "offset 7", Metadata: "schema 2", Version: 1, Evidence: "complete"}
 }
 
 func (h claimRead) state() string {
@@ -109,7 +101,7 @@ type readings struct {
 
 func (h claimRead) model() readings {
 	read := func(acquired int, withRows bool) reading {
-		r := reading{Claim: interval{acquired, acquired + readLifetime}}
+		r := reading{Claim: interval{acquired, acquired + lifetime}}
 		if r.Refused = !r.Claim.live(h.cutAt()); !r.Refused {
 			r.Contents = h.stored()
 		}
@@ -135,12 +127,12 @@ func (h claimRead) drive(r *rig) (saw readings) {
 		}
 		return run()
 	})
-	lifetime := cache.Lifetime(millis(readLifetime))
-	first := must(db.Claim(r.ctx, collection, identity, lifetime))
+	brief := cache.Lifetime(millis(lifetime))
+	first := must(db.Claim(r.ctx, collection, identity, brief))
 	r.load(first, h.stored())
 
 	r.setClock(epoch + h.PeerDelay)
-	peer := must(r.open(nil).Claim(r.ctx, collection, identity, lifetime))
+	peer := must(r.open(nil).Claim(r.ctx, collection, identity, brief))
 
 	watching = true
 	saw.first = r.read(first, h.WithRows)

@@ -21,8 +21,9 @@ func (s statement) touches(table func(name string) bool) bool {
 	return slices.ContainsFunc(tableName.FindAllStringSubmatch(string(s), -1), func(m []string) bool { return table(m[1]) })
 }
 
-func (s statement) begins() bool  { return strings.HasPrefix(string(s), "BEGIN") }
-func (s statement) commits() bool { return s == "COMMIT" }
+func (s statement) begins() bool      { return strings.HasPrefix(string(s), "BEGIN") }
+func (s statement) beginsWrite() bool { return s == "BEGIN IMMEDIATE" }
+func (s statement) commits() bool     { return s == "COMMIT" }
 
 func (s statement) queriesClaim() bool {
 	return strings.HasPrefix(string(s), "SELECT") && !s.generationSpecific() &&
@@ -31,6 +32,10 @@ func (s statement) queriesClaim() bool {
 
 func (s statement) generationSpecific() bool {
 	return s.touches(func(name string) bool { return !slices.Contains(catalog, name) })
+}
+
+func (s statement) readsPosition() bool {
+	return strings.HasPrefix(string(s), "SELECT") && s.touches(func(name string) bool { return name == "positions" })
 }
 
 func (s statement) touchesRows() bool {
