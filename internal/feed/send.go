@@ -232,7 +232,8 @@ func (s *sender) call(ctx context.Context, b *session.Binding, p plan) (record f
 	}
 	receipt, err := s.Send(ctx, outgoing(m, p.client))
 	if errors.Is(err, source.ErrPermanent) && blamesSubset(err) {
-		return func(box outbox.Box) error { return box.Refuse(m.ID, Reason(err)) }, nil
+		reason := Reason(err)
+		return func(box outbox.Box) error { return box.Refuse(m.ID, reason) }, nil
 	}
 	proof := outbox.ByFetch
 	switch {
