@@ -18,6 +18,9 @@ import (
 
 // SQLite prepares the file at path, and creates it if it is missing.
 func SQLite(ctx context.Context, path string) (b Backend, err error) {
+	if path == "" || path == ":memory:" {
+		return b, errors.New("SQLite needs the path of a file")
+	}
 	if path, err = filepath.Abs(path); err != nil {
 		return b, err
 	}
