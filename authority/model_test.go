@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/authority"
+	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/querymodel"
 	"github.com/claimcache/claimcache/internal/wire"
 	"github.com/claimcache/claimcache/query"
@@ -76,6 +77,9 @@ func anyQuery() *rapid.Generator[query.Query] {
 
 func TestPullsAgreeWithTheModel(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
+		if p.driver == "pgx" {
+			p.store = postgres.Store(p.source + "&synchronous_commit=off")
+		}
 		s := p.open(t, authority.Config{Indexes: map[string][]string{"": {"a", "c", "o.a"}}})
 		w := &world{rows: map[string]querymodel.Row{}}
 		s.SetPermission(func(context.Context, authority.Identity, string, authority.Reader) (query.Query, error) {

@@ -301,3 +301,18 @@ func TestJoinsCannotMultiplyWithoutBound(t *testing.T) {
 	c.want(q).ask().is(t, http.StatusBadRequest, "Bad Request")
 	c.want(q.Limit(8)).sees(0, all)
 }
+
+func TestPullComesFromOneSnapshot(t *testing.T) {
+	onBoth(t, func(t *testing.T, p place) {
+		pusher, id := newClient(t, p.open(t, authority.Config{}), "ann", "g"), int64(0)
+		pushMidway := func(context.Context, authority.Identity, string, authority.Reader) (query.Query, error) {
+			id++
+			pusher.push(call(id, "increment", "a")).ok(t)
+			return query.All(), nil
+		}
+		c := newClient(t, p.open(t, authority.Config{Permission: pushMidway}), "ann", "g")
+		c.sees(0, rows{})
+		c.sees(1, rows{"t/a": `{"n":1}`})
+		c.sees(2, rows{"t/a": `{"n":2}`})
+	})
+}
