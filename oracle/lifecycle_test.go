@@ -56,7 +56,7 @@ func TestLifecycle(t *testing.T) {
 			// Work that began before a reset or a rotation does not land after it.
 			then(a.does(acquire, lead, commit, reset, commit, stage, read, swap, read, lead, rotate, commit)),
 			// A distrusted head is rotated by the next claim, and a swap sets evidence anew.
-			then(a.does(acquire, lead, distrust), b.does(acquire, read), a.does(reset, stage, abort, swap, lead, reset, swap, resign)),
+			then(a.does(acquire, lead, distrust), b.does(acquire, read), a.does(reset, stage, abort, swap, lead, reset, swap, lead, resign, commit)),
 			// A drop ends every claim.
 			then(a.does(acquire, lead), b.does(drop), a.does(commit, rotate, release, acquire)),
 		},

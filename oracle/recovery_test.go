@@ -163,6 +163,9 @@ func (h recovery) drive(r *rig) (saw recovered) {
 			return slices.ContainsFunc(g.Claims, func(c interval) bool { return c.Acquired == h.cutAt() })
 		})
 	})
+	if saw.peer.Role = r.file().generations[0].Role; saw.peer.Role != "head" {
+		return saw // the peer would now wait to move too
+	}
 	r.find(sleeper.Run, h.Sleeper...)
 	server.Commit(puts(stamped("after", keys...))...)
 	do(sleeper.WaitFresh(r.ctx))
@@ -171,12 +174,10 @@ func (h recovery) drive(r *rig) (saw recovered) {
 	saw.sleeper, saw.peer = r.sideOf(sleeper, head), r.sideOf(peer, head)
 	maps.Copy(saw.peer.Visible, found)
 
-	if saw.peer.Role == "head" && saw.peer.FirstHead {
-		mayReturn.Store(true)
-		do(sleeper.WaitFresh(r.ctx)) // it tries again at any change
-		r.await("the sleeper's return", func() bool { return must(sleeper.Status(r.ctx)).PhysicalID == head })
-		saw.returned = r.find(sleeper.Run, h.Sleeper...)
-	}
+	mayReturn.Store(true)
+	do(sleeper.WaitFresh(r.ctx)) // it tries again at any change
+	r.await("the sleeper's return", func() bool { return must(sleeper.Status(r.ctx)).PhysicalID == head })
+	saw.returned = r.find(sleeper.Run, h.Sleeper...)
 	return saw
 }
 

@@ -3,6 +3,7 @@ package oracle
 // HalfOpen: a claim admits work only while now < expiry.
 // AdmitFirst: no generation-specific statement runs under a claim that has not been found live.
 // HeadAuthority: only a live claim on the head replaces it.
+// HonestEvidence: only a whole replacement makes evidence complete; subsets never do.
 //
 // A managed run is held between taking its claim and resuming under it, while the clock moves to a
 // cut around the expiry. If the claim has died the run must take another on the same head, by
@@ -10,7 +11,6 @@ package oracle
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"sync"
@@ -86,6 +86,7 @@ func (h startup) state() string {
 type started struct {
 	acquired   []int     // when each claim in the file was taken
 	roles      []string  // of the generations in the file
+	evidence   string    // of the head
 	unadmitted statement // one that ran under the first claim after it had expired
 	offline    stamps    // what a read gives before the source has answered, on a warm file
 	resumed    bool      // the first pull went on from a stored token
@@ -96,6 +97,9 @@ func (h startup) model() started {
 	want := started{acquired: []int{epoch}, roles: []string{"head"}, resumed: h.Warm, online: stamped("changed", keys[:h.Rows]...)}
 	if !(interval{epoch, epoch + lifetime}).live(h.cutAt()) {
 		want.acquired = []int{h.cutAt()}
+	}
+	if want.evidence = "complete"; h.OnDemand {
+		want.evidence = "unknown"
 	}
 	if h.Warm {
 		want.offline = stamped("stored", keys[:h.Rows]...)
@@ -127,7 +131,7 @@ func (h startup) drive(r *rig) (saw started) {
 	pause := &startupPause{startup: h, rig: r, underFirst: map[int64]bool{}}
 	run := r.sync(r.open(pause.hook), l, millis(lifetime))
 	if pause.seen() < h.Query {
-		panic(errors.New("the run started without the claim query that it was to be held at"))
+		panic("the run started without the claim query that it was to be held at")
 	}
 	if h.Warm {
 		saw.offline = r.find(run, everything)
@@ -139,7 +143,7 @@ func (h startup) drive(r *rig) (saw started) {
 	_, tokens := l.asked()
 	saw.resumed = tokens[0] != ""
 	for _, g := range r.file().generations {
-		saw.roles = append(saw.roles, g.Role)
+		saw.roles, saw.evidence = append(saw.roles, g.Role), g.Contents.Evidence
 		for _, c := range g.Claims {
 			saw.acquired = append(saw.acquired, c.Acquired)
 		}
@@ -197,6 +201,8 @@ func (want started) compare(saw started) error {
 		return campaign.Violated("HeadAuthority", "the generations are %q, want %q", saw.roles, want.roles)
 	case !slices.Equal(saw.acquired, want.acquired):
 		return campaign.Violated("HalfOpen", "the claims were taken at %v, want %v", saw.acquired, want.acquired)
+	case saw.evidence != want.evidence:
+		return campaign.Violated("HonestEvidence", "the evidence is %s, want %s", saw.evidence, want.evidence)
 	case saw.unadmitted != want.unadmitted:
 		return campaign.Violated("AdmitFirst", "under the expired claim, the run ran %q", saw.unadmitted)
 	case !maps.Equal(saw.offline, want.offline) || !maps.Equal(saw.online, want.online):
