@@ -135,15 +135,18 @@ func stream[T any](ctx context.Context, unclaimed bool, produce read.Producer) i
 }
 
 // Page returns the rows of q, which must have a limit, and the cursor to pass to
-// [query.Query.After] for the next page. That is empty after a page that is not full.
+// [query.Query.After] for the next page. That is empty after a page that is not full,
+// unless pending mutations have taken rows out of it and more may follow.
 // A page does not part the results that a join makes of one row.
 func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next query.Cursor, err error) {
 	if q.Take == nil || *q.Take == 0 {
 		return nil, "", fmt.Errorf("%w: a page needs a limit", query.ErrInvalid)
 	}
 	var results []*live.Result
+	var edge *query.Position // of a window that pending mutations have left short
 	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
 		results, err = live.Evaluate(s, q, true)
+		edge = s[""].Edge
 		return err
 	})
 	if err == nil {
@@ -152,8 +155,10 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	if err != nil {
 		return nil, "", err
 	}
-	if n := len(results); n >= *q.Take {
+	if n := len(results); n >= *q.Take || edge != nil && n > 0 {
 		next = results[n-1].Position.Cursor()
+	} else if edge != nil && len(q.Related) == 0 {
+		next = edge.Cursor()
 	}
 	return rows, next, nil
 }

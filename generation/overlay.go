@@ -3,6 +3,7 @@ package generation
 import (
 	"bytes"
 	"math"
+	"slices"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/match"
@@ -28,6 +29,17 @@ func (r Rows) notOverlaid() string {
 func (v View) Confirmed() View {
 	v.overlay = 0
 	return v
+}
+
+// SourceNotices is [View.Notices] without those that only pending mutations have caused.
+func (v View) SourceNotices(after int64) ([]notice.Notice, error) {
+	var local []int64
+	err := v.a.Select(&local, `SELECT version FROM changes WHERE physical_id = ? AND local = version AND version > ?`, v.a.PhysicalID(), after)
+	if err != nil {
+		return nil, err
+	}
+	notices, err := v.Notices(after)
+	return slices.DeleteFunc(notices, func(n notice.Notice) bool { return n.Kind == notice.Commit && slices.Contains(local, n.Version) }), err
 }
 
 // Overlaid reports whether reads show pending mutations.
@@ -176,6 +188,10 @@ func (o *Overlay) Commit(pending bool) error {
 	if len(changed) > 0 && version > 0 { // nobody can read version 0
 		version++
 		if err := (Writer{View: o.View}).log(version, notice.Commit, listKeys(changed)); err != nil {
+			return err
+		}
+		_, err := o.a.Exec(`UPDATE changes SET local = version WHERE physical_id = ? AND slot = ?`, o.a.PhysicalID(), version%logVersions)
+		if err != nil {
 			return err
 		}
 	}

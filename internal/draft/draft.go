@@ -36,6 +36,7 @@ type Draft struct {
 	earlier map[[2]string]generation.Checked
 	own     generation.Batch
 	reads   bool
+	checks  bool
 	unread  error
 }
 
@@ -43,14 +44,15 @@ type Draft struct {
 type Outcome struct {
 	Effects []generation.Checked
 	Reads   bool  // the effects depend on the rows
+	Checks  bool  // they depend on whether some row exists
 	Unread  error // a read failed, so the mutator's own result says nothing
 }
 
 // Run runs a mutator. If it fails, it has no effects.
 func (d *Draft) Run(ctx context.Context, m mutate.Mutator, args []byte) (Outcome, error) {
-	d.own, d.reads, d.unread = generation.Batch{}, false, nil
+	d.own, d.reads, d.checks, d.unread = generation.Batch{}, false, false, nil
 	err := m.Run(ctx, d, args)
-	outcome := Outcome{Reads: d.reads, Unread: d.unread}
+	outcome := Outcome{Reads: d.reads, Checks: d.checks, Unread: d.unread}
 	if err == nil {
 		outcome.Effects = d.own.Changes()
 	}
@@ -124,6 +126,7 @@ func (d *Draft) over(table, key string, stored []byte) []byte {
 // lookup returns a row's value, or nil. Unless sure is set it does not wait for rows, and
 // then reports whether an absent row is known to be so.
 func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value []byte, known bool, err error) {
+	d.checks = true
 	if c, touched := d.effect(table, key); touched && c.Op != generation.Patch {
 		return c.Value, true, nil
 	}

@@ -17,7 +17,7 @@ import (
 
 // confirm retires the mutations that the rows being committed reflect.
 func confirm(g generation.Writer, e outbox.Evidence) error {
-	if !g.Pending {
+	if !g.Pending && e.Applied == 0 {
 		return nil
 	}
 	a := g.Admission()
@@ -150,7 +150,7 @@ func (a *awaited) read(ctx context.Context, b *session.Binding, id int64) (chang
 		if err != nil {
 			return err
 		}
-		notices, err := view.Notices(a.tested)
+		notices, err := view.SourceNotices(a.tested)
 		if a.tested = view.Version; err == nil {
 			changed, err = read.ReadChanged(view.Confirmed(), notices)
 		}

@@ -22,15 +22,24 @@ type sender struct {
 	Config
 	session *session.Session
 	conn    source.Conn
+	rebase  func(context.Context, *session.Binding) error
 
 	backoff backoff
 	offline bool      // the pulls were failing at the last look
 	waiting wall.Time // since when a follower has seen mutations that nobody sends
+	heldIn  lead      // under which it last took the lease
 }
 
-// Send looks after the outbox of a session's collection until ctx ends.
-func Send(ctx context.Context, sess *session.Session, config Config) {
-	s := &sender{Config: config, session: sess}
+// A lead is one leader's spell in one generation.
+type lead struct {
+	physicalID string
+	term       int64
+}
+
+// Send looks after the outbox of a session's collection until ctx ends. rebase runs
+// the pending mutators again, if that is due.
+func Send(ctx context.Context, sess *session.Session, config Config, rebase func(context.Context, *session.Binding) error) {
+	s := &sender{Config: config, session: sess, rebase: rebase}
 	for ctx.Err() == nil {
 		b, changed := sess.Watch()
 		due, err := s.turn(ctx, b)
@@ -61,6 +70,8 @@ type plan struct {
 	sendAt  time.Time
 	client  string
 	version int64
+	lead    lead
+	unshown bool // the batch is for the app's API, and has no effects yet
 }
 
 func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, err error) {
@@ -80,6 +91,9 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 	case p.sendAt.After(p.now):
 		return earlier(p.sendAt, p.chaseAt), nil
 	}
+	if p.unshown { // as after a resend, and an attempt ends its rebasing
+		_ = s.rebase(ctx, b) // it is sent all the same
+	}
 	// Once it is on disk that these may have been sent, a crash cannot hide it.
 	err = b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) (err error) {
 		if p, err = s.plan(a, box); err != nil || p.sendAt.After(p.now) {
@@ -92,6 +106,7 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 		return box.Attempt(p.batch[len(p.batch)-1].ID)
 	})
 	if err == nil && len(p.batch) > 0 {
+		s.heldIn = p.lead
 		err = s.deliver(ctx, b, p)
 	}
 	return time.Time{}, err
@@ -114,8 +129,14 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 	// A mutation from a newer version of the app waits for a sender that knows it.
 	p.batch, err = box.Next(max(1, s.Info.PushBatch))
 	if err != nil || len(p.batch) == 0 || p.batch[0].SchemaVersion > s.session.SchemaVersion {
-		s.waiting = wall.Time{}
+		s.waiting, s.backoff = wall.Time{}, backoff{}
 		return p, err
+	}
+	if first := p.batch[0]; s.Send != nil && first.Reads && !first.Attempted {
+		shown, err := box.HasEffects(first.ID)
+		if p.unshown = !shown; err != nil {
+			return p, err
+		}
 	}
 	state, err := generation.ReadState(a)
 	if err != nil {
@@ -125,10 +146,12 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 		s.backoff = backoff{}
 	}
 	s.offline, p.version = state.Failure != "", state.Version
+	p.lead = lead{a.PhysicalID(), state.LeaderTerm}
 
 	rival, err := box.Rival(a.ClaimID())
 	switch leads := state.Leader == a.ClaimID(); {
-	case rival != "" && (!leads || rival != a.PhysicalID()):
+	// Only a new leader takes a lease that has not lapsed, since its holder has probably died.
+	case rival != "" && (!leads || rival != a.PhysicalID() || s.heldIn == p.lead):
 		p.sendAt, s.waiting = box.Lease.Time, wall.Time{}
 	case leads || box.Sender == a.ClaimID():
 		p.sendAt = s.backoff.due(p.now)

@@ -33,6 +33,11 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if e.Client != b.Client {
 		e.Applied, e.Refused = 0, nil
 	}
+	if behind, err := b.isBehind(e.Applied); err != nil {
+		return err
+	} else if behind {
+		return b.Forget(b.Client, "the server has mutations from this client that the file does not know of, as after restoring or copying it")
+	}
 	if err := b.RefuseNumbers(e.Refused); err != nil {
 		return err
 	}
@@ -48,7 +53,7 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if err := b.tx.Select(&rows, `SELECT tbl, key FROM effects WHERE mutation > ? AND mutation <= ? AND +outbox = ?`, v.Seen, through, b.ID); err != nil {
 		return err
 	}
-	if _, err := b.tx.Exec(`UPDATE positions SET seen = ?, rebase = 1 WHERE physical_id = ?`, through, physicalID); err != nil {
+	if _, err := b.tx.Exec(`UPDATE positions SET seen = ?, rebase = rebase + 1 WHERE physical_id = ?`, through, physicalID); err != nil {
 		return err
 	}
 	// Other generations may not get the same proof, such as a match, but a fetch will do.
@@ -58,11 +63,24 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if _, err := b.tx.Exec(`UPDATE mutations SET state = 'seen' WHERE outbox = ? AND `+unconfirmed+` AND id <= ?`, b.ID, through); err != nil {
 		return err
 	}
+	if err := b.clearFailure(); err != nil {
+		return err
+	}
 	v.Seen = through
 	if err := b.showIn(v, rows); err != nil {
 		return err
 	}
 	return b.Retire()
+}
+
+// isBehind reports whether the server has applied a number that the outbox has not sent.
+// It would skip the next mutations as replays, and then call them applied.
+func (b Box) isBehind(applied int64) (bool, error) {
+	if applied == 0 || applied > b.Number {
+		return applied != 0, nil
+	}
+	return b.tx.Get(new(int), `SELECT 1 FROM (SELECT number FROM mutations WHERE outbox = ? AND state = 'pending' AND NOT attempted
+		ORDER BY id LIMIT 1) WHERE number <= ?`, b.ID, applied)
 }
 
 // proven returns the last mutation that the generation is known to reflect. Proof of one
@@ -101,14 +119,14 @@ func (b Box) byFetch(where string, args ...any) (found bool, err error) {
 	if _, err := b.tx.Exec(`UPDATE outboxes SET accepted = accepted + 1 WHERE id = ?`, b.ID); err != nil {
 		return false, err
 	}
-	return true, b.ask()
+	return true, b.ask(false)
 }
 
-func (b Box) ask() error {
+func (b Box) ask(resync bool) error {
 	viewers, err := b.viewers()
 	for _, v := range viewers {
 		if err == nil {
-			_, err = generation.Ask(b.admit(v), false)
+			_, err = generation.Ask(b.admit(v), resync)
 		}
 	}
 	return err

@@ -50,13 +50,18 @@ func (b Box) effects(where string, args ...any) ([]generation.Checked, error) {
 	return effects, err
 }
 
+// HasEffects reports whether a mutation shows anything.
+func (b Box) HasEffects(id int64) (bool, error) {
+	return b.tx.Get(new(int), `SELECT 1 FROM effects WHERE mutation = ?`, id)
+}
+
 // A viewer is a generation that shows the outbox's mutations.
 type viewer struct {
 	PhysicalID string `db:"physical_id"`
 	Seen       int64  `db:"seen"`
 	Claimed    bool   `db:"claimed"`
 	Pending    bool   `db:"pending"`
-	Rebase     bool   `db:"rebase"`
+	Rebase     int64  `db:"rebase"`
 }
 
 const viewerColumns = `physical_id, seen, pending, rebase, physical_id IN (SELECT physical_id FROM claims) AS claimed`
@@ -160,7 +165,7 @@ func Overlay(a claim.Admission, since int64) error {
 	if err != nil {
 		return err
 	}
-	if _, err := a.Exec(`UPDATE positions SET rebase = pending WHERE physical_id = ?`, a.PhysicalID()); err != nil {
+	if _, err := a.Exec(`UPDATE positions SET rebase = iif(pending, rebase + 1, 0) WHERE physical_id = ?`, a.PhysicalID()); err != nil {
 		return err
 	}
 	return b.showIn(v, rows)

@@ -24,7 +24,7 @@ func (b Box) withdraw(set string, reason string, where string, args ...any) erro
 	if err != nil || n == 0 {
 		return err
 	}
-	if err := b.Unsettle(); err != nil {
+	if err := errors.Join(b.Unsettle(), b.clearFailure()); err != nil {
 		return err
 	}
 	return b.show(rows)
@@ -99,7 +99,8 @@ func (b Box) Resend(m Mutation) (id int64, err error) {
 }
 
 // Forget gives the outbox a new client name, unless it is no longer called client. The
-// mutations that the old server may have applied become doubtful.
+// mutations that the old server may have applied become doubtful, and every generation
+// starts over, since its token is of that server too.
 func (b Box) Forget(client, reason string) error {
 	if client != b.Client {
 		return nil
@@ -120,5 +121,5 @@ func (b Box) Forget(client, reason string) error {
 	if err := b.renumber(1, 0); err != nil {
 		return err
 	}
-	return b.ask()
+	return b.ask(true)
 }

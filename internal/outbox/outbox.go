@@ -69,6 +69,7 @@ type Box struct {
 	Scope      string    `db:"scope"`
 	Identity   string    `db:"identity"`
 	Client     string    `db:"client"`
+	Since      int64     `db:"since"`
 	Number     int64     `db:"number"`
 	Accepted   int64     `db:"accepted"`
 	Sender     string    `db:"sender"`
@@ -92,7 +93,8 @@ func Of(tx *sqlite.Tx, physicalID string, now time.Time) (Box, bool, error) {
 
 // Open is [Of], but makes an outbox that is missing.
 func Open(tx *sqlite.Tx, g generation.Generation, now time.Time) (Box, error) {
-	_, err := tx.Exec(`INSERT INTO outboxes (collection, scope, identity, client) SELECT ?1, ?2, ?3, ?4
+	_, err := tx.Exec(`INSERT INTO outboxes (collection, scope, identity, client, since)
+		SELECT ?1, ?2, ?3, ?4, (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations')
 		WHERE NOT EXISTS (SELECT 1 FROM outboxes WHERE collection = ?1 AND scope = ?2 AND identity = ?3)`,
 		g.Collection, g.Scope, g.Identity, rand.Text())
 	if err != nil {
@@ -123,9 +125,10 @@ func Get(tx *sqlite.Tx, id int64, now time.Time) (m Mutation, b Box, err error) 
 	return m, b, err
 }
 
-// Issued reports whether a mutation has ever had an ID.
-func Issued(tx *sqlite.Tx, id int64) (bool, error) {
-	return tx.Get(new(int), `SELECT 1 FROM sqlite_sequence WHERE name = 'mutations' AND ? BETWEEN 1 AND seq`, id)
+// Issued reports whether a mutation has had an ID in the outbox's time. An older one may
+// have gone with a dropped outbox.
+func (b Box) Issued(id int64) (bool, error) {
+	return b.tx.Get(new(int), `SELECT 1 FROM sqlite_sequence WHERE name = 'mutations' AND ?1 > ?2 AND ?1 <= seq`, id, b.Since)
 }
 
 // List returns the mutations that the app should know of, oldest first.

@@ -16,7 +16,7 @@ type Replay struct {
 // run again and can accepts one of them.
 func (b Box) Stale(physicalID string, can func(name string, schemaVersion int) bool) (all []Replay, err error) {
 	v, err := b.viewer(physicalID)
-	if err != nil || !v.Rebase {
+	if err != nil || v.Rebase == 0 {
 		return nil, err
 	}
 	const shown = ` FROM mutations WHERE outbox = ? AND ` + live + ` AND id > ?`
@@ -34,6 +34,13 @@ func (b Box) Stale(physicalID string, can func(name string, schemaVersion int) b
 		}
 	}
 	return all, err
+}
+
+// Upsets counts the reasons that a generation has had to rebase since it last did. Not
+// each of them changes its version.
+func (b Box) Upsets(physicalID string) (int64, error) {
+	v, err := b.viewer(physicalID)
+	return v.Rebase, err
 }
 
 // Rebased stores the new effects of mutations that have run again on a generation.
@@ -65,7 +72,7 @@ func (b Box) Rebased(physicalID string, changed []Replay) error {
 
 // Unsettle has the mutators run again in every generation.
 func (b Box) Unsettle() error {
-	_, err := b.tx.Exec(`UPDATE positions SET rebase = 1 WHERE physical_id IN
+	_, err := b.tx.Exec(`UPDATE positions SET rebase = rebase + 1 WHERE physical_id IN
 		(SELECT physical_id FROM generations WHERE collection = ? AND scope = ? AND identity = ?)`, b.Collection, b.Scope, b.Identity)
 	return err
 }

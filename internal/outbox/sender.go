@@ -13,7 +13,13 @@ const (
 	// nothing in the collection never brings one, so after that a fetch confirms it.
 	graceFor = 30 * time.Second
 
+	// retireEvery is how often a seen mutation is looked at again. The end of a claim on
+	// another generation lets it go, and wakes nobody here.
+	retireEvery = 5 * time.Second
+
 	batchBytes = 1 << 20
+
+	anyPending = `EXISTS (SELECT 1 FROM mutations WHERE outbox = outboxes.id AND state = 'pending')`
 )
 
 // Next returns the mutations to send next: at most n, of one schema version, and no more
@@ -62,11 +68,20 @@ func (b Box) Attempt(through int64) error {
 
 // Fail records why sending fails. The empty reason says that it works.
 func (b Box) Fail(reason string) error {
-	n, err := b.tx.Exec(`UPDATE outboxes SET failure = ?1 WHERE id = ?2 AND failure != ?1`, reason, b.ID)
+	n, err := b.tx.Exec(`UPDATE outboxes SET failure = ?1 WHERE id = ?2 AND failure != ?1 AND (?1 = '' OR `+anyPending+`)`, reason, b.ID)
 	if err != nil || n == 0 {
 		return err
 	}
 	return b.show(nil)
+}
+
+// clearFailure forgets why sending failed once there is nothing left to send.
+func (b Box) clearFailure() error {
+	if b.Failure == "" {
+		return nil
+	}
+	_, err := b.tx.Exec(`UPDATE outboxes SET failure = '' WHERE id = ? AND NOT `+anyPending, b.ID)
+	return err
 }
 
 // Accept records that the server has taken the mutations between two IDs. If the proof
@@ -79,7 +94,7 @@ func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
 	}
 	switch proof {
 	case ByNumber:
-		return b.ask()
+		return b.ask(false)
 	case ByFetch:
 		_, err := b.byFetch(`id BETWEEN ? AND ?`, first, last)
 		return err
@@ -99,7 +114,7 @@ func (b Box) Fetch(through int64) error {
 	return err
 }
 
-// Due returns when [Box.Chase] next has something to do, if it ever has.
+// Due returns when [Box.Chase] may next have something to do, if ever.
 func (b Box) Due() (due time.Time, found bool, err error) {
 	if _, found, err := b.retirable(); found || err != nil {
 		return b.now, found, err
@@ -109,6 +124,13 @@ func (b Box) Due() (due time.Time, found bool, err error) {
 	_, err = b.tx.Get(&at, `SELECT min(iif(accepted_at > ?1, ?1, accepted_at + iif(proof = 'number', ?2, ?3))) FROM mutations
 		WHERE outbox = ?4 AND (state = 'accepted' AND proof != 'fetch' OR state = 'seen' AND proof = 'transaction')`,
 		wall.At(b.now), resendAfter, graceFor, b.ID)
+	if err != nil {
+		return due, false, err
+	}
+	seen, err := b.tx.Get(new(int), `SELECT 1 FROM mutations WHERE outbox = ? AND state = 'seen'`, b.ID)
+	if next := b.now.Add(retireEvery); seen && (at.IsZero() || next.Before(at.Time)) {
+		return next, true, err
+	}
 	return at.Time, !at.IsZero(), err
 }
 

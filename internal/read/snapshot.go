@@ -77,6 +77,8 @@ type Snapshot struct {
 	// Provisional says that pending mutations have left a window short. More rows may
 	// be loaded into it once they are confirmed.
 	Provisional bool
+	// Edge is where that window ends.
+	Edge *query.Position
 
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
@@ -157,7 +159,7 @@ func (s *Snapshot) Select(q query.Query, fn func(key string, value []byte) error
 	err = s.Rows.Select(q, inside(fn))
 	if err == nil && within < *q.Take && s.Overlaid() {
 		// The source would only send again the rows that pending mutations have taken out.
-		within, s.Provisional = 0, true
+		within, s.Provisional, s.Edge = 0, true, subset.Boundary
 		err = s.Confirmed().Select(q, inside(func(string, []byte) error { return nil }))
 	}
 	if err == nil && within < *q.Take { // rows have left the window since it was loaded

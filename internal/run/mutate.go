@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/claimcache/claimcache/claim"
@@ -14,6 +15,7 @@ import (
 	"github.com/claimcache/claimcache/internal/limit"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/mutate"
 )
@@ -45,7 +47,7 @@ func (r *Run) startWriting() {
 	for _, m := range append(mutate.Builtins(), r.config.Mutators...) {
 		r.mutators.byName.Store(m.Name(), m)
 	}
-	r.working.Go(func() { feed.Send(r.life, r.session, r.config.Feed) })
+	r.working.Go(func() { feed.Send(r.life, r.session, r.config.Feed, r.rebase) })
 	r.working.Go(r.keepRebased)
 }
 
@@ -57,13 +59,32 @@ func encode(call mutate.Call) (m outbox.Mutation, err error) {
 	if err = generation.CheckName(m.Name); err == nil {
 		m.Args, err = json.Marshal(call.Args)
 	}
-	if len(m.Args) > limit.RowBytes {
-		err = limit.Row()
+	if err == nil {
+		err = checkArgs(m.Args)
 	}
 	if err != nil {
 		return m, fmt.Errorf("the mutation %.80q: %w", m.Name, err)
 	}
 	return m, nil
+}
+
+// checkArgs holds arguments to the limits of a row. A server would fail the whole push
+// for them, again and again, and so block the mutations behind.
+func checkArgs(args []byte) error {
+	if len(args) > limit.RowBytes {
+		return limit.Row()
+	}
+	if args[0] != '{' {
+		args = slices.Concat([]byte(`{"":`), args, []byte(`}`))
+	}
+	_, err := rowjson.Append(nil, args)
+	return err
+}
+
+// isBuiltin reports whether a mutator has one effect, which the overlay keeps right with
+// no need to run it again.
+func isBuiltin(name string) bool {
+	return slices.ContainsFunc(mutate.Builtins(), func(m mutate.Mutator) bool { return m.Name() == name })
 }
 
 // Mutate runs a mutator, and stores the mutation and its effects durably.
@@ -86,7 +107,10 @@ func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error
 
 func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mutation, last bool) (id int64, err error) {
 	d := &draft.Draft{Read: func(ctx context.Context, fn func(*read.Snapshot) error) error {
-		return r.Read(ctx, nil, func(s read.Snapshots) error { return fn(s[""]) })
+		return r.Read(ctx, nil, func(s read.Snapshots) error {
+			s[""].Patient = false // stale rows will do, since a rebase follows their reload
+			return fn(s[""])
+		})
 	}}
 	outcome, err := d.Run(ctx, mutator, m.Args)
 	switch {
@@ -97,13 +121,13 @@ func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mu
 	case err != nil:
 		return 0, err
 	}
-	m.Reads = outcome.Reads
+	m.Reads = outcome.Reads || outcome.Checks && !isBuiltin(m.Name)
 	err = r.claimed(ctx, func(b *session.Binding) error {
 		return b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) error {
 			moved, err := hasMoved(a, d)
 			switch moved = moved && m.Reads; {
 			case err != nil:
-			case moved && !last:
+			case moved && outcome.Reads && !last:
 				err = errMoved
 			case moved:
 				err = box.Unsettle()
@@ -201,7 +225,7 @@ func fateOf(a claim.Admission, box outbox.Box, id int64) (seen, gone bool, fate,
 	if err != nil {
 		return false, false, nil, err
 	}
-	issued, err := outbox.Issued(a.Tx(), id)
+	issued, err := box.Issued(id)
 	switch {
 	case !issued, !gone && (m.Outbox != box.ID || m.Void || m.State == outbox.Discarded):
 		fate = outbox.ErrNoMutation

@@ -38,6 +38,12 @@ func (r *Run) canRun(name string, schemaVersion int) bool {
 	return known && schemaVersion == r.session.SchemaVersion
 }
 
+// mayHaveLanded reports whether the confirmed rows may hold a mutation's change with
+// nothing to say so. Running it again on those would show it twice.
+func (r *Run) mayHaveLanded(m outbox.Mutation) bool {
+	return m.Attempted && r.config.Feed.Send != nil && m.Proof != outbox.ByTransaction
+}
+
 func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
 	d := &draft.Draft{Read: func(ctx context.Context, fn func(*read.Snapshot) error) error {
 		return b.Read(ctx, func(a claim.Admission) error {
@@ -50,8 +56,12 @@ func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
 		})
 	}}
 	var stale, changed []outbox.Replay
+	var upsets int64
 	err := b.ReadOutbox(ctx, func(a claim.Admission, box outbox.Box) (err error) {
 		if stale, err = box.Stale(b.PhysicalID, r.canRun); len(stale) == 0 || err != nil {
+			return err
+		}
+		if upsets, err = box.Upsets(b.PhysicalID); err != nil {
 			return err
 		}
 		view, err := generation.ReadView(a)
@@ -62,7 +72,7 @@ func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
 		return err
 	}
 	for _, m := range stale {
-		if mutator, _ := r.mutators.find(m.Name); m.Reads && r.canRun(m.Name, m.SchemaVersion) {
+		if mutator, _ := r.mutators.find(m.Name); m.Reads && r.canRun(m.Name, m.SchemaVersion) && !r.mayHaveLanded(m.Mutation) {
 			outcome, _ := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
 			switch {
 			case d.Torn:
@@ -78,9 +88,12 @@ func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
 		d.Keep(m.Effects)
 	}
 	return b.WriteOutbox(ctx, false, func(a claim.Admission, box outbox.Box) error {
-		if moved, err := hasMoved(a, d); err != nil {
+		moved, movedErr := hasMoved(a, d)
+		now, upsetsErr := box.Upsets(b.PhysicalID)
+		if err := errors.Join(movedErr, upsetsErr); err != nil {
 			return err
-		} else if moved {
+		}
+		if moved || now != upsets {
 			return errMoved
 		}
 		return box.Rebased(b.PhysicalID, changed)

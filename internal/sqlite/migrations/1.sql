@@ -55,7 +55,7 @@ CREATE TABLE positions (
   overlay        INTEGER NOT NULL DEFAULT 0, -- the table set of rows as pending mutations leave them
   seen           INTEGER NOT NULL DEFAULT 0, -- the last mutation that the visible rows reflect
   pending        INTEGER NOT NULL DEFAULT 0, -- there is one after it
-  rebase         INTEGER NOT NULL DEFAULT 0, -- what their mutators read may have changed
+  rebase         INTEGER NOT NULL DEFAULT 0, -- unless 0, counts changes to what their mutators read
   failing_since  INTEGER,
   permanent      INTEGER NOT NULL DEFAULT 0,
   failure        TEXT NOT NULL DEFAULT '',
@@ -82,6 +82,7 @@ CREATE TABLE changes (
   version     INTEGER NOT NULL,
   kind        TEXT NOT NULL CHECK (kind IN ('commit', 'reset')),
   keys        TEXT, -- {table: [key]}, or NULL for too many to list
+  local       INTEGER, -- equal to version if only pending mutations made it
   UNIQUE (physical_id, slot)
 ) STRICT;
 
@@ -124,6 +125,7 @@ CREATE TABLE outboxes (
   scope      TEXT NOT NULL,
   identity   TEXT NOT NULL,
   client     TEXT NOT NULL,              -- its name at the server
+  since      INTEGER NOT NULL DEFAULT 0, -- the file's last mutation when it was made
   number     INTEGER NOT NULL DEFAULT 0, -- of that client's last mutation
   accepted   INTEGER NOT NULL DEFAULT 0, -- counts the writes that a later fetch confirms
   sender     TEXT NOT NULL DEFAULT '',   -- a claim's ID
