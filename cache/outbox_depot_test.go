@@ -1,0 +1,284 @@
+package cache_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A bin is the row of the outbox's tests.
+type bin struct {
+	ID string `json:"id"`
+	N  int    `json:"n"`
+}
+
+func (b bin) String() string { return fmt.Sprintf("%s=%d", b.ID, b.N) }
+
+func (b bin) put() source.Change {
+	return enginetest.Put(b.ID, fmt.Sprintf(`{"id":%q,"n":%d}`, b.ID, b.N))
+}
+
+func binsText(bins []bin) string { return strings.Trim(fmt.Sprint(bins), "[]") }
+
+func insertBin(id string, n int) mutate.Call { return mutate.Insert("", id, bin{id, n}) }
+func setBin(id string, n int) mutate.Call    { return mutate.Update("", id, map[string]int{"n": n}) }
+
+// addToBin is not idempotent, so applying it twice shows.
+var addToBin = mutate.Define("add", func(ctx context.Context, tx mutate.Tx, args bin) error {
+	var row bin
+	if err := tx.Get(ctx, "", args.ID, &row); err != nil {
+		return err
+	}
+	return tx.Patch(ctx, "", args.ID, map[string]int{"n": row.N + args.N})
+})
+
+var errDepotDown = errors.New("the depot is down")
+
+// A valve holds or fails the calls that pass it. The zero value lets them through.
+type valve struct {
+	mu            sync.Mutex
+	opened        chan struct{}
+	err           error
+	held, arrived atomic.Int64
+}
+
+func (v *valve) shut() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.opened = make(chan struct{})
+}
+
+// open releases the calls that are held. They and later ones fail with err, if it is set.
+func (v *valve) open(err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.opened != nil {
+		close(v.opened)
+	}
+	v.opened, v.err = nil, err
+}
+
+func (v *valve) pass(ctx context.Context, poke func()) error {
+	v.mu.Lock()
+	opened, err := v.opened, v.err
+	v.mu.Unlock()
+	v.arrived.Add(1)
+	if poke(); opened == nil {
+		return err
+	}
+	v.held.Add(1)
+	defer v.held.Add(-1)
+	poke()
+	select {
+	case <-opened:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.err
+}
+
+// A depot is a server of bins. It applies each mutation once, and refuses to leave a bin
+// below zero. Its valves stand before and after the work of each request.
+type depot struct {
+	push, reply, pull, answer valve
+	poke                      func()
+	stream                    enginetest.Server
+
+	mu       sync.Mutex
+	bins     map[string]int
+	last     map[string]int64 // by client
+	refusals map[string][]source.Refusal
+	receipts map[string]uint64 // by key
+	batches  [][]source.Mutation
+	attempts []source.Mutation
+	lost     map[string]bool // clients that it has forgotten
+	reloads  int
+}
+
+func (d *depot) locked(fn func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	fn()
+}
+
+// set is another client's write.
+func (d *depot) set(bins ...bin) {
+	d.locked(func() {
+		for _, b := range bins {
+			d.bins[b.ID] = b.N
+			d.stream.Commit(b.put())
+		}
+	})
+}
+
+func (d *depot) rows() (bins []bin) {
+	for _, id := range slices.Sorted(maps.Keys(d.bins)) {
+		bins = append(bins, bin{id, d.bins[id]})
+	}
+	return bins
+}
+
+func (d *depot) tried() (attempts []source.Mutation) {
+	d.locked(func() { attempts = slices.Clone(d.attempts) })
+	return attempts
+}
+
+func (d *depot) apply(m source.Mutation) (txid uint64, err error) {
+	var args struct {
+		bin
+		Key   string
+		Value bin
+	}
+	if err := json.Unmarshal(m.Args, &args); err != nil {
+		return 0, err
+	}
+	row := bin{args.Key, args.Value.N}
+	switch m.Name {
+	case "delete":
+		delete(d.bins, args.Key)
+		return d.stream.Commit(enginetest.Delete(args.Key)), nil
+	case "add":
+		row = bin{args.ID, d.bins[args.ID] + args.N}
+	}
+	if row.N < 0 {
+		return 0, errors.New("out of stock")
+	}
+	d.bins[row.ID] = row.N
+	return d.stream.Commit(row.put()), nil
+}
+
+func (d *depot) request(ctx context.Context, batch []source.Mutation, work func() error) (err error) {
+	d.locked(func() { d.attempts = append(d.attempts, batch...) })
+	if err := d.push.pass(ctx, d.poke); err != nil {
+		return err
+	}
+	d.locked(func() { d.batches, err = append(d.batches, batch), work() })
+	if err != nil {
+		return err
+	}
+	return d.reply.pass(ctx, d.poke)
+}
+
+// api is the depot as an app's own API, which honours keys.
+func (d *depot) api(receipt func(m source.Mutation, txid uint64) source.Receipt) cache.Option {
+	return cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		var txid uint64
+		err := d.request(ctx, []source.Mutation{m}, func() (err error) {
+			if txid = d.receipts[m.Key]; txid == 0 {
+				txid, err = d.apply(m)
+				d.receipts[m.Key] = txid
+			}
+			return source.Permanent(err)
+		})
+		return receipt(m, txid), err
+	})
+}
+
+func noReceipt(source.Mutation, uint64) source.Receipt { return source.Receipt{} }
+
+func txidReceipt(_ source.Mutation, txid uint64) source.Receipt {
+	return source.Receipt{Transaction: txid}
+}
+
+// matchReceipt knows the change of an insert or an update by its key and value.
+func matchReceipt(m source.Mutation, _ uint64) source.Receipt {
+	var args struct {
+		Key   string
+		Value bin
+	}
+	_ = json.Unmarshal(m.Args, &args) // the depot has decoded them too
+	return source.Receipt{Match: func(c source.Change) bool {
+		var row bin
+		return json.Unmarshal(c.Value, &row) == nil && row == bin{args.Key, args.Value.N}
+	}}
+}
+
+// streamed is the depot as a source with a stream of transactions.
+func (d *depot) streamed(info source.Info) source.Source {
+	return enginetest.Source{
+		Server: &d.stream, Info: info,
+		Before: func(ctx context.Context, _ enginetest.Call) error { return d.pull.pass(ctx, d.poke) },
+		After:  func(ctx context.Context, _ enginetest.Call) error { return d.answer.pass(ctx, d.poke) },
+	}
+}
+
+// pusher is the depot as a source that lists every row when asked, and takes pushes.
+func (d *depot) pusher(batch int) source.Source { return depotSource{d, batch} }
+
+type depotSource struct {
+	*depot
+	batch int
+}
+
+func (s depotSource) Describe() (source.Info, error) {
+	return source.Info{Identity: "depot", Every: 1000 * time.Hour, PushBatch: s.batch}, nil
+}
+
+func (s depotSource) Open(context.Context, source.Env) (source.Conn, error) { return s, nil }
+
+func (depotSource) Close() error { return nil }
+
+func (s depotSource) Pull(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
+	if err := s.pull.pass(ctx, s.poke); err != nil {
+		return result, err
+	}
+	var bins []bin
+	s.locked(func() {
+		bins = s.rows()
+		result = source.Result{Token: []byte("token"), Applied: s.last[req.Client], Refused: slices.Clone(s.refusals[req.Client])}
+		if req.Token == nil {
+			s.reloads++
+		}
+		if s.lost[req.Client] {
+			err = source.ErrForgotten
+		}
+	})
+	if err == nil {
+		err = w.Replace(ctx)
+	}
+	for _, b := range bins {
+		err = errors.Join(err, w.Write(ctx, b.put()))
+	}
+	if err != nil {
+		return result, err
+	}
+	return result, s.answer.pass(ctx, s.poke)
+}
+
+func (s depotSource) Push(ctx context.Context, batch []source.Mutation) (result source.PushResult, err error) {
+	err = s.request(ctx, batch, func() error {
+		for _, m := range batch {
+			switch last := s.last[m.Client]; {
+			case s.lost[m.Client]:
+				return source.ErrForgotten
+			case m.Number > last+1:
+				return fmt.Errorf("a gap between %d and %d", last, m.Number)
+			case m.Number <= last:
+				continue
+			}
+			if s.last[m.Client]++; m.Void {
+				continue
+			}
+			if _, err := s.apply(m); err != nil {
+				refusal := source.Refusal{Number: m.Number, Reason: err.Error()}
+				s.refusals[m.Client], result.Refused = append(s.refusals[m.Client], refusal), append(result.Refused, refusal)
+			}
+		}
+		return nil
+	})
+	return result, err
+}

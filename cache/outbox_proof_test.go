@@ -1,0 +1,209 @@
+package cache_test
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
+	"github.com/claimcache/claimcache/source/electric/electrictest"
+	"github.com/claimcache/claimcache/source/poll"
+)
+
+// electricBins starts a run on an Electric server that has the bin a=0. The app's API sets it.
+func (r *outboxRig) electricBins(receipt func(source.Mutation, uint64) source.Receipt) (*electrictest.Server, *outboxApp) {
+	srv, err := electrictest.Start(electrictest.Options{})
+	r.ok(err)
+	r.Cleanup(srv.Close)
+	r.ok(srv.CreateTable("bins", "id text primary key, n int"))
+	_, err = srv.Insert("bins", electrictest.Row{"id": "a", "n": 0})
+	r.ok(err)
+	send := cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		var txid uint64
+		err := r.request(ctx, []source.Mutation{m}, func() (err error) {
+			var args struct{ Value bin }
+			if err = json.Unmarshal(m.Args, &args); err == nil {
+				txid, err = srv.Update("bins", electrictest.Row{"n": args.Value.N}, "a")
+			}
+			return err
+		})
+		return receipt(m, txid), err
+	})
+	return srv, r.synced(electric.Shape{URL: srv.URL, Table: "bins"}, send)
+}
+
+func TestOutboxMissesNoConfirmationFromElectric(t *testing.T) {
+	t.Parallel()
+	// Each order begins with the write made, its answer held and the log lagging.
+	type scene struct {
+		*outboxApp
+		srv   *electrictest.Server
+		catch func()
+	}
+	answer := func(s scene) {
+		s.reply.open(nil)
+		s.await("the answer", func() bool { return s.states() != "pending" })
+	}
+	echo := func(s scene) {
+		s.catch()
+		s.await("the change", func() bool { return s.find(s.view.Confirmed(), query.All()) == "a=1" })
+	}
+	reset := func(s scene) {
+		s.srv.MustRefetch()
+		s.await("the snapshot", func() bool { return s.find(s.view.Confirmed(), query.All()) == "a=1" })
+	}
+	orders := map[string][]func(scene){
+		"in time": {answer, echo}, "early": {echo, answer}, "folded into a reset": {answer, reset}, "early in a reset": {reset, answer},
+	}
+	for proof, receipt := range map[string]func(source.Mutation, uint64) source.Receipt{"transaction": txidReceipt, "match": matchReceipt} {
+		for name, order := range orders {
+			t.Run(proof+" "+name, func(t *testing.T) {
+				t.Parallel()
+				r := newOutboxRig(t)
+				srv, a := r.electricBins(receipt)
+				w := a.watch(a.view, query.All())
+				s := scene{a, srv, srv.Lag()}
+				r.reply.shut()
+				id := a.mutate(setBin("a", 1))
+				w.reaches("a=1")
+				r.awaitHeld(&r.reply)
+				order[0](s)
+				a.unconfirmed(id)
+				order[1](s)
+				if name == "in time" {
+					a.lists("") // it left with the commit that has just been seen
+				}
+				a.confirmed(id) // on a clock that stands still, so by no timeout
+				a.hasConfirmed("a=1")
+				a.lists("")
+				w.saw("a=0", "a=1")
+			})
+		}
+	}
+}
+
+func TestOutboxMatchIsNotShownARowThatOnlyAMutationTouched(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	a := r.synced(r.streamed(source.Info{}), r.api(matchReceipt))
+	r.answer.shut()
+	a.mutate(setBin("a", 1))
+	a.awaitStates("accepted")
+	r.reply.shut()
+	back := a.mutate(setBin("a", 0)) // which the confirmed row happens to match
+	r.awaitHeld(&r.reply)
+	r.push.shut()
+	a.mutate(setBin("a", 2))
+	r.reply.open(nil)
+	r.awaitHeld(&r.push)
+	a.lists("accepted accepted pending")
+	a.unconfirmed(back)
+}
+
+func TestOutboxWriteThatChangesNothingSettles(t *testing.T) {
+	t.Parallel()
+	for name, receipt := range map[string]source.Receipt{
+		"transaction": {Transaction: 1000},
+		"match":       {Match: func(source.Change) bool { return false }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newOutboxRig(t, bin{"a", 0})
+			a := r.synced(r.streamed(source.Info{}), cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) { return receipt, nil }))
+			id := a.mutate(setBin("a", 1))
+			a.awaitStates("accepted")
+			a.fresh()
+			a.unconfirmed(id)
+			r.clock.Add(30 * time.Second)
+			a.confirmed(id)
+			a.shows("a=0")
+			r.equal("undecided", a.status().Undecided, 0)
+		})
+	}
+}
+
+func TestOutboxMatchThatDiedWithItsProcessIsReplacedByAFetch(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	a := r.synced(r.streamed(source.Info{}), r.api(matchReceipt))
+	r.answer.shut()
+	id := a.mutate(setBin("a", 1))
+	a.awaitStates("accepted")
+	a.kill()
+	r.answer.open(nil)
+	a = r.synced(r.streamed(source.Info{}), r.api(matchReceipt))
+	r.clock.Add(30 * time.Second)
+	a.confirmed(id)
+	r.equal("attempts", len(r.tried()), 1)
+}
+
+func (r *outboxRig) fetch(ctx context.Context) (bins []bin, err error) {
+	if err := r.pull.pass(ctx, r.poke); err != nil {
+		return nil, err
+	}
+	r.locked(func() { bins = r.rows() })
+	return bins, r.answer.pass(ctx, r.poke)
+}
+
+func TestOutboxIsConfirmedOnlyByAPollBegunAfterTheWrite(t *testing.T) {
+	t.Parallel()
+	for name, polled := range map[string]func(r *outboxRig) source.Source{
+		"eager": func(r *outboxRig) source.Source {
+			return poll.Func[bin]{Name: "bins", Key: []string{"id"}, Every: time.Hour, Rows: r.fetch}
+		},
+		"subsets": func(r *outboxRig) source.Source {
+			return r.streamed(source.Info{Mode: source.OnDemand, Refetch: true, Every: time.Hour})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newOutboxRig(t, bin{"a", 0})
+			a := r.synced(polled(r), r.api(noReceipt), cache.MaxAge(time.Hour))
+			w := a.watch(a.view, query.All())
+			r.answer.shut()
+			r.ok(a.run.Invalidate(r.ctx, query.All()))
+			r.awaitHeld(&r.answer)
+
+			id := a.mutate(addToBin.With(bin{"a", 1}))
+			w.reaches("a=1")
+			a.awaitStates("accepted")
+			r.pull.shut()
+			r.answer.open(nil)
+			r.awaitHeld(&r.pull)
+			a.lists("accepted")
+			a.unconfirmed(id)
+
+			r.pull.open(nil)
+			a.confirmed(id)
+			a.hasConfirmed("a=1")
+			w.saw("a=0", "a=1")
+		})
+	}
+}
+
+// Two commits, of which the second has the write, meet the end of its upload in each order.
+func TestOutboxEndsOnTheNewestCommitWheneverTheUploadEnds(t *testing.T) {
+	eachOutboxRoute(t, func(t *testing.T, route outboxRoute) {
+		for answerAt := range 3 {
+			r := newOutboxRig(t, bin{"a", 0})
+			a := r.synced(route(r))
+			r.reply.shut()
+			id := a.mutate(setBin("a", 1))
+			r.awaitHeld(&r.reply)
+			for i := range 3 {
+				if i == answerAt {
+					r.reply.open(nil)
+					r.await("the answer", func() bool { return a.states() != "pending" })
+				}
+				if i < 2 {
+					r.set(bin{"a", 10 + i})
+					a.fresh()
+				}
+			}
+			a.confirmed(id)
+			a.shows("a=11")
+		}
+	})
+}

@@ -1,0 +1,342 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// An outboxClock leaps to each new time, and only then fires the timers that are due.
+type outboxClock struct {
+	mu     sync.Mutex
+	now    time.Time
+	timers map[chan time.Time]time.Time
+}
+
+func newOutboxClock() *outboxClock {
+	return &outboxClock{now: time.Unix(0, 0), timers: map[chan time.Time]time.Time{}}
+}
+
+func (c *outboxClock) Now() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.now
+}
+
+func (c *outboxClock) After(d time.Duration) <-chan time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	timer := make(chan time.Time, 1)
+	c.timers[timer] = c.now.Add(d)
+	return timer
+}
+
+func (c *outboxClock) Add(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now = c.now.Add(d)
+	for timer, due := range c.timers {
+		if !due.After(c.now) {
+			timer <- c.now
+			delete(c.timers, timer)
+		}
+	}
+}
+
+// An outboxRig is a cache file, a mock clock and a depot.
+type outboxRig struct {
+	*testing.T
+	*depot
+	ctx   context.Context
+	path  string
+	clock *outboxClock
+	news  chan struct{} // a write has committed, or a call has reached a valve
+}
+
+func newOutboxRig(t *testing.T, bins ...bin) *outboxRig {
+	r := &outboxRig{T: t, ctx: enginetest.Context(t), path: enginetest.Path(t), clock: newOutboxClock(), news: make(chan struct{}, 1)}
+	r.depot = &depot{
+		bins: map[string]int{}, last: map[string]int64{}, refusals: map[string][]source.Refusal{},
+		receipts: map[string]uint64{}, lost: map[string]bool{},
+		poke: func() {
+			select {
+			case r.news <- struct{}{}:
+			default:
+			}
+		},
+	}
+	r.set(bins...)
+	return r
+}
+
+func (r *outboxRig) ok(err error) {
+	if r.Helper(); err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *outboxRig) fails(err, want error) {
+	if r.Helper(); !errors.Is(err, want) {
+		r.Fatalf("got %v, want %v", err, want)
+	}
+}
+
+func (r *outboxRig) equal(what string, got, want any) {
+	if r.Helper(); got != want {
+		r.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func (r *outboxRig) await(what string, done func() bool) {
+	r.Helper()
+	for !done() {
+		select {
+		case <-r.news:
+		case <-r.ctx.Done():
+			r.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func (r *outboxRig) awaitHeld(v *valve) {
+	r.Helper()
+	r.await("a call to be held", func() bool { return v.held.Load() > 0 })
+}
+
+// elapse moves the clock on until done holds. Its pauses only keep it from racing ahead.
+func (r *outboxRig) elapse(what string, step time.Duration, done func() bool) {
+	r.Helper()
+	for !done() {
+		r.clock.Add(step)
+		select {
+		case <-time.After(2 * time.Millisecond):
+		case <-r.ctx.Done():
+			r.Fatalf("gave up waiting for %s", what)
+		}
+	}
+}
+
+func (r *outboxRig) serverHas(want string) {
+	r.Helper()
+	var got string
+	r.locked(func() { got = binsText(r.rows()) })
+	r.equal("the server's rows", got, want)
+}
+
+// An outboxApp is a process with the file open, and at most one run.
+type outboxApp struct {
+	*outboxRig
+	db     *cache.DB
+	run    *cache.Run
+	view   cache.Collection[bin]
+	scope  cache.Option
+	hook   atomic.Pointer[sqltap.Hook]
+	killed atomic.Bool
+}
+
+func (r *outboxRig) open() *outboxApp {
+	a := &outboxApp{outboxRig: r}
+	var writing sync.Map // by connection
+	tap := sqltap.Connector(func(ctx context.Context, s sqltap.Statement, run func() error) error {
+		if strings.HasPrefix(s.SQL, "BEGIN") {
+			writing.Store(s.Conn, s.SQL != "BEGIN")
+		}
+		if writes, _ := writing.Load(s.Conn); s.SQL == "COMMIT" && writes == true {
+			defer r.poke()
+		}
+		if a.killed.Load() {
+			return errors.New("the process was killed")
+		}
+		if hook := a.hook.Load(); hook != nil {
+			return (*hook)(ctx, s, run)
+		}
+		return run()
+	})
+	a.db = enginetest.Open(r.T, r.path, cache.Clock(r.clock), cache.Connector(tap))
+	return a
+}
+
+// start opens the file and begins a run. Its claim outlasts every test that does not ask otherwise.
+func (r *outboxRig) start(src source.Source, options ...cache.Option) *outboxApp {
+	r.Helper()
+	a := r.open()
+	var err error
+	a.run, err = a.db.Sync(r.ctx, "bins", src, append([]cache.Option{cache.Lifetime(1000 * time.Hour), cache.Index("n")}, options...)...)
+	r.ok(err)
+	a.view = cache.View[bin](a.run)
+	return a
+}
+
+func (r *outboxRig) synced(src source.Source, options ...cache.Option) *outboxApp {
+	r.Helper()
+	a := r.start(src, options...)
+	r.ok(a.run.WaitSynced(r.ctx))
+	return a
+}
+
+func (a *outboxApp) tap(hook sqltap.Hook) { a.hook.Store(&hook) }
+
+func (a *outboxApp) quit() {
+	a.Helper()
+	a.ok(a.db.Close())
+}
+
+// kill ends the process without another statement, so its claim and leases stay.
+func (a *outboxApp) kill() {
+	a.killed.Store(true)
+	_ = a.db.Close() // it cannot release its claim
+}
+
+func (a *outboxApp) mutate(call mutate.Call) int64 {
+	a.Helper()
+	id, err := a.run.Mutate(a.ctx, call)
+	a.ok(err)
+	return id
+}
+
+func (a *outboxApp) confirmed(id int64) {
+	a.Helper()
+	a.ok(a.run.WaitConfirmed(a.ctx, id))
+}
+
+// unconfirmed checks that a wait for id would not end now.
+func (a *outboxApp) unconfirmed(id int64) {
+	a.Helper()
+	ctx, cancel := context.WithTimeout(a.ctx, 20*time.Millisecond)
+	defer cancel()
+	if err := a.run.WaitConfirmed(ctx, id); !errors.Is(err, context.DeadlineExceeded) {
+		a.Fatalf("law ConfirmAfterApply violated: the wait for mutation %d ended with %v", id, err)
+	}
+}
+
+func (a *outboxApp) refusal(id int64) cache.RefusedError {
+	a.Helper()
+	err := a.run.WaitConfirmed(a.ctx, id)
+	refused, ok := errors.AsType[*cache.RefusedError](err)
+	if !ok {
+		a.Fatalf("the wait ended with %v, want a refusal", err)
+	}
+	return *refused
+}
+
+func (a *outboxApp) fresh() {
+	a.Helper()
+	a.ok(a.run.WaitFresh(a.ctx))
+}
+
+func (a *outboxApp) find(from cache.Collection[bin], q query.Query) string {
+	a.Helper()
+	bins, err := from.Find(a.ctx, q)
+	a.ok(err)
+	return binsText(bins)
+}
+
+func (a *outboxApp) shows(want string) {
+	a.Helper()
+	a.equal("the rows", a.find(a.view, query.All()), want)
+}
+
+func (a *outboxApp) hasConfirmed(want string) {
+	a.Helper()
+	a.equal("the confirmed rows", a.find(a.view.Confirmed(), query.All()), want)
+}
+
+func (a *outboxApp) awaitRows(want string) {
+	a.Helper()
+	a.await("the rows "+want, func() bool { return a.find(a.view, query.All()) == want })
+}
+
+func (a *outboxApp) mutations() []cache.Mutation {
+	a.Helper()
+	all, err := a.db.Mutations(a.ctx, "bins", a.scope)
+	a.ok(err)
+	return all
+}
+
+func (a *outboxApp) states() string {
+	a.Helper()
+	var states []string
+	for _, m := range a.mutations() {
+		states = append(states, string(m.State))
+	}
+	return strings.Join(states, " ")
+}
+
+func (a *outboxApp) lists(want string) {
+	a.Helper()
+	a.equal("the outbox", a.states(), want)
+}
+
+func (a *outboxApp) awaitStates(want string) {
+	a.Helper()
+	a.await("the outbox to be ["+want+"]", func() bool { return a.states() == want })
+}
+
+func (a *outboxApp) status() cache.Status {
+	a.Helper()
+	status, err := a.run.Status(a.ctx)
+	a.ok(err)
+	return status
+}
+
+// A binWatch keeps every result of a live query.
+type binWatch struct {
+	*outboxRig
+	resultsMu sync.Mutex
+	results   []string
+}
+
+func (a *outboxApp) watch(from cache.Collection[bin], q query.Query) *binWatch {
+	a.Helper()
+	w := &binWatch{outboxRig: a.outboxRig}
+	ctx, cancel := context.WithCancel(a.ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		for bins, err := range from.Watch(ctx, q) {
+			text := binsText(bins)
+			if err != nil {
+				text = err.Error()
+			}
+			w.resultsMu.Lock()
+			w.results = append(w.results, text)
+			w.resultsMu.Unlock()
+			a.poke()
+		}
+	})
+	a.Cleanup(func() { cancel(); watching.Wait() })
+	a.await("a first result", func() bool { return len(w.all()) > 0 })
+	return w
+}
+
+func (w *binWatch) all() []string {
+	w.resultsMu.Lock()
+	defer w.resultsMu.Unlock()
+	return slices.Clone(w.results)
+}
+
+func (w *binWatch) reaches(want string) {
+	w.Helper()
+	w.await("the watcher to see "+want, func() bool {
+		all := w.all()
+		return all[len(all)-1] == want
+	})
+}
+
+// saw waits for the last of want, and checks that the watcher has had exactly those.
+func (w *binWatch) saw(want ...string) {
+	w.Helper()
+	w.reaches(want[len(want)-1])
+	w.equal("the watcher's results", strings.Join(w.all(), " | "), strings.Join(want, " | "))
+}
