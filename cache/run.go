@@ -45,10 +45,14 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	r := &Run{db: db}
 	if s.client == nil {
 		// Not the default transport, whose idle connections would outlive Close.
-		r.transport = &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, IdleConnTimeout: 90 * time.Second}
+		r.transport = &http.Transport{
+			Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true,
+			IdleConnTimeout: 90 * time.Second, ExpectContinueTimeout: time.Second,
+		}
 		s.client = &http.Client{Transport: r.transport}
 	}
 	env := source.Env{Client: s.client, Credentials: s.credentials, Clock: db.store.Clock, Logger: db.store.Log.With("collection", collection)}
+	env.SchemaVersion = s.SchemaVersion
 	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes, Send: s.send})
 }
 

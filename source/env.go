@@ -14,6 +14,8 @@ type Env struct {
 	Credentials func(ctx context.Context) (Credentials, error)
 	Clock       Clock
 	Logger      *slog.Logger
+	// SchemaVersion is the run's, for a protocol that tells its server.
+	SchemaVersion int
 }
 
 // Credentials are added to each request to the source's own host. They are never

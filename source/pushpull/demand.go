@@ -1,0 +1,166 @@
+package pushpull
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+var (
+	errNoQueries = source.Permanent(errors.New("the server ignores named queries, so it cannot be synced on demand"))
+	errNotWhole  = source.Permanent(errors.New("the server sent an update, but syncing on demand needs whole rows"))
+
+	// errCleared ends a patch that replaces the rows of named queries.
+	errCleared = errors.New("the server started over")
+)
+
+// A demand is a named query that the server follows, for the subsets loaded through it.
+type demand struct {
+	wire.Query
+	Subsets []string `json:"subsets"` // digests
+}
+
+func digest(subset query.Query) string {
+	text, _ := json.Marshal(subset) // it was stored as JSON
+	return fmt.Sprintf("%.12x", sha256.Sum256(text))
+}
+
+// named is never nil, which would ask for the server's default queries.
+func named(demands []demand) []wire.Query {
+	queries := make([]wire.Query, len(demands))
+	for i, d := range demands {
+		queries[i] = d.Query
+	}
+	return queries
+}
+
+// follow pulls the named queries that a stored subset still needs.
+func (c *conn) follow(ctx context.Context, t *token, subsets []query.Query, w source.Writer) error {
+	stored := make(map[string]bool, len(subsets))
+	for _, subset := range subsets {
+		stored[digest(subset)] = true
+	}
+	var kept []demand
+	for _, d := range t.Demands {
+		if d.Subsets = slices.DeleteFunc(d.Subsets, func(s string) bool { return !stored[s] }); len(d.Subsets) > 0 {
+			kept = append(kept, d)
+		}
+	}
+	err := c.want(ctx, t, kept, func(op *wire.Operation) error { return apply(ctx, w, op) })
+	return c.startOverIfCleared(ctx, t, w, err)
+}
+
+// Load implements [source.Loader].
+func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+	q, err := c.name(req.Subset)
+	if err != nil {
+		return source.Result{}, source.Permanent(err)
+	}
+	t, restarted, err := resume(ctx, req.Token, req.Client, w)
+	switch {
+	case err != nil:
+	case restarted:
+		err = errCleared
+	default:
+		err = c.load(ctx, &t, q, digest(req.Subset), w)
+	}
+	if err = c.startOverIfCleared(ctx, &t, w, err); err != nil {
+		return source.Result{}, c.client.Redact(err)
+	}
+	return source.Result{Token: t.encode()}, nil
+}
+
+func (c *conn) name(subset query.Query) (wire.Query, error) {
+	q, err := c.onDemand(subset)
+	if err != nil {
+		return wire.Query{}, fmt.Errorf("no named query for this subset: %w", err)
+	}
+	return q.encode()
+}
+
+// load writes the whole answer to q, and whatever else has changed.
+func (c *conn) load(ctx context.Context, t *token, q wire.Query, subset string, w source.Writer) error {
+	write := func(op *wire.Operation) error { return apply(ctx, w, op) }
+	i := slices.IndexFunc(t.Demands, func(d demand) bool { return sameQuery(d.Query, q) })
+	if i < 0 {
+		return c.want(ctx, t, append(t.Demands, demand{q, []string{subset}}), write)
+	}
+	d := t.Demands[i]
+	if !slices.Contains(d.Subsets, subset) {
+		d.Subsets = append(d.Subsets, subset)
+	}
+
+	// The engine has kept only part of q's answer, and the server sends a whole answer only
+	// to a query that is new. So q is dropped and added again. An answer lists each row
+	// once, so the first patch waits, and yields to the second.
+	var first spool
+	defer first.close()
+	if err := c.want(ctx, t, slices.Concat(t.Demands[:i], t.Demands[i+1:]), first.add); err != nil {
+		return err
+	}
+	written := map[[16]byte]bool{}
+	err := c.want(ctx, t, append(t.Demands, d), func(op *wire.Operation) error {
+		written[keyDigest(op)] = true
+		return write(op)
+	})
+	if err != nil {
+		return err
+	}
+	return first.replay(func(op *wire.Operation) error {
+		if written[keyDigest(op)] {
+			return nil
+		}
+		return write(op)
+	})
+}
+
+func keyDigest(op *wire.Operation) [16]byte {
+	sum := sha256.Sum256([]byte(op.Key))
+	return [16]byte(sum[:])
+}
+
+// want pulls with demands in place of t's.
+func (c *conn) want(ctx context.Context, t *token, demands []demand, each sink) error {
+	fresh, added := isNull(t.Cookie), len(demands) > len(t.Demands)
+	moved, err := c.exchange(ctx, t, named(demands), func(op *wire.Operation) error {
+		switch {
+		case op.Op == wire.OpClear && fresh:
+			return nil // there is nothing to clear
+		case op.Op == wire.OpClear:
+			return errCleared
+		case op.Op == wire.OpUpdate:
+			return errNotWhole
+		case op.Op == wire.OpPut && len(demands) == 0:
+			return errNoQueries
+		}
+		return each(op)
+	})
+	switch {
+	case err != nil:
+		return err
+	case added && !moved:
+		return errNoQueries
+	}
+	t.Demands = demands
+	return nil
+}
+
+// startOverIfCleared takes a new cookie for no named queries. The engine then loads the
+// subsets that are still demanded, which would fetch the rest of the cleared patch again.
+func (c *conn) startOverIfCleared(ctx context.Context, t *token, w source.Writer, err error) error {
+	if !errors.Is(err, errCleared) {
+		return err
+	}
+	if err := w.Reset(ctx); err != nil {
+		return err
+	}
+	t.Cookie, t.Demands = nil, nil
+	return c.want(ctx, t, nil, func(*wire.Operation) error { return nil })
+}

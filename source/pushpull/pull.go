@@ -1,0 +1,139 @@
+package pushpull
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A server that is behind the copy may be a replica that will catch up. After this many
+// such answers in a row, over this long, it has gone backwards for good.
+const (
+	lagPulls = 3
+	lagTime  = 10 * time.Second
+)
+
+// Pull implements [source.Conn].
+func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+	t, restarted, err := resume(ctx, req.Token, req.Client, w)
+	if err != nil {
+		return source.Result{}, err
+	}
+	// Pokes tell only of what came after the last pull, so one that was not committed is made again.
+	if req.Wait && !restarted && c.last != nil && bytes.Equal(req.Token, c.last) {
+		if err := c.pokes.wait(ctx, c.pulledAt, c.every); err != nil {
+			return source.Result{}, err
+		}
+	}
+	c.pokes.clear()
+	c.last, c.pulledAt = nil, wall.Now(c.env.Clock)
+
+	if c.onDemand != nil {
+		err = c.follow(ctx, &t, req.Subsets, w)
+	} else {
+		_, err = c.exchange(ctx, &t, c.queries, func(op *wire.Operation) error { return apply(ctx, w, op) })
+	}
+	if err != nil {
+		if ctx.Err() == nil {
+			c.pokes.retrySoon()
+		}
+		return source.Result{}, c.client.Redact(err)
+	}
+	result := t.result()
+	c.last = result.Token
+	return result, nil
+}
+
+// resume returns where a step starts. Under another client than the token's it starts over.
+func resume(ctx context.Context, stored []byte, client string, w source.Writer) (t token, restarted bool, err error) {
+	if stored == nil {
+		return token{Client: client}, false, nil
+	}
+	if t, err = parseToken(stored); err != nil || t.Client == client {
+		return t, false, err
+	}
+	return token{Client: client}, true, w.Reset(ctx)
+}
+
+// exchange makes one pull request. If the response has a new cookie, it gives the patch
+// to each and moves t. After an error, whatever each has done must be discarded.
+func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, each sink) (moved bool, err error) {
+	schema := c.schemaVersion(c.env.SchemaVersion)
+	resp, err := c.post(ctx, c.pull, wire.PullRequest{
+		PullVersion: wire.Version, SchemaVersion: schema, ProfileID: t.Client, ClientGroupID: t.Client,
+		Cookie: t.Cookie, Queries: queries,
+	})
+	if err != nil {
+		return false, err
+	}
+	defer resp.Body.Close()
+	r := &response{from: t.Cookie, each: each}
+	defer r.early.close()
+	if err := r.read(jsonstream.New(resp.Body)); err != nil {
+		return false, err
+	}
+	if r.failure.Error != "" {
+		return false, c.failure(r.failure, schema)
+	}
+	if err := c.lag.judge(wall.Now(c.env.Clock), behind(t, r)); err != nil {
+		return false, err
+	}
+	if !r.isNew() {
+		return false, c.ignore(t, r)
+	}
+	for i := range r.refusals {
+		r.refusals[i].Reason = c.client.Printable(r.refusals[i].Reason)
+	}
+	t.advance(r)
+	return true, r.early.replay(each)
+}
+
+// ignore deals with a response whose cookie is the one sent. It confirms nothing.
+func (c *conn) ignore(t *token, r *response) error {
+	switch {
+	case r.operations > 0 && isNull(t.Cookie):
+		// Ignoring this one would pass off an empty copy as the whole data set.
+		return jsonstream.Malformed("the server sent a patch with a null cookie")
+	case r.operations > 0 || r.changes[t.Client] > t.Applied:
+		c.env.Logger.Warn("ignoring a pull that has changes but not a new cookie")
+	}
+	return nil
+}
+
+// behind says how a response is older than t, if it is.
+func behind(t *token, r *response) error {
+	if applied, listed := r.changes[t.Client]; listed && applied < t.Applied {
+		return fmt.Errorf("its last mutation ID went from %d to %d", t.Applied, applied)
+	}
+	if compareCookies(r.cookie, t.Cookie) < 0 {
+		return errors.New("its cookie is lower than the last")
+	}
+	return nil
+}
+
+// A lag counts the responses in a row that were behind.
+type lag struct {
+	pulls int
+	since time.Time
+}
+
+func (l *lag) judge(now time.Time, behind error) error {
+	if behind == nil {
+		*l = lag{}
+		return nil
+	}
+	if l.pulls++; l.pulls == 1 || now.Before(l.since) {
+		l.since = now
+	}
+	if l.pulls < lagPulls || now.Sub(l.since) < lagTime {
+		return fmt.Errorf("the server is behind this copy: %w", behind)
+	}
+	return fmt.Errorf("%w: it has gone backwards: %w", source.ErrForgotten, behind)
+}

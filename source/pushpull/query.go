@@ -1,0 +1,50 @@
+package pushpull
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Query is one of the server's named queries, with its arguments. Named queries extend
+// the protocol, and a stock server ignores them.
+type Query struct {
+	Name string
+	// Args is encoded as by encoding/json.
+	Args any
+}
+
+// AnySubset is a [Server.OnDemand] for a server that offers the named query
+// "claimcache.subset", which takes any query.
+func AnySubset(subset query.Query) (Query, error) {
+	// The engine counts on every row up to the last that it has seen, however many those become.
+	if subset.Take = nil; subset.Start == nil {
+		subset.Order = nil
+	}
+	return Query{Name: wire.Subset, Args: subset}, nil
+}
+
+func (q Query) encode() (wire.Query, error) {
+	if q.Name == "" {
+		return wire.Query{}, errors.New("pushpull: a named query needs a name")
+	}
+	if q.Args == nil {
+		return wire.Query{Name: q.Name}, nil
+	}
+	args, err := json.Marshal(q.Args)
+	if err != nil {
+		return wire.Query{}, fmt.Errorf("pushpull: the arguments of the named query %q: %w", q.Name, err)
+	}
+	return wire.Query{Name: q.Name, Args: args}, nil
+}
+
+func compareQueries(a, b wire.Query) int {
+	return cmp.Or(cmp.Compare(a.Name, b.Name), bytes.Compare(canonical(a.Args), canonical(b.Args)))
+}
+
+func sameQuery(a, b wire.Query) bool { return compareQueries(a, b) == 0 }

@@ -1,0 +1,170 @@
+package pushpull
+
+import (
+	"encoding/json"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/wire"
+)
+
+// A sink takes the operations of a patch. Each is valid only during the call.
+type sink func(*wire.Operation) error
+
+// A response reads the answer to a pull, whose members come in any order.
+type response struct {
+	from  json.RawMessage // the cookie sent
+	each  sink            // gets the patch as it comes, once the cookie is known to be new
+	early spool           // gets a patch that comes before its cookie
+
+	cookie     json.RawMessage
+	changes    map[string]int64
+	refusals   []wire.Refusal
+	failure    wire.Failure
+	hasPatch   bool
+	operations int
+}
+
+func (r *response) isNew() bool {
+	return compareCookies(r.cookie, r.from) >= 0 && !sameCookie(r.cookie, r.from)
+}
+
+func (r *response) read(d *jsonstream.Decoder) error {
+	if err := members(d, func(name string) error { return r.member(d, name) }); err != nil {
+		return err
+	}
+	switch err := d.End(); {
+	case err != nil || r.failure.Error != "":
+		return err
+	case r.cookie == nil:
+		return jsonstream.Malformed("the response to a pull has no cookie")
+	case r.changes == nil:
+		return jsonstream.Malformed("the response to a pull has no lastMutationIDChanges")
+	case !r.hasPatch:
+		return jsonstream.Malformed("the response to a pull has no patch")
+	}
+	return nil
+}
+
+func (r *response) member(d *jsonstream.Decoder, name string) error {
+	if name == "cookie" && r.cookie != nil || name == "patch" && r.hasPatch {
+		return jsonstream.Malformed("the response to a pull has its %s twice", name)
+	}
+	switch name {
+	case "cookie":
+		if err := decode(d, name, &r.cookie); err != nil {
+			return err
+		}
+		return checkCookie(r.cookie)
+	case "patch":
+		return r.patch(d)
+	case "lastMutationIDChanges":
+		return decode(d, name, &r.changes)
+	case "refusals":
+		return decode(d, name, &r.refusals)
+	case "error":
+		return decode(d, name, &r.failure.Error)
+	case "versionType":
+		return decode(d, name, &r.failure.VersionType)
+	case "detail":
+		return decode(d, name, &r.failure.Detail)
+	}
+	return d.Skip()
+}
+
+func (r *response) patch(d *jsonstream.Decoder) error {
+	r.hasPatch = true
+	each := r.each
+	switch {
+	case r.cookie == nil && isNull(r.from):
+		// Every cookie is new, but for a null one, with which a patch is an error.
+	case r.cookie == nil:
+		each = r.early.add
+	case !r.isNew():
+		each = func(*wire.Operation) error { return nil }
+	}
+	if err := d.Expect('['); err != nil {
+		return err
+	}
+	for op := new(wire.Operation); d.More(); r.operations++ {
+		if err := readOperation(d, op); err != nil {
+			return err
+		}
+		if err := each(op); err != nil {
+			return err
+		}
+	}
+	return d.Expect(']')
+}
+
+// readOperation reads member by member, so that a value may be as long and as deep as a row.
+func readOperation(d *jsonstream.Decoder, op *wire.Operation) error {
+	*op = wire.Operation{Value: op.Value[:0]}
+	hasKey := false
+	err := members(d, func(name string) (err error) {
+		switch name {
+		case "op":
+			op.Op, err = text(d, name)
+		case "key":
+			hasKey = true
+			op.Key, err = text(d, name)
+		case "value":
+			value, err := d.Value()
+			op.Value = append(op.Value[:0], value...)
+			return err
+		case "merge":
+			err = decode(d, name, &op.Merge)
+		case "constrain":
+			err = decode(d, name, &op.Constrain)
+		default:
+			err = d.Skip()
+		}
+		return err
+	})
+	switch {
+	case err != nil || op.Op == wire.OpClear:
+		return err
+	case op.Op != wire.OpPut && op.Op != wire.OpDel && op.Op != wire.OpUpdate:
+		return jsonstream.Malformed("line %d: a patch has the unknown operation %q", d.Line(), op.Op[:min(len(op.Op), 40)])
+	case !hasKey:
+		return jsonstream.Malformed("line %d: a patch has %q with no key", d.Line(), op.Op)
+	case op.Op == wire.OpPut && len(op.Value) == 0:
+		return jsonstream.Malformed("line %d: a patch has a put with no value", d.Line())
+	}
+	return nil
+}
+
+// members reads an object. each reads the value of one member.
+func members(d *jsonstream.Decoder, each func(name string) error) error {
+	if err := d.Expect('{'); err != nil {
+		return err
+	}
+	for d.More() {
+		name, err := d.Token()
+		if err != nil {
+			return err
+		}
+		if err := each(name.String()); err != nil {
+			return err
+		}
+	}
+	return d.Expect('}')
+}
+
+func text(d *jsonstream.Decoder, name string) (string, error) {
+	token, err := d.Token()
+	if err != nil {
+		return "", err
+	}
+	if token.Kind() != '"' {
+		return "", jsonstream.Malformed("line %d: %s is %s, not a string", d.Line(), name, jsonstream.Describe(token.Kind()))
+	}
+	return token.String(), nil
+}
+
+func decode[T any](d *jsonstream.Decoder, name string, into *T) error {
+	value, err := d.Value()
+	if err == nil && json.Unmarshal(value, into) != nil {
+		return jsonstream.Malformed("line %d: %s is not as the protocol defines it", d.Line(), name)
+	}
+	return err
+}
