@@ -24,31 +24,35 @@ func TestFaults(t *testing.T) {
 	a, b := actor(0), actor(1)
 	filled := a.does(acquire, lead, commit)
 	staged := then(filled, a.does(reset, stage))
+	everyOperation := []faulty{
+		{Last: step{Do: acquire}},
+		{Before: staged, Last: step{Run: b, Do: acquireIndexed}},
+		{Before: then(filled, a.does(distrust)), Last: step{Run: b, Do: acquire}},
+		{Before: then(filled, tick(1)), Last: step{Do: renew}},
+		{Before: filled, Last: step{Do: release}},
+		{Before: filled, Last: step{Do: read}},
+		{Before: then(filled, b.does(acquire)), Last: step{Do: rotate}},
+		{Before: then(filled, b.does(acquire), tick(lease)), Last: step{Run: b, Do: lead}},
+		{Before: filled, Last: step{Do: commit}},
+		{Before: filled, Last: step{Do: resign}},
+		{Before: filled, Last: step{Do: distrust}},
+		{Before: filled, Last: step{Do: reset}},
+		{Before: staged, Last: step{Do: stage}},
+		{Before: staged, Last: step{Do: swap}},
+		{Before: staged, Last: step{Do: abort}},
+		{Before: then(filled, a.does(rotate)), Last: step{Do: reclaim}},
+		{Before: a.does(acquire), Last: step{Do: drop}},
+	}
+	if testing.Short() {
+		everyOperation = []faulty{{Before: filled, Last: step{Do: commit}}}
+	}
 	verify(t, campaign.Property[faulty]{
-		Name: "engine.faults",
-		Seed: 2087,
-		Runs: 20,
-		Fixed: []faulty{
-			{Last: step{Do: acquire}},
-			{Before: staged, Last: step{Run: b, Do: acquireIndexed}},
-			{Before: then(filled, a.does(distrust)), Last: step{Run: b, Do: acquire}},
-			{Before: then(filled, tick(1)), Last: step{Do: renew}},
-			{Before: filled, Last: step{Do: release}},
-			{Before: filled, Last: step{Do: read}},
-			{Before: then(filled, b.does(acquire)), Last: step{Do: rotate}},
-			{Before: then(filled, b.does(acquire), tick(lease)), Last: step{Run: b, Do: lead}},
-			{Before: filled, Last: step{Do: commit}},
-			{Before: filled, Last: step{Do: resign}},
-			{Before: filled, Last: step{Do: distrust}},
-			{Before: filled, Last: step{Do: reset}},
-			{Before: staged, Last: step{Do: stage}},
-			{Before: staged, Last: step{Do: swap}},
-			{Before: staged, Last: step{Do: abort}},
-			{Before: then(filled, a.does(rotate)), Last: step{Do: reclaim}},
-			{Before: a.does(acquire), Last: step{Do: drop}},
-		},
+		Name:     "engine.faults",
+		Seed:     2087,
+		Runs:     20,
+		Fixed:    everyOperation,
 		Generate: faultyHistories,
-		Reach: campaign.Reach{Fixed: 17, States: []campaign.State{
+		Reach: campaign.Reach{Fixed: len(everyOperation), States: []campaign.State{
 			{Name: "a statement failed", Min: 20},
 			{Name: "a commit failed", Min: 18},
 			{Name: "a commit was reported as failed", Min: 18},
@@ -135,11 +139,7 @@ func checkFaults(t *campaign.T, h faulty) error {
 		_, err := h.try(t, h.Fault)
 		return err
 	}
-	stride := 1
-	if testing.Short() {
-		stride = 8
-	}
-	for nth := 1; ; nth += stride {
+	for nth := 1; ; nth++ {
 		fired, err := h.try(t, nth)
 		switch {
 		case err != nil:
