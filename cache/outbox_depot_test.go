@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
@@ -107,6 +108,7 @@ type depot struct {
 	attempts []source.Mutation
 	lost     map[string]bool // clients that it has forgotten
 	reloads  int
+	mostArgs int // bytes in one push, unless 0
 }
 
 func (d *depot) locked(fn func()) {
@@ -261,6 +263,13 @@ func (s depotSource) Pull(ctx context.Context, req source.Request, w source.Writ
 
 func (s depotSource) Push(ctx context.Context, batch []source.Mutation) (result source.PushResult, err error) {
 	err = s.request(ctx, batch, func() error {
+		size := 0
+		for _, m := range batch {
+			size += len(m.Args)
+		}
+		if s.mostArgs > 0 && size > s.mostArgs {
+			return &source.HTTPError{Status: http.StatusRequestEntityTooLarge}
+		}
 		for _, m := range batch {
 			switch last := s.last[m.Client]; {
 			case s.lost[m.Client]:

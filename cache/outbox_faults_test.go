@@ -122,6 +122,7 @@ func TestOutboxSurvivesEachStatementFailingInTurn(t *testing.T) {
 			stride = 7
 		}
 		for at := 0; ; at += stride {
+			r.nextRound()
 			wire := &tripwire{left: at, writing: map[int64]bool{}}
 			a.tap(func(_ context.Context, s sqltap.Statement, run func() error) error {
 				if wire.trips(s) {

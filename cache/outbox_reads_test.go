@@ -212,6 +212,7 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
+		r.nextRound()
 		server, base := &enginetest.Server{}, overlayModel{}
 		commit := func(edits []overlayEdit) {
 			base = base.after(edits)

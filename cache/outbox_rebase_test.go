@@ -148,7 +148,9 @@ func TestOutboxWatcherSeesNoFlickerAndNoDoubling(t *testing.T) {
 		r.set(bin{"b", 5})
 		a.fresh()
 		r.await("a rebase", func() bool { return a.find(a.view, query.ByKey("count")) == "count=2" })
-		a.shows("a=1 b=5 count=2")
+		if rows := a.find(a.view, query.All()); rows != "a=1 b=5 count=2" {
+			t.Fatalf("law AtomicCommit violated: one addition shows as %s", rows)
+		}
 
 		r.reply.open(nil)
 		a.confirmed(id)

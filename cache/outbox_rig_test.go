@@ -81,6 +81,9 @@ func newOutboxRig(t *testing.T, bins ...bin) *outboxRig {
 	return r
 }
 
+// nextRound gives one round of a long test its own time in which to hang.
+func (r *outboxRig) nextRound() { r.ctx = enginetest.Context(r.T) }
+
 func (r *outboxRig) ok(err error) {
 	if r.Helper(); err != nil {
 		r.Fatal(err)
@@ -301,7 +304,7 @@ type binWatch struct {
 func (a *outboxApp) watch(from cache.Collection[bin], q query.Query) *binWatch {
 	a.Helper()
 	w := &binWatch{outboxRig: a.outboxRig}
-	ctx, cancel := context.WithCancel(a.ctx)
+	ctx, cancel := context.WithCancel(context.Background())
 	var watching sync.WaitGroup
 	watching.Go(func() {
 		for bins, err := range from.Watch(ctx, q) {

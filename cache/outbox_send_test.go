@@ -68,6 +68,24 @@ func TestOutboxBatchHasOneSchemaVersionAndBoundedBytes(t *testing.T) {
 	r.equal("the batches", r.batchNumbers(), "[[1] [2] [3] [4 5]]")
 }
 
+func TestOutboxIsNotBlockedByAPushThatIsTooLarge(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	padded := func(n, size int) mutate.Call {
+		return mutate.Update("", "a", map[string]any{"n": n, "pad": strings.Repeat("x", size)})
+	}
+	r.mostArgs = 1000
+	last := r.enqueueOffline([]mutate.Call{padded(1, 600), padded(2, 600), padded(3, 2000), addToBin.With(bin{"a", 10})})
+	a := r.start(r.pusher(10))
+	a.confirmed(last)
+	a.shows("a=12")
+	a.lists("refused")
+	if reason := a.refusal(last - 1).Reason; !strings.Contains(reason, "413") {
+		t.Errorf("the reason is %q", reason)
+	}
+	r.equal("why sending fails", a.status().SendErr, nil)
+}
+
 func TestOutboxBacksOffAndSaysWhy(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)

@@ -56,7 +56,8 @@ type Definition[A any] struct {
 	fn   func(context.Context, Tx, A) error
 }
 
-// Define names a mutator. If fn returns an error, the mutation changes nothing.
+// Define names a mutator. If fn returns an error, the mutation changes nothing. The names
+// of the [Builtins] are taken.
 func Define[A any](name string, fn func(ctx context.Context, tx Tx, args A) error) Definition[A] {
 	return Definition[A]{name, fn}
 }

@@ -12,7 +12,8 @@ import (
 // opens a Conn of its own for pushing.
 type Pusher interface {
 	// Push sends mutations of one client, whose numbers follow one another. It confirms
-	// nothing: the engine pulls next, and sends again what stays unconfirmed.
+	// nothing: the engine pulls next, and sends again what stays unconfirmed. After an
+	// [HTTPError] with status 413 it sends fewer, and refuses one that is too large alone.
 	Push(ctx context.Context, batch []Mutation) (PushResult, error)
 }
 
@@ -28,9 +29,9 @@ type Mutation struct {
 	// SchemaVersion is that of the run that made it.
 	SchemaVersion int
 	CreatedAt     time.Time
-	// Void says that the app has discarded it after an attempt to send it. It has no
-	// name or arguments, and only a [Pusher] gets one: the server must still use up
-	// its number.
+	// Void says that the app has discarded it after an attempt to send it, or that it is
+	// too large to push. It has no name or arguments, and only a [Pusher] gets one: the
+	// server must still use up its number.
 	Void bool
 }
 

@@ -1,8 +1,10 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"net/http"
 	"sync"
 	"time"
 
@@ -25,6 +27,7 @@ type sender struct {
 	rebase  func(context.Context, *session.Binding) error
 
 	backoff backoff
+	most    int       // mutations in a batch since one was too large, or 0
 	offline bool      // the pulls were failing at the last look
 	waiting wall.Time // since when a follower has seen mutations that nobody sends
 	heldIn  lead      // under which it last took the lease
@@ -127,9 +130,9 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 		p.chaseAt = due
 	}
 	// A mutation from a newer version of the app waits for a sender that knows it.
-	p.batch, err = box.Next(max(1, s.Info.PushBatch))
+	p.batch, err = box.Next(cmp.Or(s.most, max(1, s.Info.PushBatch)))
 	if err != nil || len(p.batch) == 0 || p.batch[0].SchemaVersion > s.session.SchemaVersion {
-		s.waiting, s.backoff = wall.Time{}, backoff{}
+		s.waiting, s.backoff, s.most = wall.Time{}, backoff{}, 0
 		return p, err
 	}
 	if first := p.batch[0]; s.Send != nil && first.Reads && !first.Attempted {
@@ -216,8 +219,8 @@ func (s *sender) keepLease(ctx context.Context, b *session.Binding) (work contex
 }
 
 func outgoing(m outbox.Mutation, client string) source.Mutation {
-	out := source.Mutation{Key: m.Key, Client: client, Number: m.Number, SchemaVersion: m.SchemaVersion, CreatedAt: m.CreatedAt.Time, Void: m.Void}
-	if !m.Void {
+	out := source.Mutation{Key: m.Key, Client: client, Number: m.Number, SchemaVersion: m.SchemaVersion, CreatedAt: m.CreatedAt.Time, Void: m.SentVoid()}
+	if !out.Void {
 		out.Name, out.Args = m.Name, m.Args
 	}
 	return out
@@ -273,8 +276,22 @@ func (s *sender) call(ctx context.Context, b *session.Binding, p plan) (record f
 	}, err
 }
 
+func tooLarge(err error) bool {
+	answer, ok := errors.AsType[*source.HTTPError](err)
+	return ok && answer.Status == http.StatusRequestEntityTooLarge
+}
+
 func (s *sender) failed(ctx context.Context, b *session.Binding, p plan, cause error) error {
 	s.Env.Logger.Warn("cannot send mutations", "error", cause)
+	if s.Send == nil && tooLarge(cause) {
+		if len(p.batch) > 1 {
+			s.most = len(p.batch) / 2
+			return nil
+		}
+		if m := p.batch[0]; !m.SentVoid() {
+			return b.WriteOutbox(ctx, true, func(_ claim.Admission, box outbox.Box) error { return box.Waive(m.ID, Reason(cause)) })
+		}
+	}
 	now := wall.Now(s.Env.Clock)
 	s.backoff = s.backoff.failed(now)
 	if answer, ok := errors.AsType[*source.HTTPError](cause); ok {

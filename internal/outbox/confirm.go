@@ -38,6 +38,9 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	} else if behind {
 		return b.Forget(b.Client, "the server has mutations from this client that the file does not know of, as after restoring or copying it")
 	}
+	if err := b.refuseWaived(e.Applied); err != nil {
+		return err
+	}
 	if err := b.RefuseNumbers(e.Refused); err != nil {
 		return err
 	}

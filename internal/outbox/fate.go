@@ -50,6 +50,30 @@ func (b Box) RefuseNumbers(reasons map[int64]string) error {
 	return nil
 }
 
+// Waive has a pending mutation that cannot be pushed sent as void. It is refused for the
+// reason given once the server has used up its number.
+func (b Box) Waive(id int64, reason string) error {
+	_, err := b.tx.Exec(`UPDATE mutations SET reason = ? WHERE id = ? AND state = 'pending'`, reason, id)
+	return err
+}
+
+// SentVoid reports whether a mutation is sent as void.
+func (m Mutation) SentVoid() bool { return m.Void || m.Reason != "" }
+
+func (b Box) refuseWaived(applied int64) error {
+	if applied == 0 {
+		return nil
+	}
+	var waived []Mutation
+	err := b.tx.Select(&waived, `SELECT id, reason FROM mutations WHERE outbox = ? AND `+unconfirmed+` AND number <= ? AND reason != ''`, b.ID, applied)
+	for _, m := range waived {
+		if err == nil {
+			err = b.Refuse(m.ID, m.Reason)
+		}
+	}
+	return err
+}
+
 // Discard takes a mutation out of the outbox at the app's wish.
 func (b Box) Discard(m Mutation) error {
 	set := `state = 'discarded'`
