@@ -40,6 +40,10 @@ type PushResult struct {
 	// Refused lists mutations that the server will never apply, and whose numbers it has
 	// used up.
 	Refused []Refusal
+	// Unsendable is a mutation that the server will not take at all, such as one that is too
+	// large. The push has stopped there. The engine stores the reason, sends a void mutation
+	// in its place, and refuses it once a pull has passed its number.
+	Unsendable *Refusal
 }
 
 // A Refusal is a server's reason for not applying one of a client's mutations.
