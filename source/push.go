@@ -29,8 +29,8 @@ type Mutation struct {
 	// SchemaVersion is that of the run that made it.
 	SchemaVersion int
 	CreatedAt     time.Time
-	// Void says that the app has discarded it after an attempt to send it, or that it is
-	// too large to push. It has no name or arguments, and only a [Pusher] gets one: the
+	// Void says that the app has discarded it after an attempt to send it, or that it
+	// cannot be pushed. It has no name or arguments, and only a [Pusher] gets one: the
 	// server must still use up its number.
 	Void bool
 }
@@ -40,10 +40,6 @@ type PushResult struct {
 	// Refused lists mutations that the server will never apply, and whose numbers it has
 	// used up.
 	Refused []Refusal
-	// Unsendable is a mutation that the server will not take at all, such as one that is too
-	// large. The push has stopped there. The engine stores the reason, sends a void mutation
-	// in its place, and refuses it once a pull has passed its number.
-	Unsendable *Refusal
 }
 
 // A Refusal is a server's reason for not applying one of a client's mutations.
@@ -60,6 +56,10 @@ type Receipt struct {
 	// Match reports whether a change is the write's. It gets whole rows as puts, and deletes.
 	Match func(Change) bool
 }
+
+// ErrBadMutation, from a push, says that the server turns the batch down for what is in it.
+// As after a 413, the engine sends fewer, and refuses one that is turned down alone.
+var ErrBadMutation = errors.New("the server will not take a mutation")
 
 // ErrForgotten, from a pull or a push, says that the server no longer knows the client or
 // has gone backwards. The outbox takes a new client name. Mutations that may already have

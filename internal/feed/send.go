@@ -283,7 +283,7 @@ func tooLarge(err error) bool {
 
 func (s *sender) failed(ctx context.Context, b *session.Binding, p plan, cause error) error {
 	s.Env.Logger.Warn("cannot send mutations", "error", cause)
-	if s.Send == nil && tooLarge(cause) {
+	if s.Send == nil && (tooLarge(cause) || errors.Is(cause, source.ErrBadMutation)) {
 		if len(p.batch) > 1 {
 			s.most = len(p.batch) / 2
 			return nil

@@ -16,6 +16,9 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
+// longBody is the size past which a request asks before it sends its body.
+const longBody = 512 << 10
+
 // A conn is a [source.Conn], a [source.Loader] and a [source.Pusher].
 type conn struct {
 	settings
@@ -54,7 +57,7 @@ func (c *conn) post(ctx context.Context, to *url.URL, message any) (*http.Respon
 		return nil, err
 	}
 	req.Header.Set("Content-Type", "application/json")
-	if body.Len() > pushBytes {
+	if body.Len() > longBody {
 		// A server that hangs up on a long body would otherwise lose its 413 in the reset.
 		req.Header.Set("Expect", "100-continue")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 
@@ -11,83 +12,40 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-const (
-	// pushBytes is how much of several mutations goes in one request. Proxies often allow 1 MiB.
-	pushBytes = 512 << 10
-	// replyBytes is how much of the answer to a push is read.
-	replyBytes = 64 << 10
-)
+// replyBytes is how much of the answer to a push is read.
+const replyBytes = 64 << 10
 
 // Push implements [source.Pusher].
 func (c *conn) Push(ctx context.Context, batch []source.Mutation) (source.PushResult, error) {
-	for most := len(batch); len(batch) > 0; {
-		n := c.together(batch[:min(most, len(batch))])
-		err := c.send(ctx, batch[:n])
-		switch {
-		case err == nil:
-			batch = batch[n:]
-		case !blamesBody(err):
-			return source.PushResult{}, c.client.Redact(err)
-		case n > 1:
-			most = n / 2
-		default:
-			// The rest wait for the next push, whose failure then cannot lose the refusal.
-			return c.void(ctx, batch[0], err)
+	// Void mutations alone go under the run's version, so that discarding gets past an old one.
+	req := wire.PushRequest{PushVersion: wire.Version, SchemaVersion: c.schemaVersion(c.env.SchemaVersion)}
+	for _, m := range batch {
+		req.ProfileID, req.ClientGroupID = m.Client, m.Client
+		if m.Void {
+			m.Name = wire.Void
+		} else {
+			req.SchemaVersion = c.schemaVersion(m.SchemaVersion)
+		}
+		req.Mutations = append(req.Mutations, wire.Mutation{
+			ClientID: m.Client, ID: m.Number, Name: m.Name, Args: m.Args, Timestamp: float64(m.CreatedAt.UnixMilli()),
+		})
+	}
+	err := c.send(ctx, req)
+	if blamesBody(err) {
+		// The mutations are to blame only if the server takes the same push without them.
+		if req.Mutations = req.Mutations[:0]; c.send(ctx, req) == nil {
+			err = fmt.Errorf("%w: %w", source.ErrBadMutation, err)
 		}
 	}
-	return source.PushResult{}, nil
-}
-
-// together returns how many of the first mutations can share a request.
-func (c *conn) together(batch []source.Mutation) int {
-	size := 0
-	for i, m := range batch {
-		size += len(m.Name) + len(m.Args)
-		if i > 0 && (size > pushBytes || c.schemaOf(m) != c.schemaOf(batch[0])) {
-			return i
-		}
-	}
-	return len(batch)
-}
-
-// schemaOf returns the version that m's arguments were made for.
-func (c *conn) schemaOf(m source.Mutation) string {
-	if m.Void {
-		return c.schemaVersion(c.env.SchemaVersion) // so that discarding gets past a version that is refused
-	}
-	return c.schemaVersion(m.SchemaVersion)
+	return source.PushResult{}, c.client.Redact(err)
 }
 
 func blamesBody(err error) bool {
 	answer, ok := errors.AsType[*source.HTTPError](err)
-	return ok && (answer.Status == http.StatusRequestEntityTooLarge ||
-		answer.Status == http.StatusBadRequest || answer.Status == http.StatusUnprocessableEntity)
+	return ok && (answer.Status == http.StatusBadRequest || answer.Status == http.StatusUnprocessableEntity)
 }
 
-// void uses up the number of a mutation that the server will not take. If it does not
-// take a void one either, the fault was not the mutation's.
-func (c *conn) void(ctx context.Context, m source.Mutation, cause error) (source.PushResult, error) {
-	if m.Void {
-		return source.PushResult{}, cause
-	}
-	m.Void = true
-	if err := c.send(ctx, []source.Mutation{m}); err != nil {
-		return source.PushResult{}, c.client.Redact(err)
-	}
-	return source.PushResult{Refused: []source.Refusal{{Number: m.Number, Reason: cause.Error()}}}, nil
-}
-
-func (c *conn) send(ctx context.Context, batch []source.Mutation) error {
-	client := batch[0].Client
-	req := wire.PushRequest{PushVersion: wire.Version, SchemaVersion: c.schemaOf(batch[0]), ProfileID: client, ClientGroupID: client}
-	for _, m := range batch {
-		if m.Void {
-			m.Name, m.Args = wire.Void, nil
-		}
-		req.Mutations = append(req.Mutations, wire.Mutation{
-			ClientID: client, ID: m.Number, Name: m.Name, Args: m.Args, Timestamp: float64(m.CreatedAt.UnixMilli()),
-		})
-	}
+func (c *conn) send(ctx context.Context, req wire.PushRequest) error {
 	resp, err := c.post(ctx, c.push, req)
 	if err != nil {
 		return err
