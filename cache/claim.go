@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/resume"
 )
@@ -88,6 +90,8 @@ func (c *Claim) Release(ctx context.Context) error {
 // loop at a time. An error is the last item, as is the end of ctx.
 func (c *Claim) Notices(ctx context.Context) iter.Seq2[notice.Notice, error] {
 	return func(yield func(notice.Notice, error) bool) {
+		var expiry time.Time
+		var expired <-chan time.Time
 		for {
 			changed, notices, err := c.unrouted(ctx)
 			if err != nil {
@@ -99,7 +103,12 @@ func (c *Claim) Notices(ctx context.Context) iter.Seq2[notice.Notice, error] {
 					return
 				}
 			}
+			if next := c.Interval().Expiry; expired == nil || !next.Equal(expiry) {
+				expiry, expired = next, wall.Until(c.db.store.Clock, next)
+			}
 			select {
+			case <-expired:
+				expired = nil
 			case <-changed:
 			case <-ctx.Done():
 			}
