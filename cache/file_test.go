@@ -1,0 +1,218 @@
+package cache_test
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"database/sql/driver"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"modernc.org/sqlite"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/query"
+)
+
+// digest sums up a directory. It leaves out -shm files, which any reader rebuilds.
+func (r *engineRig) digest(dir string) (files []string) {
+	r.Helper()
+	for _, entry := range sure(os.ReadDir(dir))(r) {
+		if data, _ := os.ReadFile(filepath.Join(dir, entry.Name())); !strings.HasSuffix(entry.Name(), "-shm") {
+			files = append(files, fmt.Sprintf("%s %.4x", entry.Name(), sha256.Sum256(data)))
+		}
+	}
+	return files
+}
+
+func TestUnusableFileGetsItsOwnErrorAndIsLeftUntouched(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", padded(100, 1000, "x"))
+	r.ok(r.db.Close())
+	good := sure(os.ReadFile(r.path))(t)
+	file := func(data []byte, statements string) func(string) {
+		return func(path string) {
+			if r.ok(os.WriteFile(path, data, 0o600)); statements != "" {
+				r.tamper(path, statements)
+			}
+		}
+	}
+	killed := func(statements string, suffix string) func(string) {
+		return func(path string) {
+			live := enginetest.Path(t)
+			sure(r.raw(live).Exec(statements))(t)
+			for _, suffix := range []string{"", suffix} {
+				file(sure(os.ReadFile(live+suffix))(t), "")(path + suffix)
+			}
+		}
+	}
+	for name, c := range map[string]struct {
+		make func(path string)
+		want error
+	}{
+		"text":            {file(bytes.Repeat([]byte("a,b\r\n"), 1000), ""), cache.ErrDamaged},
+		"one byte":        {file([]byte("\n"), ""), cache.ErrDamaged},
+		"half":            {file(good[:len(good)/2], ""), cache.ErrDamaged},
+		"first page only": {file(good[:4096], ""), cache.ErrDamaged},
+		"last bytes gone": {file(good[:len(good)-100], ""), cache.ErrDamaged},
+		"zeroed header":   {file(append(make([]byte, 100), good[100:]...), ""), cache.ErrDamaged},
+		"newer":           {file(good, `PRAGMA user_version = 999`), cache.ErrNewer},
+		"foreign":         {file(nil, `CREATE TABLE t (x)`), cache.ErrForeign},
+		"foreign, empty":  {file(nil, `PRAGMA application_id = 7`), cache.ErrForeign},
+		"foreign WAL":     {file(nil, `PRAGMA journal_mode = WAL; CREATE TABLE t (x)`), cache.ErrForeign},
+		"foreign, killed": {killed(`PRAGMA journal_mode = WAL; CREATE TABLE t (x)`, "-wal"), cache.ErrForeign},
+	} {
+		path := enginetest.Path(t)
+		c.make(path)
+		before := r.digest(filepath.Dir(path))
+		for _, option := range []cache.OpenOption{nil, cache.ReadOnly()} {
+			db, err := cache.Open(r.ctx, path, option)
+			if err == nil {
+				t.Errorf("%s: it opened, and closed with %v", name, db.Close())
+				continue
+			}
+			r.is(err, c.want)
+			r.same(name, r.digest(filepath.Dir(path)), before)
+		}
+		r.ok(os.Rename(path, path+".aside"))
+		sure(enginetest.Open(t, path).Claim(r.ctx, "todos", "test"))(t)
+	}
+}
+
+func TestDamagedPageIsAnErrorAndNotFewerRows(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", padded(100, 1000, "x"))
+	r.ok(r.db.Close())
+	data, path := sure(os.ReadFile(r.path))(t), enginetest.Path(t)
+	page := bytes.Index(data, []byte(`"n":50,`)) / 4096
+	clear(data[page*4096:][:4096])
+	r.ok(os.WriteFile(path, data, 0o600))
+	db := sure(cache.Open(r.ctx, path))(t)
+	defer db.Close()
+	r.is(errOnly(r.find(sure(db.Follow(r.ctx, "todos"))(t))), cache.ErrDamaged)
+	r.is(db.Check(r.ctx), cache.ErrDamaged)
+}
+
+func TestFileIsCreatedPrivateAtExactlyItsPath(t *testing.T) {
+	for _, name := range []string{"with space.db", "a#b.db", "100%25 %.db", "🦀'.db", "a?mode=memory&b.db", ":memory:", "file:a.db"} {
+		if runtime.GOOS == "windows" && strings.ContainsAny(name, "?:") {
+			continue
+		}
+		r := &engineRig{T: t, ctx: t.Context(), path: filepath.Join(t.TempDir(), name), clock: &handClock{now: time.Unix(0, 0)}}
+		r.db = r.open()
+		r.load(r.claim(), keyed("a")...)
+		r.ok(filepath.WalkDir(filepath.Dir(r.path), func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || path == filepath.Dir(r.path) {
+				return err
+			}
+			if mode := sure(entry.Info())(t).Mode(); !strings.HasPrefix(path, r.path) || mode&0o077 != 0 && runtime.GOOS != "windows" {
+				t.Errorf("%s is there, with the mode %v", path, mode)
+			}
+			return nil
+		}))
+		r.restart()
+		r.shows(r.db.Peek("todos"), "a")
+	}
+}
+
+func TestReadOnlyOpenCreatesAndChangesNothing(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", keyed("a"))
+	r.ok(r.db.Close())
+	before := r.digest(filepath.Dir(r.path))
+	r.is(errOnly(cache.Open(r.ctx, r.path+".missing", cache.ReadOnly())), fs.ErrNotExist)
+	r.is(errOnly(cache.Open(r.ctx, filepath.Join(r.path+".missing", "cache.db"))), fs.ErrNotExist)
+	r.db = r.open(cache.ReadOnly())
+	r.shows(r.db.Peek("todos"), "a")
+	for _, err := range []error{
+		errOnly(r.db.Claim(r.ctx, "todos", "test")), errOnly(r.db.Sync(r.ctx, "todos", newPuppet())),
+		r.db.Drop(r.ctx, "todos"), r.db.Purge(r.ctx, ""), r.db.Reclaim(r.ctx),
+	} {
+		r.is(err, cache.ErrReadOnly)
+	}
+	r.ok(r.db.Close())
+	r.same("the directory", r.digest(filepath.Dir(r.path)), before)
+}
+
+func TestFullDiskLosesNothing(t *testing.T) {
+	r := newEngineRig(t, cache.Connector(func(dsn string) (driver.Connector, error) {
+		return sqlite.NewConnector(dsn + "&_pragma=max_page_count(200)")
+	}))
+	c, large := r.load(r.claim(), keyed("a")...), padded(10, 100_000, "x")
+	before := r.stored(c)
+	r.is(r.lead(c).Commit(r.ctx, cache.Commit{Changes: large, Token: []byte("moved")}), cache.ErrFull)
+	r.is(sure(r.lead(c).Reset(r.ctx))(t).Commit(r.ctx, cache.Commit{Changes: large}), cache.ErrFull)
+	r.same("the copy", r.stored(c), before)
+	r.ok(c.Release(r.ctx))
+
+	run, p := r.sync()
+	r.pull(p, "loaded").answer("moved", large...)
+	r.is(r.reaches(run, cache.Offline).Err, cache.ErrFull)
+	r.shows(run, "a")
+	fresh := r.begin(run.WaitFresh)
+	r.pull(p, "loaded").answer("2", keyed("b")...)
+	r.ok(fresh())
+	r.shows(run, "a b")
+}
+
+func TestOpeningANewFileTogetherMakesOneGeneration(t *testing.T) {
+	rounds := 10
+	if testing.Short() {
+		rounds = 2
+	}
+	for range rounds {
+		path, ids := enginetest.Path(t), make([]string, 8)
+		var all errgroup.Group
+		for i := range ids {
+			all.Go(func() error {
+				db, err := cache.Open(t.Context(), path)
+				if err != nil {
+					return err
+				}
+				defer db.Close()
+				c, err := db.Claim(t.Context(), "todos", "test")
+				if err == nil {
+					ids[i] = c.Generation().PhysicalID
+				}
+				return err
+			})
+		}
+		if err := all.Wait(); err != nil || strings.Join(ids, "") != strings.Repeat(ids[0], 8) {
+			t.Fatal(ids, err)
+		}
+	}
+}
+
+func TestInterruptedCreationIsFinishedByTheNextOpen(t *testing.T) {
+	r := newEngineRig(t)
+	for step := 0; ; step++ {
+		left := step
+		r.path = enginetest.Path(t)
+		db, err := cache.Open(r.tap(func(_ sqltap.Statement, run func() error) error {
+			if left--; left == -1 {
+				return errPlanted
+			}
+			return run()
+		}), r.path, tapped())
+		if left >= 0 {
+			r.ok(err)
+			r.ok(db.Close())
+			r.same("the faults were many", step > 4, true)
+			return
+		}
+		r.is(err, errPlanted)
+		r.db = r.open()
+		r.same("rows", r.count(r.load(r.claim(), keyed("a")...), query.All()), 1)
+		var vacuum int
+		r.ok(r.raw(r.path).QueryRow(`PRAGMA auto_vacuum`).Scan(&vacuum))
+		r.same("auto_vacuum", vacuum, 2)
+	}
+}

@@ -1,0 +1,114 @@
+package cache_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+func TestAnyNameIsJustData(t *testing.T) {
+	r := newEngineRig(t)
+	names := []string{"a", "a\x00", "a\x00b", "a\x01", `'; DROP TABLE claims; --`, `"q"`, "a.b", "../up", `back\slash`, "$[0]", "%_?", "🦀", " "}
+	var rows []cache.Change
+	for i, name := range names {
+		value := sure(json.Marshal(map[string]string{name: name}))(t)
+		rows = append(rows, cache.Change{Key: name, Value: value}, cache.Change{Table: name, Key: name, Value: value, Holders: []string{name}})
+		r.store(name, keyed(fmt.Sprint(i)), cache.Scope(name), cache.Identity(name))
+	}
+	next := r.notices(r.claim())
+	c := r.load(r.claim(), rows...)
+	next()
+	for i, name := range names {
+		r.shows(r.db.Peek(name, cache.Scope(name)), fmt.Sprint(i))
+		r.same("the collection's name", sure(r.db.Follow(r.ctx, name, cache.Scope(name)))(t).WaitReady(r.ctx), nil)
+		r.same("by key", sure(cache.View[map[string]string](c).Get(r.ctx, name))(t), map[string]string{name: name})
+		q := query.Eq(query.Field(name), name)
+		unindexed := r.count(c, q)
+		r.claim(cache.Index(query.Field(name)))
+		r.same(fmt.Sprintf("by the field %q", name), []int{unindexed, r.count(c, q), r.count(c, query.All().From(name))}, "[1 1 1]")
+		r.commit(c, enginetest.Delete(name))
+		r.same("the notice", next(), fmt.Sprintf("%d commit map[:[%s]]", i+2, name))
+	}
+	for _, row := range sure(c.ResumeWithRows(r.ctx))(t).Rows {
+		r.same("key and holders", []any{row.Key, row.Holders}, []any{row.Table, []string{row.Table}})
+	}
+}
+
+func nestedRow(levels int) string {
+	return strings.Repeat(`{"a":`, levels) + "1" + strings.Repeat("}", levels)
+}
+
+func TestBadChangeIsRefusedAndMovesNothing(t *testing.T) {
+	r := newEngineRig(t)
+	c := r.load(r.claim(), keyed("a")...)
+	before, term := r.stored(c), r.lead(c)
+	refused := func(bad cache.Change) error {
+		t.Helper()
+		err := term.Commit(r.ctx, cache.Commit{Changes: append(keyed("good"), bad), Token: []byte("moved")})
+		if named, ok := errors.AsType[*cache.RowError](err); !ok || named.Key != bad.Key || len(err.Error()) > 400 {
+			t.Fatalf("%.40q: got %.400v", bad.Value, err)
+		}
+		r.same("the copy", r.stored(c), before)
+		return err
+	}
+	for _, value := range []string{"", " ", "null", "[]", "1", `"a"`, `{"a":`, `{} {}`, `{a:1}`, "<html>", "{\"a\":\"\xff\"}"} {
+		r.is(refused(enginetest.Put("bad", value)), cache.ErrInvalidRow)
+	}
+	for _, bad := range []cache.Change{enginetest.Put("\xff", `{}`), patchOf("a", `[]`), {Op: 9, Key: "a"}, tagged("a", "\xff")} {
+		r.is(refused(bad), cache.ErrInvalidRow)
+	}
+	for name, bad := range map[string]cache.Change{
+		"key size":     enginetest.Put(strings.Repeat("k", 4097), `{}`),
+		"row size":     {Key: "big", Value: make([]byte, 16<<20+1)},
+		"JSON nesting": enginetest.Put("deep", nestedRow(501)),
+	} {
+		if past, ok := errors.AsType[*cache.LimitError](refused(bad)); !ok || past.Limit != name {
+			t.Errorf("got %v, want the %s limit", past, name)
+		}
+	}
+}
+
+func TestInputAtALimitIsKept(t *testing.T) {
+	r := newEngineRig(t)
+	key := strings.Repeat("k", 4096)
+	c := r.load(r.claim(cache.Index("a")), enginetest.Put(key, nestedRow(500)))
+	r.same("the row", r.row(c, key), nestedRow(500))
+	if testing.Short() {
+		return
+	}
+	largest := `{"a":"` + strings.Repeat("x", 16<<20-8) + `"}`
+	c = r.load(r.claim(cache.Scope("unindexed")), enginetest.Put("big", largest))
+	_, past := errors.AsType[*cache.LimitError](r.lead(c).Commit(r.ctx, cache.Commit{Changes: []cache.Change{patchOf("big", `{"b":1}`)}}))
+	r.same("a patch goes past the limit, the row is whole", []bool{past, r.row(c, "big") == largest}, "[true true]")
+}
+
+func TestBadRowFailsARunAndMovesNoToken(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", keyed("a"))
+	run, p := r.sync()
+	r.pull(p, "loaded").answer("moved", append(keyed("good"), enginetest.Put("bad", "[]"))...)
+	r.is(run.WaitSynced(r.ctx), cache.ErrInvalidRow, source.ErrPermanent)
+	r.same("the copy", r.stored(r.claim()), `1 complete "loaded" "" [{ a {"k":"a"}  []}]`)
+}
+
+func TestBadOptionIsRefusedBeforeAnythingIsStored(t *testing.T) {
+	r := newEngineRig(t)
+	for _, option := range []cache.Option{
+		cache.Lifetime(0), cache.Lifetime(1 << 62), cache.Lease(-time.Second), cache.MaxAge(-1), cache.Index(),
+		cache.Scope("\xff"), cache.Scope(strings.Repeat("s", 4097)), cache.Index(make([]string, 2000)...),
+	} {
+		r.is(errOnly(r.db.Claim(r.ctx, "todos", "test", option)), cache.ErrInvalidOption)
+		r.is(errOnly(r.db.Sync(r.ctx, "todos", newPuppet(), option)), cache.ErrInvalidOption)
+	}
+	r.is(errOnly(r.db.Claim(r.ctx, "", "test")), cache.ErrInvalidOption)
+	r.is(errOnly(r.db.Claim(r.ctx, "todos", "")), cache.ErrInvalidOption)
+	r.same("generations", len(r.generations()), 0)
+}

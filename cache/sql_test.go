@@ -1,0 +1,121 @@
+package cache_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+)
+
+func (r *engineRig) sql(statement string, args ...any) (string, error) {
+	var rows []string
+	for row, err := range r.db.SQL(r.ctx, statement, args) {
+		if err != nil {
+			return "", err
+		}
+		rows = append(rows, string(row))
+	}
+	return strings.Join(rows, " "), nil
+}
+
+func TestSQLSelectsAcrossCollections(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", chores)
+	r.store("empty", nil)
+	r.store(`my "ranks"`, []cache.Change{
+		enginetest.Put("2", `{"rank":2,"label":"low","ok":true,"it's":[1]}`),
+		{Table: "t", Key: "1", Value: []byte(`{"x":1.5}`)},
+	})
+	for statement, want := range map[string]string{
+		`SELECT id, label FROM Todos JOIN "my ""ranks""" USING (rank) ORDER BY id`: `{"id":1,"label":"low"} {"id":3,"label":"low"}`,
+		`SELECT * FROM "my ""ranks"""`:                                             `{"rank":2,"label":"low","ok":1,"it's":"[1]"}`,
+		`SELECT x, x FROM "my ""ranks"".t"`:                                        `{"x":1.5,"x:2":1.5}`,
+		`SELECT count(*) AS n FROM empty;`:                                         `{"n":0}`,
+		`SELECT id, rank FROM todos WHERE owner ->> 'name' = 'cy'`:                 `{"id":9007199254740993,"rank":null}`,
+		`SELECT value FROM "my ""ranks""", json_each("it's")`:                      `{"value":1}`,
+		"SELECT 1 AS n; -- a remark\n":                                             `{"n":1}`,
+	} {
+		r.same(statement, sure(r.sql(statement))(t), want)
+	}
+	r.same("with an argument", sure(r.sql(`SELECT id FROM todos WHERE rank = ?`, 1))(t), `{"id":2}`)
+}
+
+func TestSQLOnlySelects(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", keyed("a"))
+	other := r.path + ".copy"
+	for _, statement := range []string{
+		`DELETE FROM generations`, `DELETE FROM todos`, `DROP VIEW todos`, `CREATE TEMP TABLE t (x)`, `PRAGMA user_version = 7`,
+		`WITH x AS (SELECT 1) DELETE FROM claims`, `ATTACH '` + other + `' AS other`, `VACUUM INTO '` + other + `'`, `COMMIT`,
+	} {
+		for _, form := range []string{"%s", "SELECT * FROM todos; %s", "SELECT 1; COMMIT; %s; SELECT 1"} {
+			if text := fmt.Sprintf(form, statement); errOnly(r.sql(text)) == nil {
+				t.Errorf("%s: no error", text)
+			}
+		}
+	}
+	r.is(errOnly(r.sql(`SELECT 1; DELETE FROM generations`)), cache.ErrNotSelect)
+	r.is(errOnly(os.Stat(other)), os.ErrNotExist)
+	r.shows(r.claim(), "a")
+	for _, nothing := range []string{"", " ;", "-- a remark"} {
+		rows, _ := r.sql(nothing)
+		r.same("the rows of no statement", rows, "")
+	}
+}
+
+func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("todos", keyed("bo's"), cache.Scope("bo"), cache.Index("bo's field"))
+	var theirs string
+	r.ok(r.db.Reclaim(r.ctx))
+	r.ok(r.raw(r.path).QueryRow(`SELECT 'rows_' || table_set FROM positions`).Scan(&theirs))
+	r.same("a collection of another scope is missing", errOnly(r.sql(`SELECT * FROM todos`)) != nil, true)
+	for _, name := range []string{theirs, "generations", "changes"} {
+		r.is(errOnly(r.sql(`SELECT * FROM `+name)), cache.ErrNotSelect)
+		r.store(name, keyed("mine"))
+		r.same(name, sure(r.sql(`SELECT k, (SELECT count(*) FROM `+name+`) AS n FROM `+name))(t), `{"k":"mine","n":1}`)
+		for _, statement := range []string{`SELECT * FROM main.`, `SELECT count(*) FROM main.`, `SELECT count(*) FROM MAIN.`} {
+			if rows, err := r.sql(statement + name); err == nil {
+				t.Errorf("%s%s gave %.80s", statement, name, rows)
+			}
+		}
+	}
+	r.is(errOnly(r.sql(`SELECT sql FROM sqlite_schema`)), cache.ErrNotSelect)
+}
+
+func TestSQLDoesNotPassOffAnUnloadedCollection(t *testing.T) {
+	r := newEngineRig(t)
+	r.commit(r.claim(), keyed("a")...)
+	r.is(errOnly(r.sql(`SELECT count(*) FROM todos`)), cache.ErrNotReady)
+	r.store("todos_done", keyed("b"))
+	r.same("one whose name has the other's in it", sure(r.sql(`SELECT k FROM todos_done`))(t), `{"k":"b"}`)
+}
+
+func TestSQLIsNotHinderedByACollectionThatItDoesNotRead(t *testing.T) {
+	r := newEngineRig(t)
+	var wide []cache.Change
+	for i := range 2001 {
+		wide = append(wide, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"f%d":1}`, i)))
+	}
+	r.store("do", wide)
+	r.store("todos", keyed("a"))
+	r.same("the rows", sure(r.sql(`SELECT k FROM todos`))(t), `{"k":"a"}`)
+	r.same("the limit is named", strings.Contains(fmt.Sprint(errOnly(r.sql(`SELECT * FROM "do"`))), "2000 columns"), true)
+}
+
+func TestSQLEndsWithItsContext(t *testing.T) {
+	r := newEngineRig(t)
+	const endless = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) `
+	parent := r.ctx
+	for _, statement := range []string{`SELECT count(*) FROM n`, `SELECT i FROM n WHERE i = 1`} {
+		ctx, cancel := context.WithTimeout(parent, 50*time.Millisecond)
+		r.ctx = ctx
+		r.is(errOnly(r.sql(endless+statement)), context.DeadlineExceeded)
+		cancel()
+	}
+}
