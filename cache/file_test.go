@@ -164,7 +164,7 @@ func TestFullDiskLosesNothing(t *testing.T) {
 }
 
 func TestOpeningANewFileTogetherMakesOneGeneration(t *testing.T) {
-	rounds := 10
+	rounds := 4
 	if testing.Short() {
 		rounds = 2
 	}

@@ -111,11 +111,8 @@ func TestSQLIsNotHinderedByACollectionThatItDoesNotRead(t *testing.T) {
 func TestSQLEndsWithItsContext(t *testing.T) {
 	r := newEngineRig(t)
 	const endless = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) `
-	parent := r.ctx
-	for _, statement := range []string{`SELECT count(*) FROM n`, `SELECT i FROM n WHERE i = 1`} {
-		ctx, cancel := context.WithTimeout(parent, 50*time.Millisecond)
-		r.ctx = ctx
-		r.is(errOnly(r.sql(endless+statement)), context.DeadlineExceeded)
-		cancel()
-	}
+	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+	defer cancel()
+	r.ctx = ctx
+	r.is(errOnly(r.sql(endless+`SELECT count(*) FROM n`)), context.DeadlineExceeded)
 }

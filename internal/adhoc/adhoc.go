@@ -25,10 +25,12 @@ import (
 // maxColumns is SQLite's own limit.
 const maxColumns = 2000
 
+var errTooWide = fmt.Errorf("its rows have more fields than the limit of %d columns", maxColumns)
+
 // Query passes each row of the statement to emit, as a JSON object.
 func Query(ctx context.Context, peek read.Peek, statement string, args []any, emit func(row []byte) error) error {
 	return peek.Store.DB.Scratch(ctx, func(tx *sqlite.Tx) error {
-		o := offer{tx: tx, peek: peek, text: fold(statement), readable: map[string]bool{}, unready: map[string]error{}}
+		o := offer{tx: tx, peek: peek, text: fold(statement), views: map[string]bool{}, behind: map[string]bool{}, unready: map[string]error{}}
 		if err := o.build(); err != nil {
 			return err
 		}
@@ -46,13 +48,14 @@ func Query(ctx context.Context, peek read.Peek, statement string, args []any, em
 
 // An offer is the views that one statement can read.
 type offer struct {
-	tx       *sqlite.Tx
-	peek     read.Peek
-	text     string
-	stored   []string        // the file's own tables
-	readable map[string]bool // the views, and the tables behind them
-	unready  map[string]error
-	names    []string // of the scope's collections
+	tx      *sqlite.Tx
+	peek    read.Peek
+	text    string
+	stored  []string // the file's own tables
+	views   map[string]bool
+	behind  map[string]bool // the tables that the views read
+	unready map[string]error
+	names   []string // of the scope's collections
 }
 
 // fold makes a name comparable with its mention in SQL, however that is quoted.
@@ -83,7 +86,7 @@ func (o *offer) build() error {
 		if !strings.Contains(o.text, fold(name)) || strings.ContainsRune(name, 0) {
 			continue
 		}
-		if err := o.add(name); errors.Is(err, read.ErrNotReady) {
+		if err := o.add(name); errors.Is(err, read.ErrNotReady) || errors.Is(err, errTooWide) {
 			o.unready[name] = err
 		} else if err != nil {
 			return err
@@ -103,7 +106,7 @@ func (o *offer) add(collection string) error {
 	}
 	from, stored := s.Source()
 	for _, table := range stored {
-		o.readable[table] = true
+		o.behind[table] = true
 	}
 	if len(tables) == 0 {
 		tables = []string{""}
@@ -126,7 +129,7 @@ func (o *offer) add(collection string) error {
 		if err != nil {
 			return fmt.Errorf("cannot show %q as a table: %w", name, err)
 		}
-		o.readable[strings.ToLower(name)] = true
+		o.views[strings.ToLower(name)] = true
 	}
 	return nil
 }
@@ -142,7 +145,7 @@ func fieldsOf(s *read.Snapshot, table string) (fields []string, err error) {
 			return true
 		})
 		if len(fields) > maxColumns {
-			return fmt.Errorf("its rows have more fields than the limit of %d columns", maxColumns)
+			return errTooWide
 		}
 		return nil
 	})
@@ -153,9 +156,9 @@ func fieldsOf(s *read.Snapshot, table string) (fields []string, err error) {
 func (o *offer) allows(schema, table string) bool {
 	table = strings.ToLower(table)
 	if slices.Contains(o.stored, table) {
-		return o.readable[table] && (schema != "main" || strings.HasPrefix(table, "rows_"))
+		return o.behind[table] && strings.HasPrefix(table, "rows_") || o.views[table] && !strings.EqualFold(schema, "main")
 	}
-	return table != "sqlite_dbpage" && table != "dbstat"
+	return !strings.HasPrefix(table, "sqlite_") && table != "dbstat"
 }
 
 func (o *offer) explain(err error) error {

@@ -23,7 +23,18 @@ func (w *writer) stored(ctx context.Context, fn func(generation.Rows) error) err
 	}))
 }
 
+// compareListed brings the puts that a listing holds back to where lookups find them.
+func (w *writer) compareListed(ctx context.Context) error {
+	if w.listing == nil || len(w.listing.waiting.Changes()) == 0 {
+		return nil
+	}
+	return w.fail(w.listing.compare(ctx))
+}
+
 func (w *writer) Lookup(ctx context.Context, table, key string) (generation.Row, bool, error) {
+	if err := w.compareListed(ctx); err != nil {
+		return generation.Row{}, false, err
+	}
 	stored, found := generation.Stored{Row: generation.Row{Table: table, Key: key}}, false
 	if c, touched := w.batch.Find(table, key); !touched || c.Op == generation.Patch {
 		err := w.stored(ctx, func(rows generation.Rows) error {
@@ -84,6 +95,9 @@ type heldRows struct {
 }
 
 func (h *heldRows) inBatch(ctx context.Context) (rows []generation.Row, err error) {
+	if err := h.w.compareListed(ctx); err != nil {
+		return nil, err
+	}
 	for _, c := range h.w.batch.Changes() {
 		if !slices.Contains(c.Holders, h.holder) {
 			continue

@@ -3,6 +3,8 @@ package sqlite
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"syscall"
 )
 
 // The conditions of a file. Package cache documents each.
@@ -37,6 +39,17 @@ func code(err error) int {
 		return coded.Code()
 	}
 	return 0
+}
+
+// classifyOS adds the condition that a failure to create a file stands for.
+func classifyOS(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
+		return fmt.Errorf("%w (%w)", ErrReadOnly, err)
+	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+		return fmt.Errorf("%w (%w)", ErrFull, err)
+	}
+	return err
 }
 
 // classify adds the condition that a driver's error stands for.

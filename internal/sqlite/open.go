@@ -34,11 +34,15 @@ func (db *DB) open(ctx context.Context, path string) (err error) {
 	case db.config.ReadOnly && err != nil:
 		return errors.Unwrap(err)
 	case err != nil || info.Size() == 0 && !db.config.ReadOnly:
-		return db.initialize(ctx)
+		return classifyOS(db.initialize(ctx))
 	case !info.Mode().IsRegular():
 		return errors.New("it is not a file")
 	case info.Size() > 0 && info.Size() < smallestPage:
 		return ErrDamaged // SQLite would take a file of one byte for an empty database
+	case info.Size()%smallestPage != 0 && db.WALSize() == 0:
+		return ErrDamaged // and would fill a cut-off last page with zeros
+	case !db.config.ReadOnly && info.Mode()&0o200 != 0:
+		db.unprotectWAL()
 	}
 
 	h, err := db.probe(ctx)
@@ -53,6 +57,16 @@ func (db *DB) open(ctx context.Context, path string) (err error) {
 		return db.initialize(ctx)
 	}
 	return db.alone(ctx, verify)
+}
+
+// unprotectWAL mends what a read of a read-only file leaves behind: -wal and -shm files
+// with its mode of that time, which would refuse every later write.
+func (db *DB) unprotectWAL() {
+	for _, path := range []string{db.path + "-wal", db.path + "-shm"} {
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() && info.Mode()&0o200 == 0 {
+			_ = os.Chmod(path, info.Mode()|0o200) // or the first write says so
+		}
+	}
 }
 
 type header struct {
@@ -183,7 +197,7 @@ func (db *DB) readDetached(ctx context.Context, fn func(*Tx) error) error {
 		return info.ModTime(), db.WALSize() == 0
 	}
 	before, quiet := stamp()
-	err := db.Scratch(ctx, fn)
+	err := db.scratch(ctx, fn)
 	if after, still := stamp(); !quiet || !still || !after.Equal(before) {
 		return fmt.Errorf("%w (it began to write while the file was read without locks; open the file again)", ErrBusy)
 	}
@@ -193,6 +207,13 @@ func (db *DB) readDetached(ctx context.Context, fn func(*Tx) error) error {
 // Scratch is [DB.Read] on a connection of its own, which is then closed. It may
 // create temporary objects.
 func (db *DB) Scratch(ctx context.Context, fn func(*Tx) error) error {
+	if db.detached {
+		return db.readDetached(ctx, fn)
+	}
+	return db.scratch(ctx, fn)
+}
+
+func (db *DB) scratch(ctx context.Context, fn func(*Tx) error) error {
 	p := newPool(1, func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) })
 	return errors.Join(db.transact(ctx, p, &Tx{scans: ctx}, fn), p.close())
 }
