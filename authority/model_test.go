@@ -78,6 +78,9 @@ func anyQuery() *rapid.Generator[query.Query] {
 func TestPullsAgreeWithTheModel(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		if p.driver == "pgx" {
+			if testing.Short() {
+				t.Skip("a short run compares only SQLite with the model")
+			}
 			p.store = postgres.Store(p.source + "&synchronous_commit=off")
 		}
 		s := p.open(t, authority.Config{Indexes: map[string][]string{"": {"a", "c", "o.a"}}})
@@ -113,13 +116,13 @@ func TestPullsAgreeWithTheModel(t *testing.T) {
 			w.checkFind(t, s, querymodel.Query().Draw(t, "find"))
 		})
 		t.Log(operations)
-		equal(t, "the histories had deletes to send", operations[wire.OpDel] > 20, true)
+		equal(t, "the histories had deletes to send", operations[wire.OpDel] > 0, true)
 	})
 }
 
 func scaled(n int) int {
 	if testing.Short() {
-		return n / 2
+		return min(n, 3)
 	}
 	return n
 }

@@ -28,8 +28,8 @@ var (
 	// ErrClosed is returned by calls after [Server.Close].
 	ErrClosed = store.ErrClosed
 
-	// ErrTemporary, wrapped in the error of a mutator or an authenticator, has the client try
-	// again later. The mutation is not refused, and the client's later ones wait behind it.
+	// ErrTemporary has the client try again later, if the error of a mutator or an authenticator
+	// wraps it. The mutation is not refused, and the client's later ones wait behind it.
 	ErrTemporary = errors.New("try again later")
 )
 

@@ -131,16 +131,19 @@ func listen(t *testing.T, s *authority.Server) func() string {
 	r, err := http.NewRequestWithContext(enginetest.Context(t), http.MethodGet, web.URL+wire.PokePath, nil)
 	check(t, err)
 	r.Header.Set("Authorization", "ann")
-	response, err := web.Client().Do(r) //nolint:bodyclose // the cleanup does
+	response, err := web.Client().Do(r)
 	check(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
 	equal(t, "content type", response.Header.Get("Content-Type"), "text/event-stream")
 	lines := bufio.NewScanner(response.Body)
 	return func() string {
-		for lines.Scan() && lines.Text() == "" {
+		for lines.Scan() {
+			if lines.Text() != "" {
+				return lines.Text()
+			}
 		}
 		check(t, lines.Err())
-		return lines.Text()
+		return ""
 	}
 }
 
@@ -224,7 +227,9 @@ func TestCloseLetsAPushFinish(t *testing.T) {
 		go func() { pushed <- c.push(call(1, "slow", "a")) }()
 		<-entered
 		go func() { closed <- s.Close() }()
-		for next() != "" {
+		equal(t, "on subscribing", next(), poke)
+		for event := poke; event != ""; {
+			event = next()
 		}
 		c.ask().is(t, http.StatusServiceUnavailable, unavailable)
 		equal(t, "Close has returned", len(closed), 0)
