@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +18,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/poll"
+	"github.com/claimcache/claimcache/source/pushpull"
 )
 
 // sourceFlags are the flags of sync that describe the source.
@@ -23,9 +26,11 @@ type sourceFlags struct {
 	shape   electric.Shape
 	mode    string
 	poll    poll.URL // its URL may be a file's path
+	server  pushpull.Server
+	queries []string
 	headers []string
 
-	electricOnly, pollOnly, urlOnly []string // the flags' names
+	electricOnly, pollOnly, urlOnly, pushpullOnly []string // the flags' names
 }
 
 func (s *sourceFlags) addTo(cmd *cobra.Command) {
@@ -43,7 +48,7 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 
 	f.StringVar(&s.poll.URL, "poll", "", "copy the JSON or JSON Lines at `URL_OR_FILE`")
 	f.StringArrayVar(&s.poll.Key, in(&s.pollOnly, "key"), nil, "the `FIELD` that identifies a row (repeatable, for a key of several)")
-	f.DurationVar(&s.poll.Every, in(&s.pollOnly, "every"), 30*time.Second, "the pause between passes")
+	f.DurationVar(&s.poll.Every, "every", 30*time.Second, "the pause between passes, or between pulls when no poke comes")
 	f.StringVar(&s.poll.Array, in(&s.pollOnly, "array"), "", "the `FIELD` that holds the rows, if the JSON is one object")
 	f.BoolVar(&s.poll.AllowEmpty, in(&s.pollOnly, "allow-empty"), false, "take empty input, or a missing --array, as no rows")
 	f.StringVar(&s.poll.Pages.Next, in(&s.urlOnly, "next"), "", "the `FIELD` with the next page's URL or cursor (default: the Link header)")
@@ -54,6 +59,13 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f.StringVar(&s.poll.Incremental.Field, in(&s.urlOnly, "since-field"), "", "the `FIELD` whose greatest value goes in --since-param")
 	f.StringVar(&s.poll.Incremental.Deleted, in(&s.urlOnly, "deleted-field"), "", "the `FIELD` that marks a deleted row among the changes")
 	f.DurationVar(&s.poll.Incremental.WholeEvery, in(&s.urlOnly, "whole-every"), 0, "with --since-param, the time between whole passes (default 1h)")
+
+	f.StringVar(&s.server.URL, "pushpull", "", "copy from the Replicache push/pull server mounted at `URL`")
+	f.StringVar(&s.server.Pull, in(&s.pushpullOnly, "pull"), "pull", "the pull endpoint's `PATH`, relative to --pushpull")
+	f.StringVar(&s.server.Push, in(&s.pushpullOnly, "push"), "push", "the push endpoint's `PATH`")
+	f.StringVar(&s.server.Poke, in(&s.pushpullOnly, "poke"), "poke", "the poke endpoint's `PATH`")
+	f.StringVar(&s.server.SchemaVersion, in(&s.pushpullOnly, "schema-version"), "", "the schema `VERSION` that the server expects")
+	f.StringArrayVar(&s.queries, in(&s.pushpullOnly, "query"), nil, "copy the named query `NAME[=ARGS]`; ARGS is JSON if it parses, else a string (repeatable)")
 
 	f.StringArrayVar(&s.headers, "header", nil, "send `'NAME: VALUE'` to the source's host; never stored (repeatable)")
 }
@@ -67,16 +79,18 @@ var (
 // can before the cache file is created.
 func (s *sourceFlags) source(cmd *cobra.Command) (src source.Source, err error) {
 	switch p := s.poll; {
-	case (s.shape.URL == "") == (p.URL == ""):
-		return nil, errors.New("give either --electric or --poll")
+	case len(slices.DeleteFunc([]string{s.shape.URL, p.URL, s.server.URL}, func(u string) bool { return u == "" })) != 1:
+		return nil, errors.New("give either --electric, --poll or --pushpull")
 	case s.shape.URL != "":
 		src, err = s.electric(cmd)
-	case len(p.Key) == 0:
-		return nil, errors.New("--poll needs --key FIELD")
 	case p.Every <= 0:
 		return nil, errors.New("--every must be above zero")
+	case s.server.URL != "":
+		src, err = s.pushpull(cmd)
+	case len(p.Key) == 0:
+		return nil, errors.New("--poll needs --key FIELD")
 	case urlScheme.MatchString(p.URL):
-		src, err = p, refuse(cmd, "--poll", s.electricOnly)
+		src, err = p, refuse(cmd, "--poll", s.electricOnly, s.pushpullOnly)
 	default:
 		src, err = s.file(cmd)
 	}
@@ -96,11 +110,28 @@ func (s *sourceFlags) electric(cmd *cobra.Command) (source.Source, error) {
 	if !cmd.Flags().Changed("table") {
 		return nil, errors.New(`--electric needs --table; give "" for a proxy that chooses it`)
 	}
-	return shape, refuse(cmd, "--electric", s.pollOnly, s.urlOnly)
+	return shape, refuse(cmd, "--electric", s.pollOnly, s.urlOnly, s.pushpullOnly, []string{"every"})
+}
+
+func (s *sourceFlags) pushpull(cmd *cobra.Command) (source.Source, error) {
+	server := s.server
+	server.Every = s.poll.Every
+	for _, text := range s.queries {
+		name, args, hasArgs := strings.Cut(text, "=")
+		q := pushpull.Query{Name: name}
+		if hasArgs {
+			q.Args = args
+			if json.Valid([]byte(args)) {
+				q.Args = json.RawMessage(args)
+			}
+		}
+		server.Queries = append(server.Queries, q)
+	}
+	return server, refuse(cmd, "--pushpull", s.electricOnly, s.pollOnly, s.urlOnly)
 }
 
 func (s *sourceFlags) file(cmd *cobra.Command) (source.Source, error) {
-	if err := refuse(cmd, "a file", s.electricOnly, s.urlOnly, []string{"header"}); err != nil {
+	if err := refuse(cmd, "a file", s.electricOnly, s.urlOnly, s.pushpullOnly, []string{"header"}); err != nil {
 		return nil, err
 	}
 	p := s.poll

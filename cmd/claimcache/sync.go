@@ -29,12 +29,13 @@ type syncFlags struct {
 func syncCommand() *cobra.Command {
 	var s syncFlags
 	cmd := &cobra.Command{
-		Use:   "sync DB NAME (--electric BASE_URL --table T | --poll URL_OR_FILE --key FIELD)",
+		Use:   "sync DB NAME (--electric BASE_URL --table T | --poll URL_OR_FILE --key FIELD | --pushpull URL)",
 		Short: "Copy a source into a collection, and keep it up to date",
 		Long: "Copy a source into a collection, and keep it up to date until Ctrl-C. The file is created if\n" +
 			"need be. A later sync resumes, and writes only what changed.",
 		Example: "  claimcache sync app.db todos --electric http://localhost:3000 --table todos --where 'NOT done'\n" +
 			"  claimcache sync app.db users --poll users.jsonl --key id --once\n" +
+			"  claimcache sync app.db app --pushpull http://127.0.0.1:8080\n" +
 			"  claimcache sync app.db items --poll https://example.com/items --key id --array data \\\n" +
 			"      --next next_cursor --cursor-param cursor --header \"Authorization: Bearer $TOKEN\"",
 		Args: arguments("DB", "NAME"),
