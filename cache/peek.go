@@ -38,6 +38,8 @@ func (r refusal) Read(context.Context, []string, func(read.Snapshots) error) err
 // rows as JSON objects. Each collection is a table with a column for each top-level
 // field; a named table of one is "collection.table". Booleans read as 1 and 0, and arrays
 // and objects as JSON text. It takes [Partial] too. args fill the statement's parameters.
+//
+// After a statement's first row, the driver notices the end of ctx only between rows.
 func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...Option) iter.Seq2[json.RawMessage, error] {
 	p := db.Peek("SQL", options...)
 	return stream[json.RawMessage](ctx, true, func(_ func(), emit func([]byte) error) error {

@@ -60,6 +60,7 @@ func TestSQLOnlySelects(t *testing.T) {
 		}
 	}
 	r.is(errOnly(r.sql(`SELECT 1; DELETE FROM generations`)), cache.ErrNotSelect)
+	r.is(errOnly(r.sql(`DELETE FROM todos`)), cache.ErrNotSelect)
 	r.is(errOnly(os.Stat(other)), os.ErrNotExist)
 	r.shows(r.claim(), "a")
 	for _, nothing := range []string{"", " ;", "-- a remark"} {

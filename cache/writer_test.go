@@ -269,3 +269,20 @@ func TestRowLeavesWithItsLastHolderAcrossRestarts(t *testing.T) {
 		r.shows(run, c.left)
 	}
 }
+
+func TestPullWithNoTokenReplacesEveryRow(t *testing.T) {
+	r := newEngineRig(t)
+	run, p := r.sync()
+	r.pull(p, "").answer("", keyed("a", "b")...)
+	r.pull(p, "").answer("", keyed("b", "c")...)
+	next := r.pull(p, "")
+	r.shows(run, "b c")
+
+	version := r.status(run).Version
+	next.list("", keyed("b", "c")...)
+	next = r.pull(p, "")
+	r.same("the version after an equal listing", r.status(run).Version, version)
+	next.answer("")
+	r.pull(p, "")
+	r.shows(run, "")
+}

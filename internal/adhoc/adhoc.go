@@ -171,6 +171,9 @@ func (o *offer) explain(err error) error {
 			return o.unready[name]
 		}
 	}
+	if strings.Contains(text, "because it is a view") { // SQLite finds that before it asks the authorizer
+		return sqlite.ErrDenied
+	}
 	if strings.Contains(text, "no such table") {
 		return fmt.Errorf("%w; the collections in this scope are %q", err, o.names)
 	}

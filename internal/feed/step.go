@@ -112,6 +112,8 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, error) {
 	nothing := func(generation.Writer) error { return nil }
 	if !s.buffers(s.look) {
+		s.w.untold = s.token == nil && !s.w.whole
+		defer s.w.assumeReset(ctx)
 		return nothing, s.pull(ctx, source.Request{Wait: s.wait})
 	}
 	// Beginning the reset now keeps its new term from fencing the first loads.
@@ -148,7 +150,10 @@ func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, erro
 		if reloaded = s.w.resets; reloaded > maxResets {
 			return nil, errRestless
 		}
-		queue := s.queue()
+		queue, err := s.queue(ctx)
+		if err != nil {
+			return nil, err
+		}
 		if len(queue) == 0 {
 			break
 		}
@@ -169,16 +174,23 @@ func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, erro
 }
 
 // queue returns the step's subset and, in a reset, every settled one that is demanded.
-func (s *step) queue() (queue []demand.Subset) {
+func (s *step) queue(ctx context.Context) (queue []demand.Subset, err error) {
 	if s.subset != nil {
 		queue = append(queue, *s.subset)
 	}
-	for i, subset := range s.look.subsets {
-		if s.w.whole && subset.Settled && s.look.usage[i].Demands > 0 {
+	if !s.w.whole {
+		return queue, nil
+	}
+	at, err := s.feeder.look(ctx) // demands come and go during a long poll
+	if err != nil {
+		return nil, err
+	}
+	for i, subset := range at.subsets {
+		if subset.Settled && at.usage[i].Demands > 0 {
 			queue = append(queue, subset)
 		}
 	}
-	return queue
+	return queue, nil
 }
 
 func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset) error {

@@ -18,6 +18,7 @@ type writer struct {
 	progress *Progress
 
 	whole  bool            // the step replaces every row
+	untold bool            // it has no token, so it will, but the source has not said how
 	resets int             // how often the source has started over
 	area   generation.Area // where the batch overflows to; Visible until it has
 	batch  generation.Batch
@@ -38,6 +39,7 @@ func (w *writer) Write(ctx context.Context, c generation.Change) error {
 	if w.failed != nil {
 		return w.failed
 	}
+	w.assumeReset(ctx)
 	w.busy.Store(true)
 	checked, err := generation.Check(c)
 	if err != nil {
@@ -69,8 +71,16 @@ func (w *writer) fail(err error) error {
 	return err
 }
 
+// assumeReset takes what a source writes with no token for its whole data set.
+func (w *writer) assumeReset(ctx context.Context) {
+	if w.untold {
+		_ = w.Reset(ctx) // only w.failed, which the step sees too
+	}
+}
+
 func (w *writer) Reset(context.Context) error {
 	w.busy.Store(true)
+	w.untold = false
 	w.resets++
 	w.batch.Clear()
 	w.batch.Unique = false
@@ -85,6 +95,7 @@ func (w *writer) Replace(ctx context.Context) error {
 	if w.partial {
 		return errNotWhole
 	}
+	w.untold = false
 	if !w.whole && !w.busy.Swap(true) {
 		w.listing = &listing{w: w}
 		w.divert = w.listing.add
