@@ -143,8 +143,10 @@ func (f *feeder) look(ctx context.Context) (at look, err error) {
 			return err
 		}
 		at.subsets = catalog.Subsets
-		at.usage, err = demand.ReadUsage(a)
-		return err
+		if at.usage, err = demand.ReadUsage(a); err != nil || !f.Info.Refetch || !view.Overlaid() {
+			return err
+		}
+		return at.demandAwaited(view)
 	})
 	if err == nil && at.Evidence == generation.Incompatible {
 		err = errDistrusted

@@ -55,6 +55,19 @@ func (b Box) HasEffects(id int64) (bool, error) {
 	return b.tx.Get(new(int), `SELECT 1 FROM effects WHERE mutation = ?`, id)
 }
 
+// EachAccepted calls fn for each row that an accepted mutation has an effect on.
+func (b Box) EachAccepted(fn func(table, key string) error) error {
+	var rows []row
+	err := b.tx.Select(&rows, `SELECT DISTINCT tbl, key FROM effects
+		WHERE mutation IN (SELECT id FROM mutations WHERE outbox = ? AND state IN ('accepted', 'seen'))`, b.ID)
+	for _, r := range rows {
+		if err == nil {
+			err = fn(r.Table, r.Key)
+		}
+	}
+	return err
+}
+
 // A viewer is a generation that shows the outbox's mutations.
 type viewer struct {
 	PhysicalID string `db:"physical_id"`
