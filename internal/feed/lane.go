@@ -102,7 +102,7 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 	wait := subset == nil && l.caughtUp && at.Asked == at.Served && l.Info.Every == 0 && l.MaxAge == 0
 	s := l.newStep(at, subset, wait)
 	if err = l.connect(); err == nil {
-		work, stop := l.supervise(ctx, s, changed, jumped)
+		work, stop := l.supervise(ctx, s, changed, jumped, loadDue)
 		err = s.run(ctx, work)
 		if interrupted := stop(); interrupted && err != nil {
 			l.caughtUp = false
@@ -118,9 +118,13 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 
 // supervise returns the context for a step's source work. It ends when a waiting pull
 // is in the way of other work, or nobody wants a load any more.
-func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan struct{}) (work context.Context, stop func() (interrupted bool)) {
+func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan struct{}, loadDue time.Time) (work context.Context, stop func() (interrupted bool)) {
 	if !s.wait && s.subset == nil {
 		return ctx, func() bool { return false }
+	}
+	var retry <-chan time.Time
+	if s.wait && loadDue != never {
+		retry = wall.Until(l.Env.Clock, loadDue)
 	}
 	work, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
@@ -132,6 +136,8 @@ func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan st
 				return
 			case <-jumped:
 				interrupted = s.wait && !s.w.busy.Load()
+			case <-retry:
+				interrupted = !s.w.busy.Load()
 			case <-changed:
 				changed = l.binding.Changed()
 				// Not under work: a read that is cancelled costs a connection.

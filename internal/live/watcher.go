@@ -85,7 +85,7 @@ func (w *Watcher) skip(d read.Delta) bool {
 type Change struct{ Old, New *Result }
 
 // Next waits until the result differs from the last one, and returns the differences.
-// The first result is returned even if it is empty.
+// The first result, and the first after an error, is returned even if there are none.
 func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
 	for {
 		if w.settled {
@@ -93,7 +93,7 @@ func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
 				return nil, err
 			}
 		}
-		first := w.shownFrom == nil
+		first := !w.settled
 		if changes, err := w.refresh(ctx); err != nil || first || len(changes) > 0 {
 			return changes, err
 		}
@@ -232,7 +232,7 @@ func (w *Watcher) diff() (changes []Change) {
 
 // compare appends the differences between two lists of one root row's results.
 func compare(changes []Change, before, after []*Result) []Change {
-	old := make(map[string]*Result, len(before))
+	old, known := make(map[string]*Result, len(before)), len(changes)
 	for _, r := range before {
 		old[r.Key] = r
 	}
@@ -247,6 +247,15 @@ func compare(changes []Change, before, after []*Result) []Change {
 	for _, r := range before {
 		if old[r.Key] != nil {
 			changes = append(changes, Change{Old: r})
+		}
+	}
+	if len(changes) > known {
+		return changes
+	}
+	// Equal results can still have moved, if a relation hides a field that orders them.
+	for i, r := range after {
+		if r.Key != before[i].Key || !slices.Equal(r.Position.Values, before[i].Position.Values) {
+			changes = append(changes, Change{Old: r, New: r})
 		}
 	}
 	return changes

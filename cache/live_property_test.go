@@ -1,0 +1,345 @@
+package cache_test
+
+import (
+	"context"
+	"encoding/json"
+	"iter"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/oracle/campaign"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// liveLaw says that each live result equals the model's, and that its differences rebuild it.
+const liveLaw = "LiveResult"
+
+var liveCollections = []string{"cards", "others"}
+
+type liveHistory struct {
+	Rows    [2][]liveEdit // of each collection
+	Queries []string      // as JSON
+	Indexed bool
+	Steps   []liveStep
+}
+
+// A liveEdit is a put, or a delete if Value is empty.
+type liveEdit struct{ Table, Key, Value string }
+
+type liveStep struct {
+	Kind       string // commit, reset or rotation
+	Collection int
+	Edits      []liveEdit
+}
+
+func liveHistories() *rapid.Generator[liveHistory] {
+	edit := func(row querymodel.Row) liveEdit { return liveEdit{row.Table, row.Key, string(row.Value)} }
+	// Rows of few values make windows turn over and joins find partners.
+	edits := rapid.Custom(func(t *rapid.T) liveEdit {
+		e := edit(querymodel.AnyRow().Draw(t, "row"))
+		switch small := rapid.IntRange(0, 3); small.Draw(t, "kind") {
+		case 0, 1:
+			value, _ := json.Marshal(map[string]int{"a": small.Draw(t, "a"), "b": small.Draw(t, "b")})
+			e.Value = string(value)
+		case 2:
+			e.Value = ""
+		}
+		return e
+	})
+	steps := rapid.Custom(func(t *rapid.T) liveStep {
+		return liveStep{
+			Kind:       rapid.SampledFrom([]string{"commit", "commit", "commit", "commit", "reset", "rotation"}).Draw(t, "kind"),
+			Collection: rapid.SampledFrom([]int{0, 0, 1}).Draw(t, "collection"),
+			Edits:      rapid.SliceOfN(edits, 1, 5).Draw(t, "edits"),
+		}
+	})
+	queries := rapid.OneOf(plainShapes(), querymodel.RelatedQuery("others"), querymodel.Query())
+	return rapid.Custom(func(t *rapid.T) (h liveHistory) {
+		for i := range h.Rows {
+			h.Rows[i] = rapid.SliceOfN(edits, 10, 25).Draw(t, "rows")
+		}
+		h.Queries, h.Indexed = queryTexts(rapid.SliceOfN(queries, 1, 4).Draw(t, "queries")...), rapid.Bool().Draw(t, "indexed")
+		h.Steps = rapid.SliceOfN(steps, 4, 10).Draw(t, "steps")
+		return h
+	})
+}
+
+// plainShapes generates windows with a relation, over fields that most rows have.
+func plainShapes() *rapid.Generator[query.Query] {
+	window := rapid.Custom(func(t *rapid.T) query.Query {
+		q := rapid.SampledFrom([]query.Query{query.All(), query.Gt("b", 0), query.Lt("a", 2)}).Draw(t, "filter")
+		q = q.OrderByDesc(rapid.SampledFrom([]string{"b", "a"}).Draw(t, "order")).Offset(rapid.IntRange(0, 1).Draw(t, "offset"))
+		if limit := rapid.IntRange(1, 5).Draw(t, "limit"); limit < 5 {
+			q = q.Limit(limit)
+		}
+		return q
+	})
+	return rapid.Custom(func(t *rapid.T) query.Query {
+		q := window.Draw(t, "window")
+		on := query.On("a", rapid.SampledFrom([]string{"others", ""}).Draw(t, "collection"), "b").Select(window.Draw(t, "related"))
+		return rapid.SampledFrom([]query.Query{q, q.Join("r", on), q.Include("r", on), q.LeftJoin("r", on)}).Draw(t, "shape")
+	})
+}
+
+func queryTexts(queries ...query.Query) (texts []string) {
+	for _, q := range queries {
+		text, _ := json.Marshal(q) // every valid query marshals
+		texts = append(texts, string(text))
+	}
+	return texts
+}
+
+func fixedLiveHistories() []liveHistory {
+	row := func(key, value string) liveEdit { return liveEdit{Key: key, Value: value} }
+	rows := []liveEdit{row("1", `{"a":1,"b":1}`), row("2", `{"a":2,"b":2}`), row("3", `{"a":1,"b":3}`), row("4", `{"a":3,"b":4}`)}
+	on := query.On("a", "others", "b")
+	return []liveHistory{{
+		Rows:    [2][]liveEdit{rows, rows},
+		Queries: queryTexts(query.Eq("a", 1), query.All().OrderBy("b").Limit(2), query.All().Limit(2).Join("r", on), query.All().Include("r", on)),
+		Steps: []liveStep{
+			{"commit", 0, []liveEdit{row("1", "")}},
+			{"commit", 1, []liveEdit{row("2", ""), row("1", `{"a":9,"b":1}`)}},
+			{"reset", 0, []liveEdit{row("5", `{"a":1,"b":0}`)}},
+			{"rotation", 0, []liveEdit{row("3", "")}},
+			{"rotation", 1, []liveEdit{row("1", "")}},
+		},
+	}, { // the relation hides the field that the rows are ordered by, so only their order changes
+		Rows:    [2][]liveEdit{rows, nil},
+		Queries: queryTexts(query.All().OrderBy("b").Include("b", on)),
+		Steps:   []liveStep{{"commit", 0, []liveEdit{row("1", `{"a":1,"b":9}`)}}},
+	}}
+}
+
+func TestLiveResultsEqualTheModel(t *testing.T) {
+	runs := 8
+	if testing.Short() {
+		runs = 2
+	}
+	for name, info := range map[string]source.Info{
+		"eager": eagerCards, "on-demand": streamedCards, "refetch": refetchedCards, "progressive": progressiveCards,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var states []campaign.State
+			for _, state := range []string{"commit", "reset", "rotation", "window", "relation"} {
+				states = append(states, campaign.State{Name: state, Min: 1 + runs/10})
+			}
+			campaign.Run(t, campaign.Property[liveHistory]{
+				Name: "live." + name, Seed: 3, Runs: runs, Fixed: fixedLiveHistories(), Generate: liveHistories(),
+				Reach: campaign.Reach{Fixed: 2, States: states},
+				Check: func(t *campaign.T, h liveHistory) error { return checkLiveHistory(t, info, h) },
+			})
+		})
+	}
+}
+
+// A liveWorld is two collections, with the model of what their servers hold.
+type liveWorld struct {
+	*liveRig
+	info  source.Info
+	runs  [2]*cardRun
+	model querymodel.Collections
+}
+
+func checkLiveHistory(t *campaign.T, info source.Info, h liveHistory) error {
+	w := &liveWorld{liveRig: newLiveRig(t), info: info, model: querymodel.Collections{}}
+	ctx, cancel := context.WithTimeout(w.ctx, 30*time.Second) // a result that never comes is a violation too
+	defer cancel()
+	w.ctx = ctx
+	wholeSets := w.turnstile(func(call enginetest.Call) bool { return isPull(call) && info.Mode == source.Progressive })
+	var index cache.Option
+	if h.Indexed {
+		index = cache.Index("b")
+	}
+	for i, name := range liveCollections {
+		w.runs[i] = w.cards(w.edit(i, h.Rows[i])...).hook(nil, wholeSets.hold).sync(name, info, index)
+	}
+	var judges []*liveJudge
+	for _, text := range h.Queries {
+		var q query.Query
+		w.ok(json.Unmarshal([]byte(text), &q))
+		judges = append(judges, w.judge(q))
+	}
+	for i, step := range append([]liveStep{{}}, h.Steps...) {
+		if i == 1 {
+			wholeSets.open() // a progressive run's first results have come from subsets
+		}
+		if i > 0 {
+			w.take(step)
+		}
+		for _, j := range judges {
+			changed, err := j.check(w.model)
+			if err != nil {
+				return err
+			}
+			if changed && i > 0 {
+				j.visit(t, step)
+			}
+		}
+	}
+	return nil
+}
+
+// edit changes the model, and returns the changes for the server.
+func (w *liveWorld) edit(collection int, edits []liveEdit) (changes []source.Change) {
+	name := liveCollections[collection]
+	for _, e := range edits {
+		w.model[name] = slices.DeleteFunc(w.model[name], func(r querymodel.Row) bool { return r.Table == e.Table && r.Key == e.Key })
+		change := source.Change{Op: source.Delete, Table: e.Table, Key: e.Key}
+		if e.Value != "" {
+			change.Op, change.Value = source.Put, []byte(e.Value)
+			w.model[name] = append(w.model[name], querymodel.Row{Table: e.Table, Key: e.Key, Value: []byte(e.Value)})
+		}
+		changes = append(changes, change)
+	}
+	return changes
+}
+
+func (w *liveWorld) take(step liveStep) {
+	run, changes := w.runs[step.Collection], w.edit(step.Collection, step.Edits)
+	switch {
+	case step.Kind == "commit":
+		run.commit(changes...)
+	case step.Kind == "reset":
+		run.server.StartOver(changes...)
+		w.ok(run.Resync(w.ctx))
+	case w.info.Refetch:
+		w.recoverPrivately(step.Collection)
+		run.commit(changes...)
+	default:
+		w.distrust(run, changes)
+	}
+}
+
+// distrust has the source reject the stored token, as it takes the changes.
+func (w *liveWorld) distrust(run *cardRun, changes []source.Change) {
+	w.ok(run.WaitFresh(w.ctx))
+	w.clock.sleep(2 * time.Minute) // a run rests between rotations that come sooner
+	before := run.status().PhysicalID
+	var startedOver atomic.Bool
+	run.hook(nil, func(_ context.Context, call enginetest.Call) error {
+		if isPull(call) && call.Pull.Token == nil {
+			startedOver.Store(true)
+		}
+		if isPull(call) && !startedOver.Load() {
+			return source.ErrIncompatible
+		}
+		return nil
+	})
+	run.commit(changes...)
+	if run.status().PhysicalID == before {
+		w.t.Fatal("the run has not rotated")
+	}
+}
+
+// recoverPrivately lets the runs' claims expire beside a warm peer, and waits for the move back.
+func (w *liveWorld) recoverPrivately(collection int) {
+	peer, err := w.db.Follow(w.ctx, liveCollections[collection], cache.Lifetime(100*24*time.Hour))
+	w.ok(err)
+	defer peer.Close()
+	run := w.runs[collection]
+	head := run.status().PhysicalID
+	w.clock.sleep(25 * time.Hour)
+	w.ok(run.WaitFresh(w.ctx))
+	w.until("the run is back on the head", func() bool { return run.status().PhysicalID == head })
+}
+
+// A liveJudge follows one query as results and as differences.
+type liveJudge struct {
+	world   *liveWorld
+	query   query.Query
+	results liveLoop[[]json.RawMessage]
+	diffs   liveLoop[[]cache.Diff[json.RawMessage]]
+
+	shown   []string          // nil before the first result
+	rebuilt map[string]string // from the differences, by key
+}
+
+func (w *liveWorld) judge(q query.Query) *liveJudge {
+	rows := cache.View[json.RawMessage](w.runs[0].Run)
+	j := &liveJudge{world: w, query: q, results: pullLoop(w.t, rows.Watch(w.ctx, q)), rebuilt: map[string]string{}}
+	if w.info.Refetch { // whose subsets get fresh one at a time
+		j.diffs = pullLoop(w.t, rows.Diffs(w.ctx, q))
+	} else {
+		j.diffs = eagerLoop(w.liveRig, func(ctx context.Context) iter.Seq2[[]cache.Diff[json.RawMessage], error] {
+			return rows.Diffs(ctx, q)
+		})
+	}
+	return j
+}
+
+func rawTexts(rows []json.RawMessage) []string {
+	texts := []string{}
+	for _, row := range rows {
+		texts = append(texts, string(row))
+	}
+	return texts
+}
+
+func (j *liveJudge) check(model querymodel.Collections) (changed bool, err error) {
+	want := []string{}
+	for _, row := range model.Find("cards", j.query) {
+		want = append(want, string(row.Value))
+	}
+	text, _ := json.Marshal(j.query)
+	if changed = j.shown == nil || !slices.Equal(j.shown, want); changed {
+		if rows, err, _ := j.results.pull(); err != nil || !slices.Equal(rawTexts(rows), want) {
+			return false, campaign.Violated(liveLaw, "Watch(%s) gave %s, %v; want %s", text, rows, err, want)
+		}
+		if err := j.rebuild(text, slices.Sorted(slices.Values(want))); err != nil {
+			return false, err
+		}
+	}
+	j.shown = want
+	rows, err := cache.View[json.RawMessage](j.world.runs[0].Run).Find(j.world.ctx, j.query)
+	if err != nil || !slices.Equal(rawTexts(rows), want) {
+		return false, campaign.Violated(liveLaw, "Find(%s) gave %s, %v; want %s", text, rows, err, want)
+	}
+	return changed, nil
+}
+
+// rebuild applies differences until they lead to want. On the way they may only trade
+// rows for equal ones under other keys.
+func (j *liveJudge) rebuild(text []byte, want []string) error {
+	before := slices.Sorted(maps.Values(j.rebuilt))
+	for first := j.shown == nil; first || !slices.Equal(before, want); first = false {
+		diffs, err, ok := j.diffs.pull()
+		if err != nil || !ok || len(diffs) == 0 && !first {
+			return campaign.Violated(liveLaw, "Diffs(%s) gave nothing, %v; want %s", text, err, want)
+		}
+		for _, d := range diffs {
+			if old := j.rebuilt[d.Key]; old != string(d.Old) || (old == "") != (d.Kind == cache.Entered) || (d.New == nil) != (d.Kind == cache.Left) {
+				return campaign.Violated(liveLaw, "Diffs(%s) gave %s for the row %q", text, d, old)
+			}
+			if j.rebuilt[d.Key] = string(d.New); d.Kind == cache.Left {
+				delete(j.rebuilt, d.Key)
+			}
+		}
+		switch got := slices.Sorted(maps.Values(j.rebuilt)); {
+		case slices.Equal(got, want):
+			return nil
+		case first || !slices.Equal(got, before):
+			return campaign.Violated(liveLaw, "Diffs(%s) led to %s, want %s", text, got, want)
+		}
+	}
+	return nil
+}
+
+func (j *liveJudge) visit(t *campaign.T, step liveStep) {
+	t.Visit(step.Kind)
+	if j.query.Take != nil {
+		t.Visit("window")
+	}
+	if len(j.query.Related) > 0 {
+		t.Visit("relation")
+	}
+}
