@@ -137,6 +137,7 @@ func TestOutboxWatcherSeesNoFlickerAndNoDoubling(t *testing.T) {
 		r.reply.shut()
 		id := a.mutate(addToBin.With(bin{"a", 1}))
 		w.reaches("a=1")
+		r.awaitHeld(&r.push) // so the next is not in its batch
 
 		// The change comes back before the server's answer does, and a rebase follows it.
 		a.mutate(countBins.With(bin{ID: "count"}))
