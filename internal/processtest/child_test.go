@@ -1,0 +1,114 @@
+package processtest
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
+)
+
+const childVariable = "CLAIMCACHE_TEST_CHILD"
+
+func TestMain(m *testing.M) {
+	if os.Getenv(childVariable) == "" {
+		os.Exit(m.Run())
+	}
+	var c child
+	for orders, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); ; {
+		var o order
+		if orders.Decode(&o) != nil {
+			return
+		}
+		var a answer
+		if err := c.obey(o, &a); err != nil {
+			a.Err = err.Error()
+		}
+		_ = answers.Encode(a) // the parent may have gone
+	}
+}
+
+type item struct {
+	ID    int `json:"id"`
+	Round int `json:"round"`
+}
+
+type order struct {
+	Do                string
+	Path, URL, Scope  string
+	Mode              source.Mode
+	Version, From, To int
+	Lease, Lifetime   time.Duration
+	Transaction       uint64
+}
+
+type answer struct {
+	Err        string
+	Rows       []item
+	Leader     bool
+	PhysicalID string
+}
+
+type child struct {
+	db      *cache.DB
+	run     *cache.Run
+	results chan answer
+}
+
+func (c *child) obey(o order, a *answer) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	switch o.Do {
+	case "open":
+		return c.open(ctx, o)
+	case "close":
+		return c.db.Close()
+	case "fresh":
+		return c.run.WaitFresh(ctx)
+	case "transaction":
+		return c.run.WaitTransaction(ctx, o.Transaction)
+	case "status":
+		s, err := c.run.Status(ctx)
+		a.Leader, a.PhysicalID = s.Leader, s.PhysicalID
+		return err
+	case "watch":
+		c.results = make(chan answer, 1000) // room for every result, so that none is passed over
+		go c.watch(query.And(query.Gte("id", o.From), query.Lt("id", o.To)).OrderBy("id"))
+		return nil
+	}
+	select {
+	case *a = <-c.results:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (c *child) open(ctx context.Context, o order) (err error) {
+	if c.db, err = cache.Open(ctx, o.Path); err != nil {
+		return err
+	}
+	options := []cache.Option{cache.Scope(o.Scope), cache.SchemaVersion(o.Version), cache.Lease(o.Lease), cache.Lifetime(o.Lifetime)}
+	if o.URL == "" {
+		c.run, err = c.db.Follow(ctx, "items", options...)
+	} else {
+		c.run, err = c.db.Sync(ctx, "items", electric.Shape{URL: o.URL, Table: "items", Mode: o.Mode}, options...)
+	}
+	return err
+}
+
+func (c *child) watch(q query.Query) {
+	for rows, err := range cache.View[item](c.run).Watch(context.Background(), q) {
+		a := answer{Rows: rows}
+		if err != nil {
+			a.Err = fmt.Sprint("watching: ", err)
+		}
+		c.results <- a
+	}
+}
