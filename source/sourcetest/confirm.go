@@ -37,8 +37,7 @@ func confirmScenes() []scene {
 			w.stop()
 			w.release()
 			w.update(func() { w.disturbed = true })
-			w.start()
-			w.open(slices.Concat(w.Shapes, []shape{oneRow})...)
+			w.start() // and nothing demands the row
 			w.waitConfirmed(id)
 		}},
 		{name: "a transaction", needs: []Capability{Transactions}, play: func(w *world) {

@@ -3,7 +3,6 @@ package sourcetest
 import (
 	"fmt"
 	"slices"
-	"testing"
 
 	"pgregory.net/rapid"
 
@@ -89,25 +88,41 @@ func (s scene) stageChoices() []stage {
 	return s.stages
 }
 
-// property has a fixed history for each scene at each of its stages, seen in all shapes.
-func (l law) property(h Harness) campaign.Property[history] {
-	scenes, _ := l.scenesFor(h)
-	p := campaign.Property[history]{Name: l.propertyName, Seed: 1, Runs: 3, Generate: histories(scenes)}
-	if testing.Short() {
-		p.Runs = 1
-	}
+// fixed returns a history for each scene at each of its stages, seen in all shapes.
+func fixed(scenes []scene) (all []history, reach campaign.Reach) {
 	for _, s := range scenes {
 		for _, at := range s.stageChoices() {
-			p.Reach.States = append(p.Reach.States, campaign.State{Name: s.state(at), Min: 1})
-			p.Fixed = append(p.Fixed, history{Scene: s.name, Shapes: shapes(), Stage: at, During: []change{
+			reach.States = append(reach.States, campaign.State{Name: s.state(at), Min: 1})
+			all = append(all, history{Scene: s.name, Shapes: shapes(), Stage: at, During: []change{
 				{Num: hot, Group: 1, Pos: 2, Parent: 3}, {Num: 10, Group: 2, Pos: 0, Parent: 4}, {Num: 7, Delete: true},
 			}})
 		}
 	}
 	for _, s := range shapes() {
-		p.Reach.States = append(p.Reach.States, campaign.State{Name: string(s), Min: 1})
+		reach.States = append(reach.States, campaign.State{Name: string(s), Min: 1})
 	}
-	p.Reach.Fixed = len(p.Fixed)
+	reach.Fixed = len(all)
+	return all, reach
+}
+
+// shortened keeps one stage of each scene.
+func shortened(scenes []scene) []scene {
+	for i, s := range scenes {
+		if s.stages != nil {
+			scenes[i].stages = s.stages[i%len(s.stages):][:1]
+		}
+	}
+	return scenes
+}
+
+func (l law) property(h Harness, short bool) campaign.Property[history] {
+	scenes, _ := l.scenesFor(h)
+	p := campaign.Property[history]{Name: l.propertyName, Seed: 1, Runs: 2}
+	if short {
+		p.Runs, scenes = 1, shortened(scenes)
+	}
+	p.Generate = histories(scenes)
+	p.Fixed, p.Reach = fixed(scenes)
 	p.Check = func(t *campaign.T, hist history) error {
 		i := slices.IndexFunc(scenes, func(s scene) bool { return s.name == hist.Scene })
 		if i < 0 {

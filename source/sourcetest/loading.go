@@ -39,8 +39,11 @@ func settlementScenes() []scene {
 			w.reset()
 			w.apply(w.During...)
 			w.open(w.Shapes...)
-			asking := w.begin("WaitFresh", w.run.WaitFresh)
-			w.pause(asking.ended)
+			if w.harness.Mode == source.OnDemand {
+				w.pause(w.allReady)
+			} else {
+				w.pause(w.begin("WaitFresh", w.run.WaitFresh).ended)
+			}
 		}},
 		{name: "a reset amid loads", needs: []Capability{Resets}, stages: everyStage(), play: func(w *world) {
 			w.holdFirstLoad()
@@ -64,6 +67,7 @@ func (w *world) serveWhileBuffering() {
 	w.await("subsets to be served while buffering", w.allReady)
 	w.require(!w.status().Ready, atReady, "the run is ready before its whole set is visible")
 	w.arrived()
+	w.update(func() { w.answered[everything] = true }) // its swap replaces answers
 	w.apply(change{Num: 4, Group: 1, Pos: 1, Parent: 6})
 	w.release()
 }

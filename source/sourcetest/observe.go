@@ -173,6 +173,7 @@ func (w *world) firstResults(o *observer) (guesses []map[int]item) {
 // effect judges a callback, in which a zero item is no row. One that reports a row of a
 // load as a change fits no first result.
 func (w *world) effect(o *observer, old, row item) {
+	var fits bool
 	w.update(func() {
 		num := max(old.Num, row.Num)
 		o.guesses = slices.DeleteFunc(o.guesses, func(guess map[int]item) bool { return !guess[num].equal(old) })
@@ -182,10 +183,14 @@ func (w *world) effect(o *observer, old, row item) {
 			}
 		}
 		held := row.Num == 0 || w.model.allows(o.shape, o.floor, func(r result) bool { return slices.ContainsFunc(r, row.equal) })
-		if len(o.guesses) == 0 || !held {
-			w.violate(atEffect, "the %s effect was told that %v became %v, which the server never did", o.shape, old, row)
-		}
+		fits = held && len(o.guesses) > 0
 	})
+	if !fits {
+		w.betweenSteps() // a wrong commit is the cause, whoever saw it first
+		w.update(func() {
+			w.violate(atEffect, "the %s effect was told that %v became %v, which the server never did", o.shape, old, row)
+		})
+	}
 }
 
 func (w *world) checkpointOf(s shape) checkpoint {

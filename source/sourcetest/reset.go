@@ -1,6 +1,12 @@
 package sourcetest
 
-import "github.com/claimcache/claimcache/source"
+import (
+	"context"
+	"errors"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/source"
+)
 
 // AtomicReset: readers see the old rows or the new, whole. The model allows no mix of the two.
 func resetScenes() []scene {
@@ -37,12 +43,24 @@ func (w *world) replace(byServer bool) *task {
 	}
 	begin := w.run.Resync
 	if byServer {
+		begin = w.expectStartOver(w.run)
 		w.reset()
-		begin = w.run.WaitFresh
 	}
 	w.cut() // what was on its way is of a state in between
 	w.gate.hold(w.Stage)
 	return w.begin("the reset", begin)
+}
+
+// expectStartOver returns a WaitFresh that fails unless the source has started over by its end.
+func (w *world) expectStartOver(run *cache.Run) func(context.Context) error {
+	var before int
+	w.update(func() { before = w.spy.startOvers })
+	return func(ctx context.Context) error {
+		if err := run.WaitFresh(ctx); err != nil || w.is(func() bool { return w.spy.startOvers > before }) {
+			return err
+		}
+		return errors.New("the source did not start over after Backend.Reset")
+	}
 }
 
 // cutReset cuts the connection once the reset has written a row, or sooner, at the hold

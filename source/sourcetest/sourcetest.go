@@ -108,10 +108,13 @@ func Run(t *testing.T, harnesses ...Harness) {
 			}
 			for _, l := range laws() {
 				t.Run(l.name, func(t *testing.T) {
-					if played, _ := l.scenesFor(h); len(played) == 0 {
-						t.Skipf("no history applies in this mode with these capabilities; it lacks %s", h.reasons())
+					switch played, inMode := l.scenesFor(h); {
+					case inMode == 0:
+						t.Skipf("the law does not concern the %s mode", h.Mode)
+					case len(played) == 0:
+						t.Skipf("the harness lacks %s", h.reasons())
 					}
-					campaign.Run(t, l.property(h))
+					campaign.Run(t, l.property(h, testing.Short()))
 				})
 			}
 		})

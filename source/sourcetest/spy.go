@@ -81,6 +81,9 @@ type spyConn struct {
 }
 
 func (c spyConn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+	if req.Token == nil {
+		c.spy.update(func() { c.spy.startOvers++ })
+	}
 	return c.spy.watch(ctx, &call{waits: req.Wait}, w, func(ctx context.Context, w source.Writer) (source.Result, error) {
 		return c.Conn.Pull(ctx, req, w)
 	})
