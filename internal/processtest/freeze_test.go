@@ -25,7 +25,7 @@ func (p *process) freeze() {
 	p.ok(db.Write(p.Context(), func(*sqlite.Tx) error {
 		p.ok(p.cmd.Process.Signal(syscall.SIGSTOP))
 		for {
-			if _, err := syscall.Wait4(p.cmd.Process.Pid, nil, syscall.WUNTRACED, nil); err != syscall.EINTR { //nolint:errorlint // a bare errno
+			if _, err := syscall.Wait4(p.cmd.Process.Pid, nil, syscall.WUNTRACED, nil); err != syscall.EINTR {
 				return err
 			}
 		}
