@@ -1,0 +1,88 @@
+package pushpull_test
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/pushpull"
+)
+
+func TestAPushConfirmsNothingAndTheServersVersionShows(t *testing.T) {
+	s := primed(t)
+	s.push(inc.With(incArgs{K: "a", By: 1}))
+	s.must(s.pull(patch(1, put("a", "10")))) // as a pull that began before the push
+	s.sees(s.start(limited{s.server, 0}), "a", 11)
+	if got := s.outbox(); got != "waiting" {
+		t.Errorf("the outbox has %q", got)
+	}
+}
+
+func TestOnlyThisClientsRefusalsUpToItsLastMutationCount(t *testing.T) {
+	s := primed(t)
+	one := inc.With(incArgs{K: "a", By: 1})
+	s.push(one, one, one)
+	s.must(s.pull(reply{body: `{"patch":[` + put("a", "1") + `],"cookie":1,"lastMutationIDChanges":{"$C":2,"other":9},"refusals":[
+		{"clientID":"other","id":1,"reason":"theirs"},{"clientID":"$C","id":2,"reason":"no\u001b"},{"clientID":"$C","id":3,"reason":"early"}]}`}))
+	list, err := s.db.Mutations(s.ctx, "c")
+	if s.must(err); s.outbox() != "refused waiting" || list[0].Reason != `no\x1b` {
+		t.Errorf("the outbox has %+v", list)
+	}
+}
+
+func TestWhatAFailedPushMeans(t *testing.T) {
+	p := newPuller(t, false)
+	for _, c := range []struct {
+		full, empty reply // the answers to a push with and without mutations
+		is, not     error
+	}{
+		{full: reply{body: `{"error":"VersionNotSupported","versionType":"schema"}`}, is: pushpull.ErrVersion},
+		{full: reply{body: `{"error":"VersionNotSupported"}`}, is: source.ErrPermanent, not: source.ErrBadMutation},
+		{full: reply{body: `{"error":"Oops"}`}, is: source.ErrMalformed, not: source.ErrPermanent},
+		{full: reply{status: 422}, is: source.ErrBadMutation},
+		{full: reply{400, `{"error":"ClientStateNotFound"}`}, empty: reply{status: 400}, is: source.ErrPermanent, not: source.ErrForgotten},
+		{full: reply{status: 400}, empty: reply{status: 400}, is: source.ErrPermanent, not: source.ErrBadMutation},
+		{full: reply{status: 403}, is: source.ErrPermanent, not: source.ErrBadMutation},
+		{full: reply{body: "OK"}},
+	} {
+		p.onPush = func(q request) reply {
+			if strings.Contains(string(q.body), `"mutations":[]`) {
+				return c.empty
+			}
+			return c.full
+		}
+		_, err := p.conn.(source.Pusher).Push(p.ctx, []source.Mutation{{Client: "c", Number: 1, Name: "m"}})
+		if !errors.Is(err, c.is) || c.not != nil && errors.Is(err, c.not) {
+			t.Errorf("%v gave %v, want %v and not %v", c.full, err, c.is, c.not)
+		}
+	}
+}
+
+func TestAnOldMutationKeepsItsSchemaVersionUntilItIsDiscarded(t *testing.T) {
+	s := newScript(t)
+	s.onPush = func(q request) reply {
+		if q.push().SchemaVersion != "2" {
+			return reply{body: `{"error":"VersionNotSupported","versionType":"schema"}`}
+		}
+		return reply{status: http.StatusNoContent}
+	}
+	s.must(s.pull(patch(1), cache.SchemaVersion(1)))
+	old := s.start(limited{s.server, 0}, cache.SchemaVersion(1))
+	id := s.mutate(old, inc.With(incArgs{K: "a", By: 1}))
+	receive(s.rig, s.pushes)
+	s.must(old.Close())
+
+	upgraded := s.start(limited{s.server, 0}, cache.SchemaVersion(2))
+	if got := receive(s.rig, s.pushes).push(); got.SchemaVersion != "1" || s.outbox() != "waiting" {
+		t.Fatalf("pushed %+v, and the outbox has %q", got, s.outbox())
+	}
+	s.must(upgraded.Close())
+	s.must(s.db.Discard(s.ctx, id))
+	s.start(limited{s.server, 0}, cache.SchemaVersion(2))
+	if got := receive(s.rig, s.pushes).push(); got.SchemaVersion != "2" || mutationNames(got) != "1claimcache.void" {
+		t.Errorf("pushed %+v", got)
+	}
+}
