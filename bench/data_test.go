@@ -45,7 +45,10 @@ func taskOf(i, rows, revision int) task {
 func tasks(rows, revision int) poll.Func[task] {
 	return poll.Func[task]{Name: "tasks", Key: []string{"id"}, Every: time.Hour, Stream: func(context.Context) iter.Seq2[task, error] {
 		return func(yield func(task, error) bool) {
-			for i := 0; i < rows && yield(taskOf(i, rows, revision), nil); i++ {
+			for i := range rows {
+				if !yield(taskOf(i, rows, revision), nil) {
+					return
+				}
 			}
 		}
 	}}

@@ -57,11 +57,11 @@ type Receipt struct {
 	Match func(Change) bool
 }
 
-// ErrBadMutation, from a push, says that the server turns the batch down for what is in it.
+// ErrBadMutation from a push says that the server turns the batch down for what is in it.
 // As after a 413, the engine sends fewer, and refuses one that is turned down alone.
 var ErrBadMutation = errors.New("the server will not take a mutation")
 
-// ErrForgotten, from a pull or a push, says that the server no longer knows the client or
+// ErrForgotten from a pull or a push says that the server no longer knows the client or
 // has gone backwards. The outbox takes a new client name. Mutations that may already have
 // been applied are handed to the app, and the rest are sent under that name.
 var ErrForgotten = errors.New("the server has forgotten this client")

@@ -106,7 +106,7 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 		err = s.run(ctx, work)
 		if interrupted := stop(); interrupted && err != nil {
 			l.caughtUp = false
-			return time.Time{}, nil
+			return time.Time{}, nil //nolint:nilerr // the step was cancelled on purpose
 		}
 	}
 	if err != nil {

@@ -152,7 +152,7 @@ func (a *awaited) read(ctx context.Context, b *session.Binding, id int64) (chang
 		}
 		notices, err := view.SourceNotices(a.tested)
 		if a.tested = view.Version; err == nil {
-			changed, err = read.ReadChanged(view.Confirmed(), notices)
+			changed, err = read.Changes(view.Confirmed(), notices)
 		}
 		return err
 	})

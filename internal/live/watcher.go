@@ -174,7 +174,7 @@ func (w *Watcher) applyChanges(snapshots read.Snapshots) error {
 		if err != nil {
 			return err
 		}
-		changed, err := read.ReadChanged(s.View, notices)
+		changed, err := read.Changes(s.View, notices)
 		if err != nil {
 			return err
 		}

@@ -21,8 +21,8 @@ var ErrReload = errors.New("too much has changed")
 // that is gone has a nil Value.
 type Changed map[string]map[string]*match.Row
 
-// ReadChanged reads the rows that notices name, or fails with [ErrReload].
-func ReadChanged(v generation.View, notices []notice.Notice) (Changed, error) {
+// Changes reads the rows that notices name, or fails with [ErrReload].
+func Changes(v generation.View, notices []notice.Notice) (Changed, error) {
 	changed, count := Changed{}, 0
 	for _, n := range notices {
 		if n.Keys == nil {

@@ -48,7 +48,7 @@ func (r *Run) look(b *session.Binding) error {
 		if view, notices, err = r.session.Unrouted(a); err != nil || len(notices) == 0 || !r.readers.anyIdle() {
 			return err
 		}
-		if changed, err = read.ReadChanged(view, notices); errors.Is(err, read.ErrReload) {
+		if changed, err = read.Changes(view, notices); errors.Is(err, read.ErrReload) {
 			changed, err = nil, nil
 		}
 		return err

@@ -110,9 +110,12 @@ func (r *Run) WaitSynced(ctx context.Context) error {
 			return true, nil
 		}
 		state, err := b.State(ctx)
+		if err != nil {
+			return false, err
+		}
 		usable := b.Mode == source.OnDemand || state.Evidence == generation.Complete
-		if err != nil || usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
-			return true, err
+		if usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
+			return true, nil
 		}
 		if req.binding == nil && (r.leading.Load() || r.fatal() != nil) {
 			return false, nil
