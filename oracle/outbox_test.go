@@ -36,7 +36,7 @@ func TestOutboxSurvives(t *testing.T) {
 		Seed: 5,
 		Runs: 15,
 		Fixed: [][]upheaval{
-			{writesGood, rotates, writesBad, resets, writesGood, restarts},
+			{writesGood, rotates, rotates, writesBad, resets, writesGood, restarts},
 			{writesGood, crashes, upgrades, writesGood, crashes},
 			{writesGood, switchesUser, writesGood, connects, switchesUser},
 			{writesBad, writesGood, losesReply, writesGood, upgrades, connects, restarts},
@@ -182,6 +182,7 @@ func (a *memoApp) undergo(u upheaval) {
 		do(a.run.Resync(a.ctx))
 		return
 	case rotates:
+		a.start(memoOffline) // a run that has just rotated would rest before it did so again
 		before := must(a.run.Status(a.ctx)).PhysicalID
 		a.servers[a.scope].changeFormat()
 		if do(a.run.WaitFresh(a.ctx)); must(a.run.Status(a.ctx)).PhysicalID == before {
