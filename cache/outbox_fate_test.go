@@ -259,6 +259,26 @@ func TestOutboxOfAFileRestoredFromABackupLosesNothing(t *testing.T) {
 	r.serverHas("a=11")
 }
 
+// The backup says that a mutation was never sent, but the file that it was taken from sent it.
+func TestOutboxOfAFileRestoredFromABackupAppliesNothingTwice(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	last := r.enqueueOffline([]mutate.Call{addToBin.With(bin{"a", 1}), addToBin.With(bin{"a", 10})})
+	backup, err := os.ReadFile(r.path)
+	r.ok(err)
+	a := r.start(r.pusher(1))
+	a.confirmed(last)
+	a.quit()
+	r.ok(os.WriteFile(r.path, backup, 0o600))
+
+	r.push.shut()
+	a = r.synced(r.pusher(1))
+	a.lists("doubtful doubtful")
+	r.push.open(nil)
+	a.confirmed(a.mutate(addToBin.With(bin{"a", 100})))
+	r.serverHas("a=111")
+}
+
 func TestOutboxStopsADropOrAPurgeUnlessForced(t *testing.T) {
 	t.Parallel()
 	const secret = "a-secret-that-was-never-sent"

@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/wire"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
@@ -41,6 +42,31 @@ func (r *outboxRig) enqueueOffline(calls []mutate.Call, options ...cache.Option)
 	a.quit()
 	r.push.open(nil)
 	return last
+}
+
+// A server keeps only so many reasons, and a refusal without one passes for a confirmation.
+func TestOutboxPushesNoFurtherAheadThanRefusalsAreKept(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it syncs a thousand mutations to disk")
+	}
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	var calls []mutate.Call
+	for n := range wire.Refusals + 1 {
+		calls = append(calls, insertBin(fmt.Sprint(n), n))
+	}
+	last := r.enqueueOffline(calls)
+	r.nextRound()
+	r.pull.shut()
+	a := r.start(r.pusher(600))
+	var batches [][]source.Mutation
+	r.await("two pushes", func() bool {
+		r.locked(func() { batches = r.batches })
+		return len(batches) >= 2
+	})
+	r.equal("mutations pushed before a pull", len(batches[0])+len(batches[1]), wire.Refusals)
+	r.pull.open(nil)
+	a.confirmed(last)
 }
 
 func TestOutboxIsPushedInOrderInBatches(t *testing.T) {

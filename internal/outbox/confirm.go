@@ -36,7 +36,7 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if behind, err := b.isBehind(e.Applied); err != nil {
 		return err
 	} else if behind {
-		return b.Forget(b.Client, "the server has mutations from this client that the file does not know of, as after restoring or copying it")
+		return b.forgetUpTo(e.Applied)
 	}
 	if err := b.refuseWaived(e.Applied); err != nil {
 		return err
@@ -84,6 +84,15 @@ func (b Box) isBehind(applied int64) (bool, error) {
 	}
 	return b.tx.Get(new(int), `SELECT 1 FROM (SELECT number FROM mutations WHERE outbox = ? AND state = 'pending' AND NOT attempted
 		ORDER BY id LIMIT 1) WHERE number <= ?`, b.ID, applied)
+}
+
+// forgetUpTo starts over in a file that is behind its server. Another copy of the file may
+// have sent the mutations whose numbers are used up, so they are doubtful too.
+func (b Box) forgetUpTo(applied int64) error {
+	if _, err := b.tx.Exec(`UPDATE mutations SET attempted = 1 WHERE outbox = ? AND state = 'pending' AND number <= ?`, b.ID, applied); err != nil {
+		return err
+	}
+	return b.Forget(b.Client, "the server has mutations from this client that the file does not know of, as after restoring or copying it")
 }
 
 // proven returns the last mutation that the generation is known to reflect. Proof of one

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/wire"
 )
 
 const (
@@ -25,13 +26,17 @@ const (
 // Next returns the mutations to send next: at most n, of one schema version, and no more
 // bytes than one request should have.
 func (b Box) Next(n int) (batch []Mutation, err error) {
+	room, err := b.room()
+	if err != nil {
+		return nil, err
+	}
 	var sizes []struct {
 		ID            int64
 		Bytes         int
 		SchemaVersion int `db:"schema_version"`
 	}
 	err = b.tx.Select(&sizes, `SELECT id, octet_length(args) AS bytes, schema_version FROM mutations
-		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT ?`, b.ID, n)
+		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT ?`, b.ID, min(n, room))
 	if err != nil || len(sizes) == 0 {
 		return nil, err
 	}
@@ -44,6 +49,17 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 	}
 	err = b.tx.Select(&batch, `SELECT * FROM mutations WHERE outbox = ? AND state = 'pending' AND id <= ? ORDER BY id`, b.ID, last)
 	return batch, err
+}
+
+// room returns how many more mutations may be pushed before a pull confirms some. A server
+// keeps only so many reasons, and a refusal without one would pass for a confirmation.
+func (b Box) room() (int, error) {
+	var ahead int
+	_, err := b.tx.Get(&ahead, `SELECT max(0, next.number - oldest.number)
+		FROM (SELECT number FROM mutations WHERE outbox = ?1 AND state = 'pending' ORDER BY id LIMIT 1) AS next,
+			(SELECT number, proof FROM mutations WHERE outbox = ?1 AND state = 'accepted' ORDER BY id LIMIT 1) AS oldest
+		WHERE oldest.proof = 'number'`, b.ID)
+	return max(0, wire.Refusals-ahead), err
 }
 
 // Rival returns the generation of another claim that holds the sender's lease, or "".
