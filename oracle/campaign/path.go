@@ -5,6 +5,7 @@ import (
 	"compress/zlib"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -28,11 +29,16 @@ func decodePath(property, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	r, err := zlib.NewReaderDict(bytes.NewReader(packed), []byte(property))
+	rest := bytes.NewReader(packed)
+	r, err := zlib.NewReaderDict(rest, []byte(property))
 	if err != nil {
 		return nil, err
 	}
-	return io.ReadAll(io.LimitReader(r, maxHistoryBytes))
+	history, err := io.ReadAll(io.LimitReader(r, maxHistoryBytes))
+	if err == nil && rest.Len() > 0 {
+		return nil, errors.New("it is too long")
+	}
+	return history, err
 }
 
 // marshal refuses a history that a replay would not get back exactly. It is asked about every

@@ -71,6 +71,7 @@ type runner[H any] struct {
 	Property[H]
 	tb       testing.TB
 	settings settings
+	ownSeed  uint64 // Seed, before the environment replaced it
 	judged   *Tally // the fixed histories and the first campaign
 	unjudged *Tally // the random-seed campaign
 	ran      int
@@ -82,7 +83,7 @@ func newRunner[H any](tb testing.TB, p Property[H], opts []Option) (r *runner[H]
 	if err := p.validate(o.registered); err != nil {
 		return nil, err
 	}
-	r = &runner[H]{Property: p, tb: tb}
+	r = &runner[H]{Property: p, tb: tb, ownSeed: p.Seed}
 	if r.settings, err = o.settings(); err != nil {
 		return nil, err
 	}
@@ -108,9 +109,17 @@ func (r *runner[H]) run() error {
 		return err
 	}
 	if err := r.judged.Check(); err != nil {
-		return fmt.Errorf("%w\nseed %d, reach: %v", err, r.Seed, r.judged)
+		return fmt.Errorf("%w\nseed %d, reach: %v%s", err, r.Seed, r.judged, r.luck(err))
 	}
 	return nil
+}
+
+// luck keeps an unlucky seed from being taken for a broken law or a broken generator.
+func (r *runner[H]) luck(err error) string {
+	if missed, ok := errors.AsType[*ReachError](err); !ok || missed.Rare == nil || r.Seed == r.ownSeed {
+		return ""
+	}
+	return fmt.Sprintf("\nno law was broken, and seed %d is the one that the minimums are set for; try a higher %s", r.ownSeed, envMultiplier)
 }
 
 func (r *runner[H]) replay() error {

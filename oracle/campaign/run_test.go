@@ -120,6 +120,7 @@ func TestReachIsJudged(t *testing.T) {
 	for _, e := range []env{nil, {"ORACLE_SEED": "1"}} {
 		r := record(t, p, e)
 		r.expect(r.failed && strings.Contains(r.output, "too few histories"), "DeclaredReach", "a missed minimum to fail")
+		r.expect(strings.Contains(r.output, "seed 5 is the one") == (e != nil), "DeclaredReach", "luck named only under another seed")
 	}
 	r := record(t, p, nil, campaign.Replay(true))
 	r.expect(!r.failed, "DeclaredReach", "the option to skip the check")
@@ -141,6 +142,7 @@ func TestBadEnvironment(t *testing.T) {
 		{"ORACLE_PATH", env{"ORACLE_PATH": path}},
 		{"ORACLE_PATH", env{"ORACLE_PROPERTY": "toy", "ORACLE_PATH": "0:1:2"}},
 		{"ORACLE_PATH", env{"ORACLE_PROPERTY": "toy", "ORACLE_PATH": path[:len(path)-2]}},
+		{"ORACLE_PATH", env{"ORACLE_PROPERTY": "toy", "ORACLE_PATH": path + "AAAA"}},
 		{"ORACLE_PATH", env{"ORACLE_PROPERTY": "other", "ORACLE_PATH": path}},
 		{"ORACLE_PATH", env{"ORACLE_PROPERTY": "toy", "ORACLE_PATH": campaign.Path("toy", `{"a":1}`)}},
 	} {
