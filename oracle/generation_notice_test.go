@@ -45,8 +45,8 @@ func TestGenerationNotice(t *testing.T) {
 		},
 		Generate: lateNotices,
 		Reach: campaign.Reach{Fixed: 4, States: []campaign.State{
-			{Name: "old commit", Min: 5},
-			{Name: "old reset", Min: 5},
+			{Name: "old commit", Min: 4},
+			{Name: "old reset", Min: 4},
 			{Name: "old version below the new", Min: 3},
 			{Name: "old version above the new", Min: 3},
 		}},

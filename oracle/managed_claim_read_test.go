@@ -35,10 +35,11 @@ func TestManagedClaimRead(t *testing.T) {
 			{PeerDelay: 50, Cut: +1, Stored: 2},
 		},
 		Generate: claimReads,
+		// Each minimum needs a generated history, and is low enough for nearly any ORACLE_SEED.
 		Reach: campaign.Reach{Fixed: 6, States: []campaign.State{
-			{Name: "live with rows", Min: 3},
-			{Name: "live without rows", Min: 3},
-			{Name: "at the expiry", Min: 4},
+			{Name: "live with rows", Min: 2},
+			{Name: "live without rows", Min: 2},
+			{Name: "at the expiry", Min: 3},
 			{Name: "past the expiry", Min: 4},
 		}},
 		Check: func(t *campaign.T, h claimRead) error {

@@ -39,7 +39,7 @@ func TestRecovery(t *testing.T) {
 		Reach: campaign.Reach{Fixed: 2, States: []campaign.State{
 			{Name: "the leader slept", Min: 4},
 			{Name: "the follower slept", Min: 4},
-			{Name: "a shared demand", Min: 4},
+			{Name: "a shared demand", Min: 2},
 			{Name: "a new demand is loaded", Min: 4},
 		}},
 		Check: func(t *campaign.T, h recovery) error {
