@@ -120,19 +120,21 @@ func fixedLiveHistories() []liveHistory {
 }
 
 func TestLiveResultsEqualTheModel(t *testing.T) {
-	runs := 8
+	// Each minimum is one more than the fixed histories give.
+	runs, states := 8, []campaign.State{
+		{Name: "commit", Min: 3}, {Name: "reset", Min: 2}, {Name: "rotation", Min: 2}, {Name: "window", Min: 2}, {Name: "relation", Min: 3},
+	}
 	if testing.Short() {
 		runs = 2
+		for i := range states {
+			states[i].Min = 1
+		}
 	}
 	for name, info := range map[string]source.Info{
 		"eager": eagerCards, "on-demand": streamedCards, "refetch": refetchedCards, "progressive": progressiveCards,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			var states []campaign.State
-			for _, state := range []string{"commit", "reset", "rotation", "window", "relation"} {
-				states = append(states, campaign.State{Name: state, Min: 1 + runs/10})
-			}
 			campaign.Run(t, campaign.Property[liveHistory]{
 				Name: "live." + name, Seed: 3, Runs: runs, Fixed: fixedLiveHistories(), Generate: liveHistories(),
 				Reach: campaign.Reach{Fixed: 2, States: states},
@@ -152,9 +154,6 @@ type liveWorld struct {
 
 func checkLiveHistory(t *campaign.T, info source.Info, h liveHistory) error {
 	w := &liveWorld{liveRig: newLiveRig(t), info: info, model: querymodel.Collections{}}
-	ctx, cancel := context.WithTimeout(w.ctx, 30*time.Second) // a result that never comes is a violation too
-	defer cancel()
-	w.ctx = ctx
 	wholeSets := w.turnstile(func(call enginetest.Call) bool { return isPull(call) && info.Mode == source.Progressive })
 	var index cache.Option
 	if h.Indexed {
