@@ -29,14 +29,14 @@ func run(ctx context.Context, root string, args []string, stdout, stderr io.Writ
 	flags := flag.NewFlagSet("mutants", flag.ContinueOnError)
 	flags.SetOutput(stderr)
 	jobs := flags.Int("j", runtime.GOMAXPROCS(0), "how many mutants to try at once")
-	timeout := flags.Duration("timeout", 2*time.Minute, "how long each test may run")
+	timeout := flags.Duration("timeout", 5*time.Minute, "how long each test may run")
 	verbose := flags.Bool("v", false, "print each mutant's bug and test output")
 	if flags.Parse(args) != nil {
 		return 2
 	}
 	filter, err := regexp.Compile(flags.Arg(0))
 	if err != nil || flags.NArg() > 1 || *jobs < 1 || *timeout <= 0 {
-		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 2m] [-v] [regexp of names]")
+		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 5m] [-v] [regexp of names]")
 		return 2
 	}
 	mutants, err := load(root, filter)
