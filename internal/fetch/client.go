@@ -83,7 +83,7 @@ func (c *Client) unreachable(req *http.Request, err error, dog *watchdog) error 
 	if failed, ok := errors.AsType[*url.Error](err); ok {
 		op, err = failed.Op, failed.Err
 	}
-	return &url.Error{Op: op, URL: c.Printable(Identity(req.URL)), Err: c.Redact(dog.explain(err))}
+	return &url.Error{Op: op, URL: c.quote(req.URL), Err: c.Redact(dog.explain(err))}
 }
 
 func (c *Client) credentials(ctx context.Context) (*source.Credentials, error) {

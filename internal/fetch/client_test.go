@@ -225,6 +225,16 @@ func TestFailure(t *testing.T) {
 	}
 }
 
+func TestARepeatedFailureKeepsItsText(t *testing.T) {
+	r := newRig(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusBadGateway) })
+	for _, want := range []string{"/rows?a=1 answered 502", `/rows?a=1": `} {
+		if _, err := r.get(t.Context(), r.origin+"&"+fetch.CacheBuster+"=x"); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+		r.server.Close()
+	}
+}
+
 func TestIdentity(t *testing.T) {
 	for text, want := range map[string]string{
 		"https://u:p@h/x?secret=1&a=b;c&API_KEY=2&access%5Ftoken=3#part": "https://h/x?a=b;c",

@@ -5,6 +5,7 @@ import (
 	"html"
 	"io"
 	"net/http"
+	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -19,6 +20,10 @@ const (
 	maxRetryAfter = time.Hour
 )
 
+// CacheBuster names a parameter that is new in each request. Errors leave it out, so that
+// a failure that repeats keeps its text.
+const CacheBuster = "cache-buster"
+
 var htmlTitle = regexp.MustCompile(`(?is)<title[^>]*>(.*?)</title>`)
 
 // Failure turns a response from [Client.Do] into a [*source.HTTPError]. It reads
@@ -27,7 +32,7 @@ func (c *Client) Failure(resp *http.Response) error {
 	text, _ := io.ReadAll(io.LimitReader(resp.Body, failureBytes)) // the status is the news
 	return &source.HTTPError{
 		Status:     resp.StatusCode,
-		URL:        c.Printable(Identity(resp.Request.URL)),
+		URL:        c.quote(resp.Request.URL),
 		Message:    c.Summary(string(text)),
 		RetryAfter: retryAfter(resp.Header, c.env.Clock.Now()),
 	}
@@ -65,4 +70,11 @@ func retryAfter(header http.Header, now time.Time) time.Duration {
 		now = date
 	}
 	return min(max(until.Sub(now), 0), maxRetryAfter)
+}
+
+// quote returns u as an error shows it.
+func (c *Client) quote(u *url.URL) string {
+	steady := *u
+	steady.RawQuery = without(u.RawQuery, func(name, _ string) bool { return name == CacheBuster })
+	return c.Printable(Identity(&steady))
 }

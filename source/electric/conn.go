@@ -77,7 +77,7 @@ func (c *conn) send(ctx context.Context, params url.Values, body []byte) (*http.
 }
 
 // bust makes a request one that no cache has seen.
-func bust(params url.Values) { params.Set("cache-buster", rand.Text()) }
+func bust(params url.Values) { params.Set(fetch.CacheBuster, rand.Text()) }
 
 // An expiredHandle got a 409. Electric never reuses one, so a later response under
 // it comes from a cache. The mark lapses in case the 409 was the mistake.
