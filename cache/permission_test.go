@@ -5,6 +5,7 @@ package cache_test
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -48,6 +49,17 @@ func TestReadOnlyFileCanBePeekedAndSyncedOnceItIsWritable(t *testing.T) {
 	r.ok(r.db.Close())
 	r.ok(os.Chmod(r.path, 0o600))
 	r.ok(r.trySync(r.path))
+}
+
+func TestUnreadableFileIsExplained(t *testing.T) {
+	r := unprivileged(t)
+	r.ok(os.Chmod(r.path, 0))
+	for _, err := range []error{r.trySync(r.path), errOnly(cache.Open(r.ctx, r.path, cache.ReadOnly()))} {
+		if err == nil || !strings.Contains(err.Error(), "check that the file can be read") {
+			t.Errorf("got %v", err)
+		}
+	}
+	r.ok(os.Chmod(r.path, 0o600))
 }
 
 func TestReadOnlyDirectoryCanBePeekedButNotSynced(t *testing.T) {

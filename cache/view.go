@@ -2,6 +2,7 @@ package cache
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -201,6 +202,7 @@ func decode[T any](stored []byte) (row T, err error) {
 		return row, nil
 	}
 	if err := fastjson.Unmarshal(text, &row); err != nil {
+		err = cmp.Or(json.Unmarshal(text, new(T)), err) // the standard decoder explains it better
 		return *new(T), fmt.Errorf("the row %.120q does not fit %T: %w", text, row, err)
 	}
 	return row, nil

@@ -50,6 +50,7 @@ func TestTypedReadsAgreeFromAClaimARunAndAPeek(t *testing.T) {
 
 		err := errOnly(cache.View[struct{ ID string }](from).Find(r.ctx, query.All()))
 		r.same("a row that does not fit is named", strings.Contains(fmt.Sprint(err), `\"id\":1`), true)
+		r.same("and so is what the field holds", strings.Contains(fmt.Sprint(err), "cannot unmarshal number"), true)
 	}
 }
 

@@ -99,11 +99,11 @@ func (db *DB) probe(ctx context.Context) (h header, err error) {
 	err = db.retry(ctx, read)
 	switch code(err) & 0xff {
 	case codeCantOpen, codeReadOnly, codeIO, codeFull:
-		switch {
-		case db.config.ReadOnly && db.WALSize() == 0:
+		if db.config.ReadOnly && db.WALSize() == 0 {
 			db.detached = true
 			err = read()
-		case code(err) == codeCantOpen:
+		}
+		if code(err) == codeCantOpen {
 			err = fmt.Errorf("check that the file can be read and its directory written: %w", err)
 		}
 	}
