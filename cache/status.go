@@ -26,7 +26,7 @@ const (
 	Recovering State = "recovering"
 )
 
-// Status is how a run stands. A follower sees its leader's progress and errors.
+// Status is how a run stands. A follower sees its leader's errors and what it has staged.
 type Status struct {
 	State State
 	// Ready says that [Run.WaitReady] would return at once. It can be true in any state.
@@ -35,10 +35,13 @@ type Status struct {
 	Leader bool
 
 	// Rows counts the visible rows, and Staged the changes of a load that is under way.
+	// While the run is Recovering, Rows is the count that Status last made.
 	Rows, Staged int64
 	// Received counts the changes that the source has sent to this run, and Written the
 	// rows that they have added, changed or deleted.
 	Received, Written int64
+	// Recoveries counts the times that the run's claim has expired and been replaced.
+	Recoveries int64
 
 	// ConfirmedAt is when the source last called the copy up to date, in any run. It is
 	// zero if it never has.
@@ -66,7 +69,7 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 	}
 	s := Status{
 		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.Staged, Received: rep.Received, Written: rep.Written,
-		ConfirmedAt: rep.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.Version,
+		ConfirmedAt: rep.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.Version, Recoveries: rep.Recoveries,
 		Unconfirmed: rep.Outbox.Pending + rep.Outbox.Accepted, Undecided: rep.Outbox.Refused + rep.Outbox.Doubtful, SendErr: rep.SendErr,
 	}
 	if rep.Failure != nil {

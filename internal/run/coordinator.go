@@ -103,16 +103,21 @@ func (c *coordinator) tend(ctx context.Context) error {
 	return c.elect(ctx, target)
 }
 
-func (c *coordinator) keepClaim(ctx context.Context) error {
+func (c *coordinator) keepClaim(ctx context.Context) (err error) {
 	b := c.session.Binding()
 	switch {
 	case b != nil && b.Claim.Err() == nil:
 		return c.renew(ctx, b)
 	case !c.hasSource():
-		return c.follow(ctx)
+		err = c.follow(ctx)
+	default:
+		c.session.Log.Info("the claim has expired; recovering")
+		err = c.rebind(ctx, c.session.Recover)
 	}
-	c.session.Log.Info("the claim has expired; recovering")
-	return c.rebind(ctx, c.session.Recover)
+	if b != nil && b != c.session.Binding() {
+		c.recoveries.Add(1)
+	}
+	return err
 }
 
 func (c *coordinator) renew(ctx context.Context, b *session.Binding) error {

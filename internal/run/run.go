@@ -51,6 +51,8 @@ type Run struct {
 	trouble  atomic.Pointer[feed.Failure] // why the coordinator cannot use the file
 	counted  atomic.Pointer[count]
 
+	recoveries atomic.Int64
+
 	kicks   chan struct{}
 	life    context.Context
 	end     context.CancelCauseFunc

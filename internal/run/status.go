@@ -29,6 +29,7 @@ type Report struct {
 	Leading           bool
 	Rows              int64
 	Received, Written int64
+	Recoveries        int64
 	Failure           *feed.Failure
 	Outbox            outbox.Counts
 	SendErr           error
@@ -55,9 +56,13 @@ func (r *Run) Report(ctx context.Context) (rep Report, err error) {
 			return Report{}, err
 		}
 		rep = Report{PhysicalID: b.PhysicalID, State: r.lastState()}
+		if c := r.counted.Load(); c != nil && c.physicalID == b.PhysicalID {
+			rep.Rows = c.rows
+		}
 	}
 	rep.Leading = rep.Claimed && rep.Leader == b.Claim.ID()
 	rep.Received, rep.Written = r.progress.Received.Load(), r.progress.Written.Load()
+	rep.Recoveries = r.recoveries.Load()
 	rep.Failure = r.failure(rep.State)
 	rep.Fresh = rep.Ready && rep.Failure == nil && r.confirmed(rep.State)
 	return rep, nil
