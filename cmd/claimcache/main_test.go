@@ -97,6 +97,8 @@ func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 		syncURL + "--table t":        "does not go with",
 		syncURL + "--every 0s":       "above zero",
 		syncURL + "--ttl -1s":        "above zero",
+		syncURL + "--ttl 5us":        "between",
+		syncURL + "--ttl 9000h":      "between",
 		syncURL + "--next n":         "array field",
 		syncURL + "--header hunter2": "NAME: VALUE",
 	} {
@@ -107,6 +109,8 @@ func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 	}
 	u.run(2, "NAME cannot be empty", "sync --poll http://127.0.0.1:0/ --key id a.db", "")
 	u.run(1, "users.json", syncFile)
+	u.run(1, "a URL starts with http", "sync a.db c --key id --poll localhost:0/users?token=hunter2")
+	u.run(1, "a URL starts with http", "sync a.db c --key id --poll me:hunter2@localhost:0/users")
 	if left, err := os.ReadDir(u.dir); err != nil || len(left) > 0 {
 		t.Errorf("found %v, %v", left, err)
 	}
@@ -176,9 +180,34 @@ func TestRepeatingAFailedAttemptIsNoProgress(t *testing.T) {
 		{cache.Status{Received: 20, Err: first}, 2},
 		{cache.Status{Received: 20, Err: second}, 3},
 		{cache.Status{Received: 31, Err: second}, 0},
+		{cache.Status{Received: 40, Err: second, Recoveries: 1}, 1},
+		{cache.Status{Received: 50, Err: second, Recoveries: 1}, 2},
 	} {
 		if got := s.observe(step.status, began.Add(time.Duration(i))); got != step.want {
 			t.Errorf("step %d: stalled for %v, want %v", i, got, step.want)
+		}
+	}
+}
+
+func TestTheCauseOfAStallAndTheSummaryAreTrue(t *testing.T) {
+	for want, status := range map[string]cache.Status{
+		"has not answered":      {Leader: true},
+		"another process leads": {},
+		"raise --ttl":           {Leader: true, Recoveries: 2},
+		"down":                  {Err: errors.New("down"), Recoveries: 1},
+	} {
+		if got := stalledBy(status); !strings.Contains(got.Error(), want) {
+			t.Errorf("%+v stalled by %v, want %q", status, got, want)
+		}
+	}
+	for want, status := range map[string]cache.Status{
+		"2 rows, synced by another process": {State: cache.Live, Rows: 2},
+		"2 rows, 0 written":                 {State: cache.Live, Rows: 2, Leader: true},
+		"2 rows, 2 written":                 {State: cache.Live, Rows: 2, Written: 2, Recoveries: 1},
+		"2 written":                         {State: cache.Recovering, Written: 2},
+	} {
+		if got := summary(status); got != want {
+			t.Errorf("got %q, want %q", got, want)
 		}
 	}
 }

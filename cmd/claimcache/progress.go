@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -27,8 +28,8 @@ func newProgress(name string) *progress {
 
 func (p *progress) show(status cache.Status) {
 	switch {
-	case status.State == cache.Offline && status.Err != nil && status.Err.Error() != p.failure:
-		p.failure = status.Err.Error()
+	case status.State == cache.Offline && stalledBy(status).Error() != p.failure:
+		p.failure = stalledBy(status).Error()
 		p.event("will try again: %s", p.failure)
 	case status.State == cache.Live && p.failure != "":
 		p.failure = ""
@@ -50,11 +51,18 @@ func (p *progress) show(status cache.Status) {
 
 func (p *progress) synced(status cache.Status) {
 	p.failure = ""
+	p.event("up to date: %s, in %v", summary(status), time.Since(p.began).Round(time.Millisecond))
+}
+
+func summary(status cache.Status) string {
 	written := humanize.Comma(status.Written) + " written"
-	if !status.Leader {
+	switch {
+	case status.State == cache.Recovering || errors.Is(status.Err, cache.ErrExpired):
+		return written // without a claim the rows cannot be counted
+	case !status.Leader && status.Written == 0:
 		written = "synced by another process"
 	}
-	p.event("up to date: %s, %s, in %v", count(status.Rows, "row"), written, time.Since(p.began).Round(time.Millisecond))
+	return count(status.Rows, "row") + ", " + written
 }
 
 func (p *progress) event(format string, args ...any) {
@@ -75,13 +83,14 @@ func (p *progress) clear() {
 type stall struct {
 	since            time.Time
 	failure          error // each attempt's is a value of its own
+	recoveries       int64 // each begins an attempt too
 	base             int64 // what had been received when this attempt began
 	received, staged int64 // the most in any attempt
 }
 
 func (s *stall) observe(status cache.Status, now time.Time) time.Duration {
-	if status.Err != s.failure { //nolint:errorlint // it asks whether this is a new failure, not of what kind
-		s.failure, s.base = status.Err, status.Received
+	if status.Err != s.failure || status.Recoveries != s.recoveries { //nolint:errorlint // it asks whether this is a new failure, not of what kind
+		s.failure, s.recoveries, s.base = status.Err, status.Recoveries, status.Received
 	}
 	if received := status.Received - s.base; received > s.received || status.Staged > s.staged {
 		s.since, s.received, s.staged = now, max(received, s.received), max(status.Staged, s.staged)

@@ -136,6 +136,9 @@ func (s *sourceFlags) file(cmd *cobra.Command) (source.Source, error) {
 	}
 	p := s.poll
 	file, err := os.Stat(p.URL)
+	if err != nil && strings.ContainsAny(p.URL, "?@") { // it may hold a secret, so it is not quoted
+		return nil, failed(errors.New("--poll names no file; a URL starts with http:// or https://"))
+	}
 	if err == nil && file.Mode().IsRegular() {
 		err = checkReadable(p.URL)
 	}

@@ -68,6 +68,10 @@ func (s *syncFlags) options() ([]cache.Option, error) {
 	if s.ttl <= 0 || s.timeout <= 0 {
 		return nil, errors.New("--ttl and --timeout must be above zero")
 	}
+	// The engine refuses these too, but only once the file has been created.
+	if s.ttl < time.Millisecond || s.ttl > 365*24*time.Hour {
+		return nil, errors.New("--ttl must be between a millisecond and a year")
+	}
 	credentials, err := s.credentials()
 	options := []cache.Option{credentials, cache.Scope(s.scope), cache.Lifetime(s.ttl)}
 	for _, field := range s.indexes {
@@ -95,10 +99,7 @@ func (s *syncFlags) sync(ctx context.Context, db *cache.DB, name string, src sou
 		if stall.observe(status, time.Now()) < s.timeout {
 			return nil
 		}
-		if status.Err != nil {
-			return fmt.Errorf("no progress for %v: %w", s.timeout, status.Err)
-		}
-		return fmt.Errorf("no progress for %v: the source has not answered", s.timeout)
+		return fmt.Errorf("no progress for %v: %w", s.timeout, stalledBy(status))
 	})
 	if err != nil {
 		return err
@@ -111,6 +112,19 @@ func (s *syncFlags) sync(ctx context.Context, db *cache.DB, name string, src sou
 		note("the copy is up to date, but unused space was not given back: %v", err)
 	}
 	return nil
+}
+
+// stalledBy returns the best known reason why a run is getting nowhere.
+func stalledBy(status cache.Status) error {
+	switch {
+	case errors.Is(status.Err, cache.ErrExpired), status.Err == nil && status.Recoveries > 1:
+		return errors.New("the claim keeps expiring; raise --ttl")
+	case status.Err != nil:
+		return status.Err
+	case !status.Leader:
+		return errors.New("another process leads, and has not confirmed the copy; see 'claimcache status', or raise --timeout")
+	}
+	return errors.New("the source has not answered")
 }
 
 // awaitSynced waits for the source's first confirmation, unless giveUp ends the wait.
