@@ -45,6 +45,16 @@ func TestSQLSelectsAcrossCollections(t *testing.T) {
 	r.same("with an argument", sure(r.sql(`SELECT id FROM todos WHERE rank = ?`, 1))(t), `{"id":2}`)
 }
 
+func TestSQLSaysHowToNameTheTablesOfACollection(t *testing.T) {
+	r := newEngineRig(t)
+	r.store("app", []cache.Change{{Table: "todos", Key: "1", Value: []byte(`{"x":1}`)}})
+	for _, statement := range []string{`SELECT * FROM app`, `SELECT * FROM app.todos`} {
+		if err := errOnly(r.sql(statement)); err == nil || !strings.Contains(err.Error(), `"app.todos"`) {
+			t.Errorf("%s: %v", statement, err)
+		}
+	}
+}
+
 func TestSQLOnlySelects(t *testing.T) {
 	r := newEngineRig(t)
 	r.store("todos", keyed("a"))

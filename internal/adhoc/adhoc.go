@@ -56,6 +56,7 @@ type offer struct {
 	behind  map[string]bool // the tables that the views read
 	unready map[string]error
 	names   []string // of the scope's collections
+	parts   []string // the named tables of those that the statement mentions
 }
 
 // fold makes a name comparable with its mention in SQL, however that is quoted.
@@ -115,6 +116,7 @@ func (o *offer) add(collection string) error {
 		name := collection
 		if table != "" {
 			name += "." + table
+			o.parts = append(o.parts, name)
 		}
 		if !strings.Contains(o.text, fold(name)) {
 			continue
@@ -173,6 +175,9 @@ func (o *offer) explain(err error) error {
 	}
 	if strings.Contains(text, "because it is a view") { // SQLite finds that before it asks the authorizer
 		return sqlite.ErrDenied
+	}
+	if strings.Contains(text, "no such table") && len(o.parts) > 0 {
+		return fmt.Errorf("%w; write a collection's table in quotes, as in %q; the collections in this scope are %q", err, o.parts[0], o.names)
 	}
 	if strings.Contains(text, "no such table") {
 		return fmt.Errorf("%w; the collections in this scope are %q", err, o.names)
