@@ -115,19 +115,16 @@ func restartScenes() []scene {
 func ownershipScenes() []scene {
 	return []scene{
 		{name: "unloading beside other demands", mode: source.OnDemand, play: func(w *world) {
-			w.options = append(w.options, cache.SubsetBytes(1))
-			w.warm(slices.Concat(w.Shapes, []shape{filter, window})...)
-			w.unload(w.Shapes[0])
+			w.unload(w.warmUnloadable(slices.Concat(w.Shapes, []shape{filter, window}))[0])
 			w.apply(w.During...)
 			w.fresh()
 			w.arrived()
 		}},
 		{name: "unloading everything", mode: source.OnDemand, needs: []Capability{Subscriptions}, play: func(w *world) {
-			w.options = append(w.options, cache.SubsetBytes(1))
-			w.warm(w.Shapes...)
-			for i, s := range w.Shapes {
+			open := w.warmUnloadable(w.Shapes)
+			for i, s := range open {
 				n := w.backend.Acquired()
-				w.require(n > 0, atUnload, "the adapter holds %d subscriptions while %v are demanded", n, w.Shapes[i:])
+				w.require(n > 0, atUnload, "the adapter holds %d subscriptions while %v are demanded", n, open[i:])
 				w.unload(s)
 			}
 			n := w.backend.Acquired()
@@ -136,6 +133,16 @@ func ownershipScenes() []scene {
 			w.arrived()
 		}},
 	}
+}
+
+// warmUnloadable starts a run that evicts each subset as soon as it is idle. It does that only
+// while a row is stored, so the shapes that it opens and returns end with one that has a row.
+func (w *world) warmUnloadable(shapes []shape) []shape {
+	w.options = append(w.options, cache.SubsetBytes(1))
+	w.apply(change{Num: hot, Group: 1, Pos: 1, Parent: 3})
+	shapes = append(slices.DeleteFunc(slices.Clone(shapes), func(s shape) bool { return s == oneRow }), oneRow)
+	w.warm(shapes...)
+	return shapes
 }
 
 // unload ends a shape's demands, and returns once the source has been told of their eviction.

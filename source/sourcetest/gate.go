@@ -120,16 +120,6 @@ func (g *Gate) hold(at stage) {
 	})
 }
 
-// cut fails every exchange that has begun.
-func (g *Gate) cut() {
-	g.update(func() {
-		for e := range g.open {
-			e.cut, e.held = true, false
-			e.cancel(errCut)
-		}
-	})
-}
-
 // any reports whether an exchange that its adapter still wants satisfies f. The caller has the lock.
 func (g *Gate) any(f func(*exchange) bool) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Keys(g.open)), func(e *exchange) bool { return e.ctx.Err() == nil && f(e) })

@@ -107,7 +107,8 @@ func readinessScenes() []scene {
 		{name: "a first load that is held, then fails", stages: everyStage(), play: func(w *world) {
 			w.holdFirstLoad()
 			w.open(w.Shapes...)
-			if w.reach(w.allReady) != nil {
+			// On demand, a pull may be held before any demand has been made.
+			if held := w.reach(w.allReady); held != nil && (held.load || w.harness.Mode != source.OnDemand) {
 				w.require(!w.status().Ready, atReady, "the run is ready while its first fetch is held")
 			}
 			w.pause(w.allReady)
@@ -198,4 +199,7 @@ func (w *world) follow() {
 		w.exact(atWindow)
 	}
 	w.await("the live queries to show what reads do", w.converged)
+	if w.info.Refetch {
+		w.fresh() // so that no load spans the next move of the clock
+	}
 }

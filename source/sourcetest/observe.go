@@ -125,7 +125,7 @@ func asResults(firsts iter.Seq2[*item, error]) iter.Seq2[[]item, error] {
 // failed judges an error of an observer. Only a fault that the history made excuses one.
 func (w *world) failed(ctx context.Context, o *observer, err error) {
 	w.update(func() {
-		excused := w.disturbed && errors.Is(err, cache.ErrNotReady) && !errors.Is(err, source.ErrPermanent)
+		excused := (w.disturbed || w.spy.failAt > 0) && errors.Is(err, cache.ErrNotReady) && !errors.Is(err, source.ErrPermanent)
 		if !excused && ctx.Err() == nil && !errors.Is(err, cache.ErrClosed) {
 			w.violate(w.checkpointOf(o.shape), "the %s query failed: %v", o.shape, err)
 		}

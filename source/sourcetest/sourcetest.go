@@ -40,6 +40,7 @@ type Harness struct {
 
 // A Backend is a server and the source that copies it. Its functions go straight to the
 // server, not through the gate, and return once a new request would see their effect.
+// They may be called from any goroutine.
 type Backend struct {
 	Source source.Source
 	// Options are added to the run's, as for credentials or the adapter's own [cache.Send].

@@ -317,8 +317,12 @@ func (w *world) reset() {
 
 // cut fails every request that is under way.
 func (w *world) cut() {
-	w.update(func() { w.disturbed = w.disturbed || len(w.gate.open) > 0 })
-	w.gate.cut()
+	w.update(func() {
+		for e := range w.gate.open {
+			e.cut, e.held, w.disturbed = true, false, true
+			e.cancel(errCut)
+		}
+	})
 }
 
 func (w *world) release() {
