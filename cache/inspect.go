@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -49,6 +50,8 @@ type GenerationInfo struct {
 	Rows     int64               `json:"rows"`
 	Bytes    int64               `json:"bytes"`  // of the rows' keys and values
 	Staged   int64               `json:"staged"` // changes of a load that is not visible yet
+	// Tables lists the named tables that have rows.
+	Tables []string `json:"tables,omitempty"`
 
 	ConfirmedAt  time.Time `json:"confirmed_at,omitzero"`
 	Failure      string    `json:"failure,omitempty"` // as its last leader reported it
@@ -131,14 +134,16 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 	s, stateErr := generation.ReadState(a)
 	rows, rowsErr := snapshot.Len()
 	bytes, bytesErr := snapshot.Bytes()
+	tables, tablesErr := snapshot.Tables()
 	claims, claimsErr := claim.List(a.Tx(), g.PhysicalID)
 	usage, usageErr := demand.ReadUsage(a)
-	if err := errors.Join(stateErr, rowsErr, bytesErr, claimsErr, usageErr); err != nil {
+	if err := errors.Join(stateErr, rowsErr, bytesErr, tablesErr, claimsErr, usageErr); err != nil {
 		return GenerationInfo{}, err
 	}
 	info := GenerationInfo{
 		Generation: g, Role: s.Role, Evidence: s.Evidence, Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
 		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
+		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }),
 	}
 	for _, c := range claims {
 		info.Claims = append(info.Claims, ClaimInfo{

@@ -5,10 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/query"
 )
 
 func rowsCommand() *cobra.Command {
@@ -23,12 +25,26 @@ func rowsCommand() *cobra.Command {
 			ctx, name := cmd.Context(), args[1]
 			return reading(ctx, args[0], func(db *cache.DB) error {
 				rows := cache.View[json.RawMessage](db.Peek(name, s.options()...))
+				if _, err := rows.First(ctx, query.All()); s.table == "" && errors.Is(err, cache.ErrNotFound) {
+					noteTables(ctx, db, name, s.scope)
+				}
 				return printRows(rows.All(ctx, s.query(ctx, db, name)))
 			})
 		},
 	}
 	s.addTo(cmd)
 	return cmd
+}
+
+// noteTables keeps a collection whose rows are all in named tables from looking empty.
+func noteTables(ctx context.Context, db *cache.DB, name, scope string) {
+	info, _ := db.Inspect(ctx) // it is only a hint
+	for _, g := range slices.Backward(info.Generations) {
+		if g.Collection == name && g.Scope == scope && len(g.Tables) > 0 {
+			note("the rows of %q are in the tables %q; choose one with --table", name, g.Tables)
+			return
+		}
+	}
 }
 
 func sqlCommand() *cobra.Command {

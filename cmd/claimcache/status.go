@@ -97,6 +97,9 @@ func (p statusPage) generation(g cache.GenerationInfo) {
 	p.item("source", "%s", g.Identity)
 	p.item("copy", "%s, schema version %d, physical ID %s", g.Mode, g.SchemaVersion, g.PhysicalID)
 	p.item("rows", "%s (%s), evidence %s, version %d", humanize.Comma(g.Rows), size(g.Bytes), g.Evidence, g.Version)
+	if len(g.Tables) > 0 {
+		p.item("tables", "%q", g.Tables)
+	}
 	if g.Staged > 0 {
 		p.item("staged", "%s, not visible yet", count(g.Staged, "change"))
 	}
