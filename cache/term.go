@@ -44,7 +44,7 @@ func batch(changes []Change) (*generation.Batch, error) {
 }
 
 // A Term is the right to write to one generation as its leader. Take it before asking
-// the source. If the claim rotates, a reset begins or another run leads meanwhile, the
+// the source. If the claim rotates, a reset begins or ends, or another run leads meanwhile, the
 // answer is then refused with [ErrFenced].
 type Term struct{ term session.Term }
 
@@ -69,6 +69,9 @@ func (t *Term) Commit(ctx context.Context, c Commit) error {
 		return err
 	}
 	return t.term.Write(ctx, func(w generation.Writer) error {
+		if _, err := w.In(generation.Staging); t.term.Resetting && err != nil {
+			return err // the answer follows a token that the reset has replaced
+		}
 		_, err := w.Commit(b, c.update(t.term))
 		return err
 	})

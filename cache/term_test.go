@@ -207,3 +207,15 @@ func TestFrozenWriterMakesOthersBusyButNotBlind(t *testing.T) {
 	r.ok(r.lead(c).Commit(ctx, cache.Commit{Changes: keyed("b")}))
 	r.shows(c, "a b")
 }
+
+func TestFetchBegunDuringAResetDoesNotLandAfterIt(t *testing.T) {
+	r := newEngineRig(t)
+	c := r.load(r.claim(), keyed("old")...)
+	reset := sure(r.lead(c).Reset(r.ctx))(t)
+	during := r.lead(c)
+	r.ok(reset.Commit(r.ctx, cache.Commit{Changes: keyed("new")}))
+
+	r.is(during.Commit(r.ctx, cache.Commit{Changes: keyed("late")}), cache.ErrFenced)
+	r.commit(c, keyed("next")...)
+	r.shows(c, "new next")
+}

@@ -16,11 +16,13 @@ type Term struct {
 	Binding *Binding
 	Number  int64
 	Ticket  int64 // the last one asked before the work began
+	// Resetting says that a reset had begun then, and not ended.
+	Resetting bool
 }
 
 // Term returns the term for work that begins at state.
 func (b *Binding) Term(state generation.State) Term {
-	return Term{Binding: b, Number: state.Term, Ticket: state.Asked}
+	return Term{Binding: b, Number: state.Term, Ticket: state.Asked, Resetting: state.Staging}
 }
 
 // Write runs fn in a transaction that has checked the claim and the term.
