@@ -131,12 +131,12 @@ func TestLiveResultsEqualTheModel(t *testing.T) {
 		}
 	}
 	for name, info := range map[string]source.Info{
-		"eager": eagerCards, "on-demand": streamedCards, "refetch": refetchedCards, "progressive": progressiveCards,
+		"live.eager": eagerCards, "live.on-demand": streamedCards, "live.refetch": refetchedCards, "live.progressive": progressiveCards,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			campaign.Run(t, campaign.Property[liveHistory]{
-				Name: "live." + name, Seed: 3, Runs: runs, Fixed: fixedLiveHistories(), Generate: liveHistories(),
+				Name: name, Seed: 3, Runs: runs, Fixed: fixedLiveHistories(), Generate: liveHistories(),
 				Reach: campaign.Reach{Fixed: 2, States: states},
 				Check: func(t *campaign.T, h liveHistory) error { return checkLiveHistory(t, info, h) },
 			})
