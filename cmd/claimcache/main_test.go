@@ -229,6 +229,18 @@ func TestElectric(t *testing.T) {
 	}
 }
 
+func TestWatchSaysWhenItWaitsForASubset(t *testing.T) {
+	u := newUser(t)
+	server, err := electrictest.Start(electrictest.Options{})
+	u.must(err)
+	defer server.Close()
+	u.must(server.CreateTable("todos", "id int8 primary key"))
+	u.run(0, "up to date", "sync a.db todos --once --mode on-demand --table todos --electric "+server.URL)
+	watch := u.start("watch a.db todos --eq id=1")
+	watch.expect("waiting for a sync")
+	watch.interrupt()
+}
+
 func TestWatchFollowsASyncAndBothEndOnCtrlC(t *testing.T) {
 	u := filled(t)
 	sync := u.start(syncFile + " --every 10ms")

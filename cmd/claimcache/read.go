@@ -112,10 +112,11 @@ func watch(ctx context.Context, db *cache.DB, name string, s *selection, results
 	if err != nil {
 		return err
 	}
-	if status, err := run.Status(ctx); err == nil && !status.Ready {
+	rows, q, out := cache.View[json.RawMessage](run), s.query(ctx, db, name), newOutput()
+	// An on-demand run is ready before it has any demand, so this asks about q itself.
+	if _, err := cache.View[json.RawMessage](db.Peek(name, s.options()...)).Count(ctx, q); errors.Is(err, cache.ErrNotReady) {
 		note("waiting for a sync to fill %q", name)
 	}
-	rows, q, out := cache.View[json.RawMessage](run), s.query(ctx, db, name), newOutput()
 	if results {
 		return printEach(ctx, out, rows.Watch(ctx, q), func(result []json.RawMessage) error { return out.encode(result) })
 	}
