@@ -58,6 +58,9 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 	}
 	calibrated, controlled := map[string]bool{}, map[string]bool{}
 	for _, c := range cases {
+		if calibrated[c.law] && testing.Short() {
+			continue
+		}
 		calibrated[c.law] = true
 		if name := "honest in " + c.scene; !controlled[name] && c.at != atLoad && !testing.Short() {
 			controlled[name] = true
