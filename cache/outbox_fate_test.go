@@ -259,6 +259,30 @@ func TestOutboxOfAFileRestoredFromABackupLosesNothing(t *testing.T) {
 	r.serverHas("a=11")
 }
 
+// A push ahead of the first pull would be skipped as a replay, and then pass for confirmed.
+func TestOutboxOfAFileRestoredFromABackupWaitsForAPull(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	r.synced(r.pusher(5)).quit()
+	backup, err := os.ReadFile(r.path)
+	r.ok(err)
+	a := r.synced(r.pusher(5))
+	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+	a.quit()
+	r.ok(os.WriteFile(r.path, backup, 0o600))
+
+	r.clock.Add(time.Hour)
+	r.pull.shut()
+	a = r.start(r.pusher(5))
+	id := a.mutate(addToBin.With(bin{"a", 10}))
+	a.shows("a=10")
+	r.pull.open(nil)
+	if refused, ok := errors.AsType[*cache.RefusedError](a.run.WaitConfirmed(r.ctx, id)); !ok || !refused.Doubtful {
+		t.Fatalf("got %v, want the mutation handed back as doubtful", refused)
+	}
+	r.serverHas("a=1")
+}
+
 // The backup says that a mutation was never sent, but the file that it was taken from sent it.
 func TestOutboxOfAFileRestoredFromABackupAppliesNothingTwice(t *testing.T) {
 	t.Parallel()

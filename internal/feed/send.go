@@ -26,6 +26,7 @@ type sender struct {
 	conn    source.Conn
 	rebase  func(context.Context, *session.Binding) error
 
+	began   time.Time
 	backoff backoff
 	most    int       // mutations in a batch since one was too large, or 0
 	offline bool      // the pulls were failing at the last look
@@ -42,7 +43,7 @@ type lead struct {
 // Send looks after the outbox of a session's collection until ctx ends. rebase runs
 // the pending mutators again, if that is due.
 func Send(ctx context.Context, sess *session.Session, config Config, rebase func(context.Context, *session.Binding) error) {
-	s := &sender{Config: config, session: sess, rebase: rebase}
+	s := &sender{Config: config, session: sess, rebase: rebase, began: wall.Now(config.Env.Clock)}
 	for ctx.Err() == nil {
 		b, changed := sess.Watch()
 		due, err := s.turn(ctx, b)
@@ -156,6 +157,8 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 	// Only a new leader takes a lease that has not lapsed, since its holder has probably died.
 	case rival != "" && (!leads || rival != a.PhysicalID() || s.heldIn == p.lead):
 		p.sendAt, s.waiting = box.Lease.Time, wall.Time{}
+	case leads && s.awaitsPull(state):
+		p.sendAt = p.now.Add(time.Second)
 	case leads || box.Sender == a.ClaimID():
 		p.sendAt = s.backoff.due(p.now)
 	default: // a follower steps in for a leader that cannot send
@@ -165,6 +168,13 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 		p.sendAt = s.waiting.Add(s.session.Lease)
 	}
 	return p, err
+}
+
+// awaitsPull holds back a run's first push until a pull has shown which numbers the server
+// has used. If the file has been restored from a backup, it may be more than it knows of.
+func (s *sender) awaitsPull(state generation.State) bool {
+	stale := state.ConfirmedAt.IsZero() || state.ConfirmedAt.Before(s.began)
+	return s.Info.PushBatch > 0 && s.MaxAge == 0 && stale && !s.Progress.Synced.Load()
 }
 
 // deliver sends a batch and records what came of it.

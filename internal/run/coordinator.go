@@ -24,7 +24,9 @@ const (
 type coordinator struct {
 	*Run
 	leadership
-	move move
+	move    move
+	catchUp catchUp
+	private *session.Binding // the last that was on a private generation
 
 	lastTurn time.Time
 }
@@ -96,6 +98,9 @@ func (c *coordinator) tend(ctx context.Context) error {
 	if !c.hasSource() {
 		return c.followNewest(ctx)
 	}
+	if err := c.awaitCatchUp(ctx); err != nil {
+		return err
+	}
 	target, err := c.seekHead(ctx)
 	if err != nil {
 		return err
@@ -112,7 +117,7 @@ func (c *coordinator) keepClaim(ctx context.Context) (err error) {
 		err = c.follow(ctx)
 	default:
 		c.session.Log.Info("the claim has expired; recovering")
-		err = c.rebind(ctx, c.session.Recover)
+		err = c.recoverClaim(ctx, b)
 	}
 	if b != nil && b != c.session.Binding() {
 		c.recoveries.Add(1)

@@ -100,7 +100,9 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 		m.ticket, err = m.to.Ask(ctx, false)
 		return m.to, err
 	}
-	if !ready || there.Served < m.ticket {
+	// Offline, a generation that has loaded nothing is worse than the head as it stands.
+	stranded := here.Version == 0 && there.Failure != ""
+	if !ready || there.Served < m.ticket && !stranded {
 		return m.to, nil
 	}
 	to := m.to

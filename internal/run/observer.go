@@ -68,7 +68,7 @@ func (r *Run) look(b *session.Binding) error {
 	}
 	before := r.observed.Swap(seen)
 	r.readers.wakeWaiting()
-	if before == nil || before.binding != b || before.Leader != seen.Leader || before.Evidence != seen.Evidence || seen.Role != generation.Head {
+	if before == nil || before.binding != b || before.Leader != seen.Leader || before.Evidence != seen.Evidence || seen.Role != generation.Head || r.behind.Load() {
 		r.kick()
 	}
 	return nil

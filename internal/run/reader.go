@@ -23,6 +23,8 @@ type Reader struct {
 	held  map[need]int // the revision of the hold, or 0 once its failure has been told
 	told  bool         // a run's failure, likewise
 
+	impatient bool // a load has failed, so this read takes stored rows as they are
+
 	skip       func(read.Delta) bool
 	wake       chan struct{}
 	waiting    atomic.Bool
@@ -155,7 +157,7 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error
 		case waitingFor != nil:
 			blocker, err = waitingFor, nil
 		case err == nil:
-			rd.told = false
+			rd.told, rd.impatient = false, false
 			return nil
 		case blocker == nil || ctx.Err() == nil:
 			return err
@@ -175,7 +177,7 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*
 		if err := r.Err(); err != nil {
 			return nil, err
 		}
-		if bindings[i] = r.session.Binding(); bindings[i] == nil {
+		if bindings[i] = r.session.Binding(); bindings[i] == nil || rd.skip != nil && r.behind.Load() {
 			return r, nil
 		}
 	}
@@ -216,7 +218,7 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []claim.Admission
 		if err != nil {
 			return nil, err
 		}
-		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.canLoad()
+		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.canLoad() && !rd.impatient
 		taken[i] = s
 	}
 	return taken, nil
@@ -268,6 +270,11 @@ func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalo
 	subset, _ := catalog.Find(n.key)
 	ticket, stored := n.run.demands.ticket(n.key, rd.held[n], b)
 	if rd.held[n] == 0 || !stored || !subset.Wanted() || subset.Failed < ticket {
+		return nil
+	}
+	if subset.Settled && !rd.impatient { // its stored rows may do, though someone has asked again since
+		rd.impatient = true
+		rd.Wake()
 		return nil
 	}
 	rd.held[n] = 0

@@ -45,6 +45,7 @@ type Run struct {
 	readers  readers
 	mutators mutators
 
+	behind   atomic.Bool // see catchUp
 	leading  atomic.Bool
 	retry    atomic.Bool // the app wants a run that has resigned to lead again
 	observed atomic.Pointer[observation]

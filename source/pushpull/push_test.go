@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/source"
@@ -70,18 +71,19 @@ func TestAnOldMutationKeepsItsSchemaVersionUntilItIsDiscarded(t *testing.T) {
 		return reply{status: http.StatusNoContent}
 	}
 	s.must(s.pull(patch(1), cache.SchemaVersion(1)))
-	old := s.start(limited{s.server, 0}, cache.SchemaVersion(1))
+	noPull := cache.MaxAge(time.Hour) // or the first push would wait for one
+	old := s.start(limited{s.server, 0}, cache.SchemaVersion(1), noPull)
 	id := s.mutate(old, inc.With(incArgs{K: "a", By: 1}))
 	receive(s.rig, s.pushes)
 	s.must(old.Close())
 
-	upgraded := s.start(limited{s.server, 0}, cache.SchemaVersion(2))
+	upgraded := s.start(limited{s.server, 0}, cache.SchemaVersion(2), noPull)
 	if got := receive(s.rig, s.pushes).push(); got.SchemaVersion != "1" || s.outbox() != "waiting" {
 		t.Fatalf("pushed %+v, and the outbox has %q", got, s.outbox())
 	}
 	s.must(upgraded.Close())
 	s.must(s.db.Discard(s.ctx, id))
-	s.start(limited{s.server, 0}, cache.SchemaVersion(2))
+	s.start(limited{s.server, 0}, cache.SchemaVersion(2), noPull)
 	if got := receive(s.rig, s.pushes).push(); got.SchemaVersion != "2" || mutationNames(got) != "1claimcache.void" {
 		t.Errorf("pushed %+v", got)
 	}
