@@ -117,8 +117,8 @@ func (r *Run) WaitSynced(ctx context.Context) error {
 		if usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
 			return true, nil
 		}
-		if req.binding == nil && (r.leading.Load() || r.fatal() != nil) {
-			return false, nil
+		if resigned := r.fatal() != nil; req.binding == nil && (r.leading.Load() || resigned) {
+			return false, nil //nolint:nilerr // until reports a fatal failure
 		}
 		return r.answered(ctx, b, req)
 	})
