@@ -32,7 +32,8 @@ type level struct {
 	relation   query.Relation // zero at the root
 	matcher    match.Matcher
 	children   []*level
-	end        int // results that a group reads, with those it skips; 0 for all
+	at         *position // the watcher's for this collection, kept here because each commit looks at it
+	end        int       // results that a group reads, with those it skips; 0 for all
 
 	groups  map[query.Value]*group
 	entries map[string]*entry

@@ -22,8 +22,8 @@ type Watcher struct {
 	mu      sync.Mutex // held while catching up
 	asked   query.Query
 	tree    *tree
-	at      map[string]position // by collection
-	settled bool                // tree is complete at those positions
+	at      map[string]*position // by collection
+	settled bool                 // tree is complete at those positions
 
 	provisional bool // see read.Snapshot
 
@@ -60,7 +60,7 @@ func (w *Watcher) skip(d read.Delta) bool {
 		return false
 	}
 	for _, l := range w.tree.levels {
-		at := w.at[l.collection]
+		at := l.at
 		if at.physicalID != d.PhysicalID || at.version >= d.Version {
 			continue
 		}
@@ -73,9 +73,9 @@ func (w *Watcher) skip(d read.Delta) bool {
 			}
 		}
 	}
-	for name, at := range w.at {
-		if at == (position{d.PhysicalID, d.Version - 1}) {
-			w.at[name] = position{d.PhysicalID, d.Version}
+	for _, l := range w.tree.levels {
+		if *l.at == (position{d.PhysicalID, d.Version - 1}) {
+			l.at.version = d.Version
 		}
 	}
 	return true
@@ -146,9 +146,12 @@ func (w *Watcher) catchUp(snapshots read.Snapshots) error {
 	if errors.Is(err, read.ErrReload) {
 		w.asked, w.tree, err = q, newTree(q), nil
 	}
-	w.at = make(map[string]position, len(snapshots))
+	w.at = make(map[string]*position, len(snapshots))
 	for name, s := range snapshots {
-		w.at[name] = position{s.PhysicalID(), s.Version}
+		w.at[name] = &position{s.PhysicalID(), s.Version}
+	}
+	for _, l := range w.tree.levels {
+		l.at = w.at[l.collection]
 	}
 	return err
 }
