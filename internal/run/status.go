@@ -42,7 +42,18 @@ type count struct {
 }
 
 // Report reads the run's status. It does not wait for a claim.
-func (r *Run) Report(ctx context.Context) (rep Report, err error) {
+func (r *Run) Report(ctx context.Context) (Report, error) {
+	for {
+		// The outcome of a step must not be told beside a snapshot from before that step.
+		failure, synced := r.progress.Failure.Load(), r.progress.Synced.Load()
+		rep, err := r.report(ctx)
+		if err != nil || failure == r.progress.Failure.Load() && synced == r.progress.Synced.Load() {
+			return rep, err
+		}
+	}
+}
+
+func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	if err := r.Err(); err != nil {
 		return Report{}, err
 	}
