@@ -258,11 +258,13 @@ func TestLiveQueryEnds(t *testing.T) {
 }
 
 // countedWatch counts the transactions of a live query, and its statements that read many rows.
+// Transactions are added as each result is yielded, so that a read after it cannot race the test.
 func (c *cardRun) countedWatch(q query.Query) (loop cardLoop, transactions, scans *atomic.Int64) {
 	transactions, scans = new(atomic.Int64), new(atomic.Int64)
+	var begun atomic.Int64
 	count := func(s sqltap.Statement, run func() error) error {
 		if s.SQL == "BEGIN" {
-			transactions.Add(1)
+			begun.Add(1)
 		}
 		if strings.Contains(s.SQL, "ORDER BY") && strings.Contains(s.SQL, "tbl") {
 			scans.Add(1)
@@ -270,7 +272,13 @@ func (c *cardRun) countedWatch(q query.Query) (loop cardLoop, transactions, scan
 		return run()
 	}
 	return cardLoop{eagerLoop(c.liveRig, func(ctx context.Context) iter.Seq2[[]card, error] {
-		return c.Watch(withRigHook(ctx, count), q)
+		return func(yield func([]card, error) bool) {
+			for rows, err := range c.Watch(withRigHook(ctx, count), q) {
+				if transactions.Add(begun.Swap(0)); !yield(rows, err) {
+					return
+				}
+			}
+		}
 	})}, transactions, scans
 }
 
@@ -280,7 +288,11 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 	other := c.cards().sync("others", eagerCards)
 	own, err := c.db.Claim(c.ctx, "cards", "test")
 	c.ok(err)
-	c.ok(c.WaitReady(c.ctx))
+	// The first load's notice wakes every live query, so it must have been routed by then.
+	earlier := c.watchEagerly(inDeck(2)).want(4, 5, 6)
+	c.commit(dropCard(4))
+	earlier.want(5, 6)
+	c.ok(other.WaitReady(c.ctx))
 	loop, transactions, scans := c.countedWatch(inDeck(1).Limit(2))
 	loop.want(1, 2)
 	if scans.Swap(0) == 0 {
@@ -295,7 +307,7 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 	}
 	c.commit(putCard(2, 1, 5))
 	loop.want(2, 1)
-	// One for the change. A wake-up can be left over from the first read, and one can cross the last.
+	// A read takes two: one read for the change, and a wake-up can be left over from the first.
 	if n := transactions.Load(); n > 4 || scans.Load() > 0 {
 		t.Fatalf("the live query ran %d transactions and %d scans", n, scans.Load())
 	}
