@@ -8,5 +8,5 @@ func Env(env map[string]string) Option {
 // Path returns the path of a history given as JSON.
 func Path(property, history string) string { return encodePath(property, []byte(history)) }
 
-// Registered returns the names in properties.txt.
+// Registered returns the names in the properties folder.
 func Registered() []string { return newOptions(nil).registered }

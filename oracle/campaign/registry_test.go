@@ -34,6 +34,6 @@ func TestEveryRegisteredNameIsUsed(t *testing.T) {
 		t.Fatal(err)
 	}
 	if len(unused) > 0 {
-		t.Errorf("properties.txt lists %q, which no Go file names", unused)
+		t.Errorf("the properties folder lists %q, which no Go file names", unused)
 	}
 }

@@ -15,7 +15,7 @@ import (
 // unchanged, since that is how it is printed and replayed.
 type Property[H any] struct {
 	// Name is what ORACLE_PROPERTY selects, such as "sqlite-resume.managed-claim-read". It must be
-	// registered: in this package's properties.txt, or from another module with [Register].
+	// registered: in this package's properties folder, or from another module with [Register].
 	Name string
 	// Seed is the seed of the fixed-seed campaign.
 	Seed uint64
@@ -40,7 +40,7 @@ func (p Property[H]) validate(registered []string) error {
 	case !validName.MatchString(p.Name):
 		return errors.New("a property's name must be made of letters, digits and . / - _")
 	case !slices.Contains(registered, p.Name):
-		return errors.New("the name is not registered; add it to oracle/campaign/properties.txt, " +
+		return errors.New("the name is not registered; add it to a file in oracle/campaign/properties, " +
 			"or from another module pass campaign.Register")
 	case p.Runs < 1 || p.Generate == nil || p.Check == nil:
 		return errors.New("a property needs Generate, Check and Runs of at least 1")

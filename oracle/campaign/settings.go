@@ -1,9 +1,10 @@
 package campaign
 
 import (
-	_ "embed"
+	"embed"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strconv"
@@ -19,8 +20,11 @@ const (
 	maxMultiplier = 1_000_000
 )
 
-//go:embed properties.txt
-var registry string
+// Every property of this module, one name a line and one file for each suite. All test binaries share
+// the list, which is how a package tells a property of another package from a misspelt ORACLE_PROPERTY.
+//
+//go:embed properties/*.txt
+var registry embed.FS
 
 // An Option adjusts [Run] or [NewTally].
 type Option func(*options)
@@ -45,9 +49,10 @@ func Replay(replay bool) Option {
 
 func newOptions(opts []Option) options {
 	o := options{getenv: os.Getenv}
-	for line := range strings.Lines(registry) {
-		name, _, _ := strings.Cut(line, "#")
-		o.registered = append(o.registered, strings.Fields(name)...)
+	suites, _ := fs.Glob(registry, "properties/*.txt") // embedded files cannot fail to read
+	for _, suite := range suites {
+		names, _ := registry.ReadFile(suite)
+		o.registered = append(o.registered, strings.Fields(string(names))...)
 	}
 	for _, opt := range opts {
 		opt(&o)
