@@ -24,7 +24,7 @@ type effect struct {
 
 func (b Box) addEffects(id int64, effects []generation.Checked) (rows []row, err error) {
 	for _, e := range effects {
-		_, err := b.tx.Exec(`INSERT INTO effects VALUES (?, ?, ?, ?, ?, ?)`, id, b.ID, e.Table, e.Key, e.Op, []byte(e.Value))
+		_, err := b.tx.Exec(`INSERT INTO effects (mutation, outbox, tbl, key, op, value) VALUES (?, ?, ?, ?, ?, ?)`, id, b.ID, e.Table, e.Key, e.Op, []byte(e.Value))
 		if err != nil {
 			return nil, err
 		}

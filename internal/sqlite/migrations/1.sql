@@ -125,7 +125,7 @@ CREATE TABLE outboxes (
   scope      TEXT NOT NULL,
   identity   TEXT NOT NULL,
   client     TEXT NOT NULL,              -- its name at the server
-  since      INTEGER NOT NULL DEFAULT 0, -- the file's last mutation when it was made
+  since      INTEGER NOT NULL DEFAULT 0, -- the fate of a missing mutation up to this ID is unknown
   number     INTEGER NOT NULL DEFAULT 0, -- of that client's last mutation
   accepted   INTEGER NOT NULL DEFAULT 0, -- counts the writes that a later fetch confirms
   sender     TEXT NOT NULL DEFAULT '',   -- a claim's ID
@@ -161,7 +161,8 @@ CREATE TABLE effects (
   tbl      TEXT NOT NULL,
   key      TEXT NOT NULL,
   op       INTEGER NOT NULL CHECK (op IN (0, 1, 2)), -- put, patch, delete
-  value    BLOB
+  value    BLOB,
+  base     BLOB -- for a source that sends rows, the one that the mutation was made on
 ) STRICT;
 CREATE INDEX effects_by_mutation ON effects (mutation);
 CREATE UNIQUE INDEX effects_by_row ON effects (outbox, tbl, key, mutation);
