@@ -23,6 +23,13 @@ func (b *board) update(change func()) {
 	b.changed = make(chan struct{})
 }
 
+// locked is update for what no waiter cares about.
+func (b *board) locked(f func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f()
+}
+
 func (b *board) is(condition func() bool) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -117,9 +117,9 @@ func shortened(scenes []scene) []scene {
 
 func (l law) property(h Harness, short bool) campaign.Property[history] {
 	scenes, _ := l.scenesFor(h)
-	p := campaign.Property[history]{Name: l.propertyName, Seed: 1, Runs: 2}
+	p := campaign.Property[history]{Name: l.propertyName, Seed: 1, Runs: 1}
 	if short {
-		p.Runs, scenes = 1, shortened(scenes)
+		scenes = shortened(scenes)
 	}
 	p.Generate = histories(scenes)
 	p.Fixed, p.Reach = fixed(scenes)

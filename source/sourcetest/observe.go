@@ -209,37 +209,6 @@ func (w *world) judge(s shape, floor int, got result, by string) {
 	w.answered[s] = true
 }
 
-// peek reads what is stored without waiting or demanding, and reports whether it is an answer.
-func (w *world) peek(s shape) (result, bool) {
-	got, err := w.view(w.db.Peek(collection)).Find(context.WithoutCancel(w.t.Context()), s.query(w.harness.Table))
-	if err != nil && !errors.Is(err, cache.ErrNotReady) && w.t.Context().Err() == nil {
-		w.t.Errorf("peeking at the %s: %v", s, err)
-	}
-	return got, err == nil
-}
-
-// betweenSteps judges each commit before the next can hide it. A live query may skip one.
-func (w *world) betweenSteps() {
-	floors, invariant := map[shape]int{}, func() {}
-	w.update(func() {
-		if w.harness.Mode != source.OnDemand {
-			floors[everything] = w.floor
-		}
-		for _, o := range w.observers {
-			floors[o.shape] = w.floor
-		}
-		if w.invariant != nil {
-			invariant = w.invariant
-		}
-	})
-	for s, floor := range floors {
-		if got, ok := w.peek(s); ok {
-			w.update(func() { w.judge(s, floor, got, "a read") })
-		}
-	}
-	invariant()
-}
-
 // allReady reports whether every observer has had its first result. The caller has the lock.
 func (w *world) allReady() bool {
 	return !slices.ContainsFunc(w.observers, func(o *observer) bool { return !o.ready() })

@@ -2,6 +2,7 @@ package sourcetest
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -42,6 +43,7 @@ type world struct {
 	spy     *spy
 	clock   *clock
 	db      *cache.DB
+	file    *sql.DB // see watchFile
 	run     *cache.Run
 	options []cache.Option
 	tasks   sync.WaitGroup
@@ -52,6 +54,7 @@ type world struct {
 	floor     int // the oldest version that a new reader may be shown
 	observers []*observer
 	answered  map[shape]bool
+	glimpses  map[shape]glimpse
 	confirmed bool   // reads leave out pending mutations
 	invariant func() // checked between steps
 	disturbed bool   // something has been made to fail
@@ -60,7 +63,7 @@ type world struct {
 
 func newWorld(t *campaign.T, h Harness, law string, s scene, hist history) *world {
 	w := &world{board: newBoard(), history: hist, t: t, harness: h, law: law, scene: s, answered: map[shape]bool{}}
-	w.gate, w.clock = newGate(w.board), &clock{now: time.Now()}
+	w.gate, w.clock, w.glimpses = newGate(w.board), &clock{now: time.Now()}, map[shape]glimpse{}
 	t.Cleanup(w.gate.transport.CloseIdleConnections)
 	if w.backend = h.Start(t, w.gate); w.backend.Source == nil {
 		t.Fatal("the backend has no Source")
@@ -80,7 +83,9 @@ func newWorld(t *campaign.T, h Harness, law string, s scene, hist history) *worl
 	w.model.versions = w.model.versions[w.model.now():]
 
 	log := slog.New(slog.NewTextHandler(logWriter{t}, nil))
-	w.db, err = cache.Open(t.Context(), filepath.Join(t.TempDir(), "cache.db"), cache.Clock(w.clock), cache.Logger(log))
+	path := filepath.Join(t.TempDir(), "cache.db")
+	w.watchFile(path)
+	w.db, err = cache.Open(t.Context(), path, cache.Clock(w.clock), cache.Logger(log))
 	w.must(err)
 	t.Cleanup(w.close)
 	return w
@@ -99,7 +104,7 @@ func (w *world) close() {
 	go func() {
 		err := w.db.Close()
 		w.tasks.Wait()
-		closed <- err
+		closed <- errors.Join(err, w.file.Close())
 	}()
 	select {
 	case err := <-closed:
