@@ -2,8 +2,6 @@ package processtest
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"os"
 	"testing"
 	"time"
@@ -14,24 +12,15 @@ import (
 	"github.com/claimcache/claimcache/source/electric"
 )
 
-const childVariable = "CLAIMCACHE_TEST_CHILD"
-
 func TestMain(m *testing.M) {
-	if os.Getenv(childVariable) == "" {
+	if Role() == "" {
 		os.Exit(m.Run())
 	}
 	var c child
-	for orders, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); ; {
-		var o order
-		if orders.Decode(&o) != nil {
-			return
-		}
-		var a answer
-		if err := c.obey(o, &a); err != nil {
-			a.Err = err.Error()
-		}
-		_ = answers.Encode(a) // the parent may have gone
-	}
+	Serve(func(o order) (a answer, err error) {
+		err = c.obey(o, &a)
+		return a, err
+	})
 }
 
 type item struct {
@@ -49,22 +38,28 @@ type order struct {
 }
 
 type answer struct {
-	Err        string
 	Rows       []item
 	Leader     bool
 	PhysicalID string
 }
 
+type result struct {
+	rows []item
+	err  error
+}
+
 type child struct {
 	db      *cache.DB
 	run     *cache.Run
-	results chan answer
+	results chan result
 }
 
 func (c *child) obey(o order, a *answer) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
 	switch o.Do {
+	case "nothing":
+		return nil
 	case "open":
 		return c.open(ctx, o)
 	case "close":
@@ -78,13 +73,14 @@ func (c *child) obey(o order, a *answer) (err error) {
 		a.Leader, a.PhysicalID = s.Leader, s.PhysicalID
 		return err
 	case "watch":
-		c.results = make(chan answer, 1000) // room for every result, so that none is passed over
+		c.results = make(chan result, 1000) // room for every result, so that none is passed over
 		go c.watch(query.And(query.Gte("id", o.From), query.Lt("id", o.To)).OrderBy("id"))
 		return nil
 	}
 	select {
-	case *a = <-c.results:
-		return nil
+	case r := <-c.results:
+		a.Rows = r.rows
+		return r.err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -105,10 +101,6 @@ func (c *child) open(ctx context.Context, o order) (err error) {
 
 func (c *child) watch(q query.Query) {
 	for rows, err := range cache.View[item](c.run).Watch(context.Background(), q) {
-		a := answer{Rows: rows}
-		if err != nil {
-			a.Err = fmt.Sprint("watching: ", err)
-		}
-		c.results <- a
+		c.results <- result{rows, err}
 	}
 }

@@ -1,3 +1,3 @@
-// Package processtest tests one cache file shared by real processes, which are killed
-// and frozen. Each is the test binary, run again and driven over its pipes.
+// Package processtest runs the test binary again as a child process, which a test drives over
+// its pipes, kills and freezes. Its own tests share one cache file among such processes.
 package processtest

@@ -5,34 +5,19 @@ package processtest
 import (
 	"flag"
 	"slices"
-	"syscall"
 	"testing"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/source"
 )
 
 var tableRows = flag.Int("rows", 2000, "rows on the server in TestFourWatchers")
 
-// freeze stops the process outside a write transaction, by holding the write lock meanwhile.
-func (p *process) freeze() {
-	db, err := sqlite.Open(p.Context(), p.path, sqlite.Config{})
-	p.ok(err)
-	defer db.Close()
-	p.ok(db.Write(p.Context(), func(*sqlite.Tx) error {
-		p.ok(p.cmd.Process.Signal(syscall.SIGSTOP))
-		for {
-			if _, err := syscall.Wait4(p.cmd.Process.Pid, nil, syscall.WUNTRACED, nil); err != syscall.EINTR {
-				return err
-			}
-		}
-	}))
-}
+func (p *process) freeze() { p.ok(p.FreezeOutsideWrite(p.Context(), p.path)) }
 
-func (p *process) thaw() { p.ok(p.cmd.Process.Signal(syscall.SIGCONT)) }
+func (p *process) thaw() { p.ok(p.Thaw()) }
 
 func TestFrozenLeaderIsReplacedAndFenced(t *testing.T) {
 	t.Parallel()
@@ -91,7 +76,7 @@ func TestFourWatchers(t *testing.T) {
 	head, sleeper := generations()[0].PhysicalID, all[3]
 	sleeper.freeze()
 	for slices.ContainsFunc(generations()[0].Claims, func(c cache.ClaimInfo) bool {
-		return c.PID == sleeper.cmd.Process.Pid && time.Now().Before(c.Expiry)
+		return c.PID == sleeper.PID() && time.Now().Before(c.Expiry)
 	}) {
 		w.round()
 		converge(all[:3]...)

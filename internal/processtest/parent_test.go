@@ -2,9 +2,6 @@ package processtest
 
 import (
 	"cmp"
-	"encoding/json"
-	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -76,42 +73,33 @@ func (w *world) whole(rows []item, n int) int {
 
 type process struct {
 	*world
-	cmd            *exec.Cmd
-	orders         *json.Encoder
-	answers        *json.Decoder
+	*Child[order, answer]
 	watched, shown int
 }
 
 func (w *world) spawn() *process {
-	self, err := os.Executable()
+	child, err := Start[order, answer]("client")
 	w.ok(err)
-	p := &process{world: w, cmd: exec.Command(self), shown: -1}
-	p.cmd.Env, p.cmd.Stderr = append(os.Environ(), childVariable+"=1"), os.Stderr
-	in, err := p.cmd.StdinPipe()
-	w.ok(err)
-	out, err := p.cmd.StdoutPipe()
-	w.ok(err)
-	p.orders, p.answers = json.NewEncoder(in), json.NewDecoder(out)
-	w.ok(p.cmd.Start())
-	w.Cleanup(p.kill)
+	p := &process{world: w, Child: child, shown: -1}
+	w.Cleanup(func() { p.kill() })
 	return p
 }
 
-func (p *process) kill() {
-	_ = p.cmd.Process.Kill() // it may be dead already
-	_ = p.cmd.Wait()
+func (p *process) kill() []answer {
+	unread, err := p.Kill()
+	p.ok(err)
+	return unread
 }
 
 func (p *process) send(o order) {
 	o.Path, o.Lease, o.Lifetime = cmp.Or(o.Path, p.path), cmp.Or(o.Lease, time.Hour), cmp.Or(o.Lifetime, time.Hour)
-	p.ok(p.orders.Encode(o))
+	p.ok(p.Send(o))
 }
 
-func (p *process) receive() (a answer) {
+func (p *process) receive() answer {
 	p.Helper()
-	if p.ok(p.answers.Decode(&a)); a.Err != "" {
-		p.Fatal(a.Err)
-	}
+	a, err := p.Receive()
+	p.ok(err)
 	return a
 }
 

@@ -1,17 +1,12 @@
 package processtest
 
 import (
-	"errors"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"testing"
 
-	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
 
 func rounds() int {
@@ -44,42 +39,6 @@ func TestEightProcessesOpenANewFile(t *testing.T) {
 			t.Fatalf("they made %d generations", len(heads))
 		}
 	}
-}
-
-func TestKilledSyncReopensWhole(t *testing.T) {
-	t.Parallel()
-	const rows = 200
-	w := newWorld(t, rows, rows)
-	ctx, stored := enginetest.Context(t), -1
-	for i := range rounds() {
-		if w.round(); i%5 == 4 {
-			w.server.MustRefetch()
-		}
-		p := w.spawn()
-		// The moment is some way past a random one of the sync's requests.
-		moment := w.server.Stats().Requests + 1 + rand.N(3)
-		p.ask(order{Do: "open", URL: w.server.URL})
-		p.send(order{Do: "fresh"})
-		w.ok(w.server.Await(ctx, func(s electrictest.Stats) bool { return s.Requests >= moment || s.Live > 0 }))
-		for range rand.N(4) {
-			w.ok(enginetest.Check(w.path))
-		}
-		p.kill()
-		w.awaitConnections(0)
-
-		db, err := cache.Open(ctx, w.path)
-		w.ok(err)
-		found, err := cache.View[item](db.Peek("items")).Find(ctx, query.All())
-		if stored >= 0 || !errors.Is(err, cache.ErrNotReady) {
-			w.ok(err)
-			before := stored
-			if stored = w.whole(found, rows); stored < before {
-				t.Fatalf("round %d is stored after round %d", stored, before)
-			}
-		}
-		w.ok(errors.Join(db.Check(ctx), db.Close()))
-	}
-	converge(w.watcher(order{URL: w.server.URL, To: rows}))
 }
 
 func TestFollowersAreServedAndTakeOver(t *testing.T) {

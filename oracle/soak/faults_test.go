@@ -1,0 +1,125 @@
+//go:build linux
+
+package soak
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/sqlite"
+)
+
+func (c *crowd) anyOf(processes []*process) *process { return processes[c.random.IntN(len(processes))] }
+
+func (c *crowd) others(p *process) []*process {
+	return slices.Delete(slices.Clone(c.processes), p.number, p.number+1)
+}
+
+func (c *crowd) leads(p *process) bool { return c.ask(p, order{Do: "status"}).Leader }
+
+// moment lets up to 20 ms pass, in which a process is somewhere in its work.
+func (c *crowd) moment() { time.Sleep(time.Duration(c.random.Int64N(int64(20 * time.Millisecond)))) }
+
+func (c *crowd) kill() {
+	p := c.anyOf(c.processes[elderCount:])
+	if c.counts["kills"]++; c.leads(p) {
+		c.counts["leaders killed"]++
+	}
+	if c.random.IntN(3) == 0 {
+		c.reset()
+	}
+	c.rounds(1)
+	c.moment()
+	_, err := p.Kill()
+	c.ok(err)
+	p.Child = c.start()
+	c.sync(p)
+}
+
+func (c *crowd) freezeOutsideWrite(p *process) {
+	ctx, cancel := context.WithTimeout(c.Context(), backstop)
+	defer cancel()
+	c.ok(p.FreezeOutsideWrite(ctx, c.path))
+}
+
+// freezeLeader has a leader wake with an old round to write, after a peer has written later ones.
+func (c *crowd) freezeLeader() {
+	for _, p := range shuffled(c.random, c.processes) {
+		peers := slices.DeleteFunc(c.others(p), func(peer *process) bool { return peer.copyNumber != p.copyNumber })
+		if len(peers) == 0 || !c.leads(p) {
+			continue
+		}
+		c.converge(c.processes...)
+		c.freezeOutsideWrite(p)
+		for range 2 {
+			c.rounds(2)
+			c.converge(peers...)
+		}
+		if slices.ContainsFunc(peers, c.leads) {
+			c.counts["frozen leaders replaced"]++
+		}
+		c.ok(p.Thaw())
+		c.moment() // for it to do harm, before a new round would cover that
+		return
+	}
+}
+
+func (c *crowd) freezePastExpiry() {
+	p := c.anyOf(c.processes)
+	before := c.ask(p, order{Do: "status"}).Recoveries
+	c.freezeOutsideWrite(p)
+	expiry := time.Now().Add(lifetime)
+	c.rounds(1)
+	c.converge(c.others(p)...)
+	time.Sleep(time.Until(expiry))
+	c.rounds(1)
+	c.ok(p.Thaw())
+	c.converge(p)
+	c.counts["expired claims recovered"] += int(c.ask(p, order{Do: "status"}).Recoveries - before)
+}
+
+// freezeAnywhere may catch a process with the write lock. Then all wait, and all claims may expire.
+func (c *crowd) freezeAnywhere() {
+	p := c.anyOf(c.processes)
+	c.rounds(1)
+	c.moment()
+	c.ok(p.Freeze())
+	if c.counts["freezes anywhere"]++; c.writeLocked() {
+		c.counts["freezes that held up writers"]++
+		time.Sleep(lifetime)
+	}
+	c.rounds(2)
+	c.moment()
+	c.ok(p.Thaw())
+}
+
+func (c *crowd) writeLocked() bool {
+	db, err := sqlite.Open(c.Context(), c.path, sqlite.Config{BusyTimeout: lease})
+	if err == nil {
+		defer db.Close()
+		err = db.Write(c.Context(), func(*sqlite.Tx) error { return nil })
+	}
+	if !errors.Is(err, sqlite.ErrBusy) {
+		c.ok(err)
+	}
+	return err != nil
+}
+
+func (c *crowd) reset() {
+	c.server.MustRefetch()
+	c.counts["resets"]++
+}
+
+func (c *crowd) resync() {
+	c.ask(c.anyOf(c.processes), order{Do: "resync"})
+	c.counts["resyncs"]++
+}
+
+func (c *crowd) changeFingerprint() {
+	p := c.anyOf(c.processes)
+	p.copyNumber = (p.copyNumber + 1 + c.random.IntN(len(fingerprints)-1)) % len(fingerprints)
+	c.sync(p)
+	c.counts["changes of fingerprint"]++
+}
