@@ -9,12 +9,32 @@ import (
 
 // A Pusher is a [Conn] of a protocol that numbers each client's mutations, and whose
 // pulls say how far the server has got. Its source sets [Info.PushBatch]. The engine
-// opens a Conn of its own for pushing.
+// opens a Conn of its own for pushing. A source that refetches is never pulled, so it
+// cannot push.
 type Pusher interface {
 	// Push sends mutations of one client, whose numbers follow one another. It confirms
 	// nothing: the engine pulls next, and sends again what stays unconfirmed. After an
 	// [HTTPError] with status 413 it sends fewer, and refuses one that is too large alone.
 	Push(ctx context.Context, batch []Mutation) (PushResult, error)
+}
+
+// A Sender is a [Source] of a protocol that takes rows, not named mutations. The engine
+// stores the rows that each mutation was made on, and never runs its mutator again.
+type Sender interface {
+	// OpenSender returns the function that delivers mutations, one at a time, in order and
+	// at least once. An error from that is retried, unless it is [Permanent], which refuses
+	// the mutation. OpenSender does no network I/O.
+	OpenSender(env Env) (send func(context.Context, Mutation) (Receipt, error), err error)
+}
+
+// An Edit is what a mutation did to one row. Nil stands for no row, so both states are nil
+// if it patched or deleted a row that was not stored.
+type Edit struct {
+	Table, Key string
+	// Before is the row that reads showed when the mutation was made, with the effects of
+	// earlier mutations. Only the rolling back of one of those changes it.
+	Before json.RawMessage
+	After  json.RawMessage
 }
 
 // A Mutation is one entry of the outbox, exactly as it is stored.
@@ -23,6 +43,8 @@ type Mutation struct {
 	Key  string
 	Name string
 	Args json.RawMessage
+	// Edits has an entry for each row that it wrote. Only a [Sender] gets them.
+	Edits []Edit
 	// Client names the outbox to the server, and Number counts its mutations from 1.
 	Client string
 	Number int64
@@ -48,8 +70,9 @@ type Refusal struct {
 	Reason string
 }
 
-// A Receipt says how to tell that a write which the app's own API has accepted has
-// come back through the source. With the zero value, a fetch begun afterwards has it.
+// A Receipt says how to tell that a write which the app's own API or a [Sender] has
+// delivered has come back through the source. With the zero value, a fetch begun
+// afterwards has it.
 type Receipt struct {
 	// Transaction is the ID of the Postgres transaction that made the write.
 	Transaction uint64

@@ -11,20 +11,28 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
 )
 
 // Sends reports whether a run with this source can send mutations.
-func (c Config) Sends() bool { return c.Send != nil || c.Info.PushBatch > 0 }
+func (c Config) Sends() bool { return c.Send != nil || c.Info.PushBatch > 0 || c.SendsEdits() }
+
+// SendsEdits reports whether they go through a [source.Sender].
+func (c Config) SendsEdits() bool {
+	_, is := c.Source.(source.Sender)
+	return is && c.Send == nil && c.Info.PushBatch == 0
+}
 
 // A sender sends an outbox's mutations, in order, whenever it holds the outbox's lease.
 type sender struct {
 	Config
-	session *session.Session
-	conn    source.Conn
-	rebase  func(context.Context, *session.Binding) error
+	session  *session.Session
+	conn     source.Conn
+	toSource func(context.Context, source.Mutation) (source.Receipt, error) // once a Sender is open
+	rebase   func(context.Context, *session.Binding) error
 
 	began   time.Time
 	backoff backoff
@@ -75,7 +83,8 @@ type plan struct {
 	client  string
 	version int64
 	lead    lead
-	unshown bool // the batch is for the app's API, and has no effects yet
+	unshown bool // the batch is not for a Pusher, and has no effects or no bases yet
+	edits   []source.Edit
 }
 
 func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, err error) {
@@ -95,14 +104,23 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 	case p.sendAt.After(p.now):
 		return earlier(p.sendAt, p.chaseAt), nil
 	}
+	var rebased int64
 	if p.unshown { // as after a resend, and an attempt ends its rebasing
-		_ = s.rebase(ctx, b) // it is sent all the same
+		if err := s.rebase(ctx, b); err != nil && s.SendsEdits() { // the app's API can do without
+			return never, err
+		}
+		rebased = p.batch[0].ID
 	}
 	// Once it is on disk that these may have been sent, a crash cannot hide it.
 	err = b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) (err error) {
 		if p, err = s.plan(a, box); err != nil || p.sendAt.After(p.now) {
 			p.batch = nil
 			return err
+		}
+		if s.SendsEdits() {
+			if err := p.addEdits(box, rebased); err != nil || p.batch == nil {
+				return err
+			}
 		}
 		if err := box.Hold(a.ClaimID(), s.session.Lease); err != nil {
 			return err
@@ -114,6 +132,23 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 		err = s.deliver(ctx, b, p)
 	}
 	return time.Time{}, err
+}
+
+// addEdits reads what a [source.Sender] is to get. It empties the batch if that is not
+// known, and refuses the mutation if a rebase has failed to find out.
+func (p *plan) addEdits(box outbox.Box, rebased int64) error {
+	id := p.batch[0].ID
+	if p.unshown {
+		if p.batch = nil; id != rebased {
+			return nil
+		}
+		return box.Refuse(id, "its mutator could not run again; resend it while a run has that mutator and the rows that it reads")
+	}
+	edits, err := box.Edits(id)
+	for _, e := range edits {
+		p.edits = append(p.edits, source.Edit{Table: e.Table, Key: e.Key, Before: rowjson.Restore(e.Base), After: rowjson.Restore(e.After())})
+	}
+	return err
 }
 
 func earlier(a, b time.Time) time.Time {
@@ -136,7 +171,9 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 		s.waiting, s.backoff, s.most = wall.Time{}, backoff{}, 0
 		return p, err
 	}
-	if first := p.batch[0]; s.Send != nil && first.Reads && !first.Attempted {
+	if first := p.batch[0]; s.SendsEdits() {
+		p.unshown = first.Reads && !first.Void
+	} else if s.Send != nil && first.Reads && !first.Attempted {
 		shown, err := box.HasEffects(first.ID)
 		if p.unshown = !shown; err != nil {
 			return p, err
@@ -180,9 +217,9 @@ func (s *sender) awaitsPull(state generation.State) bool {
 // deliver sends a batch and records what came of it.
 func (s *sender) deliver(ctx context.Context, b *session.Binding, p plan) error {
 	work, stop := s.keepLease(ctx, b)
-	send := s.push
-	if s.Send != nil {
-		send = s.call
+	send := s.call
+	if s.Info.PushBatch > 0 {
+		send = s.push
 	}
 	record, err := send(work, b, p)
 	stop()
@@ -261,12 +298,32 @@ func (s *sender) push(ctx context.Context, _ *session.Binding, p plan) (record f
 	}, err
 }
 
+// open returns the app's function, or else the source's.
+func (s *sender) open() (send func(context.Context, source.Mutation) (source.Receipt, error), err error) {
+	if s.Send != nil {
+		return s.Send, nil
+	}
+	if s.toSource == nil {
+		if send, err = s.Source.(source.Sender).OpenSender(s.Env); err != nil {
+			return nil, err
+		}
+		s.toSource = send
+	}
+	return s.toSource, nil
+}
+
 func (s *sender) call(ctx context.Context, b *session.Binding, p plan) (record func(outbox.Box) error, err error) {
 	m := p.batch[0]
 	if m.Void {
 		return func(box outbox.Box) error { return box.Refuse(m.ID, "") }, nil
 	}
-	receipt, err := s.Send(ctx, outgoing(m, p.client))
+	send, err := s.open()
+	if err != nil {
+		return nil, err
+	}
+	out := outgoing(m, p.client)
+	out.Edits = p.edits
+	receipt, err := send(ctx, out)
 	if errors.Is(err, source.ErrPermanent) && blamesSubset(err) {
 		reason := Reason(err)
 		return func(box outbox.Box) error { return box.Refuse(m.ID, reason) }, nil
@@ -293,7 +350,7 @@ func tooLarge(err error) bool {
 
 func (s *sender) failed(ctx context.Context, b *session.Binding, p plan, cause error) error {
 	s.Env.Logger.Warn("cannot send mutations", "error", cause)
-	if s.Send == nil && (tooLarge(cause) || errors.Is(cause, source.ErrBadMutation)) {
+	if s.Info.PushBatch > 0 && (tooLarge(cause) || errors.Is(cause, source.ErrBadMutation)) {
 		if len(p.batch) > 1 {
 			s.most = len(p.batch) / 2
 			return nil
@@ -308,7 +365,7 @@ func (s *sender) failed(ctx context.Context, b *session.Binding, p plan, cause e
 		s.backoff.until = later(s.backoff.until, now.Add(answer.RetryAfter))
 	}
 	s.Progress.SendFailure.Store(&Failure{Err: cause, Since: now})
-	if errors.Is(cause, source.ErrForgotten) && s.Send == nil {
+	if errors.Is(cause, source.ErrForgotten) && s.Info.PushBatch > 0 {
 		return forget(ctx, b, p.client, cause)
 	}
 	return b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error { return box.Fail(Reason(cause)) })

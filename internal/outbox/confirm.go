@@ -41,6 +41,9 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if err := b.refuseWaived(e.Applied); err != nil {
 		return err
 	}
+	if err := b.releaseWaived(e); err != nil {
+		return err
+	}
 	if err := b.RefuseNumbers(e.Refused); err != nil {
 		return err
 	}
@@ -128,10 +131,15 @@ func (b Box) byFetch(where string, args ...any) (found bool, err error) {
 	if err != nil || n == 0 {
 		return false, err
 	}
+	return true, b.askFetch()
+}
+
+// askFetch asks every generation for a fetch that can be told from those begun earlier.
+func (b Box) askFetch() error {
 	if _, err := b.tx.Exec(`UPDATE outboxes SET accepted = accepted + 1 WHERE id = ?`, b.ID); err != nil {
-		return false, err
+		return err
 	}
-	return true, b.ask(false)
+	return b.ask(false)
 }
 
 func (b Box) ask(resync bool) error {

@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 )
 
-// keptDiscards is how many discarded mutations are remembered, so that a wait for one
-// does not take its absence for confirmation.
+// keptDiscards is how many discarded mutations are remembered. A wait for a mutation that
+// is missing, and older than they are, cannot tell whether it was confirmed.
 const keptDiscards = 1024
 
 // ErrState refuses what a mutation has got too far, or not far enough, for.
@@ -32,7 +33,13 @@ func (b Box) withdraw(set string, reason string, where string, args ...any) erro
 
 // Refuse rolls back a mutation and keeps the reason for the app.
 func (b Box) Refuse(id int64, reason string) error {
-	return b.withdraw(`state = iif(void, 'discarded', 'refused')`, reason, unconfirmed+` AND id = ?`, id)
+	if found, err := b.tx.Get(new(int), `SELECT 1 FROM mutations WHERE id = ? AND `+unconfirmed, id); !found {
+		return err
+	}
+	if err := b.unchain(id); err != nil {
+		return err
+	}
+	return b.withdraw(`state = iif(void, 'discarded', 'refused')`, reason, `id = ?`, id)
 }
 
 // RefuseNumbers is [Box.Refuse] for the current client's mutations, by number.
@@ -51,9 +58,26 @@ func (b Box) RefuseNumbers(reasons map[int64]string) error {
 }
 
 // Waive has a pending mutation that cannot be pushed sent as void. It is refused for the
-// reason given once the server has used up its number.
+// reason given once the server has used up its number. An earlier attempt may have done
+// that by applying it, so it is held back until a fetch has had the chance to say so.
 func (b Box) Waive(id int64, reason string) error {
-	_, err := b.tx.Exec(`UPDATE mutations SET reason = ? WHERE id = ? AND state = 'pending'`, reason, id)
+	n, err := b.tx.Exec(`UPDATE mutations SET reason = ?, mark = ? WHERE id = ? AND state = 'pending'`, reason, b.Accepted+1, id)
+	if err != nil || n == 0 {
+		return err
+	}
+	return b.askFetch()
+}
+
+// held reports whether a mutation has been waived, and still waits for that fetch.
+func (m Mutation) held() bool { return m.Reason != "" && m.Mark != 0 }
+
+// releaseWaived lets go of the waived mutation that a fetch has found not to be applied.
+func (b Box) releaseWaived(e Evidence) error {
+	if e.Fetched == 0 || e.Client == "" {
+		return nil
+	}
+	_, err := b.tx.Exec(`UPDATE mutations SET mark = 0 WHERE outbox = ? AND state = 'pending'
+		AND reason != '' AND number > ? AND mark BETWEEN 1 AND ?`, b.ID, e.Applied, e.Fetched)
 	return err
 }
 
@@ -65,7 +89,8 @@ func (b Box) refuseWaived(applied int64) error {
 		return nil
 	}
 	var waived []Mutation
-	err := b.tx.Select(&waived, `SELECT id, reason FROM mutations WHERE outbox = ? AND `+unconfirmed+` AND number <= ? AND reason != ''`, b.ID, applied)
+	err := b.tx.Select(&waived, `SELECT id, reason FROM mutations WHERE outbox = ? AND `+unconfirmed+`
+		AND number <= ? AND reason != '' AND mark = 0`, b.ID, applied)
 	for _, m := range waived {
 		if err == nil {
 			err = b.Refuse(m.ID, m.Reason)
@@ -89,11 +114,25 @@ func (b Box) Discard(m Mutation) error {
 			return err
 		}
 	}
+	if err := b.unchain(m.ID); err != nil {
+		return err
+	}
 	if err := b.withdraw(set+`, name = '', args = x''`, "", `id = ?`, m.ID); err != nil {
 		return err
 	}
-	_, err := b.tx.Exec(`DELETE FROM mutations WHERE id IN
-		(SELECT id FROM mutations WHERE outbox = ? AND state = 'discarded' ORDER BY id DESC LIMIT -1 OFFSET ?)`, b.ID, keptDiscards)
+	return b.pruneDiscards()
+}
+
+// pruneDiscards forgets the oldest discards, and records how far that goes. It stops short
+// of a live mutation, whose confirmation would otherwise be in doubt.
+func (b Box) pruneDiscards() error {
+	var pruned []int64
+	err := b.tx.Select(&pruned, `DELETE FROM mutations WHERE outbox = ?1 AND state = 'discarded'
+		AND id <= (SELECT id FROM mutations WHERE outbox = ?1 AND state = 'discarded' ORDER BY id DESC LIMIT 1 OFFSET ?2)
+		AND id < (SELECT coalesce(min(id), ?3) FROM mutations WHERE outbox = ?1 AND `+live+`) RETURNING id`, b.ID, keptDiscards, int64(math.MaxInt64))
+	if err == nil && len(pruned) > 0 {
+		_, err = b.tx.Exec(`UPDATE outboxes SET since = max(since, ?) WHERE id = ?`, slices.Max(pruned), b.ID)
+	}
 	return err
 }
 

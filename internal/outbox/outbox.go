@@ -125,8 +125,8 @@ func Get(tx *sqlite.Tx, id int64, now time.Time) (m Mutation, b Box, err error) 
 	return m, b, err
 }
 
-// Issued reports whether a mutation has had an ID in the outbox's time. An older one may
-// have gone with a dropped outbox.
+// Issued reports whether a mutation has had an ID in the time that the outbox remembers. An
+// older one may have been discarded, or gone with a dropped outbox.
 func (b Box) Issued(id int64) (bool, error) {
 	return b.tx.Get(new(int), `SELECT 1 FROM sqlite_sequence WHERE name = 'mutations' AND ?1 > ?2 AND ?1 <= seq`, id, b.Since)
 }

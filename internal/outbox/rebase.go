@@ -10,6 +10,7 @@ import (
 type Replay struct {
 	Mutation
 	Effects []generation.Checked
+	Failure error // of its mutator's last run
 }
 
 // Stale returns the mutations that a generation shows, in order, if their mutators should

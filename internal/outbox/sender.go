@@ -1,6 +1,7 @@
 package outbox
 
 import (
+	"slices"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/wall"
@@ -48,6 +49,9 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 		last = s.ID
 	}
 	err = b.tx.Select(&batch, `SELECT * FROM mutations WHERE outbox = ? AND state = 'pending' AND id <= ? ORDER BY id`, b.ID, last)
+	if i := slices.IndexFunc(batch, Mutation.held); i >= 0 {
+		batch = batch[:i]
+	}
 	return batch, err
 }
 

@@ -121,7 +121,8 @@ func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mu
 	case err != nil:
 		return 0, err
 	}
-	m.Reads = outcome.Reads || outcome.Checks && !isBuiltin(m.Name)
+	edits := r.config.Feed.SendsEdits()
+	m.Reads = outcome.Reads || outcome.Checks && !edits && !isBuiltin(m.Name)
 	err = r.claimed(ctx, func(b *session.Binding) error {
 		return b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) error {
 			moved, err := hasMoved(a, d)
@@ -134,6 +135,9 @@ func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mu
 			}
 			if err == nil {
 				id, err = box.Enqueue(m, outcome.Effects, r.config.OutboxLimit)
+			}
+			if err == nil && edits && !moved { // or else the rebase does it
+				err = box.Base(a.PhysicalID(), id)
 			}
 			return err
 		})
@@ -227,7 +231,7 @@ func fateOf(a claim.Admission, box outbox.Box, id int64) (seen, gone bool, fate,
 	}
 	issued, err := box.Issued(id)
 	switch {
-	case !issued, !gone && (m.Outbox != box.ID || m.Void || m.State == outbox.Discarded):
+	case gone && !issued, !gone && (m.Outbox != box.ID || m.Void || m.State == outbox.Discarded):
 		fate = outbox.ErrNoMutation
 	case m.State == outbox.Refused, m.State == outbox.Doubtful:
 		fate = &RefusedError{ID: id, Reason: m.Reason, Doubtful: m.State == outbox.Doubtful}

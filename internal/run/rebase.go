@@ -10,6 +10,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/draft"
+	"github.com/claimcache/claimcache/internal/feed"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"
@@ -71,17 +72,18 @@ func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
 	if err != nil || len(stale) == 0 {
 		return err
 	}
+	edits := r.config.Feed.SendsEdits()
 	for _, m := range stale {
 		if mutator, _ := r.mutators.find(m.Name); m.Reads && r.canRun(m.Name, m.SchemaVersion) && !r.mayHaveLanded(m.Mutation) {
-			outcome, _ := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
+			outcome, failure := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
 			switch {
 			case d.Torn:
 				return errMoved
 			case errors.Is(outcome.Unread, read.ErrMissing): // its rows are not stored, so its effects stand
 			case outcome.Unread != nil:
 				return outcome.Unread
-			case !slices.EqualFunc(outcome.Effects, m.Effects, sameEffect):
-				m.Effects = outcome.Effects
+			case edits || !slices.EqualFunc(outcome.Effects, m.Effects, sameEffect):
+				m.Effects, m.Failure = outcome.Effects, failure
 				changed = append(changed, m)
 			}
 		}
@@ -96,8 +98,26 @@ func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
 		if moved || now != upsets {
 			return errMoved
 		}
-		return box.Rebased(b.PhysicalID, changed)
+		if err := box.Rebased(b.PhysicalID, changed); err != nil || !edits {
+			return err
+		}
+		return base(box, b.PhysicalID, changed)
 	})
+}
+
+// base fixes the edits of mutations that had none yet, as after a resend. One whose
+// mutator has failed is refused, since the server would get nothing to decide on.
+func base(box outbox.Box, physicalID string, changed []outbox.Replay) (err error) {
+	for _, m := range changed {
+		switch {
+		case err != nil:
+		case m.Failure != nil:
+			err = box.Refuse(m.ID, feed.Reason(m.Failure))
+		default:
+			err = box.Base(physicalID, m.ID)
+		}
+	}
+	return err
 }
 
 func sameEffect(a, b generation.Checked) bool {

@@ -1,0 +1,120 @@
+package outbox
+
+import (
+	"bytes"
+
+	"github.com/claimcache/claimcache/generation"
+)
+
+// An Edit is an effect with the row that it was made on, for a source that sends rows.
+type Edit struct {
+	effect
+	Mutation int64
+	Base     []byte // nil if there was no row
+}
+
+const editColumns = `SELECT mutation, tbl, key, op, value, base FROM effects `
+
+// After returns the row as the edit leaves it, or nil.
+func (e Edit) After() []byte { return e.over(e.Base) }
+
+// over is as the overlay has it: a patch that cannot apply changes nothing.
+func (e effect) over(row []byte) []byte {
+	if e.Op == generation.Patch && row == nil {
+		return nil
+	}
+	after, err := generation.Row{Value: row}.Put().Then(generation.Checked{Change: generation.Change{Op: e.Op, Value: e.Value}})
+	switch {
+	case err != nil:
+		return row
+	case after.Op == generation.Delete:
+		return nil
+	}
+	return after.Value
+}
+
+// Edits returns a mutation's edits, in the order in which they were made.
+func (b Box) Edits(id int64) (edits []Edit, err error) {
+	err = b.tx.Select(&edits, editColumns+`WHERE mutation = ? ORDER BY rowid`, id)
+	return edits, err
+}
+
+// Base stores with each of a mutation's effects the row that a generation shows under it.
+// Its mutator never runs again, so what is sent does not depend on when it is sent.
+func (b Box) Base(physicalID string, id int64) error {
+	v, err := b.viewer(physicalID)
+	if err != nil {
+		return err
+	}
+	view, err := generation.ReadView(b.admit(v))
+	if err != nil {
+		return err
+	}
+	edits, err := b.Edits(id)
+	for _, e := range edits {
+		if err == nil {
+			e.Base, err = b.under(e, view, v.Seen)
+		}
+		if err == nil {
+			err = b.setBase(e)
+		}
+		if err == nil { // a resent mutation may have others behind it already
+			err = b.replaceBase(e, e.Base, e.After())
+		}
+	}
+	if err == nil {
+		_, err = b.tx.Exec(`UPDATE mutations SET reads = 0 WHERE id = ? AND reads`, id)
+	}
+	return err
+}
+
+// under returns an edit's row as the mutations ahead of it leave it in a view.
+func (b Box) under(e Edit, view generation.View, seen int64) ([]byte, error) {
+	row, err := view.Confirmed().Get(e.Table, e.Key)
+	if err != nil {
+		return nil, err
+	}
+	var earlier []effect
+	err = b.tx.Select(&earlier, `SELECT op, value FROM effects WHERE outbox = ? AND tbl = ? AND key = ? AND mutation > ? AND mutation < ?
+		ORDER BY mutation`, b.ID, e.Table, e.Key, seen, e.Mutation)
+	for _, effect := range earlier {
+		row = effect.over(row)
+	}
+	return row, err
+}
+
+func (b Box) setBase(e Edit) error {
+	_, err := b.tx.Exec(`UPDATE effects SET base = ? WHERE outbox = ? AND tbl = ? AND key = ? AND mutation = ?`, e.Base, b.ID, e.Table, e.Key, e.Mutation)
+	return err
+}
+
+// unchain takes a mutation that is about to be rolled back out from under the edits that
+// were made on top of it. They would otherwise assume rows that the server never had.
+func (b Box) unchain(id int64) error {
+	edits, err := b.Edits(id)
+	for _, e := range edits {
+		if err == nil {
+			err = b.replaceBase(e, e.After(), e.Base)
+		}
+	}
+	return err
+}
+
+// replaceBase moves the chain of edits that follows e from one row to another.
+func (b Box) replaceBase(e Edit, from, to []byte) error {
+	for !bytes.Equal(from, to) {
+		var next Edit
+		found, err := b.tx.Get(&next, editColumns+`WHERE outbox = ? AND tbl = ? AND key = ? AND mutation > ? ORDER BY mutation LIMIT 1`,
+			b.ID, e.Table, e.Key, e.Mutation)
+		if err != nil || !found || !bytes.Equal(next.Base, from) {
+			return err
+		}
+		e, from = next, next.After()
+		e.Base = to
+		if err := b.setBase(e); err != nil {
+			return err
+		}
+		to = e.After()
+	}
+	return nil
+}
