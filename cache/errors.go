@@ -21,6 +21,7 @@ var (
 	// ErrReadOnly says that the file cannot be written, or was opened with [ReadOnly].
 	ErrReadOnly = sqlite.ErrReadOnly
 	// ErrDamaged says that the file is corrupt, or is not a database. It is left untouched.
+	// See [Rebuild].
 	ErrDamaged = sqlite.ErrDamaged
 	// ErrForeign says that the file is another program's database. It is left untouched.
 	ErrForeign = sqlite.ErrForeign

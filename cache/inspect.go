@@ -38,6 +38,8 @@ type OutboxInfo struct {
 	Doubtful   int       `json:"doubtful"`
 	Oldest     time.Time `json:"oldest,omitzero"`   // of those that are pending or accepted
 	Failure    string    `json:"failure,omitempty"` // why sending fails
+	// Sender is the ID of the claim that holds the lease to send, if one does.
+	Sender string `json:"sender,omitempty"`
 }
 
 // GenerationInfo describes one generation.
@@ -57,6 +59,10 @@ type GenerationInfo struct {
 	Failure      string    `json:"failure,omitempty"` // as its last leader reported it
 	Permanent    bool      `json:"permanent,omitempty"`
 	FailingSince time.Time `json:"failing_since,omitzero"`
+	// Lease is when a follower may replace its leader, unless that renews it first.
+	Lease time.Time `json:"lease,omitzero"`
+	// Resync says that a request to fetch everything again has not been answered.
+	Resync bool `json:"resync,omitempty"`
 
 	Claims  []ClaimInfo  `json:"claims"`
 	Subsets []SubsetInfo `json:"subsets,omitempty"`
@@ -86,7 +92,7 @@ func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 	file := db.store.DB
 	info := FileInfo{Format: sqlite.FormatVersion, Bytes: file.Size(), WALBytes: file.WALSize(), Generations: []GenerationInfo{}}
 	err := file.Read(ctx, func(tx *sqlite.Tx) (err error) {
-		if info.Outboxes, err = describeOutboxes(tx); err != nil {
+		if info.Outboxes, err = describeOutboxes(tx, wall.Now(db.store.Clock)); err != nil {
 			return err
 		}
 		return db.eachGeneration(tx, func(g generation.Generation, a claim.Admission) error {
@@ -101,7 +107,7 @@ func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 	return info, nil
 }
 
-func describeOutboxes(tx *sqlite.Tx) ([]OutboxInfo, error) {
+func describeOutboxes(tx *sqlite.Tx, now time.Time) ([]OutboxInfo, error) {
 	boxes, err := outbox.All(tx)
 	all := []OutboxInfo{}
 	for _, box := range boxes {
@@ -109,8 +115,11 @@ func describeOutboxes(tx *sqlite.Tx) ([]OutboxInfo, error) {
 		if err != nil {
 			return nil, err
 		}
+		if !now.Before(box.Lease.Time) {
+			box.Sender = ""
+		}
 		if c != (outbox.Counts{}) {
-			all = append(all, OutboxInfo{box.Collection, box.Scope, box.Identity, c.Pending, c.Accepted, c.Refused, c.Doubtful, c.Oldest.Time, box.Failure})
+			all = append(all, OutboxInfo{box.Collection, box.Scope, box.Identity, c.Pending, c.Accepted, c.Refused, c.Doubtful, c.Oldest.Time, box.Failure, box.Sender})
 		}
 	}
 	return all, err
@@ -143,7 +152,10 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 	info := GenerationInfo{
 		Generation: g, Role: s.Role, Evidence: s.Evidence, Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
 		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
-		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }),
+		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }), Resync: s.Resync != 0,
+	}
+	if s.Leader != "" {
+		info.Lease = s.Lease.Time
 	}
 	for _, c := range claims {
 		info.Claims = append(info.Claims, ClaimInfo{
@@ -178,6 +190,9 @@ func (db *DB) Check(ctx context.Context) error {
 	})
 	if len(broken) > 0 {
 		return fmt.Errorf("%w\n%s", ErrDamaged, strings.Join(broken, "\n"))
+	}
+	if sqlite.IsDamage(err) && !errors.Is(err, ErrDamaged) { // such as an index's expression on a garbled row
+		return fmt.Errorf("%w\nSQLite: %w", ErrDamaged, err)
 	}
 	return err
 }

@@ -1,0 +1,62 @@
+package cache
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/benbjohnson/clock"
+
+	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/wall"
+)
+
+// Rebuilt is what [Rebuild] has done.
+type Rebuilt struct {
+	// Kept is the path that the damaged file now has. It is empty if the file was sound.
+	Kept string
+	// Rescued counts the mutations in the new file.
+	Rescued int
+	// Lost says that some mutations may be missing. Those that were waiting to be sent or
+	// confirmed are then [Doubtful], so that the app decides whether to resend them.
+	Lost bool
+}
+
+// Rebuild replaces a file that fails with [ErrDamaged] by one that has no rows and whatever
+// could be read of the outboxes. The old file is kept beside it. A file that passes
+// [DB.Check] is left alone, so several processes may call Rebuild at once.
+//
+// Close the file first, in every process, or Rebuild fails with [ErrBusy].
+func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, error) {
+	var s fileSettings
+	for _, option := range options {
+		if option != nil {
+			option(&s)
+		}
+	}
+	if s.clock == nil {
+		s.clock = clock.New()
+	}
+	check := func() error {
+		db, err := Open(ctx, path, append(slices.Clip(options), ReadOnly())...)
+		if err != nil {
+			return errors.Unwrap(err)
+		}
+		defer db.Close()
+		return db.Check(ctx)
+	}
+	var r Rebuilt
+	var err error
+	r.Kept, err = sqlite.Rebuild(ctx, path, s.Config, check, func(tx *sqlite.Tx, wreck *sqlite.Wreck) (err error) {
+		var whole bool
+		r.Rescued, whole, err = outbox.Rescue(tx, wreck, wall.Now(s.clock))
+		r.Lost = !whole
+		return err
+	})
+	if err != nil {
+		return Rebuilt{}, fmt.Errorf("rebuild %q: %w", path, err)
+	}
+	return r, nil
+}

@@ -1,0 +1,90 @@
+package sqlite
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/claimcache/claimcache/internal/backup"
+)
+
+// Rebuild replaces the file at path with a new one, if check finds it damaged. rescue fills
+// the new one from the old, which is kept under the name returned.
+func Rebuild(ctx context.Context, path string, config Config, check func() error, rescue func(*Tx, *Wreck) error) (kept string, err error) {
+	if config.ReadOnly {
+		return "", ErrReadOnly
+	}
+	if path, err = resolve(path); err != nil {
+		return "", err
+	}
+	if err := check(); !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrBusy) {
+		return "", err
+	}
+	// The lock makes rebuilds take turns, and keeps an opener from creating the file meanwhile.
+	side := (&DB{path: path}).SideDir()
+	if err := os.MkdirAll(side, 0o700); err != nil {
+		return "", classifyOS(err)
+	}
+	lock := flock.New(filepath.Join(side, "open"))
+	defer lock.Close()
+	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+		return "", classifyOS(err)
+	}
+	if err := check(); !errors.Is(err, ErrDamaged) {
+		return "", err
+	}
+	err = backup.Draft(path, func(draft string) error {
+		if err := fill(ctx, draft, path, config, rescue); err != nil {
+			return err
+		}
+		kept, err = replace(path, draft)
+		return err
+	})
+	return kept, classifyOS(err)
+}
+
+// fill makes a cache file at draft from the wreck at path, and leaves both closed.
+func fill(ctx context.Context, draft, path string, config Config, rescue func(*Tx, *Wreck) error) error {
+	db, err := Open(ctx, draft, config)
+	if err != nil {
+		return err
+	}
+	wreck, err := openWreck(ctx, &DB{path: path, config: db.config})
+	if err == nil {
+		err = db.Write(ctx, func(tx *Tx) error { return rescue(tx, wreck) })
+		wreck.close()
+	}
+	if err == nil {
+		err = db.Checkpoint(ctx)
+	}
+	return errors.Join(err, db.Close())
+}
+
+// replace moves the file at path aside, with its journals, and puts draft in its place.
+func replace(path, draft string) (kept string, err error) {
+	kept = path + ".damaged"
+	for n := 2; backup.Vacant(kept) != nil; n++ {
+		kept = fmt.Sprintf("%s.damaged-%d", path, n)
+	}
+	if err := os.Rename(path, kept); err != nil {
+		return "", err
+	}
+	for _, suffix := range []string{"-wal", "-shm", "-journal"} {
+		if moved := os.Rename(path+suffix, kept+suffix); !errors.Is(moved, fs.ErrNotExist) {
+			err = errors.Join(err, moved)
+		}
+	}
+	if err == nil {
+		err = backup.Publish(draft, path)
+	}
+	if err != nil {
+		return kept, fmt.Errorf("the damaged file is now %s, but the new one is not in place: %w", kept, err)
+	}
+	return kept, nil
+}
