@@ -22,10 +22,17 @@ func withFile(ctx context.Context, path string, use func(*cache.DB) error, optio
 	return failed(errors.Join(err, db.Close()))
 }
 
-// reading runs use on a cache file that it neither creates nor changes.
-func reading(ctx context.Context, path string, use func(*cache.DB) error) error {
+func checkExists(path string) error {
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return failed(fmt.Errorf("%s does not exist; 'claimcache sync' creates it", path))
+	}
+	return nil
+}
+
+// reading runs use on a cache file that it neither creates nor changes.
+func reading(ctx context.Context, path string, use func(*cache.DB) error) error {
+	if err := checkExists(path); err != nil {
+		return err
 	}
 	return withFile(ctx, path, use, cache.ReadOnly())
 }

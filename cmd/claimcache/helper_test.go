@@ -37,11 +37,12 @@ func TestMain(m *testing.M) {
 type user struct {
 	*testing.T
 	dir string
+	env []string // beyond that of the test
 }
 
 func newUser(t *testing.T) user {
 	t.Parallel()
-	return user{t, t.TempDir()}
+	return user{T: t, dir: t.TempDir()}
 }
 
 func (u user) must(err error) {
@@ -62,7 +63,7 @@ func (u user) command(line string, more ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(u.Context(), time.Minute)
 	u.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, binary, append(strings.Fields(line), more...)...)
-	cmd.Dir = u.dir
+	cmd.Dir, cmd.Env = u.dir, append(os.Environ(), u.env...)
 	return cmd
 }
 

@@ -30,7 +30,7 @@ func main() {
 	os.Exit(execute(ctx))
 }
 
-func execute(ctx context.Context) int {
+func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "claimcache",
 		Short: "Keep a local SQLite copy of server data, and query it",
@@ -39,10 +39,18 @@ func execute(ctx context.Context) int {
 			"progress and errors to stderr. The exit status is 1 for a failure and 2 for a wrong call.",
 		Example: "  claimcache sync app.db users --poll users.json --key id --once\n" +
 			"  claimcache rows app.db users --eq active=true --order name",
+		Version:       version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(syncCommand(), rowsCommand(), watchCommand(), sqlCommand(), statusCommand(), checkCommand(), gcCommand())
+	root.AddCommand(syncCommand(), rowsCommand(), watchCommand(), sqlCommand(), statusCommand(), checkCommand(), gcCommand(),
+		resyncCommand(), dropCommand(), purgeCommand(), backupCommand(), rebuildCommand(), outboxCommand(), versionCommand())
+	addCompletion(root)
+	return root
+}
+
+func execute(ctx context.Context) int {
+	root := rootCommand()
 	if len(os.Args) == 1 {
 		fmt.Fprint(os.Stderr, root.UsageString())
 		return exitWrongCall
@@ -58,6 +66,10 @@ func execute(ctx context.Context) int {
 		return exitWrongCall
 	case ctx.Err() != nil:
 		note("interrupted")
+	case errors.Is(err, cache.ErrDamaged) && cmd.Name() != "rebuild":
+		note("%v\nIf it is a cache file, 'claimcache rebuild' replaces it and rescues its outbox.", err)
+	case errors.Is(err, cache.ErrUnsent):
+		note("%v\nSee 'claimcache outbox list', or give --force.", err)
 	default:
 		note("%v", err)
 	}
@@ -82,6 +94,15 @@ func closedPipe(err error) bool {
 	write, ok := errors.AsType[*os.PathError](err)
 	return ok && write.Path == os.Stdout.Name() &&
 		(errors.Is(err, syscall.EPIPE) || runtime.GOOS == "windows" && (errors.Is(err, brokenPipe) || errors.Is(err, noData)))
+}
+
+// needsSubcommand is the RunE of a command that only groups others.
+func needsSubcommand(cmd *cobra.Command, _ []string) error {
+	var names []string
+	for _, sub := range cmd.Commands() {
+		names = append(names, sub.Name())
+	}
+	return fmt.Errorf("%s takes one of %v", cmd.Name(), names)
 }
 
 // arguments requires one argument for each name.

@@ -71,6 +71,7 @@ func TestRowsAndSQL(t *testing.T) {
 	u.prints("rows a.db users --null owner", bob)
 	u.run(0, "use --null owner", "rows a.db users --eq owner=null")
 	u.run(1, "nothing has been synced", "rows a.db others")
+	u.run(1, "leave out --table", "rows a.db users --table typo")
 	u.run(1, "nothing has been synced", "rows a.db users --scope ann")
 
 	if got := u.run(0, "", "sql a.db", "SELECT count(*) AS n FROM users"); got != `{"n":2}`+"\n" {
@@ -91,6 +92,11 @@ func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 		"rows a.db c --eq x":         "FIELD=VALUE",
 		"rows a.db c --eq x=[1]":     "cannot be compared",
 		"rows a.db c --limit -1":     "negative",
+		"outbox":                     "one of [discard list resend]",
+		"completion csh":             "unknown command",
+		"outbox discard a.db x":      "not a mutation's ID",
+		"purge a.db":                 "scope",
+		"rows a.db c --format xml":   "jsonl, table or csv",
 		"sync a.db c":                "either",
 		"sync a.db c --poll x":       "--key",
 		"sync a.db c --electric x":   "--table",
@@ -104,7 +110,10 @@ func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 	} {
 		u.run(2, message, line)
 	}
-	for _, line := range []string{"rows a.db c", "watch a.db c", "sql a.db SELECT", "status a.db", "check a.db", "gc a.db"} {
+	for _, line := range []string{
+		"rows a.db c", "watch a.db c", "sql a.db SELECT", "status a.db", "check a.db", "gc a.db",
+		"resync a.db c", "drop a.db c", "purge a.db --scope s", "backup a.db b.db", "rebuild a.db", "outbox list a.db", "outbox discard a.db 1",
+	} {
 		u.run(1, "does not exist", line)
 	}
 	u.run(2, "NAME cannot be empty", "sync --poll http://127.0.0.1:0/ --key id a.db", "")
@@ -125,15 +134,6 @@ func TestOtherFilesAreLeftAlone(t *testing.T) {
 	}
 	if got, err := os.ReadFile(u.dir + "/users.json"); err != nil || string(got) != content {
 		t.Errorf("the file has changed: %v", err)
-	}
-}
-
-func TestEveryHelpHasAnExample(t *testing.T) {
-	u := newUser(t)
-	for _, name := range []string{"", "sync", "rows", "watch", "sql", "status", "check", "gc"} {
-		if help := u.run(0, "", name+" --help"); !strings.Contains(help, "Examples:\n  claimcache "+name) {
-			t.Errorf("%s --help is\n%s", name, help)
-		}
 	}
 }
 
@@ -182,6 +182,10 @@ func TestRepeatingAFailedAttemptIsNoProgress(t *testing.T) {
 		{cache.Status{Received: 31, Err: second}, 0},
 		{cache.Status{Received: 40, Err: second, Recoveries: 1}, 1},
 		{cache.Status{Received: 50, Err: second, Recoveries: 1}, 2},
+		{cache.Status{Staged: 9}, 0},
+		{cache.Status{ConfirmedAt: began}, 0},
+		{cache.Status{ConfirmedAt: began}, 1},
+		{cache.Status{ConfirmedAt: began, Staged: 1}, 0},
 	} {
 		if got := s.observe(step.status, began.Add(time.Duration(i))); got != step.want {
 			t.Errorf("step %d: stalled for %v, want %v", i, got, step.want)

@@ -2,9 +2,9 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"os"
 	"strconv"
 	"strings"
@@ -48,7 +48,7 @@ func count(n int64, noun string) string {
 	return humanize.Comma(n) + " " + noun
 }
 
-func size(bytes int64) string { return humanize.Bytes(uint64(max(bytes, 0))) }
+func size(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
 
 // An output writes JSON Lines to stdout: byte for byte, except on a terminal.
 type output struct {
@@ -69,25 +69,17 @@ func (o output) line(value json.RawMessage) error {
 }
 
 func (o output) encode(value any) error {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
+	text, err := marshal(value)
+	if err != nil {
 		return err
 	}
-	return o.line([]byte(strings.TrimSuffix(text.String(), "\n")))
+	return o.line(text)
 }
 
-func printRows(rows iter.Seq2[json.RawMessage, error]) error {
-	out := newOutput()
-	for row, err := range rows {
-		if err == nil {
-			err = out.line(row)
-		}
-		if err != nil {
-			_ = out.Flush() // so that the output ends with a whole line
-			return err
-		}
-	}
-	return out.Flush()
+func marshal(value any) (json.RawMessage, error) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return bytes.TrimSuffix(text.Bytes(), []byte("\n")), err
 }

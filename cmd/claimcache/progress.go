@@ -81,7 +81,7 @@ func (p *progress) clear() {
 // an earlier one is no progress, or a source that always fails halfway would never
 // time out.
 type stall struct {
-	since            time.Time
+	since, confirmed time.Time
 	failure          error // each attempt's is a value of its own
 	recoveries       int64 // each begins an attempt too
 	base             int64 // what had been received when this attempt began
@@ -89,6 +89,10 @@ type stall struct {
 }
 
 func (s *stall) observe(status cache.Status, now time.Time) time.Duration {
+	if !status.ConfirmedAt.Equal(s.confirmed) {
+		// The leader has ended a pass that began too early to count, and begins the next.
+		s.since, s.confirmed, s.staged = now, status.ConfirmedAt, 0
+	}
 	if status.Err != s.failure || status.Recoveries != s.recoveries { //nolint:errorlint // it asks whether this is a new failure, not of what kind
 		s.failure, s.recoveries, s.base = status.Err, status.Recoveries, status.Received
 	}

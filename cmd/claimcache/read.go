@@ -5,65 +5,58 @@ import (
 	"encoding/json"
 	"errors"
 	"iter"
-	"slices"
 
 	"github.com/spf13/cobra"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/query"
 )
 
 func rowsCommand() *cobra.Command {
 	var s selection
+	var f format
 	cmd := &cobra.Command{
 		Use:   "rows DB NAME",
-		Short: "Print a collection's stored rows as JSON Lines",
+		Short: "Print a collection's stored rows",
 		Example: "  claimcache rows app.db todos --eq done=false --order created_at --limit 20\n" +
-			"  claimcache rows app.db todos --eq owner.name=Ann --eq 'zip=\"10115\"' --null due",
+			"  claimcache rows app.db todos --eq owner.name=Ann --eq 'zip=\"10115\"' --null due --format table",
 		Args: arguments("DB", "NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, name := cmd.Context(), args[1]
 			return reading(ctx, args[0], func(db *cache.DB) error {
 				rows := cache.View[json.RawMessage](db.Peek(name, s.options()...))
-				if _, err := rows.First(ctx, query.All()); s.table == "" && errors.Is(err, cache.ErrNotFound) {
-					noteTables(ctx, db, name, s.scope)
+				if err := s.checkTable(ctx, db, name); err != nil && s.table != "" && !s.partial {
+					return err
+				} else if err != nil {
+					note("%v", err)
 				}
-				return printRows(rows.All(ctx, s.query(ctx, db, name)))
+				return f.print(rows.All(ctx, s.query(ctx, db, name)))
 			})
 		},
 	}
 	s.addTo(cmd)
+	f.addTo(cmd)
 	return cmd
-}
-
-// noteTables keeps a collection whose rows are all in named tables from looking empty.
-func noteTables(ctx context.Context, db *cache.DB, name, scope string) {
-	info, _ := db.Inspect(ctx) // it is only a hint
-	for _, g := range slices.Backward(info.Generations) {
-		if g.Collection == name && g.Scope == scope && len(g.Tables) > 0 {
-			note("the rows of %q are in the tables %q; choose one with --table", name, g.Tables)
-			return
-		}
-	}
 }
 
 func sqlCommand() *cobra.Command {
 	var v viewFlags
+	var f format
 	cmd := &cobra.Command{
 		Use:   "sql DB SELECT",
 		Short: "Run a read-only SQL query over the collections",
-		Long: "Run a SQLite SELECT, and print its rows as JSON Lines. Each collection is a table with a\n" +
+		Long: "Run a SQLite SELECT, and print its rows. Each collection is a table with a\n" +
 			"column for each top-level field. Booleans read as 1 and 0, arrays and objects as JSON text.",
 		Example: "  claimcache sql app.db 'SELECT count(*) AS n FROM todos'\n" +
-			"  claimcache sql app.db 'SELECT u.name, t.title FROM todos t JOIN users u ON u.id = t.owner_id'",
+			"  claimcache sql app.db --format csv 'SELECT u.name, t.title FROM todos t JOIN users u ON u.id = t.owner_id'",
 		Args: arguments("DB", "SELECT"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return reading(cmd.Context(), args[0], func(db *cache.DB) error {
-				return printRows(db.SQL(cmd.Context(), args[1], nil, v.options()...))
+				return f.print(db.SQL(cmd.Context(), args[1], nil, v.options()...))
 			})
 		},
 	}
 	v.addTo(cmd)
+	f.addTo(cmd)
 	return cmd
 }
 
@@ -116,6 +109,9 @@ func watch(ctx context.Context, db *cache.DB, name string, s *selection, results
 	// An on-demand run is ready before it has any demand, so this asks about q itself.
 	if _, err := cache.View[json.RawMessage](db.Peek(name, s.options()...)).Count(ctx, q); errors.Is(err, cache.ErrNotReady) {
 		note("waiting for a sync to fill %q", name)
+	}
+	if err := s.checkTable(ctx, db, name); err != nil {
+		note("%v", err) // rows may yet come
 	}
 	if results {
 		return printEach(ctx, out, rows.Watch(ctx, q), func(result []json.RawMessage) error { return out.encode(result) })

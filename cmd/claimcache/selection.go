@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -124,4 +125,39 @@ func (s *selection) query(ctx context.Context, db *cache.DB, collection string) 
 		q = q.Limit(s.limit)
 	}
 	return q
+}
+
+// checkTable fails if the table has no rows and others may be meant. A table exists only
+// through its rows, so one that is empty cannot be told from a mistake in its name.
+func (s *selection) checkTable(ctx context.Context, db *cache.DB, collection string) error {
+	rows := cache.View[json.RawMessage](db.Peek(collection, s.options()...))
+	empty := func(table string) bool {
+		_, err := rows.First(ctx, query.All().From(table))
+		return errors.Is(err, cache.ErrNotFound)
+	}
+	if !empty(s.table) {
+		return nil
+	}
+	tables, err := tablesOf(ctx, db, collection, s.scope)
+	switch {
+	case err != nil:
+		return err
+	case len(tables) > 0 && s.table == "":
+		return fmt.Errorf("the rows of %q are in the tables %q; choose one with --table", collection, tables)
+	case len(tables) > 0:
+		return fmt.Errorf("%q has no rows in a table %q; its tables are %q", collection, s.table, tables)
+	case !empty(""):
+		return fmt.Errorf("%q has no table %q; leave out --table", collection, s.table)
+	}
+	return nil
+}
+
+func tablesOf(ctx context.Context, db *cache.DB, collection, scope string) ([]string, error) {
+	info, err := db.Inspect(ctx)
+	var tables []string
+	for _, g := range headsOf(info, collection, scope) {
+		tables = append(tables, g.Tables...)
+	}
+	slices.Sort(tables)
+	return slices.Compact(tables), err
 }

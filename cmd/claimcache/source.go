@@ -1,11 +1,9 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"regexp"
 	"slices"
@@ -14,86 +12,97 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/poll"
 	"github.com/claimcache/claimcache/source/pushpull"
 )
 
+// A kind is one sort of source. The flag of its name says where that source is.
+type kind struct {
+	name, usage  string
+	needs, takes string // the names of other flags, with spaces between them
+	build        func(s *sourceFlags, cmd *cobra.Command, at string) (source.Source, error)
+}
+
+// pagingFlags are those that a poll of a file has no use for.
+const pagingFlags = "next cursor-param page-param more since-param since-field deleted-field whole-every"
+
+func kinds() []kind {
+	return []kind{
+		{"electric", "copy from the Electric server at `BASE_URL`", "table", "where param columns mode", (*sourceFlags).electric},
+		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty " + pagingFlags, (*sourceFlags).polled},
+		{"pushpull", "copy from the Replicache push/pull server mounted at `URL`", "", "every pull push poke schema-version query", (*sourceFlags).pushpull},
+	}
+}
+
+func (k kind) flags() []string { return strings.Fields(k.needs + " " + k.takes) }
+
 // sourceFlags are the flags of sync that describe the source.
 type sourceFlags struct {
+	table, mode string
+	key         []string
+	every       time.Duration
+
 	shape   electric.Shape
-	mode    string
-	poll    poll.URL // its URL may be a file's path
+	poll    poll.URL
 	server  pushpull.Server
 	queries []string
-	headers []string
-
-	electricOnly, pollOnly, urlOnly, pushpullOnly []string // the flags' names
 }
 
 func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f := cmd.Flags()
-	in := func(group *[]string, name string) string {
-		*group = append(*group, name)
-		return name
+	for _, k := range kinds() {
+		f.String(k.name, "", k.usage)
 	}
-	f.StringVar(&s.shape.URL, "electric", "", "copy from the Electric server at `BASE_URL`")
-	f.StringVar(&s.shape.Table, in(&s.electricOnly, "table"), "", "the Postgres `TABLE`")
-	f.StringVar(&s.shape.Where, in(&s.electricOnly, "where"), "", "only rows that fit this `SQL` condition")
-	f.StringArrayVar(&s.shape.Params, in(&s.electricOnly, "param"), nil, "the `VALUE` of $1 in --where, then of $2, and so on (repeatable)")
-	f.StringSliceVar(&s.shape.Columns, in(&s.electricOnly, "columns"), nil, "only these `COLUMNS`, with commas between them")
-	f.StringVar(&s.mode, in(&s.electricOnly, "mode"), "eager", "`MODE`: eager, progressive, or on-demand for only what watchers ask for")
+	f.StringVar(&s.table, "table", "", "the Postgres `TABLE`; give \"\" for a proxy that chooses it")
+	f.StringVar(&s.mode, "mode", "eager", "`MODE`: eager, progressive, or on-demand for only what watchers ask for")
+	f.StringArrayVar(&s.key, "key", nil, "the `FIELD` that identifies a row (repeatable, for a key of several)")
+	f.DurationVar(&s.every, "every", 30*time.Second, "the pause between passes, or between pulls when the server signals no change")
 
-	f.StringVar(&s.poll.URL, "poll", "", "copy the JSON or JSON Lines at `URL_OR_FILE`")
-	f.StringArrayVar(&s.poll.Key, in(&s.pollOnly, "key"), nil, "the `FIELD` that identifies a row (repeatable, for a key of several)")
-	f.DurationVar(&s.poll.Every, "every", 30*time.Second, "the pause between passes, or between pulls when no poke comes")
-	f.StringVar(&s.poll.Array, in(&s.pollOnly, "array"), "", "the `FIELD` that holds the rows, if the JSON is one object")
-	f.BoolVar(&s.poll.AllowEmpty, in(&s.pollOnly, "allow-empty"), false, "take empty input, or a missing --array, as no rows")
-	f.StringVar(&s.poll.Pages.Next, in(&s.urlOnly, "next"), "", "the `FIELD` with the next page's URL or cursor (default: the Link header)")
-	f.StringVar(&s.poll.Pages.CursorParam, in(&s.urlOnly, "cursor-param"), "", "the query `PARAMETER` that takes the cursor in --next")
-	f.StringVar(&s.poll.Pages.NumberParam, in(&s.urlOnly, "page-param"), "", "the query `PARAMETER` that takes a page number")
-	f.StringVar(&s.poll.Pages.More, in(&s.urlOnly, "more"), "", "the `FIELD` that is false on the last page")
-	f.StringVar(&s.poll.Incremental.Param, in(&s.urlOnly, "since-param"), "", "fetch only changes, with this query `PARAMETER`")
-	f.StringVar(&s.poll.Incremental.Field, in(&s.urlOnly, "since-field"), "", "the `FIELD` whose greatest value goes in --since-param")
-	f.StringVar(&s.poll.Incremental.Deleted, in(&s.urlOnly, "deleted-field"), "", "the `FIELD` that marks a deleted row among the changes")
-	f.DurationVar(&s.poll.Incremental.WholeEvery, in(&s.urlOnly, "whole-every"), 0, "with --since-param, the time between whole passes (default 1h)")
+	f.StringVar(&s.shape.Where, "where", "", "only rows that fit this `SQL` condition")
+	f.StringArrayVar(&s.shape.Params, "param", nil, "the `VALUE` of $1 in --where, then of $2, and so on (repeatable)")
+	f.StringSliceVar(&s.shape.Columns, "columns", nil, "only these `COLUMNS`, with commas between them")
 
-	f.StringVar(&s.server.URL, "pushpull", "", "copy from the Replicache push/pull server mounted at `URL`")
-	f.StringVar(&s.server.Pull, in(&s.pushpullOnly, "pull"), "pull", "the pull endpoint's `PATH`, relative to --pushpull")
-	f.StringVar(&s.server.Push, in(&s.pushpullOnly, "push"), "push", "the push endpoint's `PATH`")
-	f.StringVar(&s.server.Poke, in(&s.pushpullOnly, "poke"), "poke", "the poke endpoint's `PATH`")
-	f.StringVar(&s.server.SchemaVersion, in(&s.pushpullOnly, "schema-version"), "", "the schema `VERSION` that the server expects")
-	f.StringArrayVar(&s.queries, in(&s.pushpullOnly, "query"), nil, "copy the named query `NAME[=ARGS]`; ARGS is JSON if it parses, else a string (repeatable)")
+	f.StringVar(&s.poll.Array, "array", "", "the `FIELD` that holds the rows, if the JSON is one object")
+	f.BoolVar(&s.poll.AllowEmpty, "allow-empty", false, "take empty input, or a missing --array, as no rows")
+	f.StringVar(&s.poll.Pages.Next, "next", "", "the `FIELD` with the next page's URL or cursor (default: the Link header)")
+	f.StringVar(&s.poll.Pages.CursorParam, "cursor-param", "", "the query `PARAMETER` that takes the cursor in --next")
+	f.StringVar(&s.poll.Pages.NumberParam, "page-param", "", "the query `PARAMETER` that takes a page number")
+	f.StringVar(&s.poll.Pages.More, "more", "", "the `FIELD` that is false on the last page")
+	f.StringVar(&s.poll.Incremental.Param, "since-param", "", "fetch only changes, with this query `PARAMETER`")
+	f.StringVar(&s.poll.Incremental.Field, "since-field", "", "the `FIELD` whose greatest value goes in --since-param")
+	f.StringVar(&s.poll.Incremental.Deleted, "deleted-field", "", "the `FIELD` that marks a deleted row among the changes")
+	f.DurationVar(&s.poll.Incremental.WholeEvery, "whole-every", 0, "with --since-param, the time between whole passes (default 1h)")
 
-	f.StringArrayVar(&s.headers, "header", nil, "send `'NAME: VALUE'` to the source's host; never stored (repeatable)")
+	f.StringVar(&s.server.Pull, "pull", "pull", "the pull endpoint's `PATH`, relative to the source's URL")
+	f.StringVar(&s.server.Push, "push", "push", "the push endpoint's `PATH`")
+	f.StringVar(&s.server.Poke, "poke", "poke", "the poke endpoint's `PATH`")
+	f.StringVar(&s.server.SchemaVersion, "schema-version", "", "the schema `VERSION` that the server expects")
+	f.StringArrayVar(&s.queries, "query", nil, "copy the named query `NAME[=ARGS]`; ARGS is JSON if it parses, else a string (repeatable)")
 }
 
-var (
-	urlScheme   = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]+://`)
-	headerField = regexp.MustCompile("^([-!#$%&'*+.^_`|~0-9A-Za-z]+):([^\\x00-\\x1f\\x7f]*)$")
-)
+// usage says which flags go with which kind.
+func (*sourceFlags) usage() string {
+	dashed := func(names string) string { return strings.ReplaceAll(" "+names, " ", " --") }
+	text := "SOURCE is one of these, with the flags that go with it:"
+	for _, k := range kinds() {
+		text += fmt.Sprintf("\n %s\n     %s", dashed(strings.TrimSpace(k.name+" "+k.needs)), dashed(k.takes))
+	}
+	return text
+}
 
 // source returns the source that the flags describe, having checked all that it
 // can before the cache file is created.
-func (s *sourceFlags) source(cmd *cobra.Command) (src source.Source, err error) {
-	switch p := s.poll; {
-	case len(slices.DeleteFunc([]string{s.shape.URL, p.URL, s.server.URL}, func(u string) bool { return u == "" })) != 1:
-		return nil, errors.New("give either --electric, --poll or --pushpull")
-	case s.shape.URL != "":
-		src, err = s.electric(cmd)
-	case p.Every <= 0:
-		return nil, errors.New("--every must be above zero")
-	case s.server.URL != "":
-		src, err = s.pushpull(cmd)
-	case len(p.Key) == 0:
-		return nil, errors.New("--poll needs --key FIELD")
-	case urlScheme.MatchString(p.URL):
-		src, err = p, refuse(cmd, "--poll", s.electricOnly, s.pushpullOnly)
-	default:
-		src, err = s.file(cmd)
+func (s *sourceFlags) source(cmd *cobra.Command) (source.Source, error) {
+	k, err := chosenKind(cmd)
+	if err != nil {
+		return nil, err
 	}
+	if s.every <= 0 {
+		return nil, errors.New("--every must be above zero")
+	}
+	src, err := k.build(s, cmd, cmd.Flag(k.name).Value.String())
 	if err != nil {
 		return nil, err
 	}
@@ -101,48 +110,89 @@ func (s *sourceFlags) source(cmd *cobra.Command) (src source.Source, err error) 
 	return src, err
 }
 
-func (s *sourceFlags) electric(cmd *cobra.Command) (source.Source, error) {
-	modes := map[string]source.Mode{"eager": source.Eager, "progressive": source.Progressive, "on-demand": source.OnDemand}
-	shape := s.shape
-	if shape.Mode = modes[s.mode]; shape.Mode == "" {
-		return nil, fmt.Errorf("--mode is eager, progressive or on-demand, not %q", s.mode)
-	}
-	if !cmd.Flags().Changed("table") {
-		return nil, errors.New(`--electric needs --table; give "" for a proxy that chooses it`)
-	}
-	return shape, refuse(cmd, "--electric", s.pollOnly, s.urlOnly, s.pushpullOnly, []string{"every"})
-}
-
-func (s *sourceFlags) pushpull(cmd *cobra.Command) (source.Source, error) {
-	server := s.server
-	server.Every = s.poll.Every
-	for _, text := range s.queries {
-		name, args, hasArgs := strings.Cut(text, "=")
-		q := pushpull.Query{Name: name}
-		if hasArgs {
-			q.Args = args
-			if json.Valid([]byte(args)) {
-				q.Args = json.RawMessage(args)
-			}
+// chosenKind returns the one kind that was named, if it has the flags that it needs and no others'.
+func chosenKind(cmd *cobra.Command) (kind, error) {
+	var given []kind
+	var names, flags []string
+	for _, k := range kinds() {
+		names, flags = append(names, "--"+k.name), append(flags, k.flags()...)
+		if cmd.Flag(k.name).Value.String() != "" {
+			given = append(given, k)
 		}
-		server.Queries = append(server.Queries, q)
 	}
-	return server, refuse(cmd, "--pushpull", s.electricOnly, s.pollOnly, s.urlOnly)
+	if len(given) != 1 {
+		return kind{}, fmt.Errorf("give either %s or %s", strings.Join(names[:len(names)-1], ", "), names[len(names)-1])
+	}
+	k := given[0]
+	for name := range strings.FieldsSeq(k.needs) {
+		if !cmd.Flags().Changed(name) {
+			return kind{}, fmt.Errorf("--%s needs --%s", k.name, name)
+		}
+	}
+	return k, refuse(cmd, "--"+k.name, slices.DeleteFunc(flags, func(name string) bool { return slices.Contains(k.flags(), name) }))
 }
 
-func (s *sourceFlags) file(cmd *cobra.Command) (source.Source, error) {
-	if err := refuse(cmd, "a file", s.electricOnly, s.urlOnly, s.pushpullOnly, []string{"header"}); err != nil {
+// refuse fails if a flag was given that the source would ignore.
+func refuse(cmd *cobra.Command, with string, names []string) error {
+	if i := slices.IndexFunc(names, cmd.Flags().Changed); i >= 0 {
+		return fmt.Errorf("--%s does not go with %s", names[i], with)
+	}
+	return nil
+}
+
+func (s *sourceFlags) syncMode() (source.Mode, error) {
+	mode, known := map[string]source.Mode{"eager": source.Eager, "progressive": source.Progressive, "on-demand": source.OnDemand}[s.mode]
+	if !known {
+		return "", fmt.Errorf("--mode is eager, progressive or on-demand, not %q", s.mode)
+	}
+	return mode, nil
+}
+
+func (s *sourceFlags) electric(_ *cobra.Command, at string) (_ source.Source, err error) {
+	s.shape.URL, s.shape.Table = at, s.table
+	s.shape.Mode, err = s.syncMode()
+	return s.shape, err
+}
+
+func (s *sourceFlags) pushpull(_ *cobra.Command, at string) (source.Source, error) {
+	s.server.URL, s.server.Every = at, s.every
+	for _, text := range s.queries {
+		name, args := namedValue(text)
+		s.server.Queries = append(s.server.Queries, pushpull.Query{Name: name, Args: args})
+	}
+	return s.server, nil
+}
+
+// namedValue reads NAME[=VALUE], where VALUE is JSON if it parses and otherwise a string.
+func namedValue(text string) (name string, value any) {
+	switch name, rest, found := strings.Cut(text, "="); {
+	case !found:
+		return name, nil
+	case json.Valid([]byte(rest)):
+		return name, json.RawMessage(rest)
+	default:
+		return name, rest
+	}
+}
+
+var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]+://`)
+
+func (s *sourceFlags) polled(cmd *cobra.Command, at string) (source.Source, error) {
+	if urlScheme.MatchString(at) {
+		s.poll.URL, s.poll.Key, s.poll.Every = at, s.key, s.every
+		return s.poll, nil
+	}
+	if err := refuse(cmd, "a file", strings.Fields(pagingFlags+" "+credentialFlags)); err != nil {
 		return nil, err
 	}
-	p := s.poll
-	file, err := os.Stat(p.URL)
-	if err != nil && strings.ContainsAny(p.URL, "?@") { // it may hold a secret, so it is not quoted
+	file, err := os.Stat(at)
+	if err != nil && strings.ContainsAny(at, "?@") { // it may hold a secret, so it is not quoted
 		return nil, failed(errors.New("--poll names no file; a URL starts with http:// or https://"))
 	}
 	if err == nil && file.Mode().IsRegular() {
-		err = checkReadable(p.URL)
+		err = checkReadable(at)
 	}
-	return poll.File{Path: p.URL, Key: p.Key, Every: p.Every, Array: p.Array, AllowEmpty: p.AllowEmpty}, failed(err)
+	return poll.File{Path: at, Key: s.key, Every: s.every, Array: s.poll.Array, AllowEmpty: s.poll.AllowEmpty}, failed(err)
 }
 
 func checkReadable(path string) error {
@@ -151,30 +201,4 @@ func checkReadable(path string) error {
 		return err
 	}
 	return file.Close()
-}
-
-// refuse fails if a flag was given that the source would ignore.
-func refuse(cmd *cobra.Command, with string, groups ...[]string) error {
-	for _, names := range groups {
-		for _, name := range names {
-			if cmd.Flags().Changed(name) {
-				return fmt.Errorf("--%s does not go with %s", name, with)
-			}
-		}
-	}
-	return nil
-}
-
-func (s *sourceFlags) credentials() (cache.Option, error) {
-	header := http.Header{}
-	for i, text := range s.headers {
-		field := headerField.FindStringSubmatch(text)
-		if field == nil { // it may hold a secret, so it is not quoted
-			return nil, fmt.Errorf("--header number %d is not 'NAME: VALUE' on one line", i+1)
-		}
-		header.Add(field[1], strings.TrimSpace(field[2]))
-	}
-	return cache.Credentials(func(context.Context) (source.Credentials, error) {
-		return source.Credentials{Header: header}, nil
-	}), nil
 }

@@ -17,7 +17,7 @@ func statusCommand() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:     "status DB",
-		Short:   "Show the file's generations, claims, leaders, subsets, outboxes and sizes",
+		Short:   "Show whether each collection is up to date, why not, and who holds what",
 		Example: "  claimcache status app.db\n  claimcache status app.db --json",
 		Args:    arguments("DB"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -58,23 +58,26 @@ func (p statusPage) when(t time.Time) string {
 	if t.IsZero() {
 		return "never"
 	}
-	return fmt.Sprintf("%s (%s)", t.Local().Format(time.DateTime), humanize.RelTime(t, p.now, "ago", "from now"))
+	return fmt.Sprintf("%s (%s)", t.Local().Format(time.DateTime), p.ago(t))
 }
+
+func (p statusPage) ago(t time.Time) string { return humanize.RelTime(t, p.now, "ago", "from now") }
 
 func (p statusPage) file(path string, info cache.FileInfo) {
 	p.line("%s: %s, WAL %s, format %d, %s", path, size(info.Bytes), size(info.WALBytes), info.Format,
 		count(int64(len(info.Generations)), "generation"))
+	p.summary(info)
 	for _, g := range info.Generations {
 		p.line("")
 		p.generation(g)
 	}
 	for _, o := range info.Outboxes {
 		p.line("")
-		p.outbox(o)
+		p.outbox(o, info)
 	}
 }
 
-func (p statusPage) outbox(o cache.OutboxInfo) {
+func (p statusPage) outbox(o cache.OutboxInfo, info cache.FileInfo) {
 	p.line("%s: outbox", o.Collection)
 	if o.Scope != "" {
 		p.item("scope", "%s", o.Scope)
@@ -83,6 +86,13 @@ func (p statusPage) outbox(o cache.OutboxInfo) {
 	p.item("mutations", "%d pending, %d accepted, %d refused, %d doubtful", o.Pending, o.Accepted, o.Refused, o.Doubtful)
 	if !o.Oldest.IsZero() {
 		p.item("oldest", "%s", p.when(o.Oldest))
+	}
+	for _, g := range info.Generations {
+		for _, c := range g.Claims {
+			if c.ID == o.Sender {
+				p.item("sender", "process %d", c.PID)
+			}
+		}
 	}
 	if o.Failure != "" {
 		p.item("failing", "%s", o.Failure)
@@ -107,18 +117,18 @@ func (p statusPage) generation(g cache.GenerationInfo) {
 	if g.Failure != "" {
 		p.item("failing", "since %s: %s", p.when(g.FailingSince), g.Failure)
 	}
-	leader := "none, so nothing is syncing"
 	for _, c := range g.Claims {
 		verb := "expired"
 		if c.Live(p.now) {
 			verb = "expires"
 		}
 		p.item("claim", "%s, process %d, %s %s", c.ID, c.PID, verb, p.when(c.Expiry))
-		if c.Leader {
-			leader = fmt.Sprintf("process %d, term %d", c.PID, g.Term)
-		}
 	}
-	p.item("leader", "%s", leader)
+	if pid, led := leaderOf(g); led {
+		p.item("leader", "process %d, term %d, lease until %s", pid, g.Term, p.when(g.Lease))
+	} else {
+		p.item("leader", "none")
+	}
 	for _, s := range g.Subsets {
 		state := "loading"
 		if s.Settled {

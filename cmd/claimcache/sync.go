@@ -20,6 +20,7 @@ const (
 
 type syncFlags struct {
 	sourceFlags
+	secrets      secretFlags
 	once         bool
 	ttl, timeout time.Duration
 	scope        string
@@ -29,18 +30,18 @@ type syncFlags struct {
 func syncCommand() *cobra.Command {
 	var s syncFlags
 	cmd := &cobra.Command{
-		Use:   "sync DB NAME (--electric BASE_URL --table T | --poll URL_OR_FILE --key FIELD | --pushpull URL)",
+		Use:   "sync DB NAME SOURCE",
 		Short: "Copy a source into a collection, and keep it up to date",
 		Long: "Copy a source into a collection, and keep it up to date until Ctrl-C. The file is created if\n" +
-			"need be. A later sync resumes, and writes only what changed.",
+			"need be. A later sync resumes, and writes only what changed.\n\n" + s.usage(),
 		Example: "  claimcache sync app.db todos --electric http://localhost:3000 --table todos --where 'NOT done'\n" +
 			"  claimcache sync app.db users --poll users.jsonl --key id --once\n" +
 			"  claimcache sync app.db app --pushpull http://127.0.0.1:8080\n" +
 			"  claimcache sync app.db items --poll https://example.com/items --key id --array data \\\n" +
-			"      --next next_cursor --cursor-param cursor --header \"Authorization: Bearer $TOKEN\"",
+			"      --next next_cursor --cursor-param cursor --secret-env API_TOKEN",
 		Args: arguments("DB", "NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			options, err := s.options()
+			options, err := s.options(cmd)
 			if err != nil {
 				return err
 			}
@@ -61,10 +62,11 @@ func syncCommand() *cobra.Command {
 	flags.StringVar(&s.scope, "scope", "", "keep the copy under this `SCOPE`, such as a user")
 	flags.StringArrayVar(&s.indexes, "index", nil, "index `FIELD`, to speed up --eq and --order (repeatable)")
 	s.addTo(cmd)
+	s.secrets.addTo(cmd)
 	return cmd
 }
 
-func (s *syncFlags) options() ([]cache.Option, error) {
+func (s *syncFlags) options(cmd *cobra.Command) ([]cache.Option, error) {
 	if s.ttl <= 0 || s.timeout <= 0 {
 		return nil, errors.New("--ttl and --timeout must be above zero")
 	}
@@ -72,7 +74,7 @@ func (s *syncFlags) options() ([]cache.Option, error) {
 	if s.ttl < time.Millisecond || s.ttl > 365*24*time.Hour {
 		return nil, errors.New("--ttl must be between a millisecond and a year")
 	}
-	credentials, err := s.credentials()
+	credentials, err := s.secrets.credentials(cmd)
 	options := []cache.Option{credentials, cache.Scope(s.scope), cache.Lifetime(s.ttl)}
 	for _, field := range s.indexes {
 		options = append(options, cache.Index(field))
@@ -91,17 +93,7 @@ func (s *syncFlags) sync(ctx context.Context, db *cache.DB, name string, src sou
 		return untilInterrupted(ctx, follow(ctx, run, p))
 	}
 
-	stall := stall{since: time.Now()}
-	err = awaitSynced(ctx, run, p, func(status cache.Status) error {
-		if errors.Is(status.Err, source.ErrMalformed) {
-			return status.Err
-		}
-		if stall.observe(status, time.Now()) < s.timeout {
-			return nil
-		}
-		return fmt.Errorf("no progress for %v: %w", s.timeout, stalledBy(status))
-	})
-	if err != nil {
+	if err := await(ctx, run, run.WaitSynced, p, withoutProgress(s.timeout)); err != nil {
 		return err
 	}
 	if err := run.Close(); err != nil {
@@ -112,6 +104,20 @@ func (s *syncFlags) sync(ctx context.Context, db *cache.DB, name string, src sou
 		note("the copy is up to date, but unused space was not given back: %v", err)
 	}
 	return nil
+}
+
+// withoutProgress returns the giveUp of a wait that must end.
+func withoutProgress(timeout time.Duration) func(cache.Status) error {
+	stall := stall{since: time.Now()}
+	return func(status cache.Status) error {
+		if errors.Is(status.Err, source.ErrMalformed) {
+			return status.Err
+		}
+		if stall.observe(status, time.Now()) < timeout {
+			return nil
+		}
+		return fmt.Errorf("no progress for %v: %w", timeout, stalledBy(status))
+	}
 }
 
 // stalledBy returns the best known reason why a run is getting nowhere.
@@ -127,12 +133,12 @@ func stalledBy(status cache.Status) error {
 	return errors.New("the source has not answered")
 }
 
-// awaitSynced waits for the source's first confirmation, unless giveUp ends the wait.
-func awaitSynced(ctx context.Context, run *cache.Run, p *progress, giveUp func(cache.Status) error) error {
+// await reports on a run until wait has seen the source confirm it, or giveUp fails.
+func await(ctx context.Context, run *cache.Run, wait func(context.Context) error, p *progress, giveUp func(cache.Status) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	synced := make(chan error, 1)
-	go func() { synced <- run.WaitSynced(ctx) }()
+	go func() { synced <- wait(ctx) }()
 	for done := false; ; {
 		select {
 		case err := <-synced:
@@ -159,7 +165,7 @@ func awaitSynced(ctx context.Context, run *cache.Run, p *progress, giveUp func(c
 
 // follow reports on a run until it fails in a way that retrying cannot mend.
 func follow(ctx context.Context, run *cache.Run, p *progress) error {
-	if err := awaitSynced(ctx, run, p, func(cache.Status) error { return nil }); err != nil {
+	if err := await(ctx, run, run.WaitSynced, p, func(cache.Status) error { return nil }); err != nil {
 		return err
 	}
 	for {

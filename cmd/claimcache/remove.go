@@ -1,0 +1,105 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/claimcache/claimcache/cache"
+)
+
+const forceUsage = "also delete mutations that have not been sent"
+
+func forced(force bool) cache.Option {
+	if force {
+		return cache.Force()
+	}
+	return nil
+}
+
+// collectionsOf lists the collections of a scope that have rows or mutations.
+func collectionsOf(info cache.FileInfo, scope string) []string {
+	var names []string
+	for _, g := range info.Generations {
+		if g.Scope == scope {
+			names = append(names, g.Collection)
+		}
+	}
+	for _, o := range info.Outboxes {
+		if o.Scope == scope {
+			names = append(names, o.Collection)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// checkCollection keeps a mistake in a name from passing for success.
+func checkCollection(info cache.FileInfo, name, scope string) error {
+	if names := collectionsOf(info, scope); !slices.Contains(names, name) {
+		return fmt.Errorf("the scope %q has no collection %q; it has %q", scope, name, names)
+	}
+	return nil
+}
+
+func dropCommand() *cobra.Command {
+	var scope string
+	var force bool
+	cmd := &cobra.Command{
+		Use:     "drop DB NAME",
+		Short:   "Delete a collection, and end its runs in every process",
+		Example: "  claimcache drop app.db todos\n  claimcache drop app.db todos --scope ann --force",
+		Args:    arguments("DB", "NAME"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, name := cmd.Context(), args[1]
+			return writing(ctx, args[0], func(db *cache.DB) error {
+				info, err := db.Inspect(ctx)
+				if err != nil {
+					return err
+				}
+				if err := checkCollection(info, name, scope); err != nil {
+					return err
+				}
+				if err := db.Drop(ctx, name, cache.Scope(scope), forced(force)); err != nil {
+					return err
+				}
+				note("dropped %q", name)
+				return nil
+			})
+		},
+	}
+	cmd.Flags().StringVar(&scope, "scope", "", "drop the copy of this `SCOPE`, such as a user")
+	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
+	return cmd
+}
+
+func purgeCommand() *cobra.Command {
+	var scope string
+	var force bool
+	cmd := &cobra.Command{
+		Use:     "purge DB --scope SCOPE",
+		Short:   "Delete every collection of a scope, and erase its bytes from the file",
+		Example: "  claimcache purge app.db --scope ann\n  claimcache purge app.db --scope '' --force",
+		Args:    arguments("DB"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx := cmd.Context()
+			return writing(ctx, args[0], func(db *cache.DB) error {
+				info, err := db.Inspect(ctx)
+				if err != nil {
+					return err
+				}
+				// Even with no collection left, an interrupted purge may have bytes to erase.
+				if err := db.Purge(ctx, scope, forced(force)); err != nil {
+					return err
+				}
+				note("purged the scope %q, which had %s", scope, count(int64(len(collectionsOf(info, scope))), "collection"))
+				return nil
+			})
+		},
+	}
+	cmd.Flags().StringVar(&scope, "scope", "", "the `SCOPE`; give '' for the default one")
+	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
+	_ = cmd.MarkFlagRequired("scope") // the flag exists
+	return cmd
+}
