@@ -1,0 +1,108 @@
+package trailbase
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/source"
+)
+
+// An api makes the requests to one record API. It is safe for concurrent use.
+type api struct {
+	Records  // with its defaults
+	env      source.Env
+	endpoint *url.URL
+}
+
+func (a *api) now() time.Time { return wall.Now(a.env.Clock) }
+
+// url returns the address of something below the API. path is escaped already.
+func (a *api) url(path string, params url.Values) string {
+	u := *a.endpoint
+	u.Fragment = ""
+	if len(params) == 0 {
+		return u.String() + path
+	}
+	return u.String() + path + "?" + params.Encode()
+}
+
+// do makes a request, and hands a successful response to read.
+func (a *api) do(ctx context.Context, method, address string, body []byte, read func(*http.Response) error) (err error) {
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = ctx.Err() // net/http gives the context's cause instead
+		}
+	}()
+	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
+	if err != nil {
+		return source.Permanent(errors.New("trailbase: the request's URL is malformed"))
+	}
+	req.Header.Set("Cache-Control", "no-cache")
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	// A new client asks for credentials again. The server sends no 401 for an expired token:
+	// it answers as it would to a stranger, which may be with an empty list.
+	client := fetch.New(a.env, a.endpoint)
+	resp, err := client.Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	switch {
+	case resp.StatusCode/100 != 2:
+		return client.Failure(resp)
+	case resp.Request.Method != method:
+		return errors.New("trailbase: a redirect turned the write into a read; give the URL that it leads to")
+	}
+	return read(resp)
+}
+
+// hasStatus reports whether err is an answer with this status.
+func hasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*source.HTTPError](err)
+	return ok && answer.Status == status
+}
+
+// A record is a row with its key. The row may be valid only until the next is read.
+type record struct {
+	key string
+	row json.RawMessage
+}
+
+// recordOf finds the primary key of row, which is valid JSON.
+func recordOf(row []byte, column string) (record, error) {
+	if !gjson.ParseBytes(row).IsObject() {
+		return record{}, jsonstream.Malformed("a record is not an object")
+	}
+	key := gjson.GetBytes(row, gjson.Escape(column))
+	if key.IsObject() { // a foreign key that the API can expand
+		key = key.Get("id")
+	}
+	switch {
+	case len(key.Str) > limit.KeyBytes:
+		return record{}, limit.Key()
+	case key.Type == gjson.String && key.Str != "":
+		return record{key.Str, row}, nil
+	case isInteger(key.Raw):
+		return record{key.Raw, row}, nil
+	}
+	return record{}, jsonstream.Malformed("a record has no integer or UUID in %q; set Key to the primary key column", column)
+}
+
+func isInteger(key string) bool {
+	n, err := strconv.ParseInt(key, 10, 64)
+	return err == nil && strconv.FormatInt(n, 10) == key
+}

@@ -1,0 +1,181 @@
+package trailbase
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/source"
+)
+
+// errCursor says that a listing by cursors may have left records out, and must be made by key.
+var errCursor = errors.New("the server's cursors do not follow its keys")
+
+// A page is what a response says beside its records.
+type page struct {
+	cursor string
+	total  int // of all pages, if that was asked for
+	rows   int
+	last   string // key
+}
+
+// list yields the records that filter selects, in the order of their keys.
+//
+// The server sorts by primary key, but its cursor is a row ID. So cursors serve only for
+// integer keys, and their result is checked. Otherwise a page starts after the last key.
+func (a *api) list(ctx context.Context, filter url.Values, cursors bool, yield func(record) error) error {
+	var previous page
+	var listed, owed int
+	for first := true; ; first = false {
+		params := url.Values{"order": {a.Key}, "limit": {strconv.Itoa(a.PageSize)}}
+		maps.Copy(params, filter)
+		byCursor := cursors && previous.cursor != "" && isInteger(previous.last)
+		switch {
+		case first && cursors:
+			params.Set("count", "true")
+		case byCursor:
+			params.Set("cursor", previous.cursor)
+		case !first:
+			params.Set("filter["+a.Key+"][$gt]", previous.last)
+		}
+		p, err := a.page(ctx, params, func(r record) error {
+			switch {
+			case first || follows(r.key, previous.last):
+				return yield(r)
+			case byCursor:
+				return errCursor
+			}
+			return jsonstream.Malformed("a page repeats the one before it")
+		})
+		if first {
+			owed = p.total
+		}
+		listed += p.rows
+		switch ended := p.rows < a.PageSize; {
+		case byCursor && hasStatus(err, http.StatusBadRequest): // a restart voids every cursor
+			return errCursor
+		case err == nil && ended && byCursor && listed < owed:
+			return errCursor
+		case err != nil || ended:
+			return err
+		}
+		previous = p
+	}
+}
+
+// follows reports whether key may come after last. Only the order of integers shows in their text.
+func follows(key, last string) bool {
+	x, errX := strconv.ParseInt(key, 10, 64)
+	y, errY := strconv.ParseInt(last, 10, 64)
+	if cmp.Or(errX, errY) != nil {
+		return key != last
+	}
+	return x > y
+}
+
+// read yields the records that have these keys, and a nil row for each key that has none.
+func (a *api) read(ctx context.Context, keys []string, yield func(record) error) error {
+	absent := map[string]bool{}
+	for _, key := range keys {
+		absent[key] = true
+	}
+	for _, filter := range a.byKeys(keys).filters() {
+		err := a.list(ctx, filter, false, func(r record) error {
+			delete(absent, r.key)
+			return yield(r)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	for key := range absent {
+		if err := yield(record{key: key}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *api) page(ctx context.Context, params url.Values, yield func(record) error) (p page, err error) {
+	err = a.do(ctx, http.MethodGet, a.url("", params), nil, func(resp *http.Response) (err error) {
+		p, err = readPage(resp.Body, a.Key, yield)
+		return err
+	})
+	switch answer, ok := errors.AsType[*source.HTTPError](err); {
+	case ok && strings.HasPrefix(answer.Message, "limit exceeds"):
+		err = fmt.Errorf("%w; set PageSize to the API's listing_hard_limit", err)
+	case ok && answer.Status == http.StatusMethodNotAllowed:
+		err = fmt.Errorf("%w; check that the server has a record API named %q", err, a.API)
+	}
+	return p, err
+}
+
+// readPage holds one record in memory at a time.
+func readPage(body io.Reader, column string, yield func(record) error) (p page, err error) {
+	d := jsonstream.New(body)
+	var found bool
+	for err = d.Expect('{'); err == nil && d.More(); {
+		name, failed := d.Token()
+		if failed != nil {
+			return p, failed
+		}
+		switch name.String() {
+		case "records":
+			found, err = true, p.readRecords(d, column, yield)
+		case "cursor":
+			err = readInto(d, &p.cursor)
+		case "total_count":
+			err = readInto(d, &p.total)
+		default:
+			err = d.Skip()
+		}
+	}
+	if err == nil {
+		err = d.Expect('}')
+	}
+	switch {
+	case jsonstream.Ended(err), err == nil && !found:
+		return p, jsonstream.Malformed(`the response has no "records"; check that the URL is a TrailBase server's`)
+	case err != nil:
+		return p, err
+	}
+	return p, d.End()
+}
+
+func (p *page) readRecords(d *jsonstream.Decoder, column string, yield func(record) error) error {
+	if err := d.Expect('['); err != nil {
+		return err
+	}
+	for d.More() {
+		row, err := d.Value()
+		if err != nil {
+			return err
+		}
+		r, err := recordOf(row, column)
+		if err == nil {
+			err = yield(r)
+		}
+		if err != nil {
+			return err
+		}
+		p.rows, p.last = p.rows+1, r.key
+	}
+	return d.Expect(']')
+}
+
+func readInto[T any](d *jsonstream.Decoder, v *T) error {
+	text, err := d.Value()
+	if err == nil && json.Unmarshal(text, v) != nil {
+		return jsonstream.Malformed("a page's cursor or count is %s", jsonstream.Describe(text.Kind()))
+	}
+	return err
+}

@@ -1,0 +1,172 @@
+package trailbase
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/benbjohnson/clock"
+	"github.com/tidwall/gjson"
+
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// Sender returns a function for cache.Send. It turns [mutate.Insert], [mutate.Update] and
+// [mutate.Delete] into calls of the record API, and refuses any other mutation. Each is safe
+// to repeat: where a repeat would fail, the record itself shows that the write was made.
+//
+// env lends it credentials, an HTTP client and a clock, and may be empty. It does not see
+// those of the run.
+func (r Records) Sender(env source.Env) func(context.Context, source.Mutation) (source.Receipt, error) {
+	env.Client = cmp.Or(env.Client, http.DefaultClient)
+	if env.Clock == nil {
+		env.Clock = clock.New()
+	}
+	a, unusable := r.api(env)
+	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		if unusable != nil {
+			return source.Receipt{}, unusable // which is no reason to refuse the mutation
+		}
+		w, err := a.writeOf(m)
+		if err != nil {
+			return source.Receipt{}, source.Permanent(fmt.Errorf("trailbase: %w", err))
+		}
+		return a.send(ctx, w)
+	}
+}
+
+// A write is one call that changes a record.
+type write struct {
+	method string
+	key    string
+	fields map[string]json.RawMessage // nil for a delete
+}
+
+func (a *api) writeOf(m source.Mutation) (write, error) {
+	method, builtIn := map[string]string{"insert": http.MethodPost, "update": http.MethodPatch, "delete": http.MethodDelete}[m.Name]
+	var args mutate.RowArgs
+	switch {
+	case !builtIn:
+		return write{}, fmt.Errorf("a record API has no call for the mutator %q; send it with a function of your own", m.Name)
+	case json.Unmarshal(m.Args, &args) != nil || args.Table != "":
+		return write{}, errors.New(`the mutation is not for a row of the table ""`)
+	case !isKey(args.Key):
+		return write{}, fmt.Errorf("the key %q is neither an integer nor a UUID in URL-safe base64 with padding", args.Key)
+	}
+	w := write{method: method, key: args.Key}
+	if method == http.MethodDelete {
+		return w, nil
+	}
+	if json.Unmarshal(args.Value, &w.fields) != nil || w.fields == nil {
+		return write{}, errors.New("the mutation's row is not an object")
+	}
+	key := json.RawMessage(w.key)
+	if !isInteger(w.key) {
+		key = json.RawMessage(`"` + w.key + `"`)
+	}
+	if given, ok := w.fields[a.Key]; ok && !same(gjson.ParseBytes(given), gjson.ParseBytes(key)) {
+		return write{}, fmt.Errorf("the row's %q is not its key, %s", a.Key, key)
+	}
+	// The server would make up a key for each attempt at an insert that has none.
+	if delete(w.fields, a.Key); method == http.MethodPost {
+		w.fields[a.Key] = key
+	}
+	return w, nil
+}
+
+func (a *api) send(ctx context.Context, w write) (source.Receipt, error) {
+	address := a.url("/"+url.PathEscape(w.key), nil)
+	switch {
+	case w.method == http.MethodPatch && len(w.fields) == 0:
+		return source.Receipt{}, nil
+	case w.method == http.MethodPost:
+		// An API may be set to replace on conflict, which would undo what came after an earlier attempt.
+		if decided, err := a.judge(ctx, w); decided || err != nil {
+			return source.Receipt{}, err
+		}
+		address = a.url("", nil)
+	}
+	var body []byte
+	if w.fields != nil {
+		body, _ = json.Marshal(w.fields) // they were parsed from JSON
+	}
+	failure := a.do(ctx, w.method, address, body, func(*http.Response) error { return nil })
+	if failure == nil {
+		return source.Receipt{Match: func(c source.Change) bool { return c.Key == w.key && w.shows(c.Value) }}, nil
+	}
+	// A missing record gets 403 or 500, as other things do, so the status alone says little.
+	answer, ok := errors.AsType[*source.HTTPError](failure)
+	if ok && (answer.Status == http.StatusInternalServerError || errors.Is(answer, source.ErrPermanent)) {
+		if decided, err := a.judge(ctx, w); decided || err != nil {
+			return source.Receipt{}, err
+		}
+	}
+	return source.Receipt{}, failure
+}
+
+// judge reads w's record, and reports whether that decides w: as made, or with an error as refused.
+func (a *api) judge(ctx context.Context, w write) (decided bool, err error) {
+	var row json.RawMessage
+	err = a.read(ctx, []string{w.key}, func(r record) error {
+		row = slices.Clone(r.row)
+		return nil
+	})
+	switch {
+	case errors.Is(err, source.ErrPermanent) && !hasStatus(err, http.StatusBadRequest):
+		// The credentials or the API's name are at fault, so the mutation must wait and not be refused.
+		return false, errors.New("trailbase: cannot read the record: " + err.Error())
+	case err != nil:
+		return false, err
+	case w.shows(row):
+		return true, nil
+	case w.method == http.MethodPost && row != nil:
+		err = mutate.ErrExists
+	case w.method == http.MethodPatch && row == nil:
+		err = mutate.ErrNotFound
+	default:
+		return false, nil
+	}
+	return true, source.Permanent(fmt.Errorf("trailbase: record %s: %w", w.key, err))
+}
+
+// shows reports whether row, which is nil if there is none, is as w leaves it. Like the
+// server, it passes over fields that are not columns.
+func (w write) shows(row json.RawMessage) bool {
+	if row == nil || w.fields == nil {
+		return row == nil && w.fields == nil
+	}
+	columns, compared := gjson.ParseBytes(row).Map(), false
+	for name, sent := range w.fields {
+		listed, ok := columns[name]
+		if ok && !same(gjson.ParseBytes(sent), listed) {
+			return false
+		}
+		compared = compared || ok
+	}
+	return compared
+}
+
+// same reports whether the server lists what was sent as listed.
+func same(sent, listed gjson.Result) bool {
+	switch {
+	case sent.IsObject() && listed.IsObject():
+		return maps.EqualFunc(sent.Map(), listed.Map(), same)
+	case sent.IsArray() && listed.IsArray():
+		return slices.EqualFunc(sent.Array(), listed.Array(), same)
+	case listed.IsObject(): // a foreign key that the API can expand
+		return same(sent, listed.Get("id"))
+	case sent.IsBool() && listed.Type == gjson.Number:
+		return sent.Float() == listed.Float()
+	}
+	x, errX := query.ParseValue([]byte(sent.Raw))
+	y, errY := query.ParseValue([]byte(listed.Raw))
+	return cmp.Or(errX, errY) == nil && x == y
+}

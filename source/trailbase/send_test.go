@@ -1,0 +1,139 @@
+package trailbase_test
+
+import (
+	"errors"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/trailbase"
+)
+
+func send(t *testing.T, s *server, call mutate.Call) error {
+	sender := trailbase.Records{URL: s.URL, API: apiName}.Sender(source.Env{})
+	_, err := sender(t.Context(), source.Mutation{Name: call.Mutator.Name(), Args: mustJSON(t, call.Args)})
+	return err
+}
+
+func TestOfflineWritesAreSentAfterARestart(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	r.put(2, "b")
+	run := r.synced()
+	r.onRequest(func(w http.ResponseWriter, _ *http.Request) bool {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return true
+	})
+	r.set(r.disconnect)
+	var last int64
+	for _, call := range []mutate.Call{mutate.Insert("", "3", row{"id": 3, "v": "c"}), mutate.Update("", "1", row{"v": "A"}), mutate.Delete("", "2")} {
+		var err error
+		last, err = run.Mutate(r.ctx, call)
+		must(t, err)
+	}
+	equal(t, "rows while offline", r.show(run, query.All()), "1=A 3=c")
+	must(t, run.Close())
+	r.onRequest(nil)
+	run = r.start()
+	r.until("the writes", 10*time.Millisecond, func() bool { return r.status(run).Unconfirmed == 0 })
+	must(t, run.WaitConfirmed(r.ctx, last))
+	equal(t, "the server's rows", r.table(), "1=A 3=c")
+	equal(t, "rows", r.show(run, query.All()), "1=A 3=c")
+}
+
+func TestAWriteIsConfirmedByItsEvent(t *testing.T) {
+	r := newRig(t, "id BLOB PRIMARY KEY", "v INTEGER")
+	run := r.synced()
+	const key = "-_-_AAAAcACAAAAAAAAAAQ=="
+	for _, call := range []mutate.Call{mutate.Insert("", key, row{"v": 5}), mutate.Update("", key, row{"v": true, "unknown": 1}), mutate.Delete("", key)} {
+		id, err := run.Mutate(r.ctx, call)
+		must(t, err)
+		must(t, run.WaitConfirmed(r.ctx, id))
+		rows, err := cache.View[row](run).Find(r.ctx, query.All())
+		must(t, err)
+		equal(t, "rows", text(rows), r.table())
+	}
+}
+
+func TestWritesAreSafeToRepeat(t *testing.T) {
+	r := newRig(t)
+	for _, c := range []struct {
+		call mutate.Call
+		want string
+	}{
+		{mutate.Insert("", "1", row{"v": "a"}), "1=a"},
+		{mutate.Update("", "1", row{"id": 1, "v": "b"}), "1=b"},
+		{mutate.Update("", "1", row{}), "1=b"},
+		{mutate.Delete("", "1"), ""},
+	} {
+		for range 2 {
+			must(t, send(t, r.server, c.call))
+			equal(t, "rows", r.table(), c.want)
+		}
+	}
+}
+
+func TestAnInsertThatIsOvertakenByItsOwnAttempt(t *testing.T) {
+	r := newRig(t)
+	r.onRequest(func(_ http.ResponseWriter, req *http.Request) bool {
+		if req.Method == http.MethodPost {
+			r.put(1, "a")
+		}
+		return false
+	})
+	must(t, send(t, r.server, mutate.Insert("", "1", row{"v": "a"})))
+}
+
+func TestRefusals(t *testing.T) {
+	r := newRig(t, "id INTEGER PRIMARY KEY", "v INTEGER CHECK (v > 0)")
+	r.set(func() { r.replace = true })
+	r.put(1, 5)
+	for name, c := range map[string]struct {
+		call mutate.Call
+		is   error
+	}{
+		"an insert over another row": {mutate.Insert("", "1", row{"v": 6}), mutate.ErrExists},
+		"an update of no row":        {mutate.Update("", "2", row{"v": 6}), mutate.ErrNotFound},
+		"a broken constraint":        {mutate.Insert("", "2", row{"v": 0}), source.ErrPermanent},
+		"another key in the row":     {mutate.Insert("", "2", row{"id": 3, "v": 1}), source.ErrPermanent},
+		"a path as the key":          {mutate.Delete("", "../1"), source.ErrPermanent},
+		"a key spelt another way":    {mutate.Delete("", "01"), source.ErrPermanent},
+		"a key of the wrong type":    {mutate.Delete("", "AAAAAAAAAAAAAAAAAAAAAA=="), source.ErrPermanent},
+		"another table":              {mutate.Delete("other", "1"), source.ErrPermanent},
+		"another mutator":            {mutate.Define[int]("other", nil).With(1), source.ErrPermanent},
+	} {
+		if err := send(t, r.server, c.call); !errors.Is(err, c.is) || !errors.Is(err, source.ErrPermanent) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+	equal(t, "rows", r.table(), "1=5")
+}
+
+func TestAWriteWaitsWhenItIsNotToBlame(t *testing.T) {
+	for name, fault := range map[string]func(*rig){
+		"an expired token": func(r *rig) { r.set(func() { r.token = "new" }) },
+		"a redirect": func(r *rig) {
+			r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+				if req.Method != http.MethodGet {
+					http.Redirect(w, req, "/api/records/v1/"+apiName, http.StatusFound)
+				}
+				return req.Method != http.MethodGet
+			})
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.put(1, "a")
+			fault(r)
+			for _, call := range []mutate.Call{mutate.Insert("", "2", row{}), mutate.Update("", "1", row{"v": "b"}), mutate.Delete("", "1")} {
+				if err := send(t, r.server, call); err == nil || errors.Is(err, source.ErrPermanent) {
+					t.Errorf("%s: got %v", call.Mutator.Name(), err)
+				}
+			}
+		})
+	}
+}
