@@ -19,8 +19,8 @@ type Rebuilt struct {
 	Kept string
 	// Rescued counts the mutations in the new file.
 	Rescued int
-	// Lost says that some mutations may be missing. Those that were waiting to be sent or
-	// confirmed are then [Doubtful], so that the app decides whether to resend them.
+	// Lost says that part of the outboxes could not be read. The mutations that were waiting
+	// are then [Doubtful], so that the app decides whether to resend them.
 	Lost bool
 }
 

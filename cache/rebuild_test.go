@@ -54,7 +54,7 @@ func (r *outboxRig) rebuild(was []byte, rescued int, lost bool) cache.Rebuilt {
 
 func TestRebuildKeepsAWholeOutboxGoing(t *testing.T) {
 	t.Parallel()
-	for _, damaged := range []string{"rows_*", "positions", "effects", "the end"} {
+	for _, damaged := range []string{"rows_*", "positions", "the end"} {
 		r := newOutboxRig(t, bin{"a", 0})
 		a := r.synced(r.pusher(1))
 		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
@@ -125,6 +125,18 @@ func TestRebuildReadsAroundBadPagesOfTheOutbox(t *testing.T) {
 		a.confirmed(id)
 		a.quit()
 	}
+}
+
+func TestRebuildHandsBackMutationsThatHaveLostTheirEffects(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	id := r.enqueueOffline([]mutate.Call{addToBin.With(bin{"a", 1})})
+	pages, _ := r.pagesOf("effects")
+	r.rebuild(r.wreck(pages...), 1, true)
+	a := r.synced(r.pusher(1), cache.Mutators(addToBin))
+	a.lists("doubtful")
+	a.confirmed(sure(a.db.Resend(r.ctx, id))(t))
+	a.shows("a=1")
 }
 
 func TestRebuildStartsAgainFromAFileWithNoHeader(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 const rescuedReason = "it was rescued from a damaged file, in which other mutations may have been lost"
 
 // Rescue fills the outboxes of a new file from a damaged one. It returns how many mutations
-// there now are, and whether that is all of them.
+// there now are, and whether nothing of them is missing.
 func Rescue(tx *sqlite.Tx, wreck *sqlite.Wreck, now time.Time) (rescued int, whole bool, err error) {
 	r := rescue{tx: tx, wreck: wreck}
 	r.copy("sqlite_sequence") // so that no ID is used twice
@@ -18,11 +18,11 @@ func Rescue(tx *sqlite.Tx, wreck *sqlite.Wreck, now time.Time) (rescued int, who
 	garbled := r.exec(`DELETE FROM mutations WHERE name != '' AND NOT json_valid(CAST(args AS TEXT))`)
 	whole = boxes && mutations && garbled == 0
 
-	const badEffect = `op != 2 AND NOT (CAST(value AS TEXT) GLOB '{*' AND json_valid(CAST(value AS TEXT))) IS TRUE`
+	const badEffect = `op != 2 AND json_valid(CAST(value AS TEXT)) IS NOT TRUE OR NOT json_valid(CAST(base AS TEXT))`
 	if !r.copy("effects") || r.exec(`DELETE FROM effects WHERE `+badEffect) > 0 {
-		// Half of a mutation must not show. Its mutator makes the effects again.
+		// Half of a mutation must not show, nor go to a source that sends rows.
 		r.exec(`DELETE FROM effects`)
-		r.exec(`UPDATE mutations SET reads = 1`)
+		whole = false
 	}
 	r.exec(`UPDATE outboxes SET sender = '', lease = NULL`)
 	r.exec(`DELETE FROM mutations WHERE state = 'seen'`) // the first load brings their changes
