@@ -48,7 +48,7 @@ func rebuildCommand() *cobra.Command {
 			}
 			note("rebuilt %s with %s and no rows; sync it again. The damaged file is %s", args[0], count(int64(r.Rescued), "mutation"), r.Kept)
 			if r.Lost {
-				note("some mutations may be lost, so the rest are not sent by themselves; see 'claimcache outbox list'")
+				note("part of the outbox is lost, so the rest is not sent by itself; see 'claimcache outbox list'")
 			}
 			return nil
 		},

@@ -99,6 +99,7 @@ func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 		"rows a.db c --format xml":   "jsonl, table or csv",
 		"sync a.db c":                "either",
 		"sync a.db c --poll x":       "--key",
+		"sync a.db c --trailbase x":  "--api",
 		"sync a.db c --electric x":   "--table",
 		syncURL + "--table t":        "does not go with",
 		syncURL + "--every 0s":       "above zero",

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,6 +17,7 @@ import (
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/poll"
 	"github.com/claimcache/claimcache/source/pushpull"
+	"github.com/claimcache/claimcache/source/trailbase"
 )
 
 // A kind is one sort of source. The flag of its name says where that source is.
@@ -33,6 +35,7 @@ func kinds() []kind {
 		{"electric", "copy from the Electric server at `BASE_URL`", "table", "where param columns mode", (*sourceFlags).electric},
 		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty " + pagingFlags, (*sourceFlags).polled},
 		{"pushpull", "copy from the Replicache push/pull server mounted at `URL`", "", "every pull push poke schema-version query", (*sourceFlags).pushpull},
+		{"trailbase", "copy from the TrailBase server at `BASE_URL`", "api", "key mode every page-size relist json-columns", (*sourceFlags).trailbase},
 	}
 }
 
@@ -43,11 +46,13 @@ type sourceFlags struct {
 	table, mode string
 	key         []string
 	every       time.Duration
+	pageSize    int
 
 	shape   electric.Shape
 	poll    poll.URL
 	server  pushpull.Server
 	queries []string
+	records trailbase.Records
 }
 
 func (s *sourceFlags) addTo(cmd *cobra.Command) {
@@ -57,8 +62,9 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	}
 	f.StringVar(&s.table, "table", "", "the Postgres `TABLE`; give \"\" for a proxy that chooses it")
 	f.StringVar(&s.mode, "mode", "eager", "`MODE`: eager, progressive, or on-demand for only what watchers ask for")
-	f.StringArrayVar(&s.key, "key", nil, "the `FIELD` that identifies a row (repeatable, for a key of several)")
+	f.StringArrayVar(&s.key, "key", nil, "the `FIELD` that identifies a row (with --poll repeatable, for a key of several; otherwise \"id\" by default)")
 	f.DurationVar(&s.every, "every", 30*time.Second, "the pause between passes, or between pulls when the server signals no change")
+	f.IntVar(&s.pageSize, "page-size", 0, "ask for `N` rows at a time (default: the source's own)")
 
 	f.StringVar(&s.shape.Where, "where", "", "only rows that fit this `SQL` condition")
 	f.StringArrayVar(&s.shape.Params, "param", nil, "the `VALUE` of $1 in --where, then of $2, and so on (repeatable)")
@@ -80,6 +86,10 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f.StringVar(&s.server.Poke, "poke", "poke", "the poke endpoint's `PATH`")
 	f.StringVar(&s.server.SchemaVersion, "schema-version", "", "the schema `VERSION` that the server expects")
 	f.StringArrayVar(&s.queries, "query", nil, "copy the named query `NAME[=ARGS]`; ARGS is JSON if it parses, else a string (repeatable)")
+
+	f.StringVar(&s.records.API, "api", "", "the `NAME` of the record API")
+	f.DurationVar(&s.records.Relist, "relist", 10*time.Minute, "the pause between listings while the server streams its changes")
+	f.StringSliceVar(&s.records.JSONColumns, "json-columns", nil, "the `COLUMNS` that hold JSON strings, numbers or null, with commas between them")
 }
 
 // usage says which flags go with which kind.
@@ -161,6 +171,22 @@ func (s *sourceFlags) pushpull(_ *cobra.Command, at string) (source.Source, erro
 		s.server.Queries = append(s.server.Queries, pushpull.Query{Name: name, Args: args})
 	}
 	return s.server, nil
+}
+
+func (s *sourceFlags) trailbase(_ *cobra.Command, at string) (_ source.Source, err error) {
+	s.records.URL, s.records.Every, s.records.PageSize = at, s.every, s.pageSize
+	if s.records.Mode, err = s.syncMode(); err == nil {
+		s.records.Key, err = s.oneKey()
+	}
+	return s.records, err
+}
+
+// oneKey returns the --key of a source whose keys are one field, or "" for its default.
+func (s *sourceFlags) oneKey() (string, error) {
+	if len(s.key) > 1 {
+		return "", errors.New("this source takes one --key")
+	}
+	return cmp.Or(s.key...), nil
 }
 
 // namedValue reads NAME[=VALUE], where VALUE is JSON if it parses and otherwise a string.
