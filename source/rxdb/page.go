@@ -1,0 +1,71 @@
+package rxdb
+
+import (
+	"encoding/json"
+	"io"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/limit"
+)
+
+// A checkpoint is a place in the order of last write time and then key. It is the token.
+type checkpoint struct {
+	ID  string  `json:"id"`
+	LWT float64 `json:"lwt"` // milliseconds, with a fraction; the documents of one write share it
+}
+
+func parseCheckpoint(text []byte) (checkpoint, error) {
+	var c struct {
+		ID  *string
+		LWT *float64
+	}
+	if err := json.Unmarshal(text, &c); err != nil || c.ID == nil || c.LWT == nil {
+		return checkpoint{}, jsonstream.Malformed("a checkpoint needs a string id and a number lwt")
+	}
+	if len(*c.ID) > limit.KeyBytes {
+		return checkpoint{}, limit.Key()
+	}
+	return checkpoint{*c.ID, *c.LWT}, nil
+}
+
+func (c checkpoint) token() []byte {
+	token, _ := json.Marshal(c) // it came from JSON
+	return token
+}
+
+// readPage reads the answer to a pull, or an event of the stream.
+func readPage(r io.Reader, keyField string, each func(document) error) (end checkpoint, err error) {
+	in := jsonstream.New(r)
+	if err := in.Expect('{'); err != nil {
+		return end, err
+	}
+	var hasDocuments, hasCheckpoint bool
+	for in.More() {
+		name, err := in.Token()
+		if err != nil {
+			return end, err
+		}
+		switch name.String() {
+		case "documents":
+			hasDocuments, err = true, readDocuments(in, keyField, each)
+		case "checkpoint":
+			var text []byte
+			if text, err = in.Value(); err == nil {
+				end, err = parseCheckpoint(text)
+			}
+			hasCheckpoint = true
+		default:
+			err = in.Skip()
+		}
+		if err != nil {
+			return end, err
+		}
+	}
+	if err := in.Expect('}'); err != nil {
+		return end, err
+	}
+	if !hasDocuments || !hasCheckpoint {
+		return end, jsonstream.Malformed("a page needs documents and a checkpoint")
+	}
+	return end, in.End()
+}

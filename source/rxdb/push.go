@@ -1,0 +1,189 @@
+package rxdb
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/source"
+)
+
+const (
+	// maxRounds bounds the pushes of one attempt, for rows that others keep changing.
+	maxRounds = 8
+	// longBody is the size past which a request asks before it sends its body.
+	longBody = 512 << 10
+)
+
+// A write is one row of a push. The server applies it if it has the assumed document, or none.
+type write struct {
+	Assumed *document `json:"assumedMasterState,omitempty"`
+	New     document  `json:"newDocumentState"`
+}
+
+// A sender pushes one mutation at a time.
+type sender struct {
+	endpoint
+	// The last attempt's mutation, and what it has yet to write. Going on from there keeps a
+	// resolution whose reply was lost from being resolved again.
+	key  string
+	left []write
+}
+
+func (s *sender) send(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+	if s.key != m.Key || s.left == nil {
+		writes, err := s.writes(m.Edits)
+		if err != nil {
+			return source.Receipt{}, source.Permanent(err)
+		}
+		s.key, s.left = m.Key, writes
+	}
+	for round := 0; len(s.left) > 0; round++ {
+		if round == maxRounds {
+			return source.Receipt{}, fmt.Errorf("the document %.80q keeps changing on the server", s.left[0].New.key)
+		}
+		conflicts, err := s.push(ctx, s.left)
+		if err != nil {
+			return source.Receipt{}, s.client.Redact(blame(err))
+		}
+		if err := s.settle(ctx, m.Edits, conflicts); err != nil {
+			return source.Receipt{}, err
+		}
+	}
+	return source.Receipt{}, nil
+}
+
+func (s *sender) writes(edits []source.Edit) (writes []write, err error) {
+	for _, e := range edits {
+		switch {
+		case e.Table != "":
+			return nil, fmt.Errorf(`an RxDB collection has only the table "", not %.80q`, e.Table)
+		case e.Before == nil && e.After == nil:
+			return nil, fmt.Errorf("the row %.80q was not stored, so there is nothing to base its change on", e.Key)
+		}
+		var assumed *document
+		if e.Before != nil {
+			before, err := fromRow(e.Before, s.Key, e.Key)
+			if err != nil {
+				return nil, err
+			}
+			assumed = &before
+		}
+		w, err := s.write(assumed, e.Key, e.After)
+		if err != nil {
+			return nil, err
+		}
+		writes = append(writes, w)
+	}
+	return writes, nil
+}
+
+// write replaces the assumed document by a row, or by its tombstone if that is nil.
+func (s *sender) write(assumed *document, key string, row []byte) (write, error) {
+	if row == nil {
+		return write{assumed, document{key, assumed.row, true}}, nil
+	}
+	d, err := fromRow(row, s.Key, key)
+	return write{assumed, d}, err
+}
+
+// push returns the server's document for each write that it did not apply, by key.
+func (s *sender) push(ctx context.Context, writes []write) (map[string]document, error) {
+	var body bytes.Buffer
+	encoder := json.NewEncoder(&body)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(writes); err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url.JoinPath("push").String(), &body)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	if body.Len() > longBody {
+		// A server that hangs up on a long body would otherwise lose its 413 in the reset.
+		req.Header.Set("Expect", "100-continue")
+	}
+	resp, err := s.do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	return readConflicts(jsonstream.New(resp.Body), s.Key, writes)
+}
+
+func readConflicts(in *jsonstream.Decoder, keyField string, writes []write) (map[string]document, error) {
+	pushed, conflicts := map[string]bool{}, map[string]document{}
+	for _, w := range writes {
+		pushed[w.New.key] = true
+	}
+	err := readDocuments(in, keyField, func(d document) error {
+		if !pushed[d.key] {
+			return jsonstream.Malformed("the server reports a conflict for a document that was not pushed")
+		}
+		conflicts[d.key] = d
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return conflicts, in.End()
+}
+
+// blame leaves an error permanent only if the mutation is at fault, or the credentials. A
+// wrong URL or schema version would otherwise refuse the whole outbox.
+func blame(err error) error {
+	if answer, ok := errors.AsType[*source.HTTPError](err); ok {
+		switch answer.Status {
+		case http.StatusBadRequest, http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
+			return err
+		}
+	}
+	if errors.Is(err, source.ErrPermanent) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+// settle works out what is left to write after a push.
+func (s *sender) settle(ctx context.Context, edits []source.Edit, conflicts map[string]document) error {
+	byKey := map[string]source.Edit{}
+	for _, e := range edits {
+		byKey[e.Key] = e
+	}
+	var left []write
+	for _, w := range s.left {
+		theirs, found := conflicts[w.New.key]
+		if !found || theirs.reflects(w) { // now, or in an attempt whose reply was lost
+			continue
+		}
+		row, err := s.resolve(ctx, byKey[theirs.key], theirs)
+		if err != nil && len(edits) > 1 {
+			return fmt.Errorf("%w; a push is not atomic, so the mutation's other rows may have been written", err)
+		} else if err != nil {
+			return err
+		}
+		if w, err = s.write(&theirs, theirs.key, row); err != nil {
+			return source.Permanent(fmt.Errorf("the conflict was resolved wrongly: %w", err))
+		}
+		if !theirs.reflects(w) {
+			left = append(left, w)
+		}
+	}
+	s.left = left
+	return nil
+}
+
+func (s *sender) resolve(ctx context.Context, e source.Edit, theirs document) (json.RawMessage, error) {
+	switch {
+	case e.Before == nil && theirs.deleted: // an insert must assume the tombstone, which is not stored
+		return e.After, nil
+	case s.Resolve == nil:
+		return nil, source.Permanent(fmt.Errorf("conflict: the document %.80q has changed on the server", e.Key))
+	}
+	return s.Resolve(ctx, bytes.Clone(e.Before), bytes.Clone(e.After), bytes.Clone(theirs.live()))
+}

@@ -1,0 +1,129 @@
+// Package rxdb syncs with a replication endpoint of rxdb-server. It copies the documents
+// of one collection, and pushes the rows that the run's mutations write.
+//
+//	run, err := db.Sync(ctx, "todos", rxdb.Server{URL: "https://example.com/todos/0"})
+//
+// A row is a document without its _deleted field, under its primary key.
+package rxdb
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+
+	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/source"
+)
+
+const defaultBatch = 1000
+
+// A Server is a source that replicates one RxDB collection. Only URL is required.
+type Server struct {
+	// URL is the endpoint, which ends in its name and its schema's version. The run's
+	// credentials go to its host only.
+	URL string
+	// Key is the primary key's field. The default is "id".
+	Key string
+	// Batch is how many documents a pull asks for. The default is 1,000. A shorter page means
+	// that there are no more, so it must not exceed a limit that the server imposes.
+	Batch int
+
+	// Resolve decides a conflict: a mutation changed a row from base to ours, but the server
+	// has theirs. It returns the row that the server should have. Nil stands for no row
+	// throughout. An error is retried, unless it is [source.Permanent], which refuses the
+	// mutation. Without Resolve the server wins and the mutation is refused.
+	Resolve func(ctx context.Context, base, ours, theirs json.RawMessage) (json.RawMessage, error)
+}
+
+// Describe implements [source.Source].
+func (s Server) Describe() (source.Info, error) {
+	u, err := s.check()
+	if err != nil {
+		return source.Info{}, err
+	}
+	return source.Info{Identity: fetch.Identity(u)}, nil
+}
+
+// Open implements [source.Source].
+func (s Server) Open(ctx context.Context, env source.Env) (source.Conn, error) {
+	e, err := s.endpoint(env)
+	if err != nil {
+		return nil, err
+	}
+	return &conn{endpoint: e, stream: newStream(ctx, e)}, nil
+}
+
+// OpenSender implements [source.Sender].
+func (s Server) OpenSender(env source.Env) (func(context.Context, source.Mutation) (source.Receipt, error), error) {
+	e, err := s.endpoint(env)
+	if err != nil {
+		return nil, err
+	}
+	return (&sender{endpoint: e}).send, nil
+}
+
+func (s Server) check() (*url.URL, error) {
+	u, err := url.Parse(s.URL)
+	switch {
+	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "":
+		// The URL is not quoted, because it may hold a secret.
+		return nil, errors.New("rxdb: the URL must be valid, and start with http:// or https://")
+	case s.Batch < 0:
+		return nil, errors.New("rxdb: Batch must not be negative")
+	case reserved(s.Key):
+		return nil, fmt.Errorf("rxdb: Key cannot be %s, which is RxDB's own field", s.Key)
+	}
+	return u, nil
+}
+
+// An endpoint is a Server that has been checked and has its defaults.
+type endpoint struct {
+	Server
+	url    *url.URL
+	env    source.Env
+	client *fetch.Client
+}
+
+func (s Server) endpoint(env source.Env) (endpoint, error) {
+	u, err := s.check()
+	if err != nil {
+		return endpoint{}, source.Permanent(err)
+	}
+	s.Key, s.Batch = cmp.Or(s.Key, "id"), cmp.Or(s.Batch, defaultBatch)
+	return endpoint{s, u, env, fetch.New(env, u)}, nil
+}
+
+// get returns the response of a route if it is a 200. The caller closes its body.
+func (e endpoint) get(ctx context.Context, route string, params url.Values, accept string) (*http.Response, error) {
+	u := e.url.JoinPath(route)
+	if u.RawQuery != "" && len(params) > 0 {
+		u.RawQuery += "&"
+	}
+	u.RawQuery += params.Encode()
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Accept", accept)
+	req.Header.Set("Cache-Control", "no-cache")
+	return e.do(req)
+}
+
+func (e endpoint) do(req *http.Request) (*http.Response, error) {
+	resp, err := e.client.Do(req)
+	if err != nil || resp.StatusCode == http.StatusOK {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	switch err = e.client.Failure(resp); resp.StatusCode {
+	case http.StatusUpgradeRequired:
+		err = fmt.Errorf("%w; upgrade the app to the server's schema", err)
+	case http.StatusNotFound:
+		err = fmt.Errorf("%w; the URL must end in an endpoint's name and a schema version that the server has", err)
+	}
+	return nil, err
+}

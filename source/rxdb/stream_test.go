@@ -1,0 +1,171 @@
+package rxdb_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/rxdb"
+)
+
+// A listener is a connection whose stream and pauses are in the test's hands. Its pulls find nothing.
+type listener struct {
+	*testing.T
+	conn    source.Conn
+	token   []byte
+	pulls   []string            // where each began
+	streams chan *io.PipeWriter // one for each opening
+	pauses  chan pause
+	broken  *http.Response // the answer to the stream's request, if set
+}
+
+type pause struct {
+	length time.Duration
+	end    chan time.Time
+}
+
+func (*listener) Now() time.Time { return time.Unix(0, 0) }
+
+func (l *listener) After(d time.Duration) <-chan time.Time {
+	end := make(chan time.Time, 1)
+	if d != 45*time.Second { // a request's idle deadline
+		l.pauses <- pause{d, end}
+	}
+	return end
+}
+
+func (l *listener) serve(req *http.Request) (*http.Response, error) {
+	if q := req.URL.Query(); path.Base(req.URL.Path) == "pull" {
+		l.pulls = append(l.pulls, q.Get("lwt")+q.Get("id"))
+		return answer(http.StatusOK, fmt.Sprintf(`{"documents":[],"checkpoint":{"id":%q,"lwt":%s}}`, q.Get("id"), q.Get("lwt"))), nil
+	}
+	if l.broken != nil {
+		return l.broken, nil
+	}
+	body, stream := io.Pipe()
+	context.AfterFunc(req.Context(), func() { _ = stream.Close() })
+	l.streams <- stream
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: body}, nil
+}
+
+// newListener has caught up at the time 10, with the document m.
+func newListener(t *testing.T) *listener {
+	l := &listener{T: t, streams: make(chan *io.PipeWriter, 2), pauses: make(chan pause, 2)}
+	env := newEnv(script(l.serve))
+	env.Clock = l
+	l.conn = open(t, rxdb.Server{URL: scripted}, env)
+	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":10}`)}, "")
+	l.pulls = nil
+	return l
+}
+
+func (l *listener) waits(writes, pulls string) {
+	l.Helper()
+	l.token = step(l, l.conn, source.Request{Token: l.token, Wait: true}, writes)
+	equal(l, "the pulls", strings.Join(l.pulls, " "), pulls)
+	l.pulls = nil
+}
+
+// listen opens the stream, and returns how to write to it.
+func (l *listener) listen() (stream *io.PipeWriter, emit func(string)) {
+	l.waits("", "10m")
+	stream = <-l.streams
+	var writing sync.WaitGroup
+	l.Cleanup(writing.Wait)
+	return stream, func(text string) {
+		writing.Wait()
+		writing.Go(func() { _, _ = io.WriteString(stream, text) })
+	}
+}
+
+func eventAt(lwt int, id string) string {
+	return "data: " + encode(page{[]doc{todo(id, 1)}, place{id, float64(lwt)}}) + "\n\n"
+}
+
+func TestStreamAppliesRecordedEventsWithoutAPull(t *testing.T) {
+	l := newListener(t)
+	_, emit := l.listen()
+	emit(recorded(t, "insert").Stream)
+	l.waits("d", "")
+	emit("\uFEFF\r\n: a comment\r\n\r\nevent: ping\r\ndata: 1\r\n\r\n" + strings.ReplaceAll(recorded(t, "delete").Stream, "\n", "\r\n"))
+	l.waits("-c", "")
+	emit("data: \"RESYNC\"\n\n")
+	l.waits("", "1798195912109.02c")
+}
+
+func TestStreamTakesNoRowBackInTime(t *testing.T) {
+	l := newListener(t)
+	_, emit := l.listen()
+	emit(eventAt(20, "a"))
+	l.waits("a", "")
+	emit(eventAt(15, "b") + eventAt(20, "a") + eventAt(21, "c"))
+	l.waits("c", "")
+	emit(eventAt(21, "b")) // at the checkpoint's own time
+	l.waits("", "21")
+	emit(eventAt(5, "d")) // the server's clock has stepped back
+	l.waits("", "5")
+}
+
+func TestStreamEventsOfAStepThatWasNotCommittedArePulled(t *testing.T) {
+	l := newListener(t)
+	_, emit := l.listen()
+	committed := l.token
+	emit(eventAt(20, "a"))
+	l.waits("a", "")
+	l.token = committed
+	l.waits("", "10m")
+}
+
+func TestStreamThatEndsIsPulledForAndOpenedAgain(t *testing.T) {
+	for name, text := range map[string]string{
+		"cut off":        strings.TrimSpace(eventAt(20, "a")),
+		"malformed":      `data: {"documents":[{"id":"a"}]}` + "\n\n" + eventAt(20, "a"),
+		"too long":       "data: " + strings.Repeat(" ", 4<<20) + eventAt(20, "a")[5:],
+		"session ending": `{"code":401,"error":true,"message":"Unauthorized"}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newListener(t)
+			stream, _ := l.listen()
+			_, _ = io.WriteString(stream, text) // the reader may hang up first
+			check(t, stream.Close())
+			l.waits("", "10m")
+			(<-l.pauses).end <- time.Time{}
+			_, emit := l.listen()
+			emit(eventAt(30, "b"))
+			l.waits("b", "")
+		})
+	}
+}
+
+func TestStreamThatDoesNotWorkLeavesPolling(t *testing.T) {
+	for _, status := range []int{http.StatusNotFound, http.StatusOK} {
+		l := newListener(t)
+		l.broken = answer(status, "")
+		for _, ceiling := range []time.Duration{500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
+			l.waits("", "10m")
+			p := <-l.pauses
+			if ceiling *= time.Millisecond; p.length < ceiling/2 || p.length > ceiling {
+				t.Fatalf("it pauses for %v, want up to %v", p.length, ceiling)
+			}
+			p.end <- time.Time{}
+		}
+		l.waits("", "10m")
+	}
+}
+
+func TestStreamWaitEndsWithItsContext(t *testing.T) {
+	l := newListener(t)
+	l.listen()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	_, err := l.conn.Pull(ctx, source.Request{Token: l.token, Wait: true}, &tape{})
+	equal(t, "it was cancelled", errors.Is(err, context.Canceled), true)
+}
