@@ -149,3 +149,23 @@ func TestOutboxPrefersTheAppsSendToTheSources(t *testing.T) {
 	r.got("")
 	a.hasConfirmed("a=11")
 }
+
+func TestOutboxEditsAreBasedOnWhatTheirMutatorRead(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	a := r.synced(r.sender())
+	// The row moves under each of the runs that Mutate allows, and then rests.
+	restless := mutate.Define("restless", func(ctx context.Context, tx mutate.Tx, _ int) error {
+		var row bin
+		if err := tx.Get(ctx, "", "a", &row); err != nil {
+			return err
+		}
+		if row.N < 8 {
+			r.set(bin{"a", row.N + 1})
+			a.fresh()
+		}
+		return tx.Put(ctx, "", "a", bin{"a", row.N + 100})
+	})
+	a.confirmed(a.mutate(restless.With(0)))
+	r.got("a:8>108")
+}

@@ -108,8 +108,8 @@ func (d document) MarshalJSON() ([]byte, error) {
 }
 
 // live returns the row, or nil if there is none.
-func (d *document) live() json.RawMessage {
-	if d == nil || d.deleted {
+func (d document) live() json.RawMessage {
+	if d.deleted {
 		return nil
 	}
 	return d.row
@@ -124,8 +124,14 @@ func (d document) change() source.Change {
 
 // fields decodes numbers as floats, which is all that the server keeps of them.
 func (d *document) fields() (fields map[string]any) {
-	_ = json.Unmarshal(d.live(), &fields) // what is out of range is null, there as here
+	if d != nil {
+		_ = json.Unmarshal(d.row, &fields) // what is out of range is null, there as here
+	}
 	return fields
+}
+
+func (d *document) equals(other *document) bool {
+	return other != nil && d.deleted == other.deleted && reflect.DeepEqual(d.fields(), other.fields())
 }
 
 // reflects reports whether d is as a write leaves it. Fields that the write knows nothing

@@ -79,14 +79,18 @@ func TestPushThatRemovesAFieldIsNotTakenForApplied(t *testing.T) {
 }
 
 func TestResolveIsBoundedAndChecked(t *testing.T) {
-	env := newEnv(always(`[{"id":"a","n":5}]`))
 	resolving := func(row string) error {
+		n := 4
+		env := newEnv(script(func(*http.Request) (*http.Response, error) {
+			n++
+			return answer(http.StatusOK, encode([]doc{{"id": "a", "n": n}})), nil
+		}))
 		return deliver(t, rxdb.Server{URL: scripted, Resolve: func(context.Context, json.RawMessage, json.RawMessage, json.RawMessage) (json.RawMessage, error) {
 			return []byte(row), nil
 		}}, env, increment)
 	}
 	check(t, resolving(`{"n":5}`))
-	err := resolving(`{"n":6}`)
+	err := resolving(`{"n":0}`)
 	mentions(t, err, "keeps changing")
 	equal(t, "that refuses it", errors.Is(err, source.ErrPermanent), false)
 	for _, row := range []string{`[]`, `{"n":`, `{"id":"b"}`, `{"_deleted":true}`} {

@@ -34,6 +34,7 @@ func playScenarios(t *testing.T, start func(testing.TB) string) {
 		"an offline edit loses a race":       offlineEditLoses,
 		"conflicts are resolved":             conflictsAreResolved,
 		"a lost reply is no conflict":        lostReplyIsNoConflict,
+		"a conflict with no cause":           conflictWithNoCause,
 		"a push is not atomic":               pushIsNotAtomic,
 		"refusals do not block what follows": refusalsDoNotBlock,
 	}
@@ -188,6 +189,16 @@ func lostReplyIsNoConflict(r *rig) {
 	}
 	r.has("a=2 c=3")
 	equal(r, "the hidden field", r.row("a")["secret"], nil)
+}
+
+// The server takes no change to a document that lacks one of its server-only fields.
+func conflictWithNoCause(r *rig) {
+	r.src.URL, r.src.Resolve = r.other.url+"/public/1", addUp
+	r.sync(todo("a", 1), with(todo("b", 1), "secret", "x"))
+	stuck, next := r.mutate(set("a", 2)), r.mutate(set("b", 2))
+	r.refused(stuck, "server-only")
+	r.confirmed(next)
+	r.has("a=1 b=2")
 }
 
 func pushIsNotAtomic(r *rig) {

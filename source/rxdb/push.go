@@ -161,7 +161,7 @@ func (s *sender) settle(ctx context.Context, edits []source.Edit, conflicts map[
 		if !found || theirs.reflects(w) { // now, or in an attempt whose reply was lost
 			continue
 		}
-		row, err := s.resolve(ctx, byKey[theirs.key], theirs)
+		row, err := s.resolve(ctx, byKey[theirs.key], w.Assumed, theirs)
 		if err != nil && len(edits) > 1 {
 			return fmt.Errorf("%w; a push is not atomic, so the mutation's other rows may have been written", err)
 		} else if err != nil {
@@ -178,8 +178,11 @@ func (s *sender) settle(ctx context.Context, edits []source.Edit, conflicts map[
 	return nil
 }
 
-func (s *sender) resolve(ctx context.Context, e source.Edit, theirs document) (json.RawMessage, error) {
+func (s *sender) resolve(ctx context.Context, e source.Edit, assumed *document, theirs document) (json.RawMessage, error) {
 	switch {
+	case theirs.equals(assumed): // so no resolution would do better
+		return nil, source.Permanent(fmt.Errorf("the server reports a conflict for the document %.80q, which has not changed; "+
+			"it may have attachments, or lack a server-only field", e.Key))
 	case e.Before == nil && theirs.deleted: // an insert must assume the tombstone, which is not stored
 		return e.After, nil
 	case s.Resolve == nil:

@@ -24,7 +24,7 @@ type listener struct {
 	pulls   []string            // where each began
 	streams chan *io.PipeWriter // one for each opening
 	pauses  chan pause
-	broken  *http.Response // the answer to the stream's request, if set
+	broken  int // if set, the stream's request gets this status and no stream
 }
 
 type pause struct {
@@ -47,8 +47,8 @@ func (l *listener) serve(req *http.Request) (*http.Response, error) {
 		l.pulls = append(l.pulls, q.Get("lwt")+q.Get("id"))
 		return answer(http.StatusOK, fmt.Sprintf(`{"documents":[],"checkpoint":{"id":%q,"lwt":%s}}`, q.Get("id"), q.Get("lwt"))), nil
 	}
-	if l.broken != nil {
-		return l.broken, nil
+	if l.broken != 0 {
+		return answer(l.broken, ""), nil
 	}
 	body, stream := io.Pipe()
 	context.AfterFunc(req.Context(), func() { _ = stream.Close() })
@@ -148,7 +148,7 @@ func TestStreamThatEndsIsPulledForAndOpenedAgain(t *testing.T) {
 func TestStreamThatDoesNotWorkLeavesPolling(t *testing.T) {
 	for _, status := range []int{http.StatusNotFound, http.StatusOK} {
 		l := newListener(t)
-		l.broken = answer(status, "")
+		l.broken = status
 		for _, ceiling := range []time.Duration{500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
 			l.waits("", "10m")
 			p := <-l.pauses
