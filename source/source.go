@@ -58,6 +58,10 @@ type Info struct {
 	// Refetch says that an on-demand source has no stream of changes. It is never
 	// pulled; each subset in use is loaded again once it is older than Every.
 	Refetch bool
+	// Holders says that an on-demand source follows sets of rows of its own, such as
+	// buckets, and deletes a row when the last of them has let it go. The engine then keeps
+	// every row that it writes, so a Load may leave the writing to the Pull after it.
+	Holders bool
 	// PushBatch is the most mutations in one push, if the Conn is a [Pusher].
 	PushBatch int
 }
@@ -71,7 +75,7 @@ type Conn interface {
 	// cancel a waiting Pull that has written nothing, to do other work.
 	//
 	// In on-demand mode it writes only puts of whole rows and deletes, for any
-	// row. The engine keeps those that a stored subset holds.
+	// row. The engine keeps those that a stored subset holds, but see [Info.Holders].
 	Pull(ctx context.Context, req Request, w Writer) (Result, error)
 	Close() error
 }
@@ -92,13 +96,19 @@ type Request struct {
 	// Wait lets the source wait for a change. Without it the source asks the
 	// server itself, not a cache in between, and returns as soon as it knows.
 	Wait bool
+	// Confirm says that the app's API has accepted a write which this pull will confirm.
+	// A source whose server lags behind that API must wait for it to catch up.
+	Confirm bool
+	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
+	Early bool
 	// Served holds the tokens of the subsets loaded while buffering. The pull does
 	// not return until it has passed them all, so that no row goes back in time.
 	Served [][]byte
 	// Subsets lists the stored subsets of an on-demand source, with any that this step
 	// has loaded. A source can stop following one that is no longer listed.
 	Subsets []query.Query
-	// Client names the outbox of a [Pusher]. It changes after [ErrForgotten].
+	// Client names the outbox. It changes after [ErrForgotten]. Unless the source is a
+	// [Pusher], it is empty until the first mutation.
 	Client string
 }
 
@@ -109,8 +119,8 @@ type LoadRequest struct {
 	// Phase is Buffering or Streaming.
 	Phase Phases
 	// Token is the stream's, which is paused. The engine pulls from the token that
-	// Load returns and commits both steps together. It is nil while buffering and
-	// for a source that refetches.
+	// Load returns and commits both steps together. It is nil while buffering, for a
+	// source that refetches, and at the start for one with [Info.Holders].
 	Token []byte
 	// Client is as in a [Request].
 	Client string
@@ -120,6 +130,10 @@ type LoadRequest struct {
 type Result struct {
 	// Token is stored with the rows, so it holds no credential.
 	Token []byte
+	// Early says that the pull stopped at a consistent point with more to come, so that
+	// urgent rows show at once. The subsets that the step loaded are whole. The engine
+	// commits, confirms nothing, and pulls again.
+	Early bool
 	// Transactions lists the server's transactions whose changes the pull wrote.
 	Transactions []uint64
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.

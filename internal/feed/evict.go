@@ -14,6 +14,9 @@ import (
 // change and each read is tested against all of them.
 const maxIdleSubsets = 1000
 
+// maxIdleHeld is that bound for a source with holders, whose server follows each subset.
+const maxIdleHeld = 100
+
 // tidy keeps the stored subsets in order, and reports whether it changed any.
 func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 	term := l.binding.Term(at.State)
@@ -49,14 +52,17 @@ func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 	if err := term.Write(ctx, func(g generation.Writer) error { return demand.Forget(g, gone) }); err != nil || len(evicted) == 0 {
 		return true, err
 	}
-	l.bytes = -1
+	if l.bytes = -1; l.Info.Holders {
+		l.releasing = true
+		return true, nil
+	}
 	return true, l.sweep(ctx)
 }
 
 // victims picks the idle subsets to evict, oldest first. It makes some room beyond the
 // bound, because each eviction reads every stored row.
 func (l *lane) victims(ctx context.Context, at look, idle []demand.Usage) (ids []int64, err error) {
-	if len(idle) == 0 {
+	if len(idle) == 0 || l.releasing {
 		return nil, nil
 	}
 	if l.bytes < 0 || l.bytes > l.SubsetBytes {
@@ -68,13 +74,16 @@ func (l *lane) victims(ctx context.Context, at look, idle []demand.Usage) (ids [
 			return nil, err
 		}
 	}
-	bytes, count := l.bytes, len(idle)
-	if bytes <= l.SubsetBytes && count <= maxIdleSubsets {
+	bytes, count, most := l.bytes, len(idle), maxIdleSubsets
+	if l.Info.Holders {
+		most = maxIdleHeld
+	}
+	if bytes <= l.SubsetBytes && count <= most {
 		return nil, nil
 	}
 	slices.SortStableFunc(idle, func(a, b demand.Usage) int { return a.UsedAt.Compare(b.UsedAt.Time) })
 	for _, usage := range idle {
-		if bytes <= l.SubsetBytes-l.SubsetBytes/10 && count <= maxIdleSubsets-maxIdleSubsets/10 {
+		if bytes <= l.SubsetBytes-l.SubsetBytes/10 && count <= most-most/10 {
 			break
 		}
 		ids, bytes, count = append(ids, usage.ID), bytes-usage.Bytes, count-1

@@ -28,6 +28,9 @@ type lane struct {
 	invalidated int64             // the last ticket that a refetching source has invalidated for
 	caughtUp    bool              // the last step succeeded, so the next may wait
 	pulled      bool              // any step has
+	behind      bool              // the last step ended early
+	releasing   bool              // the source has yet to delete the rows of evicted subsets
+	fetched     int64             // the outbox's Accepted when the last fetch began
 	startOver   bool              // a patch met no row
 	idleSteps   int
 	bytes       int64 // no less than the stored subsets take; -1 until measured
@@ -99,7 +102,7 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 	}
 
 	l.tried = at.Asked
-	wait := subset == nil && l.caughtUp && at.Asked == at.Served && l.Info.Every == 0 && l.MaxAge == 0
+	wait := subset == nil && l.caughtUp && !l.releasing && at.Asked == at.Served && l.Info.Every == 0 && l.MaxAge == 0
 	s := l.newStep(at, subset, wait)
 	if err = l.connect(); err == nil {
 		work, stop := l.supervise(ctx, s, changed, jumped, loadDue)

@@ -83,6 +83,12 @@ func (l *lane) succeeded(s *step) {
 		return
 	}
 	l.backoff, l.caughtUp, l.startOver = backoff{}, true, false
+	if l.behind = s.early; s.early {
+		return
+	}
+	if l.fetched = max(l.fetched, s.proof.Fetched); l.releasing {
+		l.releasing, l.bytes = false, -1
+	}
 	if l.idleSteps++; !s.wait || s.w.busy.Load() && !s.w.whole || now.Sub(s.look.now) >= idleStep {
 		l.idleSteps = 0
 	}

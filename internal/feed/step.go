@@ -16,7 +16,10 @@ import (
 // maxResets bounds how often a source may start over while one step reloads demands.
 const maxResets = 3
 
-var errRestless = errors.New("the source keeps starting over")
+var (
+	errRestless = errors.New("the source keeps starting over")
+	errTooEarly = source.Permanent(errors.New("the source returned early from a pull that must end up to date"))
+)
 
 // A step takes the source from one commit to the next.
 type step struct {
@@ -24,6 +27,7 @@ type step struct {
 	look   look
 	subset *demand.Subset // to load, or nil
 	wait   bool
+	early  bool // its last pull ended before it was up to date
 	w      *writer
 	token  []byte
 	update generation.Update
@@ -69,7 +73,9 @@ func (s *step) run(ctx, work context.Context) (err error) {
 		s.proof.Matched, err = s.Progress.matches.inStep(ctx, s.w)
 	}
 	if err == nil {
-		s.update.Token = s.token
+		if s.update.Token = s.token; s.early {
+			s.update.Confirmed, s.update.Ticket = false, s.look.Served
+		}
 		err = s.w.commit(ctx, s.update, func(g generation.Writer) error {
 			if err := also(g); err != nil {
 				return err
@@ -88,10 +94,19 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	if s.sieve != nil {
 		req.Subsets = s.sieve.queries()
 	}
+	var err error
+	if req.Confirm, err = s.confirms(ctx, req); err != nil {
+		return err
+	}
+	// A stream of urgent rows must not keep a ticket waiting for ever.
+	req.Early = !s.w.whole && !s.w.untold && (req.Wait || s.subset != nil || !s.behind && !req.Confirm)
 	resets := s.w.resets
 	result, err := s.conn.Pull(ctx, req, s.w)
 	if err != nil {
 		return err
+	}
+	if s.early = result.Early; s.early && (!req.Early || s.w.whole) {
+		return errTooEarly
 	}
 	if s.w.resets != resets {
 		s.update.Transactions, s.update.Horizon = nil, nil
@@ -99,7 +114,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	s.token = result.Token
 	s.proof.Client, s.proof.Applied = req.Client, max(s.proof.Applied, result.Applied)
 	s.proof.Refused = reasons(s.proof.Refused, result.Refused)
-	if !req.Wait {
+	if !req.Wait && !s.early {
 		s.proof.Fetched = s.look.outbox.Accepted
 	}
 	s.update.Transactions = append(s.update.Transactions, result.Transactions...)
@@ -107,6 +122,19 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 		s.update.Horizon = result.Horizon
 	}
 	return nil
+}
+
+// confirms reports whether a pull may be the proof of an accepted mutation.
+func (s *step) confirms(ctx context.Context, req source.Request) (pending bool, err error) {
+	if req.Wait || s.look.outbox.Accepted <= max(s.fetched, s.proof.Fetched) {
+		return false, nil
+	}
+	err = s.binding.Read(ctx, func(a claim.Admission) error {
+		view, err := generation.ReadView(a)
+		pending = view.Overlaid()
+		return err
+	})
+	return pending, err
 }
 
 func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, error) {
@@ -139,9 +167,9 @@ func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, err
 // subsets loads the step's subset, if it has one, and brings the stream up to date.
 func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, error) {
 	follows := s.pulls && !s.Info.Refetch
-	sieve := newSieve(s.w, s.look.subsets, follows)
+	sieve := newSieve(s.w, s.look.subsets, follows, follows && s.Info.Holders)
 	s.sieve = sieve
-	if follows && (s.token == nil || s.subset == nil) {
+	if follows && (s.token == nil && !sieve.open || s.subset == nil) {
 		if err := s.pull(ctx, source.Request{Wait: s.wait}); err != nil {
 			return nil, err
 		}

@@ -22,10 +22,11 @@ type sieve struct {
 	loads   []demand.Load   // what the step has loaded since the source last started over
 	resets  int
 	follows bool // a stream keeps stored subsets up to date
+	open    bool // the source's own holders decide, so every row passes
 }
 
-func newSieve(w *writer, stored []demand.Subset, follows bool) *sieve {
-	s := &sieve{w: w, stored: stored, follows: follows}
+func newSieve(w *writer, stored []demand.Subset, follows, open bool) *sieve {
+	s := &sieve{w: w, stored: stored, follows: follows, open: open}
 	w.partial, w.divert = true, s.add
 	return s
 }
@@ -75,7 +76,7 @@ func (s *sieve) add(ctx context.Context, c generation.Checked) error {
 	switch {
 	case c.Op == generation.Patch:
 		return errNotWhole
-	case c.Op == generation.Put && !s.held(c.Table, rowOf(c), 0):
+	case c.Op == generation.Put && !s.open && !s.held(c.Table, rowOf(c), 0):
 		c = deletion(c.Table, c.Key)
 	}
 	return s.w.add(ctx, c)
@@ -125,7 +126,7 @@ func (s *sieve) load(ctx context.Context, loader source.Loader, subset demand.Su
 
 func (a *answer) add(ctx context.Context, c generation.Checked) error {
 	row, q := rowOf(c), a.load.Query
-	if c.Op != generation.Put || !a.load.Selects(c.Table, row) {
+	if a.open || c.Op != generation.Put || !a.load.Selects(c.Table, row) {
 		return a.sieve.add(ctx, c)
 	}
 	if q.Take == nil {
@@ -226,6 +227,9 @@ func (s *sieve) settle(g generation.Writer) error {
 		}
 	}
 	for _, load := range s.current() {
+		if s.open {
+			load.Bytes = s.w.bytes / int64(len(s.loads)) // only the source knows whose rows they are
+		}
 		if err := demand.Settle(g, load); err != nil {
 			return err
 		}

@@ -1,0 +1,43 @@
+package powersync
+
+import (
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/claimcache/claimcache/source"
+)
+
+const tokenFormat = 1
+
+// A token is what the stored rows reflect.
+type token struct {
+	Format  int                 `json:"format"`
+	Buckets map[string]position `json:"buckets"`
+	// Staged marks the token of an unfinished load, whose rows may be ahead of it.
+	Staged bool `json:"staged,omitzero"`
+	// Owed is what loads have left for the pull after them to fetch. The zero subscription
+	// stands for everything.
+	Owed []subscription `json:"owed,omitempty"`
+}
+
+// A position is a bucket's last operation, and the sum of the checksums up to it.
+type position struct {
+	After uint64 `json:"after"`
+	Sum   uint32 `json:"sum"`
+}
+
+func parseToken(text []byte) (t token, err error) {
+	if text != nil && (json.Unmarshal(text, &t) != nil || t.Format != tokenFormat) {
+		return token{}, fmt.Errorf("%w: the resume token is not one that this powersync adapter wrote", source.ErrIncompatible)
+	}
+	if t.Buckets == nil {
+		t.Buckets = map[string]position{}
+	}
+	return t, nil
+}
+
+func (t token) encode() ([]byte, error) {
+	t.Format = tokenFormat
+	return json.Marshal(t, json.Deterministic(true))
+}

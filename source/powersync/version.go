@@ -1,0 +1,89 @@
+package powersync
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
+	"slices"
+
+	"github.com/claimcache/claimcache/source"
+)
+
+var errMeta = fmt.Errorf("%w: a stored row is not one that this powersync adapter wrote", source.ErrIncompatible)
+
+// A version is a row as one bucket has it from one row of the source database.
+type version struct {
+	bucket string
+	origin uint64
+	op     uint64
+	value  []byte
+}
+
+func originOf(subkey string) uint64 {
+	h := fnv.New64a()
+	_, _ = h.Write([]byte(subkey)) // it cannot fail
+	return h.Sum64()
+}
+
+// versions are all that a row has. Readers see the latest, and another takes its place if
+// that is removed. Their buckets are the row's holders, and the rest is in its Meta: for
+// each, the index of its holder, its origin, its operation and the index of its value.
+// Value 0 is the row's own, and any other follows its first mention, after its length.
+type versions []version
+
+// change returns the change that leaves a row with these versions.
+func (all versions) change(table, key string) source.Change {
+	c := source.Change{Table: table, Key: key}
+	if len(all) == 0 {
+		c.Op = source.Delete
+		return c
+	}
+	c.Value = slices.MaxFunc(all, func(a, b version) int { return cmp.Compare(a.op, b.op) }).value
+	for _, v := range all {
+		c.Holders = append(c.Holders, v.bucket)
+	}
+	slices.Sort(c.Holders)
+	c.Holders = slices.Compact(c.Holders)
+	values := [][]byte{c.Value}
+	for _, v := range all {
+		holder, _ := slices.BinarySearch(c.Holders, v.bucket)
+		value := slices.IndexFunc(values, func(known []byte) bool { return bytes.Equal(known, v.value) })
+		fields := []uint64{uint64(holder), v.origin, v.op, uint64(value)}
+		if value < 0 {
+			fields = append(fields[:3], uint64(len(values)), uint64(len(v.value)))
+		}
+		for _, n := range fields {
+			c.Meta = binary.AppendUvarint(c.Meta, n)
+		}
+		if value < 0 {
+			c.Meta, values = append(c.Meta, v.value...), append(values, v.value)
+		}
+	}
+	return c
+}
+
+func versionsOf(row source.Row) (all versions, err error) {
+	holders, values := slices.Sorted(slices.Values(row.Holders)), [][]byte{row.Value}
+	meta := bytes.NewBuffer(row.Meta)
+	number := func() (n uint64) {
+		if err == nil {
+			n, err = binary.ReadUvarint(meta)
+		}
+		return n
+	}
+	for len(all) == 0 || meta.Len() > 0 {
+		holder, origin, op, value := number(), number(), number(), number()
+		if value == uint64(len(values)) {
+			if size := number(); size <= uint64(meta.Len()) {
+				values = append(values, meta.Next(int(size)))
+			}
+		}
+		if err != nil || holder >= uint64(len(holders)) || value >= uint64(len(values)) {
+			return nil, errMeta
+		}
+		all = append(all, version{holders[holder], origin, op, values[value]})
+	}
+	return all, nil
+}
