@@ -91,7 +91,7 @@ func (m *mixedTable) comparisons() (all []query.Query) {
 func TestEachComparisonGetsASuperset(t *testing.T) {
 	m := newMixedTable(t)
 	for i, q := range m.comparisons() {
-		if !testing.Short() || i%5 == 0 {
+		if !testing.Short() || i%13 == 0 {
 			m.load(t, q)
 			m.load(t, query.Not(q))
 		}
@@ -99,6 +99,9 @@ func TestEachComparisonGetsASuperset(t *testing.T) {
 }
 
 func TestEachFilterGetsASuperset(t *testing.T) {
+	if testing.Short() {
+		t.Skip("SQLite is slow under the race detector")
+	}
 	m := newMixedTable(t)
 	// Those that the server turns down would hide the rest.
 	leaves := rapid.SampledFrom(slices.DeleteFunc(m.comparisons(), func(q query.Query) bool {

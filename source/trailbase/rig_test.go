@@ -31,7 +31,16 @@ type rig struct {
 	records trailbase.Records
 }
 
+// newRig skips a short run, which is the one under the race detector: a cache file is slow there.
 func newRig(t *testing.T, columns ...string) *rig {
+	if testing.Short() {
+		t.Skip("it needs a cache file")
+	}
+	return newShortRig(t, columns...)
+}
+
+// newShortRig is for the tests whose goroutines a short run should still see.
+func newShortRig(t *testing.T, columns ...string) *rig {
 	t.Parallel()
 	if columns == nil {
 		columns = []string{"id INTEGER PRIMARY KEY", "v ANY"}

@@ -20,7 +20,7 @@ func send(t *testing.T, s *server, call mutate.Call) error {
 }
 
 func TestOfflineWritesAreSentAfterARestart(t *testing.T) {
-	r := newRig(t)
+	r := newShortRig(t)
 	r.put(1, "a")
 	r.put(2, "b")
 	run := r.synced()
