@@ -1,0 +1,7 @@
+// Package differential plays one history on several implementations of the query language,
+// and compares their answers. It has only tests:
+//
+//	go test ./oracle/differential -v
+//
+// See docs/differential.md for the lanes and their laws, and docs/campaigns.md for replay.
+package differential
