@@ -16,7 +16,9 @@ import (
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/poll"
+	"github.com/claimcache/claimcache/source/powersync"
 	"github.com/claimcache/claimcache/source/pushpull"
+	"github.com/claimcache/claimcache/source/rxdb"
 	"github.com/claimcache/claimcache/source/trailbase"
 )
 
@@ -36,6 +38,8 @@ func kinds() []kind {
 		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty " + pagingFlags, (*sourceFlags).polled},
 		{"pushpull", "copy from the Replicache push/pull server mounted at `URL`", "", "every pull push poke schema-version query", (*sourceFlags).pushpull},
 		{"trailbase", "copy from the TrailBase server at `BASE_URL`", "api", "key mode every page-size relist json-columns", (*sourceFlags).trailbase},
+		{"rxdb", "copy from the RxDB replication endpoint at `URL`", "", "key page-size", (*sourceFlags).rxdb},
+		{"powersync", "copy from the PowerSync service at `URL`", "", "stream skip-defaults parameters", (*sourceFlags).powersync},
 	}
 }
 
@@ -48,11 +52,14 @@ type sourceFlags struct {
 	every       time.Duration
 	pageSize    int
 
-	shape   electric.Shape
-	poll    poll.URL
-	server  pushpull.Server
-	queries []string
-	records trailbase.Records
+	shape      electric.Shape
+	poll       poll.URL
+	server     pushpull.Server
+	queries    []string
+	records    trailbase.Records
+	service    powersync.Service
+	streams    []string
+	parameters string
 }
 
 func (s *sourceFlags) addTo(cmd *cobra.Command) {
@@ -90,6 +97,10 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f.StringVar(&s.records.API, "api", "", "the `NAME` of the record API")
 	f.DurationVar(&s.records.Relist, "relist", 10*time.Minute, "the pause between listings while the server streams its changes")
 	f.StringSliceVar(&s.records.JSONColumns, "json-columns", nil, "the `COLUMNS` that hold JSON strings, numbers or null, with commas between them")
+
+	f.StringArrayVar(&s.streams, "stream", nil, "subscribe to the sync stream `NAME[=PARAMETERS]`; PARAMETERS is a JSON object (repeatable)")
+	f.BoolVar(&s.service.SkipDefaults, "skip-defaults", false, "leave out the streams that the service gives every client")
+	f.StringVar(&s.parameters, "parameters", "", "the connection's parameters, as a `JSON` object")
 }
 
 // usage says which flags go with which kind.
@@ -179,6 +190,35 @@ func (s *sourceFlags) trailbase(_ *cobra.Command, at string) (_ source.Source, e
 		s.records.Key, err = s.oneKey()
 	}
 	return s.records, err
+}
+
+func (s *sourceFlags) rxdb(_ *cobra.Command, at string) (source.Source, error) {
+	key, err := s.oneKey()
+	return rxdb.Server{URL: at, Key: key, Batch: s.pageSize}, err
+}
+
+func (s *sourceFlags) powersync(_ *cobra.Command, at string) (_ source.Source, err error) {
+	s.service.URL = at
+	for _, text := range s.streams {
+		var stream powersync.Stream
+		stream.Name, text, _ = strings.Cut(text, "=")
+		if stream.Parameters, err = object("--stream "+stream.Name, text); err != nil {
+			return nil, err
+		}
+		s.service.Streams = append(s.service.Streams, stream)
+	}
+	s.service.Parameters, err = object("--parameters", s.parameters)
+	return s.service, err
+}
+
+// object reads a JSON object, if there is any text, and keeps its numbers exact.
+func object(flag, text string) (fields map[string]any, err error) {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	if text != "" && (!json.Valid([]byte(text)) || decoder.Decode(&fields) != nil) {
+		return nil, fmt.Errorf(`%s takes a JSON object, such as '{"list":7}'`, flag)
+	}
+	return fields, nil
 }
 
 // oneKey returns the --key of a source whose keys are one field, or "" for its default.

@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"net/http"
+	"strings"
 	"testing"
 )
 
@@ -29,4 +31,42 @@ func TestTrailBase(t *testing.T) {
 	u.run(2, "--where does not go with --trailbase", line+" --where true")
 	u.run(0, "2 rows", line)
 	u.prints("rows a.db todos", `{"n":1}`, `{"n":2}`)
+}
+
+func TestRxDB(t *testing.T) {
+	u := newUser(t)
+	u.env = []string{"TOKEN=hunter2"}
+	line := "sync a.db todos --once --secret-env TOKEN --key n --page-size 2 --rxdb " + u.script(map[string]string{
+		"GET /todos/0/pull?id=&limit=2&lwt=0":  `{"documents":[{"n":"a","_deleted":false},{"n":"b","_deleted":true}],"checkpoint":{"id":"b","lwt":5}}`,
+		"GET /todos/0/pull?id=b&limit=2&lwt=5": `{"documents":[{"n":"c","_deleted":false}],"checkpoint":{"id":"c","lwt":6}}`,
+		"GET /todos/0/pull?id=c&limit=2&lwt=6": `{"documents":[],"checkpoint":{"id":"c","lwt":6}}`,
+	}) + "/todos/0"
+	u.run(2, "--every does not go with --rxdb", line+" --every 1s")
+	u.run(0, "2 rows", line)
+	u.prints("rows a.db todos", `{"n":"a"}`, `{"n":"c"}`)
+	u.run(0, "2 rows, 0 written", line)
+}
+
+func TestPowerSync(t *testing.T) {
+	u := newUser(t)
+	u.write("token", "hunter2")
+	url := u.serve(func(w http.ResponseWriter, req *http.Request) {
+		body, _ := io.ReadAll(req.Body)
+		got := req.URL.Path + " " + req.Header.Get("Authorization") + " " + string(body)
+		for _, want := range []string{
+			"/sync/stream Bearer hunter2", `"parameters":{"org":9007199254740993}`, `"include_defaults":false`, `"stream":"list","parameters":{"id":7}`,
+		} {
+			if !strings.Contains(got, want) {
+				t.Errorf("the request %s lacks %s", got, want)
+			}
+		}
+		fmt.Fprint(w, `{"checkpoint":{"last_op_id":"1","streams":[{"name":"list"}],"buckets":[{"bucket":"b","checksum":5,"subscriptions":[{"sub":0}]}]}}
+			{"data":{"bucket":"b","data":[{"op_id":"1","op":"PUT","object_type":"todos","object_id":"a","data":"{\"id\":\"a\"}","checksum":5}]}}
+			{"checkpoint_complete":{"last_op_id":"1"}}`)
+	})
+	line := "sync a.db app --once --secret-file token --skip-defaults --powersync " + url
+	u.run(2, "nothing to sync", line)
+	u.run(2, "--stream list takes a JSON object", line+" --stream list=7")
+	u.run(0, "1 row", line+` --stream list={"id":7} --parameters {"org":9007199254740993}`)
+	u.prints("rows a.db app --table todos", `{"id":"a"}`)
 }
