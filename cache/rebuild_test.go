@@ -153,7 +153,7 @@ func TestRebuildSurvivesEachPageInTurn(t *testing.T) {
 	r := newOutboxRig(t, bin{"a", 0})
 	r.enqueueOffline([]mutate.Call{setBin("a", 1), insertBin(strings.Repeat("b", 3000), 2)})
 	sound := sure(os.ReadFile(r.path))(t)
-	for page := 0; page < len(sound)/wreckPage; page++ {
+	for page := range len(sound) / wreckPage {
 		if testing.Short() && page%8 != 1 {
 			continue
 		}

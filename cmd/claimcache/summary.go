@@ -65,10 +65,11 @@ func leaderOf(g cache.GenerationInfo) (pid int, led bool) {
 
 func (p statusPage) verdict(g cache.GenerationInfo) string {
 	pid, led := leaderOf(g)
-	stale, why := "stale", ""
+	stale := "stale"
 	if g.Evidence == generation.Unknown && g.Version == 0 {
 		stale = "not ready"
 	}
+	var why string
 	switch {
 	case g.Role != generation.Head && p.holders(g) == "nobody":
 		return string(g.Role) + ": it is about to be reclaimed"
