@@ -38,6 +38,9 @@ func playScenarios(t *testing.T, start func(testing.TB) string) {
 		"a push is not atomic":               pushIsNotAtomic,
 		"refusals do not block what follows": refusalsDoNotBlock,
 	}
+	if testing.Short() {
+		scenarios = map[string]func(*rig){"changes come unasked": changesComeUnasked, "an offline edit loses a race": offlineEditLoses}
+	}
 	for _, name := range slices.Sorted(maps.Keys(scenarios)) {
 		t.Run(name, func(t *testing.T) { scenarios[name](newRig(t, start(t))) })
 	}
