@@ -22,7 +22,7 @@ import (
 )
 
 const awkwardColumns = `n int2, ok bool, f float4, d float8, price numeric(6,2), big numeric, s text, mood mood, u uuid,
-	day date, at timestamptz, local timestamp, clock time, doc jsonb, list int[]`
+	day date, at timestamptz, local timestamp, clock time, doc jsonb, list int[], long int8, short varchar(4), padded char(2)`
 
 var (
 	noon  = time.Date(2024, 3, 1, 12, 0, 0, 0, time.UTC)
@@ -30,69 +30,110 @@ var (
 
 	// awkward has the values on which Postgres and the cache are most likely to part.
 	awkward = map[string][]any{
-		"n":     {math.MinInt16, -1, 0, 2, math.MaxInt16},
-		"ok":    {true, false},
-		"f":     {0.1, 2, "NaN", "-Infinity"},
-		"d":     {0, "-0", 0.1, math.MaxFloat64, "NaN", "Infinity", "-Infinity"},
-		"price": {0.1, 2, -1, "NaN"},
-		"big":   {"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity"},
-		"s":     {"", "a", "B", "ab", "a%", "2", "é"},
-		"mood":  {"a", "B"},
-		"u":     uuids,
-		"day":   {noon, "2024-02-29", "0044-03-15 BC", "infinity", "10000-01-01"},
-		"at":    {noon, noon.Add(time.Millisecond), noon.Add(-12 * time.Hour), "-infinity", "3000-01-01 00:00:00+00 BC"},
-		"local": {noon, noon.Add(time.Microsecond), "infinity", "10000-01-01 00:00:00"},
-		"clock": {"00:00:00", "12:00:00.5", "24:00:00"},
-		"doc":   {"null", "2", `"a"`, `{"a":2}`},
-		"list":  {"{}", "{2}"},
+		"n":      {math.MinInt16, -1, 0, 2, math.MaxInt16},
+		"ok":     {true, false},
+		"f":      {0.1, 2, "NaN", "-Infinity"},
+		"d":      {0, "-0", 0.1, math.MaxFloat64, "NaN", "Infinity", "-Infinity"},
+		"price":  {0.1, 2, -1, "NaN"},
+		"big":    {"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity"},
+		"s":      {"", "a", "B", "ab", "a%", "2", "é"},
+		"mood":   {"a", "B"},
+		"u":      uuids,
+		"day":    {noon, "2024-02-29", "0044-03-15 BC", "infinity", "10000-01-01"},
+		"at":     {noon, noon.Add(time.Millisecond), noon.Add(-12 * time.Hour), "-infinity", "3000-01-01 00:00:00+00 BC"},
+		"local":  {noon, noon.Add(time.Microsecond), "infinity", "10000-01-01 00:00:00"},
+		"clock":  {"00:00:00", "12:00:00.5", "24:00:00"},
+		"doc":    {"null", "2", `"a"`, `{"a":2}`},
+		"list":   {"{}", "{2}"},
+		"long":   {int64(math.MinInt64), 2, int64(9007199254740992), int64(9007199254740993), int64(math.MaxInt64)},
+		"short":  {"a", "a ", "it's", `a\`, "$1", "a\nb"},
+		"padded": {"a ", "ab"},
 	}
 	operands = append([]any{
 		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), math.MaxFloat64, math.Inf(1),
 		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "2024-03", "2024-03-01", "12:00", "24:00:00",
 		noon, noon.Add(1), noon.Add(time.Millisecond), noon.Add(-12 * time.Hour),
 	}, uuids...)
-	fields = []string{"id", "n", "ok", "f", "d", "price", "big", "s", "mood", "u", "day", "at", "local", "clock", "doc", "doc.a", "list", "n.a", "nope"}
+	fields = []string{
+		"id", "n", "ok", "f", "d", "price", "big", "s", "mood", "u", "day", "at", "local", "clock", "doc", "doc.a", "list",
+		"long", "short", "padded", "n.a", "nope",
+	}
 )
+
+// awkwardKeys gives three tables three kinds of key.
+var awkwardKeys = map[string]string{"ints": "id int primary key", "uuids": "id uuid primary key", "pairs": "id int, k text, primary key (k, id)"}
 
 // A puts is a Writer for a Load, which only puts.
 type puts struct {
 	source.Writer
-	keys map[string]bool
+	rows map[string]json.RawMessage
 }
 
 func (p puts) Write(_ context.Context, c source.Change) error {
-	p.keys[c.Key] = true
+	p.rows[c.Key] = slices.Clone(c.Value)
 	return nil
 }
 
-// TestALoadHasTheWholeAnswer judges loads by the model, over three kinds of key.
+// loader returns a function that loads a subset of shape, and gives its rows by key.
+func (a *app) loader(shape electric.Shape) func(*rapid.T, query.Query) map[string]json.RawMessage {
+	conn, err := shape.Open(a.ctx, source.Env{Client: http.DefaultClient, Clock: a.clock, Logger: slog.New(slog.DiscardHandler)})
+	a.ok(err)
+	start, err := conn.Pull(a.Context(), source.Request{}, puts{})
+	a.ok(err)
+	return func(t *rapid.T, q query.Query) map[string]json.RawMessage {
+		got := puts{rows: map[string]json.RawMessage{}}
+		if _, err := conn.(source.Loader).Load(a.Context(), source.LoadRequest{Subset: q, Phase: source.Streaming, Token: start.Token}, got); err != nil {
+			t.Fatalf("loading %s from %s: %v", describe(q), shape.Table, err)
+		}
+		return got.rows
+	}
+}
+
+func describe(q query.Query) []byte {
+	text, _ := json.Marshal(q)
+	return text
+}
+
+// TestALoadHasTheWholeAnswer judges loads by the model.
 func TestALoadHasTheWholeAnswer(t *testing.T) {
 	a := newApp(t)
 	srv, _ := a.server(electrictest.Options{}, 0)
-	for table, key := range map[string]string{"ints": "id int primary key", "uuids": "id uuid primary key", "pairs": "id int, k text, primary key (k, id)"} {
-		rows := a.awkwardTable(srv, table, key)
-		conn, err := electric.Shape{URL: srv.URL, Table: table, Mode: source.OnDemand}.Open(t.Context(),
-			source.Env{Client: http.DefaultClient, Clock: a.clock, Logger: slog.New(slog.DiscardHandler)})
-		a.ok(err)
-		start, err := conn.Pull(t.Context(), source.Request{}, puts{})
-		a.ok(err)
+	for table := range awkwardKeys {
+		rows := a.awkwardTable(srv, table)
+		shape := electric.Shape{URL: srv.URL, Table: table, Mode: source.OnDemand}
+		if table == "pairs" {
+			shape.Where = "ok = true OR true" // which lets other rows into each subset
+		}
+		load := a.loader(shape)
 		rapid.Check(t, func(t *rapid.T) {
-			q, got := drawQuery(t, rows), puts{keys: map[string]bool{}}
-			_, err := conn.(source.Loader).Load(context.Background(), source.LoadRequest{Subset: q, Phase: source.Streaming, Token: start.Token}, got)
-			for _, row := range querymodel.Find(rows, q) {
-				if text, _ := json.Marshal(q); err == nil && !got.keys[row.Key] {
-					t.Fatalf("AppliedSettlement: %s in %s lacks %v", text, table, row)
-				}
-			}
-			if err != nil {
-				t.Fatal(err)
-			}
+			q := drawQuery(t, rows)
+			requireAnswer(t, rows, q, load(t, q))
 		})
 	}
 }
 
-func (a *app) awkwardTable(srv *electrictest.Server, table, key string) (rows []querymodel.Row) {
-	a.ok(srv.CreateTable(table, key+", "+awkwardColumns))
+// Electric lets the first branch of a shape's OR into every subset. Here that is a row which
+// Postgres sorts first and the cache last.
+func TestAnOrInTheShapeDoesNotUseUpALimit(t *testing.T) {
+	a := newApp(t)
+	srv, _ := a.server(electrictest.Options{}, 0)
+	a.ok(srv.CreateTable("f", "id int primary key, grp int, d float8"))
+	for id, d := range []any{"-Infinity", 1, 2} {
+		a.tx(srv.Insert("f", Row{"id": id, "grp": id, "d": d}))
+	}
+	a.sync(electric.Shape{URL: srv.URL, Table: "f", Where: "grp = 0 OR grp > 0", Mode: source.OnDemand})
+	a.expect(query.All().OrderBy("d").OrderBy("id").Limit(1), `{"id":1,"grp":1,"d":1}`)
+}
+
+func requireAnswer(t *rapid.T, rows []querymodel.Row, q query.Query, got map[string]json.RawMessage) {
+	for _, row := range querymodel.Find(rows, q) {
+		if got[row.Key] == nil {
+			t.Fatalf("AppliedSettlement: %s lacks %v", describe(q), row)
+		}
+	}
+}
+
+func awkwardRows(table string) (rows []Row) {
 	for id := range 40 {
 		row := Row{"id": id}
 		switch table {
@@ -106,10 +147,22 @@ func (a *app) awkwardTable(srv *electrictest.Server, table, key string) (rows []
 				row[name] = rapid.SampledFrom(append(slices.Clip(values), nil)).Example(id*len(fields) + i)
 			}
 		}
+		rows = append(rows, row)
+	}
+	return rows
+}
+
+func (a *app) awkwardTable(srv *electrictest.Server, table string) []querymodel.Row {
+	a.ok(srv.CreateTable(table, awkwardKeys[table]+", "+awkwardColumns))
+	for _, row := range awkwardRows(table) {
 		a.tx(srv.Insert(table, row))
 	}
 	values, err := srv.Rows(table)
 	a.ok(err)
+	return keyed(values)
+}
+
+func keyed(values []json.RawMessage) (rows []querymodel.Row) {
 	for _, value := range values {
 		key := gjson.GetBytes(value, "id").String()
 		if k := gjson.GetBytes(value, "k"); k.Exists() {
@@ -130,6 +183,7 @@ func drawQuery(t *rapid.T, rows []querymodel.Row) query.Query {
 	}
 	if limit := rapid.IntRange(0, 8).Draw(t, "limit"); limit > 0 {
 		q = q.Limit(limit)
+		q.Skip = pick(t, []int{0, 0, 3})
 	}
 	return q
 }

@@ -193,6 +193,7 @@ func (p *subsetParams) parse(db *database, t *table) (*subset, invalid) {
 // run keeps only the best rows while it scans, so a window costs no large sort.
 func (s *subset) run(d *definition, at int) (rows []*version) {
 	keep := int64(s.skip) + int64(s.limit)
+	where := d.where.narrowed(s.where)
 	var worst *version
 	trim := func() {
 		if slices.SortStableFunc(rows, s.order.compare); int64(len(rows)) > keep {
@@ -200,7 +201,7 @@ func (s *subset) run(d *definition, at int) (rows []*version) {
 		}
 	}
 	for v := range d.table.rows(at) {
-		if s.where.holds(v.cells) && d.where.holds(v.cells) && (worst == nil || s.order.compare(v, worst) < 0) {
+		if where.holds(v.cells) && (worst == nil || s.order.compare(v, worst) < 0) {
 			if rows = append(rows, v); int64(len(rows)) > 2*keep {
 				trim()
 			}

@@ -1,6 +1,7 @@
 package electrictest
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -86,6 +87,18 @@ func (e *expr) operands(op string) []*expr {
 		all = append(all, operand.operands(op)...)
 	}
 	return all
+}
+
+// narrowed joins a subset's clause to a shape's as Electric does, with no parentheses
+// around the shape's. So the subset narrows only the last branch of an OR.
+func (e *expr) narrowed(by *expr) *expr {
+	if e == nil || by == nil {
+		return cmp.Or(e, by)
+	}
+	branches := e.operands("or")
+	last := &branches[len(branches)-1]
+	*last = &expr{op: "and", of: []*expr{*last, by}}
+	return &expr{op: "or", of: branches}
 }
 
 func (e *expr) hasSubquery() bool {

@@ -171,7 +171,7 @@ func (p *Plan) Saw(key string, value []byte) {
 	position := query.Position{Values: row.Position(p.order).Values}
 	// Electric puts no parentheses around a shape's own where, so an OR there lets in
 	// rows that then use up the limit.
-	p.stray = p.stray || !p.matcher.Matches(row)
+	p.stray = p.stray || !p.matcher.Matches(row) || p.isIrregular(row)
 	if p.start != nil {
 		order := match.Compare(p.order, position, *p.start)
 		p.stray = p.stray || order < 0 || order == 0 && !p.unique
@@ -182,6 +182,14 @@ func (p *Plan) Saw(key string, value []byte) {
 	case p.size + 1:
 		p.cut = p.loose || match.Compare(p.order, position, p.edge) == 0
 	}
+}
+
+// isIrregular reports whether row has one of the values that the window leaves out.
+func (p *Plan) isIrregular(row *match.Row) bool {
+	return slices.ContainsFunc(p.uneven, func(c *pg.Column) bool {
+		value := row.Position([]query.Sort{{Field: query.Path{c.Name}}}).Values[0]
+		return scaleOf(c).mayBeIrregular(predicate.Set{predicate.Point(value)})
+	})
 }
 
 // Second returns the request for what First may have left out, or nil.
