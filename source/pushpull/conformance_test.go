@@ -21,64 +21,94 @@ import (
 	"github.com/claimcache/claimcache/source/sourcetest"
 )
 
-// The server here is the real authority.
+// The server here is the real authority, with a new SQLite file for each history.
 func TestConformance(t *testing.T) {
 	t.Parallel()
-	const numbered = "a pull confirms mutations by number"
-	harnesses := []sourcetest.Harness{{
-		Name: "pushpull", Mode: source.Eager, Table: "rows",
-		Start: func(t testing.TB, _ *sourcetest.Gate) sourcetest.Backend { return startAuthority(t, pushpull.Server{}) },
-		Lacks: map[sourcetest.Capability]string{sourcetest.Transactions: numbered},
-	}, {
-		Name: "pushpull", Mode: source.OnDemand, Table: "rows",
-		Start: func(t testing.TB, _ *sourcetest.Gate) sourcetest.Backend {
-			return startAuthority(t, pushpull.Server{OnDemand: pushpull.AnySubset})
-		},
-		Lacks: map[sourcetest.Capability]string{sourcetest.Transactions: numbered, sourcetest.OrderedLoading: "a named query has no limit"},
-	}}
+	harnesses := []sourcetest.Harness{sqliteHarness(source.Eager), sqliteHarness(source.OnDemand)}
 	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses...)
 	sourcetest.Run(t, harnesses...)
 }
 
-func startAuthority(t testing.TB, src pushpull.Server) sourcetest.Backend {
-	ctx := context.Background()
-	server, err := authority.Open(ctx, authority.SQLite(filepath.Join(t.TempDir(), "server.db")), authority.Config{
+const defaultTable = "rows"
+
+// harness declares the adapter, and leaves Start to the caller.
+func harness(mode source.Mode, table string) sourcetest.Harness {
+	lacks := map[sourcetest.Capability]string{sourcetest.Transactions: "a pull confirms mutations by number"}
+	if mode == source.OnDemand {
+		lacks[sourcetest.OrderedLoading] = "a named query has no limit"
+	}
+	return sourcetest.Harness{Name: "pushpull", Mode: mode, Table: table, Lacks: lacks}
+}
+
+func sqliteHarness(mode source.Mode) sourcetest.Harness {
+	h, ctx := harness(mode, defaultTable), context.Background()
+	h.Start = func(t testing.TB, _ *sourcetest.Gate) sourcetest.Backend {
+		server := openAuthority(t, authority.SQLite(filepath.Join(t.TempDir(), "server.db")))
+		put := func(r sourcetest.Row) (source.Receipt, error) {
+			return source.Receipt{}, server.Write(ctx, func(tx *authority.Tx) error { return tx.Put(ctx, h.Table, query.Key(r.Num), r) })
+		}
+		b := front(t, server, mode, h.Table)
+		b.Insert, b.Update, b.Reset = put, put, resetter(server)
+		b.Delete = func(r sourcetest.Row) (source.Receipt, error) {
+			return source.Receipt{}, server.Write(ctx, func(tx *authority.Tx) error { return tx.Delete(ctx, h.Table, query.Key(r.Num)) })
+		}
+		return b
+	}
+	return h
+}
+
+func openAuthority(t testing.TB, store authority.Store) *authority.Server {
+	server, err := authority.Open(context.Background(), store, authority.Config{
 		Authenticate: authority.Anonymous, Mutators: mutate.Builtins(),
-		Queries: []authority.Query{authority.Subsets()}, Default: authority.Tables("rows"),
+		Queries: []authority.Query{authority.Subsets()}, Default: authority.Tables(defaultTable),
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	t.Cleanup(func() {
+		if err := server.Close(); err != nil {
+			t.Error(err)
+		}
+	})
+	return server
+}
+
+// resetter makes a commit that no cookie has, and then leaves no history to find it in.
+func resetter(server *authority.Server) func() error {
+	ctx, resets := context.Background(), 0
+	return func() error {
+		resets++
+		put := func(tx *authority.Tx) error { return tx.Put(ctx, "resets", query.Key(resets), sourcetest.Row{}) }
+		return cmp.Or(server.Write(ctx, put), server.Prune(ctx, 0))
+	}
+}
+
+func serve(t testing.TB, handler http.Handler) (url string) {
+	web := httptest.NewServer(handler)
+	t.Cleanup(func() {
+		web.CloseClientConnections()
+		web.Close()
+	})
+	return web.URL
+}
+
+// front returns a backend that copies a table of server, and counts the queries that it asks for.
+func front(t testing.TB, server http.Handler, mode source.Mode, table string) sourcetest.Backend {
 	var queries atomic.Int64 // that the last pull listed
-	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	src := pushpull.Server{URL: serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var pull struct{ Queries []json.RawMessage }
 		body, _ := io.ReadAll(r.Body)
 		if r.Body = io.NopCloser(bytes.NewReader(body)); path.Base(r.URL.Path) == "pull" && json.Unmarshal(body, &pull) == nil {
 			queries.Store(int64(len(pull.Queries)))
 		}
 		server.ServeHTTP(w, r)
-	}))
-	t.Cleanup(func() {
-		if err := server.Close(); err != nil {
-			t.Error(err)
-		}
-		web.Close()
-	})
-	put := func(table string, r sourcetest.Row) error {
-		return server.Write(ctx, func(tx *authority.Tx) error { return tx.Put(ctx, table, query.Key(r.Num), r) })
+	}))}
+	switch {
+	case mode == source.OnDemand:
+		src.OnDemand = pushpull.AnySubset
+	case table != defaultTable:
+		whole, _ := pushpull.AnySubset(query.All().From(table)) // it takes any query
+		src.Queries = []pushpull.Query{whole}
 	}
-	upsert := func(r sourcetest.Row) (source.Receipt, error) { return source.Receipt{}, put("rows", r) }
-	src.URL = web.URL
-	resets := 0
-	return sourcetest.Backend{
-		Source: src, Insert: upsert, Update: upsert,
-		Delete: func(r sourcetest.Row) (source.Receipt, error) {
-			return source.Receipt{}, server.Write(ctx, func(tx *authority.Tx) error { return tx.Delete(ctx, "rows", query.Key(r.Num)) })
-		},
-		Reset: func() error { // a commit that no cookie has, and then no history to find it in
-			resets++
-			return cmp.Or(put("resets", sourcetest.Row{Num: resets}), server.Prune(ctx, 0))
-		},
-		Acquired: func() int { return int(queries.Load()) },
-	}
+	return sourcetest.Backend{Source: src, Acquired: func() int { return int(queries.Load()) }}
 }
