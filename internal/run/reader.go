@@ -70,6 +70,9 @@ func (r *Run) Read(ctx context.Context, others []string, fn func(read.Snapshots)
 }
 
 func (rd *Reader) register() {
+	if rd.registered {
+		return
+	}
 	rd.registered = true
 	for _, r := range rd.runs {
 		r.readers.add(rd)
@@ -149,7 +152,10 @@ func (rd *Reader) hold(n need, again bool) {
 // [read.ErrMissing], it demands what is missing, waits, and runs fn again. A failure
 // to load ends the wait, but only once: a further Read waits for the next attempt.
 func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error {
-	rd.waiting.Store(true)
+	select {
+	case <-rd.wake: // this read will see whatever that was for
+	default:
+	}
 	defer rd.waiting.Store(false)
 	for blocker := (*Run)(nil); ; {
 		waitingFor, err := rd.attempt(ctx, fn)
@@ -162,7 +168,7 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error
 		case blocker == nil || ctx.Err() == nil:
 			return err
 		}
-		if !rd.registered {
+		if !rd.waiting.Swap(true) {
 			rd.register() // and look again, so that nothing falls in the gap
 		} else if err != nil || rd.Wait(ctx) != nil {
 			return blocker.notReady(blocker.obstacle(), ctx.Err())
