@@ -42,10 +42,10 @@ func (r refusal) Read(context.Context, []string, func(read.Snapshots) error) err
 // After a statement's first row, the driver notices the end of ctx only between rows.
 func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...Option) iter.Seq2[json.RawMessage, error] {
 	p := db.Peek("SQL", options...)
-	return stream[json.RawMessage](ctx, true, func(_ func(), emit func([]byte) error) error {
+	return stream[json.RawMessage](ctx, true, func(into read.Sink) error {
 		if p.err != nil {
 			return p.err
 		}
-		return adhoc.Query(ctx, p.peek, statement, args, emit)
+		return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add("", row) })
 	})
 }

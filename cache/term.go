@@ -30,7 +30,7 @@ func (c Commit) update(term session.Term) generation.Update {
 }
 
 func batch(changes []Change) (*generation.Batch, error) {
-	var b generation.Batch
+	b := generation.NewBatch(len(changes))
 	for _, change := range changes {
 		checked, err := generation.Check(change)
 		if err == nil {
@@ -40,7 +40,7 @@ func batch(changes []Change) (*generation.Batch, error) {
 			return nil, err
 		}
 	}
-	return &b, nil
+	return b, nil
 }
 
 // A Term is the right to write to one generation as its leader. Take it before asking

@@ -56,22 +56,19 @@ func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
 	case value == nil:
 		return row, ErrNotFound
 	}
-	return decode[T](value)
+	err = decode(value, &row)
+	return row, err
 }
 
 // Find returns the rows of q. With no rows that is an empty slice, not nil.
 func (c Collection[T]) Find(ctx context.Context, q query.Query) ([]T, error) {
-	var values [][]byte
-	err := c.each(ctx, q, func() { values = values[:0] }, func(value []byte) error {
-		values = append(values, bytes.Clone(value))
-		return nil
-	})
-	if err != nil {
+	var values read.Spool
+	if err := c.pour(ctx, q, &values); err != nil {
 		return nil, err
 	}
-	rows := make([]T, len(values))
-	for i, value := range values {
-		if rows[i], err = decode[T](value); err != nil {
+	rows := make([]T, values.Len())
+	for i, value := range values.Rows() {
+		if err := decode(value, &rows[i]); err != nil {
 			return nil, err
 		}
 	}
@@ -99,14 +96,15 @@ func first(q query.Query) query.Query {
 
 // Count returns how many rows q has.
 func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err error) {
-	if len(q.Related) > 0 {
-		err = c.each(ctx, q, func() { n = 0 }, func([]byte) error { n++; return nil })
-	} else {
-		err = c.read(ctx, q, func(s read.Snapshots) (err error) {
+	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
+		if len(q.Related) == 0 {
 			n, err = s[""].Count(q)
 			return err
-		})
-	}
+		}
+		results, err := live.Evaluate(s, q, false)
+		n = len(results)
+		return err
+	})
 	if err != nil {
 		return 0, err
 	}
@@ -118,19 +116,19 @@ func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err err
 // time. After an error there are no more rows.
 func (c Collection[T]) All(ctx context.Context, q query.Query) iter.Seq2[T, error] {
 	_, unclaimed := c.from.(*Peek)
-	return stream[T](ctx, unclaimed, func(restart func(), emit func([]byte) error) error {
-		return c.each(ctx, q, restart, emit)
-	})
+	return stream[T](ctx, unclaimed, func(into read.Sink) error { return c.pour(ctx, q, into) })
 }
 
-func stream[T any](ctx context.Context, unclaimed bool, produce read.Producer) iter.Seq2[T, error] {
+func stream[T any](ctx context.Context, unclaimed bool, produce func(read.Sink) error) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
+		var row, zero T
 		err := read.Stream(ctx, unclaimed, produce, func(value []byte) bool {
-			row, err := decode[T](value)
+			row = zero
+			err := decode(value, &row)
 			return yield(row, err) && err == nil
 		})
 		if err != nil {
-			yield(*new(T), err)
+			yield(zero, err)
 		}
 	}
 }
@@ -176,43 +174,43 @@ func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Sna
 	})
 }
 
-// each passes the stored form of each row to emit. A read that has to wait starts again.
-func (c Collection[T]) each(ctx context.Context, q query.Query, restart func(), emit func([]byte) error) error {
+// pour passes the stored form of each row to a sink. A read that has to wait starts again.
+func (c Collection[T]) pour(ctx context.Context, q query.Query, into read.Sink) error {
 	return c.read(ctx, q, func(s read.Snapshots) error {
-		restart()
+		into.Restart()
 		if len(q.Related) == 0 {
-			_, err := s[""].Select(q, func(_ string, value []byte) error { return emit(value) })
-			return err
+			return s[""].Pour(q, into)
 		}
 		results, err := live.Evaluate(s, q, false)
 		for _, result := range results {
 			if err == nil {
-				err = emit(result.Value)
+				err = into.Add("", result.Value)
 			}
 		}
 		return err
 	})
 }
 
-// decode copies whatever it keeps of stored.
-func decode[T any](stored []byte) (row T, err error) {
+// decode fills a zero row, and copies whatever it keeps of stored.
+func decode[T any](stored []byte, row *T) error {
 	text := rowjson.Restore(stored)
-	if raw, ok := any(&row).(*json.RawMessage); ok {
+	if raw, ok := any(row).(*json.RawMessage); ok {
 		*raw = bytes.Clone(text)
-		return row, nil
+		return nil
 	}
-	if err := fastjson.Unmarshal(text, &row); err != nil {
+	if err := fastjson.Unmarshal(text, row); err != nil {
+		*row = *new(T)
 		err = cmp.Or(json.Unmarshal(text, new(T)), err) // the standard decoder explains it better
-		return *new(T), fmt.Errorf("the row %.120q does not fit %T: %w", text, row, err)
+		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
 	}
-	return row, nil
+	return nil
 }
 
 func decodeResult[T any](r *live.Result) (row T, err error) {
 	if decoded, ok := r.Decoded.(*T); ok {
 		return *decoded, nil
 	}
-	if row, err = decode[T](r.Value); err == nil {
+	if err = decode(r.Value, &row); err == nil {
 		r.Decoded = &row
 	}
 	return row, err

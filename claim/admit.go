@@ -2,7 +2,6 @@ package claim
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"slices"
 	"time"
@@ -40,13 +39,18 @@ func (a Admission) Get(dest any, query string, args ...any) (found bool, err err
 	return a.tx.Get(dest, query, args...)
 }
 
+// Scan is [Admission.Get] into one variable for each column.
+func (a Admission) Scan(columns []any, query string, args ...any) (found bool, err error) {
+	return a.tx.Scan(columns, query, args...)
+}
+
 // Select scans every row of a short query into dest.
 func (a Admission) Select(dest any, query string, args ...any) error {
 	return a.tx.Select(dest, query, args...)
 }
 
 // Each calls fn at each row of a query that may be long.
-func (a Admission) Each(query string, args []any, fn func(*sql.Rows) error) error {
+func (a Admission) Each(query string, args []any, fn func(sqlite.Row) error) error {
 	return a.tx.Each(query, args, fn)
 }
 
@@ -76,7 +80,7 @@ func (staleSnapshot) Error() string { return "the snapshot shows an expired clai
 // Admit validates the claim inside tx.
 func (c *Claim) Admit(tx *sqlite.Tx) (Admission, error) {
 	var expiry wall.Time
-	found, err := tx.Get(&expiry, `SELECT expiry FROM claims WHERE id = ?`, c.id)
+	found, err := tx.Scan([]any{&expiry}, `SELECT expiry FROM claims WHERE id = ?`, c.id)
 	if err != nil {
 		return Admission{}, err
 	}

@@ -1,7 +1,6 @@
 package claim_test
 
 import (
-	"database/sql"
 	"path/filepath"
 	"testing"
 	"time"
@@ -17,7 +16,7 @@ import (
 func ran(a claim.Admission) (n int) {
 	_, execErr := a.Exec(`SELECT 1`)
 	_, getErr := a.Get(new(int), `SELECT 1`)
-	eachErr := a.Each(`SELECT 1`, nil, func(*sql.Rows) error { return nil })
+	eachErr := a.Each(`SELECT 1`, nil, func(sqlite.Row) error { return nil })
 	for _, err := range []error{execErr, getErr, eachErr, a.Select(new([]int), `SELECT 1`)} {
 		if err == nil {
 			n++

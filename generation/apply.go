@@ -1,36 +1,15 @@
 package generation
 
-import (
-	"cmp"
-	"slices"
-	"strings"
-)
-
-// apply writes changes to the table set, and returns those that made a difference.
-func (r Rows) apply(changes []Checked, unique bool) (changed []*Checked, err error) {
-	if len(changes) == 0 {
+// apply writes a batch to the table set, and returns the changes that made a difference.
+func (r Rows) apply(b *Batch) (changed []*Checked, err error) {
+	if len(b.changes) == 0 {
 		return nil, nil
 	}
-	w := applier{Rows: r, unique: unique}
-	w.put = `INSERT INTO ` + r.set.table() + ` (tbl, key, value, meta) VALUES (?, ?, CAST(? AS TEXT), ?) ON CONFLICT (tbl, key) `
-	if unique {
-		w.put += `DO NOTHING`
-	} else {
-		w.put += `DO UPDATE SET value = excluded.value, meta = excluded.meta
-			WHERE value != excluded.value OR meta IS NOT excluded.meta`
-	}
-	if w.hasHolders, err = r.a.Get(new(int), `SELECT 1 FROM holders WHERE table_set = ? LIMIT 1`, r.set); err != nil {
+	w, err := r.applier(false)
+	if err != nil {
 		return nil, err
 	}
-
-	// In key order, neighbours land on pages that are already at hand.
-	sorted := make([]*Checked, len(changes))
-	for i := range changes {
-		sorted[i] = &changes[i]
-	}
-	slices.SortFunc(sorted, func(a, b *Checked) int {
-		return cmp.Or(strings.Compare(a.Table, b.Table), strings.Compare(a.Key, b.Key))
-	})
+	sorted := b.Sorted()
 	changed = sorted[:0]
 	for _, c := range sorted {
 		differs, err := w.one(*c)
@@ -51,7 +30,18 @@ type applier struct {
 	hasHolders bool // if not, there are none to delete
 }
 
-func (w applier) one(c Checked) (differs bool, err error) {
+func (r Rows) applier(unique bool) (w *applier, err error) {
+	conflict := `DO UPDATE SET value = excluded.value, meta = excluded.meta WHERE value != excluded.value OR meta IS NOT excluded.meta`
+	if unique {
+		conflict = `DO NOTHING`
+	}
+	w = &applier{Rows: r, unique: unique}
+	w.put = `INSERT INTO ` + r.set.table() + ` (tbl, key, value, meta) VALUES (?, ?, CAST(? AS TEXT), ?) ON CONFLICT (tbl, key) ` + conflict
+	w.hasHolders, err = r.a.Scan(nil, `SELECT 1 FROM holders WHERE table_set = ? LIMIT 1`, int64(r.set))
+	return w, err
+}
+
+func (w *applier) one(c Checked) (differs bool, err error) {
 	if c.Op == Patch {
 		if c, err = w.resolve(c); err != nil {
 			return false, err
@@ -73,7 +63,7 @@ func (w applier) one(c Checked) (differs bool, err error) {
 }
 
 // resolve turns a patch into the put of its result.
-func (w applier) resolve(patch Checked) (Checked, error) {
+func (w *applier) resolve(patch Checked) (Checked, error) {
 	row, found, err := w.Lookup(patch.Table, patch.Key)
 	switch {
 	case err != nil:
@@ -84,7 +74,7 @@ func (w applier) resolve(patch Checked) (Checked, error) {
 	return row.Put().Then(patch)
 }
 
-func (w applier) hold(c Checked) error {
+func (w *applier) hold(c Checked) error {
 	if w.hasHolders {
 		_, err := w.a.Exec(`DELETE FROM holders WHERE table_set = ? AND tbl = ? AND key = ?`, w.set, c.Table, c.Key)
 		if err != nil {

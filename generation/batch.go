@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/claimcache/claimcache/internal/limit"
@@ -134,6 +135,11 @@ type Batch struct {
 	bytes   int
 }
 
+// NewBatch returns an empty batch with room for so many changes.
+func NewBatch(changes int) *Batch {
+	return &Batch{changes: make([]Checked, 0, changes), places: make(map[rowID]int, changes)}
+}
+
 // Add appends c to what the batch does to its row.
 func (b *Batch) Add(c Checked) error {
 	id := rowID{c.Table, c.Key}
@@ -170,6 +176,22 @@ func (b *Batch) Find(table, key string) (c Checked, touched bool) {
 
 // Changes returns the batch's changes, in the order their rows were first touched.
 func (b *Batch) Changes() []Checked { return b.changes }
+
+// Sorted returns the batch's changes in order of table and key, in which neighbours land on
+// pages that are already at hand.
+func (b *Batch) Sorted() []*Checked {
+	sorted := make([]*Checked, len(b.changes))
+	for i := range sorted {
+		sorted[i] = &b.changes[i]
+	}
+	slices.SortFunc(sorted, func(a, b *Checked) int {
+		if a.Table != b.Table {
+			return strings.Compare(a.Table, b.Table)
+		}
+		return strings.Compare(a.Key, b.Key)
+	})
+	return sorted
+}
 
 // Bytes estimates the memory that the batch takes.
 func (b *Batch) Bytes() int { return b.bytes }

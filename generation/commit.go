@@ -20,7 +20,7 @@ type Update struct {
 // Commit writes b to the visible rows, with u. It returns how many rows changed. A
 // commit that changes nothing a reader can see keeps the version and logs nothing.
 func (w Writer) Commit(b *Batch, u Update) (int, error) {
-	changed, err := w.apply(b.changes, false)
+	changed, err := w.apply(b)
 	if err != nil {
 		return 0, err
 	}

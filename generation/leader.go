@@ -73,20 +73,18 @@ type Writer struct {
 
 // Fence checks that the admitted claim leads under term.
 func Fence(a claim.Admission, term int64) (Writer, error) {
-	var p struct {
-		viewColumns
-		Term           int64
-		Leader         string
-		Staging, Spill tableSet
-	}
-	err := getPosition(a, &p, `SELECT `+viewColumnNames+`, term, leader, staging, spill FROM positions WHERE physical_id = ?`)
+	var w Writer
+	var current int64
+	var leader string
+	view, err := readView(a, `, term, leader, staging, spill`, &current, &leader, (*int64)(&w.staging), (*int64)(&w.spill))
 	if err != nil {
 		return Writer{}, err
 	}
-	if p.Term != term || p.Leader != a.ClaimID() {
+	if current != term || leader != a.ClaimID() {
 		return Writer{}, ErrFenced
 	}
-	return Writer{p.view(a).Confirmed(), p.Overlay != 0, p.Staging, p.Spill}, nil
+	w.View, w.Pending = view.Confirmed(), view.Overlaid()
+	return w, nil
 }
 
 // Fail tells every peer why the source is failing. The next confirmation clears it.

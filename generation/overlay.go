@@ -180,7 +180,7 @@ func (o *Overlay) Set(table, key string, effects []Checked) error {
 // Commit writes what has been set, and tells readers. pending says whether the generation
 // has any mutation left to see.
 func (o *Overlay) Commit(pending bool) error {
-	changed, err := o.rows.apply(o.b.changes, false)
+	changed, err := o.rows.apply(&o.b)
 	if err != nil {
 		return err
 	}

@@ -28,30 +28,24 @@ type View struct {
 	SubsetsRev int64 // rises when a stored subset changes
 }
 
-type viewColumns struct {
-	Set        tableSet  `db:"table_set"`
-	Version    int64     `db:"version"`
-	Evidence   Evidence  `db:"evidence"`
-	SubsetsRev int64     `db:"subsets_rev"`
-	Indexes    indexList `db:"indexes"`
-	Overlay    tableSet  `db:"overlay"`
-}
-
-const viewColumnNames = `table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0) AS overlay`
-
-func (c viewColumns) view(a claim.Admission) View {
-	return View{Rows{a, c.Set, c.Indexes, c.Overlay}, c.Version, c.Evidence, c.SubsetsRev}
+// readView scans the columns of a view, and then those that rest adds to the query.
+func readView(a claim.Admission, rest string, more ...any) (View, error) {
+	v := View{Rows: Rows{a: a}}
+	columns := append([]any{(*int64)(&v.set), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, &v.indexes, (*int64)(&v.overlay)}, more...)
+	found, err := a.Scan(columns, `SELECT table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0)`+rest+
+		` FROM positions WHERE physical_id = ?`, a.PhysicalID())
+	return v, positionError(a, found, err)
 }
 
 // ReadView finds the visible rows, without reading any.
-func ReadView(a claim.Admission) (View, error) {
-	var c viewColumns
-	err := getPosition(a, &c, `SELECT `+viewColumnNames+` FROM positions WHERE physical_id = ?`)
-	return c.view(a), err
-}
+func ReadView(a claim.Admission) (View, error) { return readView(a, "") }
 
 func getPosition(a claim.Admission, dest any, query string) error {
 	found, err := a.Get(dest, query, a.PhysicalID())
+	return positionError(a, found, err)
+}
+
+func positionError(a claim.Admission, found bool, err error) error {
 	if err == nil && !found {
 		return fmt.Errorf("%w: generation %s has no position", sqlite.ErrDamaged, a.PhysicalID())
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/sqlgen"
+	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -30,11 +31,39 @@ func (r Rows) Select(q query.Query, fn func(key string, value []byte) error) err
 
 func (r Rows) selectFrom(set tableSet, q query.Query, fn func(key string, value []byte) error, also ...string) error {
 	text, args := sqlgen.Select(set.table(), r.indexes, q, also...)
-	var id int64
+	return r.pairs(text, args, true, fn)
+}
+
+// Values is [Rows.Select] for a caller that can sort. Either the rows come in order with
+// empty keys, or they are to be sorted by the keys that they come with.
+func (r Rows) Values(q query.Query, fn func(sortKey string, value []byte) error) error {
+	var also []string
+	if r.overlay != 0 {
+		also = append(also, r.notOverlaid())
+	}
+	text, args, sorted := sqlgen.Values(r.set.table(), r.indexes, q, also...)
+	switch {
+	case r.overlay == 0:
+		return r.pairs(text, args, !sorted, fn)
+	case sorted:
+		return r.selectOverlaid(q, func(_ string, value []byte) error { return fn("", value) })
+	}
+	if err := r.pairs(text, args, true, fn); err != nil {
+		return err
+	}
+	return r.selectFrom(r.overlay, q, fn, notDeleted)
+}
+
+// pairs runs a query that yields values, after their keys if keyed.
+func (r Rows) pairs(text string, args []any, keyed bool, fn func(key string, value []byte) error) error {
 	var key string
 	var value sql.RawBytes
-	return r.a.Each(text, args, func(rows *sql.Rows) error {
-		if err := rows.Scan(&id, &key, &value); err != nil {
+	columns := []any{&key, &value}
+	if !keyed {
+		columns = columns[1:]
+	}
+	return r.a.Each(text, args, func(row sqlite.Row) error {
+		if err := row.Scan(columns...); err != nil {
 			return err
 		}
 		return fn(key, value)
@@ -51,7 +80,7 @@ func (r Rows) Count(q query.Query) (n int, err error) {
 
 func (r Rows) countFrom(set tableSet, q query.Query, also ...string) (n int, err error) {
 	text, args := sqlgen.Count(set.table(), r.indexes, q, also...)
-	err = r.a.Each(text, args, func(rows *sql.Rows) error { return rows.Scan(&n) })
+	err = r.a.Each(text, args, func(row sqlite.Row) error { return row.Scan(&n) })
 	return n, err
 }
 
@@ -79,7 +108,7 @@ func (r Rows) Indexed(field query.Path) bool {
 func (r Rows) Get(table, key string) (value []byte, err error) {
 	for _, set := range []tableSet{r.overlay, r.set} {
 		if set != 0 && value == nil && err == nil {
-			_, err = r.a.Get(&value, `SELECT value FROM `+set.table()+` WHERE tbl = ? AND key = ?`, table, key)
+			_, err = r.a.Scan([]any{&value}, `SELECT value FROM `+set.table()+` WHERE tbl = ? AND key = ?`, table, key)
 		}
 	}
 	if string(value) == tombstone {
@@ -157,10 +186,10 @@ func (r Rows) page(clauses string, args ...any) (page []Stored, err error) {
 func (r Rows) each(clauses string, args []any, fn func(Stored) error) error {
 	text := `SELECT id, tbl, key, value, meta, (SELECT json_group_array(holder) FROM holders AS h
 		WHERE table_set = ?1 AND h.tbl = r.tbl AND h.key = r.key) FROM ` + r.set.table() + ` AS r ` + clauses
-	return r.a.Each(text, append([]any{r.set}, args...), func(rows *sql.Rows) error {
+	return r.a.Each(text, append([]any{r.set}, args...), func(row sqlite.Row) error {
 		var s Stored
 		var holders string
-		if err := rows.Scan(&s.ID, &s.Table, &s.Key, (*[]byte)(&s.Value), &s.Meta, &holders); err != nil {
+		if err := row.Scan(&s.ID, &s.Table, &s.Key, (*[]byte)(&s.Value), &s.Meta, &holders); err != nil {
 			return err
 		}
 		if holders != "[]" {
@@ -176,8 +205,8 @@ func (r Rows) each(clauses string, args []any, fn func(Stored) error) error {
 func (r Rows) Keys(fn func(id int64, table, key string) error) error {
 	var id int64
 	var table, key string
-	return r.a.Each(`SELECT id, tbl, key FROM `+r.set.table(), nil, func(rows *sql.Rows) error {
-		if err := rows.Scan(&id, &table, &key); err != nil {
+	return r.a.Each(`SELECT id, tbl, key FROM `+r.set.table(), nil, func(row sqlite.Row) error {
+		if err := row.Scan(&id, &table, &key); err != nil {
 			return err
 		}
 		return fn(id, table, key)

@@ -62,48 +62,66 @@ func (w Writer) Copy(after int64, keep func(id int64) bool) (next int64, err err
 	if err != nil || len(ids) == 0 {
 		return 0, err
 	}
-	next = ids[len(ids)-1]
-	list, err := jsonText(slices.DeleteFunc(ids, func(id int64) bool { return !keep(id) }))
+	step := newBudget()
+	for chunk := range slices.Chunk(ids, leastRows) {
+		next = chunk[len(chunk)-1]
+		if err := w.copyTo(spill, slices.DeleteFunc(chunk, func(id int64) bool { return !keep(id) })); err != nil {
+			return 0, err
+		}
+		if step.late() {
+			break
+		}
+	}
+	return next, nil
+}
+
+func (w Writer) copyTo(spill Rows, ids []int64) error {
+	list, err := jsonText(ids)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	const kept = ` WHERE r.id IN (SELECT value FROM json_each(?1))`
 	from := ` FROM ` + w.set.table() + ` AS r`
 	_, err = w.a.Exec(`INSERT INTO `+spill.Table()+` (tbl, key, value, meta) SELECT tbl, key, value, meta`+from+kept, list)
 	if err != nil {
-		return 0, err
+		return err
 	}
 	_, err = w.a.Exec(`INSERT INTO holders SELECT ?2, tbl, key, holder`+from+
 		` CROSS JOIN holders USING (tbl, key)`+kept+` AND table_set = ?3`, list, spill.set, w.set)
-	return next, err
+	return err
 }
 
-// Stage writes changes out of sight, and returns how many made a difference. A
-// checkpoint, if not nil, is the token from which staging can go on.
-func (w Writer) Stage(area Area, changes []Checked, unique bool, checkpoint []byte) (int, error) {
+// Stage writes the first of changes out of sight, as many as make a short step. It returns the
+// rest, and how many made a difference. A checkpoint, if not nil, is the token from which staging
+// can go on, and is stored if none is left.
+func (w Writer) Stage(area Area, changes []*Checked, unique bool, checkpoint []byte) (rest []*Checked, changed int, err error) {
 	rows, err := w.In(area)
 	if err != nil {
-		return 0, err
+		return nil, 0, err
 	}
-	changed, err := rows.apply(changes, unique)
-	if err != nil || area != Staging {
-		return len(changed), err
+	to, err := rows.applier(unique)
+	if err != nil {
+		return nil, 0, err
 	}
-	_, err = w.a.Exec(`UPDATE positions SET staged = staged + ?, checkpoint = coalesce(?, checkpoint), signal = signal + 1
-		WHERE physical_id = ?`, len(changes), checkpoint, w.a.PhysicalID())
-	return len(changed), err
-}
-
-// Steps splits the batch into parts that are each short to stage.
-func (b *Batch) Steps() (steps [][]Checked) {
-	start, bytes := 0, 0
-	for i, c := range b.changes {
-		if bytes += c.size(); bytes >= stepBytes || i+1-start == stepRows || i+1 == len(b.changes) {
-			steps = append(steps, b.changes[start:i+1])
-			start, bytes = i+1, 0
+	done := 0
+	for step := newBudget(); done < len(changes) && !step.spent(); done++ {
+		differs, err := to.one(*changes[done])
+		if err != nil {
+			return nil, 0, err
 		}
+		if differs {
+			changed++
+		}
+		step.spend(changes[done].size())
 	}
-	return steps
+	if rest = changes[done:]; len(rest) > 0 {
+		checkpoint = nil
+	}
+	if area == Staging {
+		_, err = w.a.Exec(`UPDATE positions SET staged = staged + ?, checkpoint = coalesce(?, checkpoint), signal = signal + 1
+			WHERE physical_id = ?`, done, checkpoint, w.a.PhysicalID())
+	}
+	return rest, changed, err
 }
 
 // Swap makes an area visible, with u and new evidence. The old rows become garbage.

@@ -1,23 +1,16 @@
 package generation
 
 import (
-	"database/sql"
 	"database/sql/driver"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 
+	"github.com/segmentio/encoding/json"
+
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/internal/sqlite"
-)
-
-// One step of staging, copying or reclaiming handles at most this much, so that it
-// holds the write lock briefly.
-const (
-	stepRows  = 4096
-	stepBytes = 2 << 20
 )
 
 // A tableSet holds one set of rows. Its number is never reused, so its tables are
@@ -64,10 +57,10 @@ func unlessEnough(err error) error {
 func (s tableSet) step(tx *sqlite.Tx, after int64) (ids []int64, err error) {
 	bytes := 0
 	err = tx.Each(`SELECT id, octet_length(value) FROM `+s.table()+` WHERE id > ? ORDER BY id LIMIT ?`,
-		[]any{after, stepRows}, func(rows *sql.Rows) error {
+		[]any{after, stepRows}, func(row sqlite.Row) error {
 			var id int64
 			var size int
-			if err := rows.Scan(&id, &size); err != nil {
+			if err := row.Scan(&id, &size); err != nil {
 				return err
 			}
 			ids = append(ids, id)

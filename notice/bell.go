@@ -24,7 +24,9 @@ const Any = ""
 // A Bell wakes the goroutines that wait on a generation, in every process. Between
 // processes it is a side file that writers touch, with polling behind it.
 type Bell struct {
-	path string
+	path   string
+	wanted chan struct{} // closed at the first Wait
+	want   func()
 
 	mu      sync.Mutex
 	file    *os.File
@@ -34,7 +36,8 @@ type Bell struct {
 // NewBell returns the bell whose side file is in dir. If that file cannot be written,
 // other processes learn of changes by polling.
 func NewBell(dir string, log *slog.Logger) *Bell {
-	b := &Bell{path: filepath.Join(dir, "bell"), waiting: map[string]chan struct{}{}}
+	b := &Bell{path: filepath.Join(dir, "bell"), wanted: make(chan struct{}), waiting: map[string]chan struct{}{}}
+	b.want = sync.OnceFunc(func() { close(b.wanted) })
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
 		b.file, err = os.OpenFile(b.path, os.O_CREATE|os.O_WRONLY, 0o600)
@@ -48,6 +51,7 @@ func NewBell(dir string, log *slog.Logger) *Bell {
 // Wait returns a channel that is closed at the generation's next change. Take it
 // before reading, and no change falls in the gap.
 func (b *Bell) Wait(physicalID string) <-chan struct{} {
+	b.want()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.waiting[physicalID] == nil {
@@ -87,6 +91,11 @@ func (b *Bell) wake(physicalID string) {
 // Listen passes on other processes' changes until ctx ends. signals returns, for
 // each generation, a number that rises when it changes.
 func (b *Bell) Listen(ctx context.Context, clock wall.Clock, log *slog.Logger, signals func() (map[string]int64, error)) {
+	select {
+	case <-b.wanted: // a process that only writes does not pay for hearing itself
+	case <-ctx.Done():
+		return
+	}
 	var rings <-chan fsnotify.Event
 	var overflows <-chan error
 	watcher, err := fsnotify.NewWatcher()

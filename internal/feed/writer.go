@@ -9,8 +9,12 @@ import (
 	"github.com/claimcache/claimcache/internal/session"
 )
 
-// spillBytes is how much of one commit is kept in memory.
-const spillBytes = 12 << 20
+const (
+	// spillBytes is how much of one commit is kept in memory.
+	spillBytes = 12 << 20
+	// sortedRows is the most that wait to be staged together.
+	sortedRows = 16 << 10
+)
 
 // A writer takes one step of a source to one commit. It implements source.Writer.
 type writer struct {
@@ -58,7 +62,8 @@ func (w *writer) add(ctx context.Context, c generation.Checked) error {
 	}
 	w.bytes += int64(len(c.Key) + len(c.Value))
 	hidden := w.whole || w.area != generation.Visible
-	if hidden && w.batch.FillsStep() || w.batch.Bytes() > spillBytes {
+	// Sorting more rows at once keeps each step to a part of the key's index, which pays when that is large.
+	if hidden && w.batch.FillsStep() && len(w.batch.Changes()) >= min(w.changed/8, sortedRows) || w.batch.Bytes() > spillBytes {
 		return w.fail(w.flush(ctx, nil))
 	}
 	return nil

@@ -168,6 +168,15 @@ func (s *Snapshot) Select(q query.Query, fn func(key string, value []byte) error
 	return subset.Key, err
 }
 
+// Pour is [Snapshot.Select] into a sink.
+func (s *Snapshot) Pour(q query.Query, into Sink) error {
+	if s.Whole() && into.Sorts() {
+		return s.Values(q, into.Add)
+	}
+	_, err := s.Select(q, func(_ string, value []byte) error { return into.Add("", value) })
+	return err
+}
+
 // Count returns the number of rows of a valid query.
 func (s *Snapshot) Count(q query.Query) (n int, err error) {
 	if q.Take != nil && !s.Whole() {

@@ -3,108 +3,200 @@ package read
 import (
 	"bufio"
 	"bytes"
-	"context"
+	"cmp"
+	"container/heap"
 	"encoding/binary"
 	"errors"
 	"io"
+	"iter"
 	"os"
 	"slices"
 )
 
-// spoolBytes is how much of a result waits in memory.
-const spoolBytes = 1 << 20
-
-var (
-	errNoSpool = errors.New("cannot write a temporary file")
-	errStopped = errors.New("the consumer has stopped")
+const (
+	// spoolBytes is how much of a streamed result waits in memory.
+	spoolBytes = 4 << 20
+	// mergeBytes is shared among the read buffers of a spool's runs.
+	mergeBytes = 4 << 20
 )
 
-// A Producer runs a read and passes its rows to emit. It calls restart ahead of each attempt.
-type Producer func(restart func(), emit func(row []byte) error) error
+var errNoSpool = errors.New("cannot write a temporary file")
 
-// Stream gives yield the rows of one snapshot, in bounded memory. They wait in a
-// temporary file, so the transaction has ended before the first is handed out: a slow
-// consumer holds back no checkpoint, and a read that failed hands out nothing.
-//
-// If there is no room for that file, and unclaimed is set, the rows go to yield from
-// inside the transaction instead.
-func Stream(ctx context.Context, unclaimed bool, produce Producer, yield func(row []byte) bool) error {
-	var s spool
-	defer s.clear()
-	emit := func(row []byte) error {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if !yield(row) {
-			return errStopped
-		}
-		return nil
-	}
-	err := produce(s.clear, s.add)
-	switch {
-	case err == nil:
-		err = s.each(emit)
-	case unclaimed && errors.Is(err, errNoSpool):
-		err = produce(s.clear, emit)
-	}
-	if errors.Is(err, errStopped) {
-		return nil
-	}
-	return err
+// A Spool holds the rows of a result until its transaction has ended. It gives them back
+// by sort key, and those with equal keys as they came. The zero value keeps all in memory.
+type Spool struct {
+	bounded bool   // what outgrows spoolBytes goes to file, as one more sorted run
+	tail    []byte // records: a key and a row, each after its length
+	entries []entry
+	file    *os.File
+	runs    []int64 // where each ends in file
 }
 
-// A spool is rows, each after its length: the older ones in a file.
-type spool struct {
-	file *os.File
-	tail []byte
+// An entry finds a record in the tail. Most comparisons need only its key's first bytes.
+type entry struct {
+	prefix uint64
+	start  int
 }
 
-func (s *spool) add(row []byte) (err error) {
-	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(row))), row...)
-	if len(s.tail) < spoolBytes {
-		return nil
-	}
-	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "claimcache-"); err != nil {
-			return errors.Join(errNoSpool, err)
-		}
-		_ = os.Remove(s.file.Name()) // so that not even a kill leaves it; Windows waits for clear
-	}
-	if _, err := s.file.Write(s.tail); err != nil {
-		return errors.Join(errNoSpool, err)
-	}
-	s.tail = s.tail[:0]
-	return nil
-}
-
-func (s *spool) each(fn func(row []byte) error) error {
-	var all io.Reader = bytes.NewReader(s.tail)
-	if s.file != nil {
-		all = io.MultiReader(io.NewSectionReader(s.file, 0, 1<<62), all)
-	}
-	r := bufio.NewReaderSize(all, 32<<10)
-	for row := []byte(nil); ; {
-		size, err := binary.ReadUvarint(r)
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			row = slices.Grow(row[:0], int(size))[:size]
-			_, err = io.ReadFull(r, row)
-		}
-		if err == nil {
-			err = fn(row)
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func (s *spool) clear() {
+// Restart implements [Sink].
+func (s *Spool) Restart() {
 	if s.file != nil {
 		_ = s.file.Close()
 		_ = os.Remove(s.file.Name())
 	}
-	s.file, s.tail = nil, s.tail[:0]
+	s.file, s.runs, s.tail, s.entries = nil, nil, s.tail[:0], s.entries[:0]
+}
+
+// Sorts implements [Sink].
+func (s *Spool) Sorts() bool { return true }
+
+// Add implements [Sink].
+func (s *Spool) Add(sortKey string, row []byte) error {
+	var prefix [8]byte
+	copy(prefix[:], sortKey)
+	s.entries = append(s.entries, entry{binary.BigEndian.Uint64(prefix[:]), len(s.tail)})
+	if need := len(sortKey) + len(row) + 2*binary.MaxVarintLen32; cap(s.tail)-len(s.tail) < need {
+		s.tail = slices.Grow(s.tail, max(need, len(s.tail), 4<<10)) // append grows too timidly
+	}
+	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(sortKey))), sortKey...)
+	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(row))), row...)
+	if !s.bounded || len(s.tail) < spoolBytes {
+		return nil
+	}
+	if err := s.spill(); err != nil {
+		return errors.Join(errNoSpool, err)
+	}
+	return nil
+}
+
+func field(record []byte) (value, rest []byte) {
+	size, n := binary.Uvarint(record)
+	return record[n:][:size], record[n:][size:]
+}
+
+func (s *Spool) sort() {
+	slices.SortFunc(s.entries, func(a, b entry) int {
+		if a.prefix != b.prefix {
+			return cmp.Compare(a.prefix, b.prefix)
+		}
+		first, _ := field(s.tail[a.start:])
+		second, _ := field(s.tail[b.start:])
+		return cmp.Or(bytes.Compare(first, second), a.start-b.start)
+	})
+}
+
+// Len returns the number of rows in memory.
+func (s *Spool) Len() int { return len(s.entries) }
+
+// Rows yields the rows in memory.
+func (s *Spool) Rows() iter.Seq2[int, []byte] {
+	return func(yield func(int, []byte) bool) {
+		s.sort()
+		for i, e := range s.entries {
+			_, rest := field(s.tail[e.start:])
+			if row, _ := field(rest); !yield(i, row) {
+				return
+			}
+		}
+	}
+}
+
+func (s *Spool) spill() (err error) {
+	if s.file == nil {
+		if s.file, err = os.CreateTemp("", "claimcache-"); err != nil {
+			return err
+		}
+		_ = os.Remove(s.file.Name()) // so that not even a kill leaves it; Windows waits for Restart
+		s.runs = []int64{0}
+	}
+	s.sort()
+	w := bufio.NewWriterSize(s.file, 64<<10)
+	for _, e := range s.entries {
+		_, rest := field(s.tail[e.start:])
+		_, rest = field(rest)
+		_, _ = w.Write(s.tail[e.start : len(s.tail)-len(rest)]) // Flush repeats the error
+	}
+	s.runs = append(s.runs, s.runs[len(s.runs)-1]+int64(len(s.tail)))
+	s.tail, s.entries = s.tail[:0], s.entries[:0]
+	return w.Flush()
+}
+
+// finish leaves the rows either all in memory or all in the file.
+func (s *Spool) finish() error {
+	if s.file == nil {
+		return nil
+	}
+	if err := s.spill(); err != nil {
+		return errors.Join(errNoSpool, err)
+	}
+	s.tail, s.entries = nil, nil
+	return nil
+}
+
+// each calls fn with every row of a finished spool.
+func (s *Spool) each(fn func(row []byte) error) error {
+	for _, row := range s.Rows() {
+		if err := fn(row); err != nil {
+			return err
+		}
+	}
+	var heads merge
+	for i := 1; i < len(s.runs); i++ {
+		section := io.NewSectionReader(s.file, s.runs[i-1], s.runs[i]-s.runs[i-1])
+		r := &run{number: i, from: bufio.NewReaderSize(section, min(64<<10, max(4<<10, mergeBytes/len(s.runs))))}
+		if err := readField(r.from, &r.key); err == nil {
+			heap.Push(&heads, r)
+		} else if !errors.Is(err, io.EOF) {
+			return err
+		}
+	}
+	return heads.drain(fn)
+}
+
+// A run has read its next key, but not that key's row, which may be large.
+type run struct {
+	number int
+	from   *bufio.Reader
+	key    []byte
+}
+
+func readField(from *bufio.Reader, into *[]byte) error {
+	size, err := binary.ReadUvarint(from)
+	if err == nil {
+		*into = slices.Grow((*into)[:0], int(size))[:size]
+		_, err = io.ReadFull(from, *into)
+	}
+	return err
+}
+
+// A merge is a heap of runs.
+type merge []*run
+
+func (m merge) Len() int      { return len(m) }
+func (m merge) Swap(i, j int) { m[i], m[j] = m[j], m[i] }
+func (m merge) Less(i, j int) bool {
+	return cmp.Or(bytes.Compare(m[i].key, m[j].key), m[i].number-m[j].number) < 0
+}
+func (m *merge) Push(r any) { *m = append(*m, r.(*run)) }
+func (m *merge) Pop() any   { *m = (*m)[:len(*m)-1]; return nil }
+
+func (m merge) drain(fn func(row []byte) error) error {
+	var row []byte
+	for len(m) > 0 {
+		if err := readField(m[0].from, &row); err != nil {
+			return err
+		}
+		if err := fn(row); err != nil {
+			return err
+		}
+		switch err := readField(m[0].from, &m[0].key); {
+		case err == nil:
+			heap.Fix(&m, 0)
+		case errors.Is(err, io.EOF):
+			heap.Pop(&m)
+		default:
+			return err
+		}
+	}
+	return nil
 }

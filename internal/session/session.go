@@ -41,7 +41,6 @@ func New(store *Store, config Config) (*Session, error) {
 	if store.Bell == nil {
 		return nil, sqlite.ErrReadOnly
 	}
-	store.listen()
 	return &Session{Config: config, Store: store, Log: store.Log.With("collection", config.Collection)}, nil
 }
 

@@ -22,7 +22,6 @@ type Store struct {
 	Log   *slog.Logger
 	Bell  *notice.Bell // nil if the file is open read-only
 
-	listen     func() // starts the bell's listener, once
 	untidy     chan struct{}
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -41,14 +40,8 @@ func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clo
 		return s, nil
 	}
 	s.Bell = notice.NewBell(db.SideDir(), log)
-	wanted := make(chan struct{})
-	s.listen = sync.OnceFunc(func() { close(wanted) })
 	s.background.Go(func() {
-		select {
-		case <-wanted:
-			s.Bell.Listen(life, clock, log, func() (map[string]int64, error) { return s.signals(life) })
-		case <-life.Done():
-		}
+		s.Bell.Listen(life, clock, log, func() (map[string]int64, error) { return s.signals(life) })
 	})
 	s.background.Go(func() { s.keepTidy(life) })
 	return s, nil

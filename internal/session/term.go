@@ -66,17 +66,11 @@ func (t Term) BeginReset(ctx context.Context) (Term, error) {
 // Stage writes a batch to a hidden area in short steps, and returns how many rows
 // changed. The checkpoint, if not nil, goes with the last step.
 func (t Term) Stage(ctx context.Context, area generation.Area, b *generation.Batch, checkpoint []byte) (changed int, err error) {
-	steps := b.Steps()
-	if len(steps) == 0 && checkpoint != nil {
-		steps = append(steps, nil)
-	}
-	for i, step := range steps {
-		var token []byte
-		if i == len(steps)-1 {
-			token = checkpoint
-		}
-		err := t.Write(ctx, func(w generation.Writer) error {
-			n, err := w.Stage(area, step, b.Unique, token)
+	rest := b.Sorted()
+	for more := len(rest) > 0 || checkpoint != nil; more; more = len(rest) > 0 {
+		err := t.Write(ctx, func(w generation.Writer) (err error) {
+			var n int
+			rest, n, err = w.Stage(area, rest, b.Unique, checkpoint)
 			changed += n
 			return err
 		})

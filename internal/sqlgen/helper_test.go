@@ -86,10 +86,9 @@ func (s *store) find(t failer, q query.Query) (found []querymodel.Row) {
 	check(t, err)
 	defer rows.Close()
 	for rows.Next() {
-		var rowid int64
 		var value []byte
 		row := querymodel.Row{Table: q.Table}
-		check(t, rows.Scan(&rowid, &row.Key, &value))
+		check(t, rows.Scan(&row.Key, &value))
 		row.Value = rowjson.Restore(value)
 		found = append(found, row)
 	}

@@ -20,16 +20,31 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// Select returns the statement that yields the rowid, key and value of each row of
+// Select returns the statement that yields the key and value of each row of
 // a valid query, in order. It ignores q.Related. Every one of indexes must exist on
 // table. Values and limits are arguments, so queries of one shape share their text.
 // Only rows that meet every SQL condition in also are considered.
 func Select(table string, indexes []Index, q query.Query, also ...string) (sql string, args []any) {
+	return newStatement(table, indexes, q, also).inOrder("key, value", q)
+}
+
+// Values is [Select] for a caller that needs no keys, and can sort. If the rows are all to be
+// visited and put in order of key, that is far quicker outside SQLite: the statement then yields
+// keys and values as they are stored, and sorted is false. Otherwise it yields only values.
+func Values(table string, indexes []Index, q query.Query, also ...string) (sql string, args []any, sorted bool) {
 	s := newStatement(table, indexes, q, also)
+	if s.scans && q.Table == "" && len(s.order) == 0 && q.Start == nil && q.Take == nil && q.Skip == 0 {
+		return "SELECT key, value FROM " + identifier(table) + " NOT INDEXED WHERE tbl = ?1" + s.rest, s.args, false
+	}
+	sql, args = s.inOrder("value", q)
+	return sql, args, true
+}
+
+func (s *statement) inOrder(columns string, q query.Query) (sql string, args []any) {
 	parts := s.parts()
 	selects := make([]string, len(parts))
 	for i, part := range parts {
-		selects[i] = "SELECT rowid, key, value" + part.from + s.rest + orderBy(part.order)
+		selects[i] = "SELECT " + columns + part.from + s.rest + orderBy(part.order)
 	}
 	if len(parts) > 1 {
 		// A subquery keeps its order if it has a limit. UNION ALL then runs them
@@ -71,6 +86,7 @@ type statement struct {
 	order   []query.Sort
 	start   *query.Position
 	limited bool
+	scans   bool // no index narrows the rows
 	from    string // the FROM clause, and the start of the seek that all parts share
 	rest    string // the conditions that no seek enforces
 }
@@ -80,7 +96,8 @@ func newStatement(table string, indexes []Index, q query.Query, also []string) *
 	s.order, s.start = unpinned(s.filter, q)
 	s.plan = choose(indexes, s.filter, s.order)
 	tbl := s.bind(q.Table)
-	if plans := alternatives(indexes, s.filter, s.plan); plans != nil {
+	plans := alternatives(indexes, s.filter, s.plan)
+	if s.scans = plans == nil && s.fields == nil; plans != nil {
 		selects := make([]string, len(plans))
 		for i, p := range plans {
 			selects[i] = "SELECT rowid" + s.seek(table, tbl, p) + s.bounds(p)

@@ -3,10 +3,12 @@ package sqlite
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"net/url"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/jmoiron/sqlx"
 )
@@ -20,8 +22,11 @@ const maxStatements = 256
 type conn struct {
 	pool       *sql.DB
 	conn       *sqlx.Conn
-	statements map[string]*sqlx.Stmt
-	durable    bool // synchronous is FULL, not NORMAL
+	raw        driver.Conn // what conn wraps, until database/sql has discarded it
+	statements map[string]*statement
+	reflective map[string]*sqlx.Stmt // for results that are scanned into structs
+	durable    bool                  // synchronous is FULL, not NORMAL
+	turn       turn
 }
 
 func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
@@ -39,39 +44,41 @@ func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
 	if err != nil {
 		return nil, errors.Join(classify(err), pool.Close())
 	}
-	return &conn{pool: pool, conn: c, statements: map[string]*sqlx.Stmt{}}, nil
+	opened := &conn{pool: pool, conn: c, statements: map[string]*statement{}, reflective: map[string]*sqlx.Stmt{}}
+	// Keeping the driver's connection is safe, since nobody else has this pool of one.
+	err = c.Raw(func(raw any) error {
+		opened.raw, _ = raw.(driver.Conn)
+		return nil
+	})
+	if err != nil {
+		return nil, errors.Join(err, opened.close())
+	}
+	return opened, nil
 }
 
-func (c *conn) prepare(ctx context.Context, query string) (*sqlx.Stmt, error) {
-	if stmt, ok := c.statements[query]; ok {
-		return stmt, nil
+// through runs step with the query's database/sql statement.
+func (c *conn) through(ctx context.Context, query string, step func(*sqlx.Stmt) error) (err error) {
+	stmt := c.reflective[query]
+	if stmt == nil {
+		if stmt, err = c.conn.PreparexContext(ctx, query); err != nil {
+			return c.classify(err)
+		}
+		c.reflective[query] = stmt
 	}
-	stmt, err := c.conn.PreparexContext(ctx, query)
-	if err != nil {
-		return nil, classify(err)
-	}
-	c.statements[query] = stmt
-	return stmt, nil
+	return c.classify(step(stmt))
 }
 
-func (c *conn) exec(ctx context.Context, query string, args ...any) (int64, error) {
-	stmt, err := c.prepare(ctx, query)
-	if err != nil {
-		return 0, err
+// classify is for errors that came through database/sql, which closes a bad connection.
+func (c *conn) classify(err error) error {
+	if errors.Is(err, driver.ErrBadConn) {
+		c.raw = nil
+		clear(c.statements)
 	}
-	result, err := stmt.ExecContext(ctx, args...)
-	if err != nil {
-		return 0, classify(err)
-	}
-	return result.RowsAffected()
+	return classify(err)
 }
 
 func (c *conn) get(ctx context.Context, dest any, query string, args ...any) error {
-	stmt, err := c.prepare(ctx, query)
-	if err != nil {
-		return err
-	}
-	return classify(stmt.GetContext(ctx, dest, args...))
+	return c.through(ctx, query, func(stmt *sqlx.Stmt) error { return stmt.GetContext(ctx, dest, args...) })
 }
 
 // synchronize sets how the next commits reach the disk. The pragma acts when it is
@@ -85,15 +92,19 @@ func (c *conn) synchronize(ctx context.Context, durable bool) error {
 		pragma = "PRAGMA synchronous = FULL"
 	}
 	_, err := c.conn.ExecContext(ctx, pragma)
-	return classify(err)
+	return c.classify(err)
 }
 
 // forget closes the prepared statements. None may be running.
 func (c *conn) forget() {
-	for query, stmt := range c.statements {
+	for _, stmt := range c.statements {
 		_ = stmt.Close() // it can only repeat the statement's last error
-		delete(c.statements, query)
 	}
+	for _, stmt := range c.reflective {
+		_ = stmt.Close()
+	}
+	clear(c.statements)
+	clear(c.reflective)
 }
 
 func (c *conn) close() error {
@@ -105,15 +116,17 @@ func (c *conn) close() error {
 // A pool lends a bounded number of connections, and opens each when first needed.
 type pool struct {
 	slots chan struct{}
-	idle  chan *conn
 	open  func(context.Context) (*conn, error)
+
+	mu   sync.Mutex
+	idle []*conn // the last one back is lent first, since its pages and statements are warm
 }
 
-func newPool(size int, open func(context.Context) (*conn, error)) pool {
-	return pool{slots: make(chan struct{}, size), idle: make(chan *conn, size), open: open}
+func newPool(size int, open func(context.Context) (*conn, error)) *pool {
+	return &pool{slots: make(chan struct{}, size), open: open}
 }
 
-func (p pool) take(ctx context.Context, closed <-chan struct{}) (*conn, error) {
+func (p *pool) take(ctx context.Context, closed <-chan struct{}) (*conn, error) {
 	select {
 	case <-closed:
 		return nil, ErrClosed
@@ -129,10 +142,8 @@ func (p pool) take(ctx context.Context, closed <-chan struct{}) (*conn, error) {
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	select {
-	case c := <-p.idle:
+	if c := p.pop(); c != nil {
 		return c, nil
-	default:
 	}
 	c, err := p.open(context.WithoutCancel(ctx))
 	if err != nil {
@@ -141,13 +152,24 @@ func (p pool) take(ctx context.Context, closed <-chan struct{}) (*conn, error) {
 	return c, err
 }
 
+func (p *pool) pop() (c *conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if last := len(p.idle) - 1; last >= 0 {
+		c, p.idle = p.idle[last], p.idle[:last]
+	}
+	return c
+}
+
 // give returns c. One that is not reusable is closed, which ends its transaction.
-func (p pool) give(c *conn, reusable bool) {
-	if len(c.statements) > maxStatements {
+func (p *pool) give(c *conn, reusable bool) {
+	if len(c.statements)+len(c.reflective) > maxStatements {
 		c.forget()
 	}
 	if reusable {
-		p.idle <- c
+		p.mu.Lock()
+		p.idle = append(p.idle, c)
+		p.mu.Unlock()
 	} else {
 		_ = c.close() // the caller has the error that made it unusable
 	}
@@ -155,12 +177,12 @@ func (p pool) give(c *conn, reusable bool) {
 }
 
 // close waits for every lent connection.
-func (p pool) close() (err error) {
+func (p *pool) close() (err error) {
 	for range cap(p.slots) {
 		p.slots <- struct{}{}
 	}
-	for range len(p.idle) {
-		err = errors.Join(err, (<-p.idle).close())
+	for c := p.pop(); c != nil; c = p.pop() {
+		err = errors.Join(err, c.close())
 	}
 	return err
 }

@@ -36,8 +36,8 @@ type Config struct {
 type DB struct {
 	path     string
 	config   Config
-	writer   pool
-	readers  pool
+	writer   *pool
+	readers  *pool
 	detached bool // see readDetached
 	closed   chan struct{}
 	closing  sync.Once
@@ -74,12 +74,17 @@ func resolve(path string) (string, error) {
 	return filepath.Join(dir, filepath.Base(path)), err
 }
 
+// WriterPragmas returns the settings of the write connection.
+func WriterPragmas() []string {
+	return []string{"foreign_keys(1)", "synchronous(NORMAL)", "cache_size(-16384)", "wal_autocheckpoint(4096)", "journal_size_limit(33554432)"}
+}
+
+// ReaderPragmas returns the settings of each read connection.
+func ReaderPragmas() []string { return []string{"cache_size(-2048)"} }
+
 func (db *DB) openWriter(ctx context.Context) (c *conn, err error) {
 	err = db.retry(ctx, func() error {
-		c, err = db.connect(ctx, url.Values{"mode": {"rw"}, "_pragma": {
-			"foreign_keys(1)", "synchronous(NORMAL)", "cache_size(-16384)",
-			"wal_autocheckpoint(4096)", "journal_size_limit(33554432)",
-		}})
+		c, err = db.connect(ctx, url.Values{"mode": {"rw"}, "_pragma": WriterPragmas()})
 		return err
 	})
 	return c, err
@@ -91,7 +96,7 @@ func (db *DB) openReader(ctx context.Context) (*conn, error) {
 
 func (db *DB) readerParams(pragmas ...string) url.Values {
 	timeout := "busy_timeout(" + strconv.FormatInt(db.config.BusyTimeout.Milliseconds(), 10) + ")"
-	params := url.Values{"_pragma": append(pragmas, timeout, "cache_size(-2048)")}
+	params := url.Values{"_pragma": append(append(pragmas, timeout), ReaderPragmas()...)}
 	switch {
 	case db.detached:
 		params.Set("mode", "ro")

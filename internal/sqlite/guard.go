@@ -1,9 +1,11 @@
 package sqlite
 
 import (
+	"cmp"
 	"database/sql"
 	"errors"
 
+	"github.com/jmoiron/sqlx"
 	modernc "modernc.org/sqlite"
 )
 
@@ -30,10 +32,27 @@ func (tx *Tx) Untrusted(query string, args []any, readable func(schema, table st
 	if err != nil {
 		return err
 	}
-	if err = tx.Each(query, args, fn); err != nil && denied {
+	if err = tx.query(query, args, fn); err != nil && denied {
 		err = ErrDenied
 	}
 	return errors.Join(err, tx.conn.authorize(nil))
+}
+
+// query goes through database/sql, which knows the types that users pass as arguments.
+func (tx *Tx) query(query string, args []any, fn func(*sql.Rows) error) error {
+	var stopped error
+	err := tx.conn.through(tx.ctx, query, func(stmt *sqlx.Stmt) error {
+		rows, err := stmt.QueryContext(tx.scans, args...)
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		for stopped == nil && rows.Next() {
+			stopped = fn(rows)
+		}
+		return rows.Err()
+	})
+	return cmp.Or(stopped, err)
 }
 
 func (c *conn) authorize(fn modernc.AuthorizerFn) error {

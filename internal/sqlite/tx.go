@@ -1,10 +1,13 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"time"
+
+	"github.com/jmoiron/sqlx"
 )
 
 // A Tx is a transaction. It works only inside the callback that was given it.
@@ -41,7 +44,7 @@ func (db *DB) write(ctx context.Context, durable bool, fn func(*Tx) error) error
 	return db.transact(ctx, db.writer, tx, fn)
 }
 
-func (db *DB) transact(ctx context.Context, p pool, tx *Tx, fn func(*Tx) error) error {
+func (db *DB) transact(ctx context.Context, p *pool, tx *Tx, fn func(*Tx) error) error {
 	c, err := p.take(ctx, db.closed)
 	if err != nil {
 		return err
@@ -59,10 +62,15 @@ func (db *DB) transact(ctx context.Context, p pool, tx *Tx, fn func(*Tx) error) 
 	begin := "BEGIN"
 	if tx.writable {
 		begin = "BEGIN IMMEDIATE"
+		time.Sleep(c.turn.pause(time.Now()))
 	}
 	if err := db.retry(ctx, func() error { return tx.run(begin) }); err != nil {
 		ended = errors.Is(err, ErrBusy)
 		return err
+	}
+	if tx.writable {
+		c.turn.took(time.Now())
+		defer func() { c.turn.left(time.Now()) }()
 	}
 	if err = fn(tx); err == nil {
 		err = tx.run("COMMIT")
@@ -78,7 +86,7 @@ func (db *DB) retry(ctx context.Context, step func() error) error {
 	err := step()
 	for start := time.Now(); errors.Is(err, ErrBusy) && time.Since(start) < db.config.BusyTimeout; err = step() {
 		select {
-		case <-time.After(time.Millisecond):
+		case <-time.After(pollEvery):
 		case <-db.closed:
 			return ErrClosed
 		case <-ctx.Done():
@@ -118,36 +126,31 @@ func (tx *Tx) Get(dest any, query string, args ...any) (found bool, err error) {
 	return err == nil, err
 }
 
+// Scan is [Tx.Get] into one variable for each column, as [Row.Scan] takes them. It spares
+// the statements of every read and commit the cost of reflection.
+func (tx *Tx) Scan(columns []any, query string, args ...any) (found bool, err error) {
+	if tx.finished() {
+		return false, errFinished
+	}
+	err = tx.conn.each(tx.ctx, query, args, func(row Row) error {
+		found = true
+		return cmp.Or(row.Scan(columns...), errFirst)
+	})
+	return found && err == nil, err
+}
+
 // Select scans every row of a short query into dest, a pointer to a slice.
 func (tx *Tx) Select(dest any, query string, args ...any) error {
 	if tx.finished() {
 		return errFinished
 	}
-	stmt, err := tx.conn.prepare(tx.ctx, query)
-	if err != nil {
-		return err
-	}
-	return classify(stmt.SelectContext(tx.ctx, dest, args...))
+	return tx.conn.through(tx.ctx, query, func(stmt *sqlx.Stmt) error { return stmt.SelectContext(tx.ctx, dest, args...) })
 }
 
 // Each calls fn at each row of a query that may be long.
-func (tx *Tx) Each(query string, args []any, fn func(*sql.Rows) error) error {
+func (tx *Tx) Each(query string, args []any, fn func(Row) error) error {
 	if tx.finished() {
 		return errFinished
 	}
-	stmt, err := tx.conn.prepare(tx.ctx, query)
-	if err != nil {
-		return err
-	}
-	rows, err := stmt.QueryContext(tx.scans, args...)
-	if err != nil {
-		return classify(err)
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := fn(rows); err != nil {
-			return err
-		}
-	}
-	return classify(rows.Err())
+	return tx.conn.each(tx.scans, query, args, fn)
 }

@@ -1,0 +1,61 @@
+package read
+
+import (
+	"context"
+	"errors"
+)
+
+var errStopped = errors.New("the consumer has stopped")
+
+// A Sink takes the rows of a result.
+type Sink interface {
+	// Restart comes ahead of each attempt at the read.
+	Restart()
+	// Sorts reports whether rows may come in any order, with the key to sort them by.
+	// Rows that come in order have an empty one.
+	Sorts() bool
+	// Add copies what it keeps of row.
+	Add(sortKey string, row []byte) error
+}
+
+// direct is the [Sink] that keeps nothing.
+type direct func(row []byte) error
+
+func (direct) Restart()                         {}
+func (direct) Sorts() bool                      { return false }
+func (d direct) Add(_ string, row []byte) error { return d(row) }
+
+// Stream gives yield the rows that produce reads from one snapshot, in bounded memory. They
+// wait in a temporary file, so the transaction has ended before the first is handed out: a
+// slow consumer holds back no checkpoint, and a read that failed hands out nothing.
+//
+// If there is no room for that file, and unclaimed is set, the rows go to yield from
+// inside the transaction instead.
+func Stream(ctx context.Context, unclaimed bool, produce func(Sink) error, yield func(row []byte) bool) error {
+	s := Spool{bounded: true}
+	defer s.Restart()
+	emit := func(row []byte) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		if !yield(row) {
+			return errStopped
+		}
+		return nil
+	}
+	err := produce(&s)
+	if err == nil {
+		err = s.finish()
+	}
+	switch {
+	case err == nil:
+		err = s.each(emit)
+	case unclaimed && errors.Is(err, errNoSpool):
+		s.Restart()
+		err = produce(direct(emit))
+	}
+	if errors.Is(err, errStopped) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,174 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A statement is prepared on the driver itself. Going through database/sql would double
+// the cost of the short statements that every read and commit is made of.
+type statement struct {
+	preparedStatement
+	args    []driver.NamedValue
+	running bool
+}
+
+type preparedStatement interface {
+	driver.Stmt
+	driver.StmtExecContext
+	driver.StmtQueryContext
+}
+
+var (
+	errOldDriver = errors.New("the connector's statements must take contexts")
+	errReentered = errors.New("a statement was run from inside its own loop")
+)
+
+func prepare(ctx context.Context, c driver.Conn, query string) (driver.Stmt, error) {
+	if c, ok := c.(driver.ConnPrepareContext); ok {
+		return c.PrepareContext(ctx, query)
+	}
+	return c.Prepare(query)
+}
+
+// bind returns the statement for query, holding args.
+func (c *conn) bind(ctx context.Context, query string, args []any) (*statement, error) {
+	if c.raw == nil {
+		return nil, driver.ErrBadConn
+	}
+	s := c.statements[query]
+	if s == nil {
+		stmt, err := prepare(ctx, c.raw, query)
+		if err != nil {
+			return nil, classify(err)
+		}
+		prepared, ok := stmt.(preparedStatement)
+		if !ok {
+			return nil, errors.Join(errOldDriver, stmt.Close())
+		}
+		s = &statement{preparedStatement: prepared}
+		c.statements[query] = s
+	}
+	if s.running {
+		return nil, errReentered
+	}
+	s.args = s.args[:0]
+	for i, arg := range args {
+		value, err := driver.DefaultParameterConverter.ConvertValue(arg)
+		if err != nil {
+			return nil, err
+		}
+		s.args = append(s.args, driver.NamedValue{Ordinal: i + 1, Value: value})
+	}
+	s.running = true
+	return s, nil
+}
+
+func (s *statement) unbind() {
+	clear(s.args) // they may be large
+	s.running = false
+}
+
+func (c *conn) exec(ctx context.Context, query string, args ...any) (int64, error) {
+	s, err := c.bind(ctx, query, args)
+	if err != nil {
+		return 0, err
+	}
+	defer s.unbind()
+	result, err := s.ExecContext(ctx, s.args)
+	if err != nil {
+		return 0, classify(err)
+	}
+	return result.RowsAffected()
+}
+
+// errFirst ends a loop that wanted only one row.
+var errFirst = errors.New("one row is enough")
+
+func (c *conn) each(ctx context.Context, query string, args []any, fn func(Row) error) (err error) {
+	s, err := c.bind(ctx, query, args)
+	if err != nil {
+		return err
+	}
+	defer s.unbind()
+	rows, err := s.QueryContext(ctx, s.args)
+	if err != nil {
+		return classify(err)
+	}
+	defer func() {
+		if closed := rows.Close(); err == nil {
+			err = classify(closed)
+		}
+	}()
+	for row := make(Row, len(rows.Columns())); err == nil; {
+		switch err = rows.Next(row); {
+		case err == io.EOF: //nolint:errorlint // drivers return it bare, and it ends nothing when wrapped
+			return nil
+		case err != nil:
+			return classify(err)
+		}
+		if err = fn(row); err == nil {
+			err = ctx.Err()
+		}
+	}
+	if err == errFirst { //nolint:errorlint // it is never wrapped
+		return nil
+	}
+	return err
+}
+
+// A Row is one row of a result. It is valid until the next.
+type Row []driver.Value
+
+// Scan copies each column to a *int64, *int, *string, *[]byte or [sql.Scanner]. A
+// *[sql.RawBytes] is overwritten in place.
+func (r Row) Scan(columns ...any) error {
+	for i, column := range columns {
+		ok := false
+		switch dest := column.(type) {
+		case *int64:
+			*dest, ok = r[i].(int64)
+		case *int:
+			var n int64
+			n, ok = r[i].(int64)
+			*dest = int(n)
+		case *string:
+			if *dest, ok = r[i].(string); !ok {
+				var text []byte
+				text, ok = r[i].([]byte)
+				*dest = string(text)
+			}
+		case *[]byte:
+			*dest, ok = appendValue(nil, r[i])
+		case *sql.RawBytes:
+			*dest, ok = appendValue((*dest)[:0], r[i])
+		case sql.Scanner:
+			if err := dest.Scan(r[i]); err != nil {
+				return err
+			}
+			continue
+		}
+		if !ok {
+			return fmt.Errorf("%w (column %d is a %T)", ErrDamaged, i+1, r[i])
+		}
+	}
+	return nil
+}
+
+// appendValue returns nil only for NULL.
+func appendValue(dst []byte, value driver.Value) (_ []byte, ok bool) {
+	if dst == nil {
+		dst = []byte{}
+	}
+	switch value := value.(type) {
+	case string:
+		return append(dst, value...), true
+	case []byte:
+		return append(dst, value...), true
+	}
+	return nil, value == nil
+}
