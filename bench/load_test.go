@@ -1,96 +1,126 @@
-package bench
+package main
 
 import (
 	"context"
-	"database/sql"
-	"encoding/json"
-	"errors"
 	"fmt"
+	"iter"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
 )
 
-// BenchmarkFirstLoad takes turns between a first sync and bare prepared inserts.
-func BenchmarkFirstLoad(b *testing.B) {
-	const rows = 100_000
-	var engine, bare time.Duration
-	for b.Loop() {
-		start := time.Now()
-		check(b, syncTasks(b.Context(), newPath(b), rows, 0, false))
-		middle := time.Now()
-		check(b, insertBare(b.Context(), newPath(b), rows))
-		engine, bare = engine+middle.Sub(start), bare+time.Since(middle)
+// BenchmarkFirstSync times a managed run's first load, in turns with bare SQLite storing the same
+// rows: in commits that keep the lock about as briefly, and in one transaction.
+func BenchmarkFirstSync(b *testing.B) {
+	d := dataset(*large)
+	sources := map[string]func(*testing.B) source.Source{
+		"Electric": func(b *testing.B) source.Source { return electric.Shape{URL: serveShape(b, d), Table: "tasks"} },
+		"Func":     func(*testing.B) source.Source { return d.source(0) },
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(engine.Seconds()/float64(b.N), "s/load")
-	b.ReportMetric(bare.Seconds()/float64(b.N), "s/bare")
-	b.ReportMetric(float64(engine)/float64(bare), "times-bare")
+	for name, newSource := range sources {
+		b.Run(name, func(b *testing.B) {
+			src := newSource(b)
+			var engine, commits, whole time.Duration
+			for b.Loop() {
+				engine += timeSync(b, newPath(b), src, d)
+				commits += timeBare(b, d, insertAll)
+				whole += timeBare(b, d, replaceAll)
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(engine.Seconds()/float64(b.N), "sync-s")
+			b.ReportMetric(commits.Seconds()/float64(b.N), "bare-commits-s")
+			b.ReportMetric(whole.Seconds()/float64(b.N), "bare-whole-s")
+		})
+	}
 }
 
-// insertBare stores the rows with one index, and with the engine's pragmas and commit size.
-func insertBare(ctx context.Context, path string, rows int) error {
-	db, err := sql.Open("sqlite", path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)&_pragma=cache_size(-16384)&_pragma=wal_autocheckpoint(4096)")
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	_, err = db.ExecContext(ctx, `CREATE TABLE tasks (key TEXT NOT NULL UNIQUE, value TEXT NOT NULL);
-		CREATE INDEX by_project ON tasks (json_extract(value, '$.project_id'))`)
-	const commitRows = 4096
-	for from := 0; from < rows && err == nil; from += commitRows {
-		err = commitBare(db, from, min(from+commitRows, rows), rows)
-	}
-	return err
-}
-
-func commitBare(db *sql.DB, from, to, rows int) error {
-	tx, err := db.Begin()
-	if err != nil {
-		return err
-	}
-	insert, err := tx.Prepare(`INSERT INTO tasks VALUES (?, ?)`)
-	for i := from; i < to && err == nil; i++ {
-		row := taskOf(i, rows, 0)
-		text, _ := json.Marshal(row)
-		_, err = insert.Exec(row.ID, string(text))
-	}
-	if err != nil {
-		return errors.Join(err, tx.Rollback())
-	}
-	return tx.Commit()
-}
-
-// BenchmarkUnchangedPoll compares a whole data set with its stored copy.
+// BenchmarkUnchangedPoll compares 100,000 rows with their stored copy.
 func BenchmarkUnchangedPoll(b *testing.B) {
 	path := newPath(b)
-	check(b, syncTasks(b.Context(), path, 100_000, 0, false))
+	timeSync(b, path, watched.source(0), watched)
 	for b.Loop() {
-		check(b, syncTasks(b.Context(), path, 100_000, 0, false))
+		timeSync(b, path, watched.source(0), watched)
 	}
 }
 
-// BenchmarkWarmStart times opening a file, starting a run and reading 20 rows by index.
-func BenchmarkWarmStart(b *testing.B) {
-	for _, rows := range []int{100_000, 1_000_000} {
-		b.Run(fmt.Sprint(rows), func(b *testing.B) {
-			ctx, path := b.Context(), newPath(b)
-			check(b, syncTasks(ctx, path, rows, 0, false))
-			for b.Loop() {
-				db, err := cache.Open(ctx, path)
-				check(b, err)
-				run, err := db.Sync(ctx, "tasks", tasks(rows, 0), cache.Index("project_id"), cache.MaxAge(time.Hour))
-				check(b, err)
-				found, err := cache.View[task](run).Find(ctx, query.Eq("project_id", 7).Limit(20))
-				b.StopTimer()
-				if err != nil || len(found) != 20 {
-					b.Fatalf("found %d rows: %v", len(found), err)
-				}
-				check(b, db.Close())
-				b.StartTimer()
+func timeSync(b *testing.B, path string, src source.Source, d dataset) time.Duration {
+	ctx, start := b.Context(), time.Now()
+	db, err := cache.Open(ctx, path)
+	check(b, err)
+	defer db.Close()
+	run, err := db.Sync(ctx, "tasks", src, cache.Index("project_id"))
+	check(b, err)
+	check(b, run.WaitSynced(ctx))
+	took := time.Since(start)
+	b.StopTimer()
+	defer b.StartTimer()
+	check(b, readAll(ctx, &cached{tasks: cache.View[task](run)}, d, 0))
+	return took
+}
+
+func timeBare(b *testing.B, d dataset, load func(context.Context, store, dataset) error) time.Duration {
+	s, err := openBare(b.Context(), newPath(b), true)
+	check(b, err)
+	defer s.Close()
+	start := time.Now()
+	check(b, load(b.Context(), s, d))
+	return time.Since(start)
+}
+
+// serveShape serves the data set as Electric serves a snapshot, in chunks of about 10 MB. They are
+// files made beforehand, so the server takes little of the machine.
+func serveShape(b *testing.B, d dataset) (url string) {
+	dir, chunks := b.TempDir(), 0
+	for chunk := range d.chunks() {
+		check(b, os.WriteFile(filepath.Join(dir, strconv.Itoa(chunks)), chunk, 0o600))
+		chunks++
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next := 0
+		if last, ok := strings.CutPrefix(r.FormValue("offset"), "0_"); ok {
+			next, _ = strconv.Atoi(last)
+			next = min(next+1, chunks)
+		}
+		w.Header().Set("electric-handle", "tasks")
+		w.Header().Set("electric-offset", fmt.Sprint("0_", next))
+		w.Header().Set("electric-schema", `{"id":{"type":"text","pk_index":0},"project_id":{"type":"int4"},"title":{"type":"text"},`+
+			`"status":{"type":"text"},"priority":{"type":"int4"},"updated_at":{"type":"int8"},"body":{"type":"text"}}`)
+		switch {
+		case r.FormValue("live") != "":
+			<-r.Context().Done()
+		case next < chunks:
+			http.ServeFile(w, r, filepath.Join(dir, strconv.Itoa(next)))
+		default:
+			w.Header().Set("electric-up-to-date", "")
+			fmt.Fprint(w, `[{"headers":{"control":"snapshot-end","xip_list":[],"xmax":"2","xmin":"2"}},`+
+				`{"headers":{"control":"up-to-date","global_last_seen_lsn":"1"}}]`)
+		}
+	}))
+	b.Cleanup(server.Close)
+	return server.URL
+}
+
+func (d dataset) chunks() iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rows := range d.batches(0, 28_000) {
+			chunk := []byte{'['}
+			for _, t := range rows {
+				chunk = fmt.Appendf(chunk, `{"key":"\"public\".\"tasks\"/\"%s\"","value":{"body":%q,"id":%q,"priority":"%d","project_id":"%d",`+
+					`"status":%q,"title":%q,"updated_at":"%d"},"headers":{"relation":["public","tasks"],"operation":"insert"}},`,
+					t.ID, t.Body, t.ID, t.Priority, t.ProjectID, t.Status, t.Title, t.UpdatedAt)
 			}
-		})
+			if chunk[len(chunk)-1] = ']'; !yield(chunk) {
+				return
+			}
+		}
 	}
 }

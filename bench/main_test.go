@@ -1,0 +1,88 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"encoding/xml"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestEveryWorkloadRunsOnBothStores(t *testing.T) {
+	var stdout, stderr bytes.Buffer
+	chart := filepath.Join(t.TempDir(), "chart.svg")
+	if status := run(t.Context(), []string{"-rows", "1000", "-json", "-chart", chart}, &stdout, &stderr); status != 0 {
+		t.Fatalf("status %d: %s", status, &stderr)
+	}
+	var r report
+	check(t, json.Unmarshal(stdout.Bytes(), &r))
+	for _, contender := range []string{"claimcache", "bare"} {
+		for _, w := range workloads() {
+			if m := r[contender][w.name]; m.WallMS <= 0 || w.name == "W1" && m.FileBytes < 210*1000 {
+				t.Errorf("%s on %s: %+v", w.name, contender, m)
+			}
+		}
+	}
+	var drawn struct {
+		Text []string `xml:"text"`
+	}
+	svg, err := os.ReadFile(chart)
+	check(t, errors.Join(err, xml.Unmarshal(svg, &drawn)))
+	var table strings.Builder
+	check(t, r.table(&table, workloads()))
+	for _, shown := range []string{strings.Join(drawn.Text, "\n"), table.String()} {
+		if !strings.Contains(shown, "W6 replace all") || !strings.Contains(shown, duration(r["bare"]["W6"].WallMS)) {
+			t.Errorf("W6 is missing from:\n%s", shown)
+		}
+	}
+}
+
+func TestAWrongCallSaysWhy(t *testing.T) {
+	for call, want := range map[string]string{"-rows 1500": "multiple of 1000", "-count 0": "at least 1", "-only W8": "W1 to W7", "W1": "not a flag"} {
+		var stdout, stderr bytes.Buffer
+		if status := run(t.Context(), strings.Fields(call), &stdout, &stderr); status != 2 || !strings.Contains(stderr.String(), want) {
+			t.Errorf("%s: status %d: %s", call, status, &stderr)
+		}
+	}
+}
+
+// The peer's rowOf gives this for row 12,345 of 100,000.
+func TestRowsAreThePeers(t *testing.T) {
+	const want = `{"id":"t-a12b4869","project_id":345,"title":"Task 12345 revision 2","status":"closed","priority":2,"updated_at":1700012345002,"body":"ghijklmnopqrstuvwxyz abcdefghijklmnopqrstuvwxyz abcdefghijklmnopqrstuvwx"}`
+	if got := dataset(100_000).change(12_345, 2).Value; string(got) != want {
+		t.Errorf("got %s", got)
+	}
+}
+
+// A forgetful store drops the last row of each write.
+type forgetful struct{ store }
+
+func (f forgetful) commit(ctx context.Context, rows []task) error {
+	return f.store.commit(ctx, rows[:len(rows)-1])
+}
+
+func TestAWrongResultFailsItsWorkload(t *testing.T) {
+	open := func(ctx context.Context, path string, _ bool) (store, error) {
+		s, err := openBare(ctx, path, true)
+		return forgetful{s}, err
+	}
+	for _, w := range workloads() {
+		if w.name == "W6" {
+			continue // it mends any store, and is checked as W1 is
+		}
+		if _, err := w.measure(t.Context(), open, newPath(t), 1000, startStopwatch().start); !errors.Is(err, errWrong) {
+			t.Errorf("%s: %v", w.name, err)
+		}
+	}
+}
+
+func TestMedian(t *testing.T) {
+	odd := []measurement{{WallMS: 9, PeakRSS: 1}, {WallMS: 1, PeakRSS: 2}, {WallMS: 2, PeakRSS: 7}}
+	if m, even := median(odd), median(odd[:2]); m.WallMS != 2 || m.PeakRSS != 2 || even.WallMS != 5 {
+		t.Errorf("got %+v and %+v", m, even)
+	}
+}

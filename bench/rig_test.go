@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"iter"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/source/poll"
+)
+
+// TestMain lets the test binary stand in for the processes that are spawned.
+func TestMain(m *testing.M) {
+	if os.Getenv(jobVariable) != "" {
+		main()
+	}
+	if path := os.Getenv(watcherVariable); path != "" {
+		watchInChild(path)
+	}
+	os.Exit(m.Run())
+}
+
+func check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func newPath(tb testing.TB) string { return filepath.Join(tb.TempDir(), fileName) }
+
+// open returns a cache that is closed when the test ends.
+func open(tb testing.TB, path string, writes bool, options ...cache.OpenOption) *cached {
+	tb.Helper()
+	c, err := openCachedWith(tb.Context(), path, writes, options...)
+	check(tb, err)
+	tb.Cleanup(func() { _ = c.Close() }) // the test may have closed it
+	return c
+}
+
+// source lists a revision of the data set.
+func (d dataset) source(revision int) poll.Func[task] {
+	return poll.Func[task]{Name: "tasks", Key: []string{"id"}, Every: time.Hour, Stream: func(context.Context) iter.Seq2[task, error] {
+		return func(yield func(task, error) bool) {
+			for i := range int(d) {
+				if !yield(d.row(i, revision), nil) {
+					return
+				}
+			}
+		}
+	}}
+}
+
+func (d dataset) change(i, revision int) cache.Change {
+	row := d.row(i, revision)
+	text, _ := json.Marshal(row) // a task always marshals
+	return cache.Change{Key: row.ID, Value: text}
+}
+
+// reportSpread reports the median, the 99th percentile and the longest of some times.
+func reportSpread(b *testing.B, name string, took []time.Duration) {
+	b.Helper()
+	if len(took) == 0 {
+		b.Fatalf("no %s was timed", name)
+	}
+	slices.Sort(took)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(milliseconds(took[len(took)/2]), name+"-median-ms")
+	b.ReportMetric(milliseconds(took[len(took)*99/100]), name+"-p99-ms")
+	b.ReportMetric(milliseconds(took[len(took)-1]), name+"-max-ms")
+}
