@@ -69,6 +69,8 @@ func describe(src source.Source) (source.Info, error) {
 		err = errors.New("an on-demand source must serve subsets while streaming")
 	case info.Mode != source.OnDemand && info.Refetch:
 		err = errors.New("only an on-demand source can refetch subsets")
+	case info.Refetch && info.PushBatch > 0:
+		err = errors.New("a source that refetches is never pulled, so nothing would confirm its pushes; make it a source.Sender")
 	}
 	return info, err
 }
