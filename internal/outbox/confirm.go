@@ -63,7 +63,11 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 		return err
 	}
 	// Other generations may not get the same proof, such as a match, but a fetch will do.
-	if _, err := b.byFetch(`proof = 'match' AND id <= ?`, through); err != nil {
+	viewers, err := b.viewers()
+	if err == nil && len(viewers) > 1 {
+		_, err = b.byFetch(`proof = 'match' AND id <= ?`, through)
+	}
+	if err != nil {
 		return err
 	}
 	if _, err := b.tx.Exec(`UPDATE mutations SET state = 'seen' WHERE outbox = ? AND `+unconfirmed+` AND id <= ?`, b.ID, through); err != nil {

@@ -57,6 +57,7 @@ func TestAWriteIsConfirmedByItsEvent(t *testing.T) {
 		must(t, err)
 		equal(t, "rows", text(rows), r.table())
 	}
+	equal(t, "listings", r.listings(), 1)
 }
 
 func TestWritesAreSafeToRepeat(t *testing.T) {
