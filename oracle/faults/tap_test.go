@@ -1,0 +1,228 @@
+//go:build linux || darwin
+
+package faults
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"modernc.org/sqlite"
+	codes "modernc.org/sqlite/lib"
+
+	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/oracle/history"
+)
+
+var (
+	errBefore = errors.New("a fault in place of the statement")
+	errAfter  = errors.New("a fault after the statement had run")
+)
+
+// A trap springs once, at one of a child's real statements.
+type trap struct {
+	ID history.Stamp
+	point
+	Skip  int // matches to let by
+	After bool
+	Hold  bool // until it is disarmed, where it would otherwise fail
+}
+
+// A point says which statements a trap is for.
+type point struct {
+	Request   string   // that the server is serving, if it matters
+	Statement string   // how it starts
+	Follows   []string // parts of earlier statements in its transaction
+}
+
+// purpose is the context key for what a statement is run for: a request, or evidence.
+type purpose struct{}
+
+// forEvidence marks the test's own reads, which spring no trap.
+func forEvidence() context.Context {
+	return context.WithValue(context.Background(), purpose{}, "evidence")
+}
+
+// A tap sees every statement of a child.
+type tap struct {
+	emit        func(event)
+	connections atomic.Int64
+	running     atomic.Int64
+	ran         atomic.Bool
+
+	mu           sync.Mutex
+	armed        []*trap
+	holding      map[history.Stamp]chan struct{}
+	transactions map[int64][]string // the statements so far, by connection
+}
+
+func newTap(emit func(event)) *tap {
+	return &tap{emit: emit, holding: map[history.Stamp]chan struct{}{}, transactions: map[int64][]string{}}
+}
+
+// busy reports whether any statement has run since the last call.
+func (t *tap) busy() bool { return t.ran.Swap(false) || t.running.Load() > 0 }
+
+func (t *tap) arm(tr trap) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.armed, t.holding[tr.ID] = append(t.armed, &tr), make(chan struct{})
+}
+
+func (t *tap) disarm(id history.Stamp) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.armed = slices.DeleteFunc(t.armed, func(tr *trap) bool { return tr.ID == id })
+	if release := t.holding[id]; release != nil {
+		close(release)
+		delete(t.holding, id)
+	}
+}
+
+// spring takes the trap that s springs, if there is one.
+func (t *tap) spring(request string, s sqltap.Statement) (sprung *trap, release <-chan struct{}) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if request == "evidence" {
+		return nil, nil
+	}
+	if strings.HasPrefix(s.SQL, "BEGIN") {
+		t.transactions[s.Conn] = nil
+	}
+	t.transactions[s.Conn] = append(t.transactions[s.Conn], s.SQL)
+	for i, tr := range t.armed {
+		if !tr.matches(request, t.transactions[s.Conn]) {
+			continue
+		}
+		if tr.Skip--; tr.Skip < 0 {
+			t.armed = slices.Delete(t.armed, i, i+1)
+			return tr, t.holding[tr.ID]
+		}
+	}
+	return nil, nil
+}
+
+func (p point) matches(request string, transaction []string) bool {
+	if p.Request != "" && p.Request != request || !strings.HasPrefix(transaction[len(transaction)-1], p.Statement) {
+		return false
+	}
+	all := strings.Join(transaction, "\n")
+	return !slices.ContainsFunc(p.Follows, func(part string) bool { return !strings.Contains(all, part) })
+}
+
+func (t *tap) hook(ctx context.Context, s sqltap.Statement, run func() error) error {
+	request, _ := ctx.Value(purpose{}).(string)
+	tr, release := t.spring(request, s)
+	if tr == nil {
+		return t.watch(run)
+	}
+	var err error
+	if tr.After {
+		err = t.watch(run)
+	}
+	t.emit(event{Sprung: tr.ID})
+	switch {
+	case !tr.Hold && tr.After:
+		return storageError(errAfter)
+	case !tr.Hold:
+		return storageError(errBefore)
+	}
+	if <-release; !tr.After {
+		err = t.watch(run)
+	}
+	return err
+}
+
+func (t *tap) watch(run func() error) error {
+	t.running.Add(1)
+	defer t.running.Add(-1)
+	err := run()
+	if failure, ok := errors.AsType[*sqlite.Error](err); !ok {
+		t.ran.Store(true)
+	} else if code := failure.Code() & 0xff; code == codes.SQLITE_FULL || code == codes.SQLITE_IOERR {
+		t.emit(event{NoSpace: err.Error()})
+	}
+	return err
+}
+
+// storageError adds an error of the driver's own making, so that it is classified as one.
+func storageError(marker error) error {
+	db, err := sql.Open("sqlite", ":memory:")
+	if err == nil {
+		defer db.Close()
+		_, err = db.Exec("PRAGMA max_page_count = 1; CREATE TABLE t (x)")
+	}
+	return fmt.Errorf("%w: %w", marker, err)
+}
+
+// wrap is the server's connector. Unlike the cache, the authority begins and commits through
+// the driver's methods, and not with statements.
+func (t *tap) wrap(inner driver.Connector) driver.Connector { return tapConnector{inner, t} }
+
+type tapConnector struct {
+	driver.Connector
+	tap *tap
+}
+
+type fullConn interface {
+	driver.Conn
+	driver.ConnBeginTx
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.Validator
+	driver.SessionResetter
+}
+
+type tapConn struct {
+	fullConn
+	tap *tap
+	id  int64
+}
+
+func (c tapConnector) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return tapConn{conn.(fullConn), c.tap, c.tap.connections.Add(1)}, nil
+}
+
+func (c tapConn) hook(ctx context.Context, query string, run func() error) error {
+	return c.tap.hook(ctx, sqltap.Statement{Conn: c.id, SQL: query}, run)
+}
+
+func (c tapConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
+	var tx driver.Tx
+	err := c.hook(ctx, "BEGIN", func() (err error) { tx, err = c.fullConn.BeginTx(ctx, options); return err })
+	return tapTx{tx, c, ctx}, err
+}
+
+func (c tapConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	err = c.hook(ctx, query, func() (err error) { result, err = c.fullConn.ExecContext(ctx, query, args); return err })
+	return result, err
+}
+
+func (c tapConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
+	err = c.hook(ctx, query, func() (err error) { rows, err = c.fullConn.QueryContext(ctx, query, args); return err })
+	return rows, err
+}
+
+type tapTx struct {
+	driver.Tx
+	conn tapConn
+	ctx  context.Context
+}
+
+func (tx tapTx) Commit() error {
+	err := tx.conn.hook(tx.ctx, "COMMIT", tx.Tx.Commit)
+	if errors.Is(err, errBefore) {
+		_ = tx.Rollback() // as the driver does after a commit that fails
+	}
+	return err
+}

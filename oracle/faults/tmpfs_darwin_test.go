@@ -1,0 +1,5 @@
+package faults
+
+import "errors"
+
+func mountTmpfs(string) (unmount func() error, err error) { return nil, errors.ErrUnsupported }
