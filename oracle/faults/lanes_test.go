@@ -73,6 +73,8 @@ func lanes() []lane {
 	for _, l := range all {
 		combined.menu = append(combined.menu, l.menu...)
 	}
+	// A pause or a lease that began before a client's clock stepped back lasts that much longer.
+	combined.menu = slices.DeleteFunc(combined.menu, func(f fault) bool { return f == fault{Kind: "rewind", At: "clock"} })
 	return append(all, combined)
 }
 

@@ -44,7 +44,7 @@ type point struct {
 // purpose is the context key for what a statement is run for: a request, or evidence.
 type purpose struct{}
 
-// forEvidence marks the test's own reads, which spring no trap.
+// forEvidence marks the test's own reads, which spring no trap and do not count as work.
 func forEvidence() context.Context {
 	return context.WithValue(context.Background(), purpose{}, "evidence")
 }
@@ -89,9 +89,6 @@ func (t *tap) disarm(id history.Stamp) {
 func (t *tap) spring(request string, s sqltap.Statement) (sprung *trap, release <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if request == "evidence" {
-		return nil, nil
-	}
 	if strings.HasPrefix(s.SQL, "BEGIN") {
 		t.transactions[s.Conn] = nil
 	}
@@ -118,6 +115,9 @@ func (p point) matches(request string, transaction []string) bool {
 
 func (t *tap) hook(ctx context.Context, s sqltap.Statement, run func() error) error {
 	request, _ := ctx.Value(purpose{}).(string)
+	if request == "evidence" {
+		return run()
+	}
 	tr, release := t.spring(request, s)
 	if tr == nil {
 		return t.watch(run)
