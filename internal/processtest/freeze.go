@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"syscall"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/sqlite"
 )
@@ -22,15 +23,15 @@ func (c *Child[O, A]) Freeze() error {
 	}
 }
 
-// FreezeOutsideWrite is [Child.Freeze] under a cache file's write lock, so that the child's
-// peers can go on.
-func (c *Child[O, A]) FreezeOutsideWrite(ctx context.Context, path string) error {
-	db, err := sqlite.Open(ctx, path, sqlite.Config{})
+// UnderWriteLock calls fn while it holds a cache file's write lock. A child that is frozen then
+// is outside any write, so its peers can go on.
+func UnderWriteLock(ctx context.Context, path string, fn func() error) error {
+	db, err := sqlite.Open(ctx, path, sqlite.Config{BusyTimeout: 2 * time.Minute})
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	return db.Write(ctx, func(*sqlite.Tx) error { return c.Freeze() })
+	return db.Write(ctx, func(*sqlite.Tx) error { return fn() })
 }
 
 // Thaw lets a frozen child go on.

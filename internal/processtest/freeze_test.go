@@ -15,7 +15,7 @@ import (
 
 var tableRows = flag.Int("rows", 2000, "rows on the server in TestFourWatchers")
 
-func (p *process) freeze() { p.ok(p.FreezeOutsideWrite(p.Context(), p.path)) }
+func (p *process) freeze() { p.ok(UnderWriteLock(p.Context(), p.path, p.Freeze)) }
 
 func (p *process) thaw() { p.ok(p.Thaw()) }
 

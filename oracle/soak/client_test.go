@@ -37,13 +37,14 @@ type order struct {
 	Do                 string
 	Path, URL          string
 	Copy, Below, Round int
+	Lifetime           time.Duration
 }
 
 type answer struct {
-	Leader           bool
-	Recoveries       int64
-	Results          int64 // judged since the last answer
-	Goroutines, Heap int64
+	Leader               bool
+	Recoveries, Received int64
+	Results              int64 // judged since the last answer
+	Goroutines, Heap     int64
 }
 
 // A client is the child: one open file, and a run that is watched, read and peeked at.
@@ -66,6 +67,8 @@ func (c *client) obey(o order) (a answer, err error) {
 		err = c.sync(ctx, o)
 	case "resync":
 		err = c.run.Resync(ctx)
+	case "fresh":
+		err = c.run.WaitFresh(ctx)
 	case "await":
 		err = c.await(ctx, o.Round)
 	case "measure":
@@ -76,7 +79,7 @@ func (c *client) obey(o order) (a answer, err error) {
 	case "status":
 		var status cache.Status
 		status, err = c.run.Status(ctx)
-		a.Leader, a.Recoveries = status.Leader, status.Recoveries
+		a.Leader, a.Recoveries, a.Received = status.Leader, status.Recoveries, status.Received
 	}
 	a.Results = c.results.Swap(0)
 	return a, err
@@ -97,7 +100,7 @@ func (c *client) sync(ctx context.Context, o order) (err error) {
 	}
 	f := fingerprints[o.Copy]
 	c.run, err = c.db.Sync(ctx, "items", electric.Shape{URL: o.URL, Table: tableOf(o.Copy), Mode: f.mode},
-		cache.Identity("items"), cache.Scope(f.scope), cache.SchemaVersion(f.version), cache.Lifetime(lifetime), cache.Lease(lease))
+		cache.Identity("items"), cache.Scope(f.scope), cache.SchemaVersion(f.version), cache.Lifetime(o.Lifetime), cache.Lease(lease))
 	if err != nil {
 		return err
 	}

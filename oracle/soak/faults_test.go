@@ -3,11 +3,11 @@
 package soak
 
 import (
-	"context"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/processtest"
 	"github.com/claimcache/claimcache/internal/sqlite"
 )
 
@@ -38,38 +38,47 @@ func (c *crowd) kill() {
 	c.sync(p)
 }
 
-func (c *crowd) freezeOutsideWrite(p *process) {
-	ctx, cancel := context.WithTimeout(c.Context(), backstop)
-	defer cancel()
-	c.ok(p.FreezeOutsideWrite(ctx, c.path))
+func (c *crowd) peers(p *process) []*process {
+	return slices.DeleteFunc(c.others(p), func(peer *process) bool { return peer.copyNumber != p.copyNumber })
 }
 
 // freezeLeader has a leader wake with an old round to write, after a peer has written later ones.
+// If its claim is still alive, only its term stands in the way.
 func (c *crowd) freezeLeader() {
-	for _, p := range shuffled(c.random, c.processes) {
-		peers := slices.DeleteFunc(c.others(p), func(peer *process) bool { return peer.copyNumber != p.copyNumber })
-		if len(peers) == 0 || !c.leads(p) {
-			continue
-		}
-		c.converge(c.processes...)
-		c.freezeOutsideWrite(p)
-		for range 2 {
-			c.rounds(2)
-			c.converge(peers...)
-		}
-		if slices.ContainsFunc(peers, c.leads) {
-			c.counts["frozen leaders replaced"]++
-		}
-		c.ok(p.Thaw())
-		c.moment() // for it to do harm, before a new round would cover that
+	c.converge(c.processes...)
+	candidates := shuffled(c.random, c.processes)
+	slices.SortStableFunc(candidates, func(a, b *process) int { return int(b.lifetime() - a.lifetime()) })
+	i := slices.IndexFunc(candidates, func(p *process) bool { return len(c.peers(p)) > 0 && c.leads(p) })
+	if i < 0 {
 		return
+	}
+	p, fetched := candidates[i], false
+	before := c.ask(p, order{Do: "status"})
+	c.ok(processtest.UnderWriteLock(c.Context(), c.path, func() error {
+		c.rounds(1)
+		for tries := 0; tries < 100 && !fetched; tries++ { // it may have lost the lead just now
+			fetched = c.ask(p, order{Do: "status"}).Received > before.Received
+			c.moment()
+		}
+		return p.Freeze()
+	}))
+	for range 2 {
+		c.rounds(2)
+		c.converge(c.peers(p)...)
+	}
+	c.counts["frozen leaders replaced"]++
+	c.ok(p.Thaw())
+	c.converge(p)
+	c.ask(p, order{Do: "fresh"}) // which is a write, and so waits behind the stale one
+	if fetched && c.ask(p, order{Do: "status"}).Recoveries == before.Recoveries {
+		c.counts["stale writes under a live claim"]++
 	}
 }
 
 func (c *crowd) freezePastExpiry() {
-	p := c.anyOf(c.processes)
+	p := c.anyOf(slices.DeleteFunc(slices.Clone(c.processes), func(p *process) bool { return p.lifetime() > lifetime }))
 	before := c.ask(p, order{Do: "status"}).Recoveries
-	c.freezeOutsideWrite(p)
+	c.ok(processtest.UnderWriteLock(c.Context(), c.path, p.Freeze))
 	expiry := time.Now().Add(lifetime)
 	c.rounds(1)
 	c.converge(c.others(p)...)

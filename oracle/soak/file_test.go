@@ -8,9 +8,11 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/processtest"
+	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
 
@@ -35,6 +37,14 @@ type process struct {
 	number, copyNumber int
 }
 
+// lifetime is longer for every third process, so that even on a slow machine some claims outlast a freeze.
+func (p *process) lifetime() time.Duration {
+	if p.number%3 == 0 {
+		return 10 * lifetime
+	}
+	return lifetime
+}
+
 type gauge struct {
 	samples []int64
 	slack   int64
@@ -46,7 +56,7 @@ func TestFileSoak(t *testing.T) {
 	}
 	c := newCrowd(t)
 	faults := []func(){c.kill, c.freezeLeader, c.freezePastExpiry, c.freezeAnywhere, c.reset, c.resync, c.changeFingerprint, c.kill, c.reset, c.changeFingerprint}
-	reach := []string{"leaders killed", "frozen leaders replaced", "expired claims recovered", "resets", "changes of fingerprint"}
+	reach := []string{"leaders killed", "stale writes under a live claim", "expired claims recovered", "resets", "changes of fingerprint"}
 	missed := c.drive(2*len(faults), reach, func(n int) {
 		if n%len(faults) == 0 {
 			faults = shuffled(c.random, faults)
@@ -119,7 +129,7 @@ func (c *crowd) ask(p *process, o order) answer {
 
 // sync gives each process a different bound, so that on-demand subsets overlap.
 func (c *crowd) sync(p *process) {
-	c.ask(p, order{Do: "sync", Path: c.path, URL: c.server.URL, Copy: p.copyNumber, Below: itemCount - 5*p.number})
+	c.ask(p, order{Do: "sync", Path: c.path, URL: c.server.URL, Copy: p.copyNumber, Below: itemCount - 5*p.number, Lifetime: p.lifetime()})
 }
 
 func (c *crowd) converge(processes ...*process) {
@@ -175,7 +185,8 @@ func (c *crowd) measure() {
 		c.ok(err)
 		return int64(len(list))
 	}
-	sample("file bytes", size(c.path), 2<<20)
+	sample("file bytes", size(c.path), 2<<20) // 1 MiB of free pages is kept
+	sample("file bytes in use", c.bytesInUse(), 512<<10)
 	sample("WAL bytes", size(c.path+"-wal"), 20<<20) // it starts over at 16 MiB
 	sample("lock files", entries(c.path+"-locks"), processCount)
 	for _, p := range c.processes[:elderCount] {
@@ -185,4 +196,15 @@ func (c *crowd) measure() {
 		sample("goroutines"+of, a.Goroutines, 12)
 		sample("descriptors"+of, entries(fmt.Sprintf("/proc/%d/fd", p.PID())), 12)
 	}
+}
+
+func (c *crowd) bytesInUse() (n int64) {
+	db, err := sqlite.Open(c.Context(), c.path, sqlite.Config{ReadOnly: true, BusyTimeout: backstop})
+	c.ok(err)
+	defer db.Close()
+	c.ok(db.Read(c.Context(), func(tx *sqlite.Tx) error {
+		_, err := tx.Get(&n, "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size")
+		return err
+	}))
+	return n
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/processtest"
 	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/oracle/campaign"
 )
 
 const table = "soak"
@@ -141,7 +142,7 @@ func (r *replica) send(method, door, params string, base int64, body []byte) (re
 	case resp.StatusCode == http.StatusNotFound && method == http.MethodGet, resp.StatusCode == http.StatusPreconditionFailed:
 		return response{status: resp.StatusCode}, nil
 	}
-	return response{}, fmt.Errorf("%s %s?%s: %s: %s", method, door, params, resp.Status, body)
+	return response{}, campaign.Violated("Progress", "a replica that is up failed %s %s?%s: %s: %s", method, door, params, resp.Status, body)
 }
 
 func (r *replica) read(door, key string, raw bool) (Record, error) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -38,7 +39,8 @@ type cluster struct {
 }
 
 func TestReplicaSoak(t *testing.T) {
-	c := &cluster{database: pgtest.URL(t)}
+	// On a slow machine the usual timeouts would fail writes that are only waiting their turn.
+	c := &cluster{database: pgtest.URL(t) + "&lock_timeout=0&idle_in_transaction_session_timeout=0"}
 	c.soak = newSoak(t, func() (pids []int) {
 		for _, r := range c.replicas {
 			pids = append(pids, r.PID())
@@ -159,23 +161,30 @@ func (c *cluster) finalReads() (reads []Read) {
 	last, err := c.replicas[0].write(doors[0], Outcome{ID: c.lastID.Add(1), Kind: Unique, Key: "last"}, nil)
 	c.ok(err)
 	c.outcomes = append(c.outcomes, last)
-	seen := map[string]bool{}
+	keys := map[string]bool{}
 	for _, o := range c.outcomes {
-		if seen[o.Key] {
-			continue
+		keys[o.Key] = true
+	}
+	for some := range slices.Chunk(slices.Sorted(maps.Keys(keys)), 4) {
+		var group errgroup.Group
+		found := make([]Read, len(some)*replicaCount)
+		for i := range found {
+			found[i] = Read{Replica: i % replicaCount, Key: some[i/replicaCount]}
+			group.Go(func() error { return c.fill(&found[i]) })
 		}
-		if seen[o.Key] = true; len(seen)%100 == 0 {
-			c.pace()
-		}
-		for i, r := range c.replicas {
-			door := doors[i%len(doors)]
-			normal, normalErr := r.read(door, o.Key, false)
-			raw, rawErr := r.read(door, o.Key, true)
-			c.ok(errors.Join(normalErr, rawErr))
-			reads = append(reads, Read{i, o.Key, normal, raw})
-		}
+		c.ok(group.Wait())
+		reads = append(reads, found...)
+		c.pace()
 	}
 	return reads
+}
+
+func (c *cluster) fill(read *Read) (err error) {
+	r, door := c.replicas[read.Replica], doors[read.Replica%len(doors)]
+	if read.Normal, err = r.read(door, read.Key, false); err == nil {
+		read.Raw, err = r.read(door, read.Key, true)
+	}
+	return err
 }
 
 // A writer sends each request to a random door of a random replica.
