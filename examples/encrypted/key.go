@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"net/url"
+	"runtime"
+	"strings"
 
 	ncruces "github.com/ncruces/go-sqlite3/driver"
 	"github.com/ncruces/go-sqlite3/vfs"
@@ -19,23 +21,28 @@ var errWrongKey = errors.New("the key is wrong, or the file is not an encrypted 
 
 // encrypted returns the option that encrypts a cache file, its WAL and its backups. It
 // registers a VFS for the life of the process, so call it once for each key.
-func encrypted(key [32]byte) cache.OpenOption {
+func encrypted(key [32]byte) cache.OpenOption { return cache.Connector(connect(key)) }
+
+func connect(key [32]byte) func(dsn string) (driver.Connector, error) {
 	name := "encrypted-" + rand.Text()
 	vfs.Register(name, keyed{adiantum.Wrap(vfs.Find(""), nil).(vfs.VFSFilename), key})
-	return cache.Connector(func(dsn string) (driver.Connector, error) {
+	return func(dsn string) (driver.Connector, error) {
 		uri, err := url.Parse(dsn)
 		if err != nil {
 			return nil, err
 		}
 		params := uri.Query()
 		params.Set("vfs", name)
+		if runtime.GOOS != "windows" {
+			params.Set("modeof", uri.Path) // or the WAL is readable by all
+		}
 		// The driver would wait a minute for a lock, where the engine does its own waiting.
 		params["_pragma"] = append([]string{"busy_timeout(0)"}, params["_pragma"]...)
-		params.Set("_timefmt", "sqlite") // so that text which looks like a time stays text
-		uri.RawQuery = params.Encode()
+		params.Set("_timefmt", "sqlite")                               // so that text which looks like a time stays text
+		uri.RawQuery = strings.ReplaceAll(params.Encode(), "+", "%20") // SQLite reads + as itself
 		inner, err := new(ncruces.SQLite).OpenConnector(uri.String())
 		return connector{inner}, err
-	})
+	}
 }
 
 // keyed gives its key to every database that it opens. A key in the DSN would not reach

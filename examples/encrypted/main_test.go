@@ -3,12 +3,16 @@ package main
 import (
 	"bytes"
 	"context"
+	"database/sql"
 	"errors"
 	"io/fs"
+	"net/url"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -184,6 +188,34 @@ func TestRebuildKeepsTheFileEncrypted(t *testing.T) {
 	if got := leaks(t, filepath.Dir(path)); got != "" {
 		t.Errorf("the secret is in %s", got)
 	}
+}
+
+func TestFilesArePrivateAndAPurgeWaitsForReaders(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("Windows has no modes")
+	}
+	path := filepath.Join(t.TempDir(), "my app.db")
+	db, err := cache.Open(t.Context(), path, right, cache.BusyTimeout(time.Second))
+	must(t, err)
+	defer db.Close()
+	start(t, db, rowsFile(t))
+	for _, suffix := range []string{"", "-wal"} {
+		info, err := os.Stat(path + suffix)
+		if must(t, err); info.Mode() != 0o600 {
+			t.Errorf("%s has the mode %v", info.Name(), info.Mode())
+		}
+	}
+	connector, err := connect([32]byte{1})((&url.URL{Scheme: "file", Path: path}).String())
+	must(t, err)
+	reader := sql.OpenDB(connector)
+	defer reader.Close()
+	snapshot, err := reader.BeginTx(t.Context(), &sql.TxOptions{ReadOnly: true})
+	must(t, err)
+	must(t, snapshot.QueryRow(`SELECT count(*) FROM generations`).Scan(new(int)))
+	if err := db.Purge(t.Context(), ""); !errors.Is(err, cache.ErrBusy) {
+		t.Errorf("a purge behind a snapshot gave %v", err)
+	}
+	must(t, snapshot.Rollback())
 }
 
 func TestProgram(t *testing.T) {
