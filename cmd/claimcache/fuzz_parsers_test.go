@@ -39,13 +39,13 @@ func FuzzHeaderFlag(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		field := headerField.FindStringSubmatch(text)
-		if field == nil {
+		name, value, found := strings.Cut(text, ":")
+		if !found || !headerName.MatchString(name) || !headerValue.MatchString(value) {
 			return
 		}
 		header, err := textproto.NewReader(bufio.NewReader(strings.NewReader(text + "\r\n\r\n"))).ReadMIMEHeader()
-		if values := header.Values(field[1]); err != nil || len(header) != 1 || len(values) != 1 || values[0] != strings.Trim(field[2], " ") {
-			t.Fatalf("%q was read as %q, but is %q, %v", text, field[1:], header, err)
+		if values := header.Values(name); err != nil || len(header) != 1 || len(values) != 1 || values[0] != strings.Trim(value, " \t") {
+			t.Fatalf("%q was accepted, but is %q, %v", text, header, err)
 		}
 	})
 }
