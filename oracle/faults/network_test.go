@@ -111,7 +111,7 @@ func (n *network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		hangUp()
 	}
 	if r.Method == http.MethodGet {
-		n.streamPokes(w, r, up)
+		n.streamPokes(up, w, r)
 		return
 	}
 	n.inFlight.Add(1)
@@ -145,7 +145,7 @@ func (n *network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(x.response) // the client may have gone
 }
 
-func (n *network) streamPokes(w http.ResponseWriter, r *http.Request, up context.Context) {
+func (n *network) streamPokes(up context.Context, w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	defer context.AfterFunc(up, cancel)()
