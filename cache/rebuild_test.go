@@ -19,6 +19,12 @@ import (
 
 const wreckPage = 4096
 
+func skipManyRebuilds(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it rebuilds many files")
+	}
+}
+
 // pagesOf returns the leaves of a table, in order, and how many rows each has.
 func (r *outboxRig) pagesOf(table string) (pages, cells []int) {
 	raw := (&engineRig{T: r.T}).raw(r.path)
@@ -53,6 +59,7 @@ func (r *outboxRig) rebuild(was []byte, rescued int, lost bool) cache.Rebuilt {
 }
 
 func TestRebuildKeepsAWholeOutboxGoing(t *testing.T) {
+	skipManyRebuilds(t)
 	t.Parallel()
 	for _, damaged := range []string{"rows_*", "positions", "the end"} {
 		r := newOutboxRig(t, bin{"a", 0})
@@ -83,6 +90,7 @@ func TestRebuildKeepsAWholeOutboxGoing(t *testing.T) {
 }
 
 func TestRebuildReadsAroundBadPagesOfTheOutbox(t *testing.T) {
+	skipManyRebuilds(t)
 	t.Parallel()
 	r := newOutboxRig(t)
 	var calls []mutate.Call
@@ -149,14 +157,12 @@ func TestRebuildStartsAgainFromAFileWithNoHeader(t *testing.T) {
 
 // Whichever page is bad, the result is a sound file, and a loss is never kept quiet.
 func TestRebuildSurvivesEachPageInTurn(t *testing.T) {
+	skipManyRebuilds(t)
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	r.enqueueOffline([]mutate.Call{setBin("a", 1), insertBin(strings.Repeat("b", 3000), 2)})
 	sound := sure(os.ReadFile(r.path))(t)
 	for page := range len(sound) / wreckPage {
-		if testing.Short() && page%8 != 1 {
-			continue
-		}
 		r.ok(os.WriteFile(r.path, slices.Concat(sound[:page*wreckPage], make([]byte, wreckPage), sound[(page+1)*wreckPage:]), 0o600))
 		got, err := cache.Rebuild(r.ctx, r.path)
 		if err = errors.Join(err, enginetest.Check(r.path)); err != nil || got.Kept != "" && got.Rescued != 2 && !got.Lost {
