@@ -41,6 +41,9 @@ func TestABadStreamFailsAndLosesNothing(t *testing.T) {
 }
 
 func TestAnEndlessLineIsRefused(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it sends 49 MiB")
+	}
 	r, c := started(t, powersync.Service{})
 	c.send(strings.Repeat(" ", 49<<20))
 	if err, ok := errors.AsType[*cache.LimitError](receive(t, r.failures)); !ok || err.Limit != "line size" {
