@@ -12,6 +12,7 @@ import (
 )
 
 func TestABadStreamFailsAndLosesNothing(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	a := newBucket("a", put(1, "todos/1", "old"))
 	next := func(o op) []string {
@@ -41,9 +42,7 @@ func TestABadStreamFailsAndLosesNothing(t *testing.T) {
 }
 
 func TestAnEndlessLineIsRefused(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it sends 49 MiB")
-	}
+	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	c.send(strings.Repeat(" ", 49<<20))
 	if err, ok := errors.AsType[*cache.LimitError](receive(t, r.failures)); !ok || err.Limit != "line size" {
@@ -52,6 +51,7 @@ func TestAnEndlessLineIsRefused(t *testing.T) {
 }
 
 func TestWhatRetryingCannotMendIsPermanent(t *testing.T) {
+	skipIfShort(t)
 	t.Run("an unknown stream", func(t *testing.T) {
 		r, c := started(t, powersync.Service{Streams: []powersync.Stream{{Name: "todos"}, {Name: "typo"}}})
 		c.whole()

@@ -33,13 +33,11 @@ func visible(buckets map[string]*bucket) string {
 }
 
 func TestRandomOperationsMatchTheirMeaning(t *testing.T) {
+	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	c.whole()
-	random, buckets, operations := rand.New(rand.NewPCG(1, 2)), map[string]*bucket{}, 1000
-	if testing.Short() {
-		operations = 100
-	}
-	for id := 1; id <= operations; id++ {
+	random, buckets := rand.New(rand.NewPCG(1, 2)), map[string]*bucket{}
+	for id := 1; id <= 1000; id++ {
 		name, row := fmt.Sprint(random.IntN(3)), fmt.Sprintf("todos/%d/%d", random.IntN(3), random.IntN(2))
 		if buckets[name] == nil {
 			buckets[name] = newBucket(name)

@@ -175,9 +175,7 @@ func large(name string) *bucket {
 }
 
 func TestAFirstLoadGoesOnAfterItIsCutOff(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it sends 10,000 operations")
-	}
+	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	a, late := large("a"), newBucket("late")
 	for id := range 2500 { // enough to be staged
@@ -192,9 +190,7 @@ func TestAFirstLoadGoesOnAfterItIsCutOff(t *testing.T) {
 }
 
 func TestAFirstLoadRemembersThatItGaveUpABucket(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it sends 10,000 operations")
-	}
+	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	right := newBucket("a", put(7, "todos/2", "right"))
 	c.send(checkpoint(right), large("a").data(), complete)

@@ -10,6 +10,7 @@ import (
 )
 
 func TestRecording(t *testing.T) {
+	skipIfShort(t)
 	text, err := os.ReadFile("testdata/live.json")
 	check(t, err)
 	var recording struct {

@@ -30,6 +30,12 @@ func check(t testing.TB, err error) {
 	}
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it is slow under the race detector")
+	}
+}
+
 func receive[T any](t testing.TB, from <-chan T) (value T) {
 	t.Helper()
 	select {
