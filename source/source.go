@@ -101,6 +101,9 @@ type Request struct {
 	Confirm bool
 	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
 	Early bool
+	// Lagging says that the pull only completes a load, and nobody waits for it to
+	// confirm anything. A source with an open stream need not ask the server.
+	Lagging bool
 	// Served holds the tokens of the subsets loaded while buffering. The pull does
 	// not return until it has passed them all, so that no row goes back in time.
 	Served [][]byte

@@ -114,7 +114,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	s.token = result.Token
 	s.proof.Client, s.proof.Applied = req.Client, max(s.proof.Applied, result.Applied)
 	s.proof.Refused = reasons(s.proof.Refused, result.Refused)
-	if !req.Wait && !s.early {
+	if !req.Wait && !req.Lagging && !s.early {
 		s.proof.Fetched = s.look.outbox.Accepted
 	}
 	s.update.Transactions = append(s.update.Transactions, result.Transactions...)
@@ -189,7 +189,8 @@ func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, erro
 			return nil, err
 		}
 		if follows && reloaded == s.w.resets {
-			if err := s.pull(ctx, source.Request{}); err != nil {
+			lagging := s.pulled && !s.w.whole && !s.subset.Settled && s.look.Asked == s.look.Served
+			if err := s.pull(ctx, source.Request{Lagging: lagging}); err != nil {
 				return nil, err
 			}
 		}

@@ -39,7 +39,11 @@ func (c *conn) Close() error {
 
 func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
 	// Events lag by an unknown time, so only a listing shows that the copy is up to date.
-	mustList := !req.Wait || c.token == nil || !bytes.Equal(req.Token, c.token)
+	mustList := !req.Wait && !req.Lagging || c.token == nil || !bytes.Equal(req.Token, c.token)
+	if req.Lagging && !mustList && c.follower.live && !c.follower.missed {
+		return source.Result{Token: c.token}, nil
+	}
+	mustList = mustList || req.Lagging
 	keys, err := c.next(ctx, mustList)
 	if err != nil {
 		return source.Result{}, err
@@ -149,7 +153,7 @@ func (c *conn) relistSubsets(ctx context.Context, subsets []query.Query, w sourc
 	return c.read(ctx, lacking, merge)
 }
 
-// Load needs no subscription ahead of it: the pull that follows has one, and lists again.
+// Load needs no subscription ahead of it: if none was open, the pull that follows lists again.
 func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
 	err := c.cover(ctx, c.superset(req.Subset.Filter), func(r record) error { return w.Write(ctx, c.change(r)) })
 	return source.Result{Token: req.Token}, err

@@ -106,6 +106,7 @@ func TestOnDemandFetchesOnlyItsSubsets(t *testing.T) {
 	if n := r.status(run).Received; n > 10 {
 		t.Fatalf("it received %d rows", n)
 	}
+	equal(t, "listings", r.listings(), 1)
 
 	// A subset that nobody demands is kept up to date too.
 	must(t, run.Close())
