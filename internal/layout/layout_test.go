@@ -1,0 +1,85 @@
+package layout
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/claimcache/claimcache"
+
+// list returns the lines that go list prints, with this module's packages by their directories.
+func list(t *testing.T, args ...string) []string {
+	t.Helper()
+	command := exec.CommandContext(t.Context(), "go", append([]string{"list"}, args...)...)
+	command.Dir = "../.."
+	out, err := command.Output()
+	if err != nil {
+		t.Fatalf("go list %q: %v", args, err)
+	}
+	return strings.Split(strings.TrimSpace(strings.ReplaceAll(string(out), module+"/", "./")), "\n")
+}
+
+// layers returns the row of each package in the architecture's table. A package that the table
+// does not name has its parent's row.
+func layers(t *testing.T) func(dir string) (row int, named string) {
+	t.Helper()
+	text, err := os.ReadFile("../../docs/architecture.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	rows := map[string]int{}
+	for i, cell := range regexp.MustCompile("(?m)^\\| (`[^|]*)\\|").FindAllStringSubmatch(string(text), -1) {
+		for _, name := range regexp.MustCompile("`(.*?)`").FindAllStringSubmatch(cell[1], -1) {
+			if _, err := os.Stat("../../" + name[1]); err != nil {
+				t.Errorf("the table names %s: %v", name[1], err)
+			}
+			rows["./"+name[1]] = i
+		}
+	}
+	return func(dir string) (int, string) {
+		for named := dir; named != "."; named = named[:strings.LastIndex(named, "/")] {
+			if row, ok := rows[named]; ok {
+				return row, named
+			}
+		}
+		t.Errorf("%s is not in the table of docs/architecture.md", dir)
+		return 0, dir
+	}
+}
+
+func TestAPackageImportsOnlyThoseAboveIt(t *testing.T) {
+	layer := layers(t)
+	for _, line := range list(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
+		names := strings.Fields(line)
+		row, named := layer(names[0])
+		for _, imported := range names[1:] {
+			if !strings.HasPrefix(imported, "./") {
+				continue
+			}
+			if its, itsName := layer(imported); its >= row && itsName != named {
+				t.Errorf("%s imports %s, which is not above it", names[0], imported)
+			}
+		}
+	}
+}
+
+func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
+	unwanted := regexp.MustCompile(`^testing|rapid|goleak|porcupine|pgx|cobra|pflag|^\./(source/|authority|oracle)|^\./.*test$|sqltap`)
+	for _, adapter := range []string{"", "electric", "poll", "pushpull", "powersync", "trailbase", "rxdb"} {
+		own := "./source/" + adapter
+		linked := list(t, "-deps", "./cache", strings.TrimSuffix(own, "/"))
+		if !slices.Contains(linked, "modernc.org/sqlite") {
+			t.Fatalf("go list gave %q", linked)
+		}
+		for _, name := range linked {
+			asked := adapter != "" && (name == own || strings.HasPrefix(name, own+"/internal/"))
+			if unwanted.MatchString(name) && !asked {
+				t.Errorf("a program that imports cache and %s links %s", own, name)
+			}
+		}
+	}
+}
