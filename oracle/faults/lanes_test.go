@@ -24,7 +24,9 @@ type lane struct {
 	name  string
 	menu  []fault
 	runs  int
-	fixed []script // on top of a tour of the menu
+	fixed []script
+	// noTour says that fixed scripts, its own or other lanes', have every fault of the menu.
+	noTour bool
 }
 
 func each(kinds []string, places ...string) (all []fault) {
@@ -48,7 +50,7 @@ func lanes() []lane {
 	fail, signals, failOrKill := []string{"fail"}, []string{"kill", "stop"}, []string{"fail", "kill"}
 	clientCommits := []string{"enqueue-commit", "attempt-commit", "accept-commit", "patch-commit"}
 	all := []lane{
-		{name: "faults.server", runs: 1, fixed: pruning(), menu: slices.Concat(
+		{name: "faults.server", runs: 1, noTour: true, fixed: pruning(), menu: slices.Concat(
 			[]fault{{Kind: "kill", At: "server"}, {Kind: "cut", At: "link"}},
 			each([]string{"prune"}, "server-history", "server-old-history"),
 		)},
@@ -69,7 +71,7 @@ func lanes() []lane {
 		)},
 		{name: "faults.clocks", runs: 1, menu: each([]string{"advance", "rewind"}, "clock", "server-clock")},
 	}
-	combined := lane{name: "faults.combined", runs: 2, fixed: []script{cutOffThroughRestart()}}
+	combined := lane{name: "faults.combined", runs: 2, noTour: true, fixed: []script{cutOffThroughRestart()}}
 	for _, l := range all {
 		combined.menu = append(combined.menu, l.menu...)
 	}
@@ -131,7 +133,7 @@ func tour(menu []fault) (all []script) {
 		}
 		steps = append(steps, s)
 	}
-	return slices.Collect(slices.Chunk(steps, 12))
+	return slices.Collect(slices.Chunk(steps, 24))
 }
 
 func TestLanes(t *testing.T) {
@@ -148,7 +150,7 @@ func TestLanes(t *testing.T) {
 
 func (l lane) property(outer *testing.T, seed uint64) campaign.Property[script] {
 	p := campaign.Property[script]{Name: l.name, Seed: seed, Runs: l.runs, Fixed: l.fixed, Generate: scripts(l.menu)}
-	if l.name != "faults.combined" {
+	if !l.noTour {
 		p.Fixed = append(p.Fixed, tour(l.menu)...)
 	}
 	// Each fault of a fixed script must strike.
