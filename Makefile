@@ -23,3 +23,13 @@ tla:
 
 tla-quick:
 	tla/check quick
+
+SOAK_TIME ?= 20m
+SOAK_SEED ?= 1
+soak:
+	go test -v -timeout 0 -run 'Soak$$' ./oracle/soak -duration $(SOAK_TIME) -seed $(SOAK_SEED)
+
+dist:
+	for os in linux darwin windows; do for arch in amd64 arm64; do \
+		CGO_ENABLED=0 GOOS=$$os GOARCH=$$arch go build -trimpath -o dist/$$os-$$arch/ ./cmd/claimcache || exit; \
+	done; done
