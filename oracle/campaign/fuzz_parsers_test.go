@@ -9,6 +9,7 @@ import (
 func FuzzReplayPath(f *testing.F) {
 	f.Add("lease.expiry", []byte(`{"AfterMillis":100}`), uint(9), "AA")
 	f.Add("a", []byte{}, uint(0), "-")
+	f.Add("0", []byte("\xe7ŗ\xab\xefث\xfa\xc0\xf2\x00[\x1d\xfa\xec\xc5Q\xf4=\xd4\x00\xf2\xc7r\xaaZ\xf1CE\x14\n\x14p\x99\xa8\xa6\x13\x0e\x81\xb5D\xba\x91\x9f\xd6\xe6b>\x9c\x16\xec\xb2\xd0\xefN\xa7"), uint(0), "000 \x9c\x98-") // which does not compress
 	f.Fuzz(func(t *testing.T, property string, history []byte, cut uint, extra string) {
 		if !validName.MatchString(property) || len(history) >= maxHistoryBytes {
 			return

@@ -13,13 +13,14 @@ import (
 
 const maxHistoryBytes = 1 << 20
 
-// encodePath packs a history's JSON into one shell word. zlib's checksums cover the data and the
-// dictionary, so a path that was cut short or belongs to another property is refused.
+// encodePath packs a history's JSON into one shell word. The property goes in front and zlib adds
+// a checksum, so a path that was cut short or belongs to another property is refused. It is not given
+// as a dictionary, which compress/flate writes out with any data that it cannot compress.
 func encodePath(property string, history []byte) string {
 	var packed bytes.Buffer
 	// The level is valid and a buffer accepts every write, so nothing here fails.
-	w, _ := zlib.NewWriterLevelDict(&packed, zlib.BestCompression, []byte(property))
-	_, _ = w.Write(history)
+	w, _ := zlib.NewWriterLevel(&packed, zlib.BestCompression)
+	_, _ = w.Write(append([]byte(property+"\n"), history...))
 	_ = w.Close()
 	return base64.RawURLEncoding.EncodeToString(packed.Bytes())
 }
@@ -30,15 +31,21 @@ func decodePath(property, path string) ([]byte, error) {
 		return nil, err
 	}
 	rest := bytes.NewReader(packed)
-	r, err := zlib.NewReaderDict(rest, []byte(property))
+	r, err := zlib.NewReader(rest)
 	if err != nil {
 		return nil, err
 	}
-	history, err := io.ReadAll(io.LimitReader(r, maxHistoryBytes))
-	if err == nil && rest.Len() > 0 {
+	text, err := io.ReadAll(io.LimitReader(r, int64(len(property))+1+maxHistoryBytes))
+	history, ours := bytes.CutPrefix(text, []byte(property+"\n"))
+	switch {
+	case err != nil:
+		return nil, err
+	case rest.Len() > 0:
 		return nil, errors.New("it is too long")
+	case !ours:
+		return nil, errors.New("it belongs to another property")
 	}
-	return history, err
+	return history, nil
 }
 
 // marshal refuses a history that a replay would not get back exactly. It is asked about every
