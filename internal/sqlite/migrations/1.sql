@@ -55,7 +55,8 @@ CREATE TABLE positions (
   overlay        INTEGER NOT NULL DEFAULT 0, -- the table set of rows as pending mutations leave them
   seen           INTEGER NOT NULL DEFAULT 0, -- the last mutation that the visible rows reflect
   pending        INTEGER NOT NULL DEFAULT 0, -- there is one after it
-  rebase         INTEGER NOT NULL DEFAULT 0, -- unless 0, counts changes to what their mutators read
+  rebase         INTEGER NOT NULL DEFAULT 0, -- counts changes to what their mutators read,
+  rebased        INTEGER NOT NULL DEFAULT 0, -- and those that they have run again for
   failing_since  INTEGER,
   permanent      INTEGER NOT NULL DEFAULT 0,
   failure        TEXT NOT NULL DEFAULT '',
@@ -154,6 +155,29 @@ CREATE TABLE mutations (
   args           BLOB NOT NULL
 ) STRICT;
 CREATE INDEX mutations_by_state ON mutations (outbox, state);
+CREATE INDEX mutations_sent ON mutations (outbox, number) WHERE attempted AND state IN ('pending', 'accepted', 'seen');
+CREATE INDEX mutations_waived ON mutations (outbox) WHERE reason != '' AND state IN ('pending', 'accepted');
+CREATE INDEX mutations_awaited ON mutations (outbox, state, proof, accepted_at) WHERE state IN ('accepted', 'seen');
+CREATE INDEX mutations_reading ON mutations (outbox, schema_version, name) WHERE reads AND state IN ('pending', 'accepted', 'seen');
+
+-- How many mutations there are of each kind, so that nothing has to count them.
+CREATE TABLE tallies (
+  outbox INTEGER NOT NULL REFERENCES outboxes (id) ON DELETE CASCADE,
+  state  TEXT NOT NULL,
+  void   INTEGER NOT NULL,
+  n      INTEGER NOT NULL,
+  PRIMARY KEY (outbox, state, void)
+) STRICT, WITHOUT ROWID;
+CREATE TRIGGER tally_insert AFTER INSERT ON mutations BEGIN
+  INSERT INTO tallies VALUES (new.outbox, new.state, new.void, 1) ON CONFLICT DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER tally_update AFTER UPDATE OF state, void ON mutations BEGIN
+  UPDATE tallies SET n = n - 1 WHERE outbox = old.outbox AND state = old.state AND void = old.void;
+  INSERT INTO tallies VALUES (new.outbox, new.state, new.void, 1) ON CONFLICT DO UPDATE SET n = n + 1;
+END;
+CREATE TRIGGER tally_delete AFTER DELETE ON mutations BEGIN
+  UPDATE tallies SET n = n - 1 WHERE outbox = old.outbox AND state = old.state AND void = old.void;
+END;
 
 CREATE TABLE effects (
   mutation INTEGER NOT NULL REFERENCES mutations (id) ON DELETE CASCADE,
@@ -161,8 +185,10 @@ CREATE TABLE effects (
   tbl      TEXT NOT NULL,
   key      TEXT NOT NULL,
   op       INTEGER NOT NULL CHECK (op IN (0, 1, 2)), -- put, patch, delete
+  fields   BLOB NOT NULL DEFAULT x'', -- a hash of the names that a patch sets
   value    BLOB,
   base     BLOB -- for a source that sends rows, the one that the mutation was made on
 ) STRICT;
 CREATE INDEX effects_by_mutation ON effects (mutation);
 CREATE UNIQUE INDEX effects_by_row ON effects (outbox, tbl, key, mutation);
+CREATE INDEX effects_by_fields ON effects (outbox, tbl, key, fields, mutation);
