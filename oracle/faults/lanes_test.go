@@ -196,9 +196,7 @@ func logTo(t *campaign.T, outer *testing.T) testing.TB {
 
 // TestOneScript is small enough for the race detector, which watches the children too.
 func TestOneScript(t *testing.T) {
-	if !testing.Short() {
-		t.Skip("the lanes do more")
-	}
+	t.Parallel()
 	s := script{
 		{fault: fault{"drop", "push", true}, Cache: shared, Hide: map[string]string{reader: "s"}},
 		{fault: fault{"kill", "patch-commit", true}, Cache: shared},
