@@ -56,7 +56,7 @@ func confirmScenes() []scene {
 // prepareWrites starts a run that can send, and that has the hot row.
 func (w *world) prepareWrites() {
 	w.confirmed = true
-	if w.info.PushBatch == 0 {
+	if !sends(w.backend.Source, w.info) {
 		w.options = append(w.options, cache.Send(w.send))
 	}
 	w.apply(change{Num: hot, Group: 1, Pos: 1, Parent: 3})

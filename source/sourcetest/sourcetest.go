@@ -162,7 +162,7 @@ func (h Harness) agrees(b Backend, info source.Info) error {
 		h.shows(Resets, true, b.Reset != nil),
 		h.shows(Subscriptions, mode == source.OnDemand, b.Acquired != nil),
 		h.shows(Buffering, mode == source.Progressive, info.Subsets&source.Buffering != 0),
-		h.shows(Writes, info.PushBatch > 0, true),
+		h.shows(Writes, sends(b.Source, info), true),
 	)
 }
 

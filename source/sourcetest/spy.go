@@ -41,6 +41,23 @@ type call struct {
 
 type callKey struct{}
 
+// asSource returns the spy, as a [source.Sender] if the adapter is one.
+func (s *spy) asSource() source.Source {
+	if sender, ok := s.Source.(source.Sender); ok {
+		return struct {
+			*spy
+			source.Sender
+		}{s, sender}
+	}
+	return s
+}
+
+// sends reports whether an adapter sends mutations itself.
+func sends(src source.Source, info source.Info) bool {
+	_, is := src.(source.Sender)
+	return is || info.PushBatch > 0
+}
+
 func (s *spy) Describe() (source.Info, error) {
 	s.update(func() { s.describing = true })
 	defer s.update(func() { s.describing = false })

@@ -223,7 +223,7 @@ func (w *world) do(what string, do func(context.Context) error) { w.wait(w.begin
 func (w *world) start() {
 	var run *cache.Run
 	sync := w.begin("Sync", func(ctx context.Context) (err error) {
-		run, err = w.db.Sync(ctx, collection, w.spy, slices.Concat(w.options, w.backend.Options)...)
+		run, err = w.db.Sync(ctx, collection, w.spy.asSource(), slices.Concat(w.options, w.backend.Options)...)
 		return err
 	})
 	w.await("Sync", func() bool {
