@@ -139,17 +139,20 @@ func (p *pokes) listen() error {
 	p.poke()       // for whatever happened while nobody listened
 	defer p.poke() // so that a pull finds out at once if the server has gone
 
-	// Any event with data is a poke. A long line comes in pieces, so none is buffered.
-	lines := bufio.NewReader(resp.Body)
-	for continued := false; ; {
-		piece, more, err := lines.ReadLine()
-		if err != nil {
+	// Any event with data is a poke. A line may end in CR alone, and only its start is kept.
+	const bom, field = "\ufeff", "data"
+	text := bufio.NewReader(resp.Body)
+	for start := []byte(nil); ; {
+		switch b, err := text.ReadByte(); {
+		case err != nil:
 			return err
+		case b == '\r' || b == '\n':
+			start = start[:0]
+		case len(start) < len(bom+field):
+			if start = append(start, b); string(bytes.TrimPrefix(start, []byte(bom))) == field {
+				p.poke()
+			}
 		}
-		if !continued && bytes.HasPrefix(piece, []byte("data")) {
-			p.poke()
-		}
-		continued = more
 	}
 }
 
