@@ -250,3 +250,28 @@ func TestIdentity(t *testing.T) {
 		}
 	}
 }
+
+// net/http returns a context's cause, but a cancelled call must end with the context's error.
+func TestACancelledCallEndsWithTheContextsError(t *testing.T) {
+	for _, inBody := range []bool{false, true} {
+		ctx, cancel := context.WithCancelCause(t.Context())
+		stop := func() { cancel(errors.New("the run has closed")) }
+		r := newRig(t, func(w http.ResponseWriter, req *http.Request) {
+			if inBody {
+				w.(http.Flusher).Flush()
+			} else {
+				stop()
+			}
+			<-req.Context().Done()
+		})
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, r.server.URL, nil)
+		resp, err := r.Do(req)
+		if stop(); err == nil {
+			_, err = io.ReadAll(resp.Body)
+			resp.Body.Close()
+		}
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("in the body: %v: got %v", inBody, err)
+		}
+	}
+}

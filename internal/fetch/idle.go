@@ -74,10 +74,14 @@ func (d *watchdog) left() time.Duration {
 	return IdleTimeout - d.clock.Now().Sub(*since)
 }
 
-// explain tells the watchdog's cancellation from the caller's.
+// explain tells the watchdog's cancellation from the caller's, for which net/http gives the
+// context's cause in place of its error.
 func (d *watchdog) explain(err error) error {
-	if errors.Is(context.Cause(d.ctx), ErrIdle) {
+	switch cause := context.Cause(d.ctx); {
+	case errors.Is(cause, ErrIdle):
 		return ErrIdle
+	case cause != nil && errors.Is(err, cause):
+		return d.ctx.Err()
 	}
 	return err
 }

@@ -39,12 +39,7 @@ func (a *api) url(path string, params url.Values) string {
 }
 
 // do makes a request, and hands a successful response to read.
-func (a *api) do(ctx context.Context, method, address string, body []byte, read func(*http.Response) error) (err error) {
-	defer func() {
-		if err != nil && ctx.Err() != nil {
-			err = ctx.Err() // net/http gives the context's cause instead
-		}
-	}()
+func (a *api) do(ctx context.Context, method, address string, body []byte, read func(*http.Response) error) error {
 	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
 	if err != nil {
 		return source.Permanent(errors.New("trailbase: the request's URL is malformed"))
