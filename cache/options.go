@@ -117,7 +117,7 @@ func Partial() Option { return func(s *settings) { s.partial = true } }
 func HTTPClient(c *http.Client) Option { return func(s *settings) { s.client = c } }
 
 // Credentials sets where the source gets its headers and query parameters. It asks once,
-// and again after a 401. They are never stored or logged.
+// and again after a 401, unless the source says otherwise. They are never stored or logged.
 func Credentials(get func(context.Context) (source.Credentials, error)) Option {
 	return func(s *settings) { s.credentials = get }
 }

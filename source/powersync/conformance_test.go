@@ -18,6 +18,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
+	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses(startFake)...)
 	sourcetest.Run(t, harnesses(startFake)...)
 }
 

@@ -19,6 +19,7 @@ import (
 
 func TestConformance(t *testing.T) {
 	t.Parallel()
+	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses()...)
 	sourcetest.Run(t, harnesses()...)
 }
 
