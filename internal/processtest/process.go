@@ -23,8 +23,10 @@ type reply[A any] struct {
 func Serve[O, A any](obey func(O) (A, error)) {
 	for orders, replies := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); ; {
 		var order O
-		if orders.Decode(&order) != nil {
+		if err := orders.Decode(&order); errors.Is(err, io.EOF) {
 			return
+		} else if err != nil {
+			panic(err)
 		}
 		answer, err := obey(order)
 		r := reply[A]{Answer: answer}
@@ -62,7 +64,13 @@ func Start[O, A any](role string, files ...*os.File) (*Child[O, A], error) {
 func (c *Child[O, A]) PID() int { return c.cmd.Process.Pid }
 
 // Send gives an order, and does not wait for its answer.
-func (c *Child[O, A]) Send(order O) error { return c.orders.Encode(order) }
+func (c *Child[O, A]) Send(order O) error {
+	if err := c.orders.Encode(order); err != nil {
+		_, _ = c.Kill() // to learn how it ended
+		return fmt.Errorf("process %d has ended (%v): %w", c.PID(), c.cmd.ProcessState, err)
+	}
+	return nil
+}
 
 // Receive waits for the next answer. An error of the child's keeps only its text.
 func (c *Child[O, A]) Receive() (A, error) {
