@@ -11,6 +11,9 @@ import (
 // supersededAfter is how long a superseded head goes without claims before it is retired.
 const supersededAfter = 24 * time.Hour
 
+// stepSets is how many empty table sets one step drops.
+const stepSets = 16
+
 // Conditions on a row of generations, and of table_sets. ?1 is the time before which
 // a superseded head was last claimed.
 const (
@@ -51,38 +54,48 @@ func HasGarbage(tx *sqlite.Tx) (bool, error) {
 }
 
 // Drain takes one short step in deleting garbage, and reports whether it found any.
-// Dropping a full table would hold the write lock for too long.
+//
+// After a commit that changes the schema, every other connection parses all of it again. So
+// empty table sets, of which each first load leaves one, go whole and several at a time.
 func Drain(tx *sqlite.Tx) (found bool, err error) {
-	var set tableSet
-	if found, err := tx.Get(&set, `SELECT id FROM table_sets WHERE `+garbage+` ORDER BY id`); !found {
+	var sets []tableSet
+	if err := tx.Select(&sets, `SELECT id FROM table_sets WHERE `+garbage+` ORDER BY id LIMIT ?`, stepSets); err != nil {
 		return false, err
 	}
-	// Indexes go first: freeing their pages is far quicker than deleting row by row.
-	var index string
-	found, err = tx.Get(&index, `SELECT format('"%w"', name) FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?`, set.table())
-	if err != nil {
-		return false, err
+	for _, set := range sets {
+		if empty, err := set.drain(tx); !empty || err != nil {
+			return true, err
+		}
+		if _, err := tx.Exec(`DROP TABLE ` + set.table()); err != nil {
+			return true, err
+		}
+		if _, err := tx.Exec(`DELETE FROM table_sets WHERE id = ?`, set); err != nil {
+			return true, err
+		}
 	}
-	if found {
-		_, err := tx.Exec(`DROP INDEX ` + index)
-		return true, err
-	}
+	return len(sets) > 0, nil
+}
+
+// drain deletes a part of s, unless it is empty. Dropping a full table would hold the write
+// lock for too long.
+func (s tableSet) drain(tx *sqlite.Tx) (empty bool, err error) {
 	n, err := tx.Exec(`DELETE FROM holders WHERE table_set = ?1 AND (tbl, key, holder) IN
-		(SELECT tbl, key, holder FROM holders WHERE table_set = ?1 LIMIT ?2)`, set, stepRows)
+		(SELECT tbl, key, holder FROM holders WHERE table_set = ?1 LIMIT ?2)`, s, stepRows)
 	if n > 0 || err != nil {
-		return true, err
-	}
-	ids, err := set.step(tx, 0)
-	if err != nil {
 		return false, err
 	}
-	if len(ids) > 0 {
-		_, err := tx.Exec(`DELETE FROM `+set.table()+` WHERE id <= ?`, ids[len(ids)-1])
-		return true, err
+	ids, err := s.step(tx, 0)
+	if len(ids) == 0 || err != nil {
+		return err == nil, err
 	}
-	if _, err := tx.Exec(`DROP TABLE ` + set.table()); err != nil {
-		return false, err
+	// Indexes go before rows: freeing their pages is far quicker than deleting row by row.
+	var index string
+	found, err := tx.Get(&index, `SELECT format('"%w"', name) FROM sqlite_schema WHERE type = 'index' AND tbl_name = ?`, s.table())
+	switch {
+	case found:
+		_, err = tx.Exec(`DROP INDEX ` + index)
+	case err == nil:
+		_, err = tx.Exec(`DELETE FROM `+s.table()+` WHERE id <= ?`, ids[len(ids)-1])
 	}
-	_, err = tx.Exec(`DELETE FROM table_sets WHERE id = ?`, set)
-	return true, err
+	return false, err
 }

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"io"
 	"net/url"
 	"path/filepath"
 	"strings"
@@ -15,7 +16,7 @@ import (
 
 // maxStatements bounds a connection's prepared statements, since queries and table
 // sets come and go.
-const maxStatements = 256
+const maxStatements = 512
 
 // A conn is one SQLite connection with its prepared statements, which the driver
 // does not cache.
@@ -95,20 +96,28 @@ func (c *conn) synchronize(ctx context.Context, durable bool) error {
 	return c.classify(err)
 }
 
-// forget closes the prepared statements. None may be running.
-func (c *conn) forget() {
-	for _, stmt := range c.statements {
+// trim closes prepared statements until at most keep of each kind are left. None may be running.
+func (c *conn) trim(keep int) {
+	trim(c.statements, keep)
+	trim(c.reflective, keep)
+}
+
+// trim picks in a map's random order. Closing the oldest would keep none that is about to be
+// used when more collections than fit take turns.
+func trim[S io.Closer](statements map[string]S, keep int) {
+	if len(statements) <= keep {
+		return
+	}
+	for query, stmt := range statements {
 		_ = stmt.Close() // it can only repeat the statement's last error
+		if delete(statements, query); len(statements) == keep {
+			return
+		}
 	}
-	for _, stmt := range c.reflective {
-		_ = stmt.Close()
-	}
-	clear(c.statements)
-	clear(c.reflective)
 }
 
 func (c *conn) close() error {
-	c.forget()
+	c.trim(0)
 	_ = c.conn.Close() // it fails only if database/sql has already discarded it
 	return classify(c.pool.Close())
 }
@@ -163,9 +172,7 @@ func (p *pool) pop() (c *conn) {
 
 // give returns c. One that is not reusable is closed, which ends its transaction.
 func (p *pool) give(c *conn, reusable bool) {
-	if len(c.statements)+len(c.reflective) > maxStatements {
-		c.forget()
-	}
+	c.trim(maxStatements)
 	if reusable {
 		p.mu.Lock()
 		p.idle = append(p.idle, c)
