@@ -67,8 +67,8 @@ func (c *client) obey(o order) (a answer, err error) {
 		err = c.sync(ctx, o)
 	case "resync":
 		err = c.run.Resync(ctx)
-	case "fresh":
-		err = c.run.WaitFresh(ctx)
+	case "look":
+		err = c.look(ctx, o)
 	case "await":
 		err = c.await(ctx, o.Round)
 	case "measure":
@@ -112,6 +112,22 @@ func (c *client) sync(ctx context.Context, o order) (err error) {
 		}
 	})
 	return nil
+}
+
+// look judges the stored rows, once the writes that this process was waiting to make are over.
+func (c *client) look(ctx context.Context, o order) error {
+	if err := c.db.Discard(ctx, 1); !errors.Is(err, cache.ErrNoMutation) { // a write, which waits its turn
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, lifetime)
+	defer cancel()
+	rows, err := cache.View[item](c.run).Find(ctx, query.Lt("id", o.Below).OrderBy("id"))
+	if ctx.Err() != nil {
+		return nil //nolint:nilerr // a run that is recovering may need the server, which is silent
+	} else if err == nil {
+		_, err = judgeRows(rows, []int{o.Copy}, o.Below, 0)
+	}
+	return err
 }
 
 var errWrong = errors.New("a wrong result")

@@ -60,6 +60,7 @@ func (c *crowd) freezeLeader() {
 			fetched = c.ask(p, order{Do: "status"}).Received > before.Received
 			c.moment()
 		}
+		time.Sleep(lease / 5) // in which it gets from the fetch to the lock
 		return p.Freeze()
 	}))
 	for range 2 {
@@ -67,9 +68,11 @@ func (c *crowd) freezeLeader() {
 		c.converge(c.peers(p)...)
 	}
 	c.counts["frozen leaders replaced"]++
+	release := c.server.Hold() // or the new leader could mend the harm before anyone has looked
 	c.ok(p.Thaw())
+	c.ask(p, order{Do: "look", Copy: p.copyNumber, Below: p.below()})
+	release()
 	c.converge(p)
-	c.ask(p, order{Do: "fresh"}) // which is a write, and so waits behind the stale one
 	if fetched && c.ask(p, order{Do: "status"}).Recoveries == before.Recoveries {
 		c.counts["stale writes under a live claim"]++
 	}

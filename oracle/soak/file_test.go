@@ -127,9 +127,11 @@ func (c *crowd) ask(p *process, o order) answer {
 	return a
 }
 
-// sync gives each process a different bound, so that on-demand subsets overlap.
+// below bounds the IDs that a process reads. Each has its own, so that on-demand subsets overlap.
+func (p *process) below() int { return itemCount - 5*p.number }
+
 func (c *crowd) sync(p *process) {
-	c.ask(p, order{Do: "sync", Path: c.path, URL: c.server.URL, Copy: p.copyNumber, Below: itemCount - 5*p.number, Lifetime: p.lifetime()})
+	c.ask(p, order{Do: "sync", Path: c.path, URL: c.server.URL, Copy: p.copyNumber, Below: p.below(), Lifetime: p.lifetime()})
 }
 
 func (c *crowd) converge(processes ...*process) {

@@ -20,10 +20,12 @@ type item struct {
 	Text  string `json:"text"`
 }
 
+// A row that comes and goes is never patched. A stale patch of an absent row would fail its
+// whole commit, and so hide that the writer had been admitted.
 func itemAt(copyNumber, id, round int) (row item, present bool) {
 	period := 1 + id%23
 	changes := round / period
-	return item{id, copyNumber, changes * period, strings.Repeat("x", (id+changes)%7*60)}, id == 0 || (id+changes)%5 != 0
+	return item{id, copyNumber, changes * period, strings.Repeat("x", (id+changes)%7*60)}, id%4 != 3 || changes%2 == 0
 }
 
 func itemsAt(copyNumber, below, round int) (rows []item) {
