@@ -1,4 +1,4 @@
-.PHONY: test race lint bench mutants tla tla-quick
+.PHONY: test race lint bench bench-paths fuzz mutants tla tla-quick soak dist
 
 test:
 	go test ./...
@@ -13,7 +13,14 @@ lint:
 	golangci-lint run ./...
 
 bench:
-	go test -run '^$$' -bench . -timeout 60m ./bench
+	go run ./bench $(BENCH_FLAGS)
+
+bench-paths:
+	go test -run '^$$' -bench . -timeout 0 ./bench
+
+FUZZ_TIME ?= 10s
+fuzz:
+	oracle/fuzz $(FUZZ_TIME)
 
 mutants:
 	go run ./internal/mutants

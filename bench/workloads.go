@@ -9,8 +9,10 @@ import (
 	"time"
 )
 
-// commitRows is the size of W1's commits.
-const commitRows = 1000
+const (
+	commitRows  = 1000   // in each of W1's commits
+	replaceRows = 16_000 // that W6 has in memory at once
+)
 
 // A store is what the workloads run against. Writes include encoding, and reads decoding.
 type store interface {
@@ -71,7 +73,7 @@ func updateSome(ctx context.Context, s store, d dataset) error {
 }
 
 func replaceAll(ctx context.Context, s store, d dataset) error {
-	return s.replace(ctx, d.batches(2, commitRows))
+	return s.replace(ctx, d.batches(2, replaceRows))
 }
 
 var errWrong = errors.New("wrong result")
