@@ -31,10 +31,10 @@ tla:
 tla-quick:
 	tla/check quick
 
-SOAK_TIME ?= 20m
-SOAK_SEED ?= 1
+DURATION ?= 20m
+SEED ?= 0
 soak:
-	go test -v -timeout 0 -run 'Soak$$' ./oracle/soak -duration $(SOAK_TIME) -seed $(SOAK_SEED)
+	go test ./oracle/soak -v -run Soak -timeout 0 -duration $(DURATION) -seed $(SEED)
 
 dist:
 	for os in linux darwin windows; do for arch in amd64 arm64; do \
