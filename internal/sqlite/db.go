@@ -41,6 +41,8 @@ type DB struct {
 	detached bool // see readDetached
 	closed   chan struct{}
 	closing  sync.Once
+
+	pinnedWAL int64 // its size when a long read kept it from starting over; for who has the writer
 }
 
 // Open opens the file at path. Unless config is read-only, it creates or migrates it.
@@ -76,7 +78,10 @@ func resolve(path string) (string, error) {
 
 // WriterPragmas returns the settings of the write connection.
 func WriterPragmas() []string {
-	return []string{"foreign_keys(1)", "synchronous(NORMAL)", "cache_size(-16384)", "wal_autocheckpoint(4096)", "journal_size_limit(33554432)"}
+	return []string{
+		"foreign_keys(1)", "synchronous(NORMAL)", "cache_size(-16384)",
+		fmt.Sprintf("wal_autocheckpoint(%d)", walPages), fmt.Sprintf("journal_size_limit(%d)", walBytes),
+	}
 }
 
 // ReaderPragmas returns the settings of each read connection.

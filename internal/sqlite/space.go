@@ -3,10 +3,19 @@ package sqlite
 import (
 	"context"
 	"strconv"
+	"time"
 )
 
-// shrinkPages is how many free pages one step gives back.
-const shrinkPages = 1024
+const (
+	// shrinkPages is how many free pages one step gives back.
+	shrinkPages = 1024
+
+	// The WAL starts over after this much, and its file is then cut back to it.
+	walPages = 4096
+	walBytes = walPages * (4096 + 24)
+	// shortRead is how many polls a writer waits for readers to let the WAL go.
+	shortRead = 50
+)
 
 // alone runs step on the write connection, outside any transaction.
 func (db *DB) alone(ctx context.Context, step func(context.Context, *conn) error) error {
@@ -48,20 +57,40 @@ func (db *DB) Shrink(ctx context.Context, keep int) error {
 // Checkpoint empties the WAL into the file, unless a transaction is in the way.
 func (db *DB) Checkpoint(ctx context.Context) error {
 	return db.alone(ctx, func(ctx context.Context, c *conn) error {
-		_, err := checkpoint(ctx, c)
+		_, err := checkpoint(ctx, c, "TRUNCATE")
 		return err
 	})
 }
 
-func checkpoint(ctx context.Context, c *conn) (done bool, err error) {
+// rewindWAL lets an overgrown WAL start over. SQLite's own checkpoint does not wait, so short
+// reads that overlap every commit would defeat it for ever. A failure leaves the commit as it is.
+func (db *DB) rewindWAL(ctx context.Context, c *conn) {
+	size := db.WALSize()
+	if size <= walBytes {
+		db.pinnedWAL = 0
+	}
+	if size <= db.pinnedWAL+walBytes {
+		return
+	}
+	for range shortRead {
+		if done, err := checkpoint(ctx, c, "RESTART"); done || err != nil {
+			return
+		}
+		time.Sleep(pollEvery)
+	}
+	db.pinnedWAL = size
+}
+
+func checkpoint(ctx context.Context, c *conn, last string) (done bool, err error) {
 	var result struct{ Busy, Log, Checkpointed int }
 	// The passive pass does the copying without the write lock.
-	for _, mode := range []string{"PASSIVE", "TRUNCATE"} {
-		if err := c.get(ctx, &result, "PRAGMA wal_checkpoint("+mode+")"); err != nil {
+	for _, mode := range []string{"PASSIVE", last} {
+		err := c.get(ctx, &result, "PRAGMA wal_checkpoint("+mode+")")
+		if err != nil || result.Busy != 0 || result.Checkpointed < result.Log {
 			return false, err
 		}
 	}
-	return result.Busy == 0, nil
+	return true, nil
 }
 
 // Scrub rewrites the file and empties the WAL, so that neither keeps a byte of what
@@ -75,7 +104,7 @@ func (db *DB) Scrub(ctx context.Context) error {
 		return err
 	}
 	return db.alone(ctx, func(ctx context.Context, c *conn) error {
-		done, err := checkpoint(ctx, c)
+		done, err := checkpoint(ctx, c, "TRUNCATE")
 		if err == nil && !done {
 			return ErrBusy
 		}

@@ -70,12 +70,16 @@ func (db *DB) transact(ctx context.Context, p *pool, tx *Tx, fn func(*Tx) error)
 	}
 	if tx.writable {
 		c.turn.took(time.Now())
-		defer func() { c.turn.left(time.Now()) }()
 	}
 	if err = fn(tx); err == nil {
 		err = tx.run("COMMIT")
 	}
 	ended = err == nil || tx.run("ROLLBACK") == nil
+	if tx.writable {
+		if c.turn.left(time.Now()); err == nil {
+			db.rewindWAL(tx.ctx, c)
+		}
+	}
 	return err
 }
 
