@@ -23,6 +23,13 @@ func TestEdge(t *testing.T) {
 }
 
 func TestAlwaysFails(t *testing.T) { t.Fatal("law HalfOpen violated: always") }
+
+func TestNeedsServer(t *testing.T) {
+	t.Run("lane", func(t *testing.T) {
+		t.Log("looking for a server")
+		t.Skip("there is no server")
+	})
+}
 `
 )
 
@@ -37,6 +44,7 @@ func toyModule(t *testing.T) string {
 		"early":    {"TestEdge", "now < 10", "now < 9"},
 		"typo":     {"TestEdge", "now < 10", "later"},
 		"moved":    {"TestEdge", "now < 11", "true"},
+		"lacking":  {"TestNeedsServer", "now < 10", "now <= 10"},
 		"unproven": {"TestAlwaysFails", "now < 10", "now <= 10"},
 	} {
 		files[patchDir+"/"+name+".patch"] = &fstest.MapFile{Data: fmt.Appendf(nil,
@@ -59,7 +67,9 @@ func TestRunOnAModule(t *testing.T) {
 		status int
 		rows   []string
 	}{
-		{[]string{"^edge$"}, 0, []string{`ok +edge +HalfOpen +caught`, `1 of 1 mutants`}},
+		{[]string{"^edge$|lacking"}, 0, []string{
+			`ok +edge +HalfOpen +caught`, `skip +lacking +HalfOpen +skipped +there is no server\n`, `1 of 2 mutants as expected, 1 skipped`,
+		}},
 		{[]string{"early|typo|moved|unproven"}, 1, []string{
 			`FAIL +early +HalfOpen +survived`, `FAIL +typo +HalfOpen +build error`, `undefined: later`,
 			`FAIL +moved +HalfOpen +stale patch`, `FAIL +unproven +HalfOpen +setup error`, `0 of 4 mutants`,

@@ -7,7 +7,7 @@ import (
 )
 
 // printTable prints each row as it arrives, and then the test output behind each unwanted verdict.
-// It reports whether every verdict was the wanted one.
+// It reports whether every mutant was skipped or got the wanted verdict.
 func printTable(w io.Writer, mutants []mutant, results []chan result, verbose bool) bool {
 	nameWidth, lawWidth := len("MUTANT"), len("LAW")
 	for _, m := range mutants {
@@ -20,18 +20,21 @@ func printTable(w io.Writer, mutants []mutant, results []chan result, verbose bo
 	row("", "MUTANT", "LAW", "VERDICT", "NOTE")
 
 	var details strings.Builder
-	good := 0
+	marks := map[string]int{}
 	for i, m := range mutants {
 		r, mark := <-results[i], "FAIL"
-		if r.verdict == m.wanted() {
-			good++
+		switch r.verdict {
+		case m.wanted():
 			mark = "ok"
+		case skipped:
+			mark = "skip"
 		}
+		marks[mark]++
 		row(mark, m.name, m.law, r.verdict, r.note)
-		if verbose || r.verdict != m.wanted() {
+		if verbose || mark == "FAIL" {
 			fmt.Fprintf(&details, "\n== %s: %s\n%s", m.name, m.bug, r.output)
 		}
 	}
-	fmt.Fprintf(w, "%s\n%d of %d mutants as expected\n", details.String(), good, len(mutants))
-	return good == len(mutants)
+	fmt.Fprintf(w, "%s\n%d of %d mutants as expected, %d skipped\n", details.String(), marks["ok"], len(mutants), marks["skip"])
+	return marks["FAIL"] == 0
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -13,6 +14,7 @@ type verdict string
 const (
 	caught     verdict = "caught"      // the intended law failed
 	passed     verdict = "passed"      // a harmless change did no harm
+	skipped    verdict = "skipped"     // a test lacked what it needs, so nothing is known
 	survived   verdict = "survived"    // the tests passed
 	wrongLaw   verdict = "wrong law"   // only other laws failed
 	falseAlarm verdict = "false alarm" // a law failed on a harmless change
@@ -32,8 +34,9 @@ type result struct {
 type testRun struct {
 	ok, buildFailed, timedOut bool
 	testsPassed               int
-	failures                  string // the output of the tests that failed
-	output                    string // all but the output of the tests that passed
+	skips                     []string // why each test that skipped did so
+	failures                  string   // the output of the tests that failed
+	output                    string   // all but the output of the tests that passed
 }
 
 func parseRun(stream string, ok bool) testRun {
@@ -44,7 +47,7 @@ func parseRun(stream string, ok bool) testRun {
 		Action, Output string
 	}
 	var events []event
-	ended := map[test]string{}
+	ended, lastLog := map[test]string{}, map[test]string{}
 	for line := range strings.Lines(stream) {
 		var e event
 		if json.Unmarshal([]byte(line), &e) != nil {
@@ -53,11 +56,18 @@ func parseRun(stream string, ok bool) testRun {
 		events = append(events, e)
 		run.buildFailed = run.buildFailed || e.Action == "build-fail"
 		run.timedOut = run.timedOut || strings.HasPrefix(e.Output, "panic: test timed out")
-		if e.Test != "" && (e.Action == "pass" || e.Action == "fail") {
-			ended[e.test] = e.Action
+		if m := logLine.FindStringSubmatch(e.Output); m != nil {
+			lastLog[e.test] = m[1]
 		}
-		if e.Test != "" && e.Action == "pass" {
+		switch {
+		case e.Test == "":
+		case e.Action == "pass":
+			ended[e.test] = e.Action
 			run.testsPassed++
+		case e.Action == "fail":
+			ended[e.test] = e.Action
+		case e.Action == "skip":
+			run.skips = append(run.skips, cmp.Or(lastLog[e.test], e.Test+" gave no reason"))
 		}
 	}
 	var failures, output strings.Builder
@@ -74,6 +84,7 @@ func parseRun(stream string, ok bool) testRun {
 }
 
 var (
+	logLine   = regexp.MustCompile(`^\s+\S+\.go:\d+: (.*)`)
 	violation = regexp.MustCompile(`\blaw (\w+) violated: `)
 	// notTheCause matches the lines of a campaign's report that may quote a violation without being one.
 	notTheCause = regexp.MustCompile(`^\s*(later|log|history): |setup error: `)
@@ -98,6 +109,8 @@ func judge(m mutant, run testRun) result {
 		r.verdict = buildError
 	case run.timedOut:
 		r.verdict = timedOut
+	case run.ok && len(run.skips) > 0: // even beside a pass, which may be that of its parent
+		r.verdict, r.note = skipped, run.skips[0]
 	case run.ok && run.testsPassed == 0:
 		r.verdict, r.note = setupError, "no test ran"
 	case run.ok && m.expect == expectHarmless:
