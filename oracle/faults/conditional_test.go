@@ -50,6 +50,8 @@ func TestConditionalWrites(t *testing.T) {
 		p.Fixed[0] = append(p.Fixed[0], round{f, [][]attempt{life, life, life[2:]}})
 		p.Reach.States = append(p.Reach.States, campaign.State{Name: f.String(), Min: 1})
 	}
+	// With no rival on y, this writer is bound to leave a tombstone and read it.
+	p.Fixed[0] = append(p.Fixed[0], round{menu[0], [][]attempt{life}})
 	campaign.Run(t, p)
 }
 
@@ -59,16 +61,22 @@ func race(t *campaign.T, w *world, rounds []round) error {
 	var values atomic.Int64
 	for i, r := range rounds {
 		w.step = i
-		// The fault waits for a write, and the first of these is bound to be one.
-		first := slices.Repeat([][]attempt{{{"put", "x"}}}, 2)
+		// Whatever the schedule, these give the fault a write to strike, and later make a conflict.
+		writers := append(slices.Repeat([][]attempt{{{"put", "x"}}}, 2), r.Writers...)
 		in := w.set(r.fault, nil, 0, 0)
-		calls = append(calls, w.race(append(first, r.Writers...), &values)...)
+		calls = append(calls, w.race(writers, &values)...)
 		w.heal()
 		if in.Struck == 0 {
 			return errors.New("the fault did not strike")
 		}
 		t.Visit(r.String())
-		calls = append(calls, w.race(r.Writers, &values)...) // with nothing in the way
+		unhindered := w.race(writers, &values)
+		// Any order explains calls that got no answer, so only a fault may excuse one.
+		answered := slices.DeleteFunc(unhindered, func(c history.Call) bool { return c.Got == 0 })
+		if made := len(slices.Concat(writers...)) + len(firstReads()); len(answered) != made {
+			return campaign.Violated("Progress", "with no fault in the way, %d of %d calls were answered", len(answered), made)
+		}
+		calls = append(calls, answered...)
 	}
 	calls = append(calls, w.race(nil, &values)...)
 	for _, c := range calls {
@@ -85,11 +93,13 @@ func race(t *campaign.T, w *world, rounds []round) error {
 	return history.CheckCalls(calls, backstop)
 }
 
+func firstReads() []attempt { return []attempt{{"get", "x"}, {"get", "y"}} }
+
 // race reads both keys, and then lets writers go at once. Each builds on the last revision that it saw.
 func (w *world) race(writers [][]attempt, values *atomic.Int64) []history.Call {
 	start := map[string]int64{}
-	calls := w.attempt([]attempt{{"get", "x"}, {"get", "y"}}, start, values)
-	if len(calls) != 2 {
+	calls := w.attempt(firstReads(), start, values)
+	if len(calls) != len(firstReads()) {
 		w.Fatal("the server cannot be read")
 	}
 	results := make(chan []history.Call, len(writers))
