@@ -94,14 +94,17 @@ func permissions(m *model) error {
 			return !slices.ContainsFunc(slices.Collect(maps.Keys(s.Rows)), hidden)
 		}
 		if !slices.ContainsFunc(possible, allows) {
-			var shelves []string
-			for _, policy := range possible {
-				shelves = append(shelves, m.hidden(policy, s.user))
-			}
-			return fmt.Errorf("%s is %v, though the shelves hidden from %s were one of %q", s.who, s.Rows, s.user, shelves)
+			return fmt.Errorf("%s is %v, though the shelves hidden from %s were one of %q", s.who, s.Rows, s.user, m.hiddenBy(possible, s.user))
 		}
 	}
 	return nil
+}
+
+func (m *model) hiddenBy(policies []int, user string) (shelves []string) {
+	for _, policy := range policies {
+		shelves = append(shelves, m.hidden(policy, user))
+	}
+	return shelves
 }
 
 // policiesBetween returns those that may have been in force at some point between two stamps.
@@ -133,7 +136,8 @@ func convergence(m *model) error {
 		policies := m.policiesBetween(marker.Read.Asked, marker.Read.Got)
 		for _, r := range marker.Results {
 			if !slices.ContainsFunc(policies, func(p int) bool { return shows(r.Rows, marker.Read.Rows, m.hidden(p, r.User)) }) {
-				return fmt.Errorf("at the marker %d, %s has %v, and the authority %v", marker.Txn, r.Session, r.Rows, marker.Read.Rows)
+				return fmt.Errorf("at the marker %d, %s has %v, and the authority %v, with the shelves %q hidden",
+					marker.Txn, r.Session, r.Rows, marker.Read.Rows, m.hiddenBy(policies, r.User))
 			}
 		}
 	}
