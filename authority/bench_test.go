@@ -10,6 +10,7 @@ import (
 	"github.com/claimcache/claimcache/internal/wire"
 )
 
+// BenchmarkAuthority times single requests on a large table. Package bench has many clients at once.
 func BenchmarkAuthority(b *testing.B) {
 	for _, kind := range []string{"sqlite", "postgres"} {
 		b.Run(kind, func(b *testing.B) {
@@ -19,9 +20,7 @@ func BenchmarkAuthority(b *testing.B) {
 				data[fmt.Sprint("t/", i)] = `{"title":"Pack the tent and the stove","list":4,"done":false}`
 			}
 			write(b, s, data)
-			for _, size := range []int64{1, 100} {
-				b.Run(fmt.Sprint("push of ", size), func(b *testing.B) { benchmarkPush(b, s, size) })
-			}
+			b.Run("push of 100", func(b *testing.B) { benchmarkPush(b, s, 100) })
 			c := newClient(b, s, "ann", "reader")
 			b.Run("first pull", func(b *testing.B) { benchmarkPull(b, c) })
 			c.pull()

@@ -47,17 +47,7 @@ func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity)
 }
 
 func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
-	switch owns, err := tx.Owns(p.who.User, p.ClientGroupID); {
-	case err != nil:
-		return err
-	case !owns:
-		return errUnowned
-	}
-	head, err := tx.Head()
-	if err != nil {
-		return err
-	}
-	from, usable, err := p.start(tx)
+	from, now, usable, err := p.start(tx)
 	if err != nil {
 		return err
 	}
@@ -67,8 +57,8 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	}
 	text := wanted.Text()
 	to := cookie{
-		label:  label{Era: from.Era, Version: head.Version, Group: tagOf(p.ClientGroupID)},
-		sealed: sealed{Stamp: head.Stamp, User: tagOf(p.who.User), View: tagOf(text)},
+		label:  label{Era: from.Era, Version: now.Head.Version, Group: tagOf(p.ClientGroupID)},
+		sealed: sealed{Stamp: now.Head.Stamp, User: tagOf(p.who.User), View: tagOf(text)},
 		packed: from.packed,
 	}
 	if usable && from.sealed == to.sealed && from.Version == to.Version && from.Group == to.Group {
@@ -85,11 +75,15 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 		}
 	}
 
-	var confirmed int64
-	if usable && from.Group == to.Group {
-		confirmed = from.Version
+	switch next := p.cookies.write(to); {
+	case !usable || from.Group != to.Group:
+		err = p.confirm(tx, next, 0)
+	case now.Advanced:
+		err = p.confirm(tx, next, from.Version)
+	default:
+		err = p.out.begin(next, map[string]int64{}, nil)
 	}
-	if err := p.confirm(tx, p.cookies.write(to), confirmed); err != nil {
+	if err != nil {
 		return err
 	}
 	if usable {
@@ -99,25 +93,22 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	return view.Whole(tx, wanted, p.out.change)
 }
 
-// start returns the request's cookie, and whether a patch can start from it.
-func (p *pull) start(tx *store.Tx) (from cookie, usable bool, err error) {
+// start returns the request's cookie, how that stands, and whether a patch can start from it.
+func (p *pull) start(tx *store.Tx) (from cookie, now store.Standing, usable bool, err error) {
 	from, ours := p.cookies.read(p.Cookie)
-	lineage := store.Undone
-	if ours {
-		if lineage, err = tx.Trace(from.commit()); err != nil {
-			return from, false, err
-		}
-	}
-	switch {
-	case lineage != store.Undone:
-		return from, lineage == store.Kept && from.User == tagOf(p.who.User), nil
+	switch now, err = tx.Standing(p.who.User, p.ClientGroupID, from.commit()); {
+	case err != nil:
+	case !now.Owned:
+		err = errUnowned
+	case ours && now.Lineage != store.Undone:
+		usable = now.Lineage == store.Kept && from.User == tagOf(p.who.User)
 	case from.Group == tagOf(p.ClientGroupID):
-		return from, false, forgotten("the server has gone backwards since it gave out this cookie")
+		err = forgotten("the server has gone backwards since it gave out this cookie")
 	case from.label != label{}:
 		// A stock client that starts over keeps its old cookie, and ignores any lower one.
 		from.Era++
 	}
-	return from, false, nil
+	return from, now, usable, err
 }
 
 func (p *pull) confirm(tx *store.Tx, cookie json.RawMessage, since int64) error {

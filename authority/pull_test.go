@@ -235,7 +235,7 @@ func TestWorkFollowsChangesNotData(t *testing.T) {
 		}
 		write(t, plain, bulk)
 		equal(t, "statements and rows of an idle, a small and an indexed pull", measure(), small)
-		equal(t, "statements of an idle pull", small[0][0], 3)
+		equal(t, "statements of an idle pull", small[0][0], 2)
 
 		c = newClient(t, p.open(t, authority.Config{Indexes: map[string][]string{"t": {"odd"}}}), "ann", "g")
 		c.want(query.Eq("odd", true).From("t")).pull()
@@ -260,6 +260,7 @@ func TestFaultAtEachStatementOfAPull(t *testing.T) {
 		c.push(call(1, "increment", "a")).ok(t)
 		c.want(top, query.ByKey("c", "hidden").From("t"))
 		for step := range tap.work(func() { c.ask().ok(t) })[0] {
+			write(t, s, rows{"t/c": `{}`}) // or the changes would be remembered, and not read
 			tap.failAt.Store(tap.statements.Load() + step + 1)
 			c.ask().is(t, http.StatusServiceUnavailable, unavailable)
 		}

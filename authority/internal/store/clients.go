@@ -11,19 +11,22 @@ import (
 // ErrForeignGroup says that a client group belongs to another user.
 var ErrForeignGroup = errors.New("the client group belongs to another user")
 
-// Owns reports whether a group is user's. If it is someone else's, that is [ErrForeignGroup].
-func (tx *Tx) Owns(user, group string) (bool, error) {
-	var owner []byte
-	found, err := tx.get(`SELECT owner FROM claimcache_groups WHERE id = ?`, []any{[]byte(group)}, &owner)
-	if err == nil && found && !bytes.Equal(owner, digest(user)) {
+// owns reports whether user is a group's owner, which is nil if it has none. If someone else
+// is, that is [ErrForeignGroup].
+func owns(user string, owner []byte) (bool, error) {
+	if owner != nil && !bytes.Equal(owner, digest(user)) {
 		return false, ErrForeignGroup
 	}
-	return found, err
+	return owner != nil, nil
 }
 
 // Own gives a group to user, unless it has an owner.
 func (tx *Tx) Own(user, group string) error {
-	if owns, err := tx.Owns(user, group); err != nil || owns {
+	var owner []byte
+	if _, err := tx.get(`SELECT owner FROM claimcache_groups WHERE id = ?`, []any{[]byte(group)}, &owner); err != nil {
+		return err
+	}
+	if owned, err := owns(user, owner); err != nil || owned {
 		return err
 	}
 	return tx.Exec(`INSERT INTO claimcache_groups VALUES (?, ?)`, []byte(group), digest(user))

@@ -63,6 +63,7 @@ type DB struct {
 	replica        string
 	writer, reader *sql.DB
 	turn           chan struct{}
+	recent         recent
 
 	mu      sync.Mutex
 	closed  bool
@@ -99,14 +100,14 @@ func (db *DB) Read(ctx context.Context, fn func(*Tx) error) error {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // nothing was written
-	return fn(&Tx{SQL: tx, db: db, ctx: ctx})
+	return fn(db.newTx(ctx, tx))
 }
 
 // Write runs fn as the only writer, and commits if it returns nil. Cancelling ctx ends the
 // wait for this process's turn, not a write that has begun.
 func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error {
 	return db.transact(ctx, func(tx *Tx) error {
-		if err := tx.loadHead(db.Lock); err != nil {
+		if err := tx.loadHead("", db.Lock, nil); err != nil {
 			return err
 		}
 		return fn(tx)
@@ -132,7 +133,7 @@ func (db *DB) transact(ctx context.Context, fn func(*Tx) error) error {
 		return err
 	}
 	defer func() { _ = tx.Rollback() }() // it has committed, or there is a better error
-	if err := fn(&Tx{SQL: tx, db: db, ctx: ctx}); err != nil {
+	if err := fn(db.newTx(ctx, tx)); err != nil {
 		return err
 	}
 	if err = tx.Commit(); db.Classify(err) == Constraint {
@@ -148,6 +149,10 @@ type Tx struct {
 	db   *DB
 	ctx  context.Context
 	head *head
+}
+
+func (db *DB) newTx(ctx context.Context, tx *sql.Tx) *Tx {
+	return &Tx{SQL: tx, db: db, ctx: context.WithValue(ctx, own{}, true)}
 }
 
 // Exec runs one statement.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"database/sql"
 	"encoding/json"
 	"math/rand/v2"
 	"time"
@@ -14,10 +15,12 @@ type head struct {
 	indexes []Index
 }
 
-func (tx *Tx) loadHead(lock string) error {
+// loadHead also scans any more columns into dest.
+func (tx *Tx) loadHead(more, lock string, args []any, dest ...any) error {
 	var h head
 	var indexes []byte
-	if _, err := tx.get(`SELECT version, stamp, indexes FROM claimcache_head`+lock, nil, &h.Version, &h.Stamp, &indexes); err != nil {
+	dest = append([]any{&h.Version, &h.Stamp, &indexes}, dest...)
+	if _, err := tx.get(`SELECT version, stamp, indexes`+more+` FROM claimcache_head`+lock, args, dest...); err != nil {
 		return err
 	}
 	if err := json.Unmarshal(indexes, &h.indexes); err != nil {
@@ -30,7 +33,7 @@ func (tx *Tx) loadHead(lock string) error {
 // Head returns the newest commit.
 func (tx *Tx) Head() (Commit, error) {
 	if tx.head == nil {
-		if err := tx.loadHead(""); err != nil {
+		if err := tx.loadHead("", "", nil); err != nil {
 			return Commit{}, err
 		}
 	}
@@ -63,30 +66,68 @@ const (
 	Undone                // the store has gone backwards since
 )
 
-// Trace finds c in the history.
-func (tx *Tx) Trace(c Commit) (Lineage, error) {
-	head, err := tx.Head()
-	if err != nil || c == head {
-		return Kept, err
+// A Standing is how a client group, and the commit that it last pulled, stand to the store.
+type Standing struct {
+	Head     Commit
+	Lineage  Lineage
+	Owned    bool
+	Advanced bool // one of the group's clients has, after that commit
+}
+
+// Standing takes one statement, since every pull begins with it. A group that is not user's
+// but someone else's is [ErrForeignGroup].
+func (tx *Tx) Standing(user, group string, from Commit) (s Standing, err error) {
+	const more = `, (SELECT owner FROM claimcache_groups WHERE id = ?),
+		(SELECT c.stamp FROM claimcache_commits c WHERE c.version = ?),
+		CASE WHEN version > ? THEN EXISTS (SELECT 1 FROM claimcache_clients c WHERE group_id = ? AND c.version > ?) ELSE FALSE END`
+	var owner []byte
+	var stamp sql.NullInt64
+	id := []byte(group)
+	if err := tx.loadHead(more, "", []any{id, from.Version, from.Version, id, from.Version}, &owner, &stamp, &s.Advanced); err != nil {
+		return s, err
 	}
-	var stamp int64
-	switch found, err := tx.get(`SELECT stamp FROM claimcache_commits WHERE version = ?`, []any{c.Version}, &stamp); {
-	case found && stamp == c.Stamp:
-		return Kept, err
-	case found || c.Version > head.Version:
-		return Undone, err
+	switch s.Head = tx.head.Commit; {
+	case stamp.Valid && stamp.Int64 == from.Stamp:
+		s.Lineage = Kept
+	case stamp.Valid || from.Version > s.Head.Version:
+		s.Lineage = Undone
 	default:
-		return Pruned, err
+		s.Lineage = Pruned
 	}
+	s.Owned, err = owns(user, owner)
+	return s, err
 }
 
 // Changes calls fn once for each row that was written after a kept version, with the row
-// as it was then and as it is now.
+// as it was then and as it is now. Other pulls share their values, so fn must not change them.
 func (tx *Tx) Changes(since int64, fn func(before, after Row) error) error {
 	head, err := tx.Head()
 	if err != nil || head.Version == since {
 		return err
 	}
+	changes, known := tx.db.recent.get(span{since, head})
+	if known {
+		for _, c := range changes {
+			if err := fn(c.before, c.after); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	bytes := 0
+	err = tx.readChanges(since, head.Version, func(c change) error {
+		if bytes += c.bytes(); bytes <= spanBytes {
+			changes = append(changes, c)
+		}
+		return fn(c.before, c.after)
+	})
+	if err == nil && bytes <= spanBytes {
+		tx.db.recent.put(span{since, head}, changes)
+	}
+	return err
+}
+
+func (tx *Tx) readChanges(since, to int64, fn func(change) error) error {
 	// Only a row's first change replaced a revision from before. The subqueries keep
 	// PostgreSQL from scanning every row for a join.
 	const changes = `SELECT revision, value,
@@ -94,9 +135,9 @@ func (tx *Tx) Changes(since int64, fn func(before, after Row) error) error {
 			(SELECT value FROM claimcache_rows r WHERE r.id = h.id)
 		FROM claimcache_history h WHERE version > ? AND version <= ? AND revision <= ?`
 	var before, after Row
-	return tx.each(changes, []any{since, head.Version, since}, []any{&before.Revision, &before.Value, &after.Name, &after.Value}, func() error {
+	return tx.each(changes, []any{since, to, since}, []any{&before.Revision, &before.Value, &after.Name, &after.Value}, func() error {
 		before.Name = after.Name
-		return fn(before, after)
+		return fn(change{before, after})
 	})
 }
 

@@ -24,6 +24,7 @@ func Open(ctx context.Context, backend Backend, indexes []Index) (*DB, error) {
 		writer:  sql.OpenDB(backend.Writer),
 		reader:  sql.OpenDB(backend.Reader),
 		turn:    make(chan struct{}, 1),
+		recent:  recent{spans: map[span][]change{}},
 	}
 	db.reader.SetMaxOpenConns(readers)
 	db.reader.SetMaxIdleConns(readers)

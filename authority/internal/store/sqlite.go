@@ -33,6 +33,7 @@ func SQLite(ctx context.Context, path string) (b Backend, err error) {
 	if b.Reader, err = sqlite.NewConnector(dsn(path, "deferred", "query_only(1)")); err != nil {
 		return b, err
 	}
+	b.Writer, b.Reader = preparing{b.Writer}, preparing{b.Reader}
 	return b, createFile(ctx, path, b)
 }
 

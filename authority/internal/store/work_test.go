@@ -1,0 +1,63 @@
+package store
+
+import (
+	"context"
+	"database/sql/driver"
+	"path/filepath"
+	"testing"
+)
+
+func TestOnlyTheLastSpansAreRemembered(t *testing.T) {
+	r := recent{spans: map[span][]change{}}
+	for since := range int64(3 * recentSpans) {
+		r.put(span{since, Commit{Version: since + 1}}, nil)
+		r.put(span{since, Commit{Version: since + 1}}, nil)
+	}
+	if _, ok := r.get(span{2 * recentSpans, Commit{Version: 2*recentSpans + 1}}); !ok || len(r.spans) != recentSpans {
+		t.Errorf("%d spans are remembered, and the oldest that fits: %t", len(r.spans), ok)
+	}
+}
+
+// counting stands under a preparing connector, and counts the statements that are compiled.
+type counting struct {
+	driver.Connector
+	sqliteConn
+	compiled int
+}
+
+func (c *counting) Connect(ctx context.Context) (_ driver.Conn, err error) {
+	c.sqliteConn, err = as[sqliteConn](c.Connector.Connect(ctx))
+	return c, err
+}
+
+func (c *counting) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	c.compiled++
+	return c.sqliteConn.PrepareContext(ctx, query)
+}
+
+func (c *counting) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	c.compiled++
+	return c.sqliteConn.QueryContext(ctx, query, args)
+}
+
+func TestSQLiteCompilesEachOfTheStoresStatementsOnce(t *testing.T) {
+	backend, err := SQLite(t.Context(), filepath.Join(t.TempDir(), "server.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	reader := &counting{Connector: backend.Reader.(preparing).Connector}
+	backend.Reader = preparing{reader}
+	db, err := Open(t.Context(), backend, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	for range 3 {
+		if err := db.Read(t.Context(), func(tx *Tx) error { _, err := tx.Head(); return err }); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if reader.compiled != 1 {
+		t.Errorf("it was compiled %d times", reader.compiled)
+	}
+}
