@@ -1,9 +1,11 @@
 package generation
 
 import (
-	"bytes"
+	"errors"
+	"iter"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/match"
@@ -14,6 +16,14 @@ import (
 // The overlay is a table set with the same indexes as the visible rows. It has each row
 // that pending mutations touch, as they leave it. A read asks both and merges the
 // answers, so it costs two seeks however many mutations are pending.
+//
+// It also has a copy of each visible row that it covers, in a table whose name begins with
+// covered. A count subtracts those, which is far quicker than skipping them one by one.
+
+// covered begins no table's own name, since it is not UTF-8.
+const covered = "\xff"
+
+const notCovered = `tbl < CAST(x'ff' AS TEXT)`
 
 // tombstone is the overlay's value for a row that a pending mutation has deleted.
 const tombstone = "null"
@@ -51,7 +61,7 @@ func (r Rows) Source() (from string, tables []string) {
 		return `main.` + r.set.table(), []string{r.set.table()}
 	}
 	const columns = `SELECT tbl, key, value FROM main.`
-	return `(` + columns + r.set.table() + ` WHERE ` + r.notOverlaid() + ` UNION ALL ` + columns + r.overlay.table() + ` WHERE ` + notDeleted + `)`,
+	return `(` + columns + r.set.table() + ` WHERE ` + r.notOverlaid() + ` UNION ALL ` + columns + r.overlay.table() + ` WHERE +` + notCovered + ` AND ` + notDeleted + `)`,
 		[]string{r.set.table(), r.overlay.table()}
 }
 
@@ -63,20 +73,29 @@ func fromStart(q query.Query) query.Query {
 	return q.Offset(0)
 }
 
+type pendingRow struct {
+	position query.Position
+	value    []byte // valid until the next
+}
+
+// pendingRows reads the overlay no further than a merge asks, which is seldom far.
+func (r Rows) pendingRows(q query.Query, failure *error) (next func() (pendingRow, bool), stop func()) {
+	return iter.Pull(func(yield func(pendingRow) bool) {
+		*failure = unlessEnough(r.selectFrom(r.overlay, q, func(key string, value []byte) error {
+			row := match.Row{Key: key, Value: value}
+			if !yield(pendingRow{row.Position(q.Order), value}) {
+				return errEnough
+			}
+			return nil
+		}, notDeleted))
+	})
+}
+
 func (r Rows) selectOverlaid(q query.Query, fn func(key string, value []byte) error) error {
-	type pendingRow struct {
-		position query.Position
-		value    []byte
-	}
-	var pending []pendingRow
-	err := r.selectFrom(r.overlay, fromStart(q), func(key string, value []byte) error {
-		row := match.Row{Key: key, Value: value}
-		pending = append(pending, pendingRow{row.Position(q.Order), bytes.Clone(value)})
-		return nil
-	}, notDeleted)
-	if err != nil {
-		return err
-	}
+	var failure error
+	next, stop := r.pendingRows(fromStart(q), &failure)
+	defer stop()
+	pending, more := next()
 
 	passed := 0
 	emit := func(key string, value []byte) error {
@@ -88,18 +107,22 @@ func (r Rows) selectOverlaid(q query.Query, fn func(key string, value []byte) er
 		}
 		return fn(key, value)
 	}
-	// emitBefore emits the pending rows that sort ahead of row, or all if it is nil.
-	emitBefore := func(row *match.Row) (err error) {
-		for ; err == nil && len(pending) > 0; pending = pending[1:] {
-			if row != nil && match.Compare(q.Order, pending[0].position, row.Position(q.Order)) > 0 {
-				break
+	// emitBefore emits the pending rows that sort ahead of a position, or all if it is nil.
+	emitBefore := func(p *query.Position) error {
+		for ; more && (p == nil || match.Compare(q.Order, pending.position, *p) < 0); pending, more = next() {
+			if err := emit(pending.position.Key, pending.value); err != nil {
+				return err
 			}
-			err = emit(pending[0].position.Key, pending[0].value)
 		}
-		return err
+		return failure
 	}
-	err = r.selectFrom(r.set, fromStart(q), func(key string, value []byte) error {
-		if err := emitBefore(&match.Row{Key: key, Value: value}); err != nil {
+	err := r.selectFrom(r.set, fromStart(q), func(key string, value []byte) error {
+		var p query.Position
+		if more {
+			row := match.Row{Key: key, Value: value}
+			p = row.Position(q.Order)
+		}
+		if err := emitBefore(&p); err != nil {
 			return err
 		}
 		return emit(key, value)
@@ -111,16 +134,21 @@ func (r Rows) selectOverlaid(q query.Query, fn func(key string, value []byte) er
 }
 
 func (r Rows) countOverlaid(q query.Query) (int, error) {
-	pending, err := r.countFrom(r.overlay, fromStart(q), notDeleted)
+	all := fromStart(q)
+	pending, err := r.countFrom(r.overlay, all, notDeleted)
 	if err != nil {
 		return 0, err
 	}
-	confirmed, err := r.countFrom(r.set, fromStart(q), r.notOverlaid())
-	n := max(0, pending+confirmed-q.Skip)
 	if q.Take != nil {
-		n = min(n, *q.Take)
+		confirmed, err := r.countFrom(r.set, all, r.notOverlaid())
+		return min(max(0, pending+confirmed-q.Skip), *q.Take), err
 	}
-	return n, err
+	confirmed, err := r.countFrom(r.set, all)
+	if err != nil {
+		return 0, err
+	}
+	hidden, err := r.countFrom(r.overlay, all.From(covered+q.Table))
+	return max(0, pending+confirmed-hidden-q.Skip), err
 }
 
 // An Overlay rewrites the rows that a generation shows for pending mutations.
@@ -128,6 +156,8 @@ type Overlay struct {
 	View // of confirmed rows
 	rows Rows
 	b    Batch
+	// changed names the rows that show otherwise, until they are too many for a notice.
+	changed []*Checked
 }
 
 // OpenOverlay returns the generation's overlay, which it makes if there is none yet.
@@ -153,17 +183,34 @@ func OpenOverlay(a claim.Admission) (*Overlay, error) {
 
 // Set makes the overlay show a row as effects leave it, or as confirmed if there are none.
 func (o *Overlay) Set(table, key string, effects []Checked) error {
-	shown := Checked{Change{Op: Delete, Table: table, Key: key}}
 	if len(effects) == 0 {
-		return o.b.Add(shown)
+		return errors.Join(o.store(table, key, nil), o.store(covered+table, key, nil))
 	}
-	row := shown
 	confirmed, err := o.Get(table, key)
 	if err != nil {
 		return err
 	}
-	if confirmed != nil {
-		row = Row{Table: table, Key: key, Value: confirmed}.Put()
+	return errors.Join(o.store(table, key, applied(confirmed, effects...)), o.store(covered+table, key, confirmed))
+}
+
+// Add lays one more effect over a row that has not been set or added to since [OpenOverlay].
+func (o *Overlay) Add(effect Checked) error {
+	var shown []byte
+	found, err := o.a.Scan([]any{&shown}, `SELECT value FROM `+o.rows.set.table()+` WHERE tbl = ? AND key = ?`, effect.Table, effect.Key)
+	switch {
+	case err != nil:
+		return err
+	case !found:
+		return o.Set(effect.Table, effect.Key, []Checked{effect})
+	}
+	return o.store(effect.Table, effect.Key, applied(shown, effect))
+}
+
+// applied returns the overlay's value for a row, or nil, that has had some effects.
+func applied(value []byte, effects ...Checked) []byte {
+	row := Row{Value: value}.Put()
+	if value == nil || string(value) == tombstone {
+		row.Op = Delete
 	}
 	for _, effect := range effects {
 		// A patch to a row that is gone, or that would grow past the limit, shows nothing.
@@ -172,22 +219,72 @@ func (o *Overlay) Set(table, key string, effects []Checked) error {
 		}
 	}
 	if row.Op == Delete {
-		row = Row{Table: table, Key: key, Value: []byte(tombstone)}.Put()
+		return []byte(tombstone)
 	}
-	return o.b.Add(row)
+	return row.Value
+}
+
+// store deletes the row if value is nil.
+func (o *Overlay) store(table, key string, value []byte) error {
+	c := Row{Table: table, Key: key, Value: value}.Put()
+	if value == nil {
+		c.Op = Delete
+	}
+	if err := o.b.Add(c); err != nil || !o.b.FillsStep() {
+		return err
+	}
+	return o.flush()
+}
+
+func (o *Overlay) flush() error {
+	changed, err := o.rows.apply(&o.b)
+	for _, c := range changed {
+		if !strings.HasPrefix(c.Table, covered) && len(o.changed) <= logKeyBytes/len(`"",`) {
+			o.changed = append(o.changed, &Checked{Change{Table: c.Table, Key: c.Key}})
+		}
+	}
+	o.b.Clear()
+	return err
+}
+
+// EachOutdated calls fn, which may set it, for each row whose confirmed value has changed
+// since it was last set.
+func (o *Overlay) EachOutdated(fn func(table, key string) error) error {
+	overlay := o.rows.set.table()
+	text := `SELECT id, tbl, key FROM ` + overlay + ` AS o NOT INDEXED WHERE id > ? AND ` + notCovered + `
+		AND (SELECT value FROM ` + overlay + ` WHERE tbl = ? || o.tbl AND key = o.key)
+		IS NOT (SELECT value FROM ` + o.set.table() + ` WHERE tbl = o.tbl AND key = o.key) ORDER BY id LIMIT CAST(? AS INTEGER)`
+	for after := int64(0); ; {
+		var page []struct {
+			ID       int64
+			Tbl, Key string
+		}
+		if err := o.a.Select(&page, text, after, covered, stepRows); err != nil {
+			return err
+		}
+		for _, row := range page {
+			if err := fn(row.Tbl, row.Key); err != nil {
+				return err
+			}
+			after = row.ID
+		}
+		if len(page) < stepRows {
+			return nil
+		}
+	}
 }
 
 // Commit writes what has been set, and tells readers. pending says whether the generation
 // has any mutation left to see.
 func (o *Overlay) Commit(pending bool) error {
-	changed, err := o.rows.apply(&o.b)
+	err := o.flush()
 	if err != nil {
 		return err
 	}
 	version := o.Version
-	if len(changed) > 0 && version > 0 { // nobody can read version 0
+	if len(o.changed) > 0 && version > 0 { // nobody can read version 0
 		version++
-		if err := (Writer{View: o.View}).log(version, notice.Commit, listKeys(changed)); err != nil {
+		if err := (Writer{View: o.View}).log(version, notice.Commit, listKeys(o.changed)); err != nil {
 			return err
 		}
 		_, err := o.a.Exec(`UPDATE changes SET local = version WHERE physical_id = ? AND slot = ?`, o.a.PhysicalID(), version%logVersions)

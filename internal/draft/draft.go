@@ -29,15 +29,27 @@ type Version struct {
 type Draft struct {
 	// Read runs fn on a snapshot of the rows under the effects.
 	Read func(ctx context.Context, fn func(*read.Snapshot) error) error
+	// Earlier, if set, finds effects that lie between those rows and the draft's own.
+	Earlier func(*read.Snapshot) (Earlier, error)
 	// Version is what has been read, and Torn says that another was read too.
 	Version Version
 	Torn    bool
 
 	earlier map[[2]string]generation.Checked
-	own     generation.Batch
-	reads   bool
-	checks  bool
-	unread  error
+	// recalled are the rows, and listed the tables, whose stored effects are in earlier.
+	recalled map[[2]string]bool
+	listed   map[string]bool
+	basis    basis
+	own      generation.Batch
+	reads    bool
+	checks   bool
+	unread   error
+}
+
+// Earlier is the stored effects of mutations that are ahead of all those in a draft.
+type Earlier interface {
+	Effects(table, key string) ([]generation.Checked, error)
+	Keys(table string) ([]string, error)
 }
 
 // An Outcome is what one run of a mutator did.
@@ -51,6 +63,7 @@ type Outcome struct {
 // Run runs a mutator. If it fails, it has no effects.
 func (d *Draft) Run(ctx context.Context, m mutate.Mutator, args []byte) (Outcome, error) {
 	d.own, d.reads, d.checks, d.unread = generation.Batch{}, false, false, nil
+	d.basis = basis{}
 	err := m.Run(ctx, d, args)
 	outcome := Outcome{Reads: d.reads, Checks: d.checks, Unread: d.unread}
 	if err == nil {
@@ -72,6 +85,58 @@ func (d *Draft) Keep(effects []generation.Checked) {
 		}
 		d.earlier[id] = e
 	}
+}
+
+// recall puts the stored effects on some rows under those that have been kept.
+func (d *Draft) recall(from Earlier, table string, keys ...string) error {
+	if d.recalled == nil {
+		d.recalled, d.listed = map[[2]string]bool{}, map[string]bool{}
+	}
+	for _, key := range keys {
+		id := [2]string{table, key}
+		if d.recalled[id] {
+			continue
+		}
+		effects, err := from.Effects(table, key)
+		if err != nil {
+			return err
+		}
+		if kept, ok := d.earlier[id]; ok {
+			effects = append(effects, kept)
+			delete(d.earlier, id)
+		}
+		d.Keep(effects)
+		d.recalled[id] = true
+	}
+	return nil
+}
+
+func (d *Draft) recallRow(s *read.Snapshot, table, key string) error {
+	if d.Earlier == nil {
+		return nil
+	}
+	from, err := d.Earlier(s)
+	if err != nil {
+		return err
+	}
+	return d.recall(from, table, key)
+}
+
+func (d *Draft) recallTable(s *read.Snapshot, table string) error {
+	if d.Earlier == nil {
+		return nil
+	}
+	from, err := d.Earlier(s)
+	if err != nil || d.listed[table] {
+		return err
+	}
+	keys, err := from.Keys(table)
+	if err != nil {
+		return err
+	}
+	err = d.recall(from, table, keys...)
+	d.listed[table] = err == nil
+	return err
 }
 
 // then is as the overlay has it: a patch that cannot apply changes nothing.
@@ -131,11 +196,19 @@ func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value
 		return c.Value, true, nil
 	}
 	err = d.read(ctx, func(s *read.Snapshot) (err error) {
+		if err := d.recallRow(s, table, key); err != nil {
+			return err
+		}
+		if c, touched := d.effect(table, key); touched && c.Op != generation.Patch {
+			known = true
+			return nil
+		}
 		if known = sure || s.Whole(); sure {
 			value, err = s.Get(table, key)
 		} else {
 			value, err = s.Rows.Get(table, key)
 		}
+		d.basis.add(s, table, key, value)
 		return err
 	})
 	return d.over(table, key, value), known, err
@@ -156,7 +229,7 @@ func (d *Draft) Get(ctx context.Context, table, key string, row any) error {
 
 // Find implements [mutate.Tx].
 func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
-	d.reads = true
+	d.reads, d.basis.unknown = true, true
 	if err := q.Validate(); err != nil {
 		return err
 	}
@@ -188,6 +261,9 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 
 // candidates returns at least the rows of q, in no order.
 func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, err error) {
+	if err := d.recallTable(s, q.Table); err != nil {
+		return nil, err
+	}
 	touched := map[string]bool{}
 	for id := range d.earlier {
 		touched[id[1]] = touched[id[1]] || id[0] == q.Table

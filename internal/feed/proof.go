@@ -108,25 +108,43 @@ func (m *matches) inStep(ctx context.Context, w *writer) (last int64, err error)
 // catchUp tests the changes that were committed without a function's seeing them, as when
 // one arrived before the app's API had answered.
 func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
-	for id, a := range m.all() {
-		changed, waiting, err := a.read(ctx, b, id)
-		lost := errors.Is(err, read.ErrReload) // a reset does not say what changed
-		if err != nil && !lost {
-			return err
+	all := m.all()
+	if len(all) == 0 {
+		return nil
+	}
+	var news sourceNews
+	err := b.ReadOutbox(ctx, func(a claim.Admission, box outbox.Box) (err error) {
+		news, err = readNews(a, box, all)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	var matched, lost int64
+	waiting := map[int64]bool{}
+	for id, changed := range news.changed {
+		switch {
+		case changed == nil:
+			lost = max(lost, id)
+		case all[id].matchesAny(changed):
+			matched = max(matched, id)
+		default:
+			waiting[id] = true
 		}
-		if waiting && (lost || a.matchesAny(changed)) {
-			waiting = false
-			err := b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error {
-				if lost {
-					return box.Fetch(id)
-				}
-				return box.Confirm(b.PhysicalID, outbox.Evidence{Matched: id})
-			})
-			if err != nil {
+	}
+	if matched != 0 || lost != 0 {
+		err = b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error {
+			if err := box.Fetch(lost); err != nil || matched == 0 {
 				return err
 			}
+			return box.Confirm(b.PhysicalID, outbox.Evidence{Matched: matched})
+		})
+		if err != nil {
+			return err
 		}
-		if !waiting {
+	}
+	for id, a := range all {
+		if a.tested = news.version; !waiting[id] {
 			a.match = nil
 		}
 		m.set(id, a)
@@ -134,29 +152,49 @@ func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
 	return nil
 }
 
-func (a *awaited) read(ctx context.Context, b *session.Binding, id int64) (changed read.Changed, waiting bool, err error) {
-	err = b.Read(ctx, func(admitted claim.Admission) error {
-		m, _, err := outbox.Get(admitted.Tx(), id, admitted.Now())
-		if errors.Is(err, outbox.ErrNoMutation) {
-			return nil
+// sourceNews is what the functions that are still awaited have not been shown.
+type sourceNews struct {
+	version int64
+	changed map[int64]read.Changed // by mutation; nil after a reset, which does not say what changed
+}
+
+func readNews(a claim.Admission, box outbox.Box, all map[int64]awaited) (sourceNews, error) {
+	view, err := generation.ReadView(a)
+	if err != nil {
+		return sourceNews{}, err
+	}
+	ids, err := box.Unmatched()
+	news := sourceNews{view.Version, map[int64]read.Changed{}}
+	since := map[int64]read.Changed{} // by version, which most of them share
+	for _, id := range ids {
+		waits, ours := all[id]
+		if !ours || err != nil {
+			continue
 		}
-		if waiting = err == nil && m.Proof == outbox.ByMatch; !waiting {
-			return err
+		if news.changed[id] = nil; waits.physicalID != a.PhysicalID() {
+			continue
 		}
-		if a.physicalID != b.PhysicalID {
-			return read.ErrReload
+		if _, known := since[waits.tested]; !known {
+			since[waits.tested], err = changedSince(view, waits.tested)
 		}
-		view, err := generation.ReadView(admitted)
-		if err != nil {
-			return err
-		}
-		notices, err := view.SourceNotices(a.tested)
-		if a.tested = view.Version; err == nil {
-			changed, err = read.Changes(view.Confirmed(), notices)
-		}
-		return err
-	})
-	return changed, waiting, err
+		news.changed[id] = since[waits.tested]
+	}
+	return news, err
+}
+
+func changedSince(view generation.View, version int64) (read.Changed, error) {
+	notices, err := view.SourceNotices(version)
+	if err != nil {
+		return nil, err
+	}
+	changed, err := read.Changes(view.Confirmed(), notices)
+	switch {
+	case errors.Is(err, read.ErrReload):
+		return nil, nil
+	case changed == nil:
+		changed = read.Changed{}
+	}
+	return changed, err
 }
 
 func (a awaited) matchesAny(changed read.Changed) bool {

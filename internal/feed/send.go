@@ -32,7 +32,7 @@ type sender struct {
 	session  *session.Session
 	conn     source.Conn
 	toSource func(context.Context, source.Mutation) (source.Receipt, error) // once a Sender is open
-	rebase   func(context.Context, *session.Binding) error
+	rebase   Rebase
 
 	began   time.Time
 	backoff backoff
@@ -48,9 +48,11 @@ type lead struct {
 	term       int64
 }
 
-// Send looks after the outbox of a session's collection until ctx ends. rebase runs
-// the pending mutators again, if that is due.
-func Send(ctx context.Context, sess *session.Session, config Config, rebase func(context.Context, *session.Binding) error) {
+// Rebase runs the mutator of one pending mutation again, if that is due, and maybe others.
+type Rebase func(ctx context.Context, b *session.Binding, id int64) error
+
+// Send looks after the outbox of a session's collection until ctx ends.
+func Send(ctx context.Context, sess *session.Session, config Config, rebase Rebase) {
 	s := &sender{Config: config, session: sess, rebase: rebase, began: wall.Now(config.Env.Clock)}
 	for ctx.Err() == nil {
 		b, changed := sess.Watch()
@@ -93,7 +95,7 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 	}
 	p := plan{chaseAt: never, sendAt: never}
 	err = b.ReadOutbox(ctx, func(a claim.Admission, box outbox.Box) (err error) {
-		p, err = s.plan(a, box)
+		p, err = s.plan(a, box, 1) // each new mutation wakes this, so it reads no more
 		return err
 	})
 	switch {
@@ -106,14 +108,14 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 	}
 	var rebased int64
 	if p.unshown { // as after a resend, and an attempt ends its rebasing
-		if err := s.rebase(ctx, b); err != nil && s.SendsEdits() { // the app's API can do without
+		if err := s.rebase(ctx, b, p.batch[0].ID); err != nil && s.SendsEdits() { // the app's API can do without
 			return never, err
 		}
 		rebased = p.batch[0].ID
 	}
 	// Once it is on disk that these may have been sent, a crash cannot hide it.
 	err = b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) (err error) {
-		if p, err = s.plan(a, box); err != nil || p.sendAt.After(p.now) {
+		if p, err = s.plan(a, box, cmp.Or(s.most, max(1, s.Info.PushBatch))); err != nil || p.sendAt.After(p.now) {
 			p.batch = nil
 			return err
 		}
@@ -158,7 +160,7 @@ func earlier(a, b time.Time) time.Time {
 	return b
 }
 
-func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
+func (s *sender) plan(a claim.Admission, box outbox.Box, most int) (p plan, err error) {
 	p = plan{now: a.Now(), chaseAt: never, sendAt: never, client: box.Client}
 	if due, found, err := box.Due(); err != nil {
 		return p, err
@@ -166,7 +168,7 @@ func (s *sender) plan(a claim.Admission, box outbox.Box) (p plan, err error) {
 		p.chaseAt = due
 	}
 	// A mutation from a newer version of the app waits for a sender that knows it.
-	p.batch, err = box.Next(cmp.Or(s.most, max(1, s.Info.PushBatch)))
+	p.batch, err = box.Next(most)
 	if err != nil || len(p.batch) == 0 || p.batch[0].SchemaVersion > s.session.SchemaVersion {
 		s.waiting, s.backoff, s.most = wall.Time{}, backoff{}, 0
 		return p, err

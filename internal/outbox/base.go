@@ -74,11 +74,9 @@ func (b Box) under(e Edit, view generation.View, seen int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var earlier []effect
-	err = b.tx.Select(&earlier, `SELECT op, value FROM effects WHERE outbox = ? AND tbl = ? AND key = ? AND mutation > ? AND mutation < ?
-		ORDER BY mutation`, b.ID, e.Table, e.Key, seen, e.Mutation)
-	for _, effect := range earlier {
-		row = effect.over(row)
+	earlier, err := chain{b, e.row, seen, e.Mutation}.effects()
+	for _, c := range earlier {
+		row = effect{Op: c.Op, Value: c.Value}.over(row)
 	}
 	return row, err
 }

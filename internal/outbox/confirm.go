@@ -70,7 +70,7 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if err != nil {
 		return err
 	}
-	if _, err := b.tx.Exec(`UPDATE mutations SET state = 'seen' WHERE outbox = ? AND `+unconfirmed+` AND id <= ?`, b.ID, through); err != nil {
+	if _, err := b.tx.Exec(`UPDATE mutations INDEXED BY mutations_by_state SET state = 'seen' WHERE outbox = ? AND `+unconfirmed+` AND id <= ?`, b.ID, through); err != nil {
 		return err
 	}
 	if err := b.clearFailure(); err != nil {
@@ -105,14 +105,14 @@ func (b Box) forgetUpTo(applied int64) error {
 // proven returns the last mutation that the generation is known to reflect. Proof of one
 // is proof of all before it, except that a fetch does not vouch for a lagging stream.
 func (b Box) proven(v viewer, e Evidence) (through int64, err error) {
-	_, err = b.tx.Get(&through, `SELECT coalesce(max(id), 0) FROM mutations
-		WHERE outbox = ? AND `+live+` AND attempted AND number BETWEEN 1 AND ?`, b.ID, e.Applied)
+	_, err = b.tx.Get(&through, `SELECT id FROM mutations INDEXED BY mutations_sent
+		WHERE outbox = ? AND `+live+` AND attempted AND number BETWEEN 1 AND ? ORDER BY number DESC LIMIT 1`, b.ID, e.Applied)
 	if err != nil {
 		return 0, err
 	}
 	through = max(through, v.Seen, e.Matched)
 	var accepted []Mutation
-	err = b.tx.Select(&accepted, `SELECT id, proof, mark FROM mutations
+	err = b.tx.Select(&accepted, `SELECT id, proof, mark FROM mutations INDEXED BY mutations_by_state
 		WHERE outbox = ? AND state IN ('accepted', 'seen') AND proof != 'number' AND id > ? ORDER BY id`, b.ID, through)
 	unbroken := true
 	for _, m := range accepted {
@@ -172,10 +172,16 @@ func (b Box) retirable() (through int64, found bool, err error) {
 	return through, found, err
 }
 
-// Retire deletes the mutations that every claimed generation has seen.
+// Retire deletes mutations that every claimed generation has seen. [Box.Due] tells of any that
+// one step has left.
 func (b Box) Retire() error {
 	through, found, err := b.retirable()
 	if !found {
+		return err
+	}
+	_, err = b.tx.Scan([]any{&through}, `SELECT max(id) FROM (SELECT id FROM mutations WHERE outbox = ? AND state = 'seen' AND id <= ?
+		ORDER BY id LIMIT CAST(? AS INTEGER))`, b.ID, through, mostAhead)
+	if err != nil {
 		return err
 	}
 	rows, err := b.removeEffects(`state = 'seen' AND id <= ?`, through)
@@ -188,7 +194,17 @@ func (b Box) Retire() error {
 	if _, err := b.tx.Exec(`DELETE FROM mutations WHERE outbox = ? AND state = 'seen' AND id <= ?`, b.ID, through); err != nil {
 		return err
 	}
-	return b.show(rows)
+	viewers, err := b.viewers()
+	for _, v := range viewers {
+		switch {
+		case err != nil:
+		case v.Seen < through: // it has no claim
+			err = b.showIn(v, rows)
+		default:
+			err = b.showIn(v, nil)
+		}
+	}
+	return err
 }
 
 // Seen returns the last mutation that a generation's visible rows reflect.

@@ -1,13 +1,13 @@
 package outbox
 
 import (
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // A row names a row that has, or had, effects.
@@ -24,7 +24,8 @@ type effect struct {
 
 func (b Box) addEffects(id int64, effects []generation.Checked) (rows []row, err error) {
 	for _, e := range effects {
-		_, err := b.tx.Exec(`INSERT INTO effects (mutation, outbox, tbl, key, op, value) VALUES (?, ?, ?, ?, ?, ?)`, id, b.ID, e.Table, e.Key, e.Op, []byte(e.Value))
+		_, err := b.tx.Exec(`INSERT INTO effects (mutation, outbox, tbl, key, op, fields, value) VALUES (?, ?, ?, ?, ?, ?, ?)`,
+			id, b.ID, e.Table, e.Key, e.Op, fieldsOf(e), []byte(e.Value))
 		if err != nil {
 			return nil, err
 		}
@@ -40,9 +41,10 @@ func (b Box) removeEffects(where string, args ...any) (rows []row, err error) {
 	return rows, err
 }
 
-func (b Box) effects(where string, args ...any) ([]generation.Checked, error) {
+// effects returns a mutation's effects, in the order in which they were made.
+func (b Box) effects(id int64) ([]generation.Checked, error) {
 	var stored []effect
-	err := b.tx.Select(&stored, `SELECT tbl, key, op, value FROM effects WHERE `+where, args...)
+	err := b.tx.Select(&stored, `SELECT tbl, key, op, value FROM effects WHERE mutation = ? ORDER BY rowid`, id)
 	effects := make([]generation.Checked, len(stored))
 	for i, e := range stored {
 		effects[i].Change = generation.Change{Op: e.Op, Table: e.Table, Key: e.Key, Value: e.Value}
@@ -75,9 +77,10 @@ type viewer struct {
 	Claimed    bool   `db:"claimed"`
 	Pending    bool   `db:"pending"`
 	Rebase     int64  `db:"rebase"`
+	Rebased    int64  `db:"rebased"`
 }
 
-const viewerColumns = `physical_id, seen, pending, rebase, physical_id IN (SELECT physical_id FROM claims) AS claimed`
+const viewerColumns = `physical_id, seen, pending, rebase, rebased, EXISTS (SELECT 1 FROM claims WHERE claims.physical_id = positions.physical_id) AS claimed`
 
 func (b Box) viewers() (all []viewer, err error) {
 	err = b.tx.Select(&all, `SELECT `+viewerColumns+` FROM positions JOIN generations USING (physical_id)
@@ -104,24 +107,60 @@ func (b Box) show(rows []row) error {
 	return err
 }
 
-func (b Box) showIn(v viewer, rows []row) error {
-	overlay, err := generation.OpenOverlay(b.admit(v))
+// showLast lays the effects of the newest mutation over what every generation shows.
+func (b Box) showLast(effects []generation.Checked) error {
+	viewers, err := b.viewers()
 	if err != nil {
 		return err
 	}
-	done := make(map[row]bool, len(rows))
-	for _, r := range rows {
-		if done[r] {
-			continue
+	for _, v := range viewers {
+		overlay, err := generation.OpenOverlay(b.admit(v))
+		for _, e := range effects {
+			if err == nil {
+				err = overlay.Add(e)
+			}
 		}
-		done[r] = true
-		effects, err := b.effects(`outbox = ? AND tbl = ? AND key = ? AND mutation > ? ORDER BY mutation`, b.ID, r.Table, r.Key, v.Seen)
 		if err == nil {
-			err = overlay.Set(r.Table, r.Key, effects)
+			err = overlay.Commit(true)
 		}
 		if err != nil {
 			return err
 		}
+	}
+	return nil
+}
+
+func (b Box) showIn(v viewer, rows []row) error {
+	return b.showEach(v, func(_ *generation.Overlay, show func(table, key string) error) error {
+		done := make(map[row]bool, len(rows))
+		for _, r := range rows {
+			if done[r] {
+				continue
+			}
+			done[r] = true
+			if err := show(r.Table, r.Key); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// showEach is [Box.showIn] for the rows that each names, which need not fit in memory.
+func (b Box) showEach(v viewer, each func(_ *generation.Overlay, show func(table, key string) error) error) error {
+	overlay, err := generation.OpenOverlay(b.admit(v))
+	if err != nil {
+		return err
+	}
+	err = each(overlay, func(table, key string) error {
+		effects, err := b.chain(row{table, key}, v.Seen).effects()
+		if err != nil {
+			return err
+		}
+		return overlay.Set(table, key, effects)
+	})
+	if err != nil {
+		return err
 	}
 	pending, err := b.hasAfter(v.Seen)
 	if err != nil {
@@ -131,12 +170,18 @@ func (b Box) showIn(v viewer, rows []row) error {
 }
 
 func (b Box) hasAfter(id int64) (bool, error) {
-	return b.tx.Get(new(int), `SELECT 1 FROM mutations WHERE outbox = ? AND `+live+` AND id > ?`, b.ID, id)
+	return b.tx.Scan(nil, `SELECT 1 FROM mutations INDEXED BY mutations_by_state WHERE outbox = ? AND `+live+` AND id > ? LIMIT 1`, b.ID, id)
 }
 
-func (b Box) touched() (rows []row, err error) {
-	err = b.tx.Select(&rows, `SELECT DISTINCT tbl, key FROM effects WHERE outbox = ?`, b.ID)
-	return rows, err
+// eachTouched calls fn for each row that has effects.
+func (b Box) eachTouched(_ *generation.Overlay, fn func(table, key string) error) error {
+	return b.tx.Each(`SELECT DISTINCT tbl, key FROM effects WHERE outbox = ?`, []any{b.ID}, func(result sqlite.Row) error {
+		var r row
+		if err := result.Scan(&r.Table, &r.Key); err != nil {
+			return err
+		}
+		return fn(r.Table, r.Key)
+	})
 }
 
 // Show gives a new generation the mutations that were made before it.
@@ -152,11 +197,7 @@ func Show(tx *sqlite.Tx, g generation.Generation, now time.Time) error {
 	if behind, err := b.hasAfter(v.Seen); !behind {
 		return err
 	}
-	rows, err := b.touched()
-	if err != nil {
-		return err
-	}
-	return b.showIn(v, rows)
+	return b.showEach(v, b.eachTouched)
 }
 
 // Overlay lays the pending effects over what the transaction has committed to a
@@ -170,7 +211,7 @@ func Overlay(a claim.Admission, since int64) error {
 	if !found {
 		return err
 	}
-	rows, err := b.changed(view, since)
+	notices, err := view.Notices(since)
 	if err != nil {
 		return err
 	}
@@ -178,34 +219,34 @@ func Overlay(a claim.Admission, since int64) error {
 	if err != nil {
 		return err
 	}
-	if _, err := a.Exec(`UPDATE positions SET rebase = iif(pending, rebase + 1, 0) WHERE physical_id = ?`, a.PhysicalID()); err != nil {
+	_, err = a.Exec(`UPDATE positions SET rebase = rebase + 1, rebased = iif(pending, rebased, rebase + 1) WHERE physical_id = ?`, a.PhysicalID())
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(notices, func(n notice.Notice) bool { return n.Keys == nil }) {
+		return b.showEach(v, (*generation.Overlay).EachOutdated)
+	}
+	rows, err := b.touchedAmong(notices)
+	if err != nil {
 		return err
 	}
 	return b.showIn(v, rows)
 }
 
-// changed returns the rows with effects that may have changed since a version.
-func (b Box) changed(view generation.View, since int64) ([]row, error) {
-	notices, err := view.Notices(since)
-	if err != nil {
-		return nil, err
-	}
-	rows := map[row]bool{}
+// touchedAmong returns the rows with effects that notices name.
+func (b Box) touchedAmong(notices []notice.Notice) (rows []row, err error) {
 	for _, n := range notices {
-		if n.Keys == nil {
-			return b.touched()
-		}
 		for table, keys := range n.Keys {
 			for _, key := range keys {
-				touched, err := b.tx.Get(new(int), `SELECT 1 FROM effects WHERE outbox = ? AND tbl = ? AND key = ?`, b.ID, table, key)
+				touched, err := b.tx.Scan(nil, `SELECT 1 FROM effects WHERE outbox = ? AND tbl = ? AND key = ?`, b.ID, table, key)
 				if err != nil {
 					return nil, err
 				}
 				if touched {
-					rows[row{table, key}] = true
+					rows = append(rows, row{table, key})
 				}
 			}
 		}
 	}
-	return slices.Collect(maps.Keys(rows)), nil
+	return rows, nil
 }

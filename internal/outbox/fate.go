@@ -46,7 +46,8 @@ func (b Box) Refuse(id int64, reason string) error {
 func (b Box) RefuseNumbers(reasons map[int64]string) error {
 	for number, reason := range reasons {
 		var id int64
-		found, err := b.tx.Get(&id, `SELECT id FROM mutations WHERE outbox = ? AND `+unconfirmed+` AND attempted AND number = ?`, b.ID, number)
+		found, err := b.tx.Get(&id, `SELECT id FROM mutations INDEXED BY mutations_sent
+			WHERE outbox = ? AND `+live+` AND attempted AND state != 'seen' AND number = ?`, b.ID, number)
 		if found {
 			err = b.Refuse(id, reason)
 		}
@@ -76,7 +77,7 @@ func (b Box) releaseWaived(e Evidence) error {
 	if e.Fetched == 0 || e.Client == "" {
 		return nil
 	}
-	_, err := b.tx.Exec(`UPDATE mutations SET mark = 0 WHERE outbox = ? AND state = 'pending'
+	_, err := b.tx.Exec(`UPDATE mutations INDEXED BY mutations_waived SET mark = 0 WHERE outbox = ? AND `+unconfirmed+` AND state = 'pending'
 		AND reason != '' AND number > ? AND mark BETWEEN 1 AND ?`, b.ID, e.Applied, e.Fetched)
 	return err
 }
@@ -89,7 +90,7 @@ func (b Box) refuseWaived(applied int64) error {
 		return nil
 	}
 	var waived []Mutation
-	err := b.tx.Select(&waived, `SELECT id, reason FROM mutations WHERE outbox = ? AND `+unconfirmed+`
+	err := b.tx.Select(&waived, `SELECT id, reason FROM mutations INDEXED BY mutations_waived WHERE outbox = ? AND `+unconfirmed+`
 		AND number <= ? AND reason != '' AND mark = 0`, b.ID, applied)
 	for _, m := range waived {
 		if err == nil {
@@ -129,7 +130,7 @@ func (b Box) pruneDiscards() error {
 	var pruned []int64
 	err := b.tx.Select(&pruned, `DELETE FROM mutations WHERE outbox = ?1 AND state = 'discarded'
 		AND id <= (SELECT id FROM mutations WHERE outbox = ?1 AND state = 'discarded' ORDER BY id DESC LIMIT 1 OFFSET ?2)
-		AND id < (SELECT coalesce(min(id), ?3) FROM mutations WHERE outbox = ?1 AND `+live+`) RETURNING id`, b.ID, keptDiscards, int64(math.MaxInt64))
+		AND id < (SELECT coalesce(min(id), ?3) FROM mutations INDEXED BY mutations_by_state WHERE outbox = ?1 AND `+live+`) RETURNING id`, b.ID, keptDiscards, int64(math.MaxInt64))
 	if err == nil && len(pruned) > 0 {
 		_, err = b.tx.Exec(`UPDATE outboxes SET since = max(since, ?) WHERE id = ?`, slices.Max(pruned), b.ID)
 	}

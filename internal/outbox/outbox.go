@@ -93,9 +93,11 @@ func Of(tx *sqlite.Tx, physicalID string, now time.Time) (Box, bool, error) {
 
 // Open is [Of], but makes an outbox that is missing.
 func Open(tx *sqlite.Tx, g generation.Generation, now time.Time) (Box, error) {
+	if b, found, err := Of(tx, g.PhysicalID, now); found || err != nil {
+		return b, err
+	}
 	_, err := tx.Exec(`INSERT INTO outboxes (collection, scope, identity, client, since)
-		SELECT ?1, ?2, ?3, ?4, (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations')
-		WHERE NOT EXISTS (SELECT 1 FROM outboxes WHERE collection = ?1 AND scope = ?2 AND identity = ?3)`,
+		VALUES (?, ?, ?, ?, (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations'))`,
 		g.Collection, g.Scope, g.Identity, rand.Text())
 	if err != nil {
 		return Box{}, err
@@ -145,9 +147,11 @@ type Counts struct {
 
 // Counts counts the mutations that [Box.List] returns, but for those that have been seen.
 func (b Box) Counts() (c Counts, err error) {
-	_, err = b.tx.Get(&c, `SELECT count(*) FILTER (WHERE state = 'pending') AS pending, count(*) FILTER (WHERE state = 'accepted') AS accepted,
-		count(*) FILTER (WHERE state = 'refused') AS refused, count(*) FILTER (WHERE state = 'doubtful') AS doubtful,
-		min(created_at) FILTER (WHERE `+unconfirmed+`) AS oldest FROM mutations WHERE outbox = ? AND NOT void`, b.ID)
+	const oldest = `SELECT created_at FROM mutations WHERE outbox = ?1 AND NOT void AND state = `
+	_, err = b.tx.Get(&c, `SELECT coalesce(sum(n * (state = 'pending')), 0) AS pending, coalesce(sum(n * (state = 'accepted')), 0) AS accepted,
+		coalesce(sum(n * (state = 'refused')), 0) AS refused, coalesce(sum(n * (state = 'doubtful')), 0) AS doubtful,
+		coalesce((`+oldest+`'accepted' ORDER BY id LIMIT 1), (`+oldest+`'pending' ORDER BY id LIMIT 1)) AS oldest
+		FROM tallies WHERE outbox = ?1 AND NOT void`, b.ID)
 	return c, err
 }
 
@@ -155,25 +159,24 @@ func (b Box) Counts() (c Counts, err error) {
 // every generation. Of m it takes the name, arguments, schema version and Reads.
 func (b Box) Enqueue(m Mutation, effects []generation.Checked, limit int) (id int64, err error) {
 	var size int
-	if _, err := b.tx.Get(&size, `SELECT count(*) FROM mutations WHERE outbox = ? AND `+kept, b.ID); err != nil {
+	if _, err := b.tx.Scan([]any{&size}, `SELECT coalesce(sum(n), 0) FROM tallies WHERE outbox = ? AND +`+kept, b.ID); err != nil {
 		return 0, err
 	}
 	if size >= limit {
 		return 0, fmt.Errorf("%w (its limit is %d mutations)", ErrFull, limit)
 	}
-	if _, err := b.tx.Get(&m.Number, `UPDATE outboxes SET number = number + 1 WHERE id = ? RETURNING number`, b.ID); err != nil {
+	if _, err := b.tx.Scan([]any{&m.Number}, `UPDATE outboxes SET number = number + 1 WHERE id = ? RETURNING number`, b.ID); err != nil {
 		return 0, err
 	}
-	_, err = b.tx.Get(&id, `INSERT INTO mutations (outbox, number, reads, created_at, schema_version, key, name, args)
+	_, err = b.tx.Scan([]any{&id}, `INSERT INTO mutations (outbox, number, reads, created_at, schema_version, key, name, args)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id`, b.ID, m.Number, m.Reads, wall.At(b.now), m.SchemaVersion, rand.Text(), m.Name, m.Args)
 	if err != nil {
 		return 0, err
 	}
-	rows, err := b.addEffects(id, effects)
-	if err != nil {
+	if _, err := b.addEffects(id, effects); err != nil {
 		return 0, err
 	}
-	return id, b.show(rows)
+	return id, b.showLast(effects)
 }
 
 // Drop deletes the outboxes of a scope, or of one collection in it. Unless forced, it

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/internal/wire"
 )
@@ -21,6 +22,11 @@ const (
 
 	batchBytes = 1 << 20
 
+	// mostAhead is how far sending may run ahead of confirming. A server keeps only so many
+	// reasons, and a refusal without one would pass for a confirmation. It also bounds what
+	// one commit of the source has to confirm.
+	mostAhead = wire.Refusals
+
 	anyPending = `EXISTS (SELECT 1 FROM mutations WHERE outbox = outboxes.id AND state = 'pending')`
 )
 
@@ -37,7 +43,7 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 		SchemaVersion int `db:"schema_version"`
 	}
 	err = b.tx.Select(&sizes, `SELECT id, octet_length(args) AS bytes, schema_version FROM mutations
-		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT ?`, b.ID, min(n, room))
+		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT CAST(? AS INTEGER)`, b.ID, min(n, room))
 	if err != nil || len(sizes) == 0 {
 		return nil, err
 	}
@@ -55,15 +61,13 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 	return batch, err
 }
 
-// room returns how many more mutations may be pushed before a pull confirms some. A server
-// keeps only so many reasons, and a refusal without one would pass for a confirmation.
+// room returns how many more mutations may be sent before some are confirmed.
 func (b Box) room() (int, error) {
 	var ahead int
 	_, err := b.tx.Get(&ahead, `SELECT max(0, next.number - oldest.number)
 		FROM (SELECT number FROM mutations WHERE outbox = ?1 AND state = 'pending' ORDER BY id LIMIT 1) AS next,
-			(SELECT number, proof FROM mutations WHERE outbox = ?1 AND state = 'accepted' ORDER BY id LIMIT 1) AS oldest
-		WHERE oldest.proof = 'number'`, b.ID)
-	return max(0, wire.Refusals-ahead), err
+			(SELECT number FROM mutations WHERE outbox = ?1 AND state = 'accepted' ORDER BY id LIMIT 1) AS oldest`, b.ID)
+	return max(0, mostAhead-ahead), err
 }
 
 // Rival returns the generation of another claim that holds the sender's lease, or "".
@@ -118,14 +122,26 @@ func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
 	case ByFetch:
 		_, err := b.byFetch(`id BETWEEN ? AND ?`, first, last)
 		return err
+	case ByMatch:
+		return nil
 	}
 	viewers, err := b.viewers()
 	for _, v := range viewers {
+		arrived := false
 		if err == nil {
+			arrived, err = generation.HasTransaction(b.admit(v), transaction)
+		}
+		if arrived && err == nil {
 			err = b.Confirm(v.PhysicalID, Evidence{})
 		}
 	}
 	return err
+}
+
+// Unmatched returns the mutations that a match is awaited for.
+func (b Box) Unmatched() (ids []int64, err error) {
+	err = b.tx.Select(&ids, `SELECT id FROM mutations WHERE outbox = ? AND state IN ('accepted', 'seen') AND proof = 'match'`, b.ID)
+	return ids, err
 }
 
 // Fetch gives up on a match for the mutations up to an ID, and lets a fetch confirm them.
@@ -140,9 +156,10 @@ func (b Box) Due() (due time.Time, found bool, err error) {
 		return b.now, found, err
 	}
 	var at wall.Time
+	const awaited = ` FROM mutations INDEXED BY mutations_awaited WHERE outbox = ?4 AND state IN ('accepted', 'seen') AND state = column1 AND proof = column2`
 	// A time ahead of now means that the clock has stepped back.
-	_, err = b.tx.Get(&at, `SELECT min(iif(accepted_at > ?1, ?1, accepted_at + iif(proof = 'number', ?2, ?3))) FROM mutations
-		WHERE outbox = ?4 AND (state = 'accepted' AND proof != 'fetch' OR state = 'seen' AND proof = 'transaction')`,
+	_, err = b.tx.Get(&at, `SELECT min(iif((SELECT max(accepted_at)`+awaited+`) > ?1, ?1, (SELECT min(accepted_at)`+awaited+`) + column3))
+		FROM (VALUES ('accepted', 'number', ?2), ('accepted', 'transaction', ?3), ('accepted', 'match', ?3), ('seen', 'transaction', ?3), ('seen', 'match', ?3))`,
 		wall.At(b.now), resendAfter, graceFor, b.ID)
 	if err != nil {
 		return due, false, err

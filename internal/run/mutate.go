@@ -32,6 +32,14 @@ var errMoved = errors.New("the rows have changed since the mutator read them")
 // mutators are those that this run can run again, by name.
 type mutators struct {
 	byName sync.Map
+	group  *session.Group // in which their mutations are stored
+}
+
+func (m *mutators) names() (names []string) {
+	for name := range m.byName.Range {
+		names = append(names, name.(string)) //nolint:forcetypeassert // nothing else is stored
+	}
+	return names
 }
 
 func (m *mutators) find(name string) (mutate.Mutator, bool) {
@@ -47,7 +55,8 @@ func (r *Run) startWriting() {
 	for _, m := range append(mutate.Builtins(), r.config.Mutators...) {
 		r.mutators.byName.Store(m.Name(), m)
 	}
-	r.working.Go(func() { feed.Send(r.life, r.session, r.config.Feed, r.rebase) })
+	r.mutators.group = session.NewGroup()
+	r.working.Go(func() { feed.Send(r.life, r.session, r.config.Feed, r.rebaseFrom) })
 	r.working.Go(r.keepRebased)
 }
 
@@ -116,7 +125,7 @@ func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mu
 	switch {
 	case outcome.Unread != nil:
 		return 0, outcome.Unread
-	case outcome.Reads && d.Torn && !last:
+	case err != nil && outcome.Reads && d.Torn && !last:
 		return 0, errMoved
 	case err != nil:
 		return 0, err
@@ -124,9 +133,12 @@ func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mu
 	edits := r.config.Feed.SendsEdits()
 	m.Reads = outcome.Reads || outcome.Checks && !edits && !isBuiltin(m.Name)
 	err = r.claimed(ctx, func(b *session.Binding) error {
-		return b.WriteOutbox(ctx, true, func(a claim.Admission, box outbox.Box) error {
-			moved, err := hasMoved(a, d)
-			switch moved = moved && m.Reads; {
+		return r.mutators.group.WriteOutbox(ctx, b, sizeOf(m, outcome.Effects), func(a claim.Admission, box outbox.Box) (err error) {
+			moved := false
+			if m.Reads {
+				moved, err = d.Moved(a)
+			}
+			switch {
 			case err != nil:
 			case moved && outcome.Reads && !last:
 				err = errMoved
@@ -148,10 +160,12 @@ func (r *Run) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mu
 	return id, nil
 }
 
-func hasMoved(a claim.Admission, d *draft.Draft) (bool, error) {
-	view, err := generation.ReadView(a)
-	now := draft.Version{PhysicalID: a.PhysicalID(), Number: view.Version}
-	return d.Torn || d.Version != draft.Version{} && d.Version != now, err
+func sizeOf(m outbox.Mutation, effects []generation.Checked) int {
+	bytes := len(m.Args)
+	for _, e := range effects {
+		bytes += 1024 + len(e.Value) // a row costs far more than its bytes
+	}
+	return bytes
 }
 
 // claimed runs fn under a live claim, which it waits for if the run is recovering.

@@ -16,13 +16,44 @@ import (
 	"github.com/claimcache/claimcache/internal/session"
 )
 
+// A rebase that has run more than freeReplays mutators rests for each further one. A stream
+// of commits then costs a large outbox a share of the time, and not one rebase for each.
+const (
+	freeReplays   = 1000
+	restPerReplay = 500 * time.Microsecond
+)
+
+// A pass runs the pending mutators again, in steps. It goes on when the rows change under
+// it, since starting over might never end, and leaves the next pass due.
+type pass struct {
+	binding *session.Binding
+	after   int64 // the last mutation that it has done
+	upsets  int64 // the generation's count when it began
+	whole   bool  // it began at the first mutation
+	replays int
+}
+
 // keepRebased runs pending mutators again whenever the rows under them have changed.
 func (r *Run) keepRebased() {
+	var p pass
 	for r.life.Err() == nil {
 		b, changed := r.session.Watch()
+		if p.binding != b {
+			p = pass{binding: b, whole: true}
+		}
 		var retry <-chan time.Time
-		if err := r.rebase(r.life, b); err != nil && !errors.Is(err, errMoved) {
+		switch done, err := r.rebaseStep(r.life, &p); {
+		case errors.Is(err, errMoved):
+		case err != nil:
 			retry = r.clock.After(time.Second)
+		case !done:
+			continue
+		case p.replays > freeReplays:
+			changed, retry = nil, r.clock.After(time.Duration(p.replays-freeReplays)*restPerReplay)
+			p = pass{}
+		case p.replays > 0: // the rows may have changed before its last step
+			p = pass{}
+			continue
 		}
 		select {
 		case <-changed:
@@ -30,6 +61,12 @@ func (r *Run) keepRebased() {
 		case <-r.life.Done():
 		}
 	}
+}
+
+// rebaseFrom takes one step, for a sender that cannot wait for a pass to reach a mutation.
+func (r *Run) rebaseFrom(ctx context.Context, b *session.Binding, id int64) error {
+	_, err := r.rebaseStep(ctx, &pass{binding: b, after: id - 1})
+	return err
 }
 
 // canRun leaves a mutation from another version of the app with the effects that it has,
@@ -45,64 +82,105 @@ func (r *Run) mayHaveLanded(m outbox.Mutation) bool {
 	return m.Attempted && r.config.Feed.Send != nil && m.Proof != outbox.ByTransaction
 }
 
-func (r *Run) rebase(ctx context.Context, b *session.Binding) error {
-	d := &draft.Draft{Read: func(ctx context.Context, fn func(*read.Snapshot) error) error {
-		return b.Read(ctx, func(a claim.Admission) error {
-			s, err := read.Take(a, &b.Subsets)
-			if err != nil {
-				return err
-			}
-			s.View = s.Confirmed()
-			return fn(s)
-		})
-	}}
-	var stale, changed []outbox.Replay
+// rebaseStep runs the next mutators of a pass again, and stores the effects that differ.
+func (r *Run) rebaseStep(ctx context.Context, p *pass) (done bool, err error) {
+	b, can := p.binding, outbox.Runnable{Names: r.mutators.names(), SchemaVersion: r.session.SchemaVersion}
+	var step []outbox.Replay
 	var upsets int64
-	err := b.ReadOutbox(ctx, func(a claim.Admission, box outbox.Box) (err error) {
-		if stale, err = box.Stale(b.PhysicalID, r.canRun); len(stale) == 0 || err != nil {
+	err = b.ReadOutbox(ctx, func(_ claim.Admission, box outbox.Box) (err error) {
+		var due bool
+		if upsets, due, err = box.Upsets(b.PhysicalID); err != nil || !due {
 			return err
 		}
-		if upsets, err = box.Upsets(b.PhysicalID); err != nil {
-			return err
+		first, err := box.NextToReplay(b.PhysicalID, can, p.after)
+		if err == nil && first != 0 {
+			step, err = box.Replays(first)
 		}
-		view, err := generation.ReadView(a)
-		d.Version = draft.Version{PhysicalID: b.PhysicalID, Number: view.Version}
 		return err
 	})
-	if err != nil || len(stale) == 0 {
-		return err
+	if err != nil || len(step) == 0 {
+		return true, err
 	}
-	edits := r.config.Feed.SendsEdits()
-	for _, m := range stale {
+	if p.after == 0 {
+		p.upsets = upsets
+	}
+	last := step[len(step)-1].ID
+	changed, err := r.replay(ctx, b, step, upsets)
+	if err != nil {
+		return false, err
+	}
+	err = b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error {
+		if err := r.storeReplays(box, b, changed, upsets); err != nil {
+			return err
+		}
+		next, err := box.NextToReplay(b.PhysicalID, can, last)
+		if done = next == 0; err != nil || !done || !p.whole {
+			return err
+		}
+		return box.Rebased(b.PhysicalID, p.upsets)
+	})
+	if err == nil {
+		p.after, p.replays = last, p.replays+len(step)
+	}
+	return done, err
+}
+
+// replay returns the mutations of a step whose effects have changed.
+func (r *Run) replay(ctx context.Context, b *session.Binding, step []outbox.Replay, upsets int64) (changed []outbox.Replay, err error) {
+	d := draftUnder(b, step[0].ID, upsets)
+	for _, m := range step {
 		if mutator, _ := r.mutators.find(m.Name); m.Reads && r.canRun(m.Name, m.SchemaVersion) && !r.mayHaveLanded(m.Mutation) {
 			outcome, failure := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
 			switch {
-			case d.Torn:
-				return errMoved
 			case errors.Is(outcome.Unread, read.ErrMissing): // its rows are not stored, so its effects stand
 			case outcome.Unread != nil:
-				return outcome.Unread
-			case edits || !slices.EqualFunc(outcome.Effects, m.Effects, sameEffect):
+				return nil, outcome.Unread
+			case r.config.Feed.SendsEdits() || !slices.EqualFunc(outcome.Effects, m.Effects, sameEffect):
 				m.Effects, m.Failure = outcome.Effects, failure
 				changed = append(changed, m)
 			}
 		}
 		d.Keep(m.Effects)
 	}
-	return b.WriteOutbox(ctx, false, func(a claim.Admission, box outbox.Box) error {
-		moved, movedErr := hasMoved(a, d)
-		now, upsetsErr := box.Upsets(b.PhysicalID)
-		if err := errors.Join(movedErr, upsetsErr); err != nil {
-			return err
-		}
-		if moved || now != upsets {
-			return errMoved
-		}
-		if err := box.Rebased(b.PhysicalID, changed); err != nil || !edits {
-			return err
-		}
-		return base(box, b.PhysicalID, changed)
-	})
+	return changed, nil
+}
+
+// draftUnder returns a draft of the rows that lie under a mutation. Its reads fail with
+// errMoved after another upset.
+func draftUnder(b *session.Binding, id, upsets int64) *draft.Draft {
+	return &draft.Draft{
+		Read: func(ctx context.Context, fn func(*read.Snapshot) error) error {
+			return b.Read(ctx, func(a claim.Admission) error {
+				s, err := read.Take(a, &b.Subsets)
+				if err != nil {
+					return err
+				}
+				s.View = s.Confirmed()
+				return fn(s)
+			})
+		},
+		Earlier: func(s *read.Snapshot) (draft.Earlier, error) {
+			earlier, stands, err := outbox.Under(s.Admission(), id, upsets)
+			if err == nil && !stands {
+				err = errMoved
+			}
+			return earlier, err
+		},
+	}
+}
+
+func (r *Run) storeReplays(box outbox.Box, b *session.Binding, changed []outbox.Replay, upsets int64) error {
+	now, _, err := box.Upsets(b.PhysicalID)
+	if err != nil {
+		return err
+	}
+	if now != upsets {
+		return errMoved
+	}
+	if changed, err = box.Replace(changed); err != nil || !r.config.Feed.SendsEdits() {
+		return err
+	}
+	return base(box, b.PhysicalID, changed)
 }
 
 // base fixes the edits of mutations that had none yet, as after a resend. One whose

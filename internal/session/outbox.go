@@ -16,7 +16,15 @@ func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(claim.A
 	if durable {
 		write = b.Store.DB.WriteDurably
 	}
-	err := write(ctx, func(tx *sqlite.Tx) error {
+	if err := write(ctx, b.onOutbox(fn)); err != nil {
+		return b.explain(ctx, err)
+	}
+	b.Store.Bell.RingAll()
+	return nil
+}
+
+func (b *Binding) onOutbox(fn func(claim.Admission, outbox.Box) error) func(*sqlite.Tx) error {
+	return func(tx *sqlite.Tx) error {
 		a, err := b.Claim.Admit(tx)
 		if err != nil {
 			return err
@@ -26,12 +34,7 @@ func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(claim.A
 			return err
 		}
 		return fn(a, box)
-	})
-	if err != nil {
-		return b.explain(ctx, err)
 	}
-	b.Store.Bell.RingAll()
-	return nil
 }
 
 // ReadOutbox runs fn on the binding's outbox in an admitted snapshot, if there is one.
