@@ -22,19 +22,19 @@ type crowd struct {
 	*outboxApp
 	first   valve
 	commit  valve
-	fault   func(sqltap.Statement, func() error) error
 	commits atomic.Int64 // that stored a mutation, with synchronous=FULL
 	calls   sync.WaitGroup
 	results sync.Map
 }
 
-func newCrowd(t *testing.T, bins ...bin) *crowd {
+// newCrowd returns a crowd in which the statements that fails accepts, if it is set, fail.
+func newCrowd(t *testing.T, fails func(sqltap.Statement) bool, bins ...bin) *crowd {
 	r := newOutboxRig(t, bins...)
 	r.push.shut()
 	c := &crowd{outboxApp: r.synced(r.pusher(1))}
 	c.mutate(insertBin("0", 0))
-	r.awaitHeld(&r.push) // so the sender writes no more
-	r.ok(c.db.Reclaim(r.ctx))
+	r.awaitHeld(&r.push)     // so the sender writes no more
+	c.fresh()                // a write that is not durable, so that the next sets the pragma
 	var storing atomic.Int64 // the connection
 	var durable atomic.Bool
 	c.tap(func(ctx context.Context, s sqltap.Statement, run func() error) error {
@@ -51,16 +51,17 @@ func newCrowd(t *testing.T, bins ...bin) *crowd {
 			if err := c.commit.pass(ctx, r.poke); err != nil {
 				return err
 			}
-		case c.fault != nil:
-			return c.fault(s, run)
+		case fails != nil && fails(s):
+			return errDepotDown
 		}
 		return run()
 	})
-	r.sure(cache.View[bin](c.run).Count(r.ctx, query.All()))
 	return c
 }
 
-func (r *outboxRig) sure(_ any, err error) { r.Helper(); r.ok(err) }
+func storesFails(s sqltap.Statement) bool {
+	return strings.HasPrefix(s.SQL, "INSERT INTO effects") && s.Args[3].Value == "fails"
+}
 
 func (c *crowd) call(ctx context.Context, name string, call mutate.Call) {
 	c.calls.Go(func() {
@@ -108,7 +109,7 @@ func TestOutboxConcurrentMutationsShareCommits(t *testing.T) {
 		for i := range others {
 			bins = append(bins, bin{fmt.Sprint("k", i), 0})
 		}
-		c := newCrowd(t, bins...)
+		c := newCrowd(t, nil, bins...)
 		c.begin(c.ctx)
 		for _, b := range bins {
 			c.call(c.ctx, b.ID, addToBin.With(bin{b.ID, 5})) // each reads a row that no other writes
@@ -132,7 +133,7 @@ func TestOutboxConcurrentMutationsShareCommits(t *testing.T) {
 }
 
 func TestOutboxConcurrentMutatorsOfOneRowLoseNothing(t *testing.T) {
-	c := newCrowd(t, bin{"a", 0})
+	c := newCrowd(t, nil, bin{"a", 0})
 	c.begin(c.ctx)
 	for i := range 5 {
 		c.call(c.ctx, fmt.Sprint(i), addToBin.With(bin{"a", 1}))
@@ -143,13 +144,7 @@ func TestOutboxConcurrentMutatorsOfOneRowLoseNothing(t *testing.T) {
 }
 
 func TestOutboxOneCallersTroubleSparesTheOthersInItsCommit(t *testing.T) {
-	c := newCrowd(t)
-	c.fault = func(s sqltap.Statement, run func() error) error {
-		if strings.HasPrefix(s.SQL, "INSERT INTO effects") && s.Args[3].Value == "fails" {
-			return errDepotDown
-		}
-		return run()
-	}
+	c := newCrowd(t, storesFails)
 	opener, cancelOpener := context.WithCancel(c.ctx)
 	waiter, cancelWaiter := context.WithCancel(c.ctx)
 	c.begin(opener)
@@ -176,13 +171,7 @@ func TestOutboxOneCallersTroubleSparesTheOthersInItsCommit(t *testing.T) {
 }
 
 func TestOutboxOthersGoAgainIfOneCallerLosesTheTransaction(t *testing.T) {
-	c := newCrowd(t)
-	c.fault = func(s sqltap.Statement, run func() error) error {
-		if strings.HasPrefix(s.SQL, "ROLLBACK TO") || strings.HasPrefix(s.SQL, "INSERT INTO effects") && s.Args[3].Value == "fails" {
-			return errDepotDown
-		}
-		return run()
-	}
+	c := newCrowd(t, func(s sqltap.Statement) bool { return storesFails(s) || strings.HasPrefix(s.SQL, "ROLLBACK TO") })
 	c.begin(c.ctx)
 	for i, key := range []string{"a", "fails", "b"} {
 		c.call(c.ctx, key, insertBin(key, 1))
@@ -195,7 +184,7 @@ func TestOutboxOthersGoAgainIfOneCallerLosesTheTransaction(t *testing.T) {
 }
 
 func TestOutboxCommitThatFailsFailsEveryCallerInIt(t *testing.T) {
-	c := newCrowd(t)
+	c := newCrowd(t, nil)
 	c.begin(c.ctx)
 	c.call(c.ctx, "a", insertBin("a", 1))
 	c.awaitWaiting(1)
