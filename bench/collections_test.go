@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -26,7 +27,8 @@ const (
 )
 
 // BenchmarkCollections keeps many managed runs in one file. Each size has a process of its own.
-// Sync, reopen and idle are per collection, and a commit is timed until its watcher has it.
+// Sync, reopen, idle and rss-KB are per collection. A commit is timed until its watcher has it,
+// and open-one until a row of one collection has been read. The peak includes the servers.
 func BenchmarkCollections(b *testing.B) {
 	for _, n := range []int{20, 200} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
@@ -58,22 +60,24 @@ func TestCollectionsInChild(t *testing.T) {
 		t.Skip("BenchmarkCollections spawns it")
 	}
 	f, got := newCollections(t, n), figures{}
+	before := peakRSS()
 	got.mean("sync", n, func() { f.sync(n) })
 	f.watch()
-	got.median("commit", 1000, f.commit)
+	got.median("commit", 1000, f.commit, func() {})
 	start := cpuTime()
 	time.Sleep(idleFor)
 	got["idle-cpu-ms/s"] = milliseconds(cpuTime()-start) / idleFor.Seconds() / float64(n)
 	got["peak-rss-MB"] = float64(peakRSS()) / 1e6
+	got["rss-KB"] = float64(peakRSS()-before) / 1e3 / float64(n)
 
 	f.follow()
 	f.watch()
-	got.median("commit-followed", 200, f.commit)
+	got.median("commit-followed", 600, f.commit, func() {})
 	check(t, f.db.Close())
 
 	got.mean("reopen", n, func() { f.sync(n) })
 	check(t, f.db.Close())
-	got.median("open-one-and-close", 20, func() { f.sync(1); check(t, f.db.Close()) })
+	got.median("open-one", 20, func() { f.sync(1) }, func() { check(t, f.db.Close()) })
 	check(t, json.NewEncoder(os.Stdout).Encode(got))
 }
 
@@ -88,14 +92,15 @@ func (f figures) mean(name string, n int, call func()) {
 	f[name+"-cpu-ms"] = milliseconds(cpuTime()-cpu) / float64(n)
 }
 
-// median times n calls. Its CPU time is a mean, and includes what they set off in the background.
-func (f figures) median(name string, n int, call func()) {
+// median times n calls. Its CPU time is a mean, and includes the background and what comes after each.
+func (f figures) median(name string, n int, call, after func()) {
 	took := make([]time.Duration, n)
 	f.mean(name, n, func() {
 		for i := range took {
 			start := time.Now()
 			call()
 			took[i] = time.Since(start)
+			after()
 		}
 	})
 	slices.Sort(took)
@@ -112,15 +117,18 @@ type collections struct {
 	db      *cache.DB
 	runs    []*cache.Run
 	titles  []chan string // of each watched row
+	unwatch context.CancelFunc
 	commits int
 }
 
 func newCollections(t *testing.T, n int, options ...cache.OpenOption) *collections {
 	f := &collections{T: t, path: newPath(t), options: options, servers: make([]enginetest.Server, n)}
+	rows := make([]cache.Change, collectionRows)
+	for i := range rows {
+		rows[i] = collectionRows.change(i, 0)
+	}
 	for i := range f.servers {
-		for row := range int(collectionRows) {
-			f.servers[i].Commit(collectionRows.change(row, 0))
-		}
+		f.servers[i].Commit(rows...)
 	}
 	return f
 }
@@ -153,15 +161,20 @@ func (f *collections) follow() {
 	}
 }
 
-// watch keeps a live query on the first row of each collection.
+// watch keeps a live query on the first row of each collection, in place of any earlier one.
 func (f *collections) watch() {
+	if f.unwatch != nil {
+		f.unwatch()
+	}
+	var ctx context.Context
+	ctx, f.unwatch = context.WithCancel(f.Context())
 	f.titles = make([]chan string, len(f.runs))
 	for i, run := range f.runs {
-		titles := make(chan string, 1000) // those of an earlier watch are not taken
+		titles := make(chan string, 1)
 		f.titles[i] = titles
 		go func() {
 			defer close(titles)
-			for rows, err := range cache.View[task](run).Watch(f.Context(), query.ByKey(keyOf(0))) {
+			for rows, err := range cache.View[task](run).Watch(ctx, query.ByKey(keyOf(0))) {
 				if err != nil || len(rows) != 1 {
 					return
 				}
