@@ -8,7 +8,7 @@ import (
 	"github.com/claimcache/claimcache/internal/limit"
 )
 
-// A checkpoint is a place in the order of last write time and then key. It is the token.
+// A checkpoint is a place in the order of last write time and then key.
 type checkpoint struct {
 	ID  string  `json:"id"`
 	LWT float64 `json:"lwt"` // milliseconds, with a fraction; the documents of one write share it
@@ -28,8 +28,16 @@ func parseCheckpoint(text []byte) (checkpoint, error) {
 	return checkpoint{*c.ID, *c.LWT}, nil
 }
 
-func (c checkpoint) token() []byte {
-	token, _ := json.Marshal(c) // it came from JSON
+// token also holds the time of the newest event, if that is later. Nothing resumes from that
+// time: it only tells a step that wrote events from the step before.
+func (c checkpoint) token(streamed float64) []byte {
+	if streamed <= c.LWT {
+		streamed = 0
+	}
+	token, _ := json.Marshal(struct { // it came from JSON
+		checkpoint
+		Streamed float64 `json:"streamed,omitzero"`
+	}{c, streamed})
 	return token
 }
 

@@ -11,13 +11,20 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// A conn pulls pages until it has caught up, and then follows the stream.
+// writeSpan is how many milliseconds older than their event the documents of one push may be.
+const writeSpan = 1000
+
+// A conn pulls pages until it has caught up, and then follows the stream. Only a pull moves
+// the checkpoint: the server may send events out of order, so none vouches for those before it.
 type conn struct {
 	endpoint
 	stream *stream
 
 	last   []byte  // the token of the last pull, unless that failed
 	opened float64 // the checkpoint's time when the stream opened
+
+	streamed float64 // the time of the newest event that was written
+	unpulled int     // documents written from events since the last pull
 }
 
 // Close implements [source.Conn].
@@ -47,13 +54,13 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (_
 	if err != nil {
 		return source.Result{}, c.client.Redact(err)
 	}
-	c.last = at.token()
-	return source.Result{Token: at.token()}, nil
+	c.last = at.token(c.streamed)
+	return source.Result{Token: bytes.Clone(c.last)}, nil
 }
 
 // catchUp writes every document after a checkpoint.
 func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (checkpoint, error) {
-	for {
+	for c.unpulled = 0; ; {
 		next, n, err := c.page(ctx, at, w)
 		switch {
 		case err != nil || n == 0:
@@ -63,7 +70,7 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 		case n < c.Batch:
 			return next, nil
 		}
-		if err := w.Checkpoint(ctx, next.token()); err != nil {
+		if err := w.Checkpoint(ctx, next.token(0)); err != nil {
 			return at, err
 		}
 		at = next
@@ -96,18 +103,21 @@ func (c *conn) follow(ctx context.Context, at checkpoint, w source.Writer) (chec
 			return at, err
 		case e.resync:
 			return c.catchUp(ctx, at, w)
+		case e.end.LWT > at.LWT && (e.end.LWT <= c.streamed || c.unpulled >= c.Batch):
+			// A later event has passed this one, or the next pull would have a long way to go.
+			return c.catchUp(ctx, at, w)
 		case e.end.LWT > at.LWT:
 			for _, d := range e.documents {
 				if err := w.Write(ctx, d.change()); err != nil {
 					return at, err
 				}
 			}
-			at = e.end
+			c.streamed, c.unpulled = e.end.LWT, c.unpulled+len(e.documents)
 			written++
 		case e.end.LWT < c.opened, e.end.LWT == at.LWT && e.end != at:
 			// The server's clock has stepped back, or the order is unclear. The event could take a
 			// row back in time, and a pull from its place cannot.
-			return c.catchUp(ctx, checkpoint{LWT: e.end.LWT}, w)
+			return c.catchUp(ctx, checkpoint{LWT: max(e.end.LWT-writeSpan, 0)}, w)
 		}
 		// Any other event was overtaken by a pull.
 	}

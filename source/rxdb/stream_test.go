@@ -56,12 +56,14 @@ func (l *listener) serve(req *http.Request) (*http.Response, error) {
 	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {"text/event-stream"}}, Body: body}, nil
 }
 
+const listenerBatch = 3
+
 // newListener has caught up at the time 10, with the document m.
 func newListener(t *testing.T) *listener {
 	l := &listener{T: t, streams: make(chan *io.PipeWriter, 2), pauses: make(chan pause, 2)}
 	env := newEnv(script(l.serve))
 	env.Clock = l
-	l.conn = open(t, rxdb.Server{URL: scripted}, env)
+	l.conn = open(t, rxdb.Server{URL: scripted, Batch: listenerBatch}, env)
 	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":10}`)}, "")
 	l.pulls = nil
 	return l
@@ -98,20 +100,66 @@ func TestStreamAppliesRecordedEventsWithoutAPull(t *testing.T) {
 	emit("\uFEFF\r\n: a comment\r\n\r\nevent: ping\r\ndata: 1\r\n\r\n" + strings.ReplaceAll(recorded(t, "delete").Stream, "\n", "\r\n"))
 	l.waits("-c", "")
 	emit("data: \"RESYNC\"\n\n")
-	l.waits("", "1798195912109.02c")
+	l.waits("", "10m")
 }
 
 func TestStreamTakesNoRowBackInTime(t *testing.T) {
 	l := newListener(t)
 	_, emit := l.listen()
-	emit(eventAt(20, "a"))
-	l.waits("a", "")
-	emit(eventAt(15, "b") + eventAt(20, "a") + eventAt(21, "c"))
+	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"b","lwt":5000}`)}, "")
+	l.pulls = nil
+	emit(eventAt(15, "a") + eventAt(5000, "b") + eventAt(5001, "c")) // a pull has overtaken two
 	l.waits("c", "")
-	emit(eventAt(21, "b")) // at the checkpoint's own time
-	l.waits("", "21")
-	emit(eventAt(5, "d")) // the server's clock has stepped back
-	l.waits("", "5")
+	emit(eventAt(5000, "a")) // at the checkpoint's own time
+	l.waits("", "4000")
+}
+
+// A pushed batch is one event, with the time of its last document. The others are older.
+func TestStreamPullsAllOfAWriteFromBehindTheCheckpoint(t *testing.T) {
+	l := newListener(t)
+	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":9000}`)}, "")
+	l.pulls = nil
+	l.waits("", "9000m")
+	_, _ = io.WriteString(<-l.streams, eventAt(5000, "d")) // the server's clock has stepped back
+	l.waits("", "4000")
+}
+
+// The server awaits its authHandler for each event, and sends whichever is ready first.
+func TestStreamLosesNoEventThatAnotherHasPassed(t *testing.T) {
+	for name, then := range map[string]func(*listener, func(string)){
+		"it comes late": func(l *listener, emit func(string)) {
+			emit(eventAt(15, "b"))
+			l.waits("", "10m")
+		},
+		"a confirmation is ahead of it": func(l *listener, _ func(string)) {
+			step(l, l.conn, source.Request{Token: l.token}, "")
+			equal(l, "the pulls", strings.Join(l.pulls, " "), "10m")
+		},
+		"the run restarts": func(l *listener, _ func(string)) {
+			step(l, open(l, rxdb.Server{URL: scripted}, newEnv(script(l.serve))), source.Request{Token: l.token}, "")
+			equal(l, "the pulls", strings.Join(l.pulls, " "), "10m")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			l := newListener(t)
+			_, emit := l.listen()
+			emit(eventAt(20, "a"))
+			l.waits("a", "")
+			then(l, emit)
+		})
+	}
+}
+
+func TestStreamStaysWithinABatchOfTheCheckpoint(t *testing.T) {
+	l := newListener(t)
+	_, emit := l.listen()
+	for i := range 2 * (listenerBatch + 1) {
+		if emit(eventAt(20+i, "a")); i%(listenerBatch+1) == listenerBatch {
+			l.waits("", "10m")
+		} else {
+			l.waits("a", "")
+		}
+	}
 }
 
 func TestStreamEventsOfAStepThatWasNotCommittedArePulled(t *testing.T) {
