@@ -3,11 +3,14 @@ package trailbase
 import (
 	"bytes"
 	"context"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tidwall/gjson"
@@ -48,9 +51,11 @@ func (a *api) do(ctx context.Context, method, address string, body []byte, read 
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
-	// A new client asks for credentials again. The server sends no 401 for an expired token:
-	// it answers as it would to a stranger, which may be with an empty list.
-	client := fetch.New(a.env, a.endpoint)
+	env := a.env
+	if env.Credentials != nil {
+		env.Credentials = a.unexpired
+	}
+	client := fetch.New(env, a.endpoint) // a new one asks for credentials again
 	resp, err := client.Do(req)
 	if err != nil {
 		return err
@@ -63,6 +68,19 @@ func (a *api) do(ctx context.Context, method, address string, body []byte, read 
 		return errors.New("trailbase: a redirect turned the write into a read; give the URL that it leads to")
 	}
 	return read(resp)
+}
+
+// unexpired returns the app's credentials, unless their token has expired. The server sends no
+// 401 for that: it answers as it would to a stranger, which may be with an empty list.
+func (a *api) unexpired(ctx context.Context) (source.Credentials, error) {
+	credentials, err := a.env.Credentials(ctx)
+	_, token, _ := strings.Cut(credentials.Header.Get("Authorization"), ".")
+	payload, _, _ := strings.Cut(token, ".")
+	claims, _ := base64.RawURLEncoding.DecodeString(payload) // any other token is the server's to judge
+	if exp := gjson.GetBytes(claims, "exp"); err == nil && exp.Type == gjson.Number && exp.Int() <= a.now().Unix() {
+		err = fmt.Errorf("the token expired at %s; renew it, or correct this machine's clock", time.Unix(exp.Int(), 0).UTC().Format(time.RFC3339))
+	}
+	return credentials, err
 }
 
 // hasStatus reports whether err is an answer with this status.

@@ -165,10 +165,9 @@ func TestSubscribingIsForbidden(t *testing.T) {
 
 	id, err := run.Mutate(r.ctx, mutate.Update("", "1", row{"v": "b"}))
 	must(t, err)
-	r.until("the write", 0, func() bool { return r.table() == "1=b" })
+	must(t, run.WaitConfirmed(r.ctx, id))
 	r.put(2, "c")
 	r.clock.advance(r.records.Every)
-	must(t, run.WaitConfirmed(r.ctx, id))
 	r.sees(run, "1=b 2=c")
 	equal(t, "warnings", strings.Count(r.log.String(), "polling instead"), 1)
 

@@ -25,6 +25,9 @@ import (
 //
 // env lends it credentials, an HTTP client and a clock, and may be empty. It does not see
 // those of the run.
+//
+// Its receipts are zero, so a listing confirms the writes. A match would also confirm those
+// before it, whose records may have been read before they were made.
 func (r Records) Sender(env source.Env) func(context.Context, source.Mutation) (source.Receipt, error) {
 	env.Client = cmp.Or(env.Client, http.DefaultClient)
 	if env.Clock == nil {
@@ -39,7 +42,7 @@ func (r Records) Sender(env source.Env) func(context.Context, source.Mutation) (
 		if err != nil {
 			return source.Receipt{}, source.Permanent(fmt.Errorf("trailbase: %w", err))
 		}
-		return a.send(ctx, w)
+		return source.Receipt{}, a.send(ctx, w)
 	}
 }
 
@@ -82,15 +85,15 @@ func (a *api) writeOf(m source.Mutation) (write, error) {
 	return w, nil
 }
 
-func (a *api) send(ctx context.Context, w write) (source.Receipt, error) {
+func (a *api) send(ctx context.Context, w write) error {
 	address := a.url("/"+url.PathEscape(w.key), nil)
 	switch {
 	case w.method == http.MethodPatch && len(w.fields) == 0:
-		return source.Receipt{}, nil
+		return nil
 	case w.method == http.MethodPost:
 		// An API may be set to replace on conflict, which would undo what came after an earlier attempt.
 		if decided, err := a.judge(ctx, w); decided || err != nil {
-			return source.Receipt{}, err
+			return err
 		}
 		address = a.url("", nil)
 	}
@@ -99,17 +102,14 @@ func (a *api) send(ctx context.Context, w write) (source.Receipt, error) {
 		body, _ = json.Marshal(w.fields) // they were parsed from JSON
 	}
 	failure := a.do(ctx, w.method, address, body, func(*http.Response) error { return nil })
-	if failure == nil {
-		return source.Receipt{Match: func(c source.Change) bool { return c.Key == w.key && w.shows(c.Value) }}, nil
-	}
 	// A missing record gets 403 or 500, as other things do, so the status alone says little.
 	answer, ok := errors.AsType[*source.HTTPError](failure)
 	if ok && (answer.Status == http.StatusInternalServerError || errors.Is(answer, source.ErrPermanent)) {
 		if decided, err := a.judge(ctx, w); decided || err != nil {
-			return source.Receipt{}, err
+			return err
 		}
 	}
-	return source.Receipt{}, failure
+	return failure
 }
 
 // judge reads w's record, and reports whether that decides w: as made, or with an error as refused.

@@ -1,8 +1,12 @@
 package trailbase_test
 
 import (
+	"context"
+	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -45,7 +49,7 @@ func TestOfflineWritesAreSentAfterARestart(t *testing.T) {
 	equal(t, "rows", r.show(run, query.All()), "1=A 3=c")
 }
 
-func TestAWriteIsConfirmedByItsEvent(t *testing.T) {
+func TestAConfirmedWriteIsInTheRows(t *testing.T) {
 	r := newRig(t, "id BLOB PRIMARY KEY", "v INTEGER")
 	run := r.synced()
 	const key = "-_-_AAAAcACAAAAAAAAAAQ=="
@@ -57,7 +61,76 @@ func TestAWriteIsConfirmedByItsEvent(t *testing.T) {
 		must(t, err)
 		equal(t, "rows", text(rows), r.table())
 	}
-	equal(t, "listings", r.listings(), 1)
+}
+
+// The listing has read the first write's page before that write, and the second's after it.
+func TestAListingConfirmsNoWriteThatItHasPassed(t *testing.T) {
+	r := newRig(t)
+	r.records.PageSize = 2
+	r.set(func() { r.forbid = true })
+	for id := range 3 {
+		r.put(id, "old")
+	}
+	run := r.synced()
+	paged, written := make(chan struct{}), make(chan struct{})
+	r.onRequest(func(_ http.ResponseWriter, req *http.Request) bool {
+		if req.URL.Query().Has("cursor") {
+			r.onRequest(nil)
+			close(paged)
+			<-written
+		}
+		return false
+	})
+	fresh := make(chan error, 1)
+	go func() { fresh <- run.WaitFresh(r.ctx) }()
+	<-paged
+	first, err := run.Mutate(r.ctx, mutate.Update("", "0", row{"v": "new"}))
+	must(t, err)
+	_, err = run.Mutate(r.ctx, mutate.Update("", "2", row{"v": "new"}))
+	must(t, err)
+	r.until("both writes", 0, func() bool {
+		all, err := r.db.Mutations(r.ctx, "c")
+		must(t, err)
+		return all[1].State == cache.Accepted
+	})
+	close(written)
+	must(t, <-fresh)
+	must(t, run.WaitConfirmed(r.ctx, first))
+	equal(t, "rows", r.show(run, query.All()), "0=new 1=old 2=new")
+}
+
+// The server would take an expired token for a stranger's, who may see no rows.
+func TestAnExpiredTokenLosesNoRowAndNoWrite(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	claims := base64.RawURLEncoding.EncodeToString(fmt.Appendf(nil, `{"sub":"u","exp":%d}`, r.clock.Now().Unix()+2))
+	token := func(context.Context) (source.Credentials, error) {
+		return source.Credentials{Header: http.Header{"Authorization": {"Bearer e30." + claims + ".signed"}}}, nil
+	}
+	run := r.synced(cache.Credentials(token))
+	r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+		if req.Method != http.MethodGet {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		fmt.Fprint(w, `{"total_count":0,"records":[]}`)
+		return true
+	})
+	r.clock.advance(2 * time.Second)
+	check := func(what string, err error) {
+		if err == nil || errors.Is(err, source.ErrPermanent) || !strings.Contains(err.Error(), "token expired") {
+			t.Errorf("%s: got %v", what, err)
+		}
+	}
+	sender := r.records.Sender(source.Env{Credentials: token, Clock: r.clock})
+	for _, call := range []mutate.Call{mutate.Update("", "1", row{"v": "b"}), mutate.Delete("", "1")} {
+		_, err := sender(r.ctx, source.Mutation{Name: call.Mutator.Name(), Args: mustJSON(t, call.Args)})
+		check(call.Mutator.Name(), err)
+	}
+	must(t, run.Close())
+	run = r.start(cache.Credentials(token))
+	r.until("a listing", 0, func() bool { return r.status(run).Err != nil || r.show(run, query.All()) == "" })
+	check("a listing", r.status(run).Err)
+	equal(t, "rows", r.show(run, query.All()), "1=a")
 }
 
 func TestWritesAreSafeToRepeat(t *testing.T) {
