@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"sync"
 	"testing"
 	"time"
@@ -40,7 +41,7 @@ type conn struct {
 func (conn) Close() error { return nil }
 
 func (c conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
-	get, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+"/?after="+string(req.Token), nil)
+	get, err := http.NewRequestWithContext(ctx, http.MethodGet, c.url+"/?after="+url.QueryEscape(string(req.Token)), nil)
 	if err != nil {
 		return source.Result{}, source.Permanent(err)
 	}
