@@ -77,6 +77,7 @@ type Receipt struct {
 	// Transaction is the ID of the Postgres transaction that made the write.
 	Transaction uint64
 	// Match reports whether a change is the write's. It gets whole rows as puts, and deletes.
+	// A match confirms every earlier mutation too, so it suits only a stream that keeps their order.
 	Match func(Change) bool
 }
 

@@ -26,6 +26,7 @@ var errNoSpool = errors.New("cannot write a temporary file")
 // by sort key, and those with equal keys as they came. The zero value keeps all in memory.
 type Spool struct {
 	bounded bool   // what outgrows spoolBytes goes to file, as one more sorted run
+	keyed   bool   // some row has a sort key
 	tail    []byte // records: a key and a row, each after its length
 	entries []entry
 	file    *os.File
@@ -53,7 +54,9 @@ func (s *Spool) Sorts() bool { return true }
 // Add implements [Sink].
 func (s *Spool) Add(sortKey string, row []byte) error {
 	var prefix [8]byte
-	copy(prefix[:], sortKey)
+	if copy(prefix[:], sortKey) > 0 {
+		s.keyed = true
+	}
 	s.entries = append(s.entries, entry{binary.BigEndian.Uint64(prefix[:]), len(s.tail)})
 	if need := len(sortKey) + len(row) + 2*binary.MaxVarintLen32; cap(s.tail)-len(s.tail) < need {
 		s.tail = slices.Grow(s.tail, max(need, len(s.tail), 4<<10)) // append grows too timidly
@@ -75,6 +78,9 @@ func field(record []byte) (value, rest []byte) {
 }
 
 func (s *Spool) sort() {
+	if !s.keyed {
+		return
+	}
 	slices.SortFunc(s.entries, func(a, b entry) int {
 		if a.prefix != b.prefix {
 			return cmp.Compare(a.prefix, b.prefix)

@@ -14,6 +14,7 @@ import (
 type statement struct {
 	preparedStatement
 	args    []driver.NamedValue
+	row     Row
 	running bool
 }
 
@@ -70,6 +71,7 @@ func (c *conn) bind(ctx context.Context, query string, args []any) (*statement, 
 
 func (s *statement) unbind() {
 	clear(s.args) // they may be large
+	clear(s.row)
 	s.running = false
 }
 
@@ -104,7 +106,10 @@ func (c *conn) each(ctx context.Context, query string, args []any, fn func(Row) 
 			err = classify(closed)
 		}
 	}()
-	for row := make(Row, len(rows.Columns())); err == nil; {
+	if columns := len(rows.Columns()); columns != len(s.row) {
+		s.row = make(Row, columns)
+	}
+	for row := s.row; err == nil; {
 		switch err = rows.Next(row); {
 		case err == io.EOF: //nolint:errorlint // drivers return it bare, and it ends nothing when wrapped
 			return nil
