@@ -50,8 +50,16 @@ func TestParseRefuses(t *testing.T) {
 	}
 }
 
-func TestStoredMutantsParse(t *testing.T) {
-	if _, err := load("../..", regexp.MustCompile("")); err != nil {
+// TestStoredMutantsFit finds a stale patch at once, where running the mutants takes minutes.
+func TestStoredMutantsFit(t *testing.T) {
+	const root = "../.."
+	mutants, err := load(root, regexp.MustCompile(""))
+	if err != nil {
 		t.Fatal(err)
+	}
+	for _, m := range mutants {
+		if _, err := patch(root, m.hunks); err != nil {
+			t.Errorf("mend %s/%s.patch: %v", patchDir, m.name, err)
+		}
 	}
 }
