@@ -83,7 +83,8 @@ func (c chain) decisive() ([]link, error) {
 	if len(links) > 0 {
 		c.after = links[0].mutation
 	}
-	for more := true; err == nil; {
+	for err == nil {
+		var more bool
 		more, err = c.tx.Scan([]any{&fields}, `SELECT fields FROM effects WHERE outbox = ? AND tbl = ? AND key = ? AND fields > ?
 			ORDER BY fields LIMIT 1`, c.ID, c.Table, c.Key, fields)
 		if !more {
