@@ -155,3 +155,21 @@ func TestBackupReplacesNothingAndLeavesNothingIfItFails(t *testing.T) {
 	r.ok(r.db.Close())
 	r.is(r.db.Backup(r.ctx, path+"2"), cache.ErrClosed)
 }
+
+// A push ahead of the first pull would be skipped as a replay, and then pass for confirmed.
+func TestBackupPullsBeforeItPushesDespiteMaxAge(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	a, path := r.synced(r.pusher(5)), enginetest.Path(t)
+	r.ok(a.db.Backup(r.ctx, path))
+	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+	a.quit()
+
+	r.path = path
+	r.pull.shut()
+	a = r.start(r.pusher(5), cache.MaxAge(time.Hour))
+	id := a.mutate(addToBin.With(bin{"a", 10}))
+	a.unconfirmed(id)
+	r.pull.open(nil)
+	r.equal("it is doubtful", a.refusal(id).Doubtful, true)
+}

@@ -212,8 +212,8 @@ func (s *sender) plan(a claim.Admission, box outbox.Box, most int) (p plan, err 
 // awaitsPull holds back a run's first push until a pull has shown which numbers the server
 // has used. If the file has been restored from a backup, it may be more than it knows of.
 func (s *sender) awaitsPull(state generation.State) bool {
-	stale := state.ConfirmedAt.IsZero() || state.ConfirmedAt.Before(s.began)
-	return s.Info.PushBatch > 0 && s.MaxAge == 0 && stale && !s.Progress.Synced.Load()
+	stale := state.ConfirmedAt.IsZero() || s.MaxAge == 0 && state.ConfirmedAt.Before(s.began)
+	return s.Info.PushBatch > 0 && stale && !s.Progress.Synced.Load()
 }
 
 // deliver sends a batch and records what came of it.
