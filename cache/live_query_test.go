@@ -305,6 +305,9 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 		other.commit(putCard(1, 1, i))
 		c.commit(putCard(9, 3, i), putCard(3, 1, 100+i)) // the second is in the filter, past the window
 	}
+	for i := 0; i < 300 && !testing.Short(); i++ { // more than the change log keeps
+		c.commit(putCard(9, 3, -i))
+	}
 	c.commit(putCard(2, 1, 5))
 	loop.want(2, 1)
 	// A read takes two: one read for the change, and a wake-up can be left over from the first.

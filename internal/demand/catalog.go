@@ -1,31 +1,74 @@
 package demand
 
 import (
-	"encoding/json"
-	"fmt"
+	"cmp"
+	"iter"
 	"reflect"
-	"sync"
+	"slices"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/tidwall/btree"
+
 	"github.com/claimcache/claimcache/internal/match"
-	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/query"
 )
 
-// A Catalog is a generation's subsets at one revision. It does not change.
+// A Catalog is a generation's subsets at one revision. It does not change, and shares
+// most of its memory with the catalog before it. The zero value is empty.
 type Catalog struct {
-	Subsets []Subset // oldest first
-	rev     int64
-	byKey   map[Key]int
+	Rev    int64
+	Forgot int64 // the last revision that may have deleted a subset
+
+	byKey  btree.Map[Key, *Subset]
+	byRev  btree.BTreeG[*Subset]
+	shapes match.Index[Key]
 }
 
 // Find returns the subset that has key.
 func (c *Catalog) Find(key Key) (Subset, bool) {
-	i, ok := c.byKey[key]
-	if !ok {
-		return Subset{}, false
+	if s, ok := c.byKey.Get(key); ok {
+		return *s, true
 	}
-	return c.Subsets[i], true
+	return Subset{}, false
+}
+
+// Subsets yields them all, oldest first.
+func (c *Catalog) Subsets(yield func(int, Subset) bool) {
+	all := c.byKey.Values()
+	slices.SortFunc(all, func(a, b *Subset) int { return cmp.Compare(a.ID, b.ID) })
+	for i, s := range all {
+		if !yield(i, *s) {
+			return
+		}
+	}
+}
+
+// Since yields the subsets that were added or changed after a revision.
+func (c *Catalog) Since(rev int64) iter.Seq[Subset] {
+	return func(yield func(Subset) bool) {
+		c.byRev.Ascend(&Subset{rev: rev + 1}, func(s *Subset) bool { return yield(*s) })
+	}
+}
+
+// Selecting yields the subsets that select a row, settled or not.
+func (c *Catalog) Selecting(table string, row *match.Row) iter.Seq[Subset] {
+	return func(yield func(Subset) bool) {
+		for key := range c.shapes.Selecting(table, row) {
+			if s, _ := c.Find(key); s.Selects(table, row) && !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+// Holding yields the settled subsets that keep a row.
+func (c *Catalog) Holding(table string, row *match.Row) iter.Seq[Subset] {
+	return func(yield func(Subset) bool) {
+		for s := range c.Selecting(table, row) {
+			if s.Settled && s.Reaches(row) && !yield(s) {
+				return
+			}
+		}
+	}
 }
 
 // Cover returns a settled subset that has all the rows of q. It prefers one that
@@ -35,8 +78,8 @@ func (c *Catalog) Cover(q query.Query) (best Subset, found bool) {
 		return s, true
 	}
 	matcher := match.Compile(q.Filter)
-	for _, s := range c.Subsets {
-		if s.Settled && s.covers(q, matcher) {
+	for key := range c.shapes.Covering(q.Table, matcher) {
+		if s, _ := c.Find(key); s.Settled && s.covers(q, matcher) {
 			if !s.Wanted() {
 				return s, true
 			}
@@ -49,7 +92,7 @@ func (c *Catalog) Cover(q query.Query) (best Subset, found bool) {
 // covers lets a window cover only a shorter window over the same rows, since loading
 // it again can move its boundary.
 func (s *Shape) covers(q query.Query, matcher match.Matcher) bool {
-	if s.Query.Table != q.Table || !matcher.Implies(s.matcher) {
+	if !matcher.Implies(s.matcher) {
 		return false
 	}
 	if s.Query.Take == nil {
@@ -60,62 +103,27 @@ func (s *Shape) covers(q query.Query, matcher match.Matcher) bool {
 		reflect.DeepEqual(q.Order, s.Query.Order) && reflect.DeepEqual(q.Start, s.Query.Start)
 }
 
-// A Cache keeps the last catalog read from one generation. The zero value is empty.
-type Cache struct {
-	mu   sync.Mutex
-	last *Catalog
+func newCatalog() *Catalog {
+	earlier := func(a, b *Subset) bool { return a.rev < b.rev || a.rev == b.rev && a.ID < b.ID }
+	return &Catalog{byRev: *btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
 }
 
-type subsetRow struct {
-	ID, Asked, Served, Failed int64
-	Settled                   bool
-	Failure                   string
-	Boundary                  *string
-	Query                     Key
+// fork returns a copy to be edited, in constant time.
+func (c *Catalog) fork() *Catalog {
+	return &Catalog{byKey: *c.byKey.Copy(), byRev: *c.byRev.Copy(), shapes: c.shapes.Copy()}
 }
 
-// Read returns the catalog that goes with a view in a read transaction.
-func (c *Cache) Read(v generation.View) (*Catalog, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	last := c.last
-	if last == nil {
-		last = &Catalog{}
+func (c *Catalog) put(s *Subset) {
+	if old, replaced := c.byKey.Set(s.Key, s); replaced {
+		c.byRev.Delete(old)
+	} else {
+		c.shapes.Add(s.Key, s.Query.Table, s.matcher)
 	}
-	if last.rev == v.SubsetsRev {
-		return last, nil
-	}
-	a := v.Admission()
-	var rows []subsetRow
-	err := a.Select(&rows, `SELECT id, asked, served, failed, loaded_at NOTNULL AS settled, failure, boundary, query
-		FROM subsets WHERE physical_id = ? ORDER BY id`, a.PhysicalID())
-	if err != nil {
-		return nil, err
-	}
-	catalog := &Catalog{rev: v.SubsetsRev, Subsets: make([]Subset, len(rows)), byKey: make(map[Key]int, len(rows))}
-	for i, row := range rows {
-		if catalog.Subsets[i], err = row.subset(last); err != nil {
-			return nil, err
-		}
-		catalog.byKey[row.Query] = i
-	}
-	if catalog.rev > last.rev {
-		c.last = catalog
-	}
-	return catalog, nil
+	c.byRev.Set(s)
 }
 
-func (row subsetRow) subset(parsed *Catalog) (s Subset, err error) {
-	s = Subset{ID: row.ID, Settled: row.Settled, Asked: row.Asked, Served: row.Served, Failed: row.Failed, Failure: row.Failure}
-	if old, ok := parsed.Find(row.Query); ok {
-		s.Shape = old.Shape
-	} else if s.Shape, err = parse(row.Query); err != nil {
-		return Subset{}, err
-	}
-	if row.Boundary != nil {
-		if json.Unmarshal([]byte(*row.Boundary), &s.Boundary) != nil || s.Boundary == nil || len(s.Boundary.Values) != len(s.Query.Order) {
-			return Subset{}, fmt.Errorf("%w: subset %d has a malformed boundary", sqlite.ErrDamaged, s.ID)
-		}
-	}
-	return s, nil
+func (c *Catalog) delete(s *Subset) {
+	c.byKey.Delete(s.Key)
+	c.byRev.Delete(s)
+	c.shapes.Remove(s.Key, s.Query.Table, s.matcher)
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -64,7 +65,8 @@ func (s *Shape) Selects(table string, row *match.Row) bool {
 // A Subset is a stored subset in one snapshot.
 type Subset struct {
 	*Shape
-	ID      int64
+	Usage
+	rev     int64 // of its last change
 	Settled bool
 	// Boundary is the last row of a window that came back full. The subset holds
 	// the rows up to it, however many those become. Without one it holds them all.
@@ -75,13 +77,17 @@ type Subset struct {
 	Failure               string // of the load that Failed names
 }
 
+// Usage is how a subset is being used.
+type Usage struct {
+	ID       int64     `db:"id"`
+	Demands  int       `db:"demands"`
+	LoadedAt wall.Time `db:"loaded_at"`
+	UsedAt   wall.Time `db:"used_at"`
+	Bytes    int64     `db:"bytes"`
+}
+
 // Wanted reports whether a request to load the subset is unanswered.
 func (s Subset) Wanted() bool { return s.Asked > s.Served }
-
-// Holds reports whether the subset keeps a row.
-func (s Subset) Holds(table string, row *match.Row) bool {
-	return s.Selects(table, row) && s.Reaches(row)
-}
 
 // Reaches reports whether a row is at or before the boundary.
 func (s Subset) Reaches(row *match.Row) bool {

@@ -1,8 +1,8 @@
 package feed
 
 import (
+	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/claimcache/claimcache/generation"
@@ -10,8 +10,8 @@ import (
 	"github.com/claimcache/claimcache/internal/match"
 )
 
-// maxIdleSubsets bounds the subsets that nobody demands, however small they are: each
-// change and each read is tested against all of them.
+// maxIdleSubsets bounds the subsets that nobody demands, however small they are. There may
+// be as many as are demanded, so that an eviction always frees a fair share of what it reads.
 const maxIdleSubsets = 1000
 
 // maxIdleHeld is that bound for a source with holders, whose server follows each subset.
@@ -21,9 +21,9 @@ const maxIdleHeld = 100
 func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 	term := l.binding.Term(at.State)
 	if l.Info.Refetch && at.Asked > max(at.Served, l.invalidated) {
-		ids := make([]int64, len(at.subsets))
-		for i, subset := range at.subsets {
-			ids[i] = subset.ID
+		var ids []int64
+		for subset := range at.catalog.Since(0) {
+			ids = append(ids, subset.ID)
 		}
 		if err := term.Write(ctx, func(g generation.Writer) error { return demand.Invalidate(g.Admission(), ids) }); err != nil {
 			return false, err
@@ -32,23 +32,19 @@ func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 		return true, nil
 	}
 
-	var abandoned []int64
-	var idle []demand.Usage
-	for i, usage := range at.usage {
-		switch {
-		case usage.Demands > 0:
-		case at.subsets[i].Settled:
-			idle = append(idle, usage)
-		default:
-			abandoned = append(abandoned, usage.ID)
-		}
-	}
-	evicted, err := l.victims(ctx, at, idle)
-	if err != nil || len(abandoned)+len(evicted) == 0 {
+	agenda := l.review(at)
+	evicted, err := l.victims(ctx, at, agenda)
+	if err != nil || len(agenda.abandoned)+len(evicted) == 0 {
 		return false, err
 	}
-	gone := slices.Concat(abandoned, evicted)
-	maps.DeleteFunc(l.loadBackoff, func(id int64, _ backoff) bool { return slices.Contains(gone, id) })
+	var gone []int64
+	for _, usage := range append(usageOf(at, agenda.abandoned), evicted...) {
+		gone = append(gone, usage.ID)
+		delete(l.loadBackoff, usage.ID)
+	}
+	if len(evicted) > 0 {
+		l.roll = roll{}
+	}
 	if err := term.Write(ctx, func(g generation.Writer) error { return demand.Forget(g, gone) }); err != nil || len(evicted) == 0 {
 		return true, err
 	}
@@ -59,10 +55,21 @@ func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 	return true, l.sweep(ctx)
 }
 
+// usageOf returns the usage of those subsets that no mutation awaits, least recently used first.
+func usageOf(at look, keys map[demand.Key]bool) (all []demand.Usage) {
+	for key := range keys {
+		if s, _ := at.catalog.Find(key); !at.demands(s) {
+			all = append(all, s.Usage)
+		}
+	}
+	slices.SortFunc(all, func(a, b demand.Usage) int { return cmp.Or(a.UsedAt.Compare(b.UsedAt.Time), cmp.Compare(a.ID, b.ID)) })
+	return all
+}
+
 // victims picks the idle subsets to evict, oldest first. It makes some room beyond the
 // bound, because each eviction reads every stored row.
-func (l *lane) victims(ctx context.Context, at look, idle []demand.Usage) (ids []int64, err error) {
-	if len(idle) == 0 || l.releasing {
+func (l *lane) victims(ctx context.Context, at look, a *agenda) (evicted []demand.Usage, err error) {
+	if len(a.idle) == 0 || l.releasing {
 		return nil, nil
 	}
 	if l.bytes < 0 || l.bytes > l.SubsetBytes {
@@ -74,21 +81,20 @@ func (l *lane) victims(ctx context.Context, at look, idle []demand.Usage) (ids [
 			return nil, err
 		}
 	}
-	bytes, count, most := l.bytes, len(idle), maxIdleSubsets
+	bytes, count, most := l.bytes, len(a.idle), max(maxIdleSubsets, len(a.tasks)-len(a.idle))
 	if l.Info.Holders {
 		most = maxIdleHeld
 	}
 	if bytes <= l.SubsetBytes && count <= most {
 		return nil, nil
 	}
-	slices.SortStableFunc(idle, func(a, b demand.Usage) int { return a.UsedAt.Compare(b.UsedAt.Time) })
-	for _, usage := range idle {
+	for _, usage := range usageOf(at, a.idle) {
 		if bytes <= l.SubsetBytes-l.SubsetBytes/10 && count <= most-most/10 {
 			break
 		}
-		ids, bytes, count = append(ids, usage.ID), bytes-usage.Bytes, count-1
+		evicted, bytes, count = append(evicted, usage), bytes-usage.Bytes, count-1
 	}
-	return ids, nil
+	return evicted, nil
 }
 
 // sweep deletes the rows that no subset holds, in short steps. No query reads those,
@@ -111,8 +117,7 @@ func (l *lane) sweep(ctx context.Context) error {
 		}
 		var batch generation.Batch
 		for _, stored := range page {
-			row := &match.Row{Key: stored.Key, Value: stored.Value}
-			if !slices.ContainsFunc(at.subsets, func(s demand.Subset) bool { return s.Settled && s.Holds(stored.Table, row) }) {
+			if !held(at.catalog, stored) {
 				_ = batch.Add(deletion(stored.Table, stored.Key)) // each key comes once
 			}
 			after = stored.ID
@@ -128,4 +133,11 @@ func (l *lane) sweep(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+func held(c *demand.Catalog, stored generation.Stored) bool {
+	for range c.Holding(stored.Table, &match.Row{Key: stored.Key, Value: stored.Value}) {
+		return true
+	}
+	return false
 }

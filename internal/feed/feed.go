@@ -113,15 +113,18 @@ type look struct {
 	generation.Tokens
 	now     time.Time
 	outbox  outbox.Box // for its counts and client; its transaction has finished
-	subsets []demand.Subset
-	usage   []demand.Usage // of each of subsets
+	catalog *demand.Catalog
+	awaited map[demand.Key]bool // see findAwaited
 }
+
+// demands reports whether anything needs a subset.
+func (at *look) demands(s demand.Subset) bool { return s.Demands > 0 || at.awaited[s.Key] }
 
 var errDeposed = errors.New("another run leads")
 
 func (f *feeder) look(ctx context.Context) (at look, err error) {
 	err = f.binding.Read(ctx, func(a claim.Admission) error {
-		at.now = a.Now()
+		at.now, at.catalog = a.Now(), &demand.Catalog{}
 		if at.State, err = generation.ReadState(a); err != nil {
 			return err
 		}
@@ -138,15 +141,10 @@ func (f *feeder) look(ctx context.Context) (at look, err error) {
 		if err != nil {
 			return err
 		}
-		catalog, err := f.binding.Subsets.Read(view)
-		if err != nil {
+		if at.catalog, err = f.binding.Subsets.Read(view); err != nil || !f.Info.Refetch || !view.Overlaid() {
 			return err
 		}
-		at.subsets = catalog.Subsets
-		if at.usage, err = demand.ReadUsage(a); err != nil || !f.Info.Refetch || !view.Overlaid() {
-			return err
-		}
-		return at.demandAwaited(view)
+		return at.findAwaited(view)
 	})
 	if err == nil && at.Evidence == generation.Incompatible {
 		err = errDistrusted

@@ -3,13 +3,11 @@ package feed
 import (
 	"context"
 	"errors"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
-	"github.com/claimcache/claimcache/internal/demand"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
@@ -20,6 +18,9 @@ import (
 type lane struct {
 	*feeder
 	pulls, serves bool
+
+	agenda *agenda // nil until the first review
+	roll   roll
 
 	backoff     backoff
 	loadBackoff map[int64]backoff // by subset
@@ -62,12 +63,8 @@ func (l *lane) run(ctx context.Context) error {
 		case err != nil:
 			continue
 		}
-		var timer <-chan time.Time
-		if due != never {
-			timer = wall.Until(l.Env.Clock, due)
-		}
 		select {
-		case <-timer:
+		case <-alarm(l.Env.Clock, due):
 		case <-changed:
 		case <-jumped:
 		case <-ctx.Done():
@@ -93,9 +90,10 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 		return l.notBefore, nil
 	}
 	subset, loadDue := l.nextLoad(at)
-	pullDue := l.nextPull(at)
-	if subset == nil && at.now.Before(pullDue) {
-		return slices.MinFunc([]time.Time{loadDue, pullDue}, time.Time.Compare), nil
+	if subset == nil {
+		if pullDue := l.nextPull(at); at.now.Before(pullDue) {
+			return earlier(loadDue, pullDue), nil
+		}
 	}
 	if subset == nil && l.Info.Refetch && at.Resync == 0 {
 		return time.Time{}, l.confirm(ctx, at)
@@ -126,8 +124,8 @@ func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan st
 		return ctx, func() bool { return false }
 	}
 	var retry <-chan time.Time
-	if s.wait && loadDue != never {
-		retry = wall.Until(l.Env.Clock, loadDue)
+	if s.wait {
+		retry = alarm(l.Env.Clock, loadDue)
 	}
 	work, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
@@ -159,21 +157,14 @@ func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan st
 
 func (s *step) unwanted(at look) bool {
 	if s.subset != nil {
-		return demanded(s.look, s.subset.ID) && !demanded(at, s.subset.ID) && !s.subset.Settled
+		now, _ := at.catalog.Find(s.subset.Key)
+		return !s.subset.Settled && s.subset.Demands > 0 && now.Demands == 0
 	}
 	if s.w.busy.Load() {
 		return false
 	}
-	for i, subset := range at.subsets {
-		if at.usage[i].Demands > 0 && subset.Wanted() && subset.Failed < subset.Asked {
-			return true
-		}
-	}
-	return at.Asked > s.look.Asked
-}
-
-func demanded(at look, id int64) bool {
-	return slices.ContainsFunc(at.usage, func(u demand.Usage) bool { return u.ID == id && u.Demands > 0 })
+	subset, _ := s.nextLoad(at) // the step itself leaves the agenda alone
+	return subset != nil || at.Asked > s.look.Asked
 }
 
 // confirm answers the tickets of a source that has no stream, once every subset that

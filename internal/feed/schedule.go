@@ -6,6 +6,7 @@ import (
 
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -14,6 +15,14 @@ var never = time.Unix(1<<40, 0)
 
 func later(a, b time.Time) time.Time {
 	return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare)
+}
+
+// alarm returns a channel that fires at due. For never it is nil.
+func alarm(clock wall.Clock, due time.Time) <-chan time.Time {
+	if due == never {
+		return nil
+	}
+	return wall.Until(clock, due)
 }
 
 // nextPull returns when the stream is next due.
@@ -43,8 +52,8 @@ func (l *lane) nextPull(at look) time.Time {
 }
 
 func (l *lane) loadsPending(at look) bool {
-	for i, subset := range at.subsets {
-		if at.usage[i].Demands > 0 && !l.staleAt(at, subset, at.usage[i]).After(at.now) {
+	for s := range at.catalog.Since(0) {
+		if at.demands(s) && !l.staleAt(at, s).After(at.now) {
 			return true
 		}
 	}
@@ -57,43 +66,54 @@ func (l *lane) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 	if !l.serves {
 		return nil, never
 	}
-	best, due := -1, never
-	for i, s := range at.subsets {
-		when := l.staleAt(at, s, at.usage[i])
-		if !s.Wanted() || s.Failed == s.Asked {
-			when = later(when, l.loadBackoff[s.ID].due(at.now))
-		}
-		if when.Before(due) {
-			best, due = i, when
+	next := l.review(at).first()
+	for key := range at.awaited {
+		s, _ := at.catalog.Find(key)
+		if t := l.taskFor(at, s); t.before(next) {
+			next = t
 		}
 	}
-	if due.After(at.now) {
-		return nil, due
+	if next.due.After(at.now) {
+		return nil, next.due
 	}
-	return &at.subsets[best], due
+	s, _ := at.catalog.Find(next.key)
+	if l.taskFor(at, s).due.After(at.now) { // the reason for it has lapsed
+		l.agenda.note(s, l.taskFor(at, s))
+		return l.nextLoad(at)
+	}
+	return &s, next.due
+}
+
+// taskFor returns when to load a subset.
+func (l *lane) taskFor(at look, s demand.Subset) task {
+	due := l.staleAt(at, s)
+	if !s.Wanted() || s.Failed == s.Asked {
+		due = later(due, l.loadBackoff[s.ID].due(at.now))
+	}
+	return task{due, s.ID, s.Key}
 }
 
 // staleAt returns when a subset needs loading, backoff aside.
-func (l *lane) staleAt(at look, s demand.Subset, u demand.Usage) time.Time {
-	active := u.Demands > 0
+func (l *lane) staleAt(at look, s demand.Subset) time.Time {
+	active := at.demands(s)
 	switch {
-	case s.Wanted() && (active || s.Settled && s.Failed == s.Asked && u.UsedAt.Within(maxBackoff, at.now)):
+	case s.Wanted() && (active || s.Settled && s.Failed == s.Asked && s.UsedAt.Within(maxBackoff, at.now)):
 		return time.Time{}
 	case !s.Settled || !l.Info.Refetch:
 		return never
 	}
 	// What an earlier leader loaded is stale from the start, unless MaxAge says otherwise.
-	stale := later(l.began, u.LoadedAt.Add(l.MaxAge))
+	stale := later(l.began, s.LoadedAt.Add(l.MaxAge))
 	switch {
-	case u.LoadedAt.After(at.now):
+	case s.LoadedAt.After(at.now):
 		stale = at.now
-	case u.LoadedAt.Before(l.began):
+	case s.LoadedAt.Before(l.began):
 	case l.Info.Every == 0:
 		return never
 	default:
-		stale = u.LoadedAt.Add(max(l.Info.Every, l.MaxAge))
+		stale = s.LoadedAt.Add(max(l.Info.Every, l.MaxAge))
 	}
-	if !active && (u.UsedAt.Before(stale) || u.UsedAt.After(at.now)) {
+	if !active && (s.UsedAt.Before(stale) || s.UsedAt.After(at.now)) {
 		return never // until it is read again
 	}
 	return stale

@@ -3,7 +3,6 @@ package feed
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
@@ -86,13 +85,16 @@ func (s *step) run(ctx, work context.Context) (err error) {
 	if err != nil {
 		s.w.abandon(ctx, err)
 	}
+	if s.w.whole || err != nil && s.sieve != nil && len(s.sieve.loads) > 0 {
+		s.roll = roll{} // it may list what is not stored
+	}
 	return err
 }
 
 func (s *step) pull(ctx context.Context, req source.Request) error {
 	req.Token, req.Client = s.token, s.look.outbox.Client
 	if s.sieve != nil {
-		req.Subsets = s.sieve.queries()
+		req.Subsets = s.sieve.queries(&s.roll)
 	}
 	var err error
 	if req.Confirm, err = s.confirms(ctx, req); err != nil {
@@ -167,7 +169,7 @@ func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, err
 // subsets loads the step's subset, if it has one, and brings the stream up to date.
 func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, error) {
 	follows := s.pulls && !s.Info.Refetch
-	sieve := newSieve(s.w, s.look.subsets, follows, follows && s.Info.Holders)
+	sieve := newSieve(s.w, s.look.catalog, follows, follows && s.Info.Holders)
 	s.sieve = sieve
 	if follows && (s.token == nil && !sieve.open || s.subset == nil) {
 		if err := s.pull(ctx, source.Request{Wait: s.wait}); err != nil {
@@ -214,8 +216,8 @@ func (s *step) queue(ctx context.Context) (queue []demand.Subset, err error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, subset := range at.subsets {
-		if subset.Settled && at.usage[i].Demands > 0 {
+	for _, subset := range at.catalog.Subsets {
+		if subset.Settled && at.demands(subset) {
 			queue = append(queue, subset)
 		}
 	}
@@ -233,7 +235,7 @@ func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset)
 	}
 	for resets := s.w.resets; len(queue) > 0 && s.w.resets == resets; queue = queue[1:] {
 		subset := queue[0]
-		if sieve.loaded(subset.ID) {
+		if sieve.loaded(subset.Key) {
 			continue
 		}
 		result, contested, err := sieve.load(ctx, loader, subset, source.LoadRequest{Phase: phase, Token: s.token, Client: s.look.outbox.Client})
@@ -247,7 +249,7 @@ func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset)
 		if sieve.follows {
 			s.token = result.Token
 		}
-		queue = slices.Concat(queue, contested)
+		queue = append(queue, contested...)
 	}
 	return nil
 }

@@ -18,57 +18,84 @@ var errNotWhole = source.Permanent(errors.New("a source of subsets must write on
 // A sieve lets into a writer only the rows that a subset holds.
 type sieve struct {
 	w       *writer
-	stored  []demand.Subset // the catalog when the step began
-	loads   []demand.Load   // what the step has loaded since the source last started over
+	stored  *demand.Catalog            // when the step began
+	loads   map[demand.Key]demand.Load // what the step has loaded since the source last started over
 	resets  int
 	follows bool // a stream keeps stored subsets up to date
 	open    bool // the source's own holders decide, so every row passes
 }
 
-func newSieve(w *writer, stored []demand.Subset, follows, open bool) *sieve {
-	s := &sieve{w: w, stored: stored, follows: follows, open: open}
+func newSieve(w *writer, stored *demand.Catalog, follows, open bool) *sieve {
+	s := &sieve{w: w, stored: stored, loads: map[demand.Key]demand.Load{}, follows: follows, open: open}
 	w.partial, w.divert = true, s.add
 	return s
 }
 
 // current returns the loads that the last reset has not undone.
-func (s *sieve) current() []demand.Load {
+func (s *sieve) current() map[demand.Key]demand.Load {
 	if s.resets != s.w.resets {
-		s.resets, s.loads = s.w.resets, nil
+		s.resets = s.w.resets
+		clear(s.loads)
 	}
 	return s.loads
 }
 
-func (s *sieve) loaded(id int64) bool {
-	return slices.ContainsFunc(s.current(), func(l demand.Load) bool { return l.ID == id })
+func (s *sieve) loaded(key demand.Key) bool {
+	_, loaded := s.current()[key]
+	return loaded
+}
+
+// A roll lists the settled subsets from one step to the next, so that no pull copies them all.
+// It only grows, since a source may keep the list that it was given.
+type roll struct {
+	queries []query.Query
+	listed  map[demand.Key]bool // nil until it is first needed
+}
+
+func (r *roll) add(s demand.Subset) {
+	if !r.listed[s.Key] {
+		r.listed[s.Key], r.queries = true, append(r.queries, s.Query)
+	}
 }
 
 // queries returns the subsets that will be stored if the step commits now.
-func (s *sieve) queries() (all []query.Query) {
-	for _, subset := range s.stored {
-		if subset.Settled && !s.w.whole || s.loaded(subset.ID) {
-			all = append(all, subset.Query)
+func (s *sieve) queries(r *roll) []query.Query {
+	if r.listed == nil || s.w.whole {
+		*r = roll{listed: map[demand.Key]bool{}}
+		for _, subset := range s.stored.Subsets {
+			if subset.Settled && !s.w.whole || s.loaded(subset.Key) {
+				r.add(subset)
+			}
 		}
 	}
-	return all
+	for _, load := range s.current() {
+		r.add(load.Subset)
+	}
+	return slices.Clip(r.queries)
 }
 
 // holders returns the stored subsets that hold a row and have not been loaded again.
-func (s *sieve) holders(table string, row *match.Row, except int64) (holders []demand.Subset) {
+func (s *sieve) holders(table string, row *match.Row) (holders []demand.Subset) {
 	if s.w.whole {
 		return nil
 	}
-	for _, subset := range s.stored {
-		if subset.Settled && subset.ID != except && subset.Holds(table, row) && !s.loaded(subset.ID) {
+	for subset := range s.stored.Holding(table, row) {
+		if !s.loaded(subset.Key) {
 			holders = append(holders, subset)
 		}
 	}
 	return holders
 }
 
-func (s *sieve) held(table string, row *match.Row, except int64) bool {
-	return slices.ContainsFunc(s.current(), func(l demand.Load) bool { return l.Holds(table, row) }) ||
-		len(s.holders(table, row, except)) > 0
+// held reports whether any subset will hold a row if the step commits now.
+func (s *sieve) held(table string, row *match.Row) bool {
+	for subset := range s.stored.Selecting(table, row) {
+		load, loaded := s.current()[subset.Key]
+		if loaded && load.Reaches(row) || !loaded && !s.w.whole && subset.Settled && subset.Reaches(row) {
+			return true
+		}
+	}
+	return false
 }
 
 // add stores a put if some subset holds its row. If none does, the row has left them all.
@@ -76,7 +103,7 @@ func (s *sieve) add(ctx context.Context, c generation.Checked) error {
 	switch {
 	case c.Op == generation.Patch:
 		return errNotWhole
-	case c.Op == generation.Put && !s.open && !s.held(c.Table, rowOf(c), 0):
+	case c.Op == generation.Put && !s.open && !s.held(c.Table, rowOf(c)):
 		c = deletion(c.Table, c.Key)
 	}
 	return s.w.add(ctx, c)
@@ -102,6 +129,7 @@ type candidate struct {
 // those are deleted here. It returns the other subsets that held any of them: such a
 // row may only have changed, so these must be loaded in the same commit.
 func (s *sieve) load(ctx context.Context, loader source.Loader, subset demand.Subset, req source.LoadRequest) (source.Result, []demand.Subset, error) {
+	subset.Bytes = 0
 	a := &answer{sieve: s, load: demand.Load{Subset: subset}, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}}
 	resets := s.w.resets
 	s.w.divert, req.Subset = a.add, subset.Query
@@ -116,7 +144,7 @@ func (s *sieve) load(ctx context.Context, loader source.Loader, subset demand.Su
 	if req.Phase == source.Buffering {
 		a.load.Token = result.Token
 	}
-	s.loads = append(s.current(), a.load)
+	s.current()[subset.Key] = a.load
 	if s.follows {
 		return result, nil, nil
 	}
@@ -199,11 +227,11 @@ func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, e
 				return nil
 			}
 			row := &match.Row{Key: key, Value: value}
-			if !a.load.Reaches(row) && a.held(region.Table, row, a.load.ID) {
+			if !a.load.Reaches(row) && a.held(region.Table, row) {
 				return nil
 			}
 			absent = append(absent, key)
-			for _, holder := range a.holders(region.Table, row, a.load.ID) {
+			for _, holder := range a.holders(region.Table, row) {
 				if !slices.ContainsFunc(contested, func(s demand.Subset) bool { return s.ID == holder.ID }) {
 					contested = append(contested, holder)
 				}

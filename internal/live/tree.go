@@ -32,8 +32,8 @@ type level struct {
 	relation   query.Relation // zero at the root
 	matcher    match.Matcher
 	children   []*level
-	at         *position // the watcher's for this collection, kept here because each commit looks at it
-	end        int       // results that a group reads, with those it skips; 0 for all
+	interest   interest
+	end        int // results that a group reads, with those it skips; 0 for all
 
 	groups  map[query.Value]*group
 	entries map[string]*entry
@@ -65,13 +65,47 @@ type entry struct {
 	stale   bool
 }
 
-func newTree(q query.Query) *tree {
+// An interest is told what a level holds, so that the right commits wake its watcher. See [run.Interest].
+type interest interface {
+	Hold(key string)
+	Drop(key string)
+	Link(query.Value)
+	Unlink(query.Value)
+	Close()
+}
+
+type noInterest struct{}
+
+func (noInterest) Hold(string)        {}
+func (noInterest) Drop(string)        {}
+func (noInterest) Link(query.Value)   {}
+func (noInterest) Unlink(query.Value) {}
+func (noInterest) Close()             {}
+
+func unfollowed(*level) interest { return noInterest{} }
+
+func newTree(q query.Query, follow func(*level) interest) *tree {
 	t := &tree{needs: map[run.Need]int{}, dirty: map[string]bool{}}
-	t.root = t.addLevel("", query.Relation{Query: q}).group(query.Value{})
+	t.root = t.addLevel("", query.Relation{Query: q}, follow).group(query.Value{})
 	return t
 }
 
-func (t *tree) addLevel(collection string, relation query.Relation) *level {
+// bare reports whether nothing has been loaded, so that no change is worth reading.
+func (t *tree) bare() bool { return !t.root.loaded && len(t.root.entries) == 0 }
+
+func (t *tree) close() {
+	for _, l := range t.levels {
+		for key := range l.entries {
+			l.interest.Drop(key)
+		}
+		for value := range l.groups {
+			l.interest.Unlink(value)
+		}
+		l.interest.Close()
+	}
+}
+
+func (t *tree) addLevel(collection string, relation query.Relation, follow func(*level) interest) *level {
 	if relation.Collection != "" {
 		collection = relation.Collection
 	}
@@ -82,9 +116,10 @@ func (t *tree) addLevel(collection string, relation query.Relation) *level {
 	if end, limited := demand.End(l.query); limited {
 		l.end = max(end, 1)
 	}
+	l.interest = follow(l)
 	t.levels = append(t.levels, l)
 	for _, child := range l.query.Related {
-		l.children = append(l.children, t.addLevel(collection, child))
+		l.children = append(l.children, t.addLevel(collection, child, follow))
 	}
 	return l
 }
@@ -108,6 +143,9 @@ func (l *level) group(value query.Value) *group {
 	if g == nil {
 		g = &group{level: l, value: value, parents: map[*entry]bool{}, want: l.end, stale: true}
 		l.groups[value], l.touched[g] = g, true
+		if !l.isRoot() {
+			l.interest.Link(value)
+		}
 	}
 	return g
 }
@@ -140,11 +178,6 @@ func (l *level) groupOf(row *match.Row) *group {
 
 func (l *level) compare(a, b query.Position) int { return match.Compare(l.query.Order, a, b) }
 
-// concerns reports whether a changed row may change anything at this level.
-func (l *level) concerns(row *match.Row) bool {
-	return l.entries[row.Key] != nil || l.home(row) != nil
-}
-
 func (l *level) apply(row *match.Row) {
 	if old := l.entries[row.Key]; old != nil {
 		i := old.group.search(old.position)
@@ -175,6 +208,7 @@ func (g *group) newEntry(row *match.Row) *entry {
 		e.links = append(e.links, link)
 	}
 	l.entries[row.Key] = e
+	l.interest.Hold(row.Key)
 	e.invalidate()
 	return e
 }
@@ -183,6 +217,7 @@ func (g *group) newEntry(row *match.Row) *entry {
 // settled, since the row often comes straight back.
 func (e *entry) unlink() {
 	delete(e.group.level.entries, e.position.Key)
+	e.group.level.interest.Drop(e.position.Key)
 	for _, link := range e.links {
 		if link != nil {
 			delete(link.parents, e)
@@ -257,6 +292,7 @@ func (l *level) prune() {
 		if len(g.parents) == 0 && !l.isRoot() {
 			g.truncate(0)
 			g.readFrom("")
+			l.interest.Unlink(g.value)
 			delete(l.groups, g.value)
 			delete(l.touched, g)
 		} else {

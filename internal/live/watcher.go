@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
+	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/run"
 	"github.com/claimcache/claimcache/query"
@@ -14,12 +14,12 @@ import (
 
 // A Watcher follows one query. It has no goroutine and no queue: it catches up from the
 // change log when its consumer asks, so a slow consumer just gets the newest result.
+// It is for one goroutine, except Wake.
 type Watcher struct {
 	reader    *run.Reader
 	query     func() query.Query
 	confirmed bool // pending mutations are hidden
 
-	mu      sync.Mutex // held while catching up
 	asked   query.Query
 	tree    *tree
 	at      map[string]*position // by collection
@@ -40,46 +40,31 @@ type position struct {
 // differ from one call to the next.
 func Watch(r *run.Run, q func() query.Query, confirmed bool) (w *Watcher, err error) {
 	w = &Watcher{query: q, confirmed: confirmed, shown: map[string][]*Result{}}
-	w.reader, err = r.NewReader(Collections(q()), w.skip)
+	w.reader, err = r.NewReader(Collections(q()), &run.Live{Confirmed: confirmed})
 	return w, err
 }
 
 // Close gives back the watcher's demands.
-func (w *Watcher) Close() { w.reader.Close() }
+func (w *Watcher) Close() {
+	w.plant(nil)
+	w.reader.Close()
+}
+
+func (w *Watcher) follow(l *level) interest {
+	takes := func(row *match.Row) bool { return l.home(row) != nil }
+	return w.reader.Follow(l.collection, l.query.Table, l.matcher, l.relation.Foreign, takes)
+}
+
+// plant replaces the tree.
+func (w *Watcher) plant(t *tree) {
+	if w.tree != nil {
+		w.tree.close()
+	}
+	w.tree = t
+}
 
 // Wake makes the watcher look at its query again.
 func (w *Watcher) Wake() { w.reader.Wake() }
-
-// skip passes over a commit that cannot affect the result, on the run's goroutine.
-func (w *Watcher) skip(d read.Delta) bool {
-	if !w.mu.TryLock() {
-		return false
-	}
-	defer w.mu.Unlock()
-	if !w.settled || w.provisional || w.confirmed && d.Overlaid {
-		return false
-	}
-	for _, l := range w.tree.levels {
-		at := l.at
-		if at.physicalID != d.PhysicalID || at.version >= d.Version {
-			continue
-		}
-		if at.version < d.Version-1 {
-			return false
-		}
-		for _, row := range d.Rows {
-			if row.Table == l.query.Table && l.concerns(row.Row) {
-				return false
-			}
-		}
-	}
-	for _, l := range w.tree.levels {
-		if *l.at == (position{d.PhysicalID, d.Version - 1}) {
-			l.at.version = d.Version
-		}
-	}
-	return true
-}
 
 // A Change is a result that has entered (Old is nil), left (New is nil) or been updated.
 type Change struct{ Old, New *Result }
@@ -101,15 +86,14 @@ func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
 }
 
 // Results returns the result that the last Next led to.
-func (w *Watcher) Results() []*Result {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.tree.root.compose()
-}
+func (w *Watcher) Results() []*Result { return w.tree.root.compose() }
 
 func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	if w.settled {
+		for name, at := range w.at {
+			at.version = w.reader.Resume(name)
+		}
+	}
 	w.settled = false
 	err := w.reader.Read(ctx, func(snapshots read.Snapshots) error {
 		if w.confirmed {
@@ -124,7 +108,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 			w.provisional = w.provisional || s.Provisional
 		}
 		if err != nil && !errors.Is(err, read.ErrMissing) {
-			w.tree = nil
+			w.plant(nil)
 		}
 		return err
 	})
@@ -133,6 +117,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 	}
 	w.settled = true
 	w.reader.Keep(w.tree.needs)
+	defer w.reader.Rest(w.provisional)
 	return w.diff(), nil
 }
 
@@ -140,18 +125,16 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 func (w *Watcher) catchUp(snapshots read.Snapshots) error {
 	q := w.query()
 	err := read.ErrReload
-	if w.tree != nil && !w.provisional && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
+	if w.tree != nil && !w.tree.bare() && !w.provisional && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
 		err = w.applyChanges(snapshots)
 	}
 	if errors.Is(err, read.ErrReload) {
-		w.asked, w.tree, err = q, newTree(q), nil
+		w.plant(newTree(q, w.follow))
+		w.asked, err = q, nil
 	}
 	w.at = make(map[string]*position, len(snapshots))
 	for name, s := range snapshots {
 		w.at[name] = &position{s.PhysicalID(), s.Version}
-	}
-	for _, l := range w.tree.levels {
-		l.at = w.at[l.collection]
 	}
 	return err
 }

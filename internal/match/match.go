@@ -42,6 +42,15 @@ func (r *Row) Field(path query.Path) query.Value {
 	return value
 }
 
+// value is Field, with the nil path for the row's key.
+func (r *Row) value(path query.Path) query.Value {
+	if path == nil {
+		key, _ := query.ValueOf(r.Key) // every string converts
+		return key
+	}
+	return r.Field(path)
+}
+
 // Position returns the row's place in order.
 func (r *Row) Position(order []query.Sort) query.Position {
 	p := query.Position{Key: r.Key, Values: slices.Grow([]query.Value(nil), len(order))}
@@ -85,11 +94,7 @@ func (r *Row) satisfies(n *predicate.Node) bool {
 		}
 		return !decisive
 	case predicate.In:
-		if n.Field == nil {
-			key, _ := query.ValueOf(r.Key) // every string converts
-			return n.Set.Contains(key)
-		}
-		return n.Set.Contains(r.Field(n.Field))
+		return n.Set.Contains(r.value(n.Field))
 	default:
 		return n.Pattern.Fits(r.Field(n.Field)) == (n.Op == predicate.Like)
 	}

@@ -57,28 +57,3 @@ func (c Changed) fill(v generation.View) (err error) {
 	}
 	return nil
 }
-
-// A Delta is one notice with its rows, which may be newer than it is.
-type Delta struct {
-	PhysicalID string
-	Version    int64
-	Rows       []TableRow
-	Overlaid   bool // the rows show pending mutations
-}
-
-// A TableRow is a changed row with its table.
-type TableRow struct {
-	Table string
-	*match.Row
-}
-
-// Delta returns the part of c that n names.
-func (c Changed) Delta(n notice.Notice, overlaid bool) Delta {
-	d := Delta{PhysicalID: n.PhysicalID, Version: n.Version, Overlaid: overlaid}
-	for table, keys := range n.Keys {
-		for _, key := range keys {
-			d.Rows = append(d.Rows, TableRow{table, c[table][key]})
-		}
-	}
-	return d
-}

@@ -202,10 +202,12 @@ func (s *Snapshot) Get(table, key string) ([]byte, error) {
 	}
 	// A row that a settled subset holds is right, whichever query asked for it.
 	q, row := query.ByKey(key).From(table), &match.Row{Key: key, Value: value}
-	for _, subset := range s.Catalog.Subsets {
-		if value != nil && subset.Settled && !subset.Wanted() && subset.Holds(table, row) {
-			q = subset.Query
-			break
+	if value != nil {
+		for subset := range s.Catalog.Holding(table, row) {
+			if !subset.Wanted() {
+				q = subset.Query
+				break
+			}
 		}
 	}
 	_, err = s.Require(q)

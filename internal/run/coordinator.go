@@ -48,6 +48,7 @@ func (c *coordinator) run() {
 		began := wall.Now(c.clock)
 		c.noticeJump(began, every)
 		c.report(c.turn(c.life))
+		c.readers.reconsider(c.outlook) // the observer misses a failure that the file had no room for
 		if next := c.interval(); tick == nil || next != every {
 			every, tick = next, wall.Until(c.clock, began.Add(next))
 		}

@@ -18,6 +18,9 @@ import (
 // touchEvery bounds how often reading a subset is written down.
 const touchEvery = time.Second
 
+// editsPerWrite keeps a flood of demands from holding the write lock for long.
+const editsPerWrite = 250
+
 // demands is what a run's readers need, kept in memory so that it outlives any claim.
 // Readers never wait for the write lock: the coordinator stores it for them.
 type demands struct {
@@ -101,10 +104,27 @@ func (d *demands) ticket(key demand.Key, revision int, b *session.Binding) (tick
 	return 0, false
 }
 
-func (d *demands) active() (keys []demand.Key, revision int) {
+// since returns every demand, if they have changed after a revision.
+func (d *demands) since(revision int) (keys []demand.Key, now int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if revision == d.revision {
+		return nil, revision
+	}
 	return slices.Sorted(maps.Keys(d.held)), d.revision
+}
+
+// all reports whether every demand passes a test. It tries them in no order, so while
+// many fail it stops soon.
+func (d *demands) all(test func(demand.Key) bool) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for key := range d.held {
+		if !test(key) {
+			return false
+		}
+	}
+	return true
 }
 
 // An edit is one demand to store, or to remove if held is nil.
@@ -131,7 +151,7 @@ func (d *demands) take(b *session.Binding) (edits []edit) {
 		edits = append(edits, e)
 	}
 	slices.SortFunc(edits, func(a, b edit) int { return a.was.asked - b.was.asked })
-	clear(d.unstored)
+	d.unstored = nil
 	return edits
 }
 
@@ -162,11 +182,17 @@ func (r *Run) flushDemands(ctx context.Context) (err error) {
 	defer r.demands.flushing.Unlock()
 	b := r.session.Binding()
 	edits := r.demands.take(b)
-	if len(edits) > 0 && b.Mode != source.Eager {
-		defer r.readers.wakeWaiting()
-		err = b.Write(ctx, func(a claim.Admission) error { return store(a, edits) })
+	for some := range slices.Chunk(edits, editsPerWrite) {
+		if err == nil && b.Mode != source.Eager {
+			err = b.Write(ctx, func(a claim.Admission) error { return store(a, some) })
+		}
 	}
 	r.demands.settle(b, edits, err == nil)
+	for _, e := range edits {
+		if e.held != nil && err == nil {
+			r.readers.wake(e.key) // its load may have failed before its ticket was known
+		}
+	}
 	return err
 }
 

@@ -45,7 +45,7 @@ func (c *coordinator) seekHead(ctx context.Context) (*session.Binding, error) {
 		return nil, err
 	}
 	if c.move.to == nil {
-		if here.loading {
+		if c.loading(here) {
 			return b, nil
 		}
 		if c.move.to, err = c.session.Approach(ctx); err != nil {
@@ -87,7 +87,7 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 		c.abandonMove() // the head has moved on; the next turn goes after it
 		return from, nil
 	}
-	ready := there.answers(here)
+	ready := c.answers(there, here)
 	if m.ticket == 0 {
 		vacant, err := m.to.Vacant(ctx)
 		if err != nil || !ready && !vacant {
@@ -115,7 +115,7 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 }
 
 func (c *coordinator) copyDemands(ctx context.Context) error {
-	keys, revision := c.demands.active()
+	keys, revision := c.demands.since(c.move.revision)
 	if revision == c.move.revision {
 		return nil
 	}
@@ -150,40 +150,36 @@ func (c *coordinator) abandonMove() {
 type standing struct {
 	generation.State
 	whole   bool
-	settled map[demand.Key]bool
-	loading bool // some demand has neither settled nor failed
+	catalog *demand.Catalog
 }
 
 func (c *coordinator) standing(ctx context.Context, b *session.Binding) (s standing, err error) {
-	keys, _ := c.demands.active()
 	err = b.Read(ctx, func(a claim.Admission) error {
 		snapshot, err := read.Take(a, &b.Subsets)
 		if err != nil {
 			return err
 		}
-		s = standing{whole: snapshot.Whole(), settled: map[demand.Key]bool{}}
-		for _, key := range keys {
-			subset, _ := snapshot.Catalog.Find(key)
-			s.settled[key] = subset.Settled
-			s.loading = s.loading || !s.whole && !subset.Settled && subset.Failed == 0
-		}
+		s = standing{whole: snapshot.Whole(), catalog: snapshot.Catalog}
 		s.State, err = generation.ReadState(a)
 		return err
 	})
 	return s, err
 }
 
-// answers reports whether s can answer all that other can.
-func (s standing) answers(other standing) bool {
+// loading reports whether some demand has neither settled nor failed.
+func (c *coordinator) loading(s standing) bool {
+	return !s.whole && !c.demands.all(func(key demand.Key) bool {
+		subset, _ := s.catalog.Find(key)
+		return subset.Settled || subset.Failed > 0
+	})
+}
+
+// answers reports whether s can answer every demand that other can.
+func (c *coordinator) answers(s, other standing) bool {
 	if s.whole || other.whole {
 		return s.whole
 	}
-	for key, settled := range other.settled {
-		if settled && !s.settled[key] {
-			return false
-		}
-	}
-	return true
+	return c.demands.all(func(key demand.Key) bool { return settled(s.catalog, key) || !settled(other.catalog, key) })
 }
 
 // followNewest moves a run that has no source to the newest head of its scope.

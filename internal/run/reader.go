@@ -25,10 +25,19 @@ type Reader struct {
 
 	impatient bool // a load has failed, so this read takes stored rows as they are
 
-	skip       func(read.Delta) bool
 	wake       chan struct{}
 	waiting    atomic.Bool
+	awaited    set[need]
 	registered bool
+
+	// A live query has these for each run.
+	listeners []*listener
+	read      []position
+}
+
+// Live is what makes a reader a live query's.
+type Live struct {
+	Confirmed bool // it hides pending mutations
 }
 
 type need struct {
@@ -36,10 +45,9 @@ type need struct {
 	key demand.Key
 }
 
-// NewReader returns a reader of r and of the other collections named. A live query
-// passes skip, which reports whether it has dealt with a commit without being woken.
-func (r *Run) NewReader(others []string, skip func(read.Delta) bool) (*Reader, error) {
-	rd := &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, skip: skip, wake: make(chan struct{}, 1)}
+// NewReader returns a reader of r and of the other collections named. live may be nil.
+func (r *Run) NewReader(others []string, live *Live) (*Reader, error) {
+	rd := &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, wake: make(chan struct{}, 1)}
 	for _, name := range others {
 		other := r
 		if name != r.session.Collection {
@@ -53,8 +61,14 @@ func (r *Run) NewReader(others []string, skip func(read.Delta) bool) (*Reader, e
 		}
 		rd.names[name] = slices.Index(rd.runs, other)
 	}
-	if skip != nil {
+	if live != nil {
 		rd.register()
+		rd.read = make([]position, len(rd.runs))
+		for _, r := range rd.runs {
+			l := &listener{reader: rd}
+			r.readers.live.join(l, *live)
+			rd.listeners = append(rd.listeners, l)
+		}
 	}
 	return rd, nil
 }
@@ -79,9 +93,27 @@ func (rd *Reader) register() {
 	}
 }
 
+// await has each change to a subset wake the reader, until it stops waiting.
+func (rd *Reader) await(n need) {
+	rd.awaited.add(n)
+	n.run.readers.await(n.key, rd)
+}
+
+func (rd *Reader) stopWaiting() {
+	rd.waiting.Store(false)
+	for n := range rd.awaited {
+		n.run.readers.ignore(n.key, rd)
+	}
+	rd.awaited = nil
+}
+
 // Close gives back the reader's demands.
 func (rd *Reader) Close() {
 	rd.Keep(nil)
+	rd.stopWaiting()
+	for i, l := range rd.listeners {
+		rd.runs[i].readers.live.leave(l)
+	}
 	for _, r := range rd.runs {
 		if rd.registered {
 			r.readers.remove(rd)
@@ -156,8 +188,9 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error
 	case <-rd.wake: // this read will see whatever that was for
 	default:
 	}
-	defer rd.waiting.Store(false)
+	defer rd.stopWaiting()
 	for blocker := (*Run)(nil); ; {
+		awaited := len(rd.awaited)
 		waitingFor, err := rd.attempt(ctx, fn)
 		switch {
 		case waitingFor != nil:
@@ -168,7 +201,7 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error
 		case blocker == nil || ctx.Err() == nil:
 			return err
 		}
-		if !rd.waiting.Swap(true) {
+		if !rd.waiting.Swap(true) || len(rd.awaited) > awaited {
 			rd.register() // and look again, so that nothing falls in the gap
 		} else if err != nil || rd.Wait(ctx) != nil {
 			return blocker.notReady(blocker.obstacle(), ctx.Err())
@@ -183,7 +216,7 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*
 		if err := r.Err(); err != nil {
 			return nil, err
 		}
-		if bindings[i] = r.session.Binding(); bindings[i] == nil || rd.skip != nil && r.behind.Load() {
+		if bindings[i] = r.session.Binding(); bindings[i] == nil || rd.listeners != nil && r.behind.Load() {
 			return r, nil
 		}
 	}
@@ -201,6 +234,9 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*
 	switch {
 	case err == nil:
 		rd.touch(taken)
+		for i := range rd.read {
+			rd.read[i] = position{bindings[i].PhysicalID, taken[i].Version}
+		}
 		return nil, nil
 	case errors.Is(err, read.ErrMissing):
 		return rd.demand(bindings, taken)
@@ -259,6 +295,7 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Snapshot) (b
 		}
 		for key, again := range taken[i].Missing {
 			n := need{r, key}
+			rd.await(n)
 			rd.hold(n, again)
 			if cause := rd.loadFailure(n, bindings[i], taken[i].Catalog); cause != nil {
 				failure = r.notReady(cause, nil)

@@ -3,58 +3,94 @@ package run
 import (
 	"sync"
 
-	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/demand"
 )
+
+type set[T comparable] map[T]struct{}
+
+func (s *set[T]) add(v T) {
+	if *s == nil {
+		*s = set[T]{}
+	}
+	(*s)[v] = struct{}{}
+}
+
+// anyNews is the key that a reader awaits to be woken by every change.
+const anyNews demand.Key = ""
 
 // readers are those that may need waking: reads that wait, and live queries.
 type readers struct {
-	mu  sync.Mutex
-	all map[*Reader]struct{}
+	live audience
+
+	mu       sync.Mutex
+	all      set[*Reader]
+	awaiting map[demand.Key]set[*Reader]
+	outlook  outlook
 }
 
-func (rs *readers) add(r *Reader) {
+func (rs *readers) add(rd *Reader) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if rs.all == nil {
-		rs.all = map[*Reader]struct{}{}
+	rs.all.add(rd)
+}
+
+func (rs *readers) remove(rd *Reader) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	delete(rs.all, rd)
+}
+
+// await has rd woken by each change to a subset, until [readers.ignore].
+func (rs *readers) await(key demand.Key, rd *Reader) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.awaiting == nil {
+		rs.awaiting = map[demand.Key]set[*Reader]{}
 	}
-	rs.all[r] = struct{}{}
+	those := rs.awaiting[key]
+	those.add(rd)
+	rs.awaiting[key] = those
 }
 
-func (rs *readers) remove(r *Reader) {
+func (rs *readers) ignore(key demand.Key, rd *Reader) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	delete(rs.all, r)
-}
-
-func (rs *readers) wakeIf(concerned func(*Reader) bool) {
-	rs.mu.Lock()
-	defer rs.mu.Unlock()
-	for r := range rs.all {
-		if concerned(r) {
-			r.Wake()
-		}
+	if delete(rs.awaiting[key], rd); len(rs.awaiting[key]) == 0 {
+		delete(rs.awaiting, key)
 	}
 }
 
-func (rs *readers) wakeAll() { rs.wakeIf(func(*Reader) bool { return true }) }
+// wake wakes the readers that await a subset.
+func (rs *readers) wake(key demand.Key) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	for rd := range rs.awaiting[key] {
+		rd.Wake()
+	}
+}
 
 // wakeWaiting is for news that changes no row, such as a failure.
-func (rs *readers) wakeWaiting() { rs.wakeIf(func(r *Reader) bool { return r.waiting.Load() }) }
+func (rs *readers) wakeWaiting() { rs.wake(anyNews) }
 
-// offer wakes the readers that a commit may affect.
-func (rs *readers) offer(d read.Delta) {
-	rs.wakeIf(func(r *Reader) bool { return r.skip == nil || !r.skip(d) })
-}
-
-// anyIdle reports whether some live query could skip a commit, given its rows.
-func (rs *readers) anyIdle() bool {
+func (rs *readers) wakeAll() {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	for r := range rs.all {
-		if r.skip != nil {
-			return true
+	for rd := range rs.all {
+		rd.Wake()
+	}
+}
+
+// reconsider wakes the reads that wait, if their outlook has changed.
+func (rs *readers) reconsider(current func() outlook) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	before := rs.outlook
+	if rs.outlook = current(); rs.outlook == before {
+		return
+	}
+	for rd := range rs.all {
+		if rd.waiting.Load() {
+			rd.Wake()
 		}
 	}
-	return false
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/demand"
 	"github.com/claimcache/claimcache/internal/feed"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
@@ -107,13 +108,12 @@ func (r *Run) ready(mode source.Mode, s *read.Snapshot) bool {
 	if mode != source.OnDemand || s.Evidence != generation.Unknown {
 		return s.Evidence == generation.Complete
 	}
-	keys, _ := r.demands.active()
-	for _, key := range keys {
-		if subset, _ := s.Catalog.Find(key); !subset.Settled {
-			return false
-		}
-	}
-	return true
+	return r.demands.all(func(key demand.Key) bool { return settled(s.Catalog, key) })
+}
+
+func settled(c *demand.Catalog, key demand.Key) bool {
+	subset, _ := c.Find(key)
+	return subset.Settled
 }
 
 // confirmed reports whether the source has vouched for the copy since the run began.

@@ -20,7 +20,7 @@ import (
 // wait ends first, explain turns the reason and the context's error into the result.
 func (r *Run) until(ctx context.Context, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
 	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
-	rd.waiting.Store(true)
+	rd.await(need{r, anyNews})
 	rd.register()
 	defer rd.Close()
 	for {
@@ -193,6 +193,5 @@ func (r *Run) fresh(a claim.Admission, b *session.Binding, q query.Query) (bool,
 	case s.Whole(), b.Mode == source.OnDemand && !info.Refetch:
 		return r.confirmed(state), nil
 	}
-	loaded, err := demand.LoadedAt(a, subset.ID)
-	return r.sinceOpen(loaded) && (info.Every == 0 || loaded.Within(info.Every, a.Now())), err
+	return r.sinceOpen(subset.LoadedAt) && (info.Every == 0 || subset.LoadedAt.Within(info.Every, a.Now())), nil
 }

@@ -39,7 +39,8 @@ CREATE TABLE positions (
   table_set      INTEGER NOT NULL,           -- the visible rows
   version        INTEGER NOT NULL DEFAULT 0,
   evidence       TEXT NOT NULL DEFAULT 'unknown' CHECK (evidence IN ('unknown', 'complete', 'incompatible')),
-  subsets_rev    INTEGER NOT NULL DEFAULT 0,
+  subsets_rev    INTEGER NOT NULL DEFAULT 0, -- rises when a subset or a demand changes,
+  subsets_forgot INTEGER NOT NULL DEFAULT 0, -- and was this when a subset was last deleted
   confirmed_at   INTEGER,
   term           INTEGER NOT NULL DEFAULT 0,
   leader         TEXT NOT NULL DEFAULT '',   -- a claim's ID
@@ -99,6 +100,7 @@ CREATE INDEX transactions_by_id ON transactions (physical_id, id);
 CREATE TABLE subsets (
   id          INTEGER PRIMARY KEY AUTOINCREMENT,
   physical_id TEXT NOT NULL REFERENCES generations (physical_id) ON DELETE CASCADE,
+  rev         INTEGER NOT NULL DEFAULT 1, -- subsets_rev when it or its demands last changed
   asked       INTEGER NOT NULL DEFAULT 1, -- tickets: the last request to load it,
   served      INTEGER NOT NULL DEFAULT 0, -- the last that a load has answered,
   failed      INTEGER NOT NULL DEFAULT 0, -- and the last whose load failed
@@ -111,6 +113,7 @@ CREATE TABLE subsets (
   query       TEXT NOT NULL,
   UNIQUE (physical_id, query)
 ) STRICT;
+CREATE INDEX subsets_by_rev ON subsets (physical_id, rev);
 
 CREATE TABLE demands (
   subset INTEGER NOT NULL REFERENCES subsets (id) ON DELETE CASCADE,
@@ -118,6 +121,11 @@ CREATE TABLE demands (
   PRIMARY KEY (subset, claim)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX demands_by_claim ON demands (claim);
+CREATE TRIGGER demands_end BEFORE DELETE ON claims WHEN EXISTS (SELECT 1 FROM demands WHERE claim = old.id) BEGIN
+  UPDATE positions SET subsets_rev = subsets_rev + 1 WHERE physical_id = old.physical_id;
+  UPDATE subsets SET rev = coalesce((SELECT subsets_rev FROM positions WHERE physical_id = old.physical_id), rev)
+    WHERE id IN (SELECT subset FROM demands WHERE claim = old.id);
+END;
 
 -- An outbox belongs to no generation, so nothing but a drop or a purge deletes it.
 CREATE TABLE outboxes (
