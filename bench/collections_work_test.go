@@ -4,7 +4,10 @@ import (
 	"context"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+
+	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/sqltap"
@@ -32,5 +35,40 @@ func TestAFirstSyncChangesTheSchemaThreeTimesAtMost(t *testing.T) {
 	check(t, f.db.Close())
 	if changes <= 2*n || changes > 3*n {
 		t.Errorf("%d first syncs changed the schema in %d transactions, want two each and up to one more to reclaim", n, changes)
+	}
+}
+
+// With the clock standing still, only commits cause work. How many wake-ups merge varies, but
+// a look at each collection would be far past the bound.
+func TestACommitCostsOtherCollectionsNothing(t *testing.T) {
+	const n, commits = 30, 60
+	if testing.Short() {
+		t.Skip("it opens 60 runs")
+	}
+	var reads, sweeps atomic.Int64
+	f := newCollections(t, n, cache.Clock(clock.NewMock()), cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
+		if s.SQL == "BEGIN" {
+			reads.Add(1)
+		} else if strings.Contains(s.SQL, "signal FROM positions") {
+			sweeps.Add(1)
+		}
+		return run()
+	})))
+	f.sync(n)
+	f.follow()
+	f.watch()
+	for range n { // by which each run is done with starting
+		f.commit()
+	}
+	if sweeps.Load() == 0 {
+		t.Fatal("no statement was taken for the one that reads every signal")
+	}
+	reads.Store(0)
+	sweeps.Store(0)
+	for range commits {
+		f.commit()
+	}
+	if reads.Load() > 30*commits || sweeps.Load() > 2 {
+		t.Errorf("%d commits led to %d read transactions, and %d of every generation", commits, reads.Load(), sweeps.Load())
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // Evidence is what is known of a generation's key set.
@@ -109,16 +110,16 @@ func Ask(a claim.Admission, resync bool) (ticket int64, err error) {
 	return ticket, err
 }
 
-// Signals returns each generation's counter of changes that peers should wake for.
-func Signals(tx *sqlite.Tx) (map[string]int64, error) {
-	var rows []struct {
-		PhysicalID string `db:"physical_id"`
-		Signal     int64  `db:"signal"`
-	}
-	err := tx.Select(&rows, `SELECT physical_id, signal FROM positions`)
-	signals := make(map[string]int64, len(rows))
-	for _, row := range rows {
-		signals[row.PhysicalID] = row.Signal
-	}
+// Signals returns each generation's, by physical ID.
+func Signals(tx *sqlite.Tx) (map[string]notice.Signal, error) {
+	signals := map[string]notice.Signal{}
+	var physicalID, collection, scope string
+	var count int64
+	err := tx.Each(`SELECT physical_id, collection, scope, signal FROM positions JOIN generations USING (physical_id)`, nil,
+		func(row sqlite.Row) error {
+			err := row.Scan(&physicalID, &collection, &scope, &count)
+			signals[physicalID] = notice.Signal{Topic: notice.TopicOf(collection, scope), Count: count}
+			return err
+		})
 	return signals, err
 }

@@ -2,9 +2,11 @@ package notice
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"log/slog"
-	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"sync"
@@ -15,14 +17,38 @@ import (
 	"github.com/claimcache/claimcache/internal/wall"
 )
 
-// pollEvery bounds how late a change is seen when its ring is lost.
-const pollEvery = time.Second
+const (
+	// pollEvery bounds how late a change is seen when its ring is lost.
+	pollEvery = time.Second
 
-// Any stands for every generation in the file.
-const Any = ""
+	topics    = 1024
+	markBytes = 4
+)
 
-// A Bell wakes the goroutines that wait on a generation, in every process. Between
-// processes it is a side file that writers touch, with polling behind it.
+// A Topic is what a bell rings for: a collection in a scope, with all its generations and
+// outboxes. Two may share a topic, which costs each a needless look when the other changes.
+type Topic struct{ n uint16 }
+
+// TopicOf returns the same topic in every process.
+func TopicOf(collection, scope string) Topic {
+	sum := sha256.Sum256([]byte(collection + "\x00" + scope))
+	return Topic{binary.BigEndian.Uint16(sum[:]) % topics}
+}
+
+// A Signal is how far a generation has changed.
+type Signal struct {
+	Topic Topic
+	Count int64 // rises with each change that peers should wake for
+}
+
+// marks is the side file: for each topic, the random bytes of its last ring.
+type marks [topics * markBytes]byte
+
+func (m *marks) of(t Topic) *[markBytes]byte { return (*[markBytes]byte)(m[int(t.n)*markBytes:]) }
+
+// A Bell wakes the goroutines that wait on a topic, in every process. Between processes it
+// is a side file that writers mark, with polling behind it. Hearing a ring takes no SQL, so
+// it costs the same however many collections there are.
 type Bell struct {
 	path   string
 	wanted chan struct{} // closed at the first Wait
@@ -30,17 +56,18 @@ type Bell struct {
 
 	mu      sync.Mutex
 	file    *os.File
-	waiting map[string]chan struct{}
+	heard   marks // those that waiters have been woken for
+	waiting map[Topic]chan struct{}
 }
 
 // NewBell returns the bell whose side file is in dir. If that file cannot be written,
-// other processes learn of changes by polling.
+// processes learn of each other's changes by polling.
 func NewBell(dir string, log *slog.Logger) *Bell {
-	b := &Bell{path: filepath.Join(dir, "bell"), wanted: make(chan struct{}), waiting: map[string]chan struct{}{}}
+	b := &Bell{path: filepath.Join(dir, "bell"), wanted: make(chan struct{}), waiting: map[Topic]chan struct{}{}}
 	b.want = sync.OnceFunc(func() { close(b.wanted) })
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
-		b.file, err = os.OpenFile(b.path, os.O_CREATE|os.O_WRONLY, 0o600)
+		b.file, err = os.OpenFile(b.path, os.O_CREATE|os.O_RDWR, 0o600)
 	}
 	if err != nil {
 		log.Warn("cannot wake other processes; they will poll", "error", err)
@@ -48,49 +75,50 @@ func NewBell(dir string, log *slog.Logger) *Bell {
 	return b
 }
 
-// Wait returns a channel that is closed at the generation's next change. Take it
+// Wait returns a channel that is closed at the topic's next change. Take it
 // before reading, and no change falls in the gap.
-func (b *Bell) Wait(physicalID string) <-chan struct{} {
+func (b *Bell) Wait(t Topic) <-chan struct{} {
 	b.want()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.waiting[physicalID] == nil {
-		b.waiting[physicalID] = make(chan struct{})
+	if b.waiting[t] == nil {
+		b.waiting[t] = make(chan struct{})
 	}
-	return b.waiting[physicalID]
+	return b.waiting[t]
 }
 
-// Ring announces a committed change to a generation.
-func (b *Bell) Ring(physicalID string) {
+// Ring announces a committed change.
+func (b *Bell) Ring(t Topic) { b.ring(t, 1) }
+
+// RingAll announces a committed change to any number of topics.
+func (b *Bell) RingAll() { b.ring(Topic{}, topics) }
+
+// ring may overwrite a mark that has not been heard. Nothing is lost, since it wakes the
+// topic afterwards, and so after that mark's commit.
+func (b *Bell) ring(first Topic, n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.wake(physicalID)
-	b.wake(Any)
-	if b.file != nil {
-		_, _ = b.file.WriteAt([]byte{0}, 0) // polling covers a lost ring
+	for t := first; int(t.n-first.n) < n; t.n++ {
+		binary.BigEndian.PutUint32(b.heard.of(t)[:], rand.Uint32())
+	}
+	if at := int(first.n) * markBytes; b.file != nil {
+		_, _ = b.file.WriteAt(b.heard[at:at+n*markBytes], int64(at)) // polling covers a lost ring
+	}
+	for t := first; int(t.n-first.n) < n; t.n++ {
+		b.wake(t)
 	}
 }
 
-// RingAll announces a committed change to any number of generations.
-func (b *Bell) RingAll() {
-	b.mu.Lock()
-	for physicalID := range b.waiting {
-		b.wake(physicalID)
-	}
-	b.mu.Unlock()
-	b.Ring(Any)
-}
-
-func (b *Bell) wake(physicalID string) {
-	if ch, ok := b.waiting[physicalID]; ok {
+func (b *Bell) wake(t Topic) {
+	if ch, ok := b.waiting[t]; ok {
 		close(ch)
-		delete(b.waiting, physicalID)
+		delete(b.waiting, t)
 	}
 }
 
-// Listen passes on other processes' changes until ctx ends. signals returns, for
-// each generation, a number that rises when it changes.
-func (b *Bell) Listen(ctx context.Context, clock wall.Clock, log *slog.Logger, signals func() (map[string]int64, error)) {
+// Listen passes on other processes' changes until ctx ends. signals returns every
+// generation's, by physical ID.
+func (b *Bell) Listen(ctx context.Context, clock wall.Clock, log *slog.Logger, signals func() (map[string]Signal, error)) {
 	select {
 	case <-b.wanted: // a process that only writes does not pay for hearing itself
 	case <-ctx.Done():
@@ -107,45 +135,77 @@ func (b *Bell) Listen(ctx context.Context, clock wall.Clock, log *slog.Logger, s
 		log.Warn("cannot be woken by other processes; polling instead", "error", err)
 	}
 
-	var last map[string]int64
-	for poll := clock.After(pollEvery); ; {
+	var last map[string]Signal
+	look := func() {
 		if now, err := signals(); err == nil {
 			b.compare(last, now)
 			last = now
 		} else if !errors.Is(err, context.Canceled) {
 			log.Debug("cannot look for changes", "error", err)
 		}
+	}
+	poll := clock.After(pollEvery)
+	b.hear()
+	for look(); ; b.hear() {
 		select {
 		case <-rings:
 		case <-overflows:
 		case <-poll:
 			poll = clock.After(pollEvery)
+			look()
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-func (b *Bell) compare(last, now map[string]int64) {
+// hear wakes the topics that other processes have marked.
+func (b *Bell) hear() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !maps.Equal(last, now) {
-		b.wake(Any)
+	now := b.heard
+	if b.file != nil {
+		_, _ = b.file.ReadAt(now[:], 0) // the file ends at its last mark
 	}
-	for physicalID := range b.waiting {
-		before, known := last[physicalID]
-		after, exists := now[physicalID]
-		if physicalID != Any && (!known || !exists || before != after) {
-			b.wake(physicalID)
+	if now == b.heard {
+		return
+	}
+	for t := range b.waiting {
+		if *now.of(t) != *b.heard.of(t) {
+			b.wake(t)
+		}
+	}
+	b.heard = now
+}
+
+// compare wakes the topics whose generations have changed, come or gone. The first time,
+// that may be any.
+func (b *Bell) compare(last, now map[string]Signal) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if last == nil {
+		b.wakeAll()
+	}
+	for _, pair := range [][2]map[string]Signal{{last, now}, {now, last}} {
+		for physicalID, signal := range pair[0] {
+			if other, ok := pair[1][physicalID]; !ok || other != signal {
+				b.wake(signal.Topic)
+			}
 		}
 	}
 }
 
-// Close wakes every waiter and closes the side file.
+func (b *Bell) wakeAll() {
+	for t := range b.waiting {
+		b.wake(t)
+	}
+}
+
+// Close wakes every waiter in this process and closes the side file.
 func (b *Bell) Close() error {
-	b.RingAll()
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.wakeAll()
 	file := b.file
 	if b.file = nil; file == nil {
 		return nil

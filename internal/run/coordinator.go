@@ -10,7 +10,6 @@ import (
 	"github.com/claimcache/claimcache/internal/feed"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
-	"github.com/claimcache/claimcache/notice"
 )
 
 const (
@@ -43,7 +42,7 @@ func (c *coordinator) run() {
 	for every := time.Duration(0); c.life.Err() == nil; {
 		var anyChange <-chan struct{}
 		if !c.hasSource() || c.move.to != nil {
-			anyChange = c.session.Store.Bell.Wait(notice.Any)
+			_, anyChange = c.session.Watch()
 		}
 		began := wall.Now(c.clock)
 		c.noticeJump(began, every)

@@ -13,6 +13,7 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/resume"
 )
 
@@ -26,6 +27,7 @@ type Binding struct {
 	Subsets demand.Cache
 
 	lease time.Duration
+	topic notice.Topic
 
 	leading  sync.Mutex
 	lock     *flock.Flock
@@ -33,7 +35,7 @@ type Binding struct {
 }
 
 // Changed returns a channel that is closed at the generation's next change.
-func (b *Binding) Changed() <-chan struct{} { return b.Store.Bell.Wait(b.PhysicalID) }
+func (b *Binding) Changed() <-chan struct{} { return b.Store.Bell.Wait(b.topic) }
 
 // Read runs fn on an admitted snapshot. If it fails, what fn read must not be used.
 func (b *Binding) Read(ctx context.Context, fn func(claim.Admission) error) error {
@@ -58,7 +60,7 @@ func (b *Binding) Write(ctx context.Context, fn func(claim.Admission) error) err
 	if err := b.Claim.Write(ctx, b.Store.DB, fn); err != nil {
 		return b.explain(ctx, err)
 	}
-	b.Store.Bell.Ring(b.PhysicalID)
+	b.Store.Bell.Ring(b.topic)
 	return nil
 }
 
@@ -121,6 +123,6 @@ func (b *Binding) Release(ctx context.Context) error {
 // end finishes a binding whose claim's row has been deleted.
 func (b *Binding) end() {
 	b.unlock()
-	b.Store.Bell.Ring(b.PhysicalID)
+	b.Store.Bell.Ring(b.topic)
 	b.Store.Untidy()
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // One transaction takes in no more writes once it has this many, or this many bytes.
@@ -30,6 +31,7 @@ type Group struct {
 
 type groupWrite struct {
 	run   func(*sqlite.Tx) error
+	topic notice.Topic
 	bytes int
 	err   error
 	done  chan struct{}
@@ -48,7 +50,7 @@ func (g *Group) WriteOutbox(ctx context.Context, b *Binding, bytes int, fn func(
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		w := &groupWrite{run: b.onOutbox(fn), bytes: bytes, done: make(chan struct{})}
+		w := &groupWrite{run: b.onOutbox(fn), topic: b.topic, bytes: bytes, done: make(chan struct{})}
 		select {
 		case g.turn <- struct{}{}:
 			err = g.commit(ctx, b.Store, w)
@@ -92,7 +94,12 @@ func (g *Group) commit(ctx context.Context, store *Store, own *groupWrite) error
 		return nil
 	})
 	if outcome = err; err == nil {
-		store.Bell.RingAll()
+		store.Bell.Ring(own.topic)
+		for _, w := range joined {
+			if w.topic != own.topic {
+				store.Bell.Ring(w.topic)
+			}
+		}
 	}
 	return err
 }

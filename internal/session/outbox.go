@@ -19,7 +19,7 @@ func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(claim.A
 	if err := write(ctx, b.onOutbox(fn)); err != nil {
 		return b.explain(ctx, err)
 	}
-	b.Store.Bell.RingAll()
+	b.Store.Bell.Ring(b.topic)
 	return nil
 }
 

@@ -31,6 +31,7 @@ type Session struct {
 	Log    *slog.Logger
 	Router notice.Router
 
+	topic    notice.Topic
 	moving   sync.Mutex // held from taking a claim until it is bound
 	released bool
 	binding  atomic.Pointer[Binding]
@@ -41,7 +42,8 @@ func New(store *Store, config Config) (*Session, error) {
 	if store.Bell == nil {
 		return nil, sqlite.ErrReadOnly
 	}
-	return &Session{Config: config, Store: store, Log: store.Log.With("collection", config.Collection)}, nil
+	log, topic := store.Log.With("collection", config.Collection), notice.TopicOf(config.Collection, config.Scope)
+	return &Session{Config: config, Store: store, Log: log, topic: topic}, nil
 }
 
 // Binding returns the current binding, or nil before the first.
@@ -55,18 +57,11 @@ func (s *Session) Settled() *Binding {
 	return s.Binding()
 }
 
-// Watch returns the current binding, and a channel that is closed when its generation
-// changes or the session leaves it.
+// Watch returns the current binding, and a channel that is closed when any generation of
+// the collection changes or the session moves to another.
 func (s *Session) Watch() (*Binding, <-chan struct{}) {
-	for {
-		b, physicalID := s.Binding(), notice.Any
-		if b != nil {
-			physicalID = b.PhysicalID
-		}
-		if changed := s.Store.Bell.Wait(physicalID); b == s.Binding() {
-			return b, changed
-		}
-	}
+	changed := s.Store.Bell.Wait(s.topic)
+	return s.Binding(), changed
 }
 
 // Open claims the head, in place of any claim that the session has.
@@ -166,7 +161,7 @@ func (s *Session) move(ctx context.Context, take step) error {
 }
 
 func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
-	from, b := s.Binding(), &Binding{Store: s.Store, lease: s.Lease}
+	from, b := s.Binding(), &Binding{Store: s.Store, lease: s.Lease, topic: s.topic}
 	terms := generation.Terms{Clock: s.Store.Clock, Lifetime: s.Lifetime, Indexes: s.Indexes}
 	err := s.Store.DB.Write(ctx, func(tx *sqlite.Tx) (err error) {
 		if from != nil {
@@ -187,7 +182,7 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 
 func (s *Session) bind(b *Binding) {
 	s.Router.Bind(b.PhysicalID, b.Version, func() { s.binding.Store(b) })
-	s.Store.Bell.Ring(notice.Any)
+	s.Store.Bell.Ring(s.topic)
 	s.Log.Debug("claimed", "physical_id", b.PhysicalID, "generation", b.Number)
 }
 

@@ -41,13 +41,13 @@ func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clo
 	}
 	s.Bell = notice.NewBell(db.SideDir(), log)
 	s.background.Go(func() {
-		s.Bell.Listen(life, clock, log, func() (map[string]int64, error) { return s.signals(life) })
+		s.Bell.Listen(life, clock, log, func() (map[string]notice.Signal, error) { return s.signals(life) })
 	})
 	s.background.Go(func() { s.keepTidy(life) })
 	return s, nil
 }
 
-func (s *Store) signals(ctx context.Context) (signals map[string]int64, err error) {
+func (s *Store) signals(ctx context.Context) (signals map[string]notice.Signal, err error) {
 	err = s.DB.Read(ctx, func(tx *sqlite.Tx) error {
 		signals, err = generation.Signals(tx)
 		return err
