@@ -24,7 +24,7 @@ type lane struct {
 
 	backoff     backoff
 	loadBackoff map[int64]backoff // by subset
-	notBefore   time.Time         // from a Retry-After
+	notBefore   backoff           // a pause that no ticket cuts short
 	tried       int64             // the last ticket that a step has begun for
 	invalidated int64             // the last ticket that a refetching source has invalidated for
 	caughtUp    bool              // the last step succeeded, so the next may wait
@@ -86,9 +86,10 @@ func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due t
 			return time.Time{}, err
 		}
 	}
-	if at.now.Before(l.notBefore) {
-		return l.notBefore, nil
+	if due := l.notBefore.due(at.now); at.now.Before(due) {
+		return due, nil
 	}
+	l.notBefore = backoff{} // or a clock that steps back would land in it again
 	subset, loadDue := l.nextLoad(at)
 	if subset == nil {
 		if pullDue := l.nextPull(at); at.now.Before(pullDue) {

@@ -130,7 +130,7 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 			return err
 		}
 		// The new ticket would cut the backoff short, and a server may forget every client.
-		l.notBefore = l.backoff.due(wall.Now(l.Env.Clock))
+		l.notBefore = l.backoff
 		l.startOver = true
 	case ends(err) && l.binding.Claim.Err() != nil:
 		return err
@@ -138,7 +138,7 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 
 	now := wall.Now(l.Env.Clock)
 	if answer, ok := errors.AsType[*source.HTTPError](err); ok && answer.RetryAfter > 0 {
-		l.notBefore = now.Add(answer.RetryAfter)
+		l.notBefore = backoff{since: now, until: now.Add(answer.RetryAfter)}
 	}
 	load, inLoad := errors.AsType[loadError](err)
 	if inLoad {
@@ -180,7 +180,7 @@ func (l *lane) record(ctx context.Context, s *step, err error, general bool, now
 	})
 	if unrecorded != nil && !errors.Is(unrecorded, generation.ErrFenced) {
 		// The file still shows the load as untried, which would start it again at once.
-		l.notBefore = later(l.notBefore, now.Add(minBackoff))
+		l.notBefore = backoff{since: now, until: later(l.notBefore.due(now), now.Add(minBackoff))}
 	}
 }
 

@@ -69,7 +69,7 @@ func lanes() []lane {
 			around(each([]string{"cut"}, "push")),
 			[]fault{{"cut", "pull", true}, {"truncate", "pull", true}, {"replay", "push", true}, {"replay", "pull", true}},
 		)},
-		{name: "faults.clocks", runs: 1, menu: each([]string{"advance", "rewind"}, "clock", "server-clock")},
+		{name: "faults.clocks", runs: 1, fixed: rewinds(), menu: each([]string{"advance", "rewind"}, "clock", "server-clock")},
 	}
 	combined := lane{name: "faults.combined", runs: 2, noTour: true, fixed: []script{cutOffThroughRestart()}}
 	for _, l := range all {
@@ -114,6 +114,13 @@ func staleLeader() []script {
 		{fault: fault{"delay", "pull", true}, Cache: shared, Lasts: 1},
 		{fault: fault{Kind: "stop", At: "leader"}, Cache: shared},
 	}}
+}
+
+// rewinds step a clock back past the start of a wait, which must not last that much longer.
+func rewinds() []script {
+	return []script{
+		{{fault: fault{Kind: "limit", At: "disk"}, Cache: reader}, {fault: fault{Kind: "rewind", At: "clock"}, Cache: reader}},
+	}
 }
 
 // tour returns scripts in which each fault of a menu strikes with nothing in its way.
