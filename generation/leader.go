@@ -16,9 +16,10 @@ var (
 )
 
 // Vacant reports whether the lead may be taken at now. alive tells whether the
-// leader whose first term is given still holds its lock.
+// leader whose first term is given still holds its lock. A lease that begins after now
+// is of unknown age, since the clock has stepped back.
 func (s State) Vacant(now time.Time, alive func(term int64) bool) bool {
-	return s.Leader == "" || !now.Before(s.Lease.Time) || !alive(s.LeaderTerm)
+	return s.Leader == "" || !now.Before(s.Lease.Time) || now.Before(s.Heartbeat.Time) || !alive(s.LeaderTerm)
 }
 
 // Lead makes the admitted claim the leader under a new term, if the lead is vacant.
@@ -48,8 +49,8 @@ func Lead(a claim.Admission, lease time.Duration, alive func(term int64) bool) (
 
 // Heartbeat starts the leader's lease again. It wakes nobody.
 func Heartbeat(a claim.Admission, lease time.Duration) error {
-	n, err := a.Exec(`UPDATE positions SET lease = ? WHERE physical_id = ? AND leader = ?`,
-		wall.At(a.Now().Add(lease)), a.PhysicalID(), a.ClaimID())
+	n, err := a.Exec(`UPDATE positions SET lease = ?, heartbeat = ? WHERE physical_id = ? AND leader = ?`,
+		wall.At(a.Now().Add(lease)), wall.At(a.Now()), a.PhysicalID(), a.ClaimID())
 	if err == nil && n == 0 {
 		return ErrFenced
 	}

@@ -75,8 +75,6 @@ func lanes() []lane {
 	for _, l := range all {
 		combined.menu = append(combined.menu, l.menu...)
 	}
-	// A pause or a lease that began before a client's clock stepped back lasts that much longer.
-	combined.menu = slices.DeleteFunc(combined.menu, func(f fault) bool { return f == fault{Kind: "rewind", At: "clock"} })
 	return append(all, combined)
 }
 
@@ -120,6 +118,7 @@ func staleLeader() []script {
 func rewinds() []script {
 	return []script{
 		{{fault: fault{Kind: "limit", At: "disk"}, Cache: reader}, {fault: fault{Kind: "rewind", At: "clock"}, Cache: reader}},
+		{{fault: fault{Kind: "rewind", At: "clock"}, Cache: shared}, {fault: fault{Kind: "stop", At: "leader"}, Cache: shared}},
 	}
 }
 

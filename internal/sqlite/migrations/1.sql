@@ -46,6 +46,7 @@ CREATE TABLE positions (
   leader         TEXT NOT NULL DEFAULT '',   -- a claim's ID
   leader_term    INTEGER NOT NULL DEFAULT 0, -- its first term, which names its lock file
   lease          INTEGER,
+  heartbeat      INTEGER,                    -- when the lease began
   asked          INTEGER NOT NULL DEFAULT 0, -- tickets: the last request to get fresh,
   served         INTEGER NOT NULL DEFAULT 0, -- the last that a commit has answered,
   resync         INTEGER NOT NULL DEFAULT 0, -- and an unanswered one that wants a reset
