@@ -38,7 +38,8 @@ type Status struct {
 	// While the run is Recovering, Rows is the count that Status last made.
 	Rows, Staged int64
 	// Received counts the changes that the source has sent to this run, and Written the
-	// rows that they have added, changed or deleted.
+	// rows that they have added, changed or deleted. A follower's Received is its leader's,
+	// and lags by up to a quarter of the [Lease].
 	Received, Written int64
 	// Recoveries counts the times that the run's claim has expired and been replaced.
 	Recoveries int64

@@ -44,13 +44,14 @@ func Lead(a claim.Admission, lease time.Duration, alive func(term int64) bool) (
 			return State{}, err
 		}
 	}
-	return s, Heartbeat(a, lease)
+	return s, Heartbeat(a, lease, 0)
 }
 
-// Heartbeat starts the leader's lease again. It wakes nobody.
-func Heartbeat(a claim.Admission, lease time.Duration) error {
-	n, err := a.Exec(`UPDATE positions SET lease = ?, heartbeat = ? WHERE physical_id = ? AND leader = ?`,
-		wall.At(a.Now().Add(lease)), wall.At(a.Now()), a.PhysicalID(), a.ClaimID())
+// Heartbeat starts the leader's lease again, and tells followers how many changes it has
+// received. It wakes nobody.
+func Heartbeat(a claim.Admission, lease time.Duration, received int64) error {
+	n, err := a.Exec(`UPDATE positions SET lease = ?, heartbeat = ?, received = ? WHERE physical_id = ? AND leader = ?`,
+		wall.At(a.Now().Add(lease)), wall.At(a.Now()), received, a.PhysicalID(), a.ClaimID())
 	if err == nil && n == 0 {
 		return ErrFenced
 	}

@@ -65,6 +65,7 @@ type State struct {
 	LeaderTerm int64     `db:"leader_term"`
 	Lease      wall.Time `db:"lease"`
 	Heartbeat  wall.Time `db:"heartbeat"` // when the lease began
+	Received   int64     `db:"received"`  // by the leader, as of its last heartbeat
 
 	// A ticket numbers a request to get fresh. A step of the source answers the
 	// tickets that were asked before it began.
@@ -83,7 +84,7 @@ type State struct {
 
 // ReadState returns the generation's state.
 func ReadState(a claim.Admission) (s State, err error) {
-	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease, heartbeat,
+	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease, heartbeat, received,
 		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync,
 		staging != 0 AS staging, staging_ticket, staged, failure, permanent, failing_since
 		FROM positions JOIN generations USING (physical_id) WHERE physical_id = ?`)

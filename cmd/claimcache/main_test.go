@@ -187,6 +187,9 @@ func TestRepeatingAFailedAttemptIsNoProgress(t *testing.T) {
 		{cache.Status{ConfirmedAt: began}, 0},
 		{cache.Status{ConfirmedAt: began}, 1},
 		{cache.Status{ConfirmedAt: began, Staged: 1}, 0},
+		{cache.Status{ConfirmedAt: began, Received: 500}, 0},
+		{cache.Status{ConfirmedAt: began, Received: 1}, 1},
+		{cache.Status{ConfirmedAt: began, Received: 2}, 0},
 	} {
 		if got := s.observe(step.status, began.Add(time.Duration(i))); got != step.want {
 			t.Errorf("step %d: stalled for %v, want %v", i, got, step.want)

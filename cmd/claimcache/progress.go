@@ -84,7 +84,7 @@ type stall struct {
 	since, confirmed time.Time
 	failure          error // each attempt's is a value of its own
 	recoveries       int64 // each begins an attempt too
-	base             int64 // what had been received when this attempt began
+	base, last       int64 // what had been received when this attempt began, and at the last look
 	received, staged int64 // the most in any attempt
 }
 
@@ -96,6 +96,10 @@ func (s *stall) observe(status cache.Status, now time.Time) time.Duration {
 	if status.Err != s.failure || status.Recoveries != s.recoveries { //nolint:errorlint // it asks whether this is a new failure, not of what kind
 		s.failure, s.recoveries, s.base = status.Err, status.Recoveries, status.Received
 	}
+	if status.Received < s.last { // the lead has passed to a run with a count of its own
+		s.base, s.received = status.Received, 0
+	}
+	s.last = status.Received
 	if received := status.Received - s.base; received > s.received || status.Staged > s.staged {
 		s.since, s.received, s.staged = now, max(received, s.received), max(status.Staged, s.staged)
 	}

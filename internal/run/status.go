@@ -74,6 +74,9 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	}
 	rep.Leading = rep.Claimed && rep.Leader == b.Claim.ID()
 	rep.Received, rep.Written = r.progress.Received.Load(), r.progress.Written.Load()
+	if rep.Claimed && !rep.Leading && rep.Leader != "" {
+		rep.Received = rep.State.Received
+	}
 	rep.Recoveries = r.recoveries.Load()
 	rep.Failure = r.failure(rep.State)
 	rep.Fresh = rep.Ready && rep.Failure == nil && r.confirmed(rep.State)

@@ -136,9 +136,9 @@ func (b *Binding) Vacant(ctx context.Context) (bool, error) {
 }
 
 // Heartbeat starts the leader's lease again.
-func (b *Binding) Heartbeat(ctx context.Context) error {
+func (b *Binding) Heartbeat(ctx context.Context, received int64) error {
 	return b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, func(a claim.Admission) error {
-		return generation.Heartbeat(a, b.lease)
+		return generation.Heartbeat(a, b.lease, received)
 	}))
 }
 

@@ -47,6 +47,7 @@ CREATE TABLE positions (
   leader_term    INTEGER NOT NULL DEFAULT 0, -- its first term, which names its lock file
   lease          INTEGER,
   heartbeat      INTEGER,                    -- when the lease began
+  received       INTEGER NOT NULL DEFAULT 0, -- changes that its run had been sent by then
   asked          INTEGER NOT NULL DEFAULT 0, -- tickets: the last request to get fresh,
   served         INTEGER NOT NULL DEFAULT 0, -- the last that a commit has answered,
   resync         INTEGER NOT NULL DEFAULT 0, -- and an unanswered one that wants a reset
