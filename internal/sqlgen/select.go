@@ -86,7 +86,7 @@ type statement struct {
 	order   []query.Sort
 	start   *query.Position
 	limited bool
-	scans   bool // no index narrows the rows
+	scans   bool   // no index narrows the rows
 	from    string // the FROM clause, and the start of the seek that all parts share
 	rest    string // the conditions that no seek enforces
 }
