@@ -19,7 +19,7 @@ func later(a, b time.Time) time.Time {
 
 // alarm returns a channel that fires at due. For never it is nil.
 func alarm(clock wall.Clock, due time.Time) <-chan time.Time {
-	if due == never {
+	if due.Equal(never) {
 		return nil
 	}
 	return wall.Until(clock, due)
