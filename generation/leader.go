@@ -16,10 +16,9 @@ var (
 )
 
 // Vacant reports whether the lead may be taken at now. alive tells whether the
-// leader whose first term is given still holds its lock. A lease that begins after now
-// is of unknown age, since the clock has stepped back.
+// leader whose first term is given still holds its lock.
 func (s State) Vacant(now time.Time, alive func(term int64) bool) bool {
-	return s.Leader == "" || !now.Before(s.Lease.Time) || now.Before(s.Heartbeat.Time) || !alive(s.LeaderTerm)
+	return s.Leader == "" || !now.Before(s.Lease.Time) || !alive(s.LeaderTerm)
 }
 
 // Lead makes the admitted claim the leader under a new term, if the lead is vacant.
@@ -55,6 +54,14 @@ func Heartbeat(a claim.Admission, lease time.Duration, received int64) error {
 	if err == nil && n == 0 {
 		return ErrFenced
 	}
+	return err
+}
+
+// RewindLease makes a lease that begins in the future begin now. Otherwise a clock that steps
+// back would keep a frozen leader for that much longer.
+func RewindLease(a claim.Admission) error {
+	_, err := a.Exec(`UPDATE positions SET lease = lease - heartbeat + ?1, heartbeat = ?1 WHERE physical_id = ?2 AND heartbeat > ?1`,
+		wall.At(a.Now()), a.PhysicalID())
 	return err
 }
 

@@ -109,6 +109,7 @@ type Request struct {
 	Served [][]byte
 	// Subsets lists the stored subsets of an on-demand source, with any that this step
 	// has loaded. A source can stop following one that is no longer listed.
+	// It must not change the slice.
 	Subsets []query.Query
 	// Client names the outbox. It changes after [ErrForgotten]. Unless the source is a
 	// [Pusher], it is empty until the first mutation.

@@ -61,12 +61,8 @@ func Send(ctx context.Context, sess *session.Session, config Config, rebase Reba
 			s.Env.Logger.Debug("cannot use the outbox; trying again", "error", err)
 			due = wall.Now(s.Env.Clock).Add(time.Second)
 		}
-		var timer <-chan time.Time
-		if due != never {
-			timer = wall.Until(s.Env.Clock, due)
-		}
 		select {
-		case <-timer:
+		case <-alarm(s.Env.Clock, due):
 		case <-changed:
 		case <-ctx.Done():
 		}

@@ -126,13 +126,21 @@ func (b *Binding) Lead(ctx context.Context) (Term, error) {
 
 func (b *Binding) locked(term int64) bool { return b.Store.Locked(b.PhysicalID, term) }
 
-// Vacant reports whether [Binding.Lead] is worth trying. It takes no write lock.
+// Vacant reports whether [Binding.Lead] is worth trying. It takes no write lock, unless the
+// clock has stepped back.
 func (b *Binding) Vacant(ctx context.Context) (bool, error) {
 	state, err := b.State(ctx)
 	if err != nil {
 		return false, err
 	}
-	return state.Leader == b.Claim.ID() || state.Vacant(wall.Now(b.Store.Clock), b.locked), nil
+	now := wall.Now(b.Store.Clock)
+	if state.Leader == b.Claim.ID() || state.Vacant(now, b.locked) {
+		return true, nil
+	}
+	if now.Before(state.Heartbeat.Time) {
+		err = b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, generation.RewindLease))
+	}
+	return false, err
 }
 
 // Heartbeat starts the leader's lease again.

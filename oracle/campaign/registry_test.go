@@ -21,7 +21,7 @@ func TestEveryRegisteredNameIsUsed(t *testing.T) {
 		switch {
 		case err != nil:
 			return err
-		case entry.Name() == ".git":
+		case entry.IsDir() && (entry.Name() == ".git" || entry.Name() == "node_modules"):
 			return fs.SkipDir
 		case !strings.HasSuffix(path, ".go"):
 			return nil

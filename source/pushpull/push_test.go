@@ -70,6 +70,7 @@ func TestAnOldMutationKeepsItsSchemaVersionUntilItIsDiscarded(t *testing.T) {
 		}
 		return reply{status: http.StatusNoContent}
 	}
+	s.must(s.pull(patch(1), cache.SchemaVersion(2)))
 	s.must(s.pull(patch(1), cache.SchemaVersion(1)))
 	noPull := cache.MaxAge(time.Hour) // or the first push would wait for one
 	old := s.start(limited{s.server, 0}, cache.SchemaVersion(1), noPull)
