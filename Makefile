@@ -1,4 +1,4 @@
-.PHONY: test race lint bench bench-paths fuzz mutants tla tla-quick soak dist
+.PHONY: test race race-quick lint bench bench-paths fuzz mutants tla tla-quick soak dist
 
 test:
 	go test ./...
@@ -6,7 +6,12 @@ test:
 # SQLite in Go is about ten times slower under the detector, so the adapters' conformance
 # suites, which take minutes there, are left to `make test`.
 race:
-	go test -race -short -skip '^TestConformance' ./...
+	go test -race -short -timeout 30m -skip '^TestConformance' ./...
+
+# What CI has time for: the tests in which goroutines share the most.
+race-quick:
+	go test -race -short -run 'Concurrent|Watch|LiveQuery|Follower|Close|Demand' ./cache
+	go test -race -short ./authority ./claim ./notice ./internal/fetch ./internal/sqlite ./oracle/faults
 
 lint:
 	go vet ./...
