@@ -123,7 +123,7 @@ func (c *client) look(ctx context.Context, o order) error {
 	defer cancel()
 	rows, err := cache.View[item](c.run).Find(ctx, query.Lt("id", o.Below).OrderBy("id"))
 	if ctx.Err() != nil {
-		return nil //nolint:nilerr // a run that is recovering may need the server, which is silent
+		return nil // a run that is recovering may need the server, which is silent
 	} else if err == nil {
 		_, err = judgeRows(rows, []int{o.Copy}, o.Below, 0)
 	}
