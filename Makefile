@@ -11,7 +11,7 @@ race:
 # What CI has time for: the tests in which goroutines share the most.
 race-quick:
 	go test -race -short -run 'Concurrent|Watch|LiveQuery|Follower|Close|Demand' ./cache
-	go test -race -short ./authority ./claim ./notice ./internal/fetch ./internal/sqlite ./oracle/faults
+	go test -race -short ./authority ./internal/claim ./internal/notice ./internal/fetch ./internal/sqlite ./oracle/faults
 
 lint:
 	go vet ./...

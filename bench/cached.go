@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // cached is claimcache with its default settings. Like the peer's harness it brings its own
@@ -19,7 +20,7 @@ type cached struct {
 	tasks   cache.Collection[task]
 	claim   *cache.Claim
 	term    *cache.Term
-	changes []cache.Change
+	changes []source.Change
 	text    []byte
 }
 
@@ -65,14 +66,14 @@ func (c *cached) lead(ctx context.Context) (err error) {
 	return c.replace(ctx, func(func([]task) bool) {}) // only a reset makes a new copy readable
 }
 
-func (c *cached) encode(rows []task) (changes []cache.Change, err error) {
+func (c *cached) encode(rows []task) (changes []source.Change, err error) {
 	c.changes, c.text = c.changes[:0], c.text[:0]
 	for i := range rows {
 		start := len(c.text)
 		if c.text, err = json.Append(c.text, &rows[i], 0); err != nil {
 			return nil, err
 		}
-		c.changes = append(c.changes, cache.Change{Key: rows[i].ID, Value: c.text[start:]})
+		c.changes = append(c.changes, source.Change{Key: rows[i].ID, Value: c.text[start:]})
 	}
 	return c.changes, nil
 }

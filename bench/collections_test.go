@@ -15,6 +15,7 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 const (
@@ -123,7 +124,7 @@ type collections struct {
 
 func newCollections(t *testing.T, n int, options ...cache.OpenOption) *collections {
 	f := &collections{T: t, path: newPath(t), options: options, servers: make([]enginetest.Server, n)}
-	rows := make([]cache.Change, collectionRows)
+	rows := make([]source.Change, collectionRows)
 	for i := range rows {
 		rows[i] = collectionRows.change(i, 0)
 	}

@@ -249,7 +249,7 @@ func (s *projectSource) task(project, i int) task {
 	return row
 }
 
-func put(row task) cache.Change {
+func put(row task) source.Change {
 	text, _ := json.Marshal(row) // a task always marshals
-	return cache.Change{Key: row.ID, Value: text}
+	return source.Change{Key: row.ID, Value: text}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/segmentio/encoding/json"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/poll"
 )
 
@@ -57,10 +58,10 @@ func (d dataset) source(revision int) poll.Func[task] {
 	}}
 }
 
-func (d dataset) change(i, revision int) cache.Change {
+func (d dataset) change(i, revision int) source.Change {
 	row := d.row(i, revision)
 	text, _ := json.Marshal(row) // a task always marshals
-	return cache.Change{Key: row.ID, Value: text}
+	return source.Change{Key: row.ID, Value: text}
 }
 
 // reportSpread reports the median, the 99th percentile and the longest of some times.

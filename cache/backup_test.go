@@ -17,6 +17,7 @@ import (
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/source"
 )
 
 // onCopy calls fn ahead of each table that a backup copies.
@@ -33,9 +34,9 @@ func onCopy(fn func(table string)) cache.OpenOption {
 func TestBackupIsOneSnapshot(t *testing.T) {
 	t.Parallel()
 	r := newEngineRig(t)
-	numbered := func(n int) []cache.Change {
+	numbered := func(n int) []source.Change {
 		row := fmt.Sprintf(`{"k":"%d"}`, n)
-		return []cache.Change{enginetest.Put("a", row), enginetest.Put("b", row)}
+		return []source.Change{enginetest.Put("a", row), enginetest.Put("b", row)}
 	}
 	term := r.lead(r.load(r.claim(), numbered(0)...))
 	var tables []string

@@ -7,11 +7,12 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/source"
 )
 
 func TestCheckReportsEachBrokenInvariant(t *testing.T) {
 	r := newEngineRig(t)
-	r.store("todos", []cache.Change{tagged("a", "A")}, cache.Index("k"))
+	r.store("todos", []source.Change{tagged("a", "A")}, cache.Index("k"))
 	r.ok(r.db.Reclaim(r.ctx))
 	var table, index string
 	raw := r.raw(r.path)

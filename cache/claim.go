@@ -8,13 +8,11 @@ import (
 	"iter"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
-	"github.com/claimcache/claimcache/notice"
-	"github.com/claimcache/claimcache/resume"
 )
 
 // A Claim is the way in for a sync client that has its own loop. Nothing renews it but
@@ -56,19 +54,26 @@ func (r releaser) Close() error { return r.Release(context.Background()) }
 func (c *Claim) origin() read.Origin { return read.Claimed{Session: c.session, Partial: c.partial} }
 
 // Generation returns the generation that the claim is on.
-func (c *Claim) Generation() generation.Generation { return c.session.Binding().Generation }
+func (c *Claim) Generation() Generation { return generationOf(c.session.Binding().Generation) }
 
-// Interval returns when the claim was taken and when it expires.
-func (c *Claim) Interval() claim.Interval { return c.session.Binding().Claim.Interval() }
-
-// Resume returns where the generation stands, without reading a row.
-func (c *Claim) Resume(ctx context.Context) (resume.Snapshot, error) {
-	return c.session.Binding().Resume(ctx, false)
+// An Interval is the time for which a claim holds. At its exact Expiry the claim is dead.
+type Interval struct {
+	Acquired time.Time `json:"acquired"`
+	Expiry   time.Time `json:"expiry"`
 }
 
+// Interval returns when the claim was taken and when it expires.
+func (c *Claim) Interval() Interval { return Interval(c.session.Binding().Claim.Interval()) }
+
+// Resume returns where the generation stands, without reading a row.
+func (c *Claim) Resume(ctx context.Context) (Snapshot, error) { return c.resume(ctx, false) }
+
 // ResumeWithRows also returns every row, from the same snapshot.
-func (c *Claim) ResumeWithRows(ctx context.Context) (resume.Snapshot, error) {
-	return c.session.Binding().Resume(ctx, true)
+func (c *Claim) ResumeWithRows(ctx context.Context) (Snapshot, error) { return c.resume(ctx, true) }
+
+func (c *Claim) resume(ctx context.Context, withRows bool) (Snapshot, error) {
+	s, err := c.session.Binding().Resume(ctx, withRows)
+	return Snapshot{s.PhysicalID, s.Version, Evidence(s.Evidence), s.Token, s.Metadata, s.ConfirmedAt, s.Rows}, err
 }
 
 // Renew extends a live claim to its [Lifetime] from now.
@@ -88,18 +93,19 @@ func (c *Claim) Release(ctx context.Context) error {
 // Notices yields a notice for each commit and reset of the claim's generation, by any
 // process, from when the claim was taken or rotated. Each is yielded once, so have one
 // loop at a time. An error is the last item, as is the end of ctx.
-func (c *Claim) Notices(ctx context.Context) iter.Seq2[notice.Notice, error] {
-	return func(yield func(notice.Notice, error) bool) {
+func (c *Claim) Notices(ctx context.Context) iter.Seq2[Notice, error] {
+	return func(yield func(Notice, error) bool) {
 		var expiry time.Time
 		var expired <-chan time.Time
 		for {
 			changed, notices, err := c.unrouted(ctx)
 			if err != nil {
-				yield(notice.Notice{}, err)
+				yield(Notice{}, err)
 				return
 			}
 			for _, n := range notices {
-				if c.session.Router.Route(n, func(routed notice.Notice) { n = routed }) && !yield(n, nil) {
+				news := c.session.Router.Route(n, func(routed notice.Notice) { n = routed })
+				if news && !yield(Notice{n.PhysicalID, n.Version, n.Kind == notice.Reset, n.Keys}, nil) {
 					return
 				}
 			}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
 )
@@ -58,7 +57,7 @@ func TestHalfOpenDeadClaimStaysDeadWhenTheClockStepsBack(t *testing.T) {
 			kill(r, c)
 			r.clock.add(-time.Second)
 			for name, call := range claimedCalls {
-				expired, ok := errors.AsType[*claim.ExpiredError](call(r.ctx, c, term))
+				expired, ok := errors.AsType[*cache.ExpiredError](call(r.ctx, c, term))
 				if !ok || !expired.Expiry.Equal(expiry) || expired.PhysicalID != c.Generation().PhysicalID {
 					t.Errorf("%s: got %v", name, expired)
 				}

@@ -3,8 +3,8 @@ package cache
 import (
 	"errors"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/limit"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
@@ -35,7 +35,7 @@ var (
 	ErrClosed = sqlite.ErrClosed
 	// ErrRevoked ends the runs and claims that [DB.Drop] or [DB.Purge] concerns.
 	ErrRevoked = generation.ErrRevoked
-	// ErrExpired says that a [Claim] is dead; see [claim.ExpiredError]. A [Run] recovers
+	// ErrExpired says that a [Claim] is dead; see [ExpiredError]. A [Run] recovers
 	// by itself and never returns it.
 	ErrExpired = claim.ErrExpired
 	// ErrFollower says that another run leads, so [Claim.Lead] cannot.
@@ -76,23 +76,14 @@ var (
 // Doubtful is set, the server may or may not have applied it.
 type RefusedError = run.RefusedError
 
-// Faults of a change. Each comes inside a [RowError].
-var (
-	// ErrInvalidRow says that a value is not a JSON object, or a key is not text.
-	ErrInvalidRow = generation.ErrInvalidRow
-	// ErrAbsentRow says that a patch names a row that is not stored.
-	ErrAbsentRow = generation.ErrAbsentRow
-	// ErrDuplicateKey says that a whole data set lists a key twice.
-	ErrDuplicateKey = generation.ErrDuplicateKey
-)
-
 // A NotReadyError names the Collection that a read lacked rows of, the Cause, and the
 // context's error if that Ended the wait. It matches all of them under [errors.Is], and
 // [ErrNotReady] too.
 type NotReadyError = read.NotReadyError
 
-// A RowError names the row that a change was refused for.
-type RowError = generation.RowError
+// An ExpiredError has the PhysicalID of the generation that a dead claim was on, and its
+// Expiry. It matches [ErrExpired].
+type ExpiredError = claim.ExpiredError
 
 // A LimitError names the Limit that input is past, and its Max in Unit.
 type LimitError = limit.Error

@@ -17,10 +17,10 @@ import (
 func TestAnyNameIsJustData(t *testing.T) {
 	r := newEngineRig(t)
 	names := []string{"a", "a\x00", "a\x00b", "a\x01", `'; DROP TABLE claims; --`, `"q"`, "a.b", "../up", `back\slash`, "$[0]", "%_?", "🦀", " "}
-	var rows []cache.Change
+	var rows []source.Change
 	for i, name := range names {
 		value := sure(json.Marshal(map[string]string{name: name}))(t)
-		rows = append(rows, cache.Change{Key: name, Value: value}, cache.Change{Table: name, Key: name, Value: value, Holders: []string{name}})
+		rows = append(rows, source.Change{Key: name, Value: value}, source.Change{Table: name, Key: name, Value: value, Holders: []string{name}})
 		r.store(name, keyed(fmt.Sprint(i)), cache.Scope(name), cache.Identity(name))
 	}
 	next := r.notices(r.claim())
@@ -50,22 +50,22 @@ func TestBadChangeIsRefusedAndMovesNothing(t *testing.T) {
 	r := newEngineRig(t)
 	c := r.load(r.claim(), keyed("a")...)
 	before, term := r.stored(c), r.lead(c)
-	refused := func(bad cache.Change) error {
+	refused := func(bad source.Change) error {
 		t.Helper()
 		err := term.Commit(r.ctx, cache.Commit{Changes: append(keyed("good"), bad), Token: []byte("moved")})
-		if named, ok := errors.AsType[*cache.RowError](err); !ok || named.Key != bad.Key || len(err.Error()) > 400 {
+		if named, ok := errors.AsType[*source.RowError](err); !ok || named.Key != bad.Key || len(err.Error()) > 400 {
 			t.Fatalf("%.40q: got %.400v", bad.Value, err)
 		}
 		r.same("the copy", r.stored(c), before)
 		return err
 	}
 	for _, value := range []string{"", " ", "null", "[]", "1", `"a"`, `{"a":`, `{} {}`, `{a:1}`, "<html>", "{\"a\":\"\xff\"}"} {
-		r.is(refused(enginetest.Put("bad", value)), cache.ErrInvalidRow)
+		r.is(refused(enginetest.Put("bad", value)), source.ErrInvalidRow)
 	}
-	for _, bad := range []cache.Change{enginetest.Put("\xff", `{}`), patchOf("a", `[]`), {Op: 9, Key: "a"}, tagged("a", "\xff")} {
-		r.is(refused(bad), cache.ErrInvalidRow)
+	for _, bad := range []source.Change{enginetest.Put("\xff", `{}`), patchOf("a", `[]`), {Op: 9, Key: "a"}, tagged("a", "\xff")} {
+		r.is(refused(bad), source.ErrInvalidRow)
 	}
-	for name, bad := range map[string]cache.Change{
+	for name, bad := range map[string]source.Change{
 		"key size":     enginetest.Put(strings.Repeat("k", 4097), `{}`),
 		"row size":     {Key: "big", Value: make([]byte, 16<<20+1)},
 		"JSON nesting": enginetest.Put("deep", nestedRow(501)),
@@ -86,7 +86,7 @@ func TestInputAtALimitIsKept(t *testing.T) {
 	}
 	largest := `{"a":"` + strings.Repeat("x", 16<<20-8) + `"}`
 	c = r.load(r.claim(cache.Scope("unindexed")), enginetest.Put("big", largest))
-	_, past := errors.AsType[*cache.LimitError](r.lead(c).Commit(r.ctx, cache.Commit{Changes: []cache.Change{patchOf("big", `{"b":1}`)}}))
+	_, past := errors.AsType[*cache.LimitError](r.lead(c).Commit(r.ctx, cache.Commit{Changes: []source.Change{patchOf("big", `{"b":1}`)}}))
 	r.same("a patch goes past the limit, the row is whole", []bool{past, r.row(c, "big") == largest}, "[true true]")
 }
 
@@ -95,7 +95,7 @@ func TestBadRowFailsARunAndMovesNoToken(t *testing.T) {
 	r.store("todos", keyed("a"))
 	run, p := r.sync()
 	r.pull(p, "loaded").answer("moved", append(keyed("good"), enginetest.Put("bad", "[]"))...)
-	r.is(run.WaitSynced(r.ctx), cache.ErrInvalidRow, source.ErrPermanent)
+	r.is(run.WaitSynced(r.ctx), source.ErrInvalidRow, source.ErrPermanent)
 	r.same("the copy", r.stored(r.claim()), `1 complete "loaded" "" [{ a {"k":"a"}  []}]`)
 }
 

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/sqlite"
@@ -44,14 +44,14 @@ type OutboxInfo struct {
 
 // GenerationInfo describes one generation.
 type GenerationInfo struct {
-	generation.Generation
-	Role     generation.Role     `json:"role"`
-	Evidence generation.Evidence `json:"evidence"`
-	Version  int64               `json:"version"`
-	Term     int64               `json:"term"`
-	Rows     int64               `json:"rows"`
-	Bytes    int64               `json:"bytes"`  // of the rows' keys and values
-	Staged   int64               `json:"staged"` // changes of a load that is not visible yet
+	Generation
+	Role     Role     `json:"role"`
+	Evidence Evidence `json:"evidence"`
+	Version  int64    `json:"version"`
+	Term     int64    `json:"term"`
+	Rows     int64    `json:"rows"`
+	Bytes    int64    `json:"bytes"`  // of the rows' keys and values
+	Staged   int64    `json:"staged"` // changes of a load that is not visible yet
 	// Tables lists the named tables that have rows.
 	Tables []string `json:"tables,omitempty"`
 
@@ -70,7 +70,7 @@ type GenerationInfo struct {
 
 // ClaimInfo describes one claim. One that has expired is listed until it is swept.
 type ClaimInfo struct {
-	claim.Interval
+	Interval
 	ID  string `json:"id"`
 	PID int    `json:"pid"`
 	// Leader says that it leads, and that its process has not died.
@@ -150,7 +150,8 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 		return GenerationInfo{}, err
 	}
 	info := GenerationInfo{
-		Generation: g, Role: s.Role, Evidence: s.Evidence, Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
+		Generation: generationOf(g), Role: Role(s.Role), Evidence: Evidence(s.Evidence),
+		Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
 		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
 		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }), Resync: s.Resync != 0,
 	}
@@ -159,7 +160,7 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 	}
 	for _, c := range claims {
 		info.Claims = append(info.Claims, ClaimInfo{
-			Interval: claim.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time}, ID: c.ID, PID: c.PID,
+			Interval: Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time}, ID: c.ID, PID: c.PID,
 			Leader: c.ID == s.Leader && db.store.Locked(g.PhysicalID, s.LeaderTerm),
 		})
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/source"
 )
 
 // notices returns a function that waits for c's next notice, and prints it.
@@ -20,10 +21,11 @@ func (r *engineRig) notices(c *cache.Claim) func() string {
 		n, err, _ := next()
 		r.ok(err)
 		r.same("the notice's generation", n.PhysicalID, c.Generation().PhysicalID)
+		kind := map[bool]string{false: "commit", true: "reset"}[n.Reset]
 		if n.Keys == nil {
-			return fmt.Sprint(n.Version, " ", n.Kind, " any")
+			return fmt.Sprint(n.Version, " ", kind, " any")
 		}
-		return fmt.Sprint(n.Version, " ", n.Kind, " ", n.Keys)
+		return fmt.Sprint(n.Version, " ", kind, " ", n.Keys)
 	}
 }
 
@@ -34,7 +36,7 @@ func TestNoticesNameOnlyTheRowsThatChanged(t *testing.T) {
 	r.same("a load", next(), "1 reset any")
 	r.commit(c, append(keyed("a"), enginetest.Delete("nobody"))...)
 	r.ok(c.Renew(r.ctx))
-	r.commit(c, append(keyed("a", "c"), enginetest.Delete("b"), cache.Change{Table: "t", Key: "d", Value: []byte(`{}`)})...)
+	r.commit(c, append(keyed("a", "c"), enginetest.Delete("b"), source.Change{Table: "t", Key: "d", Value: []byte(`{}`)})...)
 	r.same("a commit", next(), "2 commit map[:[b c] t:[d]]")
 
 	var long []string

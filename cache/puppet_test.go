@@ -48,7 +48,7 @@ func (p *puppet) Pull(ctx context.Context, req source.Request, w source.Writer) 
 	}
 }
 
-func (p *puppetPull) write(w source.Writer, changes ...cache.Change) error {
+func (p *puppetPull) write(w source.Writer, changes ...source.Change) error {
 	for _, c := range changes {
 		if err := w.Write(p.ctx, c); err != nil {
 			return err
@@ -57,12 +57,12 @@ func (p *puppetPull) write(w source.Writer, changes ...cache.Change) error {
 	return nil
 }
 
-func (p *puppetPull) answer(token string, changes ...cache.Change) {
+func (p *puppetPull) answer(token string, changes ...source.Change) {
 	p.reply <- func(w source.Writer) (string, error) { return token, p.write(w, changes...) }
 }
 
 // list answers with the whole data set, for the engine to compare.
-func (p *puppetPull) list(token string, changes ...cache.Change) {
+func (p *puppetPull) list(token string, changes ...source.Change) {
 	p.reply <- func(w source.Writer) (string, error) {
 		if err := w.Replace(p.ctx); err != nil {
 			return "", err
@@ -71,7 +71,7 @@ func (p *puppetPull) list(token string, changes ...cache.Change) {
 	}
 }
 
-func (p *puppetPull) fail(cause error, changes ...cache.Change) {
+func (p *puppetPull) fail(cause error, changes ...source.Change) {
 	p.reply <- func(w source.Writer) (string, error) {
 		if err := p.write(w, changes...); err != nil {
 			return "", err

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 func TestSafeReclaimWaitsForTheLastClaimAndThenNeedsNoAsking(t *testing.T) {
@@ -133,7 +133,7 @@ func TestDropEndsTheCollectionsRunsAndNoOthers(t *testing.T) {
 	r.shows(r.db.Peek("todos", cache.Scope("bo")), "bo's")
 
 	again := r.claim()
-	r.same("a new claim's evidence", sure(again.Resume(r.ctx))(t).Evidence, generation.Unknown)
+	r.same("a new claim's evidence", sure(again.Resume(r.ctx))(t).Evidence, cache.Unknown)
 	r.ok(again.Rotate(r.ctx))
 	r.ok(r.db.Drop(r.ctx, "never synced"))
 }
@@ -162,8 +162,8 @@ func TestPurgeLeavesNoByteOfTheScope(t *testing.T) {
 	r.load(c, padded(200, 5000, secret)...)
 	r.ok(c.Rotate(r.ctx))
 	r.load(c, padded(200, 100, secret)...)
-	row := cache.Change{Table: secret, Key: secret, Value: []byte(`{"` + secret + `":1}`), Meta: []byte(secret), Holders: []string{secret}}
-	r.ok(r.lead(c).Commit(r.ctx, cache.Commit{Changes: []cache.Change{row}, Token: []byte(secret), Metadata: []byte(secret)}))
+	row := source.Change{Table: secret, Key: secret, Value: []byte(`{"` + secret + `":1}`), Meta: []byte(secret), Holders: []string{secret}}
+	r.ok(r.lead(c).Commit(r.ctx, cache.Commit{Changes: []source.Change{row}, Token: []byte(secret), Metadata: []byte(secret)}))
 	r.ok(sure(r.lead(c).Reset(r.ctx))(t).Stage(r.ctx, row))
 	r.same("the search finds it beforehand", len(r.filesWith(secret)) > 0, true)
 

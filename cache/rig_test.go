@@ -17,6 +17,7 @@ import (
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // An engineRig is one cache file on a clock that only the test moves.
@@ -97,7 +98,7 @@ func (r *engineRig) until(what string, done func() bool) {
 }
 
 // keyed returns a put of {"k":key} for each key.
-func keyed(keys ...string) (changes []cache.Change) {
+func keyed(keys ...string) (changes []source.Change) {
 	for _, key := range keys {
 		changes = append(changes, enginetest.Put(key, fmt.Sprintf(`{"k":%q}`, key)))
 	}
@@ -105,7 +106,7 @@ func keyed(keys ...string) (changes []cache.Change) {
 }
 
 // padded returns puts of n rows of about size bytes, which differ with fill.
-func padded(n, size int, fill string) (changes []cache.Change) {
+func padded(n, size int, fill string) (changes []source.Change) {
 	pad := strings.Repeat(fill, size/len(fill))
 	for i := range n {
 		changes = append(changes, enginetest.Put(fmt.Sprintf("%05d", i), fmt.Sprintf(`{"k":"%05d","n":%d,"pad":"%s"}`, i, i, pad)))
@@ -124,7 +125,7 @@ func (r *engineRig) lead(c *cache.Claim) *cache.Term {
 }
 
 // load makes changes the whole data set, under the token "loaded".
-func (r *engineRig) load(c *cache.Claim, changes ...cache.Change) *cache.Claim {
+func (r *engineRig) load(c *cache.Claim, changes ...source.Change) *cache.Claim {
 	r.Helper()
 	reset := sure(r.lead(c).Reset(r.ctx))(r)
 	r.ok(reset.Commit(r.ctx, cache.Commit{Changes: changes, Token: []byte("loaded")}))
@@ -132,12 +133,12 @@ func (r *engineRig) load(c *cache.Claim, changes ...cache.Change) *cache.Claim {
 }
 
 // store leaves a loaded collection in the file, with no claim on it.
-func (r *engineRig) store(collection string, changes []cache.Change, options ...cache.Option) {
+func (r *engineRig) store(collection string, changes []source.Change, options ...cache.Option) {
 	r.Helper()
 	r.ok(r.load(sure(r.db.Claim(r.ctx, collection, "test", options...))(r), changes...).Release(r.ctx))
 }
 
-func (r *engineRig) commit(c *cache.Claim, changes ...cache.Change) {
+func (r *engineRig) commit(c *cache.Claim, changes ...source.Change) {
 	r.Helper()
 	r.ok(r.lead(c).Commit(r.ctx, cache.Commit{Changes: changes}))
 }

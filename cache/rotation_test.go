@@ -7,12 +7,10 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/resume"
 )
 
-func (r *engineRig) role(c *cache.Claim) generation.Role {
+func (r *engineRig) role(c *cache.Claim) cache.Role {
 	r.Helper()
 	all := r.generations()
 	i := slices.IndexFunc(all, func(g cache.GenerationInfo) bool { return g.PhysicalID == c.Generation().PhysicalID })
@@ -32,7 +30,7 @@ func TestFreshStorageAfterARotation(t *testing.T) {
 	if after.PhysicalID == before.PhysicalID || after.Number <= before.Number {
 		t.Fatalf("rotated from %v to %v", before, after)
 	}
-	r.same("the snapshot", sure(c.ResumeWithRows(r.ctx))(t), resume.Snapshot{PhysicalID: after.PhysicalID, Evidence: generation.Unknown})
+	r.same("the snapshot", sure(c.ResumeWithRows(r.ctx))(t), cache.Snapshot{PhysicalID: after.PhysicalID, Evidence: cache.Unknown})
 	r.is(errOnly(r.find(c)), cache.ErrNotReady)
 }
 
@@ -42,13 +40,13 @@ func TestHeadAuthorityNeedsALiveClaimOnTheHead(t *testing.T) {
 	r.ok(first.Rotate(r.ctx))
 	r.same("from the head", []any{r.role(first), r.role(second)}, "[head retired]")
 	r.ok(second.Rotate(r.ctx))
-	r.same("from a retired generation", r.role(second), generation.Private)
+	r.same("from a retired generation", r.role(second), cache.Private)
 	r.ok(second.Rotate(r.ctx))
-	r.same("from a private generation", r.role(second), generation.Private)
+	r.same("from a private generation", r.role(second), cache.Private)
 
 	brief := r.claim(cache.Lifetime(time.Second))
 	r.ok(brief.Rotate(r.at("BEGIN IMMEDIATE", func() { r.clock.add(time.Second) })))
-	r.same("after expiring while it waited for the lock", r.role(brief), generation.Private)
+	r.same("after expiring while it waited for the lock", r.role(brief), cache.Private)
 	r.same("the head", r.claim().Generation(), first.Generation())
 }
 
@@ -79,17 +77,17 @@ func TestEachFingerprintHasItsOwnHeadAndToken(t *testing.T) {
 func TestHonestEvidenceComesOnlyFromAWholeReplacement(t *testing.T) {
 	r := newEngineRig(t)
 	c := r.claim()
-	decision := func() resume.Decision { return sure(c.Resume(r.ctx))(t).Decide(generation.Eager) }
+	evidence := func() cache.Evidence { return sure(c.Resume(r.ctx))(t).Evidence }
 	r.ok(r.lead(c).Commit(r.ctx, cache.Commit{Changes: keyed("a"), Token: []byte("1")}))
-	r.same("after a commit", decision(), resume.Reload)
+	r.same("after a commit", evidence(), cache.Unknown)
 	r.is(errOnly(cache.View[keyedRow](c).Count(r.ctx, query.All())), cache.ErrNotReady)
 	r.shows(r.claim(cache.Partial()), "a")
 
 	r.shows(r.load(c), "")
-	r.same("after an empty reset", decision(), resume.Resume)
+	r.same("after an empty reset", evidence(), cache.Complete)
 
 	r.ok(r.lead(c).Distrust(r.ctx))
-	r.same("once distrusted", decision(), resume.Rotate)
+	r.same("once distrusted", evidence(), cache.Incompatible)
 	r.is(errOnly(r.find(c)), cache.ErrNotReady)
 	r.is(errOnly(r.find(r.db.Peek("todos"))), cache.ErrNotReady)
 	next, another := r.claim(), r.claim()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/source"
 )
 
 func (r *engineRig) sql(statement string, args ...any) (string, error) {
@@ -27,7 +28,7 @@ func TestSQLSelectsAcrossCollections(t *testing.T) {
 	r := newEngineRig(t)
 	r.store("todos", chores)
 	r.store("empty", nil)
-	r.store(`my "ranks"`, []cache.Change{
+	r.store(`my "ranks"`, []source.Change{
 		enginetest.Put("2", `{"rank":2,"label":"low","ok":true,"it's":[1]}`),
 		{Table: "t", Key: "1", Value: []byte(`{"x":1.5}`)},
 	})
@@ -47,7 +48,7 @@ func TestSQLSelectsAcrossCollections(t *testing.T) {
 
 func TestSQLSaysHowToNameTheTablesOfACollection(t *testing.T) {
 	r := newEngineRig(t)
-	r.store("app", []cache.Change{{Table: "todos", Key: "1", Value: []byte(`{"x":1}`)}})
+	r.store("app", []source.Change{{Table: "todos", Key: "1", Value: []byte(`{"x":1}`)}})
 	for _, statement := range []string{`SELECT * FROM app`, `SELECT * FROM app.todos`} {
 		if err := errOnly(r.sql(statement)); err == nil || !strings.Contains(err.Error(), `"app.todos"`) {
 			t.Errorf("%s: %v", statement, err)
@@ -109,7 +110,7 @@ func TestSQLDoesNotPassOffAnUnloadedCollection(t *testing.T) {
 
 func TestSQLIsNotHinderedByACollectionThatItDoesNotRead(t *testing.T) {
 	r := newEngineRig(t)
-	var wide []cache.Change
+	var wide []source.Change
 	for i := range 2001 {
 		wide = append(wide, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"f%d":1}`, i)))
 	}

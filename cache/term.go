@@ -3,23 +3,14 @@ package cache
 import (
 	"context"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
-)
-
-// A Change is one write to a row: a [Put], a [Patch] or a [Delete].
-type Change = generation.Change
-
-// What a [Change] does.
-const (
-	Put    = generation.Put
-	Patch  = generation.Patch
-	Delete = generation.Delete
+	"github.com/claimcache/claimcache/source"
 )
 
 // A Commit is changes with the point that they bring the copy to.
 type Commit struct {
-	Changes []Change
+	Changes []source.Change
 	// Token is where to resume, and Metadata the client's own note on the collection.
 	// Nil keeps what is stored, except in a reset.
 	Token, Metadata []byte
@@ -29,7 +20,7 @@ func (c Commit) update(term session.Term) generation.Update {
 	return generation.Update{Token: c.Token, Metadata: c.Metadata, Confirmed: true, Ticket: term.Ticket}
 }
 
-func batch(changes []Change) (*generation.Batch, error) {
+func batch(changes []source.Change) (*generation.Batch, error) {
 	b := generation.NewBatch(len(changes))
 	for _, change := range changes {
 		checked, err := generation.Check(change)
@@ -101,7 +92,7 @@ func (t *Term) Reset(ctx context.Context) (*Reset, error) {
 
 // Stage writes changes out of sight, in short transactions. If it fails, some of them
 // may have been staged.
-func (r *Reset) Stage(ctx context.Context, changes ...Change) error {
+func (r *Reset) Stage(ctx context.Context, changes ...source.Change) error {
 	b, err := batch(changes)
 	if err == nil {
 		_, err = r.term.Stage(ctx, generation.Staging, b, nil)

@@ -11,10 +11,11 @@ import (
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
-func patchOf(key, fields string) cache.Change {
-	return cache.Change{Op: cache.Patch, Key: key, Value: []byte(fields)}
+func patchOf(key, fields string) source.Change {
+	return source.Change{Op: source.Patch, Key: key, Value: []byte(fields)}
 }
 
 // stored prints all that a commit may change.
@@ -154,23 +155,23 @@ func TestPatchReplacesTopLevelFieldsOfARowThatExists(t *testing.T) {
 	r.same("the row", r.row(c, "a"), `{"keep":1.0,"gone":null,"deep":{"z":3},"new":true}`)
 
 	before := r.stored(c)
-	for _, changes := range [][]cache.Change{{patchOf("nobody", `{}`)}, {enginetest.Delete("a"), patchOf("a", `{}`)}} {
-		r.is(r.lead(c).Commit(r.ctx, cache.Commit{Changes: append(keyed("0"), changes...), Token: []byte("x")}), cache.ErrAbsentRow)
+	for _, changes := range [][]source.Change{{patchOf("nobody", `{}`)}, {enginetest.Delete("a"), patchOf("a", `{}`)}} {
+		r.is(r.lead(c).Commit(r.ctx, cache.Commit{Changes: append(keyed("0"), changes...), Token: []byte("x")}), source.ErrAbsentRow)
 	}
 	r.same("the copy", r.stored(c), before)
 }
 
 func TestMetadataAndHoldersAreStoredWithTheirRow(t *testing.T) {
 	r := newEngineRig(t)
-	row := cache.Change{Table: "t", Key: "a", Value: []byte(`{}`), Meta: []byte("m"), Holders: []string{"B", "A", "B"}}
+	row := source.Change{Table: "t", Key: "a", Value: []byte(`{}`), Meta: []byte("m"), Holders: []string{"B", "A", "B"}}
 	r.ok(r.lead(r.load(r.claim(), row)).Commit(r.ctx, cache.Commit{Metadata: []byte("note")}))
 	r.restart()
 	c := r.claim()
-	r.commit(c, cache.Change{Op: cache.Patch, Table: "t", Key: "a", Value: []byte(`{"n":1}`)})
+	r.commit(c, source.Change{Op: source.Patch, Table: "t", Key: "a", Value: []byte(`{"n":1}`)})
 	r.same("after a patch of fields", r.stored(c), `3 complete "loaded" "note" [{t a {"n":1} m [A B]}]`)
-	r.commit(c, cache.Change{Op: cache.Patch, Table: "t", Key: "a", Holders: []string{"B"}})
+	r.commit(c, source.Change{Op: source.Patch, Table: "t", Key: "a", Holders: []string{"B"}})
 	r.same("after a patch of holders", r.stored(c), `3 complete "loaded" "note" [{t a {"n":1} m [B]}]`)
-	r.commit(c, cache.Change{Table: "t", Key: "a", Value: []byte(`{}`)})
+	r.commit(c, source.Change{Table: "t", Key: "a", Value: []byte(`{}`)})
 	r.same("after a put", r.stored(c), `4 complete "loaded" "note" [{t a {}  []}]`)
 	r.same("rows by table", []int{r.count(c, query.All()), r.count(c, query.All().From("t"))}, "[0 1]")
 	r.same("after a reset", r.stored(r.load(c)), `5 complete "loaded" "" []`)

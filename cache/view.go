@@ -10,7 +10,7 @@ import (
 
 	fastjson "github.com/segmentio/encoding/json"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/live"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/rowjson"

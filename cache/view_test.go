@@ -12,6 +12,7 @@ import (
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 type chore struct {
@@ -20,7 +21,7 @@ type chore struct {
 	Owner struct{ Name string }
 }
 
-var chores = []cache.Change{
+var chores = []source.Change{
 	enginetest.Put("1", `{"id":1,"rank":2,"owner":{"name":"al"}}`),
 	enginetest.Put("2", `{"id":2,"rank":1,"owner":{"name":"bo"}}`),
 	enginetest.Put("3", `{"id":3,"rank":2,"owner":{"name":"al"}}`),

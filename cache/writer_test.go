@@ -14,7 +14,7 @@ import (
 )
 
 // tooMuch returns more changes than one commit keeps in memory.
-func tooMuch(t *testing.T) []cache.Change {
+func tooMuch(t *testing.T) []source.Change {
 	if testing.Short() {
 		t.Skip("it writes 20 MB")
 	}
@@ -65,13 +65,13 @@ func TestStartingOverForgetsWhatWasStaged(t *testing.T) {
 
 func TestAtomicCommitThatSpills(t *testing.T) {
 	r, changes := newEngineRig(t), tooMuch(t)
-	held := cache.Change{Key: "held", Value: []byte(`{"k":"held"}`), Holders: []string{"A"}}
+	held := source.Change{Key: "held", Value: []byte(`{"k":"held"}`), Holders: []string{"A"}}
 	r.store("todos", append(keyed("a", "b"), held))
 	run, p := r.sync()
 	for _, outcome := range []error{errUnplugged, nil} {
 		pull := r.pull(p, "loaded")
 		pull.reply <- func(w source.Writer) (string, error) {
-			err := pull.write(w, slices.Concat([]cache.Change{enginetest.Delete("a")}, changes, []cache.Change{patchOf("b", `{"n":1}`)})...)
+			err := pull.write(w, slices.Concat([]source.Change{enginetest.Delete("a")}, changes, []source.Change{patchOf("b", `{"n":1}`)})...)
 			rows, _ := r.find(run)
 			if got := fmt.Sprint(r.spilled(), rows, heldBy(pull, w, "A")); got != `true [{a} {b} {held}] [held]` {
 				t.Errorf("before the commit: %s", got)
@@ -95,7 +95,7 @@ func TestReplaceWritesOnlyTheDifference(t *testing.T) {
 	r.store("todos", keyed("same", "edited", "gone"))
 	run, p := r.sync()
 	next := r.notices(r.claim())
-	listing := []cache.Change{enginetest.Put("same", ` { "k" : "same" } `), enginetest.Put("edited", `{"k":"edit"}`), keyed("new")[0]}
+	listing := []source.Change{enginetest.Put("same", ` { "k" : "same" } `), enginetest.Put("edited", `{"k":"edit"}`), keyed("new")[0]}
 	r.pull(p, "loaded").list("1", listing...)
 	r.same("the notice", next(), "2 commit map[:[edited gone new]]")
 	r.pull(p, "1").list("2", listing...)
@@ -129,12 +129,12 @@ func TestReplaceDeletesMoreRowsThanFitInMemory(t *testing.T) {
 }
 
 func TestReplaceRefusesADuplicateKeyHoweverFarApart(t *testing.T) {
-	step := func(*testing.T) []cache.Change { return padded(3, 1<<20, "x") }
+	step := func(*testing.T) []source.Change { return padded(3, 1<<20, "x") }
 	for name, c := range map[string]struct {
 		stored  []string
-		between func(*testing.T) []cache.Change
+		between func(*testing.T) []source.Change
 	}{
-		"adjacent":        {[]string{"a"}, func(*testing.T) []cache.Change { return nil }},
+		"adjacent":        {[]string{"a"}, func(*testing.T) []source.Change { return nil }},
 		"in a first load": {nil, step},
 		"of a new row":    {[]string{"a"}, step},
 		"of an equal row": {[]string{"a", "twice"}, step},
@@ -149,7 +149,7 @@ func TestReplaceRefusesADuplicateKeyHoweverFarApart(t *testing.T) {
 			run, p := r.sync()
 			r.pull(p, token).list("1", slices.Concat(keyed("twice"), c.between(t), keyed("twice"))...)
 			err := run.WaitSynced(r.ctx)
-			r.is(err, cache.ErrDuplicateKey, source.ErrPermanent)
+			r.is(err, source.ErrDuplicateKey, source.ErrPermanent)
 			r.same("the error names the row", strings.Contains(err.Error(), `"twice"`), true)
 			s := sure(r.claim().ResumeWithRows(r.ctx))(t)
 			r.same("token, rows", []any{string(s.Token), len(s.Rows)}, []any{token, len(c.stored)})
@@ -180,13 +180,13 @@ func lookedUp(p *puppetPull, w source.Writer, keys ...string) (values []string) 
 	return values
 }
 
-func tagged(key string, holders ...string) cache.Change {
-	return cache.Change{Key: key, Value: []byte(`{"k":"` + key + `"}`), Holders: holders}
+func tagged(key string, holders ...string) source.Change {
+	return source.Change{Key: key, Value: []byte(`{"k":"` + key + `"}`), Holders: holders}
 }
 
 func TestWriterReadsWhatTheStepHasLeftSoFar(t *testing.T) {
-	base := []cache.Change{tagged("stored", "A"), tagged("patched", "A"), tagged("deleted", "A"), tagged("moved", "A")}
-	edits := []cache.Change{patchOf("patched", `{"n":1}`), enginetest.Delete("deleted"), tagged("moved", "B"), tagged("new", "A")}
+	base := []source.Change{tagged("stored", "A"), tagged("patched", "A"), tagged("deleted", "A"), tagged("moved", "A")}
+	edits := []source.Change{patchOf("patched", `{"n":1}`), enginetest.Delete("deleted"), tagged("moved", "B"), tagged("new", "A")}
 	const want = `[new patched stored] [{"k":"stored"} {"k":"patched","n":1} {"k":"new"}]`
 	for name, flushAfter := range map[string]int{"in a commit": -1, "before a flush": 0, "across a flush": 4, "after a flush": 8} {
 		t.Run(name, func(t *testing.T) {
@@ -211,7 +211,7 @@ func TestWriterReadsWhatTheStepHasLeftSoFar(t *testing.T) {
 
 func TestWriterReadsWhatAListingHasPut(t *testing.T) {
 	r := newEngineRig(t)
-	r.store("todos", []cache.Change{enginetest.Put("a", `{"old":1}`)})
+	r.store("todos", []source.Change{enginetest.Put("a", `{"old":1}`)})
 	_, p := r.sync()
 	pull := r.pull(p, "loaded")
 	var values, held []string
@@ -239,7 +239,7 @@ func TestHeldYieldsEachRowOnceWhileItsLoopWritesAndFlushes(t *testing.T) {
 		err := pull.write(w, rows...)
 		for row, heldErr := range w.Held(r.ctx, "A") {
 			keys = append(keys, row.Key)
-			err = errors.Join(err, heldErr, pull.write(w, cache.Change{Key: row.Key, Value: row.Value, Holders: []string{"A", "B"}}))
+			err = errors.Join(err, heldErr, pull.write(w, source.Change{Key: row.Key, Value: row.Value, Holders: []string{"A", "B"}}))
 		}
 		return "1", err
 	}
@@ -250,16 +250,16 @@ func TestHeldYieldsEachRowOnceWhileItsLoopWritesAndFlushes(t *testing.T) {
 
 func TestRowLeavesWithItsLastHolderAcrossRestarts(t *testing.T) {
 	r := newEngineRig(t)
-	r.store("todos", []cache.Change{tagged("a", "A", "B")})
+	r.store("todos", []source.Change{tagged("a", "A", "B")})
 	for _, c := range []struct{ holder, left string }{{"A", "a"}, {"B", ""}} {
 		r.restart()
 		run, p := r.sync()
 		pull := r.pull(p, "loaded")
 		pull.reply <- func(w source.Writer) (_ string, err error) {
 			for row, heldErr := range w.Held(r.ctx, c.holder) {
-				out := cache.Change{Op: cache.Patch, Key: row.Key, Holders: slices.DeleteFunc(row.Holders, func(h string) bool { return h == c.holder })}
+				out := source.Change{Op: source.Patch, Key: row.Key, Holders: slices.DeleteFunc(row.Holders, func(h string) bool { return h == c.holder })}
 				if len(out.Holders) == 0 {
-					out.Op = cache.Delete
+					out.Op = source.Delete
 				}
 				err = errors.Join(err, heldErr, pull.write(w, out))
 			}

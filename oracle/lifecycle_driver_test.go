@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A worker is one run: its process, and the last handle of each kind that it was given.
@@ -98,7 +99,7 @@ func (w *worker) call(do verb, data write) (_ contents, err error) {
 	case lead:
 		err = keep(&w.term)(w.claim.Lead(ctx))
 	case commit:
-		err = w.term.Commit(ctx, cache.Commit{Changes: append(put, cache.Change{Op: cache.Delete, Key: data.remove}), Token: stamp})
+		err = w.term.Commit(ctx, cache.Commit{Changes: append(put, source.Change{Op: source.Delete, Key: data.remove}), Token: stamp})
 	case resign:
 		err = w.term.Resign(ctx)
 	case distrust:

@@ -18,9 +18,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/source"
 )
@@ -178,7 +178,9 @@ func (r *rig) emit(writer *cache.Claim, kind string, rows stamps) notice.Notice 
 		do(must(writer.Lead(r.ctx)).Commit(r.ctx, cache.Commit{Changes: puts(rows)}))
 	}
 	for n, err := range writer.Notices(r.ctx) {
-		return must(n, err)
+		do(err)
+		kinds := map[bool]notice.Kind{false: notice.Commit, true: notice.Reset}
+		return notice.Notice{PhysicalID: n.PhysicalID, Version: n.Version, Kind: kinds[n.Reset], Keys: n.Keys}
 	}
 	panic("notices ended without an error")
 }

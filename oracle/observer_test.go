@@ -7,7 +7,7 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/internal/notice"
 )
 
 // A heldObserver stops a run's observer at the end of each of its transactions. At each look, the

@@ -8,11 +8,12 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/resume"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/resume"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A row is what every history stores: a key, and a stamp that tells which write it came from.
@@ -21,9 +22,9 @@ type row struct {
 	Stamp string `json:"stamp"`
 }
 
-func puts(rows stamps) (changes []cache.Change) {
+func puts(rows stamps) (changes []source.Change) {
 	for _, key := range slices.Sorted(maps.Keys(rows)) {
-		changes = append(changes, cache.Change{Key: key, Value: must(json.Marshal(row{key, rows[key]}))})
+		changes = append(changes, source.Change{Key: key, Value: must(json.Marshal(row{key, rows[key]}))})
 	}
 	return changes
 }
@@ -41,7 +42,7 @@ func decode(value []byte) (r row) {
 	return r
 }
 
-func contentsOf(s resume.Snapshot) contents {
+func contentsOf(s cache.Snapshot) contents {
 	c := contents{Rows: stamps{}, Token: string(s.Token), Metadata: string(s.Metadata), Version: int(s.Version), Evidence: string(s.Evidence)}
 	for _, r := range s.Rows {
 		c.Rows[r.Key] = decode(r.Value).Stamp
@@ -49,7 +50,7 @@ func contentsOf(s resume.Snapshot) contents {
 	return c
 }
 
-func intervalOf(i claim.Interval) interval {
+func intervalOf(i cache.Interval) interval {
 	return interval{int(i.Acquired.UnixMilli()), int(i.Expiry.UnixMilli())}
 }
 
@@ -83,13 +84,14 @@ func (r *rig) file() (f file) {
 }
 
 func storedOf(g generation.Generation, a claim.Admission) stored {
-	state := must(generation.ReadState(a))
+	state, at := must(generation.ReadState(a)), must(resume.Read(a, true))
+	snapshot := cache.Snapshot{Rows: at.Rows, Token: at.Token, Metadata: at.Metadata, Version: at.Version, Evidence: cache.Evidence(at.Evidence)}
 	s := stored{
-		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(must(resume.Read(a, true))),
+		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(snapshot),
 		Indexed: must(generation.ReadView(a)).Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
 	}
 	for _, c := range must(claim.List(a.Tx(), g.PhysicalID)) {
-		i := intervalOf(claim.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time})
+		i := intervalOf(cache.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time})
 		if s.Claims = append(s.Claims, i); c.ID == state.Leader {
 			s.Leader = i
 		}

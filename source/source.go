@@ -9,7 +9,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -24,13 +23,15 @@ type Source interface {
 }
 
 // A Mode says how much of the data set is copied.
-type Mode = generation.Mode
+type Mode string
 
-// The modes.
 const (
-	Eager       = generation.Eager       // the whole data set
-	OnDemand    = generation.OnDemand    // only the subsets that queries ask for
-	Progressive = generation.Progressive // subsets at once, the whole set behind them
+	// Eager copies the whole data set.
+	Eager Mode = "eager"
+	// OnDemand copies only the subsets that queries ask for.
+	OnDemand Mode = "on demand"
+	// Progressive serves subsets at once, and copies the whole set behind them.
+	Progressive Mode = "progressive"
 )
 
 // Phases is a set of stages in a run's life.
@@ -148,5 +149,10 @@ type Result struct {
 	Refused []Refusal
 }
 
-// A Horizon is a Postgres snapshot.
-type Horizon = generation.Horizon
+// A Horizon is a Postgres snapshot: the transactions whose effects a copy holds
+// without having seen them arrive.
+type Horizon struct {
+	Min        uint64   `json:"min"`                   // every ID below it is held
+	Max        uint64   `json:"max"`                   // none from here on is
+	InProgress []uint64 `json:"in_progress,omitempty"` // nor these between the two
+}

@@ -3,21 +3,6 @@ package source
 import (
 	"context"
 	"iter"
-
-	"github.com/claimcache/claimcache/generation"
-)
-
-// A Change is one write to the row under (Table, Key).
-type Change = generation.Change
-
-// A Row is a stored row with its metadata and holders.
-type Row = generation.Row
-
-// What a [Change] does.
-const (
-	Put    = generation.Put
-	Patch  = generation.Patch
-	Delete = generation.Delete
 )
 
 // A Writer takes the changes of one step. None is visible until the step has

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/poll"
@@ -158,17 +156,17 @@ func TestStatusSaysWhyACollectionIsStale(t *testing.T) {
 		"pid 7    syncing: pid 7 leads":       func(*info) {},
 		"nobody   stale: nothing is syncing":  func(g *info) { g.Claims = nil },
 		"pid 7    stale: nothing is syncing":  func(g *info) { g.Claims[0].Leader = false },
-		"not ready: nothing is syncing":       func(g *info) { g.Claims, g.Version, g.Evidence = nil, 0, generation.Unknown },
+		"not ready: nothing is syncing":       func(g *info) { g.Claims, g.Version, g.Evidence = nil, 0, cache.Unknown },
 		`last attempt failed: \u001b[2J`:      func(g *info) { g.Claims, g.Failure = nil, "\x1b[2J" },
 		"retrying cannot mend this: 403":      func(g *info) { g.Failure, g.Permanent = "403", true },
 		"that began 2 minutes ago: 503":       func(g *info) { g.Failure, g.FailingSince = "503", now.Add(-2*time.Minute) },
 		"frozen; its lease ended 1 minute":    func(g *info) { g.Lease = now.Add(-time.Minute) },
 		"loading: pid 7 leads, and has stage": func(g *info) { g.Staged = 5 },
-		"cannot be trusted":                   func(g *info) { g.Evidence = generation.Incompatible },
-		"retired: it is about to be":          func(g *info) { g.Claims, g.Role = nil, generation.Retired },
+		"cannot be trusted":                   func(g *info) { g.Evidence = cache.Incompatible },
+		"retired: it is about to be":          func(g *info) { g.Claims, g.Role = nil, cache.Retired },
 	} {
-		g := info{Role: generation.Head, Evidence: generation.Complete, Version: 1, Lease: now.Add(time.Second)}
-		g.Claims = []cache.ClaimInfo{{Interval: claim.Interval{Acquired: now, Expiry: now.Add(time.Minute)}, PID: 7, Leader: true}}
+		g := info{Role: cache.Head, Evidence: cache.Complete, Version: 1, Lease: now.Add(time.Second)}
+		g.Claims = []cache.ClaimInfo{{Interval: cache.Interval{Acquired: now, Expiry: now.Add(time.Minute)}, PID: 7, Leader: true}}
 		change(&g)
 		var page strings.Builder
 		if (statusPage{&page, now}).summary(cache.FileInfo{Generations: []info{g}}); !strings.Contains(page.String(), want) {

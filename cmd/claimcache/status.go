@@ -119,7 +119,7 @@ func (p statusPage) generation(g cache.GenerationInfo) {
 	}
 	for _, c := range g.Claims {
 		verb := "expired"
-		if c.Live(p.now) {
+		if p.now.Before(c.Expiry) {
 			verb = "expires"
 		}
 		p.item("claim", "%s, process %d, %s %s", c.ID, c.PID, verb, p.when(c.Expiry))

@@ -10,7 +10,6 @@ import (
 	"github.com/rivo/uniseg"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/generation"
 )
 
 // summary writes one line for each generation: who holds it, and why it is stale if it is.
@@ -45,7 +44,7 @@ func (p statusPage) summary(info cache.FileInfo) {
 func (p statusPage) holders(g cache.GenerationInfo) string {
 	var pids []string
 	for _, c := range g.Claims {
-		if pid := strconv.Itoa(c.PID); c.Live(p.now) && !slices.Contains(pids, pid) {
+		if pid := strconv.Itoa(c.PID); p.now.Before(c.Expiry) && !slices.Contains(pids, pid) {
 			pids = append(pids, pid)
 		}
 	}
@@ -66,14 +65,14 @@ func leaderOf(g cache.GenerationInfo) (pid int, led bool) {
 func (p statusPage) verdict(g cache.GenerationInfo) string {
 	pid, led := leaderOf(g)
 	stale := "stale"
-	if g.Evidence == generation.Unknown && g.Version == 0 {
+	if g.Evidence == cache.Unknown && g.Version == 0 {
 		stale = "not ready"
 	}
 	var why string
 	switch {
-	case g.Role != generation.Head && p.holders(g) == "nobody":
+	case g.Role != cache.Head && p.holders(g) == "nobody":
 		return string(g.Role) + ": it is about to be reclaimed"
-	case g.Evidence == generation.Incompatible:
+	case g.Evidence == cache.Incompatible:
 		why = "its rows cannot be trusted, so the next sync loads them anew"
 	case g.Permanent:
 		why = "retrying cannot mend this: " + g.Failure
@@ -117,6 +116,6 @@ func unsent(g cache.GenerationInfo, outboxes []cache.OutboxInfo) (text string) {
 // headsOf returns a collection's heads, of which it has one for each fingerprint.
 func headsOf(info cache.FileInfo, collection, scope string) []cache.GenerationInfo {
 	return slices.DeleteFunc(slices.Clone(info.Generations), func(g cache.GenerationInfo) bool {
-		return g.Collection != collection || g.Scope != scope || g.Role != generation.Head
+		return g.Collection != collection || g.Scope != scope || g.Role != cache.Head
 	})
 }

@@ -11,7 +11,7 @@ import (
 	"strconv"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/source"
 )
 
 func main() {
@@ -47,7 +47,7 @@ func step(ctx context.Context, claim *cache.Claim) error {
 	}
 	commit := fetch(at.Token)
 	fmt.Printf("version %d, token %q: committing token %q\n", at.Version, at.Token, commit.Token)
-	if at.Evidence == generation.Complete {
+	if at.Evidence == cache.Complete {
 		return term.Commit(ctx, commit)
 	}
 	reset, err := term.Reset(ctx) // only a whole replacement makes a copy complete
@@ -61,6 +61,6 @@ func step(ctx context.Context, claim *cache.Claim) error {
 func fetch(token []byte) cache.Commit {
 	last, _ := strconv.Atoi(string(token))
 	id := strconv.Itoa(last + 1)
-	event := cache.Change{Op: cache.Put, Key: id, Value: []byte(`{"id":` + id + `}`)}
-	return cache.Commit{Changes: []cache.Change{event}, Token: []byte(id)}
+	event := source.Change{Op: source.Put, Key: id, Value: []byte(`{"id":` + id + `}`)}
+	return cache.Commit{Changes: []source.Change{event}, Token: []byte(id)}
 }

@@ -10,12 +10,13 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 func check(t *testing.T, err error) {
@@ -31,7 +32,7 @@ func twoClaims(t *testing.T) (claims [2]*session.Binding) {
 	check(t, err)
 	t.Cleanup(func() { check(t, store.Close()) })
 	for i := range claims {
-		fingerprint := generation.Fingerprint{Collection: "cards", Identity: "test", Mode: generation.OnDemand}
+		fingerprint := generation.Fingerprint{Collection: "cards", Identity: "test", Mode: source.OnDemand}
 		s, err := session.New(store, session.Config{Fingerprint: fingerprint, Lifetime: time.Hour, Lease: time.Hour})
 		check(t, err)
 		check(t, s.Open(t.Context()))

@@ -3,8 +3,8 @@ package demand
 import (
 	"encoding/json"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/query"
 )

@@ -3,9 +3,10 @@ package draft
 import (
 	"bytes"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A basis is read again under the write lock, so it holds no more than this.
@@ -17,7 +18,7 @@ const (
 // A basis is the stored rows that a mutator has read. While they stand, so do its effects,
 // whatever else has been written.
 type basis struct {
-	rows    []generation.Row
+	rows    []source.Row
 	bytes   int
 	unknown bool // it has read more than rows by key can tell
 }
@@ -27,7 +28,7 @@ func (b *basis) add(s *read.Snapshot, table, key string, value []byte) {
 	// That a row is not stored says more once the copy is whole.
 	b.unknown = b.unknown || len(b.rows) == basisRows || b.bytes > basisBytes || value == nil && !s.Whole()
 	if !b.unknown {
-		b.rows = append(b.rows, generation.Row{Table: table, Key: key, Value: value})
+		b.rows = append(b.rows, source.Row{Table: table, Key: key, Value: value})
 	}
 }
 

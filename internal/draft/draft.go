@@ -11,12 +11,13 @@ import (
 	"math"
 	"slices"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A Version is one state of one generation.
@@ -180,26 +181,26 @@ func (d *Draft) over(table, key string, stored []byte) []byte {
 	switch {
 	case !touched:
 		return stored
-	case c.Op != generation.Patch:
+	case c.Op != source.Patch:
 		return c.Value
 	case stored == nil:
 		return nil
 	}
-	return then(generation.Row{Value: stored}.Put(), c).Value
+	return then(generation.PutOf(source.Row{Value: stored}), c).Value
 }
 
 // lookup returns a row's value, or nil. Unless sure is set it does not wait for rows, and
 // then reports whether an absent row is known to be so.
 func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value []byte, known bool, err error) {
 	d.checks = true
-	if c, touched := d.effect(table, key); touched && c.Op != generation.Patch {
+	if c, touched := d.effect(table, key); touched && c.Op != source.Patch {
 		return c.Value, true, nil
 	}
 	err = d.read(ctx, func(s *read.Snapshot) (err error) {
 		if err := d.recallRow(s, table, key); err != nil {
 			return err
 		}
-		if c, touched := d.effect(table, key); touched && c.Op != generation.Patch {
+		if c, touched := d.effect(table, key); touched && c.Op != source.Patch {
 			known = true
 			return nil
 		}
@@ -314,7 +315,7 @@ func (d *Draft) Insert(ctx context.Context, table, key string, row any) error {
 
 // Put implements [mutate.Tx].
 func (d *Draft) Put(_ context.Context, table, key string, row any) error {
-	return d.write(generation.Put, table, key, row)
+	return d.write(source.Put, table, key, row)
 }
 
 // Patch implements [mutate.Tx].
@@ -327,20 +328,20 @@ func (d *Draft) Patch(ctx context.Context, table, key string, fields any) error 
 		d.reads = true
 		return fault(table, key, mutate.ErrNotFound)
 	}
-	return d.write(generation.Patch, table, key, fields)
+	return d.write(source.Patch, table, key, fields)
 }
 
 // Delete implements [mutate.Tx].
 func (d *Draft) Delete(_ context.Context, table, key string) error {
-	return d.write(generation.Delete, table, key, nil)
+	return d.write(source.Delete, table, key, nil)
 }
 
-func (d *Draft) write(op generation.Op, table, key string, value any) error {
+func (d *Draft) write(op source.Op, table, key string, value any) error {
 	text, err := json.Marshal(value)
 	if err != nil {
 		return fault(table, key, err)
 	}
-	c, err := generation.Check(generation.Change{Op: op, Table: table, Key: key, Value: text})
+	c, err := generation.Check(source.Change{Op: op, Table: table, Key: key, Value: text})
 	if err != nil {
 		return err
 	}
@@ -348,5 +349,5 @@ func (d *Draft) write(op generation.Op, table, key string, value any) error {
 }
 
 func fault(table, key string, err error) error {
-	return &generation.RowError{Table: table, Key: key, Err: err}
+	return &source.RowError{Table: table, Key: key, Err: err}
 }

@@ -1,8 +1,8 @@
 package feed
 
 import (
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/match"
 )
 

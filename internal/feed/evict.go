@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/match"
 )
 

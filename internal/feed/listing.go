@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -24,7 +24,7 @@ type listing struct {
 }
 
 func (l *listing) add(ctx context.Context, c generation.Checked) error {
-	if c.Op != generation.Put {
+	if c.Op != source.Put {
 		return errNotListed
 	}
 	if l.w.area == generation.Spill {
@@ -69,7 +69,7 @@ func (l *listing) compare(ctx context.Context) error {
 }
 
 func duplicate(c generation.Checked) error {
-	return &generation.RowError{Table: c.Table, Key: c.Key, Err: generation.ErrDuplicateKey}
+	return &source.RowError{Table: c.Table, Key: c.Key, Err: source.ErrDuplicateKey}
 }
 
 func (l *listing) spill(ctx context.Context) error {
@@ -109,7 +109,7 @@ func (l *listing) finish(ctx context.Context) error {
 }
 
 func deletion(table, key string) generation.Checked {
-	return generation.Checked{Change: generation.Change{Op: generation.Delete, Table: table, Key: key}}
+	return generation.Checked{Change: source.Change{Op: source.Delete, Table: table, Key: key}}
 }
 
 // A bitset is sparse, since row IDs rise as rows come and go.

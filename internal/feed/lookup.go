@@ -5,8 +5,9 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/source"
 )
 
 // stored runs fn on the rows that lie under the batch, if there are any.
@@ -31,12 +32,12 @@ func (w *writer) compareListed(ctx context.Context) error {
 	return w.fail(w.listing.compare(ctx))
 }
 
-func (w *writer) Lookup(ctx context.Context, table, key string) (generation.Row, bool, error) {
+func (w *writer) Lookup(ctx context.Context, table, key string) (source.Row, bool, error) {
 	if err := w.compareListed(ctx); err != nil {
-		return generation.Row{}, false, err
+		return source.Row{}, false, err
 	}
-	stored, found := generation.Stored{Row: generation.Row{Table: table, Key: key}}, false
-	if c, touched := w.batch.Find(table, key); !touched || c.Op == generation.Patch {
+	stored, found := generation.Stored{Row: source.Row{Table: table, Key: key}}, false
+	if c, touched := w.batch.Find(table, key); !touched || c.Op == source.Patch {
 		err := w.stored(ctx, func(rows generation.Rows) error {
 			row, ok, err := rows.Lookup(table, key)
 			if found = ok; ok {
@@ -45,21 +46,21 @@ func (w *writer) Lookup(ctx context.Context, table, key string) (generation.Row,
 			return err
 		})
 		if err != nil {
-			return generation.Row{}, false, err
+			return source.Row{}, false, err
 		}
 	}
 	return w.overlay(stored.Row, found)
 }
 
 // overlay applies the batch to a stored row, or to its absence.
-func (w *writer) overlay(row generation.Row, found bool) (generation.Row, bool, error) {
+func (w *writer) overlay(row source.Row, found bool) (source.Row, bool, error) {
 	if c, touched := w.batch.Find(row.Table, row.Key); touched {
-		if found = c.Op == generation.Put || c.Op == generation.Patch && found; !found {
-			return generation.Row{}, false, nil
+		if found = c.Op == source.Put || c.Op == source.Patch && found; !found {
+			return source.Row{}, false, nil
 		}
-		after, err := row.Put().Then(c)
+		after, err := generation.PutOf(row).Then(c)
 		if err != nil {
-			return generation.Row{}, false, err
+			return source.Row{}, false, err
 		}
 		row = after.Row()
 	}
@@ -68,8 +69,8 @@ func (w *writer) overlay(row generation.Row, found bool) (generation.Row, bool, 
 	return row, found, nil
 }
 
-func (w *writer) Held(ctx context.Context, holder string) iter.Seq2[generation.Row, error] {
-	return func(yield func(generation.Row, error) bool) {
+func (w *writer) Held(ctx context.Context, holder string) iter.Seq2[source.Row, error] {
+	return func(yield func(source.Row, error) bool) {
 		h := heldRows{w: w, holder: holder, batched: map[[2]string]bool{}}
 		page, err := h.inBatch(ctx)
 		for more := true; err == nil; page, more, err = h.next(ctx) {
@@ -82,7 +83,7 @@ func (w *writer) Held(ctx context.Context, holder string) iter.Seq2[generation.R
 				return
 			}
 		}
-		yield(generation.Row{}, err)
+		yield(source.Row{}, err)
 	}
 }
 
@@ -91,10 +92,10 @@ type heldRows struct {
 	w       *writer
 	holder  string
 	batched map[[2]string]bool // already given, and may since have been flushed
-	after   *generation.Row
+	after   *source.Row
 }
 
-func (h *heldRows) inBatch(ctx context.Context) (rows []generation.Row, err error) {
+func (h *heldRows) inBatch(ctx context.Context) (rows []source.Row, err error) {
 	if err := h.w.compareListed(ctx); err != nil {
 		return nil, err
 	}
@@ -114,7 +115,7 @@ func (h *heldRows) inBatch(ctx context.Context) (rows []generation.Row, err erro
 	return rows, nil
 }
 
-func (h *heldRows) next(ctx context.Context) (rows []generation.Row, more bool, err error) {
+func (h *heldRows) next(ctx context.Context) (rows []source.Row, more bool, err error) {
 	var page []generation.Stored
 	err = h.w.stored(ctx, func(stored generation.Rows) error {
 		page, err = stored.Held(h.holder, h.after)

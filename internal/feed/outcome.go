@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/limit"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
@@ -68,7 +68,7 @@ func (r resignation) Unwrap() error { return r.error }
 func permanent(err error) bool {
 	_, tooLarge := errors.AsType[*limit.Error](err)
 	return tooLarge || errors.Is(err, source.ErrPermanent) || errors.Is(err, source.ErrIncompatible) ||
-		errors.Is(err, generation.ErrInvalidRow) || errors.Is(err, generation.ErrDuplicateKey)
+		errors.Is(err, source.ErrInvalidRow) || errors.Is(err, source.ErrDuplicateKey)
 }
 
 func (l *lane) succeeded(s *step) {
@@ -120,7 +120,7 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 	case errors.Is(err, source.ErrIncompatible) && (s.look.Token != nil || s.look.Checkpoint != nil):
 		l.Env.Logger.Warn("the stored copy is incompatible; rotating", "error", err)
 		return s.w.term.Write(ctx, generation.Writer.Distrust)
-	case errors.Is(err, generation.ErrAbsentRow):
+	case errors.Is(err, source.ErrAbsentRow):
 		l.Env.Logger.Warn("a patch met no row; starting over", "error", err)
 		if l.startOver = true; !s.w.whole {
 			return nil

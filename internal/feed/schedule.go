@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
 )

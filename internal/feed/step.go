@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
-	"github.com/claimcache/claimcache/resume"
+	"github.com/claimcache/claimcache/internal/resume"
 	"github.com/claimcache/claimcache/source"
 )
 

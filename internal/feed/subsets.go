@@ -6,8 +6,8 @@ import (
 	"hash/maphash"
 	"slices"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -101,9 +101,9 @@ func (s *sieve) held(table string, row *match.Row) bool {
 // add stores a put if some subset holds its row. If none does, the row has left them all.
 func (s *sieve) add(ctx context.Context, c generation.Checked) error {
 	switch {
-	case c.Op == generation.Patch:
+	case c.Op == source.Patch:
 		return errNotWhole
-	case c.Op == generation.Put && !s.open && !s.held(c.Table, rowOf(c)):
+	case c.Op == source.Put && !s.open && !s.held(c.Table, rowOf(c)):
 		c = deletion(c.Table, c.Key)
 	}
 	return s.w.add(ctx, c)
@@ -154,7 +154,7 @@ func (s *sieve) load(ctx context.Context, loader source.Loader, subset demand.Su
 
 func (a *answer) add(ctx context.Context, c generation.Checked) error {
 	row, q := rowOf(c), a.load.Query
-	if a.open || c.Op != generation.Put || !a.load.Selects(c.Table, row) {
+	if a.open || c.Op != source.Put || !a.load.Selects(c.Table, row) {
 		return a.sieve.add(ctx, c)
 	}
 	if q.Take == nil {

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"sync/atomic"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/source"
 )
 
 const (
@@ -39,7 +40,7 @@ type writer struct {
 	failed    error       // about an earlier change than the one that the source was told of
 }
 
-func (w *writer) Write(ctx context.Context, c generation.Change) error {
+func (w *writer) Write(ctx context.Context, c source.Change) error {
 	if w.failed != nil {
 		return w.failed
 	}
@@ -209,7 +210,7 @@ func (w *writer) commit(ctx context.Context, u generation.Update, also func(gene
 
 // abandon gives up what a failed step has hidden, unless a later one can go on from it.
 func (w *writer) abandon(ctx context.Context, cause error) {
-	staged := w.changed > 0 && (!w.resumable || errors.Is(cause, generation.ErrAbsentRow))
+	staged := w.changed > 0 && (!w.resumable || errors.Is(cause, source.ErrAbsentRow))
 	if w.area == generation.Spill || w.area == generation.Staging && staged {
 		_ = w.term.Abandon(ctx, w.area) // or the next term leaves it behind
 	}

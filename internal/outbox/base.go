@@ -3,7 +3,8 @@ package outbox
 import (
 	"bytes"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/source"
 )
 
 // An Edit is an effect with the row that it was made on, for a source that sends rows.
@@ -20,14 +21,14 @@ func (e Edit) After() []byte { return e.over(e.Base) }
 
 // over is as the overlay has it: a patch that cannot apply changes nothing.
 func (e effect) over(row []byte) []byte {
-	if e.Op == generation.Patch && row == nil {
+	if e.Op == source.Patch && row == nil {
 		return nil
 	}
-	after, err := generation.Row{Value: row}.Put().Then(generation.Checked{Change: generation.Change{Op: e.Op, Value: e.Value}})
+	after, err := generation.PutOf(source.Row{Value: row}).Then(generation.Checked{Change: source.Change{Op: e.Op, Value: e.Value}})
 	switch {
 	case err != nil:
 		return row
-	case after.Op == generation.Delete:
+	case after.Op == source.Delete:
 		return nil
 	}
 	return after.Value

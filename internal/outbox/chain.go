@@ -8,8 +8,9 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/source"
 )
 
 // shortChain is how many effects on one row are cheaper to apply than to choose among.
@@ -17,7 +18,7 @@ const shortChain = 16
 
 // fieldsOf is the same for patches that set the same fields, and empty for other effects.
 func fieldsOf(e generation.Checked) []byte {
-	if e.Op != generation.Patch {
+	if e.Op != source.Patch {
 		return []byte{}
 	}
 	hash := sha256.New()
@@ -54,7 +55,7 @@ func (c chain) links(query string, more ...any) (links []link, err error) {
 		var l link
 		var op int
 		err := r.Scan(&l.mutation, &op, (*[]byte)(&l.Value))
-		l.Op, l.Table, l.Key = generation.Op(op), c.Table, c.Key
+		l.Op, l.Table, l.Key = source.Op(op), c.Table, c.Key
 		links = append(links, l)
 		return err
 	})

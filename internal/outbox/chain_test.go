@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A record is a row's members in order, each a letter and a number. Nil is no row.
@@ -22,15 +22,15 @@ func (r record) String() string {
 }
 
 type edit struct {
-	op     generation.Op
+	op     source.Op
 	fields record
 }
 
 func (r record) after(e edit) record {
 	switch {
-	case e.op == generation.Put:
+	case e.op == source.Put:
 		return e.fields
-	case e.op == generation.Delete, r == nil:
+	case e.op == source.Delete, r == nil:
 		return nil
 	}
 	r = slices.Clone(r)
@@ -45,9 +45,9 @@ func (r record) after(e edit) record {
 }
 
 func randomEdit(rng *rand.Rand, putOneIn int) (e edit) {
-	e.op = generation.Patch
+	e.op = source.Patch
 	if rng.IntN(putOneIn) == 0 {
-		e.op = []generation.Op{generation.Put, generation.Put, generation.Delete}[rng.IntN(3)]
+		e.op = []source.Op{source.Put, source.Put, source.Delete}[rng.IntN(3)]
 	}
 	for _, name := range rng.Perm(5)[:1+rng.IntN(2)] {
 		e.fields = append(e.fields, fmt.Sprintf(`"%c":%d`, 'a'+name, rng.IntN(1000)))

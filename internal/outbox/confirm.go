@@ -3,7 +3,7 @@ package outbox
 import (
 	"math"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 )
 
 // A Proof is what will show that an accepted mutation has come back from the source.

@@ -4,10 +4,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A row names a row that has, or had, effects.
@@ -18,7 +19,7 @@ type row struct {
 
 type effect struct {
 	row
-	Op    generation.Op
+	Op    source.Op
 	Value []byte
 }
 
@@ -47,7 +48,7 @@ func (b Box) effects(id int64) ([]generation.Checked, error) {
 	err := b.tx.Select(&stored, `SELECT tbl, key, op, value FROM effects WHERE mutation = ? ORDER BY rowid`, id)
 	effects := make([]generation.Checked, len(stored))
 	for i, e := range stored {
-		effects[i].Change = generation.Change{Op: e.Op, Table: e.Table, Key: e.Key, Value: e.Value}
+		effects[i].Change = source.Change{Op: e.Op, Table: e.Table, Key: e.Key, Value: e.Value}
 	}
 	return effects, err
 }

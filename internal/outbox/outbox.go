@@ -11,7 +11,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
 )

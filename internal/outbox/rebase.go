@@ -3,8 +3,8 @@ package outbox
 import (
 	"encoding/json"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
 )
 
 // rebaseStep is how many IDs one step of a rebase covers.

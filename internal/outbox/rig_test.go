@@ -13,9 +13,9 @@ import (
 	modernc "modernc.org/sqlite"
 	lib "modernc.org/sqlite/lib"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/sqlgen"
@@ -80,9 +80,9 @@ func (r *rig) ok(err error) {
 
 func (r *rig) sure(_ any, err error) { r.Helper(); r.ok(err) }
 
-func change(op generation.Op, key, value string) generation.Checked {
-	c := generation.Checked{Change: generation.Change{Op: op, Key: key}}
-	if op != generation.Delete {
+func change(op source.Op, key, value string) generation.Checked {
+	c := generation.Checked{Change: source.Change{Op: op, Key: key}}
+	if op != source.Delete {
 		c.Value = []byte(value)
 	}
 	return c

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/internal/wire"
 )

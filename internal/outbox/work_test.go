@@ -6,12 +6,13 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
-func numbered(op generation.Op, key, n int) generation.Checked {
+func numbered(op source.Op, key, n int) generation.Checked {
 	return change(op, strconv.Itoa(key), fmt.Sprintf(`{"n":%d}`, n))
 }
 
@@ -19,11 +20,11 @@ func numbered(op generation.Op, key, n int) generation.Checked {
 func (r *rig) fill(rows, pending int) {
 	var puts []generation.Checked
 	for i := range rows {
-		puts = append(puts, numbered(generation.Put, i, i))
+		puts = append(puts, numbered(source.Put, i, i))
 	}
 	r.commit(0, puts...)
 	for i := range pending {
-		r.enqueue(numbered(generation.Patch, i%rows, -i))
+		r.enqueue(numbered(source.Patch, i%rows, -i))
 	}
 }
 
@@ -65,13 +66,13 @@ func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
 			wantFlat(t, func(r *rig, size int, step func(string, func())) {
 				r.fill(rows, size)
 				var last int64
-				step("enqueueing", func() { last = r.enqueue(numbered(generation.Patch, 1, 7)) })
+				step("enqueueing", func() { last = r.enqueue(numbered(source.Patch, 1, 7)) })
 				step("fixing a base", func() { r.ok(r.box.Base(r.PhysicalID(), last)) })
 				step("status, and the sender's look", r.look)
 				step("a restart", func() { r.ok(outbox.Show(r.Tx(), generation.Generation{PhysicalID: r.PhysicalID()}, r.Now())) })
-				step("a commit", func() { r.commit(0, numbered(generation.Put, 0, 9)) })
+				step("a commit", func() { r.commit(0, numbered(source.Put, 0, 9)) })
 				step("sending", func() { r.send(outbox.ByNumber) })
-				step("confirming", func() { r.commit(1, numbered(generation.Put, 0, 0)) })
+				step("confirming", func() { r.commit(1, numbered(source.Put, 0, 0)) })
 				r.send(outbox.ByNumber)
 				step("refusing", func() { r.ok(r.box.RefuseNumbers(map[int64]string{2: "no"})) })
 				step("finding nothing to replay", func() {
@@ -122,9 +123,9 @@ func TestCommitTooLargeToListRedoesOnlyWhatItChanged(t *testing.T) {
 		const pending = 200
 		r.fill(pending, pending)
 		large := func(n int) func() {
-			changes := []generation.Checked{change(generation.Put, "0", fmt.Sprintf(`{"n":1,"m":%d}`, n))}
+			changes := []generation.Checked{change(source.Put, "0", fmt.Sprintf(`{"n":1,"m":%d}`, n))}
 			for i := range 20 {
-				changes = append(changes, change(generation.Put, fmt.Sprint(strings.Repeat("k", 4000), i), string(changes[0].Value)))
+				changes = append(changes, change(source.Put, fmt.Sprint(strings.Repeat("k", 4000), i), string(changes[0].Value)))
 			}
 			return func() { r.commit(0, changes...) }
 		}
@@ -151,7 +152,7 @@ func TestReadsDoLittleMoreWorkWithPendingMutations(t *testing.T) {
 		}
 		before := r.work(page(100))
 		for i := range 50 {
-			r.enqueue(numbered(generation.Patch, 50+i, -100-i))
+			r.enqueue(numbered(source.Patch, 50+i, -100-i))
 		}
 		if after := r.work(page(100)); after > before+100 {
 			t.Errorf("a page takes %d instructions with 100 pending rows that are not on it, and %d with 50", after, before)

@@ -3,9 +3,9 @@ package read
 import (
 	"errors"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/match"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/internal/notice"
 )
 
 // Past this much change, running a query again costs less than following the rows.

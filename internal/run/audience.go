@@ -6,8 +6,8 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/claimcache/claimcache/internal/match"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/read"
-	"github.com/claimcache/claimcache/notice"
 )
 
 // An audience is a run's live queries. A commit wakes those that its rows concern, and

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
 )

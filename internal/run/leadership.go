@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/draft"
 	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/limit"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"

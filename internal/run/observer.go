@@ -4,13 +4,13 @@ import (
 	"errors"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
 	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/notice"
 )
 
 // An observation is a generation's state when the observer last looked.

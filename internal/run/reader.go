@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
 	"github.com/claimcache/claimcache/internal/feed"
 	"github.com/claimcache/claimcache/internal/read"

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/draft"
 	"github.com/claimcache/claimcache/internal/feed"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"

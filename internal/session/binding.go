@@ -9,12 +9,12 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/resume"
 	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/notice"
-	"github.com/claimcache/claimcache/resume"
 )
 
 var errReleased = fmt.Errorf("the claim was released: %w", sqlite.ErrClosed)

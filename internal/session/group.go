@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/notice"
 )
 
 // One transaction takes in no more writes once it has this many, or this many bytes.

@@ -8,11 +8,11 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
-	"github.com/claimcache/claimcache/notice"
 )
 
 // A Store is an open cache file with the work that goes on behind it.

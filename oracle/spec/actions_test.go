@@ -1,6 +1,9 @@
 package spec
 
-import "github.com/claimcache/claimcache/generation"
+import (
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/source"
+)
 
 // An action is how the engine takes the spec's action of the same name.
 type action struct {
@@ -61,7 +64,7 @@ func canOpen(w *world, c call) bool {
 }
 
 func canDemand(w *world, c call) bool {
-	return w.mode == generation.OnDemand && up(w, c) && !w.now.own(c.Run).Demands.has(c.Key)
+	return w.mode == source.OnDemand && up(w, c) && !w.now.own(c.Run).Demands.has(c.Key)
 }
 
 func canFetch(w *world, c call) bool {
@@ -73,7 +76,7 @@ func canFetch(w *world, c call) bool {
 }
 
 func canApproach(w *world, c call) bool {
-	return w.mode == generation.OnDemand && up(w, c) && w.now.hasLiveClaim(c.Run) &&
+	return w.mode == source.OnDemand && up(w, c) && w.now.hasLiveClaim(c.Run) &&
 		w.now.handle(c.Run).Gen != w.now.Head && w.now.back(c.Run).Left == 0
 }
 

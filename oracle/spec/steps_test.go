@@ -5,11 +5,12 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/source"
 )
 
 func (w *world) tick(call) error {
@@ -82,7 +83,7 @@ func (w *world) lead(c call) error {
 // put returns a batch that gives a key a value that it has never had.
 func (w *world) put(key int) *generation.Batch {
 	w.values++
-	change, err := generation.Check(generation.Change{Key: strconv.Itoa(key), Value: fmt.Appendf(nil, `{"n":%d}`, w.values)})
+	change, err := generation.Check(source.Change{Key: strconv.Itoa(key), Value: fmt.Appendf(nil, `{"n":%d}`, w.values)})
 	w.must(err)
 	var batch generation.Batch
 	w.must(batch.Add(change))
@@ -123,7 +124,7 @@ func (w *world) swap(c call) error {
 	reset := w.runs[c.Run].reset
 	w.runs[c.Run].reset = nil
 	return reset.term.Write(w.ctx, func(g generation.Writer) error {
-		if w.mode == generation.Eager {
+		if w.mode == source.Eager {
 			return g.Swap(generation.Staging, generation.Complete, generation.Update{})
 		}
 		catalog, err := new(demand.Cache).Read(g.View)

@@ -10,12 +10,13 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/source"
 )
 
 // The constants of tla/Lines.cfg.
@@ -27,13 +28,13 @@ const (
 )
 
 // modes maps the names of files to the modes that they are about.
-var modes = map[string]generation.Mode{"eager": generation.Eager, "on-demand": generation.OnDemand}
+var modes = map[string]source.Mode{"eager": source.Eager, "on-demand": source.OnDemand}
 
 // A world is one file, one clock and the runs, each with connections of its own.
 type world struct {
 	t       *testing.T
 	ctx     context.Context
-	mode    generation.Mode
+	mode    source.Mode
 	path    string
 	clock   *clock.Mock
 	ticked  bool // so the clock may step back
@@ -80,7 +81,7 @@ type read struct {
 	finish func() error
 }
 
-func newWorld(t *testing.T, mode generation.Mode) *world {
+func newWorld(t *testing.T, mode source.Mode) *world {
 	w := &world{
 		t: t, ctx: inStep(context.Background()), mode: mode,
 		path: filepath.Join(t.TempDir(), "cache.db"), clock: clock.NewMock(), claimIDs: map[slot]string{},

@@ -91,7 +91,7 @@ func TestRowPastALimitChangesNothing(t *testing.T) {
 }
 
 func TestDuplicateKeyIsNamed(t *testing.T) {
-	_ = newRig(t).fails(newRig(t).file(array(ann, bob, `{"id":"1"}`)), cache.ErrDuplicateKey, "row 3 (line 1)")
+	_ = newRig(t).fails(newRig(t).file(array(ann, bob, `{"id":"1"}`)), source.ErrDuplicateKey, "row 3 (line 1)")
 
 	// The engine finds this one a batch later, when another row is being written.
 	rows := make([]string, 10_000)
@@ -101,7 +101,7 @@ func TestDuplicateKeyIsNamed(t *testing.T) {
 	rows[5000] = rows[7]
 	r := newRig(t)
 	for range 2 { // in a first load, and in a comparison
-		err := r.fails(r.file(strings.Join(rows, "\n")), cache.ErrDuplicateKey, `"7"`)
+		err := r.fails(r.file(strings.Join(rows, "\n")), source.ErrDuplicateKey, `"7"`)
 		if text := fmt.Sprint(err); strings.Contains(text, "(line") && !strings.Contains(text, "(line 5001)") {
 			t.Errorf("another row is blamed: %v", err)
 		}

@@ -34,7 +34,7 @@ func TestFunc(t *testing.T) {
 	_ = r.fails(returning(broken, item{1, 0}), broken, "items: broken")
 	_ = r.fails(returning(nil, item{1, 0}, item{2, math.NaN()}), source.ErrMalformed, "row 2")
 	_ = r.fails(returning(nil, &item{1, 0}, nil), source.ErrMalformed, "row 2: malformed data: a row must be an object, not null")
-	_ = r.fails(returning(nil, item{1, 0}, item{1, 1}), cache.ErrDuplicateKey, "row 2")
+	_ = r.fails(returning(nil, item{1, 0}, item{1, 1}), source.ErrDuplicateKey, "row 2")
 	_ = r.fails(poll.Func[item]{Name: "items", Key: id(), Stream: func(context.Context) iter.Seq2[item, error] {
 		return func(yield func(item, error) bool) { _ = yield(item{9, 0}, nil) && yield(item{}, broken) }
 	}}, broken, "broken")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/jsonstream"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -69,6 +68,6 @@ func withoutZeroFraction(number string) string {
 // blamesAnother reports whether a Writer's error is about an earlier row than the one
 // with key. The engine looks for duplicates in batches, so it may find one late.
 func blamesAnother(err error, key string) bool {
-	row, ok := errors.AsType[*generation.RowError](err)
-	return ok && errors.Is(err, generation.ErrDuplicateKey) && row.Key != key
+	row, ok := errors.AsType[*source.RowError](err)
+	return ok && errors.Is(err, source.ErrDuplicateKey) && row.Key != key
 }

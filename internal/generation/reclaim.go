@@ -3,7 +3,7 @@ package generation
 import (
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
 )

@@ -4,10 +4,11 @@ import (
 	"database/sql"
 	"slices"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // Rows reads one table set in one admitted transaction. Values are in stored form.
@@ -119,7 +120,7 @@ func (r Rows) Get(table, key string) (value []byte, err error) {
 
 // A Stored row also has an ID, which it keeps for as long as it is in its table set.
 type Stored struct {
-	Row
+	source.Row
 	ID int64
 }
 
@@ -160,7 +161,7 @@ func (r Rows) Page(after int64) ([]Stored, error) {
 
 // Held returns the next rows that have holder, in order of table and key. after is
 // the last row of the page before, or nil.
-func (r Rows) Held(holder string, after *Row) ([]Stored, error) {
+func (r Rows) Held(holder string, after *source.Row) ([]Stored, error) {
 	const held = `WHERE id IN (SELECT x.id FROM holders AS h INDEXED BY holders_by_name CROSS JOIN `
 	rest := r.set.table() + ` AS x USING (tbl, key) WHERE table_set = ?1 AND holder = ?2 AND (h.tbl, h.key) `
 	const order = ` (?3, ?4) ORDER BY h.tbl, h.key LIMIT ?5) ORDER BY tbl, key`

@@ -5,9 +5,10 @@ package resume
 import (
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A Snapshot is a generation as one transaction saw it.
@@ -17,8 +18,8 @@ type Snapshot struct {
 	Evidence    generation.Evidence
 	Token       []byte
 	Metadata    []byte
-	ConfirmedAt time.Time        // zero if the source has never confirmed it
-	Rows        []generation.Row // by table and key; nil unless they were asked for
+	ConfirmedAt time.Time    // zero if the source has never confirmed it
+	Rows        []source.Row // by table and key; nil unless they were asked for
 }
 
 // Read takes the snapshot. Without rows it runs no row query.
@@ -41,12 +42,12 @@ func Read(a claim.Admission, withRows bool) (Snapshot, error) {
 	return s, err
 }
 
-func readRows(a claim.Admission) ([]generation.Row, error) {
+func readRows(a claim.Admission) ([]source.Row, error) {
 	view, err := generation.ReadView(a)
 	if err != nil {
 		return nil, err
 	}
-	rows := []generation.Row{}
+	rows := []source.Row{}
 	err = view.Each(func(s generation.Stored) error {
 		s.Value = rowjson.Restore(s.Value)
 		rows = append(rows, s.Row)
@@ -69,11 +70,11 @@ const (
 
 // Decide says how a source in this mode goes on. A token alone is not enough for one
 // that copies the whole set: the changes after it would never bring a missing row.
-func (s Snapshot) Decide(mode generation.Mode) Decision {
+func (s Snapshot) Decide(mode source.Mode) Decision {
 	switch {
 	case s.Evidence == generation.Incompatible:
 		return Rotate
-	case s.Evidence == generation.Complete, mode == generation.OnDemand:
+	case s.Evidence == generation.Complete, mode == source.OnDemand:
 		return Resume
 	default:
 		return Reload

@@ -1,8 +1,5 @@
 // Package generation stores the copies of a collection: their heads, rows, change
 // log and leader, and how they are rotated and reclaimed.
-//
-// Programs meet its value types, such as [Change] and [Evidence], through package
-// cache. Its functions take a transaction or an admission, which only the engine has.
 package generation
 
 import (
@@ -10,10 +7,11 @@ import (
 	"errors"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A Role is a generation's standing in its collection.
@@ -31,8 +29,8 @@ const (
 // A Generation is one physical copy of a collection.
 type Generation struct {
 	Fingerprint
-	Number     int64  `json:"number" db:"number"`
-	PhysicalID string `json:"physical_id" db:"physical_id"`
+	Number     int64  `db:"number"`
+	PhysicalID string `db:"physical_id"`
 }
 
 const generationColumns = `number, physical_id, collection, scope, identity, mode, schema_version`
@@ -126,7 +124,7 @@ func Recover(tx *sqlite.Tx, from Grant, terms Terms) (Grant, error) {
 	if err := Leave(tx, from); err != nil {
 		return Grant{}, err
 	}
-	if from.Mode == OnDemand {
+	if from.Mode == source.OnDemand {
 		if err := claim.Sweep(tx, wall.Now(terms.Clock)); err != nil {
 			return Grant{}, err
 		}

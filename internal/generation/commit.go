@@ -1,8 +1,9 @@
 package generation
 
 import (
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/wall"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/source"
 )
 
 // An Update is what commits together with rows.
@@ -14,7 +15,7 @@ type Update struct {
 	Ticket       int64 // the last ticket asked before the source's step began
 	Settled      bool  // a subset has settled, which is news even with no row
 	Transactions []uint64
-	Horizon      *Horizon
+	Horizon      *source.Horizon
 }
 
 // Commit writes b to the visible rows, with u. It returns how many rows changed. A

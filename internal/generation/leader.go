@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/wall"
 )
 

@@ -2,7 +2,7 @@
 //
 // A claim is a row in the file, live for the half-open interval [acquired, expiry).
 // Code that works on a generation takes an [Admission], and only a transaction that
-// has validated a claim yields one. Programs use claims through package cache.
+// has validated a claim yields one.
 package claim
 
 import (
@@ -20,8 +20,8 @@ import (
 
 // An Interval is the time for which a claim holds.
 type Interval struct {
-	Acquired time.Time `json:"acquired"`
-	Expiry   time.Time `json:"expiry"`
+	Acquired time.Time
+	Expiry   time.Time
 }
 
 // Live reports whether the claim admits work at now. At its exact expiry it does not.

@@ -4,27 +4,20 @@ import (
 	"database/sql/driver"
 	"slices"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/source"
 )
 
 // keptTransactions is how many of the server's transaction IDs a generation remembers.
 const keptTransactions = 4096
 
-// A Horizon is a Postgres snapshot: the transactions whose effects a copy holds
-// without having seen them arrive.
-type Horizon struct {
-	Min        uint64   `json:"min"`                   // every ID below it is held
-	Max        uint64   `json:"max"`                   // none from here on is
-	InProgress []uint64 `json:"in_progress,omitempty"` // nor these between the two
-}
+type storedHorizon source.Horizon
 
 // covers compares on the low 32 bits, as Postgres does: its log has only those.
-func (h Horizon) covers(id uint32) bool {
+func (h storedHorizon) covers(id uint32) bool {
 	running := slices.ContainsFunc(h.InProgress, func(other uint64) bool { return uint32(other) == id })
 	return int32(id-uint32(h.Max)) < 0 && !running
 }
-
-type storedHorizon Horizon
 
 func (h storedHorizon) Value() (driver.Value, error) { return jsonText(h) }
 
@@ -60,5 +53,5 @@ func HasTransaction(a claim.Admission, id uint64) (bool, error) {
 	if err := getPosition(a, &p, `SELECT horizon FROM positions WHERE physical_id = ?`); err != nil {
 		return false, err
 	}
-	return p.Horizon != nil && Horizon(*p.Horizon).covers(uint32(id)), nil
+	return p.Horizon != nil && p.Horizon.covers(uint32(id)), nil
 }

@@ -3,8 +3,8 @@ package generation
 import (
 	"database/sql/driver"
 
-	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/notice"
 )
 
 // The change log keeps this many versions, each with this many bytes of keys at most.

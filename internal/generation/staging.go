@@ -3,7 +3,7 @@ package generation
 import (
 	"slices"
 
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/internal/notice"
 )
 
 // An Area is a table set that the leader writes to.

@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/match"
-	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // The overlay is a table set with the same indexes as the visible rows. It has each row
@@ -208,9 +209,9 @@ func (o *Overlay) Add(effect Checked) error {
 
 // applied returns the overlay's value for a row, or nil, that has had some effects.
 func applied(value []byte, effects ...Checked) []byte {
-	row := Row{Value: value}.Put()
+	row := PutOf(source.Row{Value: value})
 	if value == nil || string(value) == tombstone {
-		row.Op = Delete
+		row.Op = source.Delete
 	}
 	for _, effect := range effects {
 		// A patch to a row that is gone, or that would grow past the limit, shows nothing.
@@ -218,7 +219,7 @@ func applied(value []byte, effects ...Checked) []byte {
 			row = after
 		}
 	}
-	if row.Op == Delete {
+	if row.Op == source.Delete {
 		return []byte(tombstone)
 	}
 	return row.Value
@@ -226,9 +227,9 @@ func applied(value []byte, effects ...Checked) []byte {
 
 // store deletes the row if value is nil.
 func (o *Overlay) store(table, key string, value []byte) error {
-	c := Row{Table: table, Key: key, Value: value}.Put()
+	c := PutOf(source.Row{Table: table, Key: key, Value: value})
 	if value == nil {
-		c.Op = Delete
+		c.Op = source.Delete
 	}
 	if err := o.b.Add(c); err != nil || !o.b.FillsStep() {
 		return err
@@ -240,7 +241,7 @@ func (o *Overlay) flush() error {
 	changed, err := o.rows.apply(&o.b)
 	for _, c := range changed {
 		if !strings.HasPrefix(c.Table, covered) && len(o.changed) <= logKeyBytes/len(`"",`) {
-			o.changed = append(o.changed, &Checked{Change{Table: c.Table, Key: c.Key}})
+			o.changed = append(o.changed, &Checked{source.Change{Table: c.Table, Key: c.Key}})
 		}
 	}
 	o.b.Clear()

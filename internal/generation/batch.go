@@ -10,31 +10,12 @@ import (
 
 	"github.com/claimcache/claimcache/internal/limit"
 	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/source"
 )
 
-// The faults of a change. Each comes inside a [RowError].
-var (
-	ErrInvalidRow   = rowjson.ErrInvalid
-	ErrAbsentRow    = errors.New("a patch names a row that is not there")
-	ErrDuplicateKey = errors.New("another row has the same key; choose key fields that are unique")
-)
-
-// A RowError says which row a change was refused for.
-type RowError struct {
-	Table, Key string
-	Err        error
+func fault(c source.Change, err error) error {
+	return &source.RowError{Table: c.Table, Key: c.Key, Err: err}
 }
-
-func (e *RowError) Error() string {
-	if e.Table == "" {
-		return fmt.Sprintf("the row with key %.80q: %v", e.Key, e.Err)
-	}
-	return fmt.Sprintf("the row with key %.80q in table %.80q: %v", e.Key, e.Table, e.Err)
-}
-
-func (e *RowError) Unwrap() error { return e.Err }
-
-func (c Change) fault(err error) error { return &RowError{Table: c.Table, Key: c.Key, Err: err} }
 
 // CheckName checks a key, or the name of a collection, scope, table or holder.
 func CheckName(name string) error {
@@ -48,28 +29,28 @@ func CheckName(name string) error {
 }
 
 // A Checked change is within the limits, owns its memory and has its value in stored form.
-type Checked struct{ Change }
+type Checked struct{ source.Change }
 
 // Check validates and copies c.
-func Check(c Change) (Checked, error) {
+func Check(c source.Change) (Checked, error) {
 	err := errors.Join(CheckName(c.Table), CheckName(c.Key))
 	for _, holder := range c.Holders {
 		err = errors.Join(err, CheckName(holder))
 	}
 	switch {
 	case err != nil:
-		err = fmt.Errorf("%w: %w", ErrInvalidRow, err)
-	case c.Op > Delete:
-		err = fmt.Errorf("%w: unknown operation %d", ErrInvalidRow, c.Op)
-	case c.Op == Delete:
+		err = fmt.Errorf("%w: %w", source.ErrInvalidRow, err)
+	case c.Op > source.Delete:
+		err = fmt.Errorf("%w: unknown operation %d", source.ErrInvalidRow, c.Op)
+	case c.Op == source.Delete:
 		c.Value, c.Meta, c.Holders = nil, nil, nil
 	case len(c.Value) > limit.RowBytes, len(c.Meta) > limit.RowBytes:
 		err = limit.Row()
-	case c.Op == Put || c.Value != nil:
+	case c.Op == source.Put || c.Value != nil:
 		c.Value, err = rowjson.Append(make([]byte, 0, len(c.Value)), c.Value)
 	}
 	if err != nil {
-		return Checked{}, c.fault(err)
+		return Checked{}, fault(c, err)
 	}
 	c.Meta, c.Holders = bytes.Clone(c.Meta), slices.Clone(c.Holders)
 	slices.Sort(c.Holders)
@@ -79,20 +60,20 @@ func Check(c Change) (Checked, error) {
 
 // Then returns the one change that does c and then next to the same row.
 func (c Checked) Then(next Checked) (Checked, error) {
-	if next.Op != Patch {
+	if next.Op != source.Patch {
 		return next, nil
 	}
 	var err error
 	switch {
-	case c.Op == Delete:
-		err = ErrAbsentRow
+	case c.Op == source.Delete:
+		err = source.ErrAbsentRow
 	case c.Value == nil:
 		c.Value = next.Value
 	case next.Value != nil:
 		c.Value, err = rowjson.Merge(c.Value, next.Value)
 	}
 	if err != nil {
-		return Checked{}, c.fault(err)
+		return Checked{}, fault(c.Change, err)
 	}
 	if next.Meta != nil {
 		c.Meta = next.Meta
@@ -103,14 +84,14 @@ func (c Checked) Then(next Checked) (Checked, error) {
 	return c, nil
 }
 
-// Put returns the change that makes the row what it is.
-func (r Row) Put() Checked {
-	return Checked{Change{Op: Put, Table: r.Table, Key: r.Key, Value: r.Value, Meta: r.Meta, Holders: r.Holders}}
+// PutOf returns the change that makes r what it is.
+func PutOf(r source.Row) Checked {
+	return Checked{source.Change{Op: source.Put, Table: r.Table, Key: r.Key, Value: r.Value, Meta: r.Meta, Holders: r.Holders}}
 }
 
 // Row returns the row that a put stores.
-func (c Checked) Row() Row {
-	return Row{Table: c.Table, Key: c.Key, Value: c.Value, Meta: c.Meta, Holders: c.Holders}
+func (c Checked) Row() source.Row {
+	return source.Row{Table: c.Table, Key: c.Key, Value: c.Value, Meta: c.Meta, Holders: c.Holders}
 }
 
 // size estimates the memory that c takes in a batch.
@@ -154,7 +135,7 @@ func (b *Batch) Add(c Checked) error {
 		return nil
 	}
 	if b.Unique {
-		return c.fault(ErrDuplicateKey)
+		return fault(c.Change, source.ErrDuplicateKey)
 	}
 	both, err := b.changes[i].Then(c)
 	if err != nil {

@@ -1,5 +1,7 @@
 package generation
 
+import "github.com/claimcache/claimcache/source"
+
 // apply writes a batch to the table set, and returns the changes that made a difference.
 func (r Rows) apply(b *Batch) (changed []*Checked, err error) {
 	if len(b.changes) == 0 {
@@ -42,13 +44,13 @@ func (r Rows) applier(unique bool) (w *applier, err error) {
 }
 
 func (w *applier) one(c Checked) (differs bool, err error) {
-	if c.Op == Patch {
+	if c.Op == source.Patch {
 		if c, err = w.resolve(c); err != nil {
 			return false, err
 		}
 	}
 	var n int64
-	if c.Op == Delete {
+	if c.Op == source.Delete {
 		n, err = w.a.Exec(`DELETE FROM `+w.set.table()+` WHERE tbl = ? AND key = ?`, c.Table, c.Key)
 	} else {
 		n, err = w.a.Exec(w.put, c.Table, c.Key, []byte(c.Value), c.Meta)
@@ -56,8 +58,8 @@ func (w *applier) one(c Checked) (differs bool, err error) {
 	switch {
 	case err != nil:
 		return false, err
-	case w.unique && n == 0 && c.Op == Put:
-		return false, c.fault(ErrDuplicateKey)
+	case w.unique && n == 0 && c.Op == source.Put:
+		return false, fault(c.Change, source.ErrDuplicateKey)
 	}
 	return n > 0, w.hold(c)
 }
@@ -69,9 +71,9 @@ func (w *applier) resolve(patch Checked) (Checked, error) {
 	case err != nil:
 		return Checked{}, err
 	case !found:
-		return Checked{}, patch.fault(ErrAbsentRow)
+		return Checked{}, fault(patch.Change, source.ErrAbsentRow)
 	}
-	return row.Put().Then(patch)
+	return PutOf(row.Row).Then(patch)
 }
 
 func (w *applier) hold(c Checked) error {
