@@ -21,7 +21,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/examples/todo"
+	"github.com/claimcache/claimcache/examples/todo/internal/todo"
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/pgtest"
 	"github.com/claimcache/claimcache/query"

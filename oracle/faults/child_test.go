@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 const roleVariable = "CLAIMCACHE_FAULTS_ROLE"

@@ -13,7 +13,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/sqltap"
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/pushpull"
 )

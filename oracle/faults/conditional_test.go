@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/oracle/campaign"
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 // A round has writers race on the server under one fault. All start from the same revisions.

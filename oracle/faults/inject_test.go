@@ -14,7 +14,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 // A fault is what goes wrong, and where.

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/oracle/campaign"
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 var (

@@ -20,7 +20,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 // A network passes the clients' requests to the server. It records what the server was asked

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 // A machine has one file, one clock, and a fixed number of processes when all is well.

@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 // The caches, which are also their users. Two processes share the first.

@@ -17,7 +17,7 @@ import (
 	codes "modernc.org/sqlite/lib"
 
 	"github.com/claimcache/claimcache/internal/sqltap"
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 var (

@@ -12,7 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/mutate"
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 	"github.com/claimcache/claimcache/query"
 )
 

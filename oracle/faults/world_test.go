@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/oracle/history"
+	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
 const (

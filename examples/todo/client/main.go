@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/examples/todo"
+	"github.com/claimcache/claimcache/examples/todo/internal/todo"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/pushpull"

@@ -17,7 +17,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/examples/todo"
+	"github.com/claimcache/claimcache/examples/todo/internal/todo"
 )
 
 func main() {
