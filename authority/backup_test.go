@@ -27,7 +27,7 @@ func TestBackupIsOneSnapshot(t *testing.T) {
 		}
 	}
 	s := newPlace(t, "sqlite").open(t, authority.Config{
-		Connector: func(inner driver.Connector) driver.Connector { return sqltap.OnCopy(inner, push) },
+		WrapConnector: func(inner driver.Connector) driver.Connector { return sqltap.OnCopy(inner, push) },
 	})
 	c = newClient(t, s, "ann", "g")
 	push("")

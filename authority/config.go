@@ -70,8 +70,8 @@ type Config struct {
 	Clock Clock
 	// Logger gets storage faults. It is [slog.Default] by default.
 	Logger *slog.Logger
-	// Connector wraps the database driver, to trace or fail its statements.
-	Connector func(driver.Connector) driver.Connector
+	// WrapConnector wraps the database driver, to trace or fail its statements.
+	WrapConnector func(driver.Connector) driver.Connector
 }
 
 func (c *Config) complete() error {

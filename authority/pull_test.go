@@ -218,7 +218,7 @@ func TestWorkFollowsChangesNotData(t *testing.T) {
 		var tap tap
 		plain := p.open(t, authority.Config{})
 		write(t, plain, rows{"t/0": `{"list":1}`, "u/0": `{}`})
-		s := p.open(t, authority.Config{Connector: tap.wrap, Indexes: map[string][]string{"t": {"list"}}})
+		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Indexes: map[string][]string{"t": {"list"}}})
 		c := newClient(t, s, "ann", "g").want(query.All().From("t"), query.All().From("u").Limit(5))
 		measure := func() (work [3][2]int64) {
 			c.pull()
@@ -252,7 +252,7 @@ func TestFaultAtEachStatementOfAPull(t *testing.T) {
 			}
 			return query.All(), nil
 		}
-		s := p.open(t, authority.Config{Connector: tap.wrap, Permission: careless})
+		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Permission: careless})
 		write(t, s, rows{"t/a": `{}`, "t/b": `{}`, "t/c": `{}`, "t/hidden": `{}`})
 		top := query.All().From("t").Limit(1)
 		c := newClient(t, s, "ann", "g").want(top, query.ByKey("b").From("t"))

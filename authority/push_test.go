@@ -178,7 +178,7 @@ func TestAppTablesCommitWithTheRows(t *testing.T) {
 func TestFaultAtEachStatementOfAPush(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		var tap tap
-		s, audited := appTables(t, p, authority.Config{Connector: tap.wrap, Indexes: map[string][]string{"t": {"n"}}})
+		s, audited := appTables(t, p, authority.Config{WrapConnector: tap.wrap, Indexes: map[string][]string{"t": {"n"}}})
 		c := newClient(t, s, "ann", "g")
 		push := func(n int64) reply {
 			return c.push(call(3*n+1, "increment", "b"), call(3*n+2, "sql, then refuse", audit), call(3*n+3, "careless", audit))

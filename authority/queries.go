@@ -34,9 +34,9 @@ func DefineQuery[A any](name string, build func(who Identity, args A) (query.Que
 	}}
 }
 
-// Subsets is the named query through which an on-demand client asks for any query it likes.
+// AnySubset is the named query through which an on-demand client asks for any query it likes.
 // Only the [Permission] then limits what it reads.
-func Subsets() Query {
+func AnySubset() Query {
 	return DefineQuery(wire.Subset, func(_ Identity, q query.Query) (query.Query, error) { return q, nil })
 }
 

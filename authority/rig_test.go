@@ -77,7 +77,7 @@ func (p place) open(t testing.TB, config authority.Config) *authority.Server {
 		mutate.Define("refuse", func(ctx context.Context, tx mutate.Tx, reason string) error {
 			return errors.Join(increment(ctx, tx, "a"), tx.Put(ctx, "t", "refused", counter{}), errors.New(reason))
 		}))
-	config.Queries = append(config.Queries, authority.Subsets())
+	config.Queries = append(config.Queries, authority.AnySubset())
 	if config.Default == nil {
 		config.Default = authority.Tables("t")
 	}

@@ -91,7 +91,7 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 	if err != nil {
 		return err
 	}
-	if wrap := s.config.Connector; wrap != nil {
+	if wrap := s.config.WrapConnector; wrap != nil {
 		backend.Writer, backend.Reader = wrap(backend.Writer), wrap(backend.Reader)
 	}
 	s.db, err = store.Open(ctx, backend, indexes)

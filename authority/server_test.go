@@ -36,7 +36,7 @@ func TestOpenRefusesMistakes(t *testing.T) {
 		{file, authority.Config{}, "authority.Anonymous"},
 		{nil, authority.Config{Authenticate: anyone}, "needs a store"},
 		{file, authority.Config{Authenticate: anyone, Mutators: append(mutate.Builtins(), mutate.Builtins()...)}, "is taken"},
-		{file, authority.Config{Authenticate: anyone, Queries: []authority.Query{authority.Subsets(), authority.Subsets()}}, "is taken"},
+		{file, authority.Config{Authenticate: anyone, Queries: []authority.Query{authority.AnySubset(), authority.AnySubset()}}, "is taken"},
 		{file, authority.Config{Authenticate: anyone, Queries: []authority.Query{{}}}, "no name"},
 		{file, authority.Config{Authenticate: anyone, Indexes: map[string][]string{"a/b": {"n"}}}, "no slash"},
 		{authority.SQLite(notes), authority.Config{Authenticate: anyone}, "not a database"},

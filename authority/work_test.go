@@ -13,7 +13,7 @@ import (
 func TestClientsShareOneReadOfTheChanges(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		var tap tap
-		s := p.open(t, authority.Config{Connector: tap.wrap, Permission: func(_ context.Context, who authority.Identity, _ string, _ authority.Reader) (query.Query, error) {
+		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Permission: func(_ context.Context, who authority.Identity, _ string, _ authority.Reader) (query.Query, error) {
 			return query.Eq("owner", who.User), nil
 		}})
 		ann, bo := newClient(t, s, "ann", "a"), newClient(t, s, "bo", "b")
@@ -57,7 +57,7 @@ func TestChangesThatARestoreUndidAreNotServed(t *testing.T) {
 func TestWorkOfAPush(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		var tap tap
-		c := newClient(t, p.open(t, authority.Config{Connector: tap.wrap}), "ann", "g")
+		c := newClient(t, p.open(t, authority.Config{WrapConnector: tap.wrap}), "ann", "g")
 		c.pull()
 		want := map[string]int64{"sqlite": 12, "pgx": 13}[p.driver]
 		equal(t, "statements of a push", tap.work(func() { c.push(call(1, "increment", "a")).ok(t) })[0], want)

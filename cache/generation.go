@@ -12,7 +12,7 @@ type Generation struct {
 	// The first five fields are its fingerprint, which says what is being copied.
 	Collection    string      `json:"collection"`
 	Scope         string      `json:"scope"`
-	Identity      string      `json:"source"`
+	Identity      string      `json:"identity"`
 	Mode          source.Mode `json:"mode"`
 	SchemaVersion int         `json:"schema_version"`
 	// Number rises with each generation in the file. PhysicalID is never used again.

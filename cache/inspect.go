@@ -31,7 +31,7 @@ type FileInfo struct {
 type OutboxInfo struct {
 	Collection string    `json:"collection"`
 	Scope      string    `json:"scope"`
-	Identity   string    `json:"source"`
+	Identity   string    `json:"identity"`
 	Pending    int       `json:"pending"`
 	Accepted   int       `json:"accepted"`
 	Refused    int       `json:"refused"`

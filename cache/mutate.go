@@ -74,7 +74,7 @@ type Mutation struct {
 	Reason    string          `json:"reason,omitempty"` // why it is refused or doubtful
 	CreatedAt time.Time       `json:"created_at"`
 	// Identity is that of its source. Only a run with the same one sends it.
-	Identity string `json:"source"`
+	Identity string `json:"identity"`
 }
 
 // Mutations lists the outbox of a collection in a [Scope], oldest first for each source

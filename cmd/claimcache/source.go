@@ -194,7 +194,7 @@ func (s *sourceFlags) trailbase(_ *cobra.Command, at string) (_ source.Source, e
 
 func (s *sourceFlags) rxdb(_ *cobra.Command, at string) (source.Source, error) {
 	key, err := s.oneKey()
-	return rxdb.Server{URL: at, Key: key, Batch: s.pageSize}, err
+	return rxdb.Server{URL: at, Key: key, PageSize: s.pageSize}, err
 }
 
 func (s *sourceFlags) powersync(_ *cobra.Command, at string) (_ source.Source, err error) {

@@ -45,7 +45,7 @@ func openServer(ctx context.Context, store authority.Store, h history, after int
 		Permission:   permission(h.permissions(after)),
 		Indexes:      map[string][]string{},
 		Queries: []authority.Query{
-			authority.Subsets(),
+			authority.AnySubset(),
 			authority.DefineQuery("added", func(_ authority.Identity, number int) (query.Query, error) { return h.query(number), nil }),
 			authority.DefineQuery(markerTable, func(authority.Identity, any) (query.Query, error) { return query.All().From(markerTable), nil }),
 		},

@@ -22,7 +22,7 @@ func TestPokeAfterCommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tap := newTap(ignore)
 		server, err := authority.Open(t.Context(), authority.SQLite(filepath.Join(t.TempDir(), "server.db")),
-			authority.Config{Authenticate: authority.Anonymous, Connector: tap.wrap})
+			authority.Config{Authenticate: authority.Anonymous, WrapConnector: tap.wrap})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -51,14 +51,14 @@ func userOf(r *http.Request) string { return strings.Split(r.URL.Path, "/")[1] }
 
 func (s *server) open(ctx context.Context, o order) (err error) {
 	s.authority, err = authority.Open(ctx, authority.SQLite(o.Path), authority.Config{
-		Authenticate: func(r *http.Request) (authority.Identity, error) { return authority.Identity{User: userOf(r)}, nil },
-		Mutators:     []mutate.Mutator{mutator()},
-		Default:      authority.Tables(table),
-		Permission:   hide(o.Hidden),
-		AllowRow:     func(authority.Identity, string, string, string) bool { return true },
-		Clock:        &s.clock,
-		Logger:       slog.New(slog.DiscardHandler),
-		Connector:    s.tap.wrap,
+		Authenticate:  func(r *http.Request) (authority.Identity, error) { return authority.Identity{User: userOf(r)}, nil },
+		Mutators:      []mutate.Mutator{mutator()},
+		Default:       authority.Tables(table),
+		Permission:    hide(o.Hidden),
+		AllowRow:      func(authority.Identity, string, string, string) bool { return true },
+		Clock:         &s.clock,
+		Logger:        slog.New(slog.DiscardHandler),
+		WrapConnector: s.tap.wrap,
 	})
 	if err != nil {
 		return err

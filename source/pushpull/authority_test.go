@@ -54,7 +54,7 @@ func (s *site) replace() {
 	})
 	server, err := authority.Open(s.ctx, authority.SQLite(filepath.Join(s.TempDir(), "server.db")), authority.Config{
 		Authenticate: authority.Anonymous, Default: authority.Tables(""),
-		Mutators: append(mutate.Builtins(), cautious), Queries: []authority.Query{list, authority.Subsets()},
+		Mutators: append(mutate.Builtins(), cautious), Queries: []authority.Query{list, authority.AnySubset()},
 	})
 	s.must(err)
 	s.Cleanup(func() { s.must(server.Close()) })

@@ -60,7 +60,7 @@ func sqliteHarness(mode source.Mode) sourcetest.Harness {
 func openAuthority(t testing.TB, store authority.Store) *authority.Server {
 	server, err := authority.Open(context.Background(), store, authority.Config{
 		Authenticate: authority.Anonymous, Mutators: mutate.Builtins(),
-		Queries: []authority.Query{authority.Subsets()}, Default: authority.Tables(defaultTable),
+		Queries: []authority.Query{authority.AnySubset()}, Default: authority.Tables(defaultTable),
 	})
 	if err != nil {
 		t.Fatal(err)

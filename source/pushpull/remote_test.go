@@ -35,7 +35,7 @@ func TestConformanceAtAnAddress(t *testing.T) {
 	t.Parallel()
 	address := os.Getenv(envAuthority)
 	if address == "" {
-		t.Skipf("set %s to the URL of an authority that lets anyone use mutate.Builtins and authority.Subsets", envAuthority)
+		t.Skipf("set %s to the URL of an authority that lets anyone use mutate.Builtins and authority.AnySubset", envAuthority)
 	}
 	sourcetest.Run(t, remoteHarness(t, address, source.Eager, nil), remoteHarness(t, address, source.OnDemand, nil))
 }

@@ -36,7 +36,7 @@ func harnesses(start func(testing.TB) string) []sourcetest.Harness {
 				}
 			}
 			return sourcetest.Backend{
-				Source: rxdb.Server{URL: other.url + "/all/1", Batch: 5}, // so that a first load has pages
+				Source: rxdb.Server{URL: other.url + "/all/1", PageSize: 5}, // so that a first load has pages
 				Insert: write(false), Update: write(false), Delete: write(true),
 			}
 		},

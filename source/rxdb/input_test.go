@@ -17,7 +17,7 @@ func TestDescribe(t *testing.T) {
 	for want, src := range map[string]rxdb.Server{
 		"start with http": {URL: "ann:hunter2@example.com/todos/1"},
 		"must be valid":   {URL: "https://ann:hunter2@example.com/%"},
-		"Batch":           {URL: scripted, Batch: -1},
+		"PageSize":        {URL: scripted, PageSize: -1},
 		"_rev":            {URL: scripted, Key: "_rev"},
 	} {
 		_, err := src.Describe()
@@ -55,7 +55,7 @@ func TestPullSaysWhatIsWrong(t *testing.T) {
 		`{"documents":[{"id":"a"}],` + end:      "did not advance",
 		`{"documents":[],"checkpoint":{"a":1}}`: "needs a string id",
 	} {
-		_, err := open(t, rxdb.Server{URL: scripted, Batch: 1}, newEnv(always(body))).Pull(t.Context(), source.Request{}, &tape{})
+		_, err := open(t, rxdb.Server{URL: scripted, PageSize: 1}, newEnv(always(body))).Pull(t.Context(), source.Request{}, &tape{})
 		mentions(t, err, want)
 		equal(t, "it is malformed", errors.Is(err, source.ErrMalformed), true)
 	}

@@ -47,7 +47,7 @@ func playScenarios(t *testing.T, start func(testing.TB) string) {
 }
 
 func pagesShareOneTime(r *rig) {
-	r.src.Batch = 2
+	r.src.PageSize = 2
 	r.sync(todo("a", 1), todo("b&limit=1 #+é", 2), todo("c", 3), todo("d", 4), with(todo("e", 5), "_deleted", true))
 	r.has("a=1 b&limit=1 #+é=2 c=3 d=4")
 	equal(r, "a row", encode(r.row("a")), `{"id":"a","n":1,"owner":"u1"}`)

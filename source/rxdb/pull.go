@@ -67,7 +67,7 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 			return at, err
 		case next == at || next.LWT < at.LWT:
 			return at, jsonstream.Malformed("the server sent documents, but its checkpoint did not advance")
-		case n < c.Batch:
+		case n < c.PageSize:
 			return next, nil
 		}
 		if err := w.Checkpoint(ctx, next.token(0)); err != nil {
@@ -78,7 +78,7 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 }
 
 func (c *conn) page(ctx context.Context, at checkpoint, w source.Writer) (next checkpoint, n int, err error) {
-	params := url.Values{"lwt": {strconv.FormatFloat(at.LWT, 'f', -1, 64)}, "id": {at.ID}, "limit": {strconv.Itoa(c.Batch)}}
+	params := url.Values{"lwt": {strconv.FormatFloat(at.LWT, 'f', -1, 64)}, "id": {at.ID}, "limit": {strconv.Itoa(c.PageSize)}}
 	resp, err := c.get(ctx, "pull", params, "application/json")
 	if err != nil {
 		return at, 0, err
@@ -103,7 +103,7 @@ func (c *conn) follow(ctx context.Context, at checkpoint, w source.Writer) (chec
 			return at, err
 		case e.resync:
 			return c.catchUp(ctx, at, w)
-		case e.end.LWT > at.LWT && (e.end.LWT <= c.streamed || c.unpulled >= c.Batch):
+		case e.end.LWT > at.LWT && (e.end.LWT <= c.streamed || c.unpulled >= c.PageSize):
 			// A later event has passed this one, or the next pull would have a long way to go.
 			return c.catchUp(ctx, at, w)
 		case e.end.LWT > at.LWT:

@@ -127,12 +127,12 @@ func playBack(t *testing.T, names ...string) script {
 }
 
 func TestPullsAsRecorded(t *testing.T) {
-	conn := open(t, rxdb.Server{URL: scripted, Batch: 2}, newEnv(playBack(t, "empty pull", "first page", "short page", "caught up")))
+	conn := open(t, rxdb.Server{URL: scripted, PageSize: 2}, newEnv(playBack(t, "empty pull", "first page", "short page", "caught up")))
 	token := step(t, conn, source.Request{}, "reset")
 	token = step(t, conn, source.Request{Token: token}, "a b checkpoint c")
 	token = step(t, conn, source.Request{Token: token}, "")
 
-	conn = open(t, rxdb.Server{URL: scripted, Batch: 10}, newEnv(playBack(t, "pull after d was moved out of the filter on the server", "checkpoint from the future")))
+	conn = open(t, rxdb.Server{URL: scripted, PageSize: 10}, newEnv(playBack(t, "pull after d was moved out of the filter on the server", "checkpoint from the future")))
 	step(t, conn, source.Request{Token: token}, "a b -c")
 	step(t, conn, source.Request{Token: []byte(`{"id":"z","lwt":9999999999999}`)}, "")
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-const defaultBatch = 1000
+const defaultPageSize = 1000
 
 // A Server is a source that replicates one RxDB collection. Only URL is required.
 type Server struct {
@@ -28,9 +28,9 @@ type Server struct {
 	URL string
 	// Key is the primary key's field. The default is "id".
 	Key string
-	// Batch is how many documents a pull asks for. The default is 1,000. A shorter page means
+	// PageSize is how many documents a pull asks for. The default is 1,000. A shorter page means
 	// that there are no more, so it must not exceed a limit that the server imposes.
-	Batch int
+	PageSize int
 
 	// Resolve decides a conflict: a mutation changed a row from base to ours, but the server
 	// has theirs. It returns the row that the server should have. Nil stands for no row
@@ -72,8 +72,8 @@ func (s Server) check() (*url.URL, error) {
 	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "":
 		// The URL is not quoted, because it may hold a secret.
 		return nil, errors.New("rxdb: the URL must be valid, and start with http:// or https://")
-	case s.Batch < 0:
-		return nil, errors.New("rxdb: Batch must not be negative")
+	case s.PageSize < 0:
+		return nil, errors.New("rxdb: PageSize must not be negative")
 	case reserved(s.Key):
 		return nil, fmt.Errorf("rxdb: Key cannot be %s, which is RxDB's own field", s.Key)
 	}
@@ -93,7 +93,7 @@ func (s Server) endpoint(env source.Env) (endpoint, error) {
 	if err != nil {
 		return endpoint{}, source.Permanent(err)
 	}
-	s.Key, s.Batch = cmp.Or(s.Key, "id"), cmp.Or(s.Batch, defaultBatch)
+	s.Key, s.PageSize = cmp.Or(s.Key, "id"), cmp.Or(s.PageSize, defaultPageSize)
 	return endpoint{s, u, env, fetch.New(env, u)}, nil
 }
 

@@ -63,7 +63,7 @@ func newListener(t *testing.T) *listener {
 	l := &listener{T: t, streams: make(chan *io.PipeWriter, 2), pauses: make(chan pause, 2)}
 	env := newEnv(script(l.serve))
 	env.Clock = l
-	l.conn = open(t, rxdb.Server{URL: scripted, Batch: listenerBatch}, env)
+	l.conn = open(t, rxdb.Server{URL: scripted, PageSize: listenerBatch}, env)
 	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":10}`)}, "")
 	l.pulls = nil
 	return l

@@ -80,7 +80,7 @@ func harness(mode source.Mode, emptyServer func(testing.TB) string) sourcetest.H
 		records := trailbase.Records{URL: address, API: apiName, Key: "num", Mode: mode, PageSize: 6}
 		return sourcetest.Backend{
 			Source:  records,
-			Options: []cache.Option{cache.Send(records.Sender(source.Env{Client: &http.Client{Transport: gate}}))},
+			Options: []cache.Option{cache.Send(records.SendFunc(source.Env{Client: &http.Client{Transport: gate}}))},
 			Insert: func(r sourcetest.Row) (source.Receipt, error) {
 				return source.Receipt{}, call(address, http.MethodPost, "", r, nil)
 			},

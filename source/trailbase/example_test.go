@@ -38,7 +38,7 @@ func Example() {
 	defer db.Close()
 
 	todos := trailbase.Records{URL: server.URL, API: "todos"}
-	run, err := db.Sync(ctx, "todos", todos, cache.Send(todos.Sender(source.Env{})))
+	run, err := db.Sync(ctx, "todos", todos, cache.Send(todos.SendFunc(source.Env{})))
 	if err != nil {
 		log.Fatal(err)
 	}

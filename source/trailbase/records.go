@@ -1,7 +1,7 @@
 // Package trailbase copies a record API of a TrailBase server.
 //
 //	todos := trailbase.Records{URL: "http://localhost:4000", API: "todos"}
-//	run, err := db.Sync(ctx, "todos", todos, cache.Send(todos.Sender(source.Env{})))
+//	run, err := db.Sync(ctx, "todos", todos, cache.Send(todos.SendFunc(source.Env{})))
 //
 // A row is a record as the server lists it. Its key is its primary key as text: an
 // integer in decimal, or a UUID in URL-safe base64. See docs/trailbase.md.

@@ -52,7 +52,7 @@ func newShortRig(t *testing.T, columns ...string) *rig {
 }
 
 func (r *rig) start(options ...cache.Option) *cache.Run {
-	options = append(options, cache.Lifetime(1000*time.Hour), cache.Lease(100*time.Hour), cache.Send(r.records.Sender(source.Env{})))
+	options = append(options, cache.Lifetime(1000*time.Hour), cache.Lease(100*time.Hour), cache.Send(r.records.SendFunc(source.Env{})))
 	run, err := r.db.Sync(r.ctx, "c", r.records, options...)
 	must(r.t, err)
 	return run

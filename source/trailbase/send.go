@@ -19,7 +19,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// Sender returns a function for cache.Send. It turns [mutate.Insert], [mutate.Update] and
+// SendFunc returns a function for cache.Send. It turns [mutate.Insert], [mutate.Update] and
 // [mutate.Delete] into calls of the record API, and refuses any other mutation. Each is safe
 // to repeat: where a repeat would fail, the record itself shows that the write was made.
 //
@@ -28,7 +28,7 @@ import (
 //
 // Its receipts are zero, so a listing confirms the writes. A match would also confirm those
 // before it, whose records may have been read before they were made.
-func (r Records) Sender(env source.Env) func(context.Context, source.Mutation) (source.Receipt, error) {
+func (r Records) SendFunc(env source.Env) func(context.Context, source.Mutation) (source.Receipt, error) {
 	env.Client = cmp.Or(env.Client, http.DefaultClient)
 	if env.Clock == nil {
 		env.Clock = clock.New()

@@ -18,7 +18,7 @@ import (
 )
 
 func send(t *testing.T, s *server, call mutate.Call) error {
-	sender := trailbase.Records{URL: s.URL, API: apiName}.Sender(source.Env{})
+	sender := trailbase.Records{URL: s.URL, API: apiName}.SendFunc(source.Env{})
 	_, err := sender(t.Context(), source.Mutation{Name: call.Mutator.Name(), Args: mustJSON(t, call.Args)})
 	return err
 }
@@ -121,7 +121,7 @@ func TestAnExpiredTokenLosesNoRowAndNoWrite(t *testing.T) {
 			t.Errorf("%s: got %v", what, err)
 		}
 	}
-	sender := r.records.Sender(source.Env{Credentials: token, Clock: r.clock})
+	sender := r.records.SendFunc(source.Env{Credentials: token, Clock: r.clock})
 	for _, call := range []mutate.Call{mutate.Update("", "1", row{"v": "b"}), mutate.Delete("", "1")} {
 		_, err := sender(r.ctx, source.Mutation{Name: call.Mutator.Name(), Args: mustJSON(t, call.Args)})
 		check(call.Mutator.Name(), err)
