@@ -1,0 +1,6 @@
+//go:build !race
+
+package racetest
+
+// Detector is whether the race detector is built in.
+const Detector = false
