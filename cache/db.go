@@ -40,6 +40,7 @@ func Open(ctx context.Context, path string, options ...OpenOption) (*DB, error) 
 	if err != nil {
 		return nil, err
 	}
+	store.Tracer.Begin = s.trace
 	return &DB{store: store}, nil
 }
 

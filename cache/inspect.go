@@ -87,6 +87,9 @@ type SubsetInfo struct {
 	Failure  string      `json:"failure,omitempty"`
 }
 
+// Size returns the bytes in the file and in its write-ahead log. It reads neither.
+func (db *DB) Size() (file, wal int64) { return db.store.DB.Size(), db.store.DB.WALSize() }
+
 // Inspect describes the whole file. It needs no claim, and scans the rows to size them.
 func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 	file := db.store.DB
@@ -145,8 +148,7 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 	bytes, bytesErr := snapshot.Bytes()
 	tables, tablesErr := snapshot.Tables()
 	claims, claimsErr := claim.List(a.Tx(), g.PhysicalID)
-	usage, usageErr := demand.ReadUsage(a)
-	if err := errors.Join(stateErr, rowsErr, bytesErr, tablesErr, claimsErr, usageErr); err != nil {
+	if err := errors.Join(stateErr, rowsErr, bytesErr, tablesErr, claimsErr); err != nil {
 		return GenerationInfo{}, err
 	}
 	info := GenerationInfo{
@@ -164,10 +166,10 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 			Leader: c.ID == s.Leader && db.store.Locked(g.PhysicalID, s.LeaderTerm),
 		})
 	}
-	for i, subset := range snapshot.Catalog.Subsets {
+	for _, subset := range snapshot.Catalog.Subsets {
 		info.Subsets = append(info.Subsets, SubsetInfo{
-			Query: subset.Query, Demands: usage[i].Demands, Settled: subset.Settled, Bytes: usage[i].Bytes,
-			LoadedAt: usage[i].LoadedAt.Time, Failure: subset.Failure,
+			Query: subset.Query, Demands: subset.Demands, Settled: subset.Settled, Bytes: subset.Bytes,
+			LoadedAt: subset.LoadedAt.Time, Failure: subset.Failure,
 		})
 	}
 	return info, nil

@@ -26,6 +26,7 @@ type fileSettings struct {
 	sqlite.Config
 	clock source.Clock
 	log   *slog.Logger
+	trace func(context.Context, session.Span) (context.Context, func(error))
 }
 
 // Clock sets where all time comes from. The clocks of github.com/benbjohnson/clock fit.

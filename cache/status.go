@@ -56,6 +56,8 @@ type Status struct {
 	// that are refused or doubtful. SendErr is why sending fails, if it does.
 	Unconfirmed, Undecided int
 	SendErr                error
+	// OldestUnconfirmed is when the oldest unconfirmed mutation was made, or zero.
+	OldestUnconfirmed time.Time
 
 	// PhysicalID and Version name the generation that the run reads, and its last commit.
 	PhysicalID string
@@ -72,6 +74,7 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.Staged, Received: rep.Received, Written: rep.Written,
 		ConfirmedAt: rep.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.Version, Recoveries: rep.Recoveries,
 		Unconfirmed: rep.Outbox.Pending + rep.Outbox.Accepted, Undecided: rep.Outbox.Refused + rep.Outbox.Doubtful, SendErr: rep.SendErr,
+		OldestUnconfirmed: rep.Outbox.Oldest.Time,
 	}
 	if rep.Failure != nil {
 		s.Err, s.Since = rep.Failure.Err, rep.Failure.Since

@@ -101,13 +101,6 @@ func Forget(w generation.Writer, ids []int64) error {
 	return forget(w.Admission(), listed+` AND `+idle, list(ids))
 }
 
-// ReadUsage returns the usage of each subset, in the order of the catalog.
-func ReadUsage(a claim.Admission) (all []Usage, err error) {
-	err = a.Select(&all, `SELECT id, loaded_at, used_at, bytes, (SELECT count(*) FROM demands WHERE subset = id) AS demands
-		FROM subsets WHERE physical_id = ? ORDER BY id`, a.PhysicalID())
-	return all, err
-}
-
 const (
 	idle     = `NOT EXISTS (SELECT 1 FROM demands WHERE subset = id)`
 	listed   = `id IN (SELECT value FROM json_each(?2))`

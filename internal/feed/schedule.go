@@ -13,6 +13,10 @@ import (
 // never is later than any time that can be stored. The zero time means at once.
 var never = time.Unix(1<<40, 0)
 
+func earlier(a, b time.Time) time.Time {
+	return slices.MinFunc([]time.Time{a, b}, time.Time.Compare)
+}
+
 func later(a, b time.Time) time.Time {
 	return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare)
 }
@@ -77,8 +81,8 @@ func (l *lane) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 		return nil, next.due
 	}
 	s, _ := at.catalog.Find(next.key)
-	if l.taskFor(at, s).due.After(at.now) { // the reason for it has lapsed
-		l.agenda.note(s, l.taskFor(at, s))
+	if t := l.taskFor(at, s); t.due.After(at.now) { // the reason for it has lapsed
+		l.agenda.note(s, t)
 		return l.nextLoad(at)
 	}
 	return &s, next.due

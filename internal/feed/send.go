@@ -35,6 +35,7 @@ type sender struct {
 	rebase   Rebase
 
 	began   time.Time
+	looked  time.Time // when it last planned
 	backoff backoff
 	most    int       // mutations in a batch since one was too large, or 0
 	offline bool      // the pulls were failing at the last look
@@ -81,6 +82,7 @@ type plan struct {
 	client  string
 	version int64
 	lead    lead
+	rewind  bool // a rival took the lease before the clock stepped back
 	unshown bool // the batch is not for a Pusher, and has no effects or no bases yet
 	edits   []source.Edit
 }
@@ -94,9 +96,15 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 		p, err = s.plan(a, box, 1) // each new mutation wakes this, so it reads no more
 		return err
 	})
-	switch {
-	case err != nil:
+	if err == nil && p.rewind {
+		err = b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error { return box.RewindLease(s.session.Lease) })
+	}
+	if err != nil {
 		return never, err
+	}
+	switch s.looked = p.now; {
+	case p.rewind:
+		return time.Time{}, nil
 	case !p.chaseAt.After(p.now):
 		return time.Time{}, b.WriteOutbox(ctx, false, func(_ claim.Admission, box outbox.Box) error { return box.Chase() })
 	case p.sendAt.After(p.now):
@@ -149,13 +157,6 @@ func (p *plan) addEdits(box outbox.Box, rebased int64) error {
 	return err
 }
 
-func earlier(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
-}
-
 func (s *sender) plan(a claim.Admission, box outbox.Box, most int) (p plan, err error) {
 	p = plan{now: a.Now(), chaseAt: never, sendAt: never, client: box.Client}
 	if due, found, err := box.Due(); err != nil {
@@ -190,8 +191,11 @@ func (s *sender) plan(a claim.Admission, box outbox.Box, most int) (p plan, err 
 	rival, err := box.Rival(a.ClaimID())
 	switch leads := state.Leader == a.ClaimID(); {
 	// Only a new leader takes a lease that has not lapsed, since its holder has probably died.
-	case rival != "" && (!leads || rival != a.PhysicalID() || s.heldIn == p.lead):
+	case rival.PhysicalID != "" && (!leads || rival.PhysicalID != a.PhysicalID() || s.heldIn == p.lead):
 		p.sendAt, s.waiting = box.Lease.Time, wall.Time{}
+		// A lease's start is not stored, and its holder's may be longer than this run's. So
+		// only a time that has gone by, and is now ahead, shows that the clock has stepped back.
+		p.rewind = p.now.Before(later(s.looked, rival.ClaimedAt.Time)) && p.sendAt.After(p.now.Add(s.session.Lease))
 	case leads && s.awaitsPull(state):
 		p.sendAt = p.now.Add(time.Second)
 	case leads || box.Sender == a.ClaimID():
@@ -271,7 +275,7 @@ func outgoing(m outbox.Mutation, client string) source.Mutation {
 	return out
 }
 
-func (s *sender) push(ctx context.Context, _ *session.Binding, p plan) (record func(outbox.Box) error, err error) {
+func (s *sender) push(ctx context.Context, b *session.Binding, p plan) (record func(outbox.Box) error, err error) {
 	if s.conn == nil {
 		conn, err := s.Source.Open(context.WithoutCancel(ctx), s.Env)
 		if err != nil {
@@ -287,7 +291,9 @@ func (s *sender) push(ctx context.Context, _ *session.Binding, p plan) (record f
 	for i, m := range p.batch {
 		batch[i] = outgoing(m, p.client)
 	}
-	result, err := pusher.Push(ctx, batch)
+	traced, end := b.Trace(ctx, "push", false)
+	result, err := pusher.Push(traced, batch)
+	end(err)
 	return func(box outbox.Box) error {
 		if err := box.RefuseNumbers(reasons(nil, result.Refused)); err != nil {
 			return err
@@ -321,7 +327,9 @@ func (s *sender) call(ctx context.Context, b *session.Binding, p plan) (record f
 	}
 	out := outgoing(m, p.client)
 	out.Edits = p.edits
-	receipt, err := send(ctx, out)
+	traced, end := b.Trace(ctx, "push", false)
+	receipt, err := send(traced, out)
+	end(err)
 	if errors.Is(err, source.ErrPermanent) && blamesSubset(err) {
 		reason := Reason(err)
 		return func(box outbox.Box) error { return box.Refuse(m.ID, reason) }, nil

@@ -103,7 +103,9 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	// A stream of urgent rows must not keep a ticket waiting for ever.
 	req.Early = !s.w.whole && !s.w.untold && (req.Wait || s.subset != nil || !s.behind && !req.Confirm)
 	resets := s.w.resets
-	result, err := s.conn.Pull(ctx, req, s.w)
+	traced, end := s.binding.Trace(ctx, "pull", req.Wait)
+	result, err := s.conn.Pull(traced, req, s.w)
+	end(err)
 	if err != nil {
 		return err
 	}

@@ -133,7 +133,9 @@ func (s *sieve) load(ctx context.Context, loader source.Loader, subset demand.Su
 	a := &answer{sieve: s, load: demand.Load{Subset: subset}, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}}
 	resets := s.w.resets
 	s.w.divert, req.Subset = a.add, subset.Query
-	result, err := loader.Load(ctx, req, s.w)
+	traced, end := s.w.term.Binding.Trace(ctx, "load", false)
+	result, err := loader.Load(traced, req, s.w)
+	end(err)
 	s.w.divert = s.add
 	if err != nil || s.w.resets != resets {
 		return result, nil, err

@@ -204,8 +204,10 @@ func (w *writer) commit(ctx context.Context, u generation.Update, also func(gene
 	})
 	if err != nil {
 		w.progress.Written.Add(-int64(changed))
+		return err
 	}
-	return err
+	w.term.Committed(w.area == generation.Staging, w.changed)
+	return nil
 }
 
 // abandon gives up what a failed step has hidden, unless a later one can go on from it.

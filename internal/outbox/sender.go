@@ -70,12 +70,25 @@ func (b Box) room() (int, error) {
 	return max(0, mostAhead-ahead), err
 }
 
-// Rival returns the generation of another claim that holds the sender's lease, or "".
-func (b Box) Rival(claimID string) (physicalID string, err error) {
+// A Rival is another claim that holds the sender's lease.
+type Rival struct {
+	PhysicalID string    `db:"physical_id"` // of its generation, or "" if there is no rival
+	ClaimedAt  wall.Time `db:"claimed_at"`  // when a claim on that was last taken or renewed
+}
+
+// Rival returns who holds the sender's lease, unless that is the claim given.
+func (b Box) Rival(claimID string) (r Rival, err error) {
 	if b.Sender != claimID && b.now.Before(b.Lease.Time) {
-		_, err = b.tx.Get(&physicalID, `SELECT physical_id FROM claims WHERE id = ?`, b.Sender)
+		_, err = b.tx.Get(&r, `SELECT physical_id, claimed_at FROM claims JOIN generations USING (physical_id) WHERE id = ?`, b.Sender)
 	}
-	return physicalID, err
+	return r, err
+}
+
+// RewindLease makes the sender's lease end no later than one that begins now. Otherwise a
+// clock that steps back would keep a dead sender for that much longer.
+func (b Box) RewindLease(lease time.Duration) error {
+	_, err := b.tx.Exec(`UPDATE outboxes SET lease = min(lease, ?) WHERE id = ?`, wall.At(b.now.Add(lease)), b.ID)
+	return err
 }
 
 // Hold makes a claim the sender for the length of a lease.

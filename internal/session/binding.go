@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -32,6 +33,9 @@ type Binding struct {
 	leading  sync.Mutex
 	lock     *flock.Flock
 	lockTerm int64
+
+	leads  atomic.Bool // as its events have told
+	losing sync.Once
 }
 
 // Changed returns a channel that is closed at the generation's next change.
@@ -73,6 +77,7 @@ func (b *Binding) explain(ctx context.Context, err error) error {
 	if errors.Is(cause, generation.ErrRevoked) {
 		return cause
 	}
+	b.noteExpiry()
 	return err
 }
 

@@ -81,6 +81,7 @@ func (s *Store) reclaimGenerations(ctx context.Context) error {
 	})
 	if err == nil && n > 0 {
 		s.Log.Debug("reclaimed", "generations", n)
+		s.events.emit(Event{Kind: EventReclaim, Count: int64(n)})
 	}
 	return err
 }

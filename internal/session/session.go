@@ -153,9 +153,14 @@ func (s *Session) move(ctx context.Context, take step) error {
 		return err
 	}
 	s.bind(b)
-	if from != nil {
-		_ = from.Claim.Close(errMoved)
-		from.end()
+	if from == nil {
+		return nil
+	}
+	from.noteExpiry()
+	_ = from.Claim.Close(errMoved)
+	from.end()
+	if b.PhysicalID != from.PhysicalID && b.Version == 0 {
+		b.emit(EventRotation, 0)
 	}
 	return nil
 }

@@ -22,6 +22,9 @@ type Store struct {
 	Log   *slog.Logger
 	Bell  *notice.Bell // nil if the file is open read-only
 
+	Tracer Tracer
+	events hub
+
 	untidy     chan struct{}
 	stop       context.CancelFunc
 	background sync.WaitGroup
@@ -60,6 +63,7 @@ func (s *Store) Close() error {
 	s.stop()
 	err := s.DB.Close()
 	s.background.Wait()
+	s.events.close()
 	if s.Bell != nil {
 		err = errors.Join(err, s.Bell.Close())
 	}

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"github.com/claimcache/claimcache/internal/claim"
@@ -117,6 +118,10 @@ func (b *Binding) Lead(ctx context.Context) (Term, error) {
 		unlock(b.lock)
 		b.lock, b.lockTerm = lock, state.LeaderTerm
 		_ = os.Remove(b.Store.lockPath(b.PhysicalID, predecessor)) // if it was killed
+		b.noteLeadTaken()
+	}
+	if errors.Is(err, generation.ErrFollower) {
+		b.noteLeadEnded()
 	}
 	if err != nil {
 		return Term{}, err
@@ -161,6 +166,7 @@ func (b *Binding) unlock() {
 	defer b.leading.Unlock()
 	unlock(b.lock)
 	b.lock = nil
+	b.noteLeadEnded()
 }
 
 // Resign gives up the lead, unless t is over: a late call must not end a newer term.
@@ -171,6 +177,7 @@ func (t Term) Resign(ctx context.Context) error {
 	if err == nil {
 		unlock(t.Binding.lock)
 		t.Binding.lock = nil
+		t.Binding.noteLeadEnded()
 	}
 	return err
 }

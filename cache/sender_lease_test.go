@@ -1,0 +1,46 @@
+package cache_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+)
+
+// The two runs are on two generations, so that neither takes the lease as a new leader.
+func TestADeadSendersLeaseDoesNotOutlastAStepBack(t *testing.T) {
+	for _, when := range []string{"before", "after"} {
+		t.Run("the heir starts "+when+" the step", func(t *testing.T) {
+			r := newOutboxRig(t)
+			r.clock.Add(100 * time.Hour)
+			dead := r.synced(r.pusher(1))
+			r.push.shut()
+			dead.mutate(insertBin("a", 1))
+			r.awaitHeld(&r.push)
+			if when == "before" {
+				r.synced(r.pusher(1), cache.SchemaVersion(2))
+			}
+			dead.kill()
+			r.push.open(nil)
+			r.clock.stepBack(50 * time.Hour)
+			stepped := r.clock.Now()
+			if when == "after" {
+				r.synced(r.pusher(1), cache.SchemaVersion(2))
+			}
+			r.elapse("the heir to send", time.Second, func() bool { return len(r.tried()) > 1 })
+			if waited := r.clock.Now().Sub(stepped); waited < 10*time.Second || waited >= 50*time.Hour {
+				t.Fatalf("the mutation was sent again after %v, with a lease of 10s", waited)
+			}
+		})
+	}
+}
+
+// stepBack moves only the wall time. Timers keep their lengths, as the system's do.
+func (c *outboxClock) stepBack(d time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.now = c.now.Add(-d)
+	for timer, due := range c.timers {
+		c.timers[timer] = due.Add(-d)
+	}
+}

@@ -1,0 +1,34 @@
+package cache
+
+import (
+	"context"
+
+	"github.com/claimcache/claimcache/internal/session"
+)
+
+// A Span is one request that a run makes of its source, or of its [Send] function.
+type Span struct {
+	// Name is "pull" for the source's changes, "load" for a subset, or "push" for
+	// mutations. Later releases may add names.
+	Name                          string
+	Collection, Scope, PhysicalID string
+	// Wait says that the pull may wait for a change, so its length is no measure of the server.
+	Wait bool
+}
+
+// Trace sets a hook for traces. begin is called ahead of each [Span], and the request gets
+// the values of the context that it returns, so the spans of an HTTP client nest. end, if
+// not nil, is called once with the request's error. That is [context.Canceled] if the engine
+// cut the request short. A [Claim] makes its own requests, and so has no spans.
+//
+// The hook is called concurrently, and under no lock. A panic in it is logged. A request
+// waits for it for a second at most; then none is traced until it has returned.
+func Trace(begin func(ctx context.Context, span Span) (_ context.Context, end func(error))) OpenOption {
+	return func(s *fileSettings) {
+		if s.trace = nil; begin != nil {
+			s.trace = func(ctx context.Context, span session.Span) (context.Context, func(error)) {
+				return begin(ctx, Span(span))
+			}
+		}
+	}
+}
