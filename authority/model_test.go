@@ -15,6 +15,7 @@ import (
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/wire"
 	"github.com/claimcache/claimcache/query"
 )
@@ -78,7 +79,7 @@ func anyQuery() *rapid.Generator[query.Query] {
 func TestPullsAgreeWithTheModel(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		if p.driver == "pgx" {
-			if testing.Short() {
+			if racetest.Short() {
 				t.Skip("a short run compares only SQLite with the model")
 			}
 			p.store = postgres.Store(p.source + "&synchronous_commit=off")
@@ -121,7 +122,7 @@ func TestPullsAgreeWithTheModel(t *testing.T) {
 }
 
 func scaled(n int) int {
-	if testing.Short() {
+	if racetest.Short() {
 		return min(n, 3)
 	}
 	return n

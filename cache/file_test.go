@@ -18,6 +18,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
 )
@@ -102,6 +103,7 @@ func TestDamagedPageIsAnErrorAndNotFewerRows(t *testing.T) {
 }
 
 func TestFileIsCreatedPrivateAtExactlyItsPath(t *testing.T) {
+	racetest.Skip(t, "it is about paths alone")
 	for _, name := range []string{"with space.db", "a#b.db", "100%25 %.db", "🦀'.db", "a?mode=memory&b.db", ":memory:", "file:a.db"} {
 		if runtime.GOOS == "windows" && strings.ContainsAny(name, "?:") {
 			continue
@@ -164,10 +166,7 @@ func TestFullDiskLosesNothing(t *testing.T) {
 }
 
 func TestOpeningANewFileTogetherMakesOneGeneration(t *testing.T) {
-	rounds := 4
-	if testing.Short() {
-		rounds = 2
-	}
+	rounds := racetest.Size(4, 2)
 	for range rounds {
 		path, ids := enginetest.Path(t), make([]string, 8)
 		var all errgroup.Group

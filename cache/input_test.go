@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -81,7 +82,7 @@ func TestInputAtALimitIsKept(t *testing.T) {
 	key := strings.Repeat("k", 4096)
 	c := r.load(r.claim(cache.Index("a")), enginetest.Put(key, nestedRow(500)))
 	r.same("the row", r.row(c, key), nestedRow(500))
-	if testing.Short() {
+	if racetest.Short() {
 		return
 	}
 	largest := `{"a":"` + strings.Repeat("x", 16<<20-8) + `"}`

@@ -15,6 +15,7 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -120,11 +121,12 @@ func fixedLiveHistories() []liveHistory {
 }
 
 func TestLiveResultsEqualTheModel(t *testing.T) {
+	racetest.Skip(t, "other tests take the paths of its live queries")
 	// Each minimum is one more than the fixed histories give.
 	runs, states := 8, []campaign.State{
 		{Name: "commit", Min: 3}, {Name: "reset", Min: 2}, {Name: "rotation", Min: 2}, {Name: "window", Min: 2}, {Name: "relation", Min: 3},
 	}
-	if testing.Short() {
+	if racetest.Short() {
 		runs = 2
 		for i := range states {
 			states[i].Min = 1

@@ -15,6 +15,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -305,7 +306,7 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 		other.commit(putCard(1, 1, i))
 		c.commit(putCard(9, 3, i), putCard(3, 1, 100+i)) // the second is in the filter, past the window
 	}
-	for i := 0; i < 300 && !testing.Short(); i++ { // more than the change log keeps
+	for i := 0; i < 300 && !racetest.Short(); i++ { // more than the change log keeps
 		c.commit(putCard(9, 3, -i))
 	}
 	c.commit(putCard(2, 1, 5))
@@ -318,7 +319,7 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 
 func TestStalledConsumerHoldsUpNothing(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it writes 37 MiB")
 	}
 	c := newCardRun(t, eagerCards)

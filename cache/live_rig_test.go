@@ -78,7 +78,7 @@ func withRigHook(ctx context.Context, hook rigHook) context.Context {
 }
 
 func newLiveRig(t testing.TB) *liveRig {
-	r := &liveRig{t: t, path: enginetest.Path(t), clock: &sleeperClock{Mock: clock.NewMock()}, news: make(chan struct{}, 1)}
+	r := &liveRig{t: t, path: rigPath(t), clock: &sleeperClock{Mock: clock.NewMock()}, news: make(chan struct{}, 1)}
 	r.db = enginetest.Open(t, r.path, cache.Clock(r.clock), cache.Connector(sqltap.Connector(r.tap)))
 	r.ctx = enginetest.Context(t)
 	return r

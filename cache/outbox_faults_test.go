@@ -11,6 +11,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
 )
@@ -118,7 +119,7 @@ func TestOutboxSurvivesEachStatementFailingInTurn(t *testing.T) {
 		a.confirmed(a.mutate(setBin("a", 0))) // makes the overlay
 		w := a.watch(a.view, query.All())
 		stride, n := 1, 0
-		if testing.Short() {
+		if racetest.Short() {
 			stride = 7
 		}
 		for at := 0; ; at += stride {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
@@ -196,7 +197,7 @@ func TestOutboxCommitThatFailsFailsEveryCallerInIt(t *testing.T) {
 }
 
 func TestOutboxRebasesALargeOutboxInStepsAndThenRests(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it syncs over a thousand mutations to disk")
 	}
 	t.Parallel()

@@ -66,7 +66,7 @@ type outboxRig struct {
 }
 
 func newOutboxRig(t *testing.T, bins ...bin) *outboxRig {
-	r := &outboxRig{T: t, ctx: enginetest.Context(t), path: enginetest.Path(t), clock: newOutboxClock(), news: make(chan struct{}, 1)}
+	r := &outboxRig{T: t, ctx: enginetest.Context(t), path: rigPath(t), clock: newOutboxClock(), news: make(chan struct{}, 1)}
 	r.depot = &depot{
 		bins: map[string]int{}, last: map[string]int64{}, refusals: map[string][]source.Refusal{},
 		receipts: map[string]uint64{}, lost: map[string]bool{},

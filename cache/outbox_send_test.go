@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/internal/wire"
 	"github.com/claimcache/claimcache/mutate"
@@ -46,7 +47,7 @@ func (r *outboxRig) enqueueOffline(calls []mutate.Call, options ...cache.Option)
 
 // A server keeps only so many reasons, and a refusal without one passes for a confirmation.
 func TestOutboxPushesNoFurtherAheadThanRefusalsAreKept(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it syncs a thousand mutations to disk")
 	}
 	t.Parallel()

@@ -14,13 +14,14 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/mutate"
 )
 
 const wreckPage = 4096
 
 func skipManyRebuilds(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it rebuilds many files")
 	}
 }

@@ -31,7 +31,7 @@ type engineRig struct {
 
 func newEngineRig(t *testing.T, options ...cache.OpenOption) *engineRig {
 	t.Helper()
-	r := &engineRig{T: t, ctx: enginetest.Context(t), path: enginetest.Path(t), clock: &handClock{now: time.Unix(1_700_000_000, 0)}}
+	r := &engineRig{T: t, ctx: enginetest.Context(t), path: rigPath(t), clock: &handClock{now: time.Unix(1_700_000_000, 0)}}
 	r.db = r.open(options...)
 	return r
 }

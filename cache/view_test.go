@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -74,10 +75,7 @@ func TestPagesNeitherSkipNorRepeatWhenRowsChangeBetweenThem(t *testing.T) {
 }
 
 func TestAllStreamsOneSnapshotInBoundedMemoryAcrossAReset(t *testing.T) {
-	n := 120
-	if testing.Short() {
-		n = 20
-	}
+	n := racetest.Size(120, 20)
 	r := newEngineRig(t)
 	c := r.load(r.claim(), padded(n, 100_000, "x")...)
 	heap := func() int64 {

@@ -9,13 +9,14 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
 // tooMuch returns more changes than one commit keeps in memory.
 func tooMuch(t *testing.T) []source.Change {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it writes 20 MB")
 	}
 	changes := padded(20, 1, "x")

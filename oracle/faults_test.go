@@ -17,6 +17,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 )
 
@@ -43,7 +44,7 @@ func TestFaults(t *testing.T) {
 		{Before: then(filled, a.does(rotate)), Last: step{Do: reclaim}},
 		{Before: a.does(acquire), Last: step{Do: drop}},
 	}
-	if testing.Short() {
+	if racetest.Short() {
 		everyOperation = []faulty{{Before: filled, Last: step{Do: commit}}}
 	}
 	verify(t, campaign.Property[faulty]{

@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/jsonstream"
 	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -99,6 +100,7 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestEndlessValueIsRefusedAtTheLimit(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	for _, c := range []struct {
 		start string
 		fill  byte
@@ -117,6 +119,7 @@ func TestEndlessValueIsRefusedAtTheLimit(t *testing.T) {
 }
 
 func TestLimitsAreExact(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	long := strings.Repeat("x", limit.RowBytes-2)
 	for i, c := range []struct {
 		value string

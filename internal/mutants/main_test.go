@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/claimcache/claimcache/internal/racetest"
 )
 
 const (
@@ -58,7 +60,7 @@ func toyModule(t *testing.T) string {
 }
 
 func TestRunOnAModule(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("builds test binaries")
 	}
 	root := toyModule(t)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -56,10 +57,7 @@ func randomEdit(rng *rand.Rand, putOneIn int) (e edit) {
 }
 
 func TestLongChainShowsAsIfEveryEffectWereApplied(t *testing.T) {
-	rounds := 400
-	if testing.Short() {
-		rounds = 70
-	}
+	rounds := racetest.Size(400, 70)
 	withRig(t, func(r *rig) {
 		rng := rand.New(rand.NewPCG(1, 2))
 		var confirmed record

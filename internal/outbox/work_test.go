@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/outbox"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -61,6 +62,7 @@ func wantFlat(t *testing.T, steps func(r *rig, size int, step func(string, func(
 }
 
 func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	for name, rows := range map[string]int{"distinct rows": 240, "few rows": 2} {
 		t.Run(name, func(t *testing.T) {
 			wantFlat(t, func(r *rig, size int, step func(string, func())) {
@@ -94,6 +96,7 @@ func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
 }
 
 func TestWorkDoesNotGrowWithAcceptedMutations(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	wantFlat(t, func(r *rig, size int, step func(string, func())) {
 		r.fill(2, size+2)
 		r.ok(r.box.Attempt(int64(size)))
@@ -104,7 +107,7 @@ func TestWorkDoesNotGrowWithAcceptedMutations(t *testing.T) {
 }
 
 func TestSendingStopsAThousandAheadWhateverTheProof(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it stores a thousand mutations")
 	}
 	withRig(t, func(r *rig) {
@@ -139,6 +142,7 @@ func TestCommitTooLargeToListRedoesOnlyWhatItChanged(t *testing.T) {
 }
 
 func TestReadsDoLittleMoreWorkWithPendingMutations(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	withRig(t, func(r *rig) {
 		r.fill(1000, 50)
 		count := func(v generation.View) func() { return func() { r.sure(v.Count(query.All())) } }

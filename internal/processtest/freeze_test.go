@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -42,6 +43,7 @@ func TestFrozenLeaderIsReplacedAndFenced(t *testing.T) {
 }
 
 func TestFourWatchers(t *testing.T) {
+	racetest.Skip(t, "other tests take the paths of each watcher")
 	t.Parallel()
 	const demanded = 250
 	w := newWorld(t, *tableRows, demanded)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -28,7 +29,7 @@ func TestKilledSyncReopensWhole(t *testing.T) {
 	const rows, killsPerFile = 200, 20
 	w := newWorld(t, rows, rows)
 	kills, left := cmp.Or(*killCount, rounds()), map[string]int{}
-	reached := func() bool { return testing.Short() || left[leftOld] > 0 && left[leftStaged] > 0 && left[leftNew] > 0 }
+	reached := func() bool { return racetest.Short() || left[leftOld] > 0 && left[leftStaged] > 0 && left[leftNew] > 0 }
 	// A kill comes at a random time within span, which follows how long a sync takes here.
 	span, stored, n := 50*time.Millisecond, -1, 0
 	for ; n < kills || !reached(); n++ {

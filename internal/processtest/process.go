@@ -51,7 +51,9 @@ func Start[O, A any](role string, files ...*os.File) (*Child[O, A], error) {
 		return nil, err
 	}
 	cmd := exec.Command(self)
-	cmd.Env, cmd.Stderr, cmd.ExtraFiles = append(os.Environ(), roleVariable+"="+role), os.Stderr, files
+	// A data race must end the child as a panic does, since one that is killed never gets to report it.
+	cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=halt_on_error=1 exitcode=2")
+	cmd.Stderr, cmd.ExtraFiles = os.Stderr, files
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	if err := errors.Join(inErr, outErr); err != nil {

@@ -6,17 +6,14 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
-func rounds() int {
-	if testing.Short() {
-		return 3
-	}
-	return 50
-}
+func rounds() int { return racetest.Size(50, 3) }
 
 func TestEightProcessesOpenANewFile(t *testing.T) {
+	racetest.Skip(t, "it cannot see from one process into another")
 	t.Parallel()
 	w := newWorld(t, 1, 1)
 	var all []*process

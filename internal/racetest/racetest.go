@@ -21,10 +21,13 @@ func Size[T any](full, short T) T {
 	return full
 }
 
-// Skip skips t under the detector, unless -run was given.
+// Sparing reports whether slow tests are left out: under the detector, unless -run was given.
+func Sparing() bool { return Detector && flag.Lookup("test.run").Value.String() == "" }
+
+// Skip skips t if [Sparing].
 func Skip(t testing.TB, why string) {
 	t.Helper()
-	if Detector && flag.Lookup("test.run").Value.String() == "" {
+	if Sparing() {
 		t.Skipf("slow under the race detector, and %s; name it with -run to run it", why)
 	}
 }

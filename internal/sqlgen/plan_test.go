@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/query"
 )
@@ -172,6 +173,7 @@ func TestIndexTextIsStable(t *testing.T) {
 }
 
 func TestTheLargestQueriesRun(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	s.fill(t, []querymodel.Row{{Key: "1", Value: []byte(`{"a":7,"f7":7,"s":"x"}`)}, {Key: "k2", Value: []byte(`{"a":-1}`)}}, on("a"))
 	numbers, texts := make([]int, 100_000), make([]string, 100_000)

@@ -11,12 +11,13 @@ import (
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/pgtest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/query"
 )
 
 func skipIfShort(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("a short run has only TestOneHistory")
 	}
 }

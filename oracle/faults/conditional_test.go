@@ -15,6 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )
@@ -29,7 +30,7 @@ type attempt struct{ Do, Key string }
 
 func TestConditionalWrites(t *testing.T) {
 	t.Parallel()
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it starts too many processes for the race detector")
 	}
 	menu := around(each([]string{"fail", "kill"}, "server-row-commit"))

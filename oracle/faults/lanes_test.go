@@ -10,6 +10,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )
@@ -143,7 +144,7 @@ func tour(menu []fault) (all []script) {
 }
 
 func TestLanes(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("TestOneScript stands in for the lanes")
 	}
 	for i, l := range lanes() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/processtest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
@@ -51,7 +52,7 @@ type gauge struct {
 }
 
 func TestFileSoak(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("eight processes are too slow under the race detector")
 	}
 	c := newCrowd(t)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/pgtest"
 	"github.com/claimcache/claimcache/internal/processtest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 )
 
@@ -50,10 +51,7 @@ func TestReplicaSoak(t *testing.T) {
 	for range replicaCount {
 		c.addReplica()
 	}
-	bouts := 12
-	if testing.Short() {
-		bouts = 3
-	}
+	bouts := racetest.Size(12, 3)
 	missed := c.drive(bouts, []string{"conflicts", "deletes that lost", "deletes", "recreates", "writes cut off"}, c.bout)
 
 	reads := c.finalReads()

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/claimcache/claimcache/internal/racetest"
 )
 
 const root = "../.."
@@ -20,6 +22,7 @@ func TestBehaviours(t *testing.T) {
 	for name, mode := range modes {
 		for i, behaviour := range behaviours(t, name) {
 			t.Run(name+"/"+strconv.Itoa(i+1), func(t *testing.T) {
+				racetest.Only(t, "TestBehaviours/on-demand/1")
 				t.Parallel()
 				w := newWorld(t, mode)
 				var steps strings.Builder

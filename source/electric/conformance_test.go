@@ -3,6 +3,7 @@ package electric_test
 import (
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/adaptertest"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
@@ -12,10 +13,8 @@ import (
 const conformanceColumns = "num int8 primary key, grp int, pos int, parent int, rev int"
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	harnesses := conformanceHarnesses(startImitation)
-	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses...)
-	sourcetest.Run(t, harnesses...)
+	adaptertest.Conform(t, harnesses...)
 }
 
 func conformanceHarnesses(start func(testing.TB, source.Mode) sourcetest.Backend) (all []sourcetest.Harness) {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -43,7 +42,7 @@ type app struct {
 func newApp(tb testing.TB) *app {
 	ctx, cancel := context.WithTimeout(tb.Context(), time.Minute)
 	tb.Cleanup(cancel)
-	a := &app{TB: tb, ctx: ctx, path: filepath.Join(tb.TempDir(), "app.db"), clock: clock.NewMock(), failures: make(chan error, 100)}
+	a := &app{TB: tb, ctx: ctx, path: rigPath(tb), clock: clock.NewMock(), failures: make(chan error, 100)}
 	var err error
 	a.db, err = cache.Open(ctx, a.path, cache.Clock(a.clock))
 	a.ok(err)

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/adaptertest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/poll"
@@ -21,7 +22,6 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	type lacks = map[sourcetest.Capability]string
 	listing := func(more lacks) lacks {
 		all := lacks{sourcetest.Resets: "there is no position to lose", sourcetest.Resume: "each pass lists every row", sourcetest.Transactions: "a listing names none"}
@@ -39,8 +39,7 @@ func TestConformance(t *testing.T) {
 			sourcetest.Subscriptions:  "a load acquires nothing",
 		})},
 	}
-	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses...)
-	sourcetest.Run(t, harnesses...)
+	adaptertest.Conform(t, harnesses...)
 }
 
 // A ledger is a server's rows, each with the number of its last change.

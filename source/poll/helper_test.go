@@ -32,10 +32,11 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	r := &rig{T: t, clock: clock.NewMock(), dir: t.TempDir()}
+	path := rigPath(t)
+	r := &rig{T: t, clock: clock.NewMock(), dir: filepath.Dir(path)}
 	r.clock.Set(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
 	var err error
-	r.db, err = cache.Open(t.Context(), filepath.Join(r.dir, "cache.db"), cache.Clock(r.clock))
+	r.db, err = cache.Open(t.Context(), path, cache.Clock(r.clock))
 	r.must(err)
 	t.Cleanup(func() { r.must(errors.Join(r.db.Check(context.Background()), r.db.Close())) })
 	return r

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/adaptertest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/powersync"
@@ -17,9 +18,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
-	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses(startFake)...)
-	sourcetest.Run(t, harnesses(startFake)...)
+	adaptertest.Conform(t, harnesses(startFake)...)
 }
 
 // A server is a service with the streams of testdata/streams.yaml, and its source database.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/powersync"
@@ -31,7 +32,7 @@ func check(t testing.TB, err error) {
 }
 
 func skipIfShort(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it is slow under the race detector")
 	}
 }
@@ -98,7 +99,7 @@ func newRig(t *testing.T, src powersync.Service, options ...cache.Option) *rig {
 	}
 	still := clock.NewMock()
 	still.Set(time.Now())
-	r.db = enginetest.Open(t, enginetest.Path(t), cache.Clock(still))
+	r.db = enginetest.Open(t, rigPath(t), cache.Clock(still))
 	return r
 }
 

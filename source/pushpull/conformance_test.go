@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
+	"github.com/claimcache/claimcache/internal/adaptertest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -23,10 +24,8 @@ import (
 
 // The server here is the real authority, with a new SQLite file for each history.
 func TestConformance(t *testing.T) {
-	t.Parallel()
 	harnesses := []sourcetest.Harness{sqliteHarness(source.Eager), sqliteHarness(source.OnDemand)}
-	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses...)
-	sourcetest.Run(t, harnesses...)
+	adaptertest.Conform(t, harnesses...)
 }
 
 const defaultTable = "rows"

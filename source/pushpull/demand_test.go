@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -201,7 +202,7 @@ func TestRandomHistoriesOnDemand(t *testing.T) {
 			s, random, model := newSite(t), rand.New(rand.NewPCG(1, uint64(len(name)))), map[string]item{}
 			s.server.OnDemand = onDemand
 			run := s.start(s.server)
-			for step := range map[bool]int{false: 150, true: 40}[testing.Short()] {
+			for step := range racetest.Size(150, 40) {
 				it := item{string(rune('a' + random.IntN(16))), random.IntN(2), random.IntN(8)}
 				if model[it.ID] = it; step%5 == 4 {
 					delete(model, it.ID)

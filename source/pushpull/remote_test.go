@@ -16,6 +16,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/pgtest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -26,6 +27,7 @@ const envAuthority = "CLAIMCACHE_AUTHORITY"
 
 // One server lasts for all histories here, and is reached only by its address.
 func TestConformanceOnPostgres(t *testing.T) {
+	racetest.Skip(t, "TestConformance plays the same adapter")
 	t.Parallel()
 	server := openAuthority(t, postgres.Store(pgtest.URL(t)))
 	sourcetest.Run(t, remoteHarness(t, serve(t, server), source.Eager, resetter(server)))

@@ -47,7 +47,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, options ...cache.OpenOption) *rig {
-	path := enginetest.Path(t)
+	path := rigPath(t)
 	return &rig{t, enginetest.Context(t), path, enginetest.Open(t, path, options...)}
 }
 

@@ -5,15 +5,14 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/adaptertest"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/rxdb"
 	"github.com/claimcache/claimcache/source/sourcetest"
 )
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
-	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses(startFake)...)
-	sourcetest.Run(t, harnesses(startFake)...)
+	adaptertest.Conform(t, harnesses(startFake)...)
 }
 
 // harnesses declares the adapter, for a server that start makes.

@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
@@ -38,7 +39,7 @@ func playScenarios(t *testing.T, start func(testing.TB) string) {
 		"a push is not atomic":               pushIsNotAtomic,
 		"refusals do not block what follows": refusalsDoNotBlock,
 	}
-	if testing.Short() {
+	if racetest.Short() {
 		scenarios = map[string]func(*rig){"changes come unasked": changesComeUnasked, "an offline edit loses a race": offlineEditLoses}
 	}
 	for _, name := range slices.Sorted(maps.Keys(scenarios)) {

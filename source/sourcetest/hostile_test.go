@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/source"
 )
@@ -58,11 +59,11 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 	}
 	calibrated, controlled := map[string]bool{}, map[string]bool{}
 	for _, c := range cases {
-		if calibrated[c.law] && testing.Short() {
+		if calibrated[c.law] && racetest.Short() {
 			continue
 		}
 		calibrated[c.law] = true
-		if name := "honest in " + c.scene; !controlled[name] && c.at != atLoad && !testing.Short() {
+		if name := "honest in " + c.scene; !controlled[name] && c.at != atLoad && !racetest.Short() {
 			controlled[name] = true
 			t.Run(name, func(t *testing.T) {
 				t.Parallel()
@@ -72,6 +73,7 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 			})
 		}
 		t.Run(c.name, func(t *testing.T) {
+			racetest.Only(t, "TestHostileAdaptersFailAtTheirCheckpoints/ignores_its_context", "TestHostileAdaptersFailAtTheirCheckpoints/confirms_early")
 			t.Parallel()
 			report := playScene(t, c.harness, c.law, c.scene)
 			want := fmt.Sprintf("law %s violated: in %q at checkpoint %q: ", c.law, c.scene, c.at)
@@ -88,6 +90,7 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 }
 
 func TestAnAdapterThatCannotCancelPassesIfItSaysSo(t *testing.T) {
+	racetest.Skip(t, "the adapters play the same world")
 	t.Parallel()
 	for _, mode := range []source.Mode{source.Eager, source.OnDemand} {
 		h := lacking(toyHarness(mode, ignoresContext), Cancellation, "its client takes no context")
@@ -100,6 +103,7 @@ func TestAnAdapterThatCannotCancelPassesIfItSaysSo(t *testing.T) {
 }
 
 func TestFalseDeclarationsAreRefused(t *testing.T) {
+	racetest.Skip(t, "it is about declarations alone")
 	t.Parallel()
 	without := func(h Harness, edit func(*Backend)) Harness {
 		start := h.Start

@@ -12,15 +12,14 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/adaptertest"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/sourcetest"
 	"github.com/claimcache/claimcache/source/trailbase"
 )
 
 func TestConformance(t *testing.T) {
-	t.Parallel()
-	sourcetest.CheckTable(t, "../../docs/adapters.md", harnesses()...)
-	sourcetest.Run(t, harnesses()...)
+	adaptertest.Conform(t, harnesses()...)
 }
 
 // harnesses declares the adapter in each mode, against the imitation.

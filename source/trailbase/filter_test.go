@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/trailbase"
@@ -91,7 +92,7 @@ func (m *mixedTable) comparisons() (all []query.Query) {
 func TestEachComparisonGetsASuperset(t *testing.T) {
 	m := newMixedTable(t)
 	for i, q := range m.comparisons() {
-		if !testing.Short() || i%13 == 0 {
+		if !racetest.Short() || i%13 == 0 {
 			m.load(t, q)
 			m.load(t, query.Not(q))
 		}
@@ -99,7 +100,7 @@ func TestEachComparisonGetsASuperset(t *testing.T) {
 }
 
 func TestEachFilterGetsASuperset(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("SQLite is slow under the race detector")
 	}
 	m := newMixedTable(t)

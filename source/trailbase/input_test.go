@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -84,7 +85,7 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestAnEndlessRecordIsRefused(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it reads a row's limit twice")
 	}
 	var event, page endless

@@ -15,6 +15,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/trailbase"
@@ -33,7 +34,7 @@ type rig struct {
 
 // newRig skips a short run, which is the one under the race detector: a cache file is slow there.
 func newRig(t *testing.T, columns ...string) *rig {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it needs a cache file")
 	}
 	return newShortRig(t, columns...)
@@ -46,7 +47,7 @@ func newShortRig(t *testing.T, columns ...string) *rig {
 		columns = []string{"id INTEGER PRIMARY KEY", "v ANY"}
 	}
 	r := &rig{server: newServer(t, columns...), t: t, ctx: enginetest.Context(t), clock: &manualClock{now: time.Now()}, log: &logBuffer{}}
-	r.db = enginetest.Open(t, enginetest.Path(t), cache.Clock(r.clock), cache.Logger(slog.New(slog.NewTextHandler(r.log, nil))))
+	r.db = enginetest.Open(t, enginetest.Blank(t), cache.Clock(r.clock), cache.Logger(slog.New(slog.NewTextHandler(r.log, nil))))
 	r.records = trailbase.Records{URL: r.URL, API: apiName}
 	return r
 }
