@@ -13,19 +13,20 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/internal/wire"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
-// A Store says where a [Server] keeps its data: see [SQLite] and package postgres.
-type Store = store.Opener
+// A Store says where a [Server] keeps its data: see [SQLite] and package postgres. There
+// is no way to write another.
+type Store interface{ store.Opener }
 
 // SQLite stores in the file at path, which is created if it is missing. The app may keep
 // its own tables there.
 func SQLite(path string) Store {
-	return func(ctx context.Context) (store.Backend, error) { return store.SQLite(ctx, path) }
+	return store.OpenerFunc(func(ctx context.Context) (store.Backend, error) { return store.SQLite(ctx, path) })
 }
 
 // An Identity is who made a request.
@@ -38,9 +39,6 @@ type Identity struct {
 
 // Anonymous is the authenticator that lets everyone in, as one user.
 func Anonymous(*http.Request) (Identity, error) { return Identity{}, nil }
-
-// A Clock tells wall time. The clocks of github.com/benbjohnson/clock fit.
-type Clock = wall.Clock
 
 // Config is what an app decides. Only Authenticate is required.
 type Config struct {
@@ -67,7 +65,7 @@ type Config struct {
 	History time.Duration
 
 	// Clock is the system's by default.
-	Clock Clock
+	Clock source.Clock
 	// Logger gets storage faults. It is [slog.Default] by default.
 	Logger *slog.Logger
 	// WrapConnector wraps the database driver, to trace or fail its statements.

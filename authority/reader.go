@@ -22,7 +22,9 @@ var errFinished = errors.New("the transaction is over; use it only inside the fu
 // A Reader is the reading half of a [mutate.Tx]. No permission applies to it. It is for one
 // goroutine, inside the function that was given it.
 type Reader interface {
+	// Get decodes a row into row, or returns [mutate.ErrNotFound].
 	Get(ctx context.Context, table, key string, row any) error
+	// Find decodes the rows of q, which has no relations, into a pointer to a slice.
 	Find(ctx context.Context, q query.Query, rows any) error
 }
 

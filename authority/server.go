@@ -87,7 +87,7 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 	if err != nil {
 		return err
 	}
-	backend, err := in(ctx)
+	backend, err := store.Prepare(ctx, in)
 	if err != nil {
 		return err
 	}

@@ -1,16 +1,12 @@
 package cache
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"slices"
 	"sync"
-
-	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/internal/session"
 )
@@ -27,16 +23,8 @@ type DB struct {
 // Open opens the cache file at path, and creates it if need be. Beside it go SQLite's
 // -wal and -shm files and a -locks directory. ctx bounds only the opening.
 func Open(ctx context.Context, path string, options ...OpenOption) (*DB, error) {
-	var s fileSettings
-	for _, option := range options {
-		if option != nil {
-			option(&s)
-		}
-	}
-	if s.clock == nil {
-		s.clock = clock.New()
-	}
-	store, err := session.Open(ctx, path, s.Config, s.clock, cmp.Or(s.log, slog.New(slog.DiscardHandler)))
+	s := resolveFile(options)
+	store, err := session.Open(ctx, path, s.Config, s.clock, s.log)
 	if err != nil {
 		return nil, err
 	}
@@ -99,11 +87,15 @@ func (db *DB) Drop(ctx context.Context, collection string, options ...Option) er
 // its WAL has a byte of the scope. For that it rewrites the file, which holds the write
 // lock for a time in proportion to the other scopes' data. It can be repeated.
 //
-// If the scope has unsent mutations, Purge fails with [ErrUnsent] unless given [Force].
+// If the scope has mutations that are unsent or [Doubtful], Purge fails with [ErrUnsent]
+// unless given [Force]. [Run.WaitAllConfirmed] waits for the unsent ones.
 func (db *DB) Purge(ctx context.Context, scope string, options ...Option) error {
 	s, err := resolve("any", options)
 	if err != nil {
 		return err
+	}
+	if s.Scope != "" && s.Scope != scope {
+		return fmt.Errorf("%w: Purge was given the scope %q, and an option for %q", ErrInvalidOption, scope, s.Scope)
 	}
 	if err := db.store.Purge(ctx, scope, s.force); err != nil {
 		return fmt.Errorf("purge: %w", err)

@@ -10,6 +10,7 @@ import (
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/run"
 	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/mutate"
 )
 
 // Conditions of the file.
@@ -49,8 +50,9 @@ var (
 	// ErrNotReady says that the stored rows are not known to be the whole answer. See
 	// [NotReadyError].
 	ErrNotReady = read.ErrNotReady
-	// ErrNotFound says that there is no such row. That is known, not merely unloaded.
-	ErrNotFound = errors.New("no such row")
+	// ErrNotFound says that there is no such row. That is known, not merely unloaded. It
+	// is the value that a mutator's [mutate.Tx] returns too.
+	ErrNotFound = mutate.ErrNotFound
 	// ErrNotSelect refuses a statement that [DB.SQL] does not run.
 	ErrNotSelect = sqlite.ErrDenied
 	// ErrInvalidOption says that a name or an option is out of range.
@@ -72,18 +74,32 @@ var (
 	ErrNoSender = run.ErrNoSender
 )
 
-// A RefusedError has the ID of a mutation that has been rolled back, and the Reason. If
-// Doubtful is set, the server may or may not have applied it.
+// A RefusedError says that a mutation has been rolled back. Like the other error types it
+// comes as a pointer. Its fields are:
+//
+//	ID       int64
+//	Reason   string // as the server or the app's API gave it
+//	Doubtful bool   // the server may or may not have applied it
 type RefusedError = run.RefusedError
 
-// A NotReadyError names the Collection that a read lacked rows of, the Cause, and the
-// context's error if that Ended the wait. It matches all of them under [errors.Is], and
-// [ErrNotReady] too.
+// A NotReadyError says why a read could not be answered in full. Under [errors.Is] it matches
+// [ErrNotReady], Cause and Ended. Its fields are:
+//
+//	Collection string
+//	Cause      error // the source's failure, or what else is in the way
+//	Ended      error // the context's error, if that ended the wait
 type NotReadyError = read.NotReadyError
 
-// An ExpiredError has the PhysicalID of the generation that a dead claim was on, and its
-// Expiry. It matches [ErrExpired].
+// An ExpiredError says that a [Claim] is dead. It matches [ErrExpired]. Its fields are:
+//
+//	PhysicalID string // of the generation that it was on
+//	Expiry     time.Time
 type ExpiredError = claim.ExpiredError
 
-// A LimitError names the Limit that input is past, and its Max in Unit.
+// A LimitError says that input is past a limit. Sources and the authority return it too.
+// Its fields are:
+//
+//	Limit string // what is limited, such as "row size"
+//	Max   int
+//	Unit  string // such as "bytes"
 type LimitError = limit.Error

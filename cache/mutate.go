@@ -50,6 +50,11 @@ func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error
 // in any other way leaves the mutation in the outbox.
 func (r *Run) WaitConfirmed(ctx context.Context, id int64) error { return r.run.WaitConfirmed(ctx, id) }
 
+// WaitAllConfirmed returns once every mutation that was in the run's outbox at the call, from
+// whichever process, is confirmed or rolled back. Call it before an exit or a [DB.Purge].
+// A rollback is no error here: [DB.Mutations] lists those that are [Refused] or [Doubtful].
+func (r *Run) WaitAllConfirmed(ctx context.Context) error { return r.run.WaitAllConfirmed(ctx) }
+
 // A MutationState is how far a mutation has got. A confirmed one has left the outbox.
 type MutationState string
 

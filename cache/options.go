@@ -3,52 +3,18 @@ package cache
 import (
 	"cmp"
 	"context"
-	"database/sql/driver"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
 	"github.com/claimcache/claimcache/internal/sqlgen"
-	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
-
-// An OpenOption is a setting of [Open].
-type OpenOption func(*fileSettings)
-
-type fileSettings struct {
-	sqlite.Config
-	clock source.Clock
-	log   *slog.Logger
-	trace func(context.Context, session.Span) (context.Context, func(error))
-}
-
-// Clock sets where all time comes from. The clocks of github.com/benbjohnson/clock fit.
-func Clock(c source.Clock) OpenOption { return func(s *fileSettings) { s.clock = c } }
-
-// Logger sets where the engine and its sources log. By default they do not.
-func Logger(l *slog.Logger) OpenOption { return func(s *fileSettings) { s.log = l } }
-
-// ReadOnly opens a file that exists, for [DB.Peek], [DB.SQL], [DB.Inspect] and
-// [DB.Check]. It works on a full disk and in a read-only directory.
-func ReadOnly() OpenOption { return func(s *fileSettings) { s.ReadOnly = true } }
-
-// BusyTimeout sets how long a write waits for another process's write lock before it
-// fails with [ErrBusy]. The default is 10 seconds, in real time.
-func BusyTimeout(d time.Duration) OpenOption { return func(s *fileSettings) { s.BusyTimeout = d } }
-
-// Connector sets how SQLite connections are made, to wrap or replace the driver. dsn is
-// a file: URI whose _pragma parameters must be applied. The default is
-// modernc.org/sqlite's NewConnector.
-func Connector(connect func(dsn string) (driver.Connector, error)) OpenOption {
-	return func(s *fileSettings) { s.Connector = connect }
-}
 
 // An Option is a setting for one use of a collection. A call ignores those that do not
 // concern it, so one list can serve a collection everywhere.
@@ -76,7 +42,8 @@ func Scope(scope string) Option { return func(s *settings) { s.Scope = scope } }
 func SchemaVersion(n int) Option { return func(s *settings) { s.SchemaVersion = n } }
 
 // Identity replaces the source's own name for what it copies, so that a server can move
-// without its clients starting over.
+// without its clients starting over. No setting of the source then tells two copies apart,
+// so raise [SchemaVersion] with a change to the rows that it selects or to their keys.
 func Identity(name string) Option { return func(s *settings) { s.Identity = name } }
 
 // Index declares an index on one field, or on several together. Declaring a new one on a

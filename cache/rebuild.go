@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/benbjohnson/clock"
-
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlite"
 	"github.com/claimcache/claimcache/internal/wall"
@@ -30,15 +28,7 @@ type Rebuilt struct {
 //
 // Close the file first, in every process, or Rebuild fails with [ErrBusy].
 func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, error) {
-	var s fileSettings
-	for _, option := range options {
-		if option != nil {
-			option(&s)
-		}
-	}
-	if s.clock == nil {
-		s.clock = clock.New()
-	}
+	s := resolveFile(options)
 	check := func() error {
 		db, err := Open(ctx, path, append(slices.Clip(options), ReadOnly())...)
 		if err != nil {

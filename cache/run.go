@@ -126,14 +126,20 @@ func (r *Run) origin() read.Origin { return r.run }
 // WaitReady returns once the whole data set is stored or, in on-demand mode, once the
 // run's demands have settled. With a stored copy that is at once, offline too.
 //
-// Like every wait and every read, it goes on through failures that are being retried,
-// and says why when ctx ends. A failure that retrying cannot mend ends it at once.
+// Like every wait and every read, it goes on through failures that are being retried. When
+// ctx ends, its error wraps both that of ctx and the source's last failure. A failure that
+// retrying cannot mend, which is [source.ErrPermanent], ends it at once.
 func (r *Run) WaitReady(ctx context.Context) error { return r.run.WaitReady(ctx) }
 
 // WaitSynced returns once the source has confirmed the copy since the run began, or the
 // copy is within [MaxAge]. The run's first fetch counts, so a program that syncs once
 // and exits makes no second one.
 func (r *Run) WaitSynced(ctx context.Context) error { return r.run.WaitSynced(ctx) }
+
+// TrySync is [Run.WaitSynced], but returns the source's failure as soon as there is one. It
+// suits a program that refreshes if it can, and otherwise answers from the stored copy. The
+// run goes on trying.
+func (r *Run) TrySync(ctx context.Context) error { return r.run.TrySync(ctx) }
 
 // WaitFresh asks the source now, and returns once it has confirmed the copy. Whatever the
 // server had at the call is then visible. It cuts short a long poll or a pause, in

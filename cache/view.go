@@ -1,19 +1,14 @@
 package cache
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"iter"
-
-	fastjson "github.com/segmentio/encoding/json"
 
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/live"
 	"github.com/claimcache/claimcache/internal/read"
-	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -21,17 +16,28 @@ import (
 type Readable interface{ origin() read.Origin }
 
 // A Collection reads rows as values of type T, decoded as by encoding/json. With
-// [json.RawMessage] it gives them exactly as stored.
+// [encoding/json.RawMessage] it gives them exactly as stored.
 //
 // Each result comes from one committed snapshot. A read of a [Run] waits until its rows
 // are known to be the whole answer, and if ctx ends first, says why they were not.
 type Collection[T any] struct {
 	from      Readable
+	table     string
 	confirmed bool
 }
 
 // View returns the rows of from as values of type T.
 func View[T any](from Readable) Collection[T] { return Collection[T]{from: from} }
+
+// From returns the rows of a named table, in a collection that has several. [Collection.Get]
+// reads that table, and so does each query that names none. Relations name their own.
+func (c Collection[T]) From(table string) Collection[T] {
+	c.table = table
+	return c
+}
+
+// within puts q in c's table, unless it names another.
+func (c Collection[T]) within(q query.Query) query.Query { return q.From(cmp.Or(q.Table, c.table)) }
 
 // Confirmed returns the same rows without the effects of pending mutations.
 func (c Collection[T]) Confirmed() Collection[T] {
@@ -39,15 +45,15 @@ func (c Collection[T]) Confirmed() Collection[T] {
 	return c
 }
 
-// Get returns the row of the default table that has key, or [ErrNotFound]. [query.Key]
-// makes a key from numbers or from several fields.
+// Get returns the row that has key, or [ErrNotFound]. [query.Key] makes a key from numbers
+// or from several fields. For a row of a named table, use [Collection.From].
 func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
 	if err := generation.CheckName(key); err != nil {
 		return row, fmt.Errorf("%w: the key: %w", query.ErrInvalid, err)
 	}
 	var value []byte
-	err = c.read(ctx, query.All(), func(s read.Snapshots) (err error) {
-		value, err = s[""].Get("", key)
+	err = c.read(ctx, c.within(query.All()), func(s read.Snapshots) (err error) {
+		value, err = s[""].Get(c.table, key)
 		return err
 	})
 	switch {
@@ -96,6 +102,7 @@ func first(q query.Query) query.Query {
 
 // Count returns how many rows q has.
 func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err error) {
+	q = c.within(q)
 	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
 		if len(q.Related) == 0 {
 			n, err = s[""].Count(q)
@@ -141,6 +148,7 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	if q.Take == nil || *q.Take == 0 {
 		return nil, "", fmt.Errorf("%w: a page needs a limit", query.ErrInvalid)
 	}
+	q = c.within(q)
 	var results []*live.Result
 	var edge *query.Position // of a window that pending mutations have left short
 	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
@@ -176,6 +184,7 @@ func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Sna
 
 // pour passes the stored form of each row to a sink. A read that has to wait starts again.
 func (c Collection[T]) pour(ctx context.Context, q query.Query, into read.Sink) error {
+	q = c.within(q)
 	return c.read(ctx, q, func(s read.Snapshots) error {
 		into.Restart()
 		if len(q.Related) == 0 {
@@ -189,39 +198,4 @@ func (c Collection[T]) pour(ctx context.Context, q query.Query, into read.Sink) 
 		}
 		return err
 	})
-}
-
-// decode fills a zero row, and copies whatever it keeps of stored.
-func decode[T any](stored []byte, row *T) error {
-	text := rowjson.Restore(stored)
-	if raw, ok := any(row).(*json.RawMessage); ok {
-		*raw = bytes.Clone(text)
-		return nil
-	}
-	if err := fastjson.Unmarshal(text, row); err != nil {
-		*row = *new(T)
-		err = cmp.Or(json.Unmarshal(text, new(T)), err) // the standard decoder explains it better
-		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
-	}
-	return nil
-}
-
-func decodeResult[T any](r *live.Result) (row T, err error) {
-	if decoded, ok := r.Decoded.(*T); ok {
-		return *decoded, nil
-	}
-	if err = decode(r.Value, &row); err == nil {
-		r.Decoded = &row
-	}
-	return row, err
-}
-
-func decodeAll[T any](results []*live.Result) (rows []T, err error) {
-	rows = make([]T, len(results))
-	for i, result := range results {
-		if rows[i], err = decodeResult[T](result); err != nil {
-			return nil, err
-		}
-	}
-	return rows, nil
 }

@@ -44,7 +44,7 @@ type Window[T any] struct {
 
 // Window returns a window on q, at q's own offset and limit.
 func (c Collection[T]) Window(q query.Query) *Window[T] {
-	return &Window[T]{of: c, query: q, watchers: map[*live.Watcher]bool{}}
+	return &Window[T]{of: c, query: c.within(q), watchers: map[*live.Watcher]bool{}}
 }
 
 // Watch is [Collection.Watch] for wherever the window is.

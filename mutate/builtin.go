@@ -9,7 +9,7 @@ import (
 type RowArgs struct {
 	Table string          `json:"table,omitempty"`
 	Key   string          `json:"key"`
-	Value json.RawMessage `json:"value,omitempty"`
+	Value json.RawMessage `json:"value,omitempty"` // the row to insert, or the fields to update
 }
 
 // Builtins returns the mutators behind [Insert], [Update] and [Delete]. Every client has
@@ -19,7 +19,7 @@ func Builtins() []Mutator { return []Mutator{inserter(), updater(), deleter()} }
 // Insert adds a row whose key is not taken.
 func Insert(table, key string, row any) Call { return call(inserter(), table, key, row) }
 
-// Update replaces those top-level fields of a row that fields has.
+// Update replaces those top-level fields of a row that fields has, with [Tx.Patch].
 func Update(table, key string, fields any) Call { return call(updater(), table, key, fields) }
 
 // Delete removes a row.

@@ -22,12 +22,15 @@ import (
 
 // The errors of a [Tx] that a mutator may want to act on.
 var (
+	// ErrNotFound says that no row has the key. Reads of a cache return it too.
 	ErrNotFound = errors.New("no such row")
-	ErrExists   = errors.New("a row already has that key")
+	// ErrExists refuses an insert.
+	ErrExists = errors.New("a row already has that key")
 )
 
 // A Tx is the rows as a mutator sees them, with its own writes. Rows are encoded and
-// decoded as by encoding/json. A collection with one table calls it "".
+// decoded as by encoding/json. A collection with one table calls it "". It will gain no
+// method, so a test may implement it.
 type Tx interface {
 	// Get decodes a row into row, or returns [ErrNotFound].
 	Get(ctx context.Context, table, key string, row any) error
@@ -45,6 +48,7 @@ type Tx interface {
 
 // A Mutator is a [Definition] of any argument type.
 type Mutator interface {
+	// Name returns the name that mutations are stored and sent under.
 	Name() string
 	// Run decodes args and runs the function. A panic in it is returned as an error.
 	Run(ctx context.Context, tx Tx, args json.RawMessage) error
@@ -82,8 +86,8 @@ func (d Definition[A]) Run(ctx context.Context, tx Tx, args json.RawMessage) (er
 // With returns the call of d on args.
 func (d Definition[A]) With(args A) Call { return Call{Mutator: d, Args: args} }
 
-// A Call is a mutator with its arguments.
+// A Call is a mutator with its arguments. [Definition.With] makes one.
 type Call struct {
 	Mutator Mutator
-	Args    any
+	Args    any // encoded as by encoding/json
 }

@@ -41,6 +41,7 @@ type HTTPError struct {
 	RetryAfter time.Duration // the engine waits at least this long
 }
 
+// Error gives the URL, the status and the message.
 func (e *HTTPError) Error() string {
 	text := fmt.Sprintf("%s answered %d %s", e.URL, e.Status, http.StatusText(e.Status))
 	if e.Message != "" {

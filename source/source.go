@@ -3,6 +3,10 @@
 // The engine owns the loop. It asks an adapter for one step at a time, and commits
 // what the step wrote only if the step returns nil. So an adapter holds no locks,
 // schedules no retries and keeps what it must remember in its token.
+//
+// An adapter is a [Source] and its [Conn]. [Loader], [Pusher] and [Sender] are optional, and
+// package sourcetest checks any of them. No interface here will gain a method: what is new
+// comes as another optional interface, or as a field whose zero value changes nothing.
 package source
 
 import (
@@ -78,6 +82,7 @@ type Conn interface {
 	// In on-demand mode it writes only puts of whole rows and deletes, for any
 	// row. The engine keeps those that a stored subset holds, but see [Info.Holders].
 	Pull(ctx context.Context, req Request, w Writer) (Result, error)
+	// Close is called once, after the last step has returned.
 	Close() error
 }
 
@@ -88,7 +93,8 @@ type Loader interface {
 	Load(ctx context.Context, req LoadRequest, w Writer) (Result, error)
 }
 
-// A Request says where a pull starts.
+// A Request says where a pull starts. A simple source reads only Token and Wait. Early and
+// Lagging allow what it need not do, and the other fields each serve one kind of source.
 type Request struct {
 	// Token is from the last step that was committed, or the last checkpoint. When
 	// it is nil an eager or progressive source writes its whole data set, and an

@@ -22,7 +22,7 @@ import (
 // search path. Each replica opens up to 10 connections. One of them listens, so a pooler
 // in between must keep sessions.
 func Store(url string) authority.Store {
-	return func(context.Context) (store.Backend, error) {
+	return store.OpenerFunc(func(context.Context) (store.Backend, error) {
 		config, err := pgx.ParseConfig(url)
 		if err != nil {
 			// The parser's error quotes the string, and cannot always find the password in it.
@@ -51,7 +51,7 @@ func Store(url string) authority.Store {
 				return listen(ctx, config, channel, heard)
 			},
 		}, nil
-	}
+	})
 }
 
 func listen(ctx context.Context, config *pgx.ConnConfig, channel string, heard func(sender string)) error {

@@ -37,9 +37,6 @@ type File struct {
 	// AllowEmpty takes an empty file, or an Array that is null or missing, as no
 	// rows. By default that is an error, since a half-written file looks the same.
 	AllowEmpty bool
-	// Identity stands for the absolute path in the source identity, so that the
-	// file can move.
-	Identity string
 }
 
 // Describe implements [source.Source].
@@ -51,7 +48,7 @@ func (f File) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, fmt.Errorf("poll: %w", err)
 	}
-	return describe(cmp.Or(f.Identity, path), f.Key, f.Array, f.Every)
+	return describe(path, f.Key, f.Array, f.Every)
 }
 
 // Open implements [source.Source].

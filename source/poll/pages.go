@@ -37,7 +37,7 @@ func (p Pages) check(array string) error {
 	case p.NumberParam != "" && p.Next != "":
 		return errors.New("poll: pages go by number or by a next field, not both")
 	case array == "" && (p.Next != "" || p.More != ""):
-		return errors.New("poll: a response with paging fields is an object, so name its array field too")
+		return errors.New("poll: a response with paging fields is an object, so set Array to the field that holds its rows")
 	}
 	return nil
 }

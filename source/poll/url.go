@@ -35,8 +35,6 @@ type URL struct {
 	Pages Pages
 	// Incremental, if set, fetches only the rows that changed.
 	Incremental Incremental
-	// Identity stands for the URL in the source identity, so that the server can move.
-	Identity string
 }
 
 // Describe implements [source.Source].
@@ -45,7 +43,7 @@ func (u URL) Describe() (source.Info, error) {
 	if err = cmp.Or(err, u.Pages.check(u.Array), u.Incremental.check()); err != nil {
 		return source.Info{}, err
 	}
-	return describe(cmp.Or(u.Identity, fetch.Identity(first)), u.Key, u.Array, u.Every)
+	return describe(fetch.Identity(first), u.Key, u.Array, u.Every)
 }
 
 // parse does not quote the URL in its error, because it may hold a secret.

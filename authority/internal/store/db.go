@@ -51,8 +51,19 @@ type Backend struct {
 	Listen func(ctx context.Context, channel string, heard func(sender string)) error
 }
 
-// An Opener prepares a backend.
-type Opener func(context.Context) (Backend, error)
+// An Opener prepares a backend. Its method is unexported so that the public Store, which
+// embeds it, promises nothing of [Backend].
+type Opener interface {
+	open(context.Context) (Backend, error)
+}
+
+// An OpenerFunc is a function as an [Opener].
+type OpenerFunc func(context.Context) (Backend, error)
+
+func (f OpenerFunc) open(ctx context.Context) (Backend, error) { return f(ctx) }
+
+// Prepare returns the backend of o.
+func Prepare(ctx context.Context, o Opener) (Backend, error) { return o.open(ctx) }
 
 // A DB is an open store.
 type DB struct {

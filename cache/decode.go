@@ -1,0 +1,48 @@
+package cache
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+
+	fastjson "github.com/segmentio/encoding/json"
+
+	"github.com/claimcache/claimcache/internal/live"
+	"github.com/claimcache/claimcache/internal/rowjson"
+)
+
+// decode fills a zero row, and copies whatever it keeps of stored.
+func decode[T any](stored []byte, row *T) error {
+	text := rowjson.Restore(stored)
+	if raw, ok := any(row).(*json.RawMessage); ok {
+		*raw = bytes.Clone(text)
+		return nil
+	}
+	if err := fastjson.Unmarshal(text, row); err != nil {
+		*row = *new(T)
+		err = cmp.Or(json.Unmarshal(text, new(T)), err) // the standard decoder explains it better
+		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
+	}
+	return nil
+}
+
+func decodeResult[T any](r *live.Result) (row T, err error) {
+	if decoded, ok := r.Decoded.(*T); ok {
+		return *decoded, nil
+	}
+	if err = decode(r.Value, &row); err == nil {
+		r.Decoded = &row
+	}
+	return row, err
+}
+
+func decodeAll[T any](results []*live.Result) (rows []T, err error) {
+	rows = make([]T, len(results))
+	for i, result := range results {
+		if rows[i], err = decodeResult[T](result); err != nil {
+			return nil, err
+		}
+	}
+	return rows, nil
+}

@@ -1,0 +1,119 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A waitRig is a file, and a server that can be cut off.
+type waitRig struct {
+	*testing.T
+	ctx     context.Context
+	db      *cache.DB
+	server  enginetest.Server
+	offline atomic.Bool
+}
+
+var errCutOff = errors.New("cut off")
+
+func newWaitRig(t *testing.T) *waitRig {
+	racetest.Skip(t, "other tests share as much")
+	return &waitRig{T: t, ctx: enginetest.Context(t), db: enginetest.Open(t, enginetest.Path(t))}
+}
+
+func (r *waitRig) start(options ...cache.Option) *cache.Run {
+	r.Helper()
+	run, err := r.db.Sync(r.ctx, "c", enginetest.Source{Server: &r.server, Before: func(context.Context, enginetest.Call) error {
+		if r.offline.Load() {
+			return errCutOff
+		}
+		return nil
+	}}, options...)
+	r.gives("Sync", err, nil)
+	return run
+}
+
+func (r *waitRig) insert(run *cache.Run, key string) int64 {
+	r.Helper()
+	id, err := run.Mutate(r.ctx, mutate.Insert("", key, struct{}{}))
+	r.gives("Mutate", err, nil)
+	return id
+}
+
+func (r *waitRig) gives(what string, err, want error) {
+	r.Helper()
+	if !errors.Is(err, want) || r.ctx.Err() != nil {
+		r.Fatalf("%s gave %v, want %v", what, err, want)
+	}
+}
+
+func TestTrySyncGivesUpOnlyAtAFailureOfThePresentLeader(t *testing.T) {
+	r := newWaitRig(t)
+	r.offline.Store(true)
+	leader := r.start()
+	r.gives("a leader that is cut off", leader.TrySync(r.ctx), errCutOff)
+
+	follower := r.start()
+	if err := follower.TrySync(r.ctx); err == nil || r.ctx.Err() != nil {
+		t.Fatalf("its follower gave %v", err)
+	}
+	r.gives("Close", errors.Join(follower.Close(), leader.Close()), nil)
+
+	r.offline.Store(false)
+	r.gives("the next leader", r.start().TrySync(r.ctx), nil)
+}
+
+func TestWaitAllConfirmedLooksPastARolledBackMutation(t *testing.T) {
+	r := newWaitRig(t)
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	accept := make(chan struct{})
+	run := r.start(cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		if m.Number > 1 {
+			return source.Receipt{}, source.Permanent(errors.New("no"))
+		}
+		select {
+		case <-accept:
+		case <-ctx.Done():
+		}
+		return source.Receipt{Transaction: 2}, nil
+	}))
+	r.server.Commit(enginetest.Put("old", `{}`))
+	r.gives("an empty outbox", run.WaitAllConfirmed(r.ctx), nil)
+
+	r.gives("WaitReady", run.WaitReady(r.ctx), nil)
+	r.insert(run, "accepted")
+	refused := r.insert(run, "refused")
+	ended := make(chan error, 2)
+	go func() { ended <- run.WaitAllConfirmed(ctx) }()
+	close(accept)
+	if _, is := errors.AsType[*cache.RefusedError](run.WaitConfirmed(r.ctx, refused)); !is {
+		t.Fatal("the second mutation was not refused")
+	}
+	r.gives("WaitFresh", run.WaitFresh(r.ctx), nil)
+	cancel()
+	r.gives("a wait that the first mutation outlasts", <-ended, context.Canceled)
+
+	go func() { ended <- run.WaitAllConfirmed(r.ctx) }()
+	r.server.Commit(enginetest.Put("accepted", `{}`))
+	r.gives("the wait", <-ended, nil)
+	_, err := cache.View[struct{}](run).Confirmed().Get(r.ctx, "accepted")
+	r.gives("Get", err, nil)
+	r.gives("Purge", r.db.Purge(r.ctx, ""), nil)
+}
+
+func TestPurgeRefusesTwoScopes(t *testing.T) {
+	r := newWaitRig(t)
+	run := r.start()
+	r.gives("Purge", r.db.Purge(r.ctx, "", cache.Scope("ann")), cache.ErrInvalidOption)
+	r.gives("Purge", r.db.Purge(r.ctx, "ann", cache.Scope("ann")), nil)
+	r.gives("the run of the empty scope", run.WaitFresh(r.ctx), nil)
+}
