@@ -56,7 +56,7 @@ func start(ctx context.Context, path, url string) error {
 			fmt.Println(err)
 		}
 	}
-	flush(ctx, db, run)
+	flush(ctx, run)
 	return input.Err()
 }
 
@@ -133,10 +133,8 @@ func showStatus(ctx context.Context, db *cache.DB, run *cache.Run) {
 }
 
 // flush gives the last edits a moment to be confirmed. Any that are not go at the next start.
-func flush(ctx context.Context, db *cache.DB, run *cache.Run) {
+func flush(ctx context.Context, run *cache.Run) {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
-	if outbox, _ := db.Mutations(ctx, collection); len(outbox) > 0 {
-		_ = run.WaitConfirmed(ctx, outbox[len(outbox)-1].ID)
-	}
+	_ = run.WaitAllConfirmed(ctx)
 }
