@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/session"
@@ -59,13 +60,18 @@ func (t *Term) Commit(ctx context.Context, c Commit) error {
 	if err != nil {
 		return err
 	}
-	return t.term.Write(ctx, func(w generation.Writer) error {
+	var changed int
+	err = t.term.Write(ctx, func(w generation.Writer) (err error) {
 		if _, err := w.In(generation.Staging); t.term.Resetting && err != nil {
 			return err // the answer follows a token that the reset has replaced
 		}
-		_, err := w.Commit(b, c.update(t.term))
+		changed, err = w.Commit(b, c.update(t.term))
 		return err
 	})
+	if err == nil {
+		t.term.Committed(false, changed)
+	}
+	return err
 }
 
 // Distrust makes the generation's evidence incompatible, as when the source rejects the
@@ -79,7 +85,10 @@ func (t *Term) Resign(ctx context.Context) error { return t.term.Resign(ctx) }
 
 // A Reset stages the rows that will replace all of a generation's. Readers see the old
 // ones until it commits. Only a reset makes evidence complete, so a first load is one.
-type Reset struct{ term session.Term }
+type Reset struct {
+	term    session.Term
+	written atomic.Int64
+}
 
 // Reset begins a reset under a new term, which ends t.
 func (t *Term) Reset(ctx context.Context) (*Reset, error) {
@@ -87,16 +96,18 @@ func (t *Term) Reset(ctx context.Context) (*Reset, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Reset{term}, nil
+	return &Reset{term: term}, nil
 }
 
 // Stage writes changes out of sight, in short transactions. If it fails, some of them
 // may have been staged.
 func (r *Reset) Stage(ctx context.Context, changes ...source.Change) error {
 	b, err := batch(changes)
-	if err == nil {
-		_, err = r.term.Stage(ctx, generation.Staging, b, nil)
+	if err != nil {
+		return err
 	}
+	written, err := r.term.Stage(ctx, generation.Staging, b, nil)
+	r.written.Add(int64(written))
 	return err
 }
 
@@ -106,9 +117,13 @@ func (r *Reset) Commit(ctx context.Context, c Commit) error {
 		return err
 	}
 	defer r.term.Binding.Store.Untidy()
-	return r.term.Write(ctx, func(w generation.Writer) error {
+	err := r.term.Write(ctx, func(w generation.Writer) error {
 		return w.Swap(generation.Staging, generation.Complete, c.update(r.term))
 	})
+	if err == nil {
+		r.term.Committed(true, int(r.written.Load()))
+	}
+	return err
 }
 
 // Abort discards what is staged. After Commit it does nothing.

@@ -47,6 +47,7 @@ type Grant struct {
 	Generation
 	Claim   *claim.Claim
 	Version int64 // when the claim was taken
+	Rotated bool  // a rotation has just made the generation
 }
 
 // Open claims the head for f. It creates one that is missing and rotates one that is
@@ -115,7 +116,9 @@ func Rotate(tx *sqlite.Tx, from Grant, terms Terms) (Grant, error) {
 	if err := Leave(tx, from); err != nil {
 		return Grant{}, err
 	}
-	return create(tx, from.Fingerprint, role, terms)
+	grant, err := create(tx, from.Fingerprint, role, terms)
+	grant.Rotated = true
+	return grant, err
 }
 
 // Recover replaces a dead claim. It claims the head again, unless the run loads on

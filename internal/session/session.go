@@ -153,13 +153,12 @@ func (s *Session) move(ctx context.Context, take step) error {
 		return err
 	}
 	s.bind(b)
-	if from == nil {
-		return nil
+	if from != nil {
+		from.noteExpiry()
+		_ = from.Claim.Close(errMoved)
+		from.end()
 	}
-	from.noteExpiry()
-	_ = from.Claim.Close(errMoved)
-	from.end()
-	if b.PhysicalID != from.PhysicalID && b.Version == 0 {
+	if b.Rotated || from != nil && b.PhysicalID != from.PhysicalID && b.Version == 0 {
 		b.emit(EventRotation, 0)
 	}
 	return nil
