@@ -320,14 +320,14 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 func TestStalledConsumerHoldsUpNothing(t *testing.T) {
 	t.Parallel()
 	if racetest.Short() {
-		t.Skip("it writes 37 MiB")
+		t.Skip("it writes 94 MiB")
 	}
 	c := newCardRun(t, eagerCards)
 	stalled, quick := c.watch(inDeck(1)).want(1, 2, 3), c.watchEagerly(inDeck(1)).want(1, 2, 3)
 	// Past the edge of the change log, which by then has forgotten the first of these.
 	c.commit(dropCard(1))
 	quick.want(2, 3)
-	const commits, rowBytes, bound = 300, 128 << 10, 24 << 20
+	const commits, rowBytes, bound = 300, 320 << 10, 72 << 20
 	for i := range commits {
 		filler, _ := json.Marshal(strings.Repeat(string(rune('a'+i%26)), rowBytes))
 		c.ok(c.WaitTransaction(c.ctx, c.server.Commit(putCard(2, 1, 31+i), enginetest.Put("big", `{"filler":`+string(filler)+`}`))))

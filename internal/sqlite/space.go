@@ -10,8 +10,9 @@ const (
 	// shrinkPages is how many free pages one step gives back.
 	shrinkPages = 1024
 
-	// The WAL starts over after this much, and its file is then cut back to it.
-	walPages = 4096
+	// The WAL starts over after this much, and its file is then cut back to it. Each checkpoint
+	// writes the index pages of a load once more, so a quarter of this makes one a fifth slower.
+	walPages = 16384
 	walBytes = walPages * (4096 + 24)
 	// shortRead is how many polls a writer waits for readers to let the WAL go.
 	shortRead = 50

@@ -25,7 +25,7 @@ func TestShortReadsWithoutPauseLetTheWALStartOver(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	for i := range 30 {
+	for i := range 40 {
 		reading, ending := make(chan struct{}), make(chan struct{})
 		var reader sync.WaitGroup
 		endRead = sync.OnceFunc(func() { close(ending); reader.Wait() })
@@ -39,10 +39,10 @@ func TestShortReadsWithoutPauseLetTheWALStartOver(t *testing.T) {
 		})
 		<-reading
 		err := db.Write(t.Context(), func(tx *Tx) error {
-			_, err := tx.Exec(`INSERT INTO revocations VALUES (CAST(? || zeroblob(1 << 20) AS BLOB), 0)`, i)
+			_, err := tx.Exec(`INSERT INTO revocations VALUES (CAST(? || zeroblob(2 << 20) AS BLOB), 0)`, i)
 			return err
 		})
-		if endRead(); err != nil || db.WALSize() > 20<<20 {
+		if endRead(); err != nil || db.WALSize() > 72<<20 {
 			t.Fatalf("the WAL has %d bytes after %d commits: %v", db.WALSize(), i+1, err)
 		}
 	}

@@ -190,7 +190,7 @@ func (c *crowd) measure() {
 	}
 	sample("file bytes", size(c.path), 2<<20)          // 1 MiB of free pages is kept
 	sample("file bytes in use", c.bytesInUse(), 1<<20) // four heads take 4,096 rounds to fill 1.4 MiB with transaction IDs
-	sample("WAL bytes", size(c.path+"-wal"), 20<<20)   // it starts over at 16 MiB
+	sample("WAL bytes", size(c.path+"-wal"), 68<<20)   // it starts over at 64 MiB
 	sample("lock files", entries(c.path+"-locks"), processCount)
 	for _, p := range c.processes[:elderCount] {
 		a, of := c.ask(p, order{Do: "measure"}), fmt.Sprint(" of process ", p.number)
