@@ -57,3 +57,27 @@ func Example() {
 	// true 1 <nil>
 	// false 1 <nil>
 }
+
+// The app's own code writes rows in a transaction, and clients get them like any others.
+func ExampleServer_Write() {
+	dir, _ := os.MkdirTemp("", "authority")
+	defer os.RemoveAll(dir)
+	ctx := context.Background()
+	server, err := authority.Open(ctx, authority.SQLite(filepath.Join(dir, "server.db")), authority.Config{Authenticate: authority.Anonymous})
+	if err != nil {
+		fmt.Println(err)
+		return
+	}
+	defer server.Close()
+
+	type Stock struct{ Left int }
+	fmt.Println(server.Write(ctx, func(tx *authority.Tx) error {
+		return errors.Join(tx.Put(ctx, "stock", "tea", Stock{3}), tx.Put(ctx, "stock", "milk", Stock{0}))
+	}))
+	var found []Stock
+	err = server.Read(ctx, func(rows authority.Reader) error { return rows.Find(ctx, query.Gt("Left", 0).From("stock"), &found) })
+	fmt.Println(found, err)
+	// Output:
+	// <nil>
+	// [{3}] <nil>
+}

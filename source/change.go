@@ -59,6 +59,7 @@ type RowError struct {
 	Err        error
 }
 
+// Error names the row and its fault.
 func (e *RowError) Error() string {
 	if e.Table == "" {
 		return fmt.Sprintf("the row with key %.80q: %v", e.Key, e.Err)

@@ -28,6 +28,7 @@ type ReachError struct {
 	Unfixed []string // visited by no fixed history
 }
 
+// Error lists the states, and says how to reach them.
 func (e *ReachError) Error() string {
 	var parts []string
 	if len(e.Rare) > 0 {
