@@ -14,11 +14,13 @@ import (
 
 	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/querymodel"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/query"
 )
 
 func TestQueriesAgreeWithTheModel(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	rapid.Check(t, func(t *rapid.T) {
 		rows := querymodel.Rows().Draw(t, "rows")
@@ -35,6 +37,7 @@ func TestQueriesAgreeWithTheModel(t *testing.T) {
 }
 
 func TestPagesMakeUpTheWholeResult(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	rapid.Check(t, func(t *rapid.T) {
 		rows, q := querymodel.Rows().Draw(t, "rows"), querymodel.Query().Draw(t, "query")
@@ -54,6 +57,7 @@ func TestPagesMakeUpTheWholeResult(t *testing.T) {
 // Rounding differs soonest halfway between two floats, so each number is the start
 // of the digits of such a point.
 func TestNumbersRoundAlike(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	rapid.Check(t, func(t *rapid.T) {
 		var rows []querymodel.Row
@@ -72,6 +76,7 @@ func TestNumbersRoundAlike(t *testing.T) {
 }
 
 func TestPatternsFitAlike(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	chars := rapid.SampledFrom([]string{"a", `\u0000`, `\\`, "u0000", `\ud800`, "\ufffd", "\uffff", "\ufffe", "😀", "%", "[", "*", "?", `\"`})
 	parts := rapid.SampledFrom([]string{"%", "_", "a", "\x00", `\`, "u0000", "\ufffd", "\uffff", "\ufffe", "😀", "[", "*", "?", `"`})
