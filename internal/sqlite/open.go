@@ -2,7 +2,6 @@ package sqlite
 
 import (
 	"context"
-	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,17 +14,14 @@ import (
 
 const (
 	applicationID = 0x636c6d63 // "clmc"
-
-	// FormatVersion is the number of the last migration.
-	FormatVersion = 1
-
-	smallestPage = 512
+	smallestPage  = 512
 )
 
-//go:embed migrations/*.sql
-var migrations embed.FS
+func (db *DB) open(ctx context.Context, path string) error { return db.openAs(ctx, path, formats()) }
 
-func (db *DB) open(ctx context.Context, path string) (err error) {
+// openAs opens the file in the last of formats.
+func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err error) {
+	db.writer.open, db.readers.open = db.pinning(formats, db.writer.open), db.pinning(formats, db.readers.open)
 	if db.path, err = resolve(path); err != nil {
 		return err
 	}
@@ -34,7 +30,7 @@ func (db *DB) open(ctx context.Context, path string) (err error) {
 	case db.config.ReadOnly && err != nil:
 		return errors.Unwrap(err)
 	case err != nil || info.Size() == 0 && !db.config.ReadOnly:
-		return classifyOS(db.initialize(ctx))
+		return classifyOS(db.initialize(ctx, formats))
 	case !info.Mode().IsRegular():
 		return errors.New("it is not a file")
 	case info.Size() > 0 && info.Size() < smallestPage:
@@ -45,16 +41,18 @@ func (db *DB) open(ctx context.Context, path string) (err error) {
 		db.unprotectWAL()
 	}
 
-	h, err := db.probe(ctx)
+	h, err := db.probe(ctx, formats)
 	switch {
 	case err != nil:
 		return err
 	case db.config.ReadOnly && h.Version == 0:
 		return fmt.Errorf("nothing has been synced into it yet: %w", fs.ErrNotExist)
+	case db.config.ReadOnly && h.Version < len(formats):
+		return fmt.Errorf("it has format %d, and must be opened for writing once to become format %d: %w", h.Version, len(formats), ErrReadOnly)
 	case db.config.ReadOnly:
 		return nil
-	case h.Version < FormatVersion || h.JournalMode != "wal":
-		return db.initialize(ctx)
+	case h.Version < len(formats) || h.JournalMode != "wal":
+		return db.initialize(ctx, formats)
 	}
 	return db.alone(ctx, verify)
 }
@@ -76,7 +74,7 @@ type header struct {
 	Objects       int    `db:"objects"`
 }
 
-func (h *header) read(tx *Tx) error {
+func (h *header) read(tx *Tx, formats migrations) error {
 	_, err := tx.Get(h, `SELECT *, (SELECT count(*) FROM sqlite_schema) AS objects
 		FROM pragma_application_id, pragma_user_version, pragma_journal_mode`)
 	blank := h.ApplicationID == 0 && h.Version == 0 && h.Objects == 0
@@ -85,8 +83,8 @@ func (h *header) read(tx *Tx) error {
 		return err
 	case h.ApplicationID != applicationID:
 		return ErrForeign
-	case h.Version > FormatVersion:
-		return fmt.Errorf("%w (format %d, and this program reads up to %d)", ErrNewer, h.Version, FormatVersion)
+	case h.Version > len(formats):
+		return fmt.Errorf("%w (format %d, and this program reads up to %d)", ErrNewer, h.Version, len(formats))
 	case h.Version < 1:
 		return ErrDamaged
 	}
@@ -94,8 +92,8 @@ func (h *header) read(tx *Tx) error {
 }
 
 // probe learns whose file this is, and changes nothing.
-func (db *DB) probe(ctx context.Context) (h header, err error) {
-	read := func() error { return db.Read(ctx, h.read) }
+func (db *DB) probe(ctx context.Context, formats migrations) (h header, err error) {
+	read := func() error { return db.Read(ctx, func(tx *Tx) error { return h.read(tx, formats) }) }
 	err = db.retry(ctx, read)
 	switch code(err) & 0xff {
 	case codeCantOpen, codeReadOnly, codeIO, codeFull:
@@ -112,7 +110,8 @@ func (db *DB) probe(ctx context.Context) (h header, err error) {
 
 // initialize creates the file if it is missing, and migrates it. The lock keeps
 // every other opener out of a new file until our descriptor for it is closed.
-func (db *DB) initialize(ctx context.Context) error {
+func (db *DB) initialize(ctx context.Context, formats migrations) error {
+	db.disconnect() // or we would be in the way of a migration while we wait for it
 	if err := os.MkdirAll(db.SideDir(), 0o700); err != nil {
 		return err
 	}
@@ -128,6 +127,7 @@ func (db *DB) initialize(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	var h header
 	file, err := os.OpenFile(db.path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	switch {
 	case err == nil:
@@ -135,7 +135,7 @@ func (db *DB) initialize(ctx context.Context) error {
 	case errors.Is(err, fs.ErrExist) && db.Size() == 0:
 		err = os.Chmod(db.path, 0o600)
 	case errors.Is(err, fs.ErrExist):
-		_, err = db.probe(ctx)
+		h, err = db.probe(ctx, formats)
 	}
 	if err != nil {
 		return err
@@ -143,7 +143,13 @@ func (db *DB) initialize(ctx context.Context) error {
 	if err := db.alone(ctx, configure); err != nil {
 		return err
 	}
-	return db.Write(ctx, migrate)
+	if h.Version == 0 || h.Version == len(formats) {
+		return db.Write(ctx, formats.apply)
+	}
+	if err := db.migrate(ctx, formats); err != nil {
+		return fmt.Errorf("migrating from format %d to %d: %w", h.Version, len(formats), err)
+	}
+	return db.alone(ctx, verify)
 }
 
 func configure(ctx context.Context, c *conn) error {
@@ -164,25 +170,6 @@ func verify(ctx context.Context, c *conn) error {
 		return fmt.Errorf("SQLite runs with %s, not %s; use a local file system and a connector that obeys its DSN", got, want)
 	}
 	return err
-}
-
-// migrate is one transaction, so one that is killed leaves the old format whole.
-func migrate(tx *Tx) error {
-	var h header
-	if err := h.read(tx); err != nil {
-		return err
-	}
-	for version := h.Version + 1; version <= FormatVersion; version++ {
-		script, err := migrations.ReadFile(fmt.Sprintf("migrations/%d.sql", version))
-		if err != nil {
-			return err
-		}
-		script = fmt.Appendf(script, "PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, version)
-		if _, err := tx.conn.conn.ExecContext(tx.ctx, string(script)); err != nil {
-			return classify(err)
-		}
-	}
-	return nil
 }
 
 // readDetached reads a file beside which SQLite cannot create its -shm file, on a
@@ -214,6 +201,6 @@ func (db *DB) Scratch(ctx context.Context, fn func(*Tx) error) error {
 }
 
 func (db *DB) scratch(ctx context.Context, fn func(*Tx) error) error {
-	p := newPool(1, func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) })
+	p := newPool(1, db.pinning(formats(), func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) }))
 	return errors.Join(db.transact(ctx, p, &Tx{scans: ctx}, fn), p.close())
 }

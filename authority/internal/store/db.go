@@ -71,6 +71,7 @@ type DB struct {
 	// Secret is made with the tables, and is the same for every replica.
 	Secret []byte
 
+	format         int
 	replica        string
 	writer, reader *sql.DB
 	turn           chan struct{}

@@ -18,10 +18,14 @@ type head struct {
 // loadHead also scans any more columns into dest.
 func (tx *Tx) loadHead(more, lock string, args []any, dest ...any) error {
 	var h head
+	var format int
 	var indexes []byte
-	dest = append([]any{&h.Version, &h.Stamp, &indexes}, dest...)
-	if _, err := tx.get(`SELECT version, stamp, indexes`+more+` FROM claimcache_head`+lock, args, dest...); err != nil {
+	dest = append([]any{&format, &h.Version, &h.Stamp, &indexes}, dest...)
+	if _, err := tx.get(`SELECT format, version, stamp, indexes`+more+` FROM claimcache_head`+lock, args, dest...); err != nil {
 		return err
+	}
+	if format > tx.db.format { // another replica has migrated the tables
+		return tx.db.newer(format)
 	}
 	if err := json.Unmarshal(indexes, &h.indexes); err != nil {
 		return err
