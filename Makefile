@@ -1,4 +1,4 @@
-.PHONY: test race race-quick lint bench bench-paths fuzz mutants tla tla-quick soak dist
+.PHONY: test race race-quick lint api api-baseline bench bench-paths fuzz mutants tla tla-quick soak dist
 
 test:
 	go test ./...
@@ -16,6 +16,16 @@ race-quick:
 lint:
 	go vet ./...
 	golangci-lint run ./...
+
+# The baselines in api/ have a promise on each line. Routes are added to theirs by hand.
+api:
+	go run ./internal/api/exports -baseline api/go.txt
+	go test -C cmd/claimcache -run '^TestBaseline$$' -baseline ../../api/cli.txt
+	go test ./authority -run '^TestEveryPromisedRouteIsServed$$'
+
+api-baseline:
+	go run ./internal/api/exports -baseline api/go.txt -record
+	go test -C cmd/claimcache -run '^TestBaseline$$' -baseline ../../api/cli.txt -record
 
 bench:
 	go run ./bench $(BENCH_FLAGS)
