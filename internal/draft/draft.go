@@ -7,16 +7,11 @@ package draft
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"math"
-	"slices"
 
 	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/mutate"
-	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -36,10 +31,9 @@ type Draft struct {
 	Version Version
 	Torn    bool
 
-	earlier map[[2]string]generation.Checked
-	// recalled are the rows, and listed the tables, whose stored effects are in earlier.
-	recalled map[[2]string]bool
-	listed   map[string]bool
+	earlier  map[[2]string]generation.Checked
+	recalled map[[2]string]bool // the rows whose stored effects are in earlier
+	ledgers  map[string]*ledger // by table
 	basis    basis
 	own      generation.Batch
 	reads    bool
@@ -50,7 +44,8 @@ type Draft struct {
 // Earlier is the stored effects of mutations that are ahead of all those in a draft.
 type Earlier interface {
 	Effects(table, key string) ([]generation.Checked, error)
-	Keys(table string) ([]string, error)
+	// Keys returns the rows that those from a mutation on have written, and where to go on from.
+	Keys(table string, from int64) (keys []string, next int64, err error)
 }
 
 // An Outcome is what one run of a mutator did.
@@ -76,68 +71,55 @@ func (d *Draft) Run(ctx context.Context, m mutate.Mutator, args []byte) (Outcome
 
 // Keep makes effects visible to the mutators that run later.
 func (d *Draft) Keep(effects []generation.Checked) {
+	for _, e := range effects {
+		d.keep(e)
+		if l := d.ledgers[e.Table]; l != nil {
+			l.stale[e.Key] = true
+		}
+	}
+}
+
+func (d *Draft) keep(e generation.Checked) {
 	if d.earlier == nil {
 		d.earlier = map[[2]string]generation.Checked{}
 	}
+	id := [2]string{e.Table, e.Key}
+	if before, ok := d.earlier[id]; ok {
+		e = then(before, e)
+	}
+	d.earlier[id] = e
+}
+
+// Follow lets d begin with what a draft of earlier mutations has learnt. The effects that were
+// kept there must have been stored since, and nothing else changed under them.
+func (d *Draft) Follow(before *Draft) { d.ledgers = before.ledgers }
+
+// recall puts the stored effects on a row under those that have been kept.
+func (d *Draft) recall(s *read.Snapshot, table, key string) error {
+	if d.Earlier == nil {
+		return nil
+	}
+	id := [2]string{table, key}
+	from, err := d.Earlier(s)
+	if err != nil || d.recalled[id] {
+		return err
+	}
+	effects, err := from.Effects(table, key)
+	if err != nil {
+		return err
+	}
+	if kept, ok := d.earlier[id]; ok {
+		effects = append(effects, kept)
+		delete(d.earlier, id)
+	}
 	for _, e := range effects {
-		id := [2]string{e.Table, e.Key}
-		if before, ok := d.earlier[id]; ok {
-			e = then(before, e)
-		}
-		d.earlier[id] = e
+		d.keep(e)
 	}
-}
-
-// recall puts the stored effects on some rows under those that have been kept.
-func (d *Draft) recall(from Earlier, table string, keys ...string) error {
 	if d.recalled == nil {
-		d.recalled, d.listed = map[[2]string]bool{}, map[string]bool{}
+		d.recalled = map[[2]string]bool{}
 	}
-	for _, key := range keys {
-		id := [2]string{table, key}
-		if d.recalled[id] {
-			continue
-		}
-		effects, err := from.Effects(table, key)
-		if err != nil {
-			return err
-		}
-		if kept, ok := d.earlier[id]; ok {
-			effects = append(effects, kept)
-			delete(d.earlier, id)
-		}
-		d.Keep(effects)
-		d.recalled[id] = true
-	}
+	d.recalled[id] = true
 	return nil
-}
-
-func (d *Draft) recallRow(s *read.Snapshot, table, key string) error {
-	if d.Earlier == nil {
-		return nil
-	}
-	from, err := d.Earlier(s)
-	if err != nil {
-		return err
-	}
-	return d.recall(from, table, key)
-}
-
-func (d *Draft) recallTable(s *read.Snapshot, table string) error {
-	if d.Earlier == nil {
-		return nil
-	}
-	from, err := d.Earlier(s)
-	if err != nil || d.listed[table] {
-		return err
-	}
-	keys, err := from.Keys(table)
-	if err != nil {
-		return err
-	}
-	err = d.recall(from, table, keys...)
-	d.listed[table] = err == nil
-	return err
 }
 
 // then is as the overlay has it: a patch that cannot apply changes nothing.
@@ -177,10 +159,14 @@ func (d *Draft) read(ctx context.Context, fn func(*read.Snapshot) error) error {
 
 // over returns a stored value, or nil, as the effects leave it.
 func (d *Draft) over(table, key string, stored []byte) []byte {
-	c, touched := d.effect(table, key)
+	if c, touched := d.effect(table, key); touched {
+		return apply(c, stored)
+	}
+	return stored
+}
+
+func apply(c generation.Checked, stored []byte) []byte {
 	switch {
-	case !touched:
-		return stored
 	case c.Op != source.Patch:
 		return c.Value
 	case stored == nil:
@@ -197,7 +183,7 @@ func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value
 		return c.Value, true, nil
 	}
 	err = d.read(ctx, func(s *read.Snapshot) (err error) {
-		if err := d.recallRow(s, table, key); err != nil {
+		if err := d.recall(s, table, key); err != nil {
 			return err
 		}
 		if c, touched := d.effect(table, key); touched && c.Op != source.Patch {
@@ -226,77 +212,6 @@ func (d *Draft) Get(ctx context.Context, table, key string, row any) error {
 		return fault(table, key, mutate.ErrNotFound)
 	}
 	return json.Unmarshal(rowjson.Restore(value), row)
-}
-
-// Find implements [mutate.Tx].
-func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
-	d.reads, d.basis.unknown = true, true
-	if err := q.Validate(); err != nil {
-		return err
-	}
-	if len(q.Related) > 0 {
-		return fmt.Errorf("%w: a mutator cannot read relations", query.ErrInvalid)
-	}
-	var found []*match.Row
-	err := d.read(ctx, func(s *read.Snapshot) (err error) {
-		found, err = d.candidates(s, q)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
-	found = found[min(q.Skip, len(found)):]
-	if q.Take != nil {
-		found = found[:min(*q.Take, len(found))]
-	}
-	list := []byte{'['}
-	for i, row := range found {
-		if i > 0 {
-			list = append(list, ',')
-		}
-		list = append(list, rowjson.Restore(row.Value)...)
-	}
-	return json.Unmarshal(append(list, ']'), rows)
-}
-
-// candidates returns at least the rows of q, in no order.
-func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, err error) {
-	if err := d.recallTable(s, q.Table); err != nil {
-		return nil, err
-	}
-	touched := map[string]bool{}
-	for id := range d.earlier {
-		touched[id[1]] = touched[id[1]] || id[0] == q.Table
-	}
-	for _, c := range d.own.Changes() {
-		touched[c.Key] = touched[c.Key] || c.Table == q.Table
-	}
-	wider := q.Offset(0)
-	if wider.Take = nil; q.Take != nil && *q.Take <= math.MaxInt32 && q.Skip <= math.MaxInt32 {
-		wider = wider.Limit(q.Skip + *q.Take + len(touched))
-	}
-	_, err = s.Select(wider, func(key string, value []byte) error {
-		if !touched[key] {
-			rows = append(rows, &match.Row{Key: key, Value: slices.Clone(value)})
-		}
-		return nil
-	})
-	matcher := match.Compile(q.Filter)
-	for key, here := range touched {
-		if err != nil || !here {
-			continue
-		}
-		row := &match.Row{Key: key}
-		row.Value, err = s.Rows.Get(q.Table, key)
-		if row.Value = d.over(q.Table, key, row.Value); row.Value == nil || !matcher.Matches(row) {
-			continue
-		}
-		if q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0 {
-			rows = append(rows, row)
-		}
-	}
-	return rows, err
 }
 
 // Insert implements [mutate.Tx]. Like Patch it judges by what is stored, and leaves the

@@ -88,11 +88,14 @@ func (e Earlier) Effects(table, key string) ([]generation.Checked, error) {
 	return chain{e.box, row{table, key}, e.after, e.before}.effects()
 }
 
-// Keys returns the rows of a table that have earlier effects.
-func (e Earlier) Keys(table string) (keys []string, err error) {
-	err = e.box.tx.Select(&keys, `SELECT DISTINCT key FROM effects WHERE mutation > ? AND mutation < ? AND +outbox = ? AND tbl = ?`,
-		e.after, e.before, e.box.ID, table)
-	return keys, err
+// Keys returns the rows of a table that have earlier effects of a mutation at or past from, and
+// the mutation that those end before.
+func (e Earlier) Keys(table string, from int64) (keys []string, next int64, err error) {
+	if from < e.before {
+		err = e.box.tx.Select(&keys, `SELECT DISTINCT key FROM effects WHERE mutation > ? AND mutation < ? AND +outbox = ? AND tbl = ?`,
+			max(e.after, from-1), e.before, e.box.ID, table)
+	}
+	return keys, e.before, err
 }
 
 // Replace stores the new effects of mutations that have run again. It returns those that

@@ -31,6 +31,9 @@ type pass struct {
 	upsets  int64 // the generation's count when it began
 	whole   bool  // it began at the first mutation
 	replays int
+
+	draft   *draft.Draft // of its last step, if that was stored
+	drafted int64        // the count of upsets then
 }
 
 // keepRebased runs pending mutators again whenever the rows under them have changed.
@@ -105,7 +108,12 @@ func (r *Run) rebaseStep(ctx context.Context, p *pass) (done bool, err error) {
 		p.upsets = upsets
 	}
 	last := step[len(step)-1].ID
-	changed, err := r.replay(ctx, b, step, upsets)
+	d := draftUnder(b, step[0].ID, upsets)
+	if p.draft != nil && p.drafted == upsets {
+		d.Follow(p.draft)
+	}
+	p.draft = nil
+	changed, err := r.replay(ctx, d, step)
 	if err != nil {
 		return false, err
 	}
@@ -120,14 +128,13 @@ func (r *Run) rebaseStep(ctx context.Context, p *pass) (done bool, err error) {
 		return box.Rebased(b.PhysicalID, p.upsets)
 	})
 	if err == nil {
-		p.after, p.replays = last, p.replays+len(step)
+		p.after, p.replays, p.draft, p.drafted = last, p.replays+len(step), d, upsets
 	}
 	return done, err
 }
 
 // replay returns the mutations of a step whose effects have changed.
-func (r *Run) replay(ctx context.Context, b *session.Binding, step []outbox.Replay, upsets int64) (changed []outbox.Replay, err error) {
-	d := draftUnder(b, step[0].ID, upsets)
+func (r *Run) replay(ctx context.Context, d *draft.Draft, step []outbox.Replay) (changed []outbox.Replay, err error) {
 	for _, m := range step {
 		if mutator, _ := r.mutators.find(m.Name); m.Reads && r.canRun(m.Name, m.SchemaVersion) && !r.mayHaveLanded(m.Mutation) {
 			outcome, failure := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
