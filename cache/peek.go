@@ -1,6 +1,7 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"iter"
@@ -34,7 +35,7 @@ type refusal struct{ err error }
 
 func (r refusal) Read(context.Context, []string, func(read.Snapshots) error) error { return r.err }
 
-// SQL runs a SQLite SELECT on a peek at every collection of a [Scope], and streams its
+// SQL runs one SQLite SELECT on a peek at every collection of a [Scope], and streams its
 // rows as JSON objects. Each collection is a table with a column for each top-level
 // field; a named table of one is "collection.table". Booleans read as 1 and 0, and arrays
 // and objects as JSON text. It takes [Partial] too. args fill the statement's parameters.
@@ -43,8 +44,8 @@ func (r refusal) Read(context.Context, []string, func(read.Snapshots) error) err
 func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...Option) iter.Seq2[json.RawMessage, error] {
 	p := db.Peek("SQL", options...)
 	return stream[json.RawMessage](ctx, true, func(into read.Sink) error {
-		if p.err != nil {
-			return p.err
+		if err := cmp.Or(p.err, adhoc.Single(statement)); err != nil {
+			return err
 		}
 		return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add("", row) })
 	})
