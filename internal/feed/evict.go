@@ -89,7 +89,7 @@ func (l *lane) victims(ctx context.Context, at look, a *agenda) (evicted []deman
 		return nil, nil
 	}
 	for _, usage := range usageOf(at, a.idle) {
-		if bytes <= l.SubsetBytes-l.SubsetBytes/10 && count <= most-most/10 {
+		if bytes <= l.SubsetBytes-l.SubsetBytes/10 && count <= most-most/4 {
 			break
 		}
 		evicted, bytes, count = append(evicted, usage), bytes-usage.Bytes, count-1
