@@ -10,11 +10,13 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/internal/sqltap"
 )
 
 // Each commit that changes the schema makes every reader parse the tables of all collections.
 func TestAFirstSyncChangesTheSchemaThreeTimesAtMost(t *testing.T) {
+	racetest.Skip(t, "it only counts statements")
 	const n = 4
 	var mu sync.Mutex
 	changing, changes := map[int64]bool{}, 0
@@ -42,7 +44,7 @@ func TestAFirstSyncChangesTheSchemaThreeTimesAtMost(t *testing.T) {
 // a look at each collection would be far past the bound.
 func TestACommitCostsOtherCollectionsNothing(t *testing.T) {
 	const n, commits = 30, 60
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it opens 60 runs")
 	}
 	var reads, sweeps atomic.Int64

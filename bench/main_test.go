@@ -10,9 +10,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/claimcache/claimcache/internal/racetest"
 )
 
 func TestEveryWorkloadRunsOnBothStores(t *testing.T) {
+	racetest.Skip(t, "the tests of cache take the same paths")
 	var stdout, stderr bytes.Buffer
 	chart := filepath.Join(t.TempDir(), "chart.svg")
 	if status := run(t.Context(), []string{"-rows", "1000", "-json", "-chart", chart}, &stdout, &stderr); status != 0 {

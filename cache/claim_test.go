@@ -34,7 +34,7 @@ func TestHalfOpenClaimIsDeadAtItsExactExpiry(t *testing.T) {
 		for offset, want := range map[time.Duration]error{-1: nil, 0: cache.ErrExpired, 1: cache.ErrExpired} {
 			c := r.load(r.claim(cache.Lifetime(time.Second)))
 			term := r.lead(c)
-			r.clock.add(time.Second + offset)
+			r.clock.Add(time.Second + offset)
 			if err := call(r.ctx, c, term); !errors.Is(err, want) {
 				t.Errorf("%s at the expiry %+d ns: got %v, want %v", name, offset, err, want)
 			}
@@ -53,9 +53,9 @@ func TestHalfOpenDeadClaimStaysDeadWhenTheClockStepsBack(t *testing.T) {
 			r := newEngineRig(t)
 			c := r.load(r.claim(cache.Lifetime(time.Second)), keyed("a")...)
 			term, expiry := r.lead(c), c.Interval().Expiry
-			r.clock.add(time.Second)
+			r.clock.Add(time.Second)
 			kill(r, c)
-			r.clock.add(-time.Second)
+			r.clock.Add(-time.Second)
 			for name, call := range claimedCalls {
 				expired, ok := errors.AsType[*cache.ExpiredError](call(r.ctx, c, term))
 				if !ok || !expired.Expiry.Equal(expiry) || expired.PhysicalID != c.Generation().PhysicalID {
@@ -71,9 +71,9 @@ func TestRenewalExtendsFromNowAndNeverShortens(t *testing.T) {
 	r := newEngineRig(t)
 	c, start := r.claim(), r.clock.Now()
 	r.same("the default lifetime", c.Interval().Expiry.Sub(start), 5*time.Minute)
-	r.clock.add(4 * time.Minute)
+	r.clock.Add(4 * time.Minute)
 	r.ok(c.Renew(r.ctx))
-	r.clock.add(-time.Hour)
+	r.clock.Add(-time.Hour)
 	r.ok(c.Renew(r.ctx))
 	r.same("the handle's expiry", c.Interval().Expiry.Sub(start), 9*time.Minute)
 	r.same("the stored expiry", r.generations()[0].Claims[0].Expiry.Sub(start), 9*time.Minute)
@@ -87,9 +87,9 @@ func TestSnapshotOlderThanARenewalDoesNotKillTheClaim(t *testing.T) {
 		err := run()
 		if strings.Contains(s.SQL, "FROM claims") && !renewed {
 			renewed = true
-			r.clock.add(4 * time.Minute)
+			r.clock.Add(4 * time.Minute)
 			r.ok(c.Renew(r.ctx))
-			r.clock.add(2 * time.Minute)
+			r.clock.Add(2 * time.Minute)
 		}
 		return err
 	})
@@ -108,7 +108,7 @@ func TestAdmitFirstTimeSpentWaitingCounts(t *testing.T) {
 			err := run()
 			if strings.Contains(s.SQL, "FROM claims") && !waited {
 				waited = true
-				r.clock.add(time.Second)
+				r.clock.Add(time.Second)
 			}
 			return err
 		})
@@ -118,7 +118,7 @@ func TestAdmitFirstTimeSpentWaitingCounts(t *testing.T) {
 
 func TestNoLateReadHandsOutNothing(t *testing.T) {
 	for want, end := range map[error]func(*engineRig, *cache.Claim){
-		cache.ErrExpired: func(r *engineRig, _ *cache.Claim) { r.clock.add(5 * time.Minute) },
+		cache.ErrExpired: func(r *engineRig, _ *cache.Claim) { r.clock.Add(5 * time.Minute) },
 		cache.ErrClosed:  func(r *engineRig, c *cache.Claim) { r.ok(c.Release(r.ctx)) },
 		cache.ErrRevoked: func(r *engineRig, _ *cache.Claim) { r.ok(r.db.Drop(r.ctx, "todos")) },
 	} {

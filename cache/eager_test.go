@@ -29,7 +29,7 @@ func TestStoredRowsAreServedAtOnceAndOffline(t *testing.T) {
 	r.same("loaded", []any{s.State, s.Ready, s.Leader, s.Rows, s.Received, s.Written}, "[live true true 2 2 2]")
 
 	r.restart()
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	run, p = r.sync(steady()...)
 	r.ok(run.WaitReady(r.ctx))
 	r.shows(run, "a b")
@@ -94,7 +94,7 @@ func TestBackoffDoublesToACeilingAndStartsOverAfterASuccess(t *testing.T) {
 		if d < ceiling/2 || d >= ceiling {
 			t.Fatalf("paused for %v under a ceiling of %v", d, ceiling)
 		}
-		r.clock.add(d)
+		r.clock.Add(d)
 	}
 	for i := range 10 {
 		fail("", min(250*time.Millisecond<<i, 30*time.Second))
@@ -109,10 +109,10 @@ func TestRetryAfterHoldsBackEvenAWaitForFreshness(t *testing.T) {
 	run, p := r.sync(steady()...)
 	r.pull(p, "").fail(&source.HTTPError{Status: http.StatusTooManyRequests, RetryAfter: 7 * time.Minute})
 	r.timer(func(d time.Duration) bool { return d == 7*time.Minute })
-	r.clock.add(5 * time.Minute)
+	r.clock.Add(5 * time.Minute)
 	fresh := r.begin(run.WaitFresh)
 	r.timer(func(d time.Duration) bool { return d == 2*time.Minute })
-	r.clock.add(2 * time.Minute)
+	r.clock.Add(2 * time.Minute)
 	r.pull(p, "").answer("1")
 	r.ok(fresh())
 }
@@ -128,7 +128,7 @@ func TestPermanentFailureResignsAndKeepsRowsReadable(t *testing.T) {
 	r.shows(run, "a")
 
 	peer, better := r.sync()
-	r.clock.add(1)
+	r.clock.Add(1)
 	r.pull(better, "loaded").answer("2", keyed("b")...)
 	r.ok(peer.WaitSynced(r.ctx))
 	r.reaches(run, cache.Live)
@@ -152,9 +152,9 @@ func TestRunRenewsItsClaim(t *testing.T) {
 	r.pull(p, "").answer("1")
 	first := r.generations()[0].Claims[0].ID
 	for range 4 {
-		r.clock.add(2 * time.Minute)
+		r.clock.Add(2 * time.Minute)
 		r.until("the claim was renewed", func() bool {
-			r.clock.add(100 * time.Millisecond)
+			r.clock.Add(100 * time.Millisecond)
 			return r.generations()[0].Claims[0].Expiry.Sub(r.clock.Now()) > 3*time.Minute
 		})
 	}
@@ -166,7 +166,7 @@ func TestRunRecoversFromExpiryAndResumes(t *testing.T) {
 	r.store("todos", keyed("a"))
 	run, p := r.sync()
 	late := r.pull(p, "loaded")
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	late.answer("late", keyed("late")...)
 	r.shows(run, "a")
 	r.pull(p, "loaded").answer("2", keyed("b")...)
@@ -180,7 +180,7 @@ func TestRunWhoseGenerationWasReclaimedReadsTheHead(t *testing.T) {
 	run, _ := r.sync()
 	c := r.claim(steady()...)
 	r.ok(c.Rotate(r.ctx))
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	r.ok(r.db.Reclaim(r.ctx))
 	r.same("generations", len(r.generations()), 1)
 	ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
@@ -233,11 +233,11 @@ func TestMaxAgeSkipsTheNetworkAcrossRestarts(t *testing.T) {
 	r := newEngineRig(t)
 	r.store("todos", keyed("a"))
 	r.restart()
-	r.clock.add(20 * time.Minute)
+	r.clock.Add(20 * time.Minute)
 	run, p := r.sync(steady(cache.MaxAge(time.Hour))...)
 	r.ok(run.WaitSynced(r.ctx))
 	r.timer(func(d time.Duration) bool { return d == 40*time.Minute })
-	r.clock.add(40 * time.Minute)
+	r.clock.Add(40 * time.Minute)
 	r.pull(p, "loaded").answer("2")
 
 	r.timer(func(d time.Duration) bool { return d == time.Hour })
@@ -246,7 +246,7 @@ func TestMaxAgeSkipsTheNetworkAcrossRestarts(t *testing.T) {
 	r.ok(fresh())
 
 	r.restart()
-	r.clock.add(-time.Minute) // so the copy's age is unknown
+	r.clock.Add(-time.Minute) // so the copy's age is unknown
 	_, p = r.sync(cache.MaxAge(time.Hour))
 	r.pull(p, "3")
 }
@@ -316,7 +316,7 @@ func TestWallClockJumpEndsALongPoll(t *testing.T) {
 	r.pull(p, "").answer("1")
 	silent := r.pull(p, "1")
 	r.timer(func(d time.Duration) bool { return d == 10*time.Second/3 })
-	r.clock.add(time.Minute)
+	r.clock.Add(time.Minute)
 	r.fresh(p, "1")
 	r.is(silent.ctx.Err(), context.Canceled)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -85,7 +86,7 @@ func TestEventsOfARunThatLosesItsClaim(t *testing.T) {
 	run, p := r.sync()
 	r.pull(p, "").answer("1", keyed("a")...)
 	log.saw("lead_taken reset:1")
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	r.status(run)
 	log.saw("claim_lost lead_ended lead_taken")
 	r.ok(r.db.Drop(r.ctx, "todos"))
@@ -102,7 +103,7 @@ func TestEventsOfAClaim(t *testing.T) {
 	log.saw("lead_taken lead_ended")
 
 	r.lead(c)
-	r.clock.add(time.Minute)
+	r.clock.Add(time.Minute)
 	usurper := sure(r.open().Claim(r.ctx, "todos", "test"))(t)
 	r.lead(usurper)
 	r.is(errOnly(c.Lead(r.ctx)), cache.ErrFollower)
@@ -112,11 +113,11 @@ func TestEventsOfAClaim(t *testing.T) {
 	r.lead(c)
 	r.ok(c.Rotate(r.ctx))
 	r.same("the new generation", log.saw("lead_taken lead_ended rotation").PhysicalID, c.Generation().PhysicalID)
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	r.is(c.Renew(r.ctx), cache.ErrExpired)
 	r.is(c.Renew(r.ctx), cache.ErrExpired)
 	r.ok(c.Rotate(r.ctx))
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	r.ok(c.Rotate(r.ctx))
 	log.saw("claim_lost rotation claim_lost rotation")
 	r.ok(r.db.Close())
@@ -140,7 +141,7 @@ func TestReclaimEventsCountGenerations(t *testing.T) {
 }
 
 func TestALoopThatFallsBehindIsToldWhatItMissed(t *testing.T) {
-	if testing.Short() {
+	if racetest.Short() {
 		t.Skip("it takes a thousand writes")
 	}
 	r := newEngineRig(t)

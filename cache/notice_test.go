@@ -84,7 +84,7 @@ func TestNoticesEndWithWhatEndedThem(t *testing.T) {
 		cache.ErrClosed:  func(r *engineRig, _ *cache.Claim, _ context.CancelFunc) { r.ok(r.db.Close()) },
 		cache.ErrRevoked: func(r *engineRig, _ *cache.Claim, _ context.CancelFunc) { r.ok(r.db.Drop(r.ctx, "todos")) },
 		cache.ErrExpired: func(r *engineRig, c *cache.Claim, _ context.CancelFunc) {
-			r.clock.add(c.Interval().Expiry.Sub(r.clock.Now()))
+			r.clock.Add(c.Interval().Expiry.Sub(r.clock.Now()))
 		},
 	} {
 		r := newEngineRig(t)

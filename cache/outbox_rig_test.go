@@ -18,55 +18,18 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// An outboxClock leaps to each new time, and only then fires the timers that are due.
-type outboxClock struct {
-	mu     sync.Mutex
-	now    time.Time
-	timers map[chan time.Time]time.Time
-}
-
-func newOutboxClock() *outboxClock {
-	return &outboxClock{now: time.Unix(0, 0), timers: map[chan time.Time]time.Time{}}
-}
-
-func (c *outboxClock) Now() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.now
-}
-
-func (c *outboxClock) After(d time.Duration) <-chan time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	timer := make(chan time.Time, 1)
-	c.timers[timer] = c.now.Add(d)
-	return timer
-}
-
-func (c *outboxClock) Add(d time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.now = c.now.Add(d)
-	for timer, due := range c.timers {
-		if !due.After(c.now) {
-			timer <- c.now
-			delete(c.timers, timer)
-		}
-	}
-}
-
 // An outboxRig is a cache file, a mock clock and a depot.
 type outboxRig struct {
 	*testing.T
 	*depot
 	ctx   context.Context
 	path  string
-	clock *outboxClock
+	clock *handClock
 	news  chan struct{} // a write has committed, or a call has reached a valve
 }
 
 func newOutboxRig(t *testing.T, bins ...bin) *outboxRig {
-	r := &outboxRig{T: t, ctx: enginetest.Context(t), path: rigPath(t), clock: newOutboxClock(), news: make(chan struct{}, 1)}
+	r := &outboxRig{T: t, ctx: enginetest.Context(t), path: rigPath(t), clock: &handClock{now: time.Unix(0, 0)}, news: make(chan struct{}, 1)}
 	r.depot = &depot{
 		bins: map[string]int{}, last: map[string]int64{}, refusals: map[string][]source.Refusal{},
 		receipts: map[string]uint64{}, lost: map[string]bool{},

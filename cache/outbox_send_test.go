@@ -261,7 +261,7 @@ func TestOutboxLeaderLeavesAFollowersRequestAlone(t *testing.T) {
 	// The follower's clock is ahead, so it finds the sender's lease lapsed. It cannot take the lead.
 	r.push.shut()
 	ahead := *r
-	ahead.clock = newOutboxClock()
+	ahead.clock = &handClock{now: time.Unix(0, 0)}
 	follower := ahead.open()
 	follower.tap(func(_ context.Context, s sqltap.Statement, run func() error) error {
 		if strings.Contains(s.SQL, "leader_term = ?") {

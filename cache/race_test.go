@@ -55,9 +55,18 @@ func rigPath(t testing.TB) string {
 		"TestOutboxResendDuringARebaseGetsItsEffects",
 		"TestOutboxNumbersHaveNoGapAcrossProcesses",
 		"TestOutboxBacksOffAndSaysWhy",
+		"TestWaitAllConfirmedLooksPastARolledBackMutation",
 		"TestOutboxFollowerSendsForALeaderThatCannot",
 		"TestOutboxRefusalArrivesByPullWhenItsReplyIsLost",
 		"TestOutboxMatchIsNotShownARowThatOnlyAMutationTouched",
+
+		// Hooks.
+		"TestEventsOfARun",
+		"TestAnEventLoopMayCallAnything",
+		"TestEventsEndWithTheirContext",
+		"TestLoadsAndPushesAreSpans",
+		"TestATraceHookMayWriteToTheFile",
+		"TestATraceHookThatWaitsForItsOwnRequestIsLeftBehind",
 
 		// Cancelling and closing.
 		"TestCancellationNeverLeavesTheWriteLockHeld",

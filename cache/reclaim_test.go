@@ -18,7 +18,7 @@ func TestSafeReclaimWaitsForTheLastClaimAndThenNeedsNoAsking(t *testing.T) {
 		"release": func(r *engineRig, c *cache.Claim) { r.ok(c.Release(r.ctx)) },
 		"expiry": func(r *engineRig, _ *cache.Claim) {
 			r.timer(func(d time.Duration) bool { return d == time.Minute })
-			r.clock.add(5 * time.Minute)
+			r.clock.Add(5 * time.Minute)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -46,7 +46,7 @@ func TestSafeReclaimWaitsForTheLastClaimAndThenNeedsNoAsking(t *testing.T) {
 func TestSupersededHeadGoesAfterADayWithoutClaims(t *testing.T) {
 	r := newEngineRig(t)
 	left := func(after time.Duration) int {
-		r.clock.add(after)
+		r.clock.Add(after)
 		r.ok(r.db.Reclaim(r.ctx))
 		return len(r.generations())
 	}
@@ -116,7 +116,7 @@ func TestDropEndsTheCollectionsRunsAndNoOthers(t *testing.T) {
 	r.store("notes", keyed("note"))
 	r.store("todos", keyed("bo's"), cache.Scope("bo"))
 	expired := r.claim(cache.Lifetime(time.Second), cache.SchemaVersion(1))
-	r.clock.add(time.Second)
+	r.clock.Add(time.Second)
 	c := r.load(r.claim(), keyed("a")...)
 	term, run := r.lead(c), sure(r.open().Sync(r.ctx, "todos", newPuppet()))(t)
 

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -221,45 +220,6 @@ func (r *engineRig) at(text string, do func()) context.Context {
 			do()
 		}
 		return run()
-	})
-}
-
-// A handClock can step back, and tells what is waiting on it.
-type handClock struct {
-	mu     sync.Mutex
-	now    time.Time
-	timers []handTimer
-}
-
-type handTimer struct {
-	length time.Duration
-	due    time.Time
-	fire   chan time.Time
-}
-
-func (c *handClock) Now() time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.now
-}
-
-func (c *handClock) After(d time.Duration) <-chan time.Time {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.timers = append(c.timers, handTimer{d, c.now.Add(d), make(chan time.Time, 1)})
-	return c.timers[len(c.timers)-1].fire
-}
-
-func (c *handClock) add(d time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.now = c.now.Add(d)
-	c.timers = slices.DeleteFunc(c.timers, func(t handTimer) bool {
-		if t.due.After(c.now) {
-			return false
-		}
-		t.fire <- c.now
-		return true
 	})
 }
 

@@ -45,7 +45,7 @@ func TestHeadAuthorityNeedsALiveClaimOnTheHead(t *testing.T) {
 	r.same("from a private generation", r.role(second), cache.Private)
 
 	brief := r.claim(cache.Lifetime(time.Second))
-	r.ok(brief.Rotate(r.at("BEGIN IMMEDIATE", func() { r.clock.add(time.Second) })))
+	r.ok(brief.Rotate(r.at("BEGIN IMMEDIATE", func() { r.clock.Add(time.Second) })))
 	r.same("after expiring while it waited for the lock", r.role(brief), cache.Private)
 	r.same("the head", r.claim().Generation(), first.Generation())
 }

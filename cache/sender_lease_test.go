@@ -34,13 +34,3 @@ func TestADeadSendersLeaseDoesNotOutlastAStepBack(t *testing.T) {
 		})
 	}
 }
-
-// stepBack moves only the wall time. Timers keep their lengths, as the system's do.
-func (c *outboxClock) stepBack(d time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.now = c.now.Add(-d)
-	for timer, due := range c.timers {
-		c.timers[timer] = due.Add(-d)
-	}
-}

@@ -19,7 +19,7 @@ func TestStatusKeepsItsRowsAndCountsARecovery(t *testing.T) {
 	conn := sure(other.Conn(r.ctx))(t)
 	defer conn.Close()
 	r.ok(errOnly(conn.ExecContext(r.ctx, "PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE")))
-	r.clock.add(time.Hour)
+	r.clock.Add(time.Hour)
 	r.same("rows while recovering", r.reaches(run, cache.Recovering).Rows, 2)
 
 	r.ok(errOnly(conn.ExecContext(r.ctx, "ROLLBACK")))

@@ -29,9 +29,9 @@ func TestOneWriterLeadsUntilItsLeaseEnds(t *testing.T) {
 	r := newEngineRig(t)
 	a, b := r.load(r.claim()), sure(r.open().Claim(r.ctx, "todos", "test"))(t)
 	held := r.lead(a)
-	r.clock.add(10*time.Second - 1)
+	r.clock.Add(10*time.Second - 1)
 	r.is(errOnly(b.Lead(r.ctx)), cache.ErrFollower)
-	r.clock.add(1)
+	r.clock.Add(1)
 	r.same("the next term", r.lead(b).Number(), held.Number()+1)
 	r.commit(b, keyed("b")...)
 	r.is(errOnly(a.Lead(r.ctx)), cache.ErrFollower)
@@ -50,7 +50,7 @@ func TestNoLateFetchLandsAfterItsTerm(t *testing.T) {
 		"reset":         func(r *engineRig, c *cache.Claim) { r.load(c, keyed("new")...) },
 		"reset begun":   func(r *engineRig, c *cache.Claim) { sure(r.lead(c).Reset(r.ctx))(r) },
 		"resignation":   func(r *engineRig, c *cache.Claim) { r.ok(r.lead(c).Resign(r.ctx)) },
-		"second leader": func(r *engineRig, _ *cache.Claim) { r.clock.add(time.Minute); r.lead(r.claim()) },
+		"second leader": func(r *engineRig, _ *cache.Claim) { r.clock.Add(time.Minute); r.lead(r.claim()) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newEngineRig(t)

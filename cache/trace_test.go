@@ -138,7 +138,7 @@ func TestATraceHookThatWaitsForItsOwnRequestIsLeftBehind(t *testing.T) {
 	run, p := r.sync(steady()...)
 	runs <- run
 	r.until("the request stopped waiting", func() bool {
-		r.clock.add(time.Second)
+		r.clock.Add(time.Second)
 		select {
 		case pull := <-p.pulls:
 			pull.answer("1", keyed("a")...)

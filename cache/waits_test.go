@@ -8,7 +8,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
@@ -25,8 +24,7 @@ type waitRig struct {
 var errCutOff = errors.New("cut off")
 
 func newWaitRig(t *testing.T) *waitRig {
-	racetest.Skip(t, "other tests share as much")
-	return &waitRig{T: t, ctx: enginetest.Context(t), db: enginetest.Open(t, enginetest.Path(t))}
+	return &waitRig{T: t, ctx: enginetest.Context(t), db: enginetest.Open(t, rigPath(t))}
 }
 
 func (r *waitRig) start(options ...cache.Option) *cache.Run {

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/claimcache/claimcache/internal/racetest"
 )
 
 // binary is the command, built once for all tests.
@@ -41,6 +43,7 @@ type user struct {
 }
 
 func newUser(t *testing.T) user {
+	racetest.Skip(t, "the command is built without it")
 	t.Parallel()
 	return user{T: t, dir: t.TempDir()}
 }

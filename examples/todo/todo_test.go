@@ -24,10 +24,12 @@ import (
 	"github.com/claimcache/claimcache/examples/todo/internal/todo"
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/pgtest"
+	"github.com/claimcache/claimcache/internal/racetest"
 	"github.com/claimcache/claimcache/query"
 )
 
 func TestOfflineEditsSurviveAKillAndApplyOnce(t *testing.T) {
+	racetest.Skip(t, "its programs are built without it")
 	bin := t.TempDir()
 	if out, err := exec.Command("go", "build", "-o", bin, "./client", "./server").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
