@@ -2,6 +2,7 @@ package cache
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"time"
 
@@ -28,43 +29,64 @@ const (
 
 // Status is how a run stands. A follower sees its leader's errors and what it has staged.
 type Status struct {
-	State State
+	State State `json:"state"`
 	// Ready says that [Run.WaitReady] would return at once. It can be true in any state.
-	Ready bool
+	Ready bool `json:"ready"`
 	// Leader says that this run talks to the source.
-	Leader bool
+	Leader bool `json:"leader"`
 
-	// Rows counts the visible rows, and Staged the changes of a load that is under way.
+	// Rows counts the confirmed rows, without the effects of mutations, and Staged the
+	// changes of a load that is under way.
 	// While the run is Recovering, Rows is the count that Status last made.
-	Rows, Staged int64
+	Rows   int64 `json:"rows"`
+	Staged int64 `json:"staged"`
 	// Received counts the changes that the source has sent to this run, and Written the
 	// rows that they have added, changed or deleted. A follower's Received is its leader's,
 	// and lags by up to a quarter of the [Lease].
-	Received, Written int64
+	Received int64 `json:"received"`
+	Written  int64 `json:"written"`
 	// Recoveries counts the times that the run's claim has expired and been replaced.
-	Recoveries int64
+	Recoveries int64 `json:"recoveries"`
 
 	// ConfirmedAt is when the source last called the copy up to date, in any run. It is
 	// zero if it never has.
-	ConfirmedAt time.Time
+	ConfirmedAt time.Time `json:"confirmed_at,omitzero"`
 	// Err is why the run is Offline or Failed, and Since is when that began. An error
 	// from another process keeps only its text, and whether it is [source.ErrPermanent].
-	Err   error
-	Since time.Time
+	Err   error     `json:"-"`
+	Since time.Time `json:"since,omitzero"`
 
 	// Unconfirmed counts the mutations that are pending or accepted, and Undecided those
 	// that are refused or doubtful. SendErr is why sending fails, if it does.
-	Unconfirmed, Undecided int
-	SendErr                error
+	Unconfirmed int   `json:"unconfirmed"`
+	Undecided   int   `json:"undecided"`
+	SendErr     error `json:"-"`
 	// OldestUnconfirmed is when the oldest unconfirmed mutation was made, or zero.
-	OldestUnconfirmed time.Time
+	OldestUnconfirmed time.Time `json:"oldest_unconfirmed,omitzero"`
 
 	// PhysicalID and Version name the generation that the run reads, and its last commit.
-	PhysicalID string
-	Version    int64
+	PhysicalID string `json:"physical_id"`
+	Version    int64  `json:"version"`
 }
 
-// Status reports how the run stands. It does not wait for the source.
+// MarshalJSON writes Err and SendErr as text, under "error" and "send_error".
+func (s Status) MarshalJSON() ([]byte, error) {
+	type fields Status // without this method
+	text := func(err error) string {
+		if err == nil {
+			return ""
+		}
+		return err.Error()
+	}
+	return json.Marshal(struct {
+		fields
+		Err     string `json:"error,omitempty"`
+		SendErr string `json:"send_error,omitempty"`
+	}{fields(s), text(s.Err), text(s.SendErr)})
+}
+
+// Status reports how the run stands. It does not wait for the source. If the rows have changed
+// since the last call it counts them, which takes time in proportion to their number.
 func (r *Run) Status(ctx context.Context) (Status, error) {
 	rep, err := r.run.Report(ctx)
 	if err != nil {
