@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/query"
 )
 
 func rowsCommand() *cobra.Command {
@@ -21,21 +22,30 @@ func rowsCommand() *cobra.Command {
 			"  claimcache rows app.db todos --eq owner.name=Ann --eq 'zip=\"10115\"' --null due --format table",
 		Args: arguments("DB", "NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx, name := cmd.Context(), args[1]
-			return reading(ctx, args[0], func(db *cache.DB) error {
-				rows := cache.View[json.RawMessage](db.Peek(name, s.options()...))
-				if err := s.checkTable(ctx, db, name); err != nil && s.table != "" && !s.partial {
-					return err
-				} else if err != nil {
-					note("%v", err)
-				}
-				return f.print(rows.All(ctx, s.query(ctx, db, name)))
-			})
+			return reading(cmd.Context(), args[0], func(db *cache.DB) error { return printRows(cmd.Context(), db, args[1], &s, f) })
 		},
 	}
 	s.addTo(cmd)
 	f.addTo(cmd)
 	return cmd
+}
+
+func printRows(ctx context.Context, db *cache.DB, name string, s *selection, f format) error {
+	if err := s.checkTable(ctx, db, name); err != nil {
+		// Only a copy that is known to lack the table makes that an error.
+		_, lacks := cache.View[json.RawMessage](db.Peek(name, cache.Scope(s.scope))).First(ctx, query.All().From(s.table))
+		if s.table != "" && !errors.Is(lacks, cache.ErrNotReady) {
+			return err
+		}
+		note("%v", err)
+	}
+	err := f.print(cache.View[json.RawMessage](db.Peek(name, s.options()...)).All(ctx, s.query(ctx, db, name)))
+	if errors.Is(err, cache.ErrNotReady) {
+		if info, unread := db.Inspect(ctx); unread == nil {
+			err = errors.Join(err, checkCollection(info, name, s.scope))
+		}
+	}
+	return err
 }
 
 func sqlCommand() *cobra.Command {

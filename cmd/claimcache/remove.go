@@ -35,10 +35,31 @@ func collectionsOf(info cache.FileInfo, scope string) []string {
 	return slices.Compact(names)
 }
 
+// scopesOf lists the scopes that have a collection.
+func scopesOf(info cache.FileInfo) []string {
+	var scopes []string
+	for _, g := range info.Generations {
+		scopes = append(scopes, g.Scope)
+	}
+	for _, o := range info.Outboxes {
+		scopes = append(scopes, o.Scope)
+	}
+	slices.Sort(scopes)
+	return slices.Compact(scopes)
+}
+
+// otherScopes ends a message about a scope that has nothing, since it may be misspelt.
+func otherScopes(info cache.FileInfo, scope string) string {
+	if scopes := scopesOf(info); len(scopes) > 0 && !slices.Contains(scopes, scope) {
+		return fmt.Sprintf("; the scopes with collections are %q", scopes)
+	}
+	return ""
+}
+
 // checkCollection keeps a mistake in a name from passing for success.
 func checkCollection(info cache.FileInfo, name, scope string) error {
 	if names := collectionsOf(info, scope); !slices.Contains(names, name) {
-		return fmt.Errorf("the scope %q has no collection %q; it has %q", scope, name, names)
+		return fmt.Errorf("the scope %q has no collection %q; it has %q%s", scope, name, names, otherScopes(info, scope))
 	}
 	return nil
 }
@@ -93,7 +114,11 @@ func purgeCommand() *cobra.Command {
 				if err := db.Purge(ctx, scope, forced(force)); err != nil {
 					return err
 				}
-				note("purged the scope %q, which had %s", scope, count(int64(len(collectionsOf(info, scope))), "collection"))
+				if n := len(collectionsOf(info, scope)); n > 0 {
+					note("purged the scope %q, which had %s", scope, count(int64(n), "collection"))
+				} else {
+					note("the scope %q had no collection%s", scope, otherScopes(info, scope))
+				}
 				return nil
 			})
 		},

@@ -101,8 +101,14 @@ func (s *selection) query(ctx context.Context, db *cache.DB, collection string) 
 	}
 	// A dot descends into an object, unless the stored rows have only a field of that very name.
 	resolve := func(field string) string {
-		if literal := query.Field(field); literal != field && !has(field) && has(literal) {
+		if has(field) {
+			return field
+		}
+		if literal := query.Field(field); literal != field && has(literal) {
 			return literal
+		}
+		if _, err := stored.First(ctx, query.All().From(s.table)); err == nil {
+			note("no stored row has a value in the field %q", field)
 		}
 		return field
 	}

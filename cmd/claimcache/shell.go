@@ -34,7 +34,7 @@ func versionCommand() *cobra.Command {
 	}
 }
 
-// addCompletion adds cobra's own commands with examples, and completes the names of collections.
+// addCompletion adds cobra's own commands with examples, and completes collections, scopes and modes.
 func addCompletion(root *cobra.Command) {
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
@@ -53,9 +53,15 @@ func addCompletion(root *cobra.Command) {
 		if cmd.Name() == "completion" {
 			cmd.RunE = needsSubcommand
 		}
+		if cmd.Name() == "help" {
+			cmd.Args = namesCommand
+		}
 		if strings.Contains(cmd.Use, "NAME") {
 			cmd.ValidArgsFunction = completeName
 		}
+		// These fail only for a command that has no such flag.
+		_ = cmd.RegisterFlagCompletionFunc("scope", completeScope)
+		_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions([]string{"eager", "progressive", "on-demand"}, cobra.ShellCompDirectiveNoFileComp))
 	}
 }
 
@@ -66,17 +72,40 @@ func descendants(cmd *cobra.Command) (all []*cobra.Command) {
 	return all
 }
 
-func completeName(cmd *cobra.Command, args []string, prefix string) (names []string, _ cobra.ShellCompDirective) {
-	if len(args) == 0 {
+// namesCommand requires the arguments of help to name a command.
+func namesCommand(help *cobra.Command, args []string) error {
+	cmd, rest, err := help.Root().Find(args)
+	if err != nil {
+		return err
+	}
+	return cobra.NoArgs(cmd, rest)
+}
+
+func completeName(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	switch len(args) {
+	case 0:
 		return nil, cobra.ShellCompDirectiveDefault
+	case 1:
+		return completeFrom(cmd, args[0], prefix, func(info cache.FileInfo) []string { return collectionsOf(info, cmd.Flag("scope").Value.String()) })
 	}
-	if len(args) == 1 {
-		_ = reading(cmd.Context(), args[0], func(db *cache.DB) error { // a file that cannot be read has nothing to offer
-			info, err := db.Inspect(cmd.Context())
-			names = collectionsOf(info, cmd.Flag("scope").Value.String())
-			return err
-		})
+	return nil, cobra.ShellCompDirectiveNoFileComp
+}
+
+func completeScope(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+	if len(args) == 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
-	unfit := func(name string) bool { return !strings.HasPrefix(name, prefix) || printable(name) != name }
+	return completeFrom(cmd, args[0], prefix, scopesOf)
+}
+
+func completeFrom(cmd *cobra.Command, path, prefix string, list func(cache.FileInfo) []string) (names []string, _ cobra.ShellCompDirective) {
+	_ = reading(cmd.Context(), path, func(db *cache.DB) error { // a file that cannot be read has nothing to offer
+		info, err := db.Inspect(cmd.Context())
+		names = list(info)
+		return err
+	})
+	unfit := func(name string) bool {
+		return name == "" || !strings.HasPrefix(name, prefix) || printable(name) != name
+	}
 	return slices.DeleteFunc(names, unfit), cobra.ShellCompDirectiveNoFileComp
 }

@@ -245,6 +245,9 @@ var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]+://`)
 
 func (s *sourceFlags) polled(cmd *cobra.Command, at string) (source.Source, error) {
 	if urlScheme.MatchString(at) {
+		if s.poll.Array == "" && s.poll.Pages.Next+s.poll.Pages.More != "" {
+			return nil, errors.New("a response with paging fields is an object, so name its array field with --array")
+		}
 		s.poll.URL, s.poll.Key, s.poll.Every = at, s.key, s.every
 		return s.poll, nil
 	}

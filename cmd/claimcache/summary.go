@@ -19,14 +19,19 @@ func (p statusPage) summary(info cache.FileInfo) {
 	}
 	lines := [][]string{{"COLLECTION", "ROWS", "CONFIRMED", "HELD BY", "STATE"}}
 	for _, g := range info.Generations {
-		name, confirmed := g.Collection, "never"
+		name, number, confirmed := g.Collection, "", "never"
 		if g.Scope != "" {
 			name += " (" + g.Scope + ")"
+		}
+		if slices.ContainsFunc(info.Generations, func(other cache.GenerationInfo) bool {
+			return other.Number != g.Number && other.Collection == g.Collection && other.Scope == g.Scope
+		}) {
+			number = fmt.Sprint(" #", g.Number)
 		}
 		if !g.ConfirmedAt.IsZero() {
 			confirmed = p.ago(g.ConfirmedAt)
 		}
-		lines = append(lines, []string{clip(printable(name)), humanize.Comma(g.Rows), confirmed, p.holders(g), p.verdict(g) + unsent(g, info.Outboxes)})
+		lines = append(lines, []string{clip(printable(name)) + number, humanize.Comma(g.Rows), confirmed, p.holders(g), p.verdict(g) + unsent(g, info.Outboxes)})
 	}
 	widths := make([]int, len(lines[0]))
 	for _, cells := range lines {
