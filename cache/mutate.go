@@ -48,6 +48,9 @@ func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error
 // WaitConfirmed returns once the source's rows that reflect a mutation are visible to the
 // run. It returns a [RefusedError] if the mutation has been rolled back. A wait that ends
 // in any other way leaves the mutation in the outbox.
+//
+// Sending is retried whatever its failure, so the wait goes on through a 401 too, and wraps
+// that failure when ctx ends. [Status] has it meanwhile.
 func (r *Run) WaitConfirmed(ctx context.Context, id int64) error { return r.run.WaitConfirmed(ctx, id) }
 
 // WaitAllConfirmed returns once every mutation that was in the run's outbox at the call, from
