@@ -48,7 +48,7 @@ func (p place) backend(ctx context.Context) (store.Backend, error) {
 	if filepath.IsAbs(string(p)) {
 		return store.SQLite(ctx, string(p))
 	}
-	return postgres.Store(string(p))(ctx)
+	return store.Prepare(ctx, postgres.Store(string(p)))
 }
 
 func (p place) open(t *testing.T, later ...string) *store.DB {
