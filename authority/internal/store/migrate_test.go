@@ -69,7 +69,7 @@ func (p place) state(t *testing.T, later ...string) map[string]string {
 	tables := map[string]string{}
 	ok(t, db.Read(t.Context(), func(tx *store.Tx) error {
 		for _, table := range strings.Fields("head commits rows history terms groups clients refusals") {
-			tables[table] = strings.ReplaceAll(dump(t, tx.SQL, table), fmt.Sprint(db.Secret), "secret")
+			tables[table] = strings.ReplaceAll(dump(t, tx.SQL, table), fmt.Sprintf("%d", db.Secret), "secret")
 		}
 		return nil
 	}))

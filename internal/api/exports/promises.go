@@ -37,7 +37,7 @@ func promisesOf(module string, all []*types.Package) []string {
 	for _, o := range exported {
 		s.object(o)
 	}
-	for i := 0; i < len(s.queue); i++ { // it grows
+	for i := 0; i < len(s.queue); i++ { //nolint:intrange // the queue grows meanwhile
 		s.named(s.queue[i])
 	}
 	s.sealed()
