@@ -47,7 +47,7 @@ func TestWorkersShareOneCopy(t *testing.T) {
 			{"/products/3", http.StatusNotFound, ""},
 			{"/products?category=tea", http.StatusOK, `{"rows":[{"category":"tea","id":1}]}`},
 			{"/products?category=tea&after=junk", http.StatusBadRequest, "cursor"},
-			{"/status", http.StatusOK, ""},
+			{"/status", http.StatusOK, `"ready":true`},
 		} {
 			got := httptest.NewRecorder()
 			worker.ServeHTTP(got, httptest.NewRequestWithContext(ctx, http.MethodGet, want.target, nil))
