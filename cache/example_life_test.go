@@ -117,8 +117,7 @@ func ExampleDB_Claim() {
 	ctx := context.Background()
 	_, db, stop := exampleWorld()
 	defer stop()
-	claim := orExit(db.Claim(ctx, "todos", "our feed"))
-	defer claim.Release(ctx)
+	claim := orExit(db.Claim(ctx, "todos", "our feed")) // closing db releases it
 
 	for _, id := range []string{"1", "2"} {
 		exitOn(claim.Renew(ctx))
