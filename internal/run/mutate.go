@@ -211,7 +211,7 @@ func (r *Run) WaitConfirmed(ctx context.Context, id int64) error {
 		if sendErr != nil && ended != nil {
 			cause = sendErr
 		}
-		return r.unconfirmed(cause, ended)
+		return unmet(fmt.Sprintf("mutation %d is not confirmed", id), cause, ended)
 	}
 	req := &request{}
 	return r.until(ctx, explain, func(b *session.Binding) (bool, error) {

@@ -11,7 +11,6 @@ import (
 	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -49,10 +48,14 @@ func (r *Run) until(ctx context.Context, explain func(cause, ended error) error,
 
 // unconfirmed explains a wait for the source that has ended without it.
 func (r *Run) unconfirmed(cause, ended error) error {
+	return unmet(fmt.Sprintf("collection %q is not confirmed up to date", r.session.Collection), cause, ended)
+}
+
+func unmet(what string, cause, ended error) error {
 	if ended != nil {
 		cause = fmt.Errorf("%w (%w)", cause, ended)
 	}
-	return fmt.Errorf("collection %q is not confirmed up to date: %w", r.session.Collection, cause)
+	return fmt.Errorf("%s: %w", what, cause)
 }
 
 // WaitReady returns once the run has what its mode promises.
@@ -105,28 +108,15 @@ func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
 // the run did. A leader's first step counts, so it asks for no second one.
 func (r *Run) WaitSynced(ctx context.Context) error {
 	req := &request{}
-	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) {
-		if r.progress.Synced.Load() {
-			return true, nil
-		}
-		state, err := b.State(ctx)
-		if err != nil {
-			return false, err
-		}
-		usable := b.Mode == source.OnDemand || state.Evidence == generation.Complete
-		if usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
-			return true, nil
-		}
-		if resigned := r.fatal() != nil; req.binding == nil && (r.leading.Load() || resigned) {
-			return false, nil //nolint:nilerr // until reports a fatal failure
-		}
-		return r.answered(ctx, b, req)
-	})
+	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.synced(ctx, b, req) })
 }
 
 // WaitTransaction returns once the effects of a server transaction are visible.
 func (r *Run) WaitTransaction(ctx context.Context, id uint64) error {
-	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (visible bool, err error) {
+	explain := func(cause, ended error) error {
+		return unmet(fmt.Sprintf("transaction %d has not been seen in collection %q", id, r.session.Collection), cause, ended)
+	}
+	return r.until(ctx, explain, func(b *session.Binding) (visible bool, err error) {
 		err = b.Read(ctx, func(a claim.Admission) error {
 			visible, err = generation.HasTransaction(a, id)
 			return err
