@@ -1,21 +1,16 @@
-.PHONY: test race race-quick lint api api-baseline bench bench-paths fuzz mutants tla tla-quick soak dist
+.PHONY: test race lint api api-baseline bench bench-paths fuzz mutants tla tla-quick soak dist
 
 test:
 	go test ./...
 
-# SQLite in Go is about ten times slower under the detector, so the adapters' conformance
-# suites, which take minutes there, are left to `make test`.
+# `go test -race ./...` runs a spread of the tests. Naming them all takes about half an hour.
 race:
-	go test -race -short -timeout 30m -skip '^TestConformance' ./...
-
-# What CI has time for: the tests in which goroutines share the most.
-race-quick:
-	go test -race -short -run 'Concurrent|Watch|LiveQuery|Follower|Close|Demand' ./cache
-	go test -race -short ./authority ./internal/claim ./internal/notice ./internal/fetch ./internal/sqlite ./oracle/faults
+	go test -race -short -run . -timeout 0 ./...
 
 lint:
 	go vet ./...
 	golangci-lint run ./...
+	for example in encrypted prometheus; do (cd examples/$$example && go vet . && golangci-lint run .) || exit; done
 
 # The baselines in api/ have a promise on each line. Routes are added to theirs by hand.
 api:

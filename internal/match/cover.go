@@ -8,14 +8,8 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// Implies reports whether b surely selects every row that a selects. False means
+// Implies reports whether other surely selects every row that m selects. False means
 // only that no proof was found.
-func Implies(a, b query.Filter) bool {
-	// The proof of a very large filter from its equal can run out of steps.
-	return Compile(a).Implies(Compile(b)) || compareFilters(Canonical(a), Canonical(b)) == 0
-}
-
-// Implies is the function [Implies] for filters that are compared many times.
 func (m Matcher) Implies(other Matcher) bool { return m.root.Implies(other.root) }
 
 // Disjoint reports whether surely no row is selected by both a and b.

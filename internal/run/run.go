@@ -21,7 +21,7 @@ import (
 	"github.com/claimcache/claimcache/mutate"
 )
 
-var errClosed = fmt.Errorf("the run is closed: %w", sqlite.ErrClosed)
+var errClosed = fmt.Errorf("the run is %w", sqlite.ErrClosed)
 
 // Config is a run's settings.
 type Config struct {

@@ -18,7 +18,7 @@ import (
 	"github.com/claimcache/claimcache/internal/sqlite"
 )
 
-var errReleased = fmt.Errorf("the claim was released: %w", sqlite.ErrClosed)
+var errReleased = fmt.Errorf("the claim was released, so it is %w", sqlite.ErrClosed)
 
 // A Binding is one claim on one generation. Work that captures a Binding can never
 // land in another generation.

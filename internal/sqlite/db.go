@@ -10,6 +10,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -73,6 +74,9 @@ func resolve(path string) (string, error) {
 		return filepath.EvalSymlinks(path)
 	}
 	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", fmt.Errorf("create its directory first: %w", err)
+	}
 	return filepath.Join(dir, filepath.Base(path)), err
 }
 
