@@ -43,7 +43,7 @@ type Event struct {
 // when ctx does or the DB closes, after the events up to then.
 //
 // The engine never waits for the loop, which may therefore call anything. If the loop
-// falls 1,024 events behind, it gets an [EventMissed] in place of the newer ones.
+// falls 1,024 events behind, newer ones are dropped, and its next is an [EventMissed].
 func (db *DB) Events(ctx context.Context) iter.Seq[Event] {
 	events := db.store.Events(ctx)
 	return func(yield func(Event) bool) {

@@ -139,6 +139,8 @@ func (r *Run) WaitSynced(ctx context.Context) error { return r.run.WaitSynced(ct
 // TrySync is [Run.WaitSynced], but returns the source's failure as soon as there is one. It
 // suits a program that refreshes if it can, and otherwise answers from the stored copy. The
 // run goes on trying.
+//
+// It does not cut short the pause before the next attempt. [Run.WaitFresh] does.
 func (r *Run) TrySync(ctx context.Context) error { return r.run.TrySync(ctx) }
 
 // WaitFresh asks the source now, and returns once it has confirmed the copy. Whatever the

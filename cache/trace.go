@@ -18,8 +18,9 @@ type Span struct {
 
 // Trace sets a hook for traces. begin is called ahead of each [Span], and the request gets
 // the values of the context that it returns, so the spans of an HTTP client nest. end, if
-// not nil, is called once with the request's error. That is [context.Canceled] if the engine
-// cut the request short. A [Claim] makes its own requests, and so has no spans.
+// not nil, is called once with the request's error. Under errors.Is that matches
+// [context.Canceled] if the engine cut the request short. A [Claim] makes its own requests,
+// and so has no spans.
 //
 // The hook is called concurrently, and under no lock. A panic in it is logged. A request
 // waits for it for a second at most; then none is traced until it has returned.

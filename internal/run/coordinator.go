@@ -155,6 +155,7 @@ func (c *coordinator) report(err error) {
 	case before == nil:
 		c.session.Log.Warn("cannot use the cache file; trying again", "error", err)
 		c.trouble.Store(&feed.Failure{Err: err, Since: wall.Now(c.clock)})
+		c.readers.wakeWaiting() // for TrySync, which gives up
 	default:
 		c.trouble.Store(&feed.Failure{Err: err, Since: before.Since})
 	}

@@ -208,9 +208,9 @@ func (c *coordinator) follow(ctx context.Context) error {
 	return nil
 }
 
-func (c *coordinator) newest(ctx context.Context) (head generation.Candidate, found bool, err error) {
-	err = c.session.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		head, found, err = generation.Newest(tx, c.session.Collection, c.session.Scope)
+func (r *Run) newest(ctx context.Context) (head generation.Candidate, found bool, err error) {
+	err = r.session.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
+		head, found, err = generation.Newest(tx, r.session.Collection, r.session.Scope)
 		return err
 	})
 	return head, found, err

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/claimcache/claimcache/internal/generation"
@@ -12,7 +13,8 @@ import (
 // TrySync is [Run.WaitSynced], but does not wait through a failure.
 func (r *Run) TrySync(ctx context.Context) error {
 	req := &request{}
-	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) {
+	hopeless := func() error { return cmp.Or(r.fatal(), r.unclaimed(ctx)) }
+	return r.unless(ctx, hopeless, r.unconfirmed, func(b *session.Binding) (bool, error) {
 		if synced, err := r.synced(ctx, b, req); synced || err != nil {
 			return synced, err
 		}
@@ -25,6 +27,21 @@ func (r *Run) TrySync(ctx context.Context) error {
 		}
 		return false, nil
 	})
+}
+
+// unclaimed returns why the run has no live claim, unless it is about to get one.
+func (r *Run) unclaimed(ctx context.Context) error {
+	b := r.session.Binding()
+	switch trouble := r.trouble.Load(); {
+	case b != nil && b.Claim.Err() == nil:
+	case trouble != nil:
+		return trouble.Err
+	case b == nil:
+		if _, found, err := r.newest(ctx); !found {
+			return cmp.Or(err, session.ErrNoHead)
+		}
+	}
+	return nil
 }
 
 // synced reports whether the source has confirmed the copy in a step that began after the

@@ -18,6 +18,11 @@ import (
 // until tests done at each change, under whichever claim the run has by then. If the
 // wait ends first, explain turns the reason and the context's error into the result.
 func (r *Run) until(ctx context.Context, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
+	return r.unless(ctx, r.fatal, explain, done)
+}
+
+// unless is until for a wait that is over as soon as hopeless gives a reason.
+func (r *Run) unless(ctx context.Context, hopeless func() error, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
 	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
 	rd.await(need{r, anyNews})
 	rd.register()
@@ -26,7 +31,7 @@ func (r *Run) until(ctx context.Context, explain func(cause, ended error) error,
 		if err := r.Err(); err != nil {
 			return err
 		}
-		fatal := r.fatal()
+		reason := hopeless()
 		if b := r.session.Binding(); b != nil {
 			switch ok, err := done(b); {
 			case err == nil && ok:
@@ -37,8 +42,8 @@ func (r *Run) until(ctx context.Context, explain func(cause, ended error) error,
 				return err
 			}
 		}
-		if fatal != nil && r.fatal() != nil {
-			return explain(fatal, nil)
+		if reason != nil && hopeless() != nil {
+			return explain(reason, nil)
 		}
 		if err := rd.Wait(ctx); err != nil {
 			return explain(r.obstacle(), err)

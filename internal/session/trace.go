@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -50,7 +51,19 @@ func (s *Store) trace(ctx context.Context, span Span) (context.Context, func(err
 	if values != nil {
 		work = traced{ctx, values}
 	}
-	return work, func(err error) { s.callApp(func() { finish(err) }, func() {}) }
+	return work, func(err error) {
+		err = cutShort(ctx, err)
+		s.callApp(func() { finish(err) }, func() {})
+	}
+}
+
+// cutShort marks the failure of a request that the engine has ended. A client may not say so
+// itself: net/http, for one, fails with the context's cause.
+func cutShort(ctx context.Context, err error) error {
+	if err == nil || ctx.Err() == nil || errors.Is(err, context.Canceled) {
+		return err
+	}
+	return fmt.Errorf("%w (%w)", err, context.Canceled)
 }
 
 // callApp reports whether hook returned in time. If not, late runs once it has. The hook
