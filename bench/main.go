@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -33,9 +34,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (status i
 	var err error
 	if text := os.Getenv(jobVariable); text != "" {
 		err = runJob(ctx, text, stdout)
-	} else if s, ok := parse(args, stderr); ok {
+	} else if s, wrong := parse(args, stderr); wrong == nil {
 		err = s.run(ctx, stdout, stderr)
-	} else {
+	} else if !errors.Is(wrong, flag.ErrHelp) {
 		return 2
 	}
 	if err != nil {
@@ -45,20 +46,21 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (status i
 	return 0
 }
 
-func parse(args []string, stderr io.Writer) (s settings, ok bool) {
+// parse has told stderr of any error that it returns.
+func parse(args []string, stderr io.Writer) (s settings, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
-	flags.IntVar(&s.rows, "rows", 100_000, "the size of the data set")
+	flags.IntVar(&s.rows, "rows", 100_000, "the size of the data set, a multiple of 1000")
 	flags.IntVar(&s.count, "count", 1, "repeats, which take turns; medians are reported")
 	flags.BoolVar(&s.peer, "peer", false, "also run the Node peer, in both forms")
 	flags.BoolVar(&s.json, "json", false, "print JSON instead of a table")
 	flags.StringVar(&s.chart, "chart", "", "also draw the times in this SVG `file`")
 	flags.StringVar(&s.profiles, "profiles", "", "write CPU profiles to this `directory`")
 	only := flags.String("only", "W1,W2,W3,W4,W5,W6,W7", "the workloads; W1 always runs, to make the file")
-	if flags.Parse(args) != nil {
-		return s, false
+	if err := flags.Parse(args); err != nil {
+		return s, err
 	}
-	err := s.choose(strings.Split(*only, ","))
+	err = s.choose(strings.Split(*only, ","))
 	switch {
 	case flags.NArg() > 0:
 		err = fmt.Errorf("%q is not a flag", flags.Arg(0))
@@ -70,7 +72,7 @@ func parse(args []string, stderr io.Writer) (s settings, ok bool) {
 	if err != nil {
 		fmt.Fprintln(stderr, "bench:", err)
 	}
-	return s, err == nil
+	return s, err
 }
 
 func (s *settings) choose(names []string) error {
@@ -84,6 +86,12 @@ func (s *settings) choose(names []string) error {
 }
 
 func (s settings) run(ctx context.Context, stdout, stderr io.Writer) error {
+	// A long run should not end on a directory that is missing.
+	for _, dir := range []string{filepath.Clean(s.profiles), filepath.Dir(s.chart)} {
+		if err := os.MkdirAll(dir, 0o777); err != nil {
+			return err
+		}
+	}
 	r, err := s.compare(ctx, stderr)
 	if err != nil {
 		return err

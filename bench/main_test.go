@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"errors"
+	"iter"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,7 +19,7 @@ import (
 func TestEveryWorkloadRunsOnBothStores(t *testing.T) {
 	racetest.Skip(t, "the tests of cache take the same paths")
 	var stdout, stderr bytes.Buffer
-	chart := filepath.Join(t.TempDir(), "chart.svg")
+	chart := filepath.Join(t.TempDir(), "new", "chart.svg")
 	if status := run(t.Context(), []string{"-rows", "1000", "-json", "-chart", chart}, &stdout, &stderr); status != 0 {
 		t.Fatalf("status %d: %s", status, &stderr)
 	}
@@ -53,6 +55,13 @@ func TestAWrongCallSaysWhy(t *testing.T) {
 	}
 }
 
+func TestAskingForHelpIsNoWrongCall(t *testing.T) {
+	var stdout, stderr bytes.Buffer
+	if status := run(t.Context(), []string{"-h"}, &stdout, &stderr); status != 0 || !strings.Contains(stderr.String(), "-rows") {
+		t.Errorf("status %d: %s", status, &stderr)
+	}
+}
+
 // The peer's rowOf gives this for row 12,345 of 100,000.
 func TestRowsAreThePeers(t *testing.T) {
 	const want = `{"id":"t-a12b4869","project_id":345,"title":"Task 12345 revision 2","status":"closed","priority":2,"updated_at":1700012345002,"body":"ghijklmnopqrstuvwxyz abcdefghijklmnopqrstuvwxyz abcdefghijklmnopqrstuvwx"}`
@@ -61,24 +70,80 @@ func TestRowsAreThePeers(t *testing.T) {
 	}
 }
 
-// A forgetful store drops the last row of each write.
-type forgetful struct{ store }
-
-func (f forgetful) commit(ctx context.Context, rows []task) error {
-	return f.store.commit(ctx, rows[:len(rows)-1])
+// A faulty store gets the row that has key wrong.
+type faulty struct {
+	store
+	key string
 }
 
-func TestAWrongResultFailsItsWorkload(t *testing.T) {
-	open := func(ctx context.Context, path string, _ bool) (store, error) {
-		s, err := openBare(ctx, path, true)
-		return forgetful{s}, err
+func (f faulty) spoil(row task) task {
+	if row.ID == f.key {
+		row.UpdatedAt++
+		row.ProjectID = -1
 	}
+	return row
+}
+
+func (f faulty) without(rows []task) []task {
+	return slices.DeleteFunc(slices.Clone(rows), func(row task) bool { return row.ID == f.key })
+}
+
+// A forgetful store loses each write of that row.
+type forgetful struct{ faulty }
+
+func (f forgetful) commit(ctx context.Context, rows []task) error {
+	return f.store.commit(ctx, f.without(rows))
+}
+
+func (f forgetful) replace(ctx context.Context, batches iter.Seq[[]task]) (err error) {
+	for rows := range batches {
+		err = errors.Join(err, f.commit(ctx, rows))
+	}
+	return err
+}
+
+// A garbling store spoils each read of it.
+type garbling struct{ faulty }
+
+func (g garbling) all(ctx context.Context, fn func(task)) error {
+	return g.store.all(ctx, func(row task) { fn(g.spoil(row)) })
+}
+
+func (g garbling) project(ctx context.Context, id int) ([]task, error) {
+	rows, err := g.store.project(ctx, id)
+	for i := range rows {
+		rows[i] = g.spoil(rows[i])
+	}
+	return rows, err
+}
+
+func (g garbling) get(ctx context.Context, key string) (task, error) {
+	row, err := g.store.get(ctx, key)
+	return g.spoil(row), err
+}
+
+func TestOneWrongRowFailsItsWorkload(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
+	const d dataset = 1000
 	for _, w := range workloads() {
-		if w.name == "W6" {
-			continue // it mends any store, and is checked as W1 is
+		key := keyOf(d.pick(0))
+		if w.name == "W7" {
+			key = keyOf(int(d) / 2)
 		}
-		if _, err := w.measure(t.Context(), open, newPath(t), 1000, startStopwatch().start); !errors.Is(err, errWrong) {
-			t.Errorf("%s: %v", w.name, err)
+		for wrong, want := range map[string]error{key: errWrong, "no row's key": nil} {
+			open := func(ctx context.Context, path string, writes bool) (store, error) {
+				s, err := openBare(ctx, path, true)
+				if err == nil && w.name != "W1" {
+					err = insertAll(ctx, s, d)
+				}
+				if writes {
+					return forgetful{faulty{s, wrong}}, err
+				}
+				return garbling{faulty{s, wrong}}, err
+			}
+			if _, err := w.measure(t.Context(), open, newPath(t), d, startStopwatch().start); !errors.Is(err, want) {
+				t.Errorf("%s with %q wrong: %v", w.name, wrong, err)
+			}
 		}
 	}
 }
