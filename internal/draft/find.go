@@ -89,12 +89,27 @@ func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, 
 var errEnough = errors.New("enough rows")
 
 // untouched returns the first rows of q that no effect is on.
-func (d *Draft) untouched(s *read.Snapshot, l *ledger, q query.Query, enough int) (rows []*match.Row, err error) {
+func (d *Draft) untouched(s *read.Snapshot, l *ledger, q query.Query, enough int) ([]*match.Row, error) {
 	wider := q.Offset(0)
-	if wider.Take = nil; enough < math.MaxInt {
-		wider = wider.Limit(enough + len(l.rows) + len(d.own.Changes()))
+	if wider.Take = nil; enough == math.MaxInt {
+		rows, _, err := d.untouchedAmong(s, l, wider, enough)
+		return rows, err
 	}
-	_, err = s.Select(wider, func(key string, value []byte) error {
+	window := enough + len(d.own.Changes())
+	if !s.Whole() && len(l.rows) > 0 { // only the window that the mutator first asked for may be stored
+		rows, passed, err := d.untouchedAmong(s, l, wider.Limit(window), enough)
+		if err != nil || len(rows) >= enough || passed < window {
+			return rows, err
+		}
+	}
+	rows, _, err := d.untouchedAmong(s, l, wider.Limit(window+len(l.rows)), enough)
+	return rows, err
+}
+
+// untouchedAmong also returns how many rows of q it has passed.
+func (d *Draft) untouchedAmong(s *read.Snapshot, l *ledger, q query.Query, enough int) (rows []*match.Row, passed int, err error) {
+	_, err = s.Select(q, func(key string, value []byte) error {
+		passed++
 		if _, own := d.own.Find(q.Table, key); !own && l.rows[key] == nil {
 			rows = append(rows, &match.Row{Key: key, Value: slices.Clone(value)})
 		}
@@ -106,7 +121,7 @@ func (d *Draft) untouched(s *read.Snapshot, l *ledger, q query.Query, enough int
 	if errors.Is(err, errEnough) {
 		err = nil
 	}
-	return rows, err
+	return rows, passed, err
 }
 
 // ledger brings a table's ledger up to date. It is empty unless the draft is of a rebase.

@@ -31,6 +31,9 @@ type pass struct {
 	upsets  int64 // the generation's count when it began
 	whole   bool  // it began at the first mutation
 	replays int
+	// A mixed pass has stored effects that rest on steps from before an upset. Another process
+	// may have finished a rebase just before, so the next is owed even if the file has none due.
+	mixed, owed bool
 
 	draft   *draft.Draft // of its last step, if that was stored
 	drafted int64        // the count of upsets then
@@ -42,7 +45,7 @@ func (r *Run) keepRebased() {
 	for r.life.Err() == nil {
 		b, changed := r.session.Watch()
 		if p.binding != b {
-			p = pass{binding: b, whole: true}
+			p = pass{binding: b, whole: true, owed: p.mixed}
 		}
 		var retry <-chan time.Time
 		switch done, err := r.rebaseStep(r.life, &p); {
@@ -53,10 +56,12 @@ func (r *Run) keepRebased() {
 			continue
 		case p.replays > freeReplays:
 			changed, retry = nil, r.clock.After(time.Duration(p.replays-freeReplays)*restPerReplay)
-			p = pass{}
+			p = pass{mixed: p.mixed}
 		case p.replays > 0: // the rows may have changed before its last step
-			p = pass{}
+			p = pass{mixed: p.mixed}
 			continue
+		default:
+			p.owed = false
 		}
 		select {
 		case <-changed:
@@ -92,7 +97,7 @@ func (r *Run) rebaseStep(ctx context.Context, p *pass) (done bool, err error) {
 	var upsets int64
 	err = b.ReadOutbox(ctx, func(_ claim.Admission, box outbox.Box) (err error) {
 		var due bool
-		if upsets, due, err = box.Upsets(b.PhysicalID); err != nil || !due {
+		if upsets, due, err = box.Upsets(b.PhysicalID); err != nil || !due && !p.owed {
 			return err
 		}
 		first, err := box.NextToReplay(b.PhysicalID, can, p.after)
@@ -129,6 +134,7 @@ func (r *Run) rebaseStep(ctx context.Context, p *pass) (done bool, err error) {
 	})
 	if err == nil {
 		p.after, p.replays, p.draft, p.drafted = last, p.replays+len(step), d, upsets
+		p.mixed = p.mixed || len(changed) > 0 && upsets != p.upsets
 	}
 	return done, err
 }
