@@ -87,14 +87,7 @@ func (r *reader) Find(_ context.Context, q query.Query, rows any) error {
 	if err != nil {
 		return r.note(err)
 	}
-	list := []byte{'['}
-	for i, row := range found {
-		if i > 0 {
-			list = append(list, ',')
-		}
-		list = append(list, rowjson.Restore(row.Value)...)
-	}
-	return json.Unmarshal(append(list, ']'), rows)
+	return json.Unmarshal(rowjson.Array(found, func(row store.Row) []byte { return row.Value }), rows)
 }
 
 func checkTable(table string) error {

@@ -36,14 +36,7 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 	if q.Take != nil {
 		found = found[:min(*q.Take, len(found))]
 	}
-	list := []byte{'['}
-	for i, row := range found {
-		if i > 0 {
-			list = append(list, ',')
-		}
-		list = append(list, rowjson.Restore(row.Value)...)
-	}
-	return json.Unmarshal(append(list, ']'), rows)
+	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
 }
 
 // candidates returns at least the rows of q, in no order.

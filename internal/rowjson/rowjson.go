@@ -107,3 +107,15 @@ func tooDeep(text []byte) bool {
 	}
 	return false
 }
+
+// Array returns a JSON array of rows, each restored from the stored form that value gives.
+func Array[R any](rows []R, value func(R) []byte) []byte {
+	list := []byte{'['}
+	for i, row := range rows {
+		if i > 0 {
+			list = append(list, ',')
+		}
+		list = append(list, Restore(value(row))...)
+	}
+	return append(list, ']')
+}
