@@ -239,6 +239,7 @@ func outboxLife(a *taskApp, pending int, reads, few bool) {
 		_, err := cache.View[task](a.run).Get(ctx, keyOf(0))
 		check(a, err)
 	}
+	restart() // the first Close checkpoints what was enqueued
 	a.repeat("restart", 5, restart)
 	commit := func() {
 		a.server.raise(0)
