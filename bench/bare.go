@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"database/sql/driver"
 	"errors"
@@ -11,9 +12,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/segmentio/encoding/json"
 	modernc "modernc.org/sqlite"
 
+	"github.com/go-json-experiment/json"
+
+	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/internal/sqlite"
 )
 
@@ -24,7 +27,7 @@ type bare struct {
 	conn       driver.Conn
 	statements map[string]prepared
 	args       []driver.NamedValue
-	text       []byte
+	text       bytes.Buffer
 }
 
 type prepared interface {
@@ -106,8 +109,9 @@ func (b *bare) each(fn func(task), query string, args ...driver.Value) error {
 		} else if err != nil {
 			return err
 		}
-		b.text = append(b.text[:0], column[0].(string)...)
-		if err := json.Unmarshal(b.text, &row); err != nil {
+		b.text.Reset()
+		b.text.WriteString(column[0].(string))
+		if err := rowjson.Unmarshal(b.text.Bytes(), &row); err != nil {
 			return err
 		}
 	}
@@ -126,8 +130,9 @@ func (b *bare) transact(fn func() error) error {
 func (b *bare) put(rows []task) (err error) {
 	slices.SortFunc(rows, func(a, b task) int { return strings.Compare(a.ID, b.ID) })
 	for i := 0; i < len(rows) && err == nil; i++ {
-		if b.text, err = json.Append(b.text[:0], &rows[i], 0); err == nil {
-			err = b.exec(`INSERT INTO tasks VALUES (?, CAST(? AS TEXT)) ON CONFLICT (key) DO UPDATE SET value = excluded.value`, rows[i].ID, b.text)
+		b.text.Reset()
+		if err = json.MarshalWrite(&b.text, &rows[i]); err == nil {
+			err = b.exec(`INSERT INTO tasks VALUES (?, CAST(? AS TEXT)) ON CONFLICT (key) DO UPDATE SET value = excluded.value`, rows[i].ID, b.text.Bytes())
 		}
 	}
 	return err

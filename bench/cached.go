@@ -1,12 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
 	"time"
 
-	"github.com/segmentio/encoding/json"
+	"github.com/go-json-experiment/json"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/query"
@@ -21,7 +22,7 @@ type cached struct {
 	claim   *cache.Claim
 	term    *cache.Term
 	changes []source.Change
-	text    []byte
+	text    bytes.Buffer
 }
 
 func openCached(ctx context.Context, path string, writes bool) (store, error) {
@@ -67,13 +68,14 @@ func (c *cached) lead(ctx context.Context) (err error) {
 }
 
 func (c *cached) encode(rows []task) (changes []source.Change, err error) {
-	c.changes, c.text = c.changes[:0], c.text[:0]
+	c.changes = c.changes[:0]
+	c.text.Reset()
 	for i := range rows {
-		start := len(c.text)
-		if c.text, err = json.Append(c.text, &rows[i], 0); err != nil {
+		start := c.text.Len()
+		if err = json.MarshalWrite(&c.text, &rows[i]); err != nil {
 			return nil, err
 		}
-		c.changes = append(c.changes, source.Change{Key: rows[i].ID, Value: c.text[start:]})
+		c.changes = append(c.changes, source.Change{Key: rows[i].ID, Value: c.text.Bytes()[start:]})
 	}
 	return c.changes, nil
 }

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	fastjson "github.com/segmentio/encoding/json"
-
 	"github.com/claimcache/claimcache/internal/live"
 	"github.com/claimcache/claimcache/internal/rowjson"
 )
@@ -19,9 +17,9 @@ func decode[T any](stored []byte, row *T) error {
 		*raw = bytes.Clone(text)
 		return nil
 	}
-	if err := fastjson.Unmarshal(text, row); err != nil {
+	if err := rowjson.Unmarshal(text, row); err != nil {
 		*row = *new(T)
-		err = cmp.Or(json.Unmarshal(text, new(T)), err) // the standard decoder explains it better
+		err = cmp.Or(json.Unmarshal(text, new(T)), err) // so that errors.As finds the standard types
 		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
 	}
 	return nil

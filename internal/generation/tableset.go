@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/segmentio/encoding/json"
+	json "github.com/go-json-experiment/json/v1"
 
 	"github.com/claimcache/claimcache/internal/sqlgen"
 	"github.com/claimcache/claimcache/internal/sqlite"
