@@ -12,9 +12,8 @@ import (
 	"slices"
 	"strings"
 
-	modernc "modernc.org/sqlite"
-
 	"github.com/go-json-experiment/json"
+	modernc "modernc.org/sqlite"
 
 	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/internal/sqlite"

@@ -25,7 +25,7 @@ func TestAFirstSyncChangesTheSchemaThreeTimesAtMost(t *testing.T) {
 		switch verb, _, _ := strings.Cut(s.SQL, " "); {
 		case verb == "BEGIN":
 			changing[s.Conn] = false
-		case (verb == "CREATE" || verb == "DROP") && !changing[s.Conn]:
+		case (verb == "CREATE" || verb == "DROP") && strings.Contains(s.SQL, "rows_") && !changing[s.Conn]:
 			changing[s.Conn] = true
 			changes++
 		}

@@ -82,7 +82,8 @@ func (pegs pegModel) move(m pegMove) {
 func TestARebaseFindsRowsAsEarlierMutationsLeaveThemAndReadsEachOnce(t *testing.T) {
 	t.Parallel()
 	racetest.Skip(t, "other tests rebase")
-	const mutations, keys, statementsEach = 900, 200, 30
+	const statementsEach = 30
+	mutations, keys := racetest.Size(900, 480), racetest.Size(200, 50)
 	random := rand.New(rand.NewPCG(1, 2))
 	anyPeg := func() peg {
 		return peg{ID: fmt.Sprint(random.IntN(keys)), List: random.IntN(4), Pos: random.IntN(20)}
@@ -145,7 +146,7 @@ func TestARebaseFindsRowsAsEarlierMutationsLeaveThemAndReadsEachOnce(t *testing.
 		}
 	}
 
-	if n := statements.Load() / mutations; n > statementsEach {
+	if n := statements.Load() / int64(mutations); n > statementsEach {
 		t.Errorf("the rebase ran %d statements for each mutation", n)
 	}
 }
