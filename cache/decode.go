@@ -2,7 +2,6 @@ package cache
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"fmt"
 
@@ -10,16 +9,20 @@ import (
 	"github.com/claimcache/claimcache/internal/rowjson"
 )
 
-// decode fills a zero row, and copies whatever it keeps of stored.
+// decode fills a zero row. It keeps nothing of stored, unless one of the row's own methods does.
 func decode[T any](stored []byte, row *T) error {
 	text := rowjson.Restore(stored)
 	if raw, ok := any(row).(*json.RawMessage); ok {
 		*raw = bytes.Clone(text)
 		return nil
 	}
-	if err := rowjson.Unmarshal(text, row); err != nil {
+	if rowjson.Unmarshal(text, row) == nil {
+		return nil
+	}
+	// The standard decoder has the last word on a refusal, and its errors are those that callers know.
+	*row = *new(T)
+	if err := json.Unmarshal(text, row); err != nil {
 		*row = *new(T)
-		err = cmp.Or(json.Unmarshal(text, new(T)), err) // so that errors.As finds the standard types
 		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
 	}
 	return nil

@@ -34,6 +34,10 @@ type (
 	rival    struct{ Twice int }
 )
 
+type serial int64
+
+func (s *serial) UnmarshalJSON(text []byte) error { return json.Unmarshal(text, (*int64)(s)) }
+
 // A motley has the kinds of field on which decoders disagree.
 type motley struct {
 	embedded
@@ -44,6 +48,8 @@ type motley struct {
 	Quoted   int64 `json:"quoted,string"`
 	Number   json.Number
 	Digits   json.Number `json:",string"`
+	Serial   serial      `json:",string"`
+	ByNumber map[json.Number]int
 	Numbers  map[string][]*json.Number
 	Raw      json.RawMessage
 	Any      any
@@ -64,7 +70,8 @@ func TestRowsAreDecodedAsByTheStandardLibrary(t *testing.T) {
 		`{"UserID":1.5}`, `{"UserID":1e2}`, `{"UserID":"1"}`, `{"UserID":9223372036854775808}`, `{"UserID":null}`,
 		`{"quoted":"9007199254740993"}`, `{"quoted":1}`, `{"Shadowed":"\ud800 \u00e9 \u0000"}`,
 		`{"Number":1.50}`, `{"Number":"12"}`, `{"Number":"x"}`, `{"Number":null}`, `{"Number":true}`, `{"Numbers":{"a":[1e400,null]}}`,
-		`{"Digits":"1.0"}`, `{"Digits":1}`, `{"Raw":{"a":[1.0]}}`, `{"Raw":null}`, `{"Any":{"a":[1,"b",null]}}`, `{"Any":1e400}`,
+		`{"Digits":"1.0"}`, `{"Digits":1}`, `{"Serial":"42"}`, `{"ByNumber":{"x":1}}`,
+		`{"Raw":{"a":[1.0]}}`, `{"Raw":null}`, `{"Any":{"a":[1,"b",null]}}`, `{"Any":1e400}`,
 		`{"Bytes":"YQ=="}`, `{"Bytes":[1,2]}`, `{"Bytes":"!"}`, `{"Pair":[1]}`, `{"Pair":[1,2,3]}`, `{"ByID":{"7":"a"}}`, `{"ByID":{"x":"a"}}`,
 		`{"When":"2024-01-02T03:04:05.5Z"}`, `{"When":"2024-01-02"}`, `{"For":1500}`, `{"For":"1s"}`,
 		`{"Big":123456789012345678901234567890}`, `{"Address":"::1"}`, `{"Address":1}`,

@@ -14,6 +14,6 @@ var asStandard = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.WithUnmars
 	jsonv2.UnmarshalFromFunc(func(d *jsontext.Decoder, n *json.Number) error { return (*jsonv1.Number)(n).UnmarshalJSONFrom(d) }),
 ))
 
-// Unmarshal gives the values that [json.Unmarshal] does, three times as fast. Faster decoders
-// rest on package unsafe, and segmentio's hides the strings of a map[string][]string from the collector.
+// Unmarshal is [json.Unmarshal], three times as fast, but for the differences in docs/reading.md.
+// It does without package unsafe, through which faster decoders hide strings from the collector.
 func Unmarshal[T any](text []byte, into *T) error { return jsonv2.Unmarshal(text, into, asStandard) }
