@@ -44,7 +44,7 @@ func TestCheckReportsEachBrokenInvariant(t *testing.T) {
 		{`DELETE FROM {rows}`, "UnloadOwnership: 'A' holds the row 'a'"},
 		{`UPDATE {rows} SET value = '[]'`, "is not a JSON object"},
 		{`DROP INDEX {index}`, "Indexes: "},
-		{`UPDATE positions SET indexes = 'nonsense'`, "json"},
+		{`UPDATE positions SET indexes = 'nonsense'`, "stored JSON: "},
 	} {
 		path := enginetest.Path(t)
 		sure(raw.Exec(`VACUUM INTO ?`, path))(t)

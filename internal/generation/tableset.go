@@ -110,7 +110,7 @@ func jsonText[T any](v T) (string, error) {
 func scanJSON[T any](src any, dest *T) error {
 	text, _ := src.(string)
 	if err := json.Unmarshal([]byte(text), dest); err != nil {
-		return fmt.Errorf("%w (%w)", sqlite.ErrDamaged, err)
+		return fmt.Errorf("%w (stored JSON: %w)", sqlite.ErrDamaged, err)
 	}
 	return nil
 }
