@@ -28,6 +28,7 @@ type Reader struct {
 	wake       chan struct{}
 	waiting    atomic.Bool
 	awaited    set[need]
+	reloads    set[reload] // that this read has asked for
 	registered bool
 
 	// A live query has these for each run.
@@ -43,6 +44,13 @@ type Live struct {
 type need struct {
 	run *Run
 	key demand.Key
+}
+
+// A reload is the request to load a subset once more than a snapshot shows. A read that looks
+// again before it is stored must not repeat it, or the subset could be loaded twice.
+type reload struct {
+	binding       *session.Binding
+	subset, asked int64
 }
 
 // NewReader returns a reader of r and of the other collections named. live may be nil.
@@ -104,7 +112,7 @@ func (rd *Reader) stopWaiting() {
 	for n := range rd.awaited {
 		n.run.readers.ignore(n.key, rd)
 	}
-	rd.awaited = nil
+	rd.awaited, rd.reloads = nil, nil
 }
 
 // Close gives back the reader's demands.
@@ -296,7 +304,7 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Snapshot) (b
 		for key, again := range taken[i].Missing {
 			n := need{r, key}
 			rd.await(n)
-			rd.hold(n, again)
+			rd.hold(n, again && rd.firstReload(bindings[i], taken[i].Catalog, key))
 			if cause := rd.loadFailure(n, bindings[i], taken[i].Catalog); cause != nil {
 				failure = r.notReady(cause, nil)
 			}
@@ -306,6 +314,14 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Snapshot) (b
 		return nil, failure
 	}
 	return blocker, nil
+}
+
+func (rd *Reader) firstReload(b *session.Binding, catalog *demand.Catalog, key demand.Key) bool {
+	subset, _ := catalog.Find(key)
+	request := reload{b, subset.ID, subset.Asked}
+	_, repeated := rd.reloads[request]
+	rd.reloads.add(request)
+	return !repeated
 }
 
 // loadFailure returns why the load that this reader asked for has failed, if it has.
