@@ -26,7 +26,7 @@ type Rebuilt struct {
 // could be read of the outboxes. The old file is kept beside it. A file that passes
 // [DB.Check] is left alone, so several processes may call Rebuild at once.
 //
-// Close the file first, in every process, or Rebuild fails with [ErrBusy].
+// Close the file first, in every process, or Rebuild fails with [ErrBusy] after its [BusyTimeout].
 func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, error) {
 	s := resolveFile(options)
 	check := func() error {

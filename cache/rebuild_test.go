@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"bytes"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
+
+	"modernc.org/sqlite"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
@@ -184,7 +188,7 @@ func TestRebuildLeavesOtherFilesAlone(t *testing.T) {
 	r.same("the files", len(sure(os.ReadDir(filepath.Dir(foreign)))(r)), 1)
 
 	r.tamper(r.path, `UPDATE positions SET version = 7`)
-	r.is(errOnly(cache.Rebuild(r.ctx, r.path)), cache.ErrBusy)
+	r.is(errOnly(cache.Rebuild(r.ctx, r.path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
 	r.shows(r.db.Peek("todos"), "a")
 	r.ok(r.db.Close())
 
@@ -200,4 +204,22 @@ func TestRebuildLeavesOtherFilesAlone(t *testing.T) {
 	racing.Wait()
 	r.ok(errors.Join(errs[:]...))
 	r.same("what racing rebuilds keep", strings.Join(kept[:], ""), ".damaged")
+}
+
+// A racing rebuild has the file open for as long as it checks it.
+func TestRebuildWaitsForTheFileToBeClosed(t *testing.T) {
+	t.Parallel()
+	r := newEngineRig(t)
+	r.store("todos", keyed("a"))
+	r.tamper(r.path, `UPDATE positions SET version = 7`)
+	tries := 0
+	closeAfterOneTry := cache.Connector(func(dsn string) (driver.Connector, error) {
+		if strings.Contains(dsn, "EXCLUSIVE") {
+			if tries++; tries == 2 {
+				r.ok(r.db.Close())
+			}
+		}
+		return sqlite.NewConnector(dsn)
+	})
+	r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path, closeAfterOneTry))(r).Kept), ".damaged")
 }

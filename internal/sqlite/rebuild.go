@@ -55,7 +55,12 @@ func fill(ctx context.Context, draft, path string, config Config, rescue func(*T
 	if err != nil {
 		return err
 	}
-	wreck, err := openWreck(ctx, &DB{path: path, config: db.config})
+	// A racing rebuild has the file open while it checks it.
+	var wreck *Wreck
+	err = db.retry(ctx, func() (err error) {
+		wreck, err = openWreck(ctx, &DB{path: path, config: db.config})
+		return err
+	})
 	if err == nil {
 		err = db.Write(ctx, func(tx *Tx) error { return rescue(tx, wreck) })
 		wreck.close()
