@@ -13,6 +13,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -183,6 +184,60 @@ func TestWindowLoadsOnlyItsRows(t *testing.T) {
 			t.Fatalf("counted %d, %v", n, err)
 		}
 	})
+}
+
+// A request that is stored while a load is on its way gets no ticket of its own.
+func TestWindowThatIsShortAfterASharedLoadIsLoadedAgain(t *testing.T) {
+	t.Parallel()
+	byRank := query.All().OrderBy("rank")
+	leader := newCardRun(t, streamedCards)
+	leader.wantFound(byRank.Limit(3), 1, 2, 3)
+	leader.watch(inDeck(3)).want(7, 8, 9)
+	leader.untilDemands(1)
+	leader.commit(dropCard(2))
+
+	var writes sync.Mutex
+	rig := *leader.liveRig
+	rig.db = enginetest.Open(t, rig.path, cache.Clock(rig.clock), cache.Connector(sqltap.Connector(
+		func(ctx context.Context, s sqltap.Statement, run func() error) error {
+			if s.SQL == "BEGIN IMMEDIATE" {
+				writes.Lock()
+				defer writes.Unlock()
+			}
+			return rig.tap(ctx, s, run)
+		})))
+	follower := (&cardRun{liveRig: &rig, server: leader.server}).sync("cards", streamedCards)
+	writes.Lock()
+	letWrite := sync.OnceFunc(writes.Unlock)
+	defer letWrite()
+	var looked atomic.Bool
+	answer := follower.findLater(withRigHook(rig.ctx, func(s sqltap.Statement, run func() error) error {
+		if s.SQL == "COMMIT" || s.SQL == "ROLLBACK" {
+			looked.Store(true)
+			rig.announce()
+		}
+		return run()
+	}), byRank.Limit(3))
+	rig.until("the follower has found the window short", looked.Load)
+
+	deck := leader.turnstile(func(call enginetest.Call) bool { return isLoad(call) && call.Subset.Take == nil })
+	window := leader.turnstile(func(call enginetest.Call) bool { return isLoad(call) && call.Subset.Take != nil })
+	leader.hook(deck.hold, window.hold)
+	leader.server.StartOver(slices.Delete(nineCards(), 1, 2)...)
+	deck.await()
+	leader.watch(byRank.Limit(2)).want(1, 3) // so the reset keeps the window, to load it next
+	leader.untilDemands(2)
+	deck.open()
+	window.await()
+	letWrite()
+	leader.untilDemands(3)
+	leader.server.Commit(dropCard(4))
+	window.open()
+
+	leader.ticking()
+	rows, err := answer()
+	leader.ok(err)
+	wantCards(t, rows, 1, 3, 5)
 }
 
 func TestRefetchedWindowDoesNotSkipARowThatWasNeverLoaded(t *testing.T) {

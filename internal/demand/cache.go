@@ -88,7 +88,7 @@ func (c *Catalog) scan(row sqlite.Row) (*Subset, error) {
 	var s Subset
 	var key string
 	var boundary []byte
-	err := row.Scan(&key, &boundary, &s.rev, &s.ID, &s.Asked, &s.Served, &s.Failed, &s.Failure, &s.LoadedAt, &s.UsedAt, &s.Bytes, &s.Demands)
+	err := row.Scan(&key, &boundary, &s.Rev, &s.ID, &s.Asked, &s.Served, &s.Failed, &s.Failure, &s.LoadedAt, &s.UsedAt, &s.Bytes, &s.Demands)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func (c *Catalog) Subsets(yield func(int, Subset) bool) {
 // Since yields the subsets that were added or changed after a revision.
 func (c *Catalog) Since(rev int64) iter.Seq[Subset] {
 	return func(yield func(Subset) bool) {
-		c.byRev.Ascend(&Subset{rev: rev + 1}, func(s *Subset) bool { return yield(*s) })
+		c.byRev.Ascend(&Subset{Rev: rev + 1}, func(s *Subset) bool { return yield(*s) })
 	}
 }
 
@@ -104,7 +104,7 @@ func (s *Shape) covers(q query.Query, matcher match.Matcher) bool {
 }
 
 func newCatalog() *Catalog {
-	earlier := func(a, b *Subset) bool { return a.rev < b.rev || a.rev == b.rev && a.ID < b.ID }
+	earlier := func(a, b *Subset) bool { return a.Rev < b.Rev || a.Rev == b.Rev && a.ID < b.ID }
 	return &Catalog{byRev: *btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
 }
 

@@ -66,7 +66,7 @@ func (s *Shape) Selects(table string, row *match.Row) bool {
 type Subset struct {
 	*Shape
 	Usage
-	rev     int64 // of its last change
+	Rev     int64 // of its last change
 	Settled bool
 	// Boundary is the last row of a window that came back full. The subset holds
 	// the rows up to it, however many those become. Without one it holds them all.

@@ -48,9 +48,10 @@ type need struct {
 
 // A reload is the request to load a subset once more than a snapshot shows. A read that looks
 // again before it is stored must not repeat it, or the subset could be loaded twice.
+// Storing it always raises the subset's revision, but not always its ticket.
 type reload struct {
-	binding       *session.Binding
-	subset, asked int64
+	binding     *session.Binding
+	subset, rev int64
 }
 
 // NewReader returns a reader of r and of the other collections named. live may be nil.
@@ -318,7 +319,7 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Snapshot) (b
 
 func (rd *Reader) firstReload(b *session.Binding, catalog *demand.Catalog, key demand.Key) bool {
 	subset, _ := catalog.Find(key)
-	request := reload{b, subset.ID, subset.Asked}
+	request := reload{b, subset.ID, subset.Rev}
 	_, repeated := rd.reloads[request]
 	rd.reloads.add(request)
 	return !repeated
