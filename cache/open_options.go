@@ -49,7 +49,8 @@ func Logger(l *slog.Logger) OpenOption { return func(s *fileSettings) { s.log = 
 func ReadOnly() OpenOption { return func(s *fileSettings) { s.ReadOnly = true } }
 
 // BusyTimeout sets how long a write waits for another process's write lock before it
-// fails with [ErrBusy]. The default is 10 seconds, in real time.
+// fails with [ErrBusy], and how long [Open] and [Rebuild] wait for each other. The default
+// is 10 seconds, in real time.
 func BusyTimeout(d time.Duration) OpenOption { return func(s *fileSettings) { s.BusyTimeout = d } }
 
 // Connector sets how SQLite connections are made, to wrap or replace the driver. dsn is

@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"bytes"
+	"context"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/enginetest"
 	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/sqltap"
 	"github.com/claimcache/claimcache/mutate"
 )
 
@@ -222,4 +224,49 @@ func TestRebuildWaitsForTheFileToBeClosed(t *testing.T) {
 		return sqlite.NewConnector(dsn)
 	})
 	r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path, closeAfterOneTry))(r).Kept), ".damaged")
+}
+
+// Whoever opened the old file after the rescue would go on writing to it once it is moved aside.
+func TestOpenWaitsForARebuild(t *testing.T) {
+	t.Parallel()
+	for _, first := range []string{"rebuild", "open, of a copy with no lock file"} {
+		t.Run(first, func(t *testing.T) {
+			t.Parallel()
+			r := newEngineRig(t)
+			r.store("todos", keyed("a"))
+			r.tamper(r.path, `UPDATE positions SET version = 7`)
+			r.ok(r.db.Close())
+
+			started, rescued, opened := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+			rescue := sync.OnceFunc(func() { close(rescued) })
+			defer rescue()
+			start := sync.OnceFunc(func() { close(started); <-rescued })
+			open := func() {
+				db, err := cache.Open(r.ctx, r.path, cache.BusyTimeout(time.Millisecond), cache.Connector(func(dsn string) (driver.Connector, error) {
+					start()
+					return sqlite.NewConnector(dsn)
+				}))
+				if err == nil {
+					err = db.Close()
+				}
+				opened <- err
+			}
+			if first != "rebuild" {
+				r.ok(os.RemoveAll(r.path + "-locks"))
+				go open()
+				<-started
+			}
+			var err error
+			sure(cache.Rebuild(r.ctx, r.path, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
+				if strings.Contains(s.SQL, "wal_checkpoint(TRUNCATE)") { // of the new file, just before it is put in place
+					if rescue(); first == "rebuild" {
+						open()
+					}
+					err = <-opened
+				}
+				return run()
+			}))))(r)
+			r.is(err, cache.ErrBusy)
+		})
+	}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -25,18 +24,30 @@ func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err 
 	if db.path, err = resolve(path); err != nil {
 		return err
 	}
+	examine := db.examineBetweenRebuilds
+	if db.config.ReadOnly {
+		examine = db.examine
+	}
+	if ready, err := examine(ctx, formats); ready || err != nil {
+		return err
+	}
+	return classifyOS(db.initialize(ctx, formats))
+}
+
+// examine connects to the file if it can be used as it is.
+func (db *DB) examine(ctx context.Context, formats migrations) (ready bool, err error) {
 	info, err := os.Stat(db.path)
 	switch {
 	case db.config.ReadOnly && err != nil:
-		return errors.Unwrap(err)
+		return false, errors.Unwrap(err)
 	case err != nil || info.Size() == 0 && !db.config.ReadOnly:
-		return classifyOS(db.initialize(ctx, formats))
+		return false, nil
 	case !info.Mode().IsRegular():
-		return errors.New("it is not a file")
+		return false, errors.New("it is not a file")
 	case info.Size() > 0 && info.Size() < smallestPage:
-		return ErrDamaged // SQLite would take a file of one byte for an empty database
+		return false, ErrDamaged // SQLite would take a file of one byte for an empty database
 	case info.Size()%smallestPage != 0 && db.WALSize() == 0:
-		return ErrDamaged // and would fill a cut-off last page with zeros
+		return false, ErrDamaged // and would fill a cut-off last page with zeros
 	case !db.config.ReadOnly && info.Mode()&0o200 != 0:
 		db.unprotectWAL()
 	}
@@ -44,17 +55,17 @@ func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err 
 	h, err := db.probe(ctx, formats)
 	switch {
 	case err != nil:
-		return err
+		return false, err
 	case db.config.ReadOnly && h.Version == 0:
-		return fmt.Errorf("nothing has been synced into it yet: %w", fs.ErrNotExist)
+		return false, fmt.Errorf("nothing has been synced into it yet: %w", fs.ErrNotExist)
 	case db.config.ReadOnly && h.Version < len(formats):
-		return fmt.Errorf("it has format %d, and must be opened for writing once to become format %d: %w", h.Version, len(formats), ErrReadOnly)
+		return false, fmt.Errorf("it has format %d, and must be opened for writing once to become format %d: %w", h.Version, len(formats), ErrReadOnly)
 	case db.config.ReadOnly:
-		return nil
+		return true, nil
 	case h.Version < len(formats) || h.JournalMode != "wal":
-		return db.initialize(ctx, formats)
+		return false, nil
 	}
-	return db.alone(ctx, verify)
+	return true, db.alone(ctx, verify)
 }
 
 // unprotectWAL mends what a read of a read-only file leaves behind: -wal and -shm files
@@ -115,16 +126,9 @@ func (db *DB) initialize(ctx context.Context, formats migrations) error {
 	if err := os.MkdirAll(db.SideDir(), 0o700); err != nil {
 		return err
 	}
-	lock := flock.New(filepath.Join(db.SideDir(), "open"))
+	lock := flock.New(db.lockPath())
 	defer lock.Close()
-	err := db.retry(ctx, func() error {
-		locked, err := lock.TryLock()
-		if err == nil && !locked {
-			return ErrBusy
-		}
-		return err
-	})
-	if err != nil {
+	if err := db.awaitLock(ctx, lock.TryLock); err != nil {
 		return err
 	}
 	var h header

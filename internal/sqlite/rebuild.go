@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -26,12 +25,12 @@ func Rebuild(ctx context.Context, path string, config Config, check func() error
 	if err := check(); !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrBusy) {
 		return "", err
 	}
-	// The lock makes rebuilds take turns, and keeps an opener from creating the file meanwhile.
-	side := (&DB{path: path}).SideDir()
-	if err := os.MkdirAll(side, 0o700); err != nil {
+	// The lock makes rebuilds take turns, and keeps writers from opening the file meanwhile.
+	damaged := &DB{path: path}
+	if err := os.MkdirAll(damaged.SideDir(), 0o700); err != nil {
 		return "", classifyOS(err)
 	}
-	lock := flock.New(filepath.Join(side, "open"))
+	lock := flock.New(damaged.lockPath())
 	defer lock.Close()
 	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
 		return "", classifyOS(err)
