@@ -3,7 +3,7 @@
 test:
 	go test ./...
 
-# `go test -race ./...` runs a spread of the tests. Naming them all takes about half an hour.
+# `go test -race ./...` runs a spread of the tests. Naming them all takes about a quarter of an hour.
 race:
 	go test -race -short -run . -timeout 0 ./...
 
