@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/claimcache/claimcache/internal/outbox"
 	"github.com/claimcache/claimcache/internal/sqlite"
@@ -26,11 +25,12 @@ type Rebuilt struct {
 // could be read of the outboxes. The old file is kept beside it. A file that passes
 // [DB.Check] is left alone, so several processes may call Rebuild at once.
 //
-// Close the file first, in every process, or Rebuild fails with [ErrBusy] after its [BusyTimeout].
+// Close the file first, in every process. Rebuild waits for that, or for another Rebuild, and
+// fails with [ErrBusy] after its [BusyTimeout].
 func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, error) {
 	s := resolveFile(options)
-	check := func() error {
-		db, err := Open(ctx, path, append(slices.Clip(options), ReadOnly())...)
+	check := func(config sqlite.Config) error {
+		db, err := Open(ctx, path, func(o *fileSettings) { *o = s; o.Config = config })
 		if err != nil {
 			return errors.Unwrap(err)
 		}

@@ -226,47 +226,75 @@ func TestRebuildWaitsForTheFileToBeClosed(t *testing.T) {
 	r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path, closeAfterOneTry))(r).Kept), ".damaged")
 }
 
-// Whoever opened the old file after the rescue would go on writing to it once it is moved aside.
+// Whoever opened the old file after the rescue would go on using it once it is moved aside,
+// and with the new file's WAL.
 func TestOpenWaitsForARebuild(t *testing.T) {
 	t.Parallel()
-	for _, first := range []string{"rebuild", "open, of a copy with no lock file"} {
-		t.Run(first, func(t *testing.T) {
-			t.Parallel()
-			r := newEngineRig(t)
-			r.store("todos", keyed("a"))
-			r.tamper(r.path, `UPDATE positions SET version = 7`)
-			r.ok(r.db.Close())
-
-			started, rescued, opened := make(chan struct{}), make(chan struct{}), make(chan error, 1)
-			rescue := sync.OnceFunc(func() { close(rescued) })
-			defer rescue()
-			start := sync.OnceFunc(func() { close(started); <-rescued })
-			open := func() {
-				db, err := cache.Open(r.ctx, r.path, cache.BusyTimeout(time.Millisecond), cache.Connector(func(dsn string) (driver.Connector, error) {
-					start()
-					return sqlite.NewConnector(dsn)
-				}))
-				if err == nil {
-					err = db.Close()
+	for mode, option := range map[string]cache.OpenOption{"writer": nil, "reader": cache.ReadOnly()} {
+		for _, first := range []string{"rebuild", "open, of a copy with no lock file"} {
+			t.Run(mode+"/"+first, func(t *testing.T) {
+				t.Parallel()
+				r := newDamagedRig(t)
+				started, rescued, opened := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+				rescue := sync.OnceFunc(func() { close(rescued) })
+				defer rescue()
+				start := sync.OnceFunc(func() { close(started); <-rescued })
+				open := func() { opened <- openAndClose(r, start, option) }
+				if first != "rebuild" {
+					r.ok(os.RemoveAll(r.path + "-locks"))
+					go open()
+					<-started
 				}
-				opened <- err
-			}
-			if first != "rebuild" {
-				r.ok(os.RemoveAll(r.path + "-locks"))
-				go open()
-				<-started
-			}
-			var err error
-			sure(cache.Rebuild(r.ctx, r.path, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-				if strings.Contains(s.SQL, "wal_checkpoint(TRUNCATE)") { // of the new file, just before it is put in place
-					if rescue(); first == "rebuild" {
-						open()
+				var err error
+				sure(cache.Rebuild(r.ctx, r.path, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
+					if strings.Contains(s.SQL, "wal_checkpoint(TRUNCATE)") { // of the new file, just before it is put in place
+						if rescue(); first == "rebuild" {
+							open()
+						}
+						err = <-opened
 					}
-					err = <-opened
-				}
-				return run()
-			}))))(r)
-			r.is(err, cache.ErrBusy)
-		})
+					return run()
+				}))))(r)
+				r.is(err, cache.ErrBusy)
+			})
+		}
 	}
+}
+
+func TestRebuildGivesUpOnAFrozenOpen(t *testing.T) {
+	t.Parallel()
+	r := newDamagedRig(t)
+	r.ok(openAndClose(r, sync.OnceFunc(func() {
+		r.is(errOnly(cache.Rebuild(r.ctx, r.path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
+	})))
+	r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path))(r).Kept), ".damaged")
+}
+
+func TestAFrozenOpenDoesNotHoldUpTheCreationOfAFile(t *testing.T) {
+	t.Parallel()
+	r := newDamagedRig(t)
+	var err error
+	r.ok(openAndClose(r, sync.OnceFunc(func() { err = errors.Join(os.Remove(r.path), openAndClose(r, func() {})) })))
+	r.ok(err)
+}
+
+// newDamagedRig returns a rig whose file is closed, opens, and fails its check.
+func newDamagedRig(t *testing.T) *engineRig {
+	r := newEngineRig(t)
+	r.store("todos", keyed("a"))
+	r.tamper(r.path, `UPDATE positions SET version = 7`)
+	r.ok(r.db.Close())
+	return r
+}
+
+// openAndClose calls connecting before each connection, and does not wait for locks.
+func openAndClose(r *engineRig, connecting func(), options ...cache.OpenOption) error {
+	db, err := cache.Open(r.ctx, r.path, append(options, cache.BusyTimeout(time.Millisecond), cache.Connector(func(dsn string) (driver.Connector, error) {
+		connecting()
+		return sqlite.NewConnector(dsn)
+	}))...)
+	if err != nil {
+		return err
+	}
+	return db.Close()
 }

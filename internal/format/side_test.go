@@ -23,11 +23,13 @@ func hold(t *testing.T, dir, name string) {
 	t.Cleanup(func() { check(t, lock.Close()) })
 }
 
-func TestTheLockOnOpenKeepsAFileFromBeingCreated(t *testing.T) {
-	dir := t.TempDir()
-	hold(t, dir, "open")
-	if _, err := cache.Open(t.Context(), filepath.Join(dir, cacheFile), cache.BusyTimeout(time.Millisecond)); !errors.Is(err, cache.ErrBusy) {
-		t.Errorf("got %v", err)
+func TestALockKeepsAFileFromBeingCreated(t *testing.T) {
+	for _, name := range []string{"open", "rebuild"} {
+		dir := t.TempDir()
+		hold(t, dir, name)
+		if _, err := cache.Open(t.Context(), filepath.Join(dir, cacheFile), cache.BusyTimeout(time.Millisecond)); !errors.Is(err, cache.ErrBusy) {
+			t.Errorf("%s: got %v", name, err)
+		}
 	}
 }
 

@@ -31,6 +31,16 @@ type Config struct {
 	ReadOnly    bool
 	BusyTimeout time.Duration
 	Connector   func(dsn string) (driver.Connector, error)
+
+	rebuilding bool // the opener holds rebuildLock
+}
+
+func (c Config) withDefaults() Config {
+	if c.Connector == nil {
+		c.Connector = modernc.NewConnector
+	}
+	c.BusyTimeout = cmp.Or(c.BusyTimeout, defaultBusyTimeout)
+	return c
 }
 
 // A DB is an open cache file: one write connection and a small read pool.
@@ -48,11 +58,7 @@ type DB struct {
 
 // Open opens the file at path. Unless config is read-only, it creates or migrates it.
 func Open(ctx context.Context, path string, config Config) (*DB, error) {
-	if config.Connector == nil {
-		config.Connector = modernc.NewConnector
-	}
-	config.BusyTimeout = cmp.Or(config.BusyTimeout, defaultBusyTimeout)
-	db := &DB{config: config, closed: make(chan struct{})}
+	db := &DB{config: config.withDefaults(), closed: make(chan struct{})}
 	db.writer, db.readers = newPool(1, db.openWriter), newPool(readConnections, db.openReader)
 	if err := db.open(ctx, path); err != nil {
 		_ = db.Close() // the first error is the one to act on

@@ -7,8 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"time"
-
-	"github.com/gofrs/flock"
 )
 
 const (
@@ -25,7 +23,7 @@ func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err 
 		return err
 	}
 	examine := db.examineBetweenRebuilds
-	if db.config.ReadOnly {
+	if db.config.rebuilding {
 		examine = db.examine
 	}
 	if ready, err := examine(ctx, formats); ready || err != nil {
@@ -126,7 +124,12 @@ func (db *DB) initialize(ctx context.Context, formats migrations) error {
 	if err := os.MkdirAll(db.SideDir(), 0o700); err != nil {
 		return err
 	}
-	lock := flock.New(db.lockPath())
+	noRebuild := db.lock(rebuildLock)
+	defer noRebuild.Close()
+	if err := db.awaitLock(ctx, noRebuild.TryRLock); err != nil {
+		return err
+	}
+	lock := db.lock(openLock)
 	defer lock.Close()
 	if err := db.awaitLock(ctx, lock.TryLock); err != nil {
 		return err

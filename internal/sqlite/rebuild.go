@@ -6,40 +6,40 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"time"
-
-	"github.com/gofrs/flock"
 
 	"github.com/claimcache/claimcache/internal/backup"
 )
 
 // Rebuild replaces the file at path with a new one, if check finds it damaged. rescue fills
 // the new one from the old, which is kept under the name returned.
-func Rebuild(ctx context.Context, path string, config Config, check func() error, rescue func(*Tx, *Wreck) error) (kept string, err error) {
+func Rebuild(ctx context.Context, path string, config Config, check func(Config) error, rescue func(*Tx, *Wreck) error) (kept string, err error) {
 	if config.ReadOnly {
 		return "", ErrReadOnly
 	}
 	if path, err = resolve(path); err != nil {
 		return "", err
 	}
-	if err := check(); !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrBusy) {
+	reader := config
+	reader.ReadOnly = true
+	if err := check(reader); !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrBusy) {
 		return "", err
 	}
-	// The lock makes rebuilds take turns, and keeps writers from opening the file meanwhile.
-	damaged := &DB{path: path}
+	// The lock makes rebuilds take turns, and keeps the file from being opened meanwhile.
+	damaged := &DB{path: path, config: config.withDefaults()}
 	if err := os.MkdirAll(damaged.SideDir(), 0o700); err != nil {
 		return "", classifyOS(err)
 	}
-	lock := flock.New(damaged.lockPath())
+	lock := damaged.lock(rebuildLock)
 	defer lock.Close()
-	if _, err := lock.TryLockContext(ctx, 10*time.Millisecond); err != nil {
+	if err := damaged.awaitLock(ctx, lock.TryLock); err != nil {
 		return "", classifyOS(err)
 	}
-	if err := check(); !errors.Is(err, ErrDamaged) {
+	reader.rebuilding = true
+	if err := check(reader); !errors.Is(err, ErrDamaged) {
 		return "", err
 	}
 	err = backup.Draft(path, func(draft string) error {
-		if err := fill(ctx, draft, path, config, rescue); err != nil {
+		if err := fill(ctx, draft, damaged, rescue); err != nil {
 			return err
 		}
 		kept, err = replace(path, draft)
@@ -48,16 +48,16 @@ func Rebuild(ctx context.Context, path string, config Config, check func() error
 	return kept, classifyOS(err)
 }
 
-// fill makes a cache file at draft from the wreck at path, and leaves both closed.
-func fill(ctx context.Context, draft, path string, config Config, rescue func(*Tx, *Wreck) error) error {
-	db, err := Open(ctx, draft, config)
+// fill makes a cache file at draft from the damaged one, and leaves both closed.
+func fill(ctx context.Context, draft string, damaged *DB, rescue func(*Tx, *Wreck) error) error {
+	db, err := Open(ctx, draft, damaged.config)
 	if err != nil {
 		return err
 	}
 	// A racing rebuild has the file open while it checks it.
 	var wreck *Wreck
 	err = db.retry(ctx, func() (err error) {
-		wreck, err = openWreck(ctx, &DB{path: path, config: db.config})
+		wreck, err = openWreck(ctx, damaged)
 		return err
 	})
 	if err == nil {
