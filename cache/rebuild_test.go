@@ -111,7 +111,7 @@ func TestRebuildReadsAroundBadPagesOfTheOutbox(t *testing.T) {
 
 	for i, bad := range [][]int{{0}, {len(pages) - 1}, {0, 1, len(pages) - 1}, {1, 3}} {
 		r.ok(os.WriteFile(r.path, sound, 0o600))
-		var wrecked []int
+		var racing []int
 		var want, got []int64
 		next := int64(1)
 		for leaf, page := range pages {
@@ -122,10 +122,10 @@ func TestRebuildReadsAroundBadPagesOfTheOutbox(t *testing.T) {
 				next++
 			}
 			if slices.Contains(bad, leaf) {
-				wrecked = append(wrecked, page)
+				racing = append(racing, page)
 			}
 		}
-		kept := r.rebuild(r.wreck(wrecked...), len(want), true).Kept
+		kept := r.rebuild(r.wreck(racing...), len(want), true).Kept
 		r.equal("the old file's name", filepath.Base(kept), "cache.db.damaged"+[]string{"", "-2", "-3", "-4"}[i])
 
 		a := r.synced(r.pusher(5), cache.Mutators(mutate.Builtins()...))
@@ -208,12 +208,13 @@ func TestRebuildLeavesOtherFilesAlone(t *testing.T) {
 	r.same("what racing rebuilds keep", strings.Join(kept[:], ""), ".damaged")
 }
 
-// A racing rebuild has the file open for as long as it checks it.
+// Whoever has no lock file, as another program, is known by SQLite's locks.
 func TestRebuildWaitsForTheFileToBeClosed(t *testing.T) {
 	t.Parallel()
 	r := newEngineRig(t)
 	r.store("todos", keyed("a"))
 	r.tamper(r.path, `UPDATE positions SET version = 7`)
+	r.ok(os.RemoveAll(r.path + "-locks"))
 	tries := 0
 	closeAfterOneTry := cache.Connector(func(dsn string) (driver.Connector, error) {
 		if strings.Contains(dsn, "EXCLUSIVE") {
@@ -258,6 +259,45 @@ func TestOpenWaitsForARebuild(t *testing.T) {
 				r.is(err, cache.ErrBusy)
 			})
 		}
+	}
+}
+
+// SQLite's own locks do not last: a connection is closed when its read is cancelled, and
+// none is taken on a file whose header is destroyed.
+func TestRebuildKnowsThatAFileIsOpen(t *testing.T) {
+	t.Parallel()
+	for _, file := range []string{"as it was made", "a copy that a writer has opened"} {
+		r := newDamagedRig(t)
+		if file != "as it was made" {
+			r.ok(os.RemoveAll(r.path + "-locks"))
+			r.ok(openAndClose(r, func() {}))
+		}
+		reader := sure(cache.Open(r.ctx, r.path, cache.ReadOnly()))(r)
+		r.ok(os.WriteFile(r.path+".new", bytes.Repeat([]byte("x"), wreckPage), 0o600))
+		r.ok(errors.Join(os.Rename(r.path+".new", r.path), os.Remove(r.path+"-wal"), os.Remove(r.path+"-shm")))
+		r.is(errOnly(cache.Rebuild(r.ctx, r.path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
+		r.ok(reader.Close())
+		r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path))(r).Kept), ".damaged")
+	}
+}
+
+func TestRebuildDoesNotWaitForTheUsersOfARebuiltFile(t *testing.T) {
+	t.Parallel()
+	r := newDamagedRig(t)
+	var racing sync.WaitGroup
+	var errs [3]error
+	var dbs [3]*cache.DB
+	for i := range dbs {
+		racing.Go(func() {
+			if _, errs[i] = cache.Rebuild(r.ctx, r.path); errs[i] == nil {
+				dbs[i], errs[i] = cache.Open(r.ctx, r.path)
+			}
+		})
+	}
+	racing.Wait()
+	r.ok(errors.Join(errs[:]...))
+	for _, db := range dbs {
+		r.ok(db.Close())
 	}
 }
 

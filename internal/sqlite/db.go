@@ -18,6 +18,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gofrs/flock"
 	modernc "modernc.org/sqlite"
 )
 
@@ -53,7 +54,8 @@ type DB struct {
 	closed   chan struct{}
 	closing  sync.Once
 
-	pinnedWAL int64 // its size when a long read kept it from starting over; for who has the writer
+	noRebuild *flock.Flock // rebuildLock, shared
+	pinnedWAL int64        // its size when a long read kept it from starting over; for who has the writer
 }
 
 // Open opens the file at path. Unless config is read-only, it creates or migrates it.
@@ -148,6 +150,9 @@ func (db *DB) Close() error {
 		close(db.closed)
 		// The writer goes last, because the last connection checkpoints the WAL.
 		err = errors.Join(db.readers.close(), db.writer.close())
+		if db.noRebuild != nil {
+			err = errors.Join(err, db.noRebuild.Close())
+		}
 	})
 	return err
 }

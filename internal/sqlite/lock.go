@@ -12,7 +12,7 @@ import (
 
 // The locks in the side directory. Whoever takes both takes rebuildLock first.
 const (
-	rebuildLock = "rebuild" // held alone to rebuild the file, and shared to open it
+	rebuildLock = "rebuild" // held alone to rebuild the file, and shared while it is open
 	openLock    = "open"    // held alone to create or migrate it
 )
 
@@ -30,23 +30,35 @@ func (db *DB) awaitLock(ctx context.Context, try func() (bool, error)) error {
 	})
 }
 
-// examineBetweenRebuilds never opens a file that a rebuild has read and is about to move
-// aside. Once it is open, its connections keep a rebuild from starting.
+func (db *DB) createRebuildLock() error {
+	if err := os.MkdirAll(db.SideDir(), 0o700); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(filepath.Join(db.SideDir(), rebuildLock), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	return file.Close()
+}
+
+// examineBetweenRebuilds keeps rebuilds away until [DB.Close]. A connection made during one
+// could pair the old file with the new one's WAL.
 func (db *DB) examineBetweenRebuilds(ctx context.Context, formats migrations) (ready bool, err error) {
-	// The file may be someone else's, so the lock is not created here, nor needed.
-	lock := db.lock(rebuildLock, flock.SetFlag(os.O_RDONLY))
-	defer lock.Close()
-	unlocked := db.awaitLock(ctx, lock.TryRLock)
+	unlocked := db.awaitLock(ctx, db.noRebuild.TryRLock)
 	if errors.Is(unlocked, ErrBusy) {
 		return false, unlocked
 	}
 	ready, err = db.examine(ctx, formats)
-	if errors.Is(unlocked, fs.ErrNotExist) {
-		if _, absent := os.Stat(lock.Path()); absent == nil { // a rebuild may have begun meanwhile
-			db.disconnect()
-			db.detached = false
-			return db.examineBetweenRebuilds(ctx, formats)
-		}
+	if !errors.Is(unlocked, fs.ErrNotExist) {
+		return ready, err // even if the lock is another user's
 	}
-	return ready, err
+	if ready && err == nil && !db.config.ReadOnly { // only now is the file known to be ours
+		_ = db.createRebuildLock() // without it, SQLite's locks still tell that the file is open
+	}
+	if _, absent := os.Stat(db.noRebuild.Path()); absent != nil {
+		return ready, err
+	}
+	db.disconnect() // a rebuild may have begun meanwhile
+	db.detached = false
+	return db.examineBetweenRebuilds(ctx, formats)
 }

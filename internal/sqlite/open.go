@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 const (
@@ -22,6 +24,7 @@ func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err 
 	if db.path, err = resolve(path); err != nil {
 		return err
 	}
+	db.noRebuild = db.lock(rebuildLock, flock.SetFlag(os.O_RDONLY))
 	examine := db.examineBetweenRebuilds
 	if db.config.rebuilding {
 		examine = db.examine
@@ -121,12 +124,10 @@ func (db *DB) probe(ctx context.Context, formats migrations) (h header, err erro
 // every other opener out of a new file until our descriptor for it is closed.
 func (db *DB) initialize(ctx context.Context, formats migrations) error {
 	db.disconnect() // or we would be in the way of a migration while we wait for it
-	if err := os.MkdirAll(db.SideDir(), 0o700); err != nil {
+	if err := db.createRebuildLock(); err != nil {
 		return err
 	}
-	noRebuild := db.lock(rebuildLock)
-	defer noRebuild.Close()
-	if err := db.awaitLock(ctx, noRebuild.TryRLock); err != nil {
+	if err := db.awaitLock(ctx, db.noRebuild.TryRLock); err != nil {
 		return err
 	}
 	lock := db.lock(openLock)

@@ -21,21 +21,29 @@ func Rebuild(ctx context.Context, path string, config Config, check func(Config)
 	}
 	reader := config
 	reader.ReadOnly = true
-	if err := check(reader); !errors.Is(err, ErrDamaged) && !errors.Is(err, ErrBusy) {
+	found, _ := os.Stat(path) // check says what is wrong
+	if err := check(reader); !errors.Is(err, ErrDamaged) {
 		return "", err
 	}
-	// The lock makes rebuilds take turns, and keeps the file from being opened meanwhile.
 	damaged := &DB{path: path, config: config.withDefaults()}
-	if err := os.MkdirAll(damaged.SideDir(), 0o700); err != nil {
+	if err := damaged.createRebuildLock(); err != nil {
 		return "", classifyOS(err)
 	}
 	lock := damaged.lock(rebuildLock)
 	defer lock.Close()
-	if err := damaged.awaitLock(ctx, lock.TryLock); err != nil {
-		return "", classifyOS(err)
+	err = damaged.retry(ctx, func() error {
+		locked, err := lock.TryLock()
+		// Once another rebuild has replaced the file, its users need not close it.
+		if now, _ := os.Stat(path); !locked && err == nil && os.SameFile(found, now) {
+			return inUse{}
+		}
+		return classifyOS(err)
+	})
+	if err != nil {
+		return "", err
 	}
-	reader.rebuilding = true
-	if err := check(reader); !errors.Is(err, ErrDamaged) {
+	reader.rebuilding = lock.Locked()
+	if err := check(reader); !errors.Is(err, ErrDamaged) || !lock.Locked() {
 		return "", err
 	}
 	err = backup.Draft(path, func(draft string) error {
@@ -54,7 +62,7 @@ func fill(ctx context.Context, draft string, damaged *DB, rescue func(*Tx, *Wrec
 	if err != nil {
 		return err
 	}
-	// A racing rebuild has the file open while it checks it.
+	// Not everyone who has the file open holds rebuildLock.
 	var wreck *Wreck
 	err = db.retry(ctx, func() (err error) {
 		wreck, err = openWreck(ctx, damaged)
