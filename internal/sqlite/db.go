@@ -10,10 +10,8 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"time"
@@ -67,25 +65,6 @@ func Open(ctx context.Context, path string, config Config) (*DB, error) {
 		return nil, fmt.Errorf("open %q: %w", path, err)
 	}
 	return db, nil
-}
-
-// resolve gives every name of a file the same side directory.
-func resolve(path string) (string, error) {
-	if path == "" {
-		return "", errors.New("the path is empty")
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	if _, err := os.Lstat(path); err == nil {
-		return filepath.EvalSymlinks(path)
-	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if errors.Is(err, fs.ErrNotExist) {
-		return "", fmt.Errorf("create its directory first: %w", err)
-	}
-	return filepath.Join(dir, filepath.Base(path)), err
 }
 
 // WriterPragmas returns the settings of the write connection.
