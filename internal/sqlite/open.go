@@ -42,7 +42,7 @@ func (db *DB) examine(ctx context.Context, formats migrations) (ready bool, err 
 	case db.config.ReadOnly && err != nil:
 		return false, errors.Unwrap(err)
 	case err != nil || info.Size() == 0 && !db.config.ReadOnly:
-		return false, nil
+		return false, nil //nolint:nilerr // initialize creates the file, or says why it cannot
 	case !info.Mode().IsRegular():
 		return false, errors.New("it is not a file")
 	case info.Size() > 0 && info.Size() < smallestPage:
