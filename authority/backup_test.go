@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 )
 
 // A push commits ahead of each table that is copied, so a torn copy has a counter that

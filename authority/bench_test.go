@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // BenchmarkAuthority times single requests on a large table. Package bench has many clients at once.

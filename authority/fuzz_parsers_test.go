@@ -11,7 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // FuzzCookie checks that a cookie comes back whole, sorts by its label, and is not ours once it says anything else.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/internal/querymodel"
-	"github.com/claimcache/claimcache/internal/racetest"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/testkit/querymodel"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 )
 

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // A broadcast wakes any number of waiters, and never waits for them.

@@ -15,7 +15,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/authority"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 )

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // A mutation is checked as it is decoded, so that a body of junk fills no memory.

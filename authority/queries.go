@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/view"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 )
 

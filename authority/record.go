@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/mutate"
 )
 

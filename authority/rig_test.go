@@ -17,8 +17,8 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/internal/pgtest"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 )

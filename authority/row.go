@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/limit"
-	"github.com/claimcache/claimcache/internal/match"
-	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 )
 
 // A rowRequest is a conditional read or write over HTTP.

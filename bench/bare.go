@@ -15,8 +15,8 @@ import (
 	"github.com/go-json-experiment/json"
 	modernc "modernc.org/sqlite"
 
-	"github.com/claimcache/claimcache/internal/rowjson"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // bare is prepared statements on one connection, with no claims, log, staging, checks or order

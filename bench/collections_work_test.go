@@ -10,8 +10,8 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/racetest"
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 )
 
 // Each commit that changes the schema makes every reader parse the tables of all collections.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func TestEveryWorkloadRunsOnBothStores(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 )
 
 var large = flag.Int("rows", 1_000_000, "the size of the large benchmarks")

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 )
 
 // counted is the context key of a call's count of statements.

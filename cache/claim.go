@@ -8,11 +8,11 @@ import (
 	"iter"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/notice"
-	"github.com/claimcache/claimcache/internal/read"
-	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/internal/wall"
 )
 
 // A Claim is the way in for a sync client that has its own loop. Nothing renews it but

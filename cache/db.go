@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
 // A DB is an open cache file. Any number of processes may have it open at once.

@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/claimcache/claimcache/internal/live"
-	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/engine/live"
 )
 
 // decode fills a zero row. It keeps nothing of stored, unless one of the row's own methods does.

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )

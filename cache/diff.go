@@ -4,7 +4,7 @@ import (
 	"context"
 	"iter"
 
-	"github.com/claimcache/claimcache/internal/live"
+	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/query"
 )
 

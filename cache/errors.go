@@ -3,13 +3,13 @@ package cache
 import (
 	"errors"
 
+	"github.com/claimcache/claimcache/internal/base/limit"
 	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/engine/run"
 	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/limit"
-	"github.com/claimcache/claimcache/internal/outbox"
-	"github.com/claimcache/claimcache/internal/read"
-	"github.com/claimcache/claimcache/internal/run"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/mutate"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/outbox"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )

@@ -9,8 +9,8 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/source"
 )
 

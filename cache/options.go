@@ -8,9 +8,9 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/internal/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"

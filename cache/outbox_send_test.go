@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/racetest"
-	"github.com/claimcache/claimcache/internal/sqltap"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )

@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"iter"
 
-	"github.com/claimcache/claimcache/internal/adhoc"
-	"github.com/claimcache/claimcache/internal/read"
+	"github.com/claimcache/claimcache/internal/engine/adhoc"
+	"github.com/claimcache/claimcache/internal/engine/read"
 )
 
 // A Peek reads the newest ready head of a collection without a claim. It writes nothing,

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/claimcache/claimcache/internal/outbox"
-	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // Rebuilt is what [Rebuild] has done.

@@ -9,10 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/feed"
-	"github.com/claimcache/claimcache/internal/read"
-	"github.com/claimcache/claimcache/internal/run"
-	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/engine/feed"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/engine/run"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )

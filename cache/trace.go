@@ -3,7 +3,7 @@ package cache
 import (
 	"context"
 
-	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
 // A Span is one request that a run makes of its source, or of its [Send] function.

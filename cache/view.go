@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/claimcache/claimcache/internal/engine/live"
+	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/live"
-	"github.com/claimcache/claimcache/internal/read"
 	"github.com/claimcache/claimcache/query"
 )
 

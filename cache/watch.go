@@ -6,7 +6,7 @@ import (
 	"iter"
 	"sync"
 
-	"github.com/claimcache/claimcache/internal/live"
+	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/query"
 )
 

@@ -17,7 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/oracle/campaign"
 )
 

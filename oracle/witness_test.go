@@ -11,7 +11,7 @@ import (
 	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/resume"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 )
 
 // An Op is what a [Change] does to its row.

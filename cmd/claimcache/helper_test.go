@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // binary is the command, built once for all tests.

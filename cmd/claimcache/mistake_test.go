@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func TestAMisspeltNameDoesNotPassInSilence(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func TestAnswersFromTheCopyWhenItMust(t *testing.T) {

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // An Admission is the right to run SQL on one generation, within one transaction.

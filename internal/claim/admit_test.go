@@ -9,7 +9,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // ran counts how many of an admission's four ways to run SQL work.

@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // An Interval is the time for which a claim holds.

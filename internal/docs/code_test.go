@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // A compiler type-checks against the module's packages, and all that they import.

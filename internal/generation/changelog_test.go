@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/gctest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/gctest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // A live query holds its rows by these keys. If one changed under it, it would show a row twice.

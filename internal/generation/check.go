@@ -4,8 +4,8 @@ import (
 	"fmt"
 
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/sqlgen"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // An invariant is a query that yields one line for each violation.

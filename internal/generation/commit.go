@@ -1,8 +1,8 @@
 package generation
 
 import (
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/notice"
-	"github.com/claimcache/claimcache/internal/wall"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -7,10 +7,10 @@ import (
 	"errors"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/sqlgen"
-	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -4,8 +4,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/wall"
 )
 
 var (

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/match"
 	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"

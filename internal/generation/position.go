@@ -3,10 +3,10 @@ package generation
 import (
 	"fmt"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/notice"
-	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // Evidence is what is known of a generation's key set.

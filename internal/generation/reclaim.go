@@ -3,9 +3,9 @@ package generation
 import (
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/sqlite"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // supersededAfter is how long a superseded head goes without claims before it is retired.

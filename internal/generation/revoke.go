@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // ErrRevoked ends the runs on a collection that was dropped or a scope that was purged.

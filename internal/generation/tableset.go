@@ -9,8 +9,8 @@ import (
 
 	json "github.com/go-json-experiment/json/v1"
 
-	"github.com/claimcache/claimcache/internal/sqlgen"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // A tableSet holds one set of rows. Its number is never reused, so its tables are

@@ -14,7 +14,7 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
 )
 
 const (

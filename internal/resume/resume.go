@@ -5,9 +5,9 @@ package resume
 import (
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/rowjson"
 	"github.com/claimcache/claimcache/source"
 )
 

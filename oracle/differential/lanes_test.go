@@ -10,8 +10,8 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/internal/pgtest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/query"
 )

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
-	"github.com/claimcache/claimcache/internal/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 )
 

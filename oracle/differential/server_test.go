@@ -13,7 +13,7 @@ import (
 	"sync"
 
 	"github.com/claimcache/claimcache/authority"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 )

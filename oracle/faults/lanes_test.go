@@ -10,7 +10,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )

@@ -16,7 +16,7 @@ import (
 	"modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 
-	"github.com/claimcache/claimcache/internal/sqltap"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/processtest"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
 )
 
 func (c *crowd) anyOf(processes []*process) *process { return processes[c.random.IntN(len(processes))] }

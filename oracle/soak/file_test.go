@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/processtest"
-	"github.com/claimcache/claimcache/internal/racetest"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
 

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/processtest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
 )
 
 var (

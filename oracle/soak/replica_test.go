@@ -18,7 +18,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/internal/processtest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/oracle/campaign"
 )

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/claimcache/claimcache/internal/demand"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/query"
 )
 

@@ -6,10 +6,10 @@ import (
 	"strconv"
 
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/notice"
-	"github.com/claimcache/claimcache/internal/session"
+	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -11,11 +11,11 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/demand"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/notice"
-	"github.com/claimcache/claimcache/internal/session"
-	"github.com/claimcache/claimcache/internal/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/source"
 )
 

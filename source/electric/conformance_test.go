@@ -3,7 +3,7 @@ package electric_test
 import (
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/adaptertest"
+	"github.com/claimcache/claimcache/internal/testkit/adaptertest"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/electric/electrictest"

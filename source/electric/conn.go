@@ -12,7 +12,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"

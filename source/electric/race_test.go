@@ -3,8 +3,8 @@ package electric_test
 import (
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // rigPath returns the file for a rig. Under the race detector it skips all tests but these,

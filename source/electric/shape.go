@@ -17,7 +17,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )

@@ -14,7 +14,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/adaptertest"
+	"github.com/claimcache/claimcache/internal/testkit/adaptertest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/poll"

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 // Pages says how an API splits its rows. The zero value follows Link headers with

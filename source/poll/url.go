@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/adaptertest"
+	"github.com/claimcache/claimcache/internal/testkit/adaptertest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/powersync"

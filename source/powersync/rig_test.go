@@ -17,8 +17,8 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/enginetest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/powersync"

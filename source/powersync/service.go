@@ -16,7 +16,7 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )

@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
-	"github.com/claimcache/claimcache/internal/adaptertest"
+	"github.com/claimcache/claimcache/internal/testkit/adaptertest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"

@@ -10,9 +10,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/fetch"
-	"github.com/claimcache/claimcache/internal/jsonstream"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -20,10 +20,10 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/tmaxmax/go-sse"
 
-	"github.com/claimcache/claimcache/internal/fetch"
-	"github.com/claimcache/claimcache/internal/jsonstream"
-	"github.com/claimcache/claimcache/internal/limit"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -12,8 +12,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/fetch"
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 )
 

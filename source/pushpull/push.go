@@ -8,7 +8,7 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -7,7 +7,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 )
 

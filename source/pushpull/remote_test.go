@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/internal/pgtest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"

@@ -3,8 +3,8 @@ package pushpull
 import (
 	"encoding/json"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // A sink takes the operations of a patch. Each is valid only during the call.

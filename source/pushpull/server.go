@@ -17,8 +17,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/fetch"
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )

@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // spoolBytes is how much of a spool is kept in memory.

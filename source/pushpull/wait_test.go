@@ -14,7 +14,7 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/claimcache/claimcache/internal/fetch"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/pushpull"
 )

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/adaptertest"
+	"github.com/claimcache/claimcache/internal/testkit/adaptertest"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/rxdb"
 	"github.com/claimcache/claimcache/source/sourcetest"

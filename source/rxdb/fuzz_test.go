@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 func FuzzParsers(f *testing.F) {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/tmaxmax/go-sse"
 
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/source"
 )
 

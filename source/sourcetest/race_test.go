@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // TestMain skips TestFeed from outside, since the manual shows that test as it is written.

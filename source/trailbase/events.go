@@ -10,8 +10,8 @@ import (
 
 	sse "github.com/tmaxmax/go-sse"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
-	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 // eventBytes leaves room for what is around the largest row.

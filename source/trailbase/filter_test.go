@@ -10,8 +10,8 @@ import (
 	"github.com/benbjohnson/clock"
 	"pgregory.net/rapid"
 
-	"github.com/claimcache/claimcache/internal/querymodel"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/querymodel"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/trailbase"

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/wall"
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/source"
 )
 

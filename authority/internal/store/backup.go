@@ -8,7 +8,7 @@ import (
 
 	"github.com/jmoiron/sqlx"
 
-	"github.com/claimcache/claimcache/internal/backup"
+	"github.com/claimcache/claimcache/internal/base/backup"
 )
 
 // Backup copies one snapshot of a SQLite store to a new file at path.

@@ -5,7 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 
-	"github.com/claimcache/claimcache/internal/wire"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
 // ErrForeignGroup says that a client group belongs to another user.

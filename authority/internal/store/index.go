@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/claimcache/claimcache/internal/predicate"
-	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 

@@ -17,9 +17,9 @@ import (
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/authority/postgres"
-	"github.com/claimcache/claimcache/internal/pgtest"
-	"github.com/claimcache/claimcache/internal/processtest"
-	"github.com/claimcache/claimcache/internal/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // later are two formats that a release might add. Neither can be applied twice.

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/claimcache/claimcache/internal/match"
-	"github.com/claimcache/claimcache/internal/predicate"
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 )
 

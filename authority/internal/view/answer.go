@@ -4,7 +4,7 @@ import (
 	"errors"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/rowjson"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 

@@ -2,7 +2,7 @@ package view
 
 import (
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/match"
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
 )
 

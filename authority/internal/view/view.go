@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/match"
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 // A Column is one entry of the electric-schema header.

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/claimcache/claimcache/internal/predicate"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/predicate"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/claimcache/claimcache/internal/predicate"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )

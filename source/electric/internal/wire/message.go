@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 // A Kind says what a [Message] is.

@@ -5,8 +5,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/claimcache/claimcache/internal/jsonstream"
-	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/limit"
+	"github.com/claimcache/claimcache/internal/base/limit"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"

@@ -1,0 +1,101 @@
+// Package match evaluates queries in Go, with the answers that SQL gives. It takes
+// only filters that have been validated.
+package match
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Row is a row that remembers the fields read from it. So it is for one goroutine,
+// and Value must not change once it is in use.
+type Row struct {
+	Key   string
+	Value []byte // in stored form
+
+	seen []field
+}
+
+type field struct {
+	path  query.Path
+	value query.Value
+}
+
+// remembered keeps the search of seen cheaper than reading the row again.
+const remembered = 32
+
+// Field returns the value at path, or null if there is none.
+func (r *Row) Field(path query.Path) query.Value {
+	for i := range r.seen {
+		if slices.Equal(r.seen[i].path, path) {
+			return r.seen[i].value
+		}
+	}
+	value := rowjson.Field(r.Value, path)
+	if len(r.seen) < remembered {
+		r.seen = append(r.seen, field{path, value})
+	}
+	return value
+}
+
+// value is Field, with the nil path for the row's key.
+func (r *Row) value(path query.Path) query.Value {
+	if path == nil {
+		key, _ := query.ValueOf(r.Key) // every string converts
+		return key
+	}
+	return r.Field(path)
+}
+
+// Position returns the row's place in order.
+func (r *Row) Position(order []query.Sort) query.Position {
+	p := query.Position{Key: r.Key, Values: slices.Grow([]query.Value(nil), len(order))}
+	for _, term := range order {
+		p.Values = append(p.Values, r.Field(term.Field))
+	}
+	return p
+}
+
+// Compare returns -1, 0 or +1 as a comes before, at or after b in order.
+func Compare(order []query.Sort, a, b query.Position) int {
+	for i, term := range order {
+		if c := a.Values[i].Compare(b.Values[i]); c != 0 {
+			if term.Desc {
+				return -c
+			}
+			return c
+		}
+	}
+	return strings.Compare(a.Key, b.Key)
+}
+
+// A Matcher tests rows against a filter. It is safe for concurrent use, and its
+// zero value matches every row.
+type Matcher struct{ root predicate.Node }
+
+// Compile returns the matcher for f.
+func Compile(f query.Filter) Matcher { return Matcher{predicate.Of(f)} }
+
+// Matches reports whether the filter selects r.
+func (m Matcher) Matches(r *Row) bool { return r.satisfies(&m.root) }
+
+func (r *Row) satisfies(n *predicate.Node) bool {
+	switch n.Op {
+	case predicate.And, predicate.Or:
+		decisive := n.Op == predicate.Or
+		for i := range n.Of {
+			if r.satisfies(&n.Of[i]) == decisive {
+				return decisive
+			}
+		}
+		return !decisive
+	case predicate.In:
+		return n.Set.Contains(r.value(n.Field))
+	default:
+		return n.Pattern.Fits(r.Field(n.Field)) == (n.Op == predicate.Like)
+	}
+}

@@ -1,0 +1,137 @@
+package rowjson
+
+import (
+	"bytes"
+	"iter"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/query"
+)
+
+// Field returns the value at path in a stored row, or null if there is none.
+func Field(row []byte, path query.Path) query.Value {
+	for _, name := range path {
+		row = lookup(row, StoredName(name))
+	}
+	switch {
+	case len(row) == 0:
+		return query.Value{}
+	case row[0] == '{' || row[0] == '[':
+		row = []byte("[]") // they are all one value, and this is quick to parse
+	}
+	value, _ := query.ParseValue(row) // Append has checked it
+	return value
+}
+
+func lookup(object []byte, want string) []byte {
+	for name, value := range members(object) {
+		if string(unquote(name)) == want {
+			return value
+		}
+	}
+	return nil
+}
+
+// Merge returns row with its top-level fields replaced by those of patch. Null is
+// a value, and a nested object is replaced whole. Fields keep their places, and new
+// ones come last. All three are in stored form.
+func Merge(row, patch []byte) ([]byte, error) {
+	merged := merge(row, patch)
+	if len(merged) > limit.RowBytes && len(Restore(merged)) > limit.RowBytes {
+		return nil, limit.Row()
+	}
+	return merged, nil
+}
+
+// With returns a copy of row in which the top-level field name is value. Both are
+// in stored form. The result may be past the row limit.
+func With(row []byte, name string, value []byte) []byte {
+	patch := append(make([]byte, 0, len(name)+len(value)+len(`{"":}`)), '{')
+	patch, _ = jsontext.AppendQuote(patch, StoredName(name)) // it mends invalid UTF-8
+	return merge(row, append(append(append(patch, ':'), value...), '}'))
+}
+
+func merge(row, patch []byte) []byte {
+	// A value turns nil once written, which drops later members of that name.
+	values := make(map[string][]byte)
+	for name, value := range members(patch) {
+		if name := unquote(name); values[string(name)] == nil {
+			values[string(name)] = value
+		}
+	}
+	out := append(make([]byte, 0, len(row)+len(patch)), '{')
+	for _, object := range [][]byte{row, patch} {
+		for name, value := range members(object) {
+			if patched, ok := values[string(unquote(name))]; ok {
+				value, values[string(unquote(name))] = patched, nil
+			}
+			if value != nil {
+				out = append(append(append(append(out, name...), ':'), value...), ',')
+			}
+		}
+	}
+	return append(bytes.TrimSuffix(out, []byte(",")), '}')
+}
+
+// unquote decodes a name as SQLite does, which is how query decodes strings.
+func unquote(name []byte) []byte {
+	if bytes.IndexByte(name, '\\') < 0 {
+		return name[1 : len(name)-1]
+	}
+	value, _ := query.ParseValue(name) // Append has checked it
+	return []byte(value.String())
+}
+
+// members yields the text of each name and value of a compact object, and nothing
+// for any other value. It decodes nothing that it passes over.
+func members(object []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		if len(object) == 0 || object[0] != '{' {
+			return
+		}
+		for i := 1; i < len(object) && object[i] == '"'; {
+			colon := stringEnd(object, i)
+			end := valueEnd(object, colon)
+			if end == colon || !yield(object[i:colon], object[colon+1:end]) {
+				return
+			}
+			i = end + 1
+		}
+	}
+}
+
+// valueEnd returns the offset of the comma or brace after the value that follows i.
+func valueEnd(text []byte, i int) int {
+	for depth := 0; i < len(text); i++ {
+		switch text[i] {
+		case '"':
+			i = stringEnd(text, i) - 1
+		case '{', '[':
+			depth++
+		case '}', ']':
+			if depth--; depth < 0 {
+				return i
+			}
+		case ',':
+			if depth == 0 {
+				return i
+			}
+		}
+	}
+	return len(text)
+}
+
+// stringEnd returns the offset after the string that opens at i.
+func stringEnd(text []byte, i int) int {
+	for i++; i < len(text); i++ {
+		switch text[i] {
+		case '\\':
+			i++
+		case '"':
+			return i + 1
+		}
+	}
+	return len(text)
+}

@@ -1,0 +1,170 @@
+package draft
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/query"
+)
+
+// Find implements [mutate.Tx].
+func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
+	d.reads, d.basis.unknown = true, true
+	if err := q.Validate(); err != nil {
+		return err
+	}
+	if len(q.Related) > 0 {
+		return fmt.Errorf("%w: a mutator cannot read relations", query.ErrInvalid)
+	}
+	var found []*match.Row
+	err := d.read(ctx, func(s *read.Snapshot) (err error) {
+		found, err = d.candidates(s, q)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
+	found = found[min(q.Skip, len(found)):]
+	if q.Take != nil {
+		found = found[:min(*q.Take, len(found))]
+	}
+	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
+}
+
+// candidates returns at least the rows of q, in no order.
+func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, err error) {
+	l, err := d.ledger(s, q.Table)
+	if err != nil {
+		return nil, err
+	}
+	enough, matcher := math.MaxInt, match.Compile(q.Filter)
+	if q.Take != nil && *q.Take <= math.MaxInt32 && q.Skip <= math.MaxInt32 {
+		enough = q.Skip + *q.Take
+	}
+	selects := func(row *match.Row) bool {
+		return row.Value != nil && matcher.Matches(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
+	}
+	if rows, err = d.untouched(s, l, q, enough); err != nil {
+		return nil, err
+	}
+	stored := len(rows)
+	for row := range l.candidates(q) {
+		if len(rows)-stored >= enough {
+			break
+		}
+		if _, own := d.own.Find(q.Table, row.Key); !own && selects(row) {
+			rows = append(rows, row)
+		}
+	}
+	for _, c := range d.own.Changes() {
+		if c.Table != q.Table {
+			continue
+		}
+		row, err := d.earlierRow(s, c.Table, c.Key)
+		if err != nil {
+			return nil, err
+		}
+		if row.Value = apply(c, row.Value); selects(row) {
+			rows = append(rows, row)
+		}
+	}
+	return rows, nil
+}
+
+var errEnough = errors.New("enough rows")
+
+// untouched returns the first rows of q that no effect is on.
+func (d *Draft) untouched(s *read.Snapshot, l *ledger, q query.Query, enough int) ([]*match.Row, error) {
+	wider := q.Offset(0)
+	if wider.Take = nil; enough == math.MaxInt {
+		rows, _, err := d.untouchedAmong(s, l, wider, enough)
+		return rows, err
+	}
+	window := enough + len(d.own.Changes())
+	if !s.Whole() && len(l.rows) > 0 { // only the window that the mutator first asked for may be stored
+		rows, passed, err := d.untouchedAmong(s, l, wider.Limit(window), enough)
+		if err != nil || len(rows) >= enough || passed < window {
+			return rows, err
+		}
+	}
+	rows, _, err := d.untouchedAmong(s, l, wider.Limit(window+len(l.rows)), enough)
+	return rows, err
+}
+
+// untouchedAmong also returns how many rows of q it has passed.
+func (d *Draft) untouchedAmong(s *read.Snapshot, l *ledger, q query.Query, enough int) (rows []*match.Row, passed int, err error) {
+	_, err = s.Select(q, func(key string, value []byte) error {
+		passed++
+		if _, own := d.own.Find(q.Table, key); !own && l.rows[key] == nil {
+			rows = append(rows, &match.Row{Key: key, Value: slices.Clone(value)})
+		}
+		if len(rows) >= enough && s.Whole() { // a subset has to be read to its end to vouch for them
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		err = nil
+	}
+	return rows, passed, err
+}
+
+// ledger brings a table's ledger up to date. It is empty unless the draft is of a rebase.
+func (d *Draft) ledger(s *read.Snapshot, table string) (*ledger, error) {
+	if d.Earlier == nil {
+		return newLedger(), nil
+	}
+	from, err := d.Earlier(s)
+	if err != nil {
+		return nil, err
+	}
+	l := d.ledgers[table]
+	if l == nil {
+		if l = newLedger(); d.ledgers == nil {
+			d.ledgers = map[string]*ledger{}
+		}
+		d.ledgers[table] = l
+		for id := range d.earlier {
+			if id[0] == table {
+				l.stale[id[1]] = true
+			}
+		}
+	}
+	keys, next, err := from.Keys(table, l.listed)
+	if err != nil {
+		return nil, err
+	}
+	l.listed = next
+	for _, key := range keys {
+		l.stale[key] = true
+	}
+	for key := range l.stale {
+		row, err := d.earlierRow(s, table, key)
+		if err != nil {
+			return nil, err
+		}
+		l.set(row)
+	}
+	l.stale = map[string]bool{} // ranging over a map that was once large stays slow
+	return l, nil
+}
+
+// earlierRow returns a row as the mutations before the running one leave it.
+func (d *Draft) earlierRow(s *read.Snapshot, table, key string) (*match.Row, error) {
+	if err := d.recall(s, table, key); err != nil {
+		return nil, err
+	}
+	value, err := s.Rows.Get(table, key)
+	if c, touched := d.earlier[[2]string{table, key}]; touched {
+		value = apply(c, value)
+	}
+	return &match.Row{Key: key, Value: value}, err
+}

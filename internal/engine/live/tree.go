@@ -1,0 +1,333 @@
+// Package live holds a query's result in memory and keeps it current from the rows
+// that change.
+//
+// A query with relations is a tree of levels. At each level the rows fall into groups,
+// one for each value that a row above links by; the root has a single group. A changed
+// row leaves one group and enters another, and only what lies above those is composed
+// again. SQL runs only for a new group, or a window that has run short.
+package live
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/engine/run"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/query"
+)
+
+type tree struct {
+	levels []*level // parents first
+	root   *group
+	needs  map[run.Need]int // groups by the subset that they were read from
+	dirty  map[string]bool  // keys of root rows whose results may have changed
+}
+
+type level struct {
+	tree       *tree
+	collection string
+	query      query.Query
+	relation   query.Relation // zero at the root
+	matcher    match.Matcher
+	children   []*level
+	interest   interest
+	end        int // results that a group reads, with those it skips; 0 for all
+
+	groups  map[query.Value]*group
+	entries map[string]*entry
+	touched map[*group]bool // to be loaded, trimmed or dropped
+}
+
+type group struct {
+	level   *level
+	value   query.Value
+	parents map[*entry]bool
+	entries []*entry // in order
+
+	loaded bool
+	want   int             // rows to keep; 0 for all
+	edge   *query.Position // entries has every row up to here; nil for every row
+	subset demand.Key
+
+	results []*Result
+	stale   bool
+}
+
+type entry struct {
+	group    *group
+	value    []byte
+	position query.Position
+	links    []*group // at each child level; nil where the local field relates to nothing
+
+	results []*Result
+	stale   bool
+}
+
+// An interest is told what a level holds, so that the right commits wake its watcher. See [run.Interest].
+type interest interface {
+	Hold(key string)
+	Drop(key string)
+	Link(query.Value)
+	Unlink(query.Value)
+	Close()
+}
+
+type noInterest struct{}
+
+func (noInterest) Hold(string)        {}
+func (noInterest) Drop(string)        {}
+func (noInterest) Link(query.Value)   {}
+func (noInterest) Unlink(query.Value) {}
+func (noInterest) Close()             {}
+
+func unfollowed(*level) interest { return noInterest{} }
+
+func newTree(q query.Query, follow func(*level) interest) *tree {
+	t := &tree{needs: map[run.Need]int{}, dirty: map[string]bool{}}
+	t.root = t.addLevel("", query.Relation{Query: q}, follow).group(query.Value{})
+	return t
+}
+
+// bare reports whether nothing has been loaded, so that no change is worth reading.
+func (t *tree) bare() bool { return !t.root.loaded && len(t.root.entries) == 0 }
+
+func (t *tree) close() {
+	for _, l := range t.levels {
+		for key := range l.entries {
+			l.interest.Drop(key)
+		}
+		for value := range l.groups {
+			l.interest.Unlink(value)
+		}
+		l.interest.Close()
+	}
+}
+
+func (t *tree) addLevel(collection string, relation query.Relation, follow func(*level) interest) *level {
+	if relation.Collection != "" {
+		collection = relation.Collection
+	}
+	l := &level{
+		tree: t, collection: collection, query: relation.Query, relation: relation, matcher: match.Compile(relation.Query.Filter),
+		groups: map[query.Value]*group{}, entries: map[string]*entry{}, touched: map[*group]bool{},
+	}
+	if end, limited := demand.End(l.query); limited {
+		l.end = max(end, 1)
+	}
+	l.interest = follow(l)
+	t.levels = append(t.levels, l)
+	for _, child := range l.query.Related {
+		l.children = append(l.children, t.addLevel(collection, child, follow))
+	}
+	return l
+}
+
+// Collections returns the names of the other collections that q reads.
+func Collections(q query.Query) (names []string) {
+	for _, r := range q.Related {
+		if r.Collection != "" {
+			names = append(names, r.Collection)
+		}
+		names = append(names, Collections(r.Query)...)
+	}
+	return names
+}
+
+func (l *level) isRoot() bool { return l == l.tree.levels[0] }
+
+// group returns the group for a value, which it makes if need be.
+func (l *level) group(value query.Value) *group {
+	g := l.groups[value]
+	if g == nil {
+		g = &group{level: l, value: value, parents: map[*entry]bool{}, want: l.end, stale: true}
+		l.groups[value], l.touched[g] = g, true
+		if !l.isRoot() {
+			l.interest.Link(value)
+		}
+	}
+	return g
+}
+
+// home returns the loaded group that a row belongs in, if any.
+func (l *level) home(row *match.Row) *group {
+	if row.Value == nil || !l.matcher.Matches(row) {
+		return nil
+	}
+	g := l.groupOf(row)
+	if g == nil || !g.loaded {
+		return nil
+	}
+	if g.edge == nil && l.query.Start == nil {
+		return g
+	}
+	position := row.Position(l.query.Order)
+	if g.edge != nil && l.compare(position, *g.edge) > 0 || l.query.Start != nil && l.compare(position, *l.query.Start) <= 0 {
+		return nil
+	}
+	return g
+}
+
+func (l *level) groupOf(row *match.Row) *group {
+	if l.isRoot() {
+		return l.tree.root
+	}
+	return l.groups[row.Field(l.relation.Foreign)]
+}
+
+func (l *level) compare(a, b query.Position) int { return match.Compare(l.query.Order, a, b) }
+
+func (l *level) apply(row *match.Row) {
+	if old := l.entries[row.Key]; old != nil {
+		i := old.group.search(old.position)
+		old.group.entries = slices.Delete(old.group.entries, i, i+1)
+		old.unlink()
+	}
+	if g := l.home(row); g != nil {
+		e := g.newEntry(row)
+		g.entries = slices.Insert(g.entries, g.search(e.position), e)
+	}
+}
+
+func (g *group) search(position query.Position) int {
+	i, _ := slices.BinarySearchFunc(g.entries, position, func(e *entry, p query.Position) int { return g.level.compare(e.position, p) })
+	return i
+}
+
+// newEntry links a row into the tree. The caller places it among the group's entries.
+func (g *group) newEntry(row *match.Row) *entry {
+	l := g.level
+	e := &entry{group: g, value: row.Value, position: row.Position(l.query.Order)}
+	for _, child := range l.children {
+		var link *group
+		if value := row.Field(child.relation.Local); value.Kind() != query.Null && value.Kind() != query.Composite {
+			link = child.group(value)
+			link.parents[e] = true
+		}
+		e.links = append(e.links, link)
+	}
+	l.entries[row.Key] = e
+	l.interest.Hold(row.Key)
+	e.invalidate()
+	return e
+}
+
+// unlink undoes newEntry. A group that loses its last parent stays until the tree is
+// settled, since the row often comes straight back.
+func (e *entry) unlink() {
+	delete(e.group.level.entries, e.position.Key)
+	e.group.level.interest.Drop(e.position.Key)
+	for _, link := range e.links {
+		if link != nil {
+			delete(link.parents, e)
+			link.level.touched[link] = true
+		}
+	}
+	e.invalidate()
+}
+
+func (e *entry) invalidate() {
+	g := e.group
+	e.stale, g.level.touched[g] = true, true
+	if g.level.isRoot() {
+		g.level.tree.dirty[e.position.Key] = true
+	}
+	if !g.stale { // or its parents have been told
+		g.stale = true
+		for parent := range g.parents {
+			parent.invalidate()
+		}
+	}
+}
+
+// truncate keeps the first n entries.
+func (g *group) truncate(n int) {
+	for _, e := range g.entries[n:] {
+		e.unlink()
+	}
+	g.entries = slices.Delete(g.entries, n, len(g.entries))
+}
+
+// readFrom notes which subset the group's rows came from, if any.
+func (g *group) readFrom(subset demand.Key) {
+	needs, collection := g.level.tree.needs, g.level.collection
+	if old := (run.Need{Collection: collection, Key: g.subset}); g.subset != "" {
+		if needs[old]--; needs[old] == 0 {
+			delete(needs, old)
+		}
+	}
+	if g.subset = subset; subset != "" {
+		needs[run.Need{Collection: collection, Key: subset}]++
+	}
+}
+
+// settle loads whatever the tree lacks. If that fails with [read.ErrMissing], the tree
+// is still right for these snapshots, and can be settled from later ones.
+func (t *tree) settle(snapshots read.Snapshots) error {
+	for again := true; again; {
+		var missing error
+		for _, l := range t.levels {
+			l.prune()
+			if err := l.load(snapshots[l.collection]); errors.Is(err, read.ErrMissing) {
+				missing = err
+			} else if err != nil {
+				return err
+			}
+		}
+		if missing != nil {
+			return missing
+		}
+		again = false
+		for _, l := range slices.Backward(t.levels) {
+			again = again || l.refill()
+		}
+	}
+	return nil
+}
+
+// prune drops the groups that no row links to, and the rows past a window.
+func (l *level) prune() {
+	for g := range l.touched {
+		if len(g.parents) == 0 && !l.isRoot() {
+			g.truncate(0)
+			g.readFrom("")
+			l.interest.Unlink(g.value)
+			delete(l.groups, g.value)
+			delete(l.touched, g)
+		} else {
+			g.trim()
+		}
+	}
+}
+
+func (g *group) trim() {
+	if g.want > 0 && len(g.entries) > g.want {
+		g.truncate(g.want)
+		g.edge = &g.entries[g.want-1].position
+	}
+}
+
+// refill marks the windows that have run short for loading, and reports whether any has.
+func (l *level) refill() (short bool) {
+	for g := range l.touched {
+		if g.edge == nil || g.fills(l.end) {
+			delete(l.touched, g)
+			continue
+		}
+		if len(g.entries) >= g.want { // an inner join has left some of them out
+			g.want *= 2
+		}
+		g.loaded, short = false, true
+	}
+	return short
+}
+
+func (g *group) fills(end int) bool {
+	for _, e := range g.entries {
+		if end -= len(e.compose()); end <= 0 {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,248 @@
+package live
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/engine/run"
+	"github.com/claimcache/claimcache/query"
+)
+
+// A Watcher follows one query. It has no goroutine and no queue: it catches up from the
+// change log when its consumer asks, so a slow consumer just gets the newest result.
+// It is for one goroutine, except Wake.
+type Watcher struct {
+	reader    *run.Reader
+	query     func() query.Query
+	confirmed bool // pending mutations are hidden
+
+	asked   query.Query
+	tree    *tree
+	at      map[string]*position // by collection
+	settled bool                 // tree is complete at those positions
+
+	provisional bool // see read.Snapshot
+
+	shownFrom *tree
+	shown     map[string][]*Result // by the key of their root row
+}
+
+type position struct {
+	physicalID string
+	version    int64
+}
+
+// Watch starts to follow the valid query that q returns. Only its offset and limit may
+// differ from one call to the next.
+func Watch(r *run.Run, q func() query.Query, confirmed bool) (w *Watcher, err error) {
+	w = &Watcher{query: q, confirmed: confirmed, shown: map[string][]*Result{}}
+	w.reader, err = r.NewReader(Collections(q()), &run.Live{Confirmed: confirmed})
+	return w, err
+}
+
+// Close gives back the watcher's demands.
+func (w *Watcher) Close() {
+	w.plant(nil)
+	w.reader.Close()
+}
+
+func (w *Watcher) follow(l *level) interest {
+	takes := func(row *match.Row) bool { return l.home(row) != nil }
+	return w.reader.Follow(l.collection, l.query.Table, l.matcher, l.relation.Foreign, takes)
+}
+
+// plant replaces the tree.
+func (w *Watcher) plant(t *tree) {
+	if w.tree != nil {
+		w.tree.close()
+	}
+	w.tree = t
+}
+
+// Wake makes the watcher look at its query again.
+func (w *Watcher) Wake() { w.reader.Wake() }
+
+// A Change is a result that has entered (Old is nil), left (New is nil) or been updated.
+type Change struct{ Old, New *Result }
+
+// Next waits until the result differs from the last one, and returns the differences.
+// The first result, and the first after an error, is returned even if there are none.
+func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
+	for {
+		if w.settled {
+			if err := w.reader.Wait(ctx); err != nil {
+				return nil, err
+			}
+		}
+		first := !w.settled
+		if changes, err := w.refresh(ctx); err != nil || first || len(changes) > 0 {
+			return changes, err
+		}
+	}
+}
+
+// Results returns the result that the last Next led to.
+func (w *Watcher) Results() []*Result { return w.tree.root.compose() }
+
+func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
+	if w.settled {
+		for name, at := range w.at {
+			at.version = w.reader.Resume(name)
+		}
+	}
+	w.settled = false
+	err := w.reader.Read(ctx, func(snapshots read.Snapshots) error {
+		if w.confirmed {
+			snapshots.HidePending()
+		}
+		err := w.catchUp(snapshots)
+		if err == nil {
+			err = w.tree.settle(snapshots)
+		}
+		w.provisional = false
+		for _, s := range snapshots {
+			w.provisional = w.provisional || s.Provisional
+		}
+		if err != nil && !errors.Is(err, read.ErrMissing) {
+			w.plant(nil)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	w.settled = true
+	w.reader.Keep(w.tree.needs)
+	defer w.reader.Rest(w.provisional)
+	return w.diff(), nil
+}
+
+// catchUp brings the tree to the snapshots' versions, or starts a new one.
+func (w *Watcher) catchUp(snapshots read.Snapshots) error {
+	q := w.query()
+	err := read.ErrReload
+	if w.tree != nil && !w.tree.bare() && !w.provisional && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
+		err = w.applyChanges(snapshots)
+	}
+	if errors.Is(err, read.ErrReload) {
+		w.plant(newTree(q, w.follow))
+		w.asked, err = q, nil
+	}
+	w.at = make(map[string]*position, len(snapshots))
+	for name, s := range snapshots {
+		w.at[name] = &position{s.PhysicalID(), s.Version}
+	}
+	return err
+}
+
+// covered reports whether every subset that the tree was read from is still there. If
+// one has been evicted, its rows' deletion says nothing about the server.
+func (w *Watcher) covered(snapshots read.Snapshots) bool {
+	for need := range w.tree.needs {
+		if subset, _ := snapshots[need.Collection].Catalog.Find(need.Key); !subset.Settled {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *Watcher) applyChanges(snapshots read.Snapshots) error {
+	for name, s := range snapshots {
+		at := w.at[name]
+		if at.physicalID != s.PhysicalID() {
+			return read.ErrReload
+		}
+		notices, err := s.Notices(at.version)
+		if err != nil {
+			return err
+		}
+		changed, err := read.Changes(s.View, notices)
+		if err != nil {
+			return err
+		}
+		for _, l := range w.tree.levels {
+			if l.collection == name {
+				for _, row := range changed[l.query.Table] {
+					l.apply(row)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// diff compares the results with those last shown. Without a window that takes only
+// the root rows that were touched.
+func (w *Watcher) diff() (changes []Change) {
+	t, root := w.tree, w.tree.root.level
+	now := map[string][]*Result{}
+	if w.shownFrom == t && root.query.Take == nil && root.query.Skip == 0 {
+		for key := range t.dirty {
+			now[key] = nil
+			if e := root.entries[key]; e != nil {
+				now[key] = e.compose()
+			}
+		}
+	} else {
+		for key := range w.shown {
+			now[key] = nil
+		}
+		for _, r := range t.root.compose() {
+			now[r.Position.Key] = append(now[r.Position.Key], r)
+		}
+	}
+	w.shownFrom, t.dirty = t, map[string]bool{}
+	for key, results := range now {
+		changes = compare(changes, w.shown[key], results)
+		if w.shown[key] = results; len(results) == 0 {
+			delete(w.shown, key)
+		}
+	}
+	slices.SortStableFunc(changes, func(a, b Change) int {
+		switch {
+		case a.New == nil && b.New == nil:
+			return root.compare(a.Old.Position, b.Old.Position)
+		case a.New == nil:
+			return -1
+		case b.New == nil:
+			return 1
+		}
+		return root.compare(a.New.Position, b.New.Position)
+	})
+	return changes
+}
+
+// compare appends the differences between two lists of one root row's results.
+func compare(changes []Change, before, after []*Result) []Change {
+	old, known := make(map[string]*Result, len(before)), len(changes)
+	for _, r := range before {
+		old[r.Key] = r
+	}
+	for _, r := range after {
+		if was := old[r.Key]; was == nil || !bytes.Equal(was.Value, r.Value) {
+			changes = append(changes, Change{Old: was, New: r})
+		} else if r.Decoded == nil {
+			r.Decoded = was.Decoded
+		}
+		delete(old, r.Key)
+	}
+	for _, r := range before {
+		if old[r.Key] != nil {
+			changes = append(changes, Change{Old: r})
+		}
+	}
+	if len(changes) > known {
+		return changes
+	}
+	// Equal results can still have moved, if a relation hides a field that orders them.
+	for i, r := range after {
+		if r.Key != before[i].Key || !slices.Equal(r.Position.Values, before[i].Position.Values) {
+			changes = append(changes, Change{Old: r, New: r})
+		}
+	}
+	return changes
+}

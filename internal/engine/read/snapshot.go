@@ -1,0 +1,215 @@
+// Package read answers queries from one snapshot, and only with rows that are known
+// to be the whole answer.
+package read
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/query"
+)
+
+// ErrMissing says that a snapshot lacks rows of an answer. Its Missing says which.
+var ErrMissing = errors.New("the snapshot lacks rows of the answer")
+
+// ErrNotReady matches every [NotReadyError].
+var ErrNotReady = errors.New("the copy is not ready")
+
+// A NotReadyError says that a read could not be answered in full, and why.
+type NotReadyError struct {
+	Collection string
+	// Cause is the source's failure, or what else is in the way.
+	Cause error
+	// Ended is the error of the read's context, if that ended the wait.
+	Ended error
+}
+
+func (e *NotReadyError) Error() string {
+	text := fmt.Sprintf("collection %q is not ready: %v", e.Collection, e.Cause)
+	if e.Ended != nil {
+		text += fmt.Sprintf(" (%v)", e.Ended)
+	}
+	return text
+}
+
+// Unwrap returns [ErrNotReady], Cause and Ended.
+func (e *NotReadyError) Unwrap() []error {
+	if e.Ended == nil {
+		return []error{ErrNotReady, e.Cause}
+	}
+	return []error{ErrNotReady, e.Cause, e.Ended}
+}
+
+// Snapshots are collections in one transaction, by name. The empty name is the
+// collection that is being read.
+type Snapshots map[string]*Snapshot
+
+// HidePending makes the snapshots show confirmed rows only.
+func (all Snapshots) HidePending() {
+	for _, s := range all {
+		s.View = s.Confirmed()
+	}
+}
+
+// An Origin is something that can be read.
+type Origin interface {
+	// Read runs fn on the origin and on the other collections named. If fn returns
+	// ErrMissing, Read runs it again once the rows are there, or fails.
+	Read(ctx context.Context, others []string, fn func(Snapshots) error) error
+}
+
+// A Snapshot is one generation in one transaction.
+type Snapshot struct {
+	generation.View
+	Catalog *demand.Catalog
+
+	// Partial answers from whatever rows are stored.
+	Partial bool
+	// Patient holds out for a subset that is to be loaded again, unless that has failed.
+	Patient bool
+
+	// Provisional says that pending mutations have left a window short. More rows may
+	// be loaded into it once they are confirmed.
+	Provisional bool
+	// Edge is where that window ends.
+	Edge *query.Position
+
+	// Used lists the subsets that answers came from.
+	Used map[demand.Key]bool
+	// Missing lists the subsets that answers lack. True asks to load one again.
+	Missing map[demand.Key]bool
+}
+
+// Take returns the snapshot that a admits.
+func Take(a claim.Admission, subsets *demand.Cache) (*Snapshot, error) {
+	view, err := generation.ReadView(a)
+	if err != nil {
+		return nil, err
+	}
+	s := &Snapshot{View: view, Catalog: &demand.Catalog{}}
+	if view.Evidence == generation.Unknown {
+		s.Catalog, err = subsets.Read(view)
+	}
+	return s, err
+}
+
+// PhysicalID names the generation.
+func (s *Snapshot) PhysicalID() string { return s.Admission().PhysicalID() }
+
+// Whole reports whether any query can be answered without a subset.
+func (s *Snapshot) Whole() bool { return s.Partial || s.Evidence == generation.Complete }
+
+// Require returns the subset that answers q, or the zero one if s is whole.
+func (s *Snapshot) Require(q query.Query) (demand.Subset, error) {
+	if s.Whole() {
+		return demand.Subset{Shape: &demand.Shape{}}, nil
+	}
+	subset, found := s.Catalog.Cover(q)
+	switch {
+	case !found:
+		return subset, s.lack(demand.KeyOf(q), false)
+	case s.Patient && subset.Wanted() && subset.Failed < subset.Asked:
+		return subset, s.lack(subset.Key, false)
+	}
+	if s.Used == nil {
+		s.Used = map[demand.Key]bool{}
+	}
+	s.Used[subset.Key] = true
+	return subset, nil
+}
+
+func (s *Snapshot) lack(key demand.Key, again bool) error {
+	if s.Missing == nil {
+		s.Missing = map[demand.Key]bool{}
+	}
+	s.Missing[key] = s.Missing[key] || again
+	return ErrMissing
+}
+
+// Select calls fn with each row of a valid query, and returns the subset that they
+// came from. It can find that rows are missing after it has called fn.
+func (s *Snapshot) Select(q query.Query, fn func(key string, value []byte) error) (demand.Key, error) {
+	if q.Take != nil && *q.Take == 0 {
+		q.Skip, q.Take = 0, new(1) // as ready as its first row is
+		fn = func(string, []byte) error { return nil }
+	}
+	subset, err := s.Require(q)
+	if err != nil {
+		return "", err
+	}
+	if subset.Boundary == nil {
+		return subset.Key, s.Rows.Select(q, fn)
+	}
+	within := 0
+	inside := func(fn func(key string, value []byte) error) func(string, []byte) error {
+		return func(key string, value []byte) error {
+			if !subset.Reaches(&match.Row{Key: key, Value: value}) {
+				return nil
+			}
+			within++
+			return fn(key, value)
+		}
+	}
+	err = s.Rows.Select(q, inside(fn))
+	if err == nil && within < *q.Take && s.Overlaid() {
+		// The source would only send again the rows that pending mutations have taken out.
+		within, s.Provisional, s.Edge = 0, true, subset.Boundary
+		err = s.Confirmed().Select(q, inside(func(string, []byte) error { return nil }))
+	}
+	if err == nil && within < *q.Take { // rows have left the window since it was loaded
+		err = s.lack(subset.Key, !subset.Wanted())
+	}
+	return subset.Key, err
+}
+
+// Pour is [Snapshot.Select] into a sink.
+func (s *Snapshot) Pour(q query.Query, into Sink) error {
+	if s.Whole() && into.Sorts() {
+		return s.Values(q, into.Add)
+	}
+	_, err := s.Select(q, func(_ string, value []byte) error { return into.Add("", value) })
+	return err
+}
+
+// Count returns the number of rows of a valid query.
+func (s *Snapshot) Count(q query.Query) (n int, err error) {
+	if q.Take != nil && !s.Whole() {
+		_, err = s.Select(q, func(string, []byte) error { n++; return nil })
+		return n, err
+	}
+	if _, err := s.Require(q); err != nil {
+		return 0, err
+	}
+	return s.Rows.Count(q)
+}
+
+// Get returns the value of the row under (table, key), or nil if there is none.
+func (s *Snapshot) Get(table, key string) ([]byte, error) {
+	value, err := s.Rows.Get(table, key)
+	if err != nil || s.Whole() {
+		return value, err
+	}
+	if s.Overlaid() {
+		if confirmed, err := s.Confirmed().Get(table, key); err != nil || !bytes.Equal(confirmed, value) {
+			return value, err // it is as a pending mutation has made it
+		}
+	}
+	// A row that a settled subset holds is right, whichever query asked for it.
+	q, row := query.ByKey(key).From(table), &match.Row{Key: key, Value: value}
+	if value != nil {
+		for subset := range s.Catalog.Holding(table, row) {
+			if !subset.Wanted() {
+				q = subset.Query
+				break
+			}
+		}
+	}
+	_, err = s.Require(q)
+	return value, err
+}

@@ -1,0 +1,215 @@
+package run
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/source"
+)
+
+// touchEvery bounds how often reading a subset is written down.
+const touchEvery = time.Second
+
+// editsPerWrite keeps a flood of demands from holding the write lock for long.
+const editsPerWrite = 250
+
+// demands is what a run's readers need, kept in memory so that it outlives any claim.
+// Readers never wait for the write lock: the coordinator stores it for them.
+type demands struct {
+	mu       sync.Mutex
+	held     map[demand.Key]*held
+	unstored map[demand.Key]bool
+	revision int              // rises with each change to held
+	storedIn *session.Binding // whose claim has them
+
+	touched   map[demand.Key]bool
+	touchedAt wall.Time
+
+	flushing sync.Mutex
+}
+
+type held struct {
+	readers int
+	again   bool  // ask to load it again
+	asked   int   // the revision of the last hold
+	stored  int   // that of the last hold in the file
+	ticket  int64 // which that got
+}
+
+func (d *demands) mark(key demand.Key) {
+	if d.unstored == nil {
+		d.unstored = map[demand.Key]bool{}
+	}
+	d.unstored[key] = true
+}
+
+// hold adds readers to a demand, and returns the revision that [demands.ticket] takes.
+func (d *demands) hold(key demand.Key, readers int, again bool) (revision int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.held == nil {
+		d.held = map[demand.Key]*held{}
+	}
+	h := d.held[key]
+	if h == nil {
+		h = &held{}
+		d.held[key] = h
+	}
+	d.revision++
+	h.readers, h.again, h.asked = h.readers+readers, h.again || again, d.revision
+	d.mark(key)
+	return d.revision
+}
+
+func (d *demands) release(key demand.Key) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.held[key].readers--; d.held[key].readers == 0 {
+		delete(d.held, key)
+		d.revision++
+		d.mark(key)
+	}
+}
+
+// touch notes that a subset was read, and reports whether that is news.
+func (d *demands) touch(key demand.Key, now time.Time) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.touchedAt.Within(touchEvery, now) {
+		d.touched, d.touchedAt = map[demand.Key]bool{}, wall.At(now)
+	}
+	if d.touched[key] || d.held[key] != nil {
+		return false
+	}
+	d.touched[key] = true
+	d.mark(key)
+	return true
+}
+
+// ticket returns the ticket of the load that answers a hold, once b's claim has it.
+func (d *demands) ticket(key demand.Key, revision int, b *session.Binding) (ticket int64, stored bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if h := d.held[key]; h != nil && h.stored >= revision && d.storedIn == b {
+		return h.ticket, true
+	}
+	return 0, false
+}
+
+// since returns every demand, if they have changed after a revision.
+func (d *demands) since(revision int) (keys []demand.Key, now int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if revision == d.revision {
+		return nil, revision
+	}
+	return slices.Sorted(maps.Keys(d.held)), d.revision
+}
+
+// all reports whether every demand passes a test. It tries them in no order, so while
+// many fail it stops soon.
+func (d *demands) all(test func(demand.Key) bool) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for key := range d.held {
+		if !test(key) {
+			return false
+		}
+	}
+	return true
+}
+
+// An edit is one demand to store, or to remove if held is nil.
+type edit struct {
+	key  demand.Key
+	held *held
+	was  held
+}
+
+// take returns what b's claim lacks.
+func (d *demands) take(b *session.Binding) (edits []edit) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.storedIn != b {
+		for key := range d.held {
+			d.mark(key)
+		}
+	}
+	for key := range d.unstored {
+		e := edit{key: key, held: d.held[key]}
+		if e.held != nil {
+			e.was, e.held.again = *e.held, false
+		}
+		edits = append(edits, e)
+	}
+	slices.SortFunc(edits, func(a, b edit) int { return a.was.asked - b.was.asked })
+	d.unstored = nil
+	return edits
+}
+
+// settle takes note of edits that were stored, or else puts them back.
+func (d *demands) settle(b *session.Binding, edits []edit, stored bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if stored {
+		d.storedIn = b
+	}
+	for _, e := range edits {
+		if !stored {
+			d.mark(e.key)
+		}
+		switch {
+		case e.held == nil:
+		case stored:
+			e.held.stored, e.held.ticket = e.was.asked, e.was.ticket
+		default:
+			e.held.again = e.held.again || e.was.again
+		}
+	}
+}
+
+// flushDemands brings the claim's demands in line with the readers'.
+func (r *Run) flushDemands(ctx context.Context) (err error) {
+	r.demands.flushing.Lock()
+	defer r.demands.flushing.Unlock()
+	b := r.session.Binding()
+	edits := r.demands.take(b)
+	for some := range slices.Chunk(edits, editsPerWrite) {
+		if err == nil && b.Mode != source.Eager {
+			err = b.Write(ctx, func(a claim.Admission) error { return store(a, some) })
+		}
+	}
+	r.demands.settle(b, edits, err == nil)
+	for _, e := range edits {
+		if e.held != nil && err == nil {
+			r.readers.wake(e.key) // its load may have failed before its ticket was known
+		}
+	}
+	return err
+}
+
+func store(a claim.Admission, edits []edit) error {
+	view, err := generation.ReadView(a)
+	if err != nil || view.Evidence != generation.Unknown {
+		return err
+	}
+	for i, e := range edits {
+		if e.held == nil {
+			err = demand.Remove(a, e.key)
+		} else {
+			edits[i].was.ticket, err = demand.Add(a, e.key, e.was.again)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,77 @@
+package run
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/source"
+)
+
+// TrySync is [Run.WaitSynced], but does not wait through a failure.
+func (r *Run) TrySync(ctx context.Context) error {
+	req := &request{}
+	hopeless := func() error { return cmp.Or(r.fatal(), r.unclaimed(ctx)) }
+	return r.unless(ctx, hopeless, r.unconfirmed, func(b *session.Binding) (bool, error) {
+		if synced, err := r.synced(ctx, b, req); synced || err != nil {
+			return synced, err
+		}
+		state, err := b.State(ctx)
+		if err != nil {
+			return false, err
+		}
+		if cause := r.setback(state); cause != nil {
+			return false, r.unconfirmed(cause, nil)
+		}
+		return false, nil
+	})
+}
+
+// unclaimed returns why the run has no live claim, unless it is about to get one.
+func (r *Run) unclaimed(ctx context.Context) error {
+	b := r.session.Binding()
+	switch trouble := r.trouble.Load(); {
+	case b != nil && b.Claim.Err() == nil:
+	case trouble != nil:
+		return trouble.Err
+	case b == nil:
+		if _, found, err := r.newest(ctx); !found {
+			return cmp.Or(err, session.ErrNoHead)
+		}
+	}
+	return nil
+}
+
+// synced reports whether the source has confirmed the copy in a step that began after the
+// run did, or lately enough. A leader's first step counts, so it asks for no second one.
+func (r *Run) synced(ctx context.Context, b *session.Binding, req *request) (bool, error) {
+	if r.progress.Synced.Load() {
+		return true, nil
+	}
+	state, err := b.State(ctx)
+	if err != nil {
+		return false, err
+	}
+	usable := b.Mode == source.OnDemand || state.Evidence == generation.Complete
+	if usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
+		return true, nil
+	}
+	if resigned := r.fatal() != nil; req.binding == nil && (r.leading.Load() || resigned) {
+		return false, nil //nolint:nilerr // until reports a fatal failure
+	}
+	return r.answered(ctx, b, req)
+}
+
+// setback returns why the copy cannot be confirmed just now. A failure that a former
+// leader left in the file is none: the present one has yet to try.
+func (r *Run) setback(state generation.State) error {
+	switch failure := r.failure(state); {
+	case !r.hasSource() && state.Leader == "":
+		return errNoLeader
+	case failure != nil && (r.progress.Failure.Load() != nil || r.trouble.Load() != nil || r.ledByPeer(state)):
+		return failure.Err
+	}
+	return nil
+}

@@ -1,0 +1,192 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// until tests done at each change, under whichever claim the run has by then. If the
+// wait ends first, explain turns the reason and the context's error into the result.
+func (r *Run) until(ctx context.Context, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
+	return r.unless(ctx, r.fatal, explain, done)
+}
+
+// unless is until for a wait that is over as soon as hopeless gives a reason.
+func (r *Run) unless(ctx context.Context, hopeless func() error, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
+	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
+	rd.await(need{r, anyNews})
+	rd.register()
+	defer rd.Close()
+	for {
+		if err := r.Err(); err != nil {
+			return err
+		}
+		reason := hopeless()
+		if b := r.session.Binding(); b != nil {
+			switch ok, err := done(b); {
+			case err == nil && ok:
+				return nil
+			case err != nil && b.Claim.Err() != nil:
+				r.noticed(err)
+			case err != nil && ctx.Err() == nil:
+				return err
+			}
+		}
+		if reason != nil && hopeless() != nil {
+			return explain(reason, nil)
+		}
+		if err := rd.Wait(ctx); err != nil {
+			return explain(r.obstacle(), err)
+		}
+	}
+}
+
+// unconfirmed explains a wait for the source that has ended without it.
+func (r *Run) unconfirmed(cause, ended error) error {
+	return unmet(fmt.Sprintf("collection %q is not confirmed up to date", r.session.Collection), cause, ended)
+}
+
+func unmet(what string, cause, ended error) error {
+	if ended != nil {
+		cause = fmt.Errorf("%w (%w)", cause, ended)
+	}
+	return fmt.Errorf("%s: %w", what, cause)
+}
+
+// WaitReady returns once the run has what its mode promises.
+func (r *Run) WaitReady(ctx context.Context) error {
+	return r.until(ctx, r.notReady, func(b *session.Binding) (ready bool, err error) {
+		err = b.Read(ctx, func(a claim.Admission) error {
+			s, err := read.Take(a, &b.Subsets)
+			ready = err == nil && r.ready(b.Mode, s)
+			return err
+		})
+		return ready, err
+	})
+}
+
+// A request is a ticket that is asked again if the run takes another claim.
+type request struct {
+	resync  bool
+	binding *session.Binding
+	ticket  int64
+}
+
+func (r *Run) answered(ctx context.Context, b *session.Binding, req *request) (bool, error) {
+	if req.binding != b {
+		if err := r.flushDemands(ctx); err != nil {
+			return false, err
+		}
+		ticket, err := b.Ask(ctx, req.resync)
+		if err != nil {
+			return false, err
+		}
+		req.binding, req.ticket = b, ticket
+	}
+	state, err := b.State(ctx)
+	return state.Served >= req.ticket && (!req.resync || state.Resync == 0), err
+}
+
+// WaitFresh returns once the source has confirmed the copy in a step that began after
+// the call, and that started over if resync is set.
+func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
+	if own := r.progress.Failure.Load(); own != nil && errors.Is(own.Err, source.ErrPermanent) {
+		r.progress.Failure.CompareAndSwap(own, nil)
+		r.retry.Store(true)
+		r.kick()
+	}
+	req := &request{resync: resync}
+	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.answered(ctx, b, req) })
+}
+
+// WaitSynced returns once the source has confirmed the copy in a step that began after
+// the run did. A leader's first step counts, so it asks for no second one.
+func (r *Run) WaitSynced(ctx context.Context) error {
+	req := &request{}
+	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.synced(ctx, b, req) })
+}
+
+// WaitTransaction returns once the effects of a server transaction are visible.
+func (r *Run) WaitTransaction(ctx context.Context, id uint64) error {
+	explain := func(cause, ended error) error {
+		return unmet(fmt.Sprintf("transaction %d has not been seen in collection %q", id, r.session.Collection), cause, ended)
+	}
+	return r.until(ctx, explain, func(b *session.Binding) (visible bool, err error) {
+		err = b.Read(ctx, func(a claim.Admission) error {
+			visible, err = generation.HasTransaction(a, id)
+			return err
+		})
+		return visible, err
+	})
+}
+
+// Invalidate asks for every subset that may share a row with q to be loaded again.
+func (r *Run) Invalidate(ctx context.Context, q query.Query) error {
+	return r.until(ctx, r.notReady, func(b *session.Binding) (bool, error) {
+		return true, b.Write(ctx, func(a claim.Admission) error {
+			s, err := read.Take(a, &b.Subsets)
+			if err != nil {
+				return err
+			}
+			if s.Whole() {
+				_, err := generation.Ask(a, false)
+				return err
+			}
+			var ids []int64
+			for _, subset := range s.Catalog.Subsets {
+				if subset.Query.Table == q.Table && !match.Disjoint(subset.Query.Filter, q.Filter) {
+					ids = append(ids, subset.ID)
+				}
+			}
+			return demand.Invalidate(a, ids)
+		})
+	})
+}
+
+// Fresh reports whether the stored rows of q are all there and have been vouched for
+// since the run began. It demands nothing.
+func (r *Run) Fresh(ctx context.Context, q query.Query) (fresh bool, err error) {
+	b := r.session.Binding()
+	if err := r.Err(); err != nil || b == nil {
+		return false, err
+	}
+	err = b.Read(ctx, func(a claim.Admission) error {
+		fresh, err = r.fresh(a, b, q)
+		return err
+	})
+	if errors.Is(err, claim.ErrExpired) {
+		r.noticed(err)
+		return false, nil
+	}
+	return fresh && err == nil, err
+}
+
+func (r *Run) fresh(a claim.Admission, b *session.Binding, q query.Query) (bool, error) {
+	s, err := read.Take(a, &b.Subsets)
+	if err != nil {
+		return false, err
+	}
+	state, err := generation.ReadState(a)
+	if err != nil || r.failure(state) != nil {
+		return false, err
+	}
+	subset, covered := s.Catalog.Cover(q)
+	info := r.config.Feed.Info
+	switch {
+	case !s.Whole() && (!covered || subset.Wanted()):
+		return false, nil
+	case s.Whole(), b.Mode == source.OnDemand && !info.Refetch:
+		return r.confirmed(state), nil
+	}
+	return r.sinceOpen(subset.LoadedAt) && (info.Every == 0 || subset.LoadedAt.Within(info.Every, a.Now())), nil
+}

@@ -1,0 +1,133 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/resume"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
+
+var errReleased = fmt.Errorf("the claim was released, so it is %w", sqlite.ErrClosed)
+
+// A Binding is one claim on one generation. Work that captures a Binding can never
+// land in another generation.
+type Binding struct {
+	generation.Grant
+	Store   *Store
+	Subsets demand.Cache
+
+	lease time.Duration
+	topic notice.Topic
+
+	leading  sync.Mutex
+	lock     *flock.Flock
+	lockTerm int64
+
+	leads  atomic.Bool // as its events have told
+	losing sync.Once
+}
+
+// Changed returns a channel that is closed at the generation's next change.
+func (b *Binding) Changed() <-chan struct{} { return b.Store.Bell.Wait(b.topic) }
+
+// Read runs fn on an admitted snapshot. If it fails, what fn read must not be used.
+func (b *Binding) Read(ctx context.Context, fn func(claim.Admission) error) error {
+	return Read(ctx, []*Binding{b}, func(a []claim.Admission) error { return fn(a[0]) })
+}
+
+// Read runs fn on one snapshot that admits every one of bindings, which share a store.
+func Read(ctx context.Context, bindings []*Binding, fn func([]claim.Admission) error) error {
+	claims := make([]*claim.Claim, len(bindings))
+	for i, b := range bindings {
+		claims[i] = b.Claim
+	}
+	err := claim.Read(ctx, bindings[0].Store.DB, claims, fn)
+	for _, b := range bindings {
+		err = b.explain(ctx, err)
+	}
+	return err
+}
+
+// Write runs fn in an admitted transaction, and then wakes the generation's peers.
+func (b *Binding) Write(ctx context.Context, fn func(claim.Admission) error) error {
+	if err := b.Claim.Write(ctx, b.Store.DB, fn); err != nil {
+		return b.explain(ctx, err)
+	}
+	b.Store.Bell.Ring(b.topic)
+	return nil
+}
+
+// explain tells a claim that was revoked from one that expired. Both are missing rows.
+func (b *Binding) explain(ctx context.Context, err error) error {
+	if !errors.Is(err, claim.ErrExpired) {
+		return err
+	}
+	cause := b.Store.DB.Read(context.WithoutCancel(ctx), func(tx *sqlite.Tx) error { return generation.Revoked(tx, b.Generation) })
+	if errors.Is(cause, generation.ErrRevoked) {
+		return cause
+	}
+	b.noteExpiry()
+	return err
+}
+
+// Resume reads what the generation has stored.
+func (b *Binding) Resume(ctx context.Context, withRows bool) (s resume.Snapshot, err error) {
+	err = b.Read(ctx, func(a claim.Admission) error {
+		s, err = resume.Read(a, withRows)
+		return err
+	})
+	if err != nil {
+		return resume.Snapshot{}, err
+	}
+	return s, nil
+}
+
+// State reads how the generation stands.
+func (b *Binding) State(ctx context.Context) (s generation.State, err error) {
+	err = b.Read(ctx, func(a claim.Admission) error {
+		s, err = generation.ReadState(a)
+		return err
+	})
+	return s, err
+}
+
+// Ask takes a ticket that the leader answers by getting fresh, or by a resync.
+func (b *Binding) Ask(ctx context.Context, resync bool) (ticket int64, err error) {
+	err = b.Write(ctx, func(a claim.Admission) error {
+		ticket, err = generation.Ask(a, resync)
+		return err
+	})
+	return ticket, err
+}
+
+// Renew extends the claim.
+func (b *Binding) Renew(ctx context.Context) error {
+	return b.explain(ctx, b.Claim.Renew(ctx, b.Store.DB))
+}
+
+// Release gives the claim back. Even if that fails the handle is finished, and the
+// row is left to expire.
+func (b *Binding) Release(ctx context.Context) error {
+	_ = b.Claim.Close(errReleased)
+	err := b.Store.DB.Write(ctx, func(tx *sqlite.Tx) error { return generation.Leave(tx, b.Grant) })
+	b.end()
+	return err
+}
+
+// end finishes a binding whose claim's row has been deleted.
+func (b *Binding) end() {
+	b.unlock()
+	b.Store.Bell.Ring(b.topic)
+	b.Store.Untidy()
+}

@@ -1,0 +1,64 @@
+package session
+
+import (
+	"context"
+
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
+
+// WriteOutbox runs fn on the binding's outbox in an admitted transaction, and then wakes
+// every generation that may show it. A durable write survives a power cut.
+func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(claim.Admission, outbox.Box) error) error {
+	write := b.Store.DB.Write
+	if durable {
+		write = b.Store.DB.WriteDurably
+	}
+	if err := write(ctx, b.onOutbox(fn)); err != nil {
+		return b.explain(ctx, err)
+	}
+	b.Store.Bell.Ring(b.topic)
+	return nil
+}
+
+func (b *Binding) onOutbox(fn func(claim.Admission, outbox.Box) error) func(*sqlite.Tx) error {
+	return func(tx *sqlite.Tx) error {
+		a, err := b.Claim.Admit(tx)
+		if err != nil {
+			return err
+		}
+		box, err := outbox.Open(tx, b.Generation, a.Now())
+		if err != nil {
+			return err
+		}
+		return fn(a, box)
+	}
+}
+
+// ReadOutbox runs fn on the binding's outbox in an admitted snapshot, if there is one.
+func (b *Binding) ReadOutbox(ctx context.Context, fn func(claim.Admission, outbox.Box) error) error {
+	return b.Read(ctx, func(a claim.Admission) error {
+		box, found, err := outbox.Of(a.Tx(), b.PhysicalID, a.Now())
+		if !found {
+			return err
+		}
+		return fn(a, box)
+	})
+}
+
+// Decide runs the app's decision on a mutation. It needs no claim.
+func (s *Store) Decide(ctx context.Context, id int64, fn func(outbox.Box, outbox.Mutation) error) error {
+	err := s.DB.WriteDurably(ctx, func(tx *sqlite.Tx) error {
+		m, box, err := outbox.Get(tx, id, wall.Now(s.Clock))
+		if err != nil {
+			return err
+		}
+		return fn(box, m)
+	})
+	if err == nil {
+		s.Bell.RingAll()
+	}
+	return err
+}

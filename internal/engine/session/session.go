@@ -1,0 +1,224 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
+
+// Config is what a session copies, and on which terms.
+type Config struct {
+	generation.Fingerprint
+	Lifetime time.Duration
+	Lease    time.Duration
+	Indexes  []sqlgen.Index
+}
+
+// A Session is one run's hold on a collection. It is bound to one claim at a time.
+type Session struct {
+	Config
+	Store  *Store
+	Log    *slog.Logger
+	Router notice.Router
+
+	topic    notice.Topic
+	moving   sync.Mutex // held from taking a claim until it is bound
+	released bool
+	binding  atomic.Pointer[Binding]
+}
+
+// New returns a session that is not bound yet.
+func New(store *Store, config Config) (*Session, error) {
+	if store.Bell == nil {
+		return nil, sqlite.ErrReadOnly
+	}
+	log, topic := store.Log.With("collection", config.Collection), notice.TopicOf(config.Collection, config.Scope)
+	return &Session{Config: config, Store: store, Log: log, topic: topic}, nil
+}
+
+// Binding returns the current binding, or nil before the first.
+func (s *Session) Binding() *Binding { return s.binding.Load() }
+
+// Settled returns the binding once any move that is under way has finished. It tells a
+// claim that has expired from one that a rotation has just replaced.
+func (s *Session) Settled() *Binding {
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	return s.Binding()
+}
+
+// Watch returns the current binding, and a channel that is closed when any generation of
+// the collection changes or the session moves to another.
+func (s *Session) Watch() (*Binding, <-chan struct{}) {
+	changed := s.Store.Bell.Wait(s.topic)
+	return s.Binding(), changed
+}
+
+// Open claims the head, in place of any claim that the session has.
+func (s *Session) Open(ctx context.Context) error {
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
+		if err := leave(tx, from); err != nil {
+			return generation.Grant{}, err
+		}
+		return generation.Open(tx, s.Fingerprint, terms)
+	})
+}
+
+// Rotate moves to a new, empty generation.
+func (s *Session) Rotate(ctx context.Context) error {
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
+		return generation.Rotate(tx, from.Grant, terms)
+	})
+}
+
+// Recover replaces a dead claim.
+func (s *Session) Recover(ctx context.Context) error {
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
+		return generation.Recover(tx, from.Grant, terms)
+	})
+}
+
+// ErrNoHead says that no source has ever synced a collection in a scope.
+var ErrNoHead = errors.New("nothing has been synced under this name and scope")
+
+// Follow claims the newest head of the session's scope, whatever its source.
+func (s *Session) Follow(ctx context.Context) error {
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
+		head, found, err := generation.Newest(tx, s.Collection, s.Scope)
+		if err == nil && !found {
+			err = ErrNoHead
+		}
+		if err == nil {
+			err = leave(tx, from)
+		}
+		if err != nil {
+			return generation.Grant{}, err
+		}
+		return generation.Join(tx, head.Generation, terms)
+	})
+}
+
+// Approach takes a second claim, on the head. The caller adopts or releases it.
+func (s *Session) Approach(ctx context.Context) (*Binding, error) {
+	return s.acquire(ctx, func(tx *sqlite.Tx, _ *Binding, terms generation.Terms) (generation.Grant, error) {
+		return generation.Open(tx, s.Fingerprint, terms)
+	})
+}
+
+// Adopt binds the claim that [Session.Approach] took, and releases the old one.
+func (s *Session) Adopt(ctx context.Context, b *Binding) error {
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	from := s.Binding()
+	s.bind(b)
+	_ = from.Claim.Close(errMoved)
+	return from.Release(ctx)
+}
+
+// errMoved is what work under a claim gets once its session has taken another.
+var errMoved error = movedError{}
+
+type movedError struct{}
+
+func (movedError) Error() string {
+	return "the run has moved to another claim since this work began; drop it and resume"
+}
+
+func (movedError) Is(target error) bool {
+	return target == generation.ErrFenced || target == claim.ErrExpired
+}
+
+type step func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error)
+
+// move binds the claim that take returns. take deletes the old one.
+func (s *Session) move(ctx context.Context, take step) error {
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	if s.released {
+		return errReleased
+	}
+	from := s.Binding()
+	b, err := s.acquire(ctx, take)
+	if err != nil {
+		return err
+	}
+	s.bind(b)
+	if from != nil {
+		from.noteExpiry()
+		_ = from.Claim.Close(errMoved)
+		from.end()
+	}
+	if b.Rotated || from != nil && b.PhysicalID != from.PhysicalID && b.Version == 0 {
+		b.emit(EventRotation, 0)
+	}
+	return nil
+}
+
+func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
+	from, b := s.Binding(), &Binding{Store: s.Store, lease: s.Lease, topic: s.topic}
+	terms := generation.Terms{Clock: s.Store.Clock, Lifetime: s.Lifetime, Indexes: s.Indexes}
+	err := s.Store.DB.Write(ctx, func(tx *sqlite.Tx) (err error) {
+		if from != nil {
+			if err := generation.Revoked(tx, from.Generation); err != nil {
+				return err
+			}
+		}
+		if b.Grant, err = take(tx, from, terms); err != nil {
+			return err
+		}
+		return outbox.Show(tx, b.Generation, b.Claim.Interval().Acquired)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+func (s *Session) bind(b *Binding) {
+	s.Router.Bind(b.PhysicalID, b.Version, func() { s.binding.Store(b) })
+	s.Store.Bell.Ring(s.topic)
+	s.Log.Debug("claimed", "physical_id", b.PhysicalID, "generation", b.Number)
+}
+
+func leave(tx *sqlite.Tx, b *Binding) error {
+	if b == nil {
+		return nil
+	}
+	return generation.Leave(tx, b.Grant)
+}
+
+// Release gives back the session's claim, for good.
+func (s *Session) Release(ctx context.Context) error {
+	s.moving.Lock()
+	defer s.moving.Unlock()
+	if s.released {
+		return errReleased
+	}
+	s.released = true
+	if b := s.Binding(); b != nil {
+		return b.Release(ctx)
+	}
+	return nil
+}
+
+// Unrouted reads the notices of a's generation that the router has not applied. It
+// finds none if the session has left that generation.
+func (s *Session) Unrouted(a claim.Admission) (generation.View, []notice.Notice, error) {
+	view, err := generation.ReadView(a)
+	physicalID, version := s.Router.Position()
+	if err != nil || physicalID != a.PhysicalID() {
+		return view, nil, err
+	}
+	notices, err := view.Notices(version)
+	return view, notices, err
+}

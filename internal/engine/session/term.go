@@ -1,0 +1,183 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+)
+
+// A Term is what source work captures when it begins. Its writes land only while
+// its claim still leads under this number.
+type Term struct {
+	Binding *Binding
+	Number  int64
+	Ticket  int64 // the last one asked before the work began
+	// Resetting says that a reset had begun then, and not ended.
+	Resetting bool
+}
+
+// Term returns the term for work that begins at state.
+func (b *Binding) Term(state generation.State) Term {
+	return Term{Binding: b, Number: state.Term, Ticket: state.Asked, Resetting: state.Staging}
+}
+
+// Write runs fn in a transaction that has checked the claim and the term.
+func (t Term) Write(ctx context.Context, fn func(generation.Writer) error) error {
+	return t.Binding.Write(ctx, t.fenced(func(w generation.Writer) error {
+		if err := fn(w); err != nil || !w.Pending {
+			return err
+		}
+		return outbox.Overlay(w.Admission(), w.Version)
+	}))
+}
+
+// Read runs fn on a snapshot that has checked the claim and the term.
+func (t Term) Read(ctx context.Context, fn func(generation.Writer) error) error {
+	return t.Binding.Read(ctx, t.fenced(fn))
+}
+
+func (t Term) fenced(fn func(generation.Writer) error) func(claim.Admission) error {
+	return func(a claim.Admission) error {
+		w, err := generation.Fence(a, t.Number)
+		if err != nil {
+			return err
+		}
+		return fn(w)
+	}
+}
+
+// BeginReset starts empty staging, and returns the term that replaces t.
+func (t Term) BeginReset(ctx context.Context) (Term, error) {
+	next := t
+	err := t.Write(ctx, func(w generation.Writer) (err error) {
+		next.Number, err = w.BeginReset(t.Ticket)
+		return err
+	})
+	if err != nil {
+		return t, err
+	}
+	return next, nil
+}
+
+// Stage writes a batch to a hidden area in short steps, and returns how many rows
+// changed. The checkpoint, if not nil, goes with the last step.
+func (t Term) Stage(ctx context.Context, area generation.Area, b *generation.Batch, checkpoint []byte) (changed int, err error) {
+	rest := b.Sorted()
+	for more := len(rest) > 0 || checkpoint != nil; more; more = len(rest) > 0 {
+		err := t.Write(ctx, func(w generation.Writer) (err error) {
+			var n int
+			rest, n, err = w.Stage(area, rest, b.Unique, checkpoint)
+			changed += n
+			return err
+		})
+		if err != nil {
+			return 0, err
+		}
+	}
+	return changed, nil
+}
+
+// Abandon gives up a hidden area.
+func (t Term) Abandon(ctx context.Context, area generation.Area) error {
+	defer t.Binding.Store.Untidy()
+	return t.Write(ctx, func(w generation.Writer) error { return w.Abandon(area) })
+}
+
+// Lead takes the lead if it is vacant, or keeps it, and returns the current term.
+func (b *Binding) Lead(ctx context.Context) (Term, error) {
+	b.leading.Lock()
+	defer b.leading.Unlock()
+	var state generation.State
+	var predecessor int64
+	lock := b.lock
+	err := b.Write(ctx, func(a claim.Admission) error {
+		before, err := generation.ReadState(a)
+		if err != nil {
+			return err
+		}
+		if state, err = generation.Lead(a, b.lease, b.locked); err != nil || lock != nil && state.LeaderTerm == b.lockTerm {
+			return err
+		}
+		// The lock comes before the commit, so no follower sees a leader without it.
+		if before.LeaderTerm != state.LeaderTerm {
+			predecessor = before.LeaderTerm
+		}
+		lock, err = b.Store.lock(b.PhysicalID, state.LeaderTerm)
+		return err
+	})
+	switch {
+	case lock == b.lock:
+	case err != nil:
+		unlock(lock)
+	default:
+		unlock(b.lock)
+		b.lock, b.lockTerm = lock, state.LeaderTerm
+		_ = os.Remove(b.Store.lockPath(b.PhysicalID, predecessor)) // if it was killed
+		b.noteLeadTaken()
+	}
+	if errors.Is(err, generation.ErrFollower) {
+		b.noteLeadEnded()
+	}
+	if err != nil {
+		return Term{}, err
+	}
+	return b.Term(state), nil
+}
+
+func (b *Binding) locked(term int64) bool { return b.Store.Locked(b.PhysicalID, term) }
+
+// Vacant reports whether [Binding.Lead] is worth trying. It takes no write lock, unless the
+// clock has stepped back.
+func (b *Binding) Vacant(ctx context.Context) (bool, error) {
+	state, err := b.State(ctx)
+	if err != nil {
+		return false, err
+	}
+	now := wall.Now(b.Store.Clock)
+	if state.Leader == b.Claim.ID() || state.Vacant(now, b.locked) {
+		return true, nil
+	}
+	if now.Before(state.Heartbeat.Time) {
+		err = b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, generation.RewindLease))
+	}
+	return false, err
+}
+
+// Heartbeat starts the leader's lease again.
+func (b *Binding) Heartbeat(ctx context.Context, received int64) error {
+	return b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, func(a claim.Admission) error {
+		return generation.Heartbeat(a, b.lease, received)
+	}))
+}
+
+// Resign gives up the lead. Even if the write fails, followers see the lock go.
+func (b *Binding) Resign(ctx context.Context) error {
+	defer b.unlock()
+	return b.Write(ctx, generation.Resign)
+}
+
+func (b *Binding) unlock() {
+	b.leading.Lock()
+	defer b.leading.Unlock()
+	unlock(b.lock)
+	b.lock = nil
+	b.noteLeadEnded()
+}
+
+// Resign gives up the lead, unless t is over: a late call must not end a newer term.
+func (t Term) Resign(ctx context.Context) error {
+	t.Binding.leading.Lock()
+	defer t.Binding.leading.Unlock()
+	err := t.Write(ctx, func(w generation.Writer) error { return generation.Resign(w.Admission()) })
+	if err == nil {
+		unlock(t.Binding.lock)
+		t.Binding.lock = nil
+		t.Binding.noteLeadEnded()
+	}
+	return err
+}

@@ -1,0 +1,75 @@
+package outbox
+
+import (
+	"time"
+
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
+
+const rescuedReason = "it was rescued from a damaged file, in which other mutations may have been lost"
+
+// Rescue fills the outboxes of a new file from a damaged one. It returns how many mutations
+// there now are, and whether nothing of them is missing.
+func Rescue(tx *sqlite.Tx, wreck *sqlite.Wreck, now time.Time) (rescued int, whole bool, err error) {
+	r := rescue{tx: tx, wreck: wreck}
+	r.copy("sqlite_sequence") // so that no ID is used twice
+	r.exec(`DELETE FROM sqlite_sequence WHERE name != 'mutations'`)
+	boxes, mutations := r.copy("outboxes"), r.copy("mutations")
+	garbled := r.exec(`DELETE FROM mutations WHERE name != '' AND NOT json_valid(CAST(args AS TEXT))`)
+	whole = boxes && mutations && garbled == 0
+
+	const badEffect = `op != 2 AND json_valid(CAST(value AS TEXT)) IS NOT TRUE OR NOT json_valid(CAST(base AS TEXT))`
+	if !r.copy("effects") || r.exec(`DELETE FROM effects WHERE `+badEffect) > 0 {
+		// Half of a mutation must not show, nor go to a source that sends rows.
+		r.exec(`DELETE FROM effects`)
+		whole = false
+	}
+	r.exec(`UPDATE outboxes SET sender = '', lease = NULL`)
+	r.exec(`DELETE FROM mutations WHERE state = 'seen'`) // the first load brings their changes
+	if !whole {
+		r.handBack(now)
+	}
+	if r.err == nil {
+		_, r.err = tx.Get(&rescued, `SELECT count(*) FROM mutations WHERE `+kept+` AND NOT void`)
+	}
+	return rescued, whole, r.err
+}
+
+// A rescue runs steps until the first that fails.
+type rescue struct {
+	tx    *sqlite.Tx
+	wreck *sqlite.Wreck
+	err   error
+}
+
+func (r *rescue) copy(table string) (whole bool) {
+	if r.err == nil {
+		whole, r.err = r.wreck.Copy(r.tx, table)
+	}
+	return whole
+}
+
+func (r *rescue) exec(statement string) (changed int64) {
+	if r.err == nil {
+		changed, r.err = r.tx.Exec(statement)
+	}
+	return changed
+}
+
+// handBack leaves it to the app to resend what remains of outboxes that have gaps. A server
+// that counts mutations would wait for ever for those that are lost.
+func (r *rescue) handBack(now time.Time) {
+	r.exec(`DELETE FROM mutations WHERE state = 'accepted' AND proof != 'number'`) // the server has applied them
+	r.exec(`UPDATE mutations SET attempted = 1 WHERE state = 'pending'`)
+	// A wait must not take the absence of a lost mutation for its confirmation.
+	r.exec(`UPDATE outboxes SET since = (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations')`)
+	var boxes []Box
+	if r.err == nil {
+		boxes, r.err = All(r.tx)
+	}
+	for _, b := range boxes {
+		if b.now = now; r.err == nil {
+			r.err = b.Forget(b.Client, rescuedReason)
+		}
+	}
+}

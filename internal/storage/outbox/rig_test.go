@@ -1,0 +1,135 @@
+package outbox_test
+
+import (
+	"context"
+	"database/sql/driver"
+	"log/slog"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/benbjohnson/clock"
+	modernc "modernc.org/sqlite"
+	lib "modernc.org/sqlite/lib"
+
+	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A rig is one write transaction on an outbox and the generation that it leads.
+type rig struct {
+	*testing.T
+	claim.Admission
+	box    outbox.Box
+	term   int64
+	writer driver.Conn
+}
+
+type spy struct {
+	driver.Connector
+	conn *driver.Conn
+}
+
+func (s spy) Connect(ctx context.Context) (conn driver.Conn, err error) {
+	*s.conn, err = s.Connector.Connect(ctx)
+	return *s.conn, err
+}
+
+func withRig(t *testing.T, fn func(*rig)) {
+	r, ctx := &rig{T: t}, t.Context()
+	config := sqlite.Config{Connector: func(dsn string) (driver.Connector, error) {
+		inner, err := modernc.NewConnector(dsn)
+		if strings.Contains(dsn, "foreign_keys") {
+			inner = spy{inner, &r.writer}
+		}
+		return inner, err
+	}}
+	store, err := session.Open(ctx, enginetest.Path(t), config, clock.NewMock(), slog.New(slog.DiscardHandler))
+	r.ok(err)
+	defer store.Close()
+	s, err := session.New(store, session.Config{
+		Fingerprint: generation.Fingerprint{Collection: "c", Identity: "i", Mode: source.Eager},
+		Lifetime:    time.Hour, Lease: time.Hour, Indexes: []sqlgen.Index{{Fields: []query.Path{{"n"}}}},
+	})
+	r.ok(err)
+	r.ok(s.Open(ctx))
+	b := s.Binding()
+	defer func() { r.ok(b.Release(ctx)) }()
+	term, err := b.Lead(ctx)
+	r.ok(err)
+	r.ok(b.WriteOutbox(ctx, false, func(a claim.Admission, box outbox.Box) error {
+		r.Admission, r.box, r.term = a, box, term.Number
+		fn(r)
+		return nil
+	}))
+}
+
+func (r *rig) ok(err error) {
+	if r.Helper(); err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) sure(_ any, err error) { r.Helper(); r.ok(err) }
+
+func change(op source.Op, key, value string) generation.Checked {
+	c := generation.Checked{Change: source.Change{Op: op, Key: key}}
+	if op != source.Delete {
+		c.Value = []byte(value)
+	}
+	return c
+}
+
+func (r *rig) enqueue(effects ...generation.Checked) int64 {
+	id, err := r.box.Enqueue(outbox.Mutation{Name: "m", Args: []byte("1"), Reads: true}, effects, 1<<20)
+	r.ok(err)
+	return id
+}
+
+// commit is a commit of the source that has applied the mutations up to a number.
+func (r *rig) commit(applied int64, changes ...generation.Checked) {
+	var batch generation.Batch
+	for _, c := range changes {
+		r.ok(batch.Add(c))
+	}
+	w, err := generation.Fence(r.Admission, r.term)
+	r.ok(err)
+	r.sure(w.Commit(&batch, generation.Update{}))
+	r.box, _, err = outbox.Of(r.Tx(), r.PhysicalID(), r.Now())
+	r.ok(err)
+	if w.Pending {
+		r.ok(r.box.Confirm(r.PhysicalID(), outbox.Evidence{Client: r.box.Client, Applied: applied, Fetched: 1}))
+		r.ok(outbox.Overlay(r.Admission, w.Version))
+	}
+}
+
+func (r *rig) view() generation.View {
+	view, err := generation.ReadView(r.Admission)
+	r.ok(err)
+	return view
+}
+
+// work returns how many instructions SQLite runs for fn. Unlike a count of statements, that
+// shows a scan. The driver does not offer the counters, so this reaches into its connection.
+func (r *rig) work(fn func()) int {
+	conn := reflect.ValueOf(r.writer).Elem()
+	takeSteps(conn, lib.Xsqlite3_next_stmt, lib.Xsqlite3_stmt_status)
+	fn()
+	return takeSteps(conn, lib.Xsqlite3_next_stmt, lib.Xsqlite3_stmt_status)
+}
+
+func takeSteps[TLS any](conn reflect.Value, next func(*TLS, uintptr, uintptr) uintptr, status func(*TLS, uintptr, int32, int32) int32) (steps int) {
+	tls, db := (*TLS)(conn.FieldByName("tls").UnsafePointer()), uintptr(conn.FieldByName("db").Uint())
+	for stmt := next(tls, db, 0); stmt != 0; stmt = next(tls, db, stmt) {
+		steps += int(status(tls, stmt, lib.SQLITE_STMTSTATUS_VM_STEP, 1))
+	}
+	return steps
+}

@@ -1,0 +1,110 @@
+package format
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
+)
+
+func checksum(t *testing.T, dir string) string {
+	sum := sha256.New()
+	for _, name := range []string{cacheFile, authorityFile} {
+		data, err := os.ReadFile(filepath.Join(dir, name))
+		check(t, err)
+		sum.Write(data)
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
+}
+
+// A sample that was made again would prove only that a release reads its own files.
+func TestSamplesAreNeverRemade(t *testing.T) {
+	sums := []string{
+		"a38a06d024a3a6e9fba3a5df176560b5a65871c73da7620371343cb08382bdb1",
+	}
+	equal(t, "formats that have samples", len(sums), sqlite.FormatVersion)
+	for i, want := range sums {
+		equal(t, fmt.Sprint("the checksum of format ", i+1), checksum(t, filepath.Join(samples, strconv.Itoa(i+1))), want)
+	}
+}
+
+var (
+	tableSet = regexp.MustCompile(`rows_\d+`)
+	spacing  = regexp.MustCompile(`(\s|--.*)+`)
+)
+
+// distinct returns a query's values, without comments, layout or the numbers of table sets.
+func distinct(t *testing.T, file, statement string) []string {
+	values := column(t, file, statement)
+	for i, value := range values {
+		values[i] = spacing.ReplaceAllString(tableSet.ReplaceAllString(value, "rows_N"), " ")
+	}
+	slices.Sort(values)
+	return slices.Compact(values)
+}
+
+// The same history must leave the same schema, and the same text wherever one release looks up
+// what another has stored.
+func TestANewFileIsWrittenAsItsFormatsSampleWas(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	const schema = `SELECT sql FROM sqlite_schema WHERE sql NOT NULL`
+	fresh, stored := makeSamples(t), copyOf(t, strconv.Itoa(sqlite.FormatVersion))
+	for file, statements := range map[string][]string{
+		cacheFile: {
+			schema,
+			`SELECT format('%d %d %d %s', application_id, user_version, auto_vacuum, journal_mode)
+				FROM pragma_application_id, pragma_user_version, pragma_auto_vacuum, pragma_journal_mode`,
+			`SELECT json_array(collection, scope, identity, mode, schema_version, role) FROM generations`,
+			`SELECT hex(subject) FROM revocations`,
+			`SELECT json_array(indexes, horizon, hex(checkpoint)) FROM positions`,
+			`SELECT json_array(query, boundary) FROM subsets WHERE query LIKE '%take%' OR query LIKE '%archive%'`,
+			`SELECT json_array(name, CAST(args AS TEXT), reads, proof, mark, created_at) FROM mutations`,
+			`SELECT json_array(tbl, key, op, hex(fields), CAST(value AS TEXT)) FROM effects`,
+		},
+		authorityFile: {
+			schema,
+			`SELECT json_array(format, indexes) FROM claimcache_head`,
+			`SELECT json_array(hex(id), CAST(value AS TEXT)) FROM claimcache_rows`,
+			`SELECT json_array(term, hex(id)) FROM claimcache_terms`,
+			`SELECT hex(owner) FROM claimcache_groups`,
+		},
+	} {
+		for _, statement := range statements {
+			got, want := distinct(t, filepath.Join(fresh, file), statement), distinct(t, filepath.Join(stored, file), statement)
+			if len(want) == 0 || !slices.Equal(got, want) {
+				t.Errorf("%s needs a new format (see docs/format.md). For %s\nonly a new file has %q\nonly the sample has %q",
+					file, statement, without(got, want), without(want, got))
+			}
+		}
+	}
+}
+
+func without(all, these []string) []string {
+	return slices.DeleteFunc(slices.Clone(all), func(s string) bool { return slices.Contains(these, s) })
+}
+
+func TestThePageNamesEveryTableAndColumn(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	sections := map[string]string{}
+	for _, section := range strings.Split(string(must(os.ReadFile("../../docs/format.md"))), "\n### ")[1:] {
+		table, text, _ := strings.Cut(section, "\n")
+		sections[table], _, _ = strings.Cut(text, "\n## ")
+	}
+	dir := copyOf(t, strconv.Itoa(sqlite.FormatVersion))
+	for _, file := range []string{cacheFile, authorityFile} {
+		for _, name := range distinct(t, filepath.Join(dir, file), `SELECT t.name || '.' || c.name
+			FROM sqlite_schema AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table' AND t.name != 'sqlite_sequence'`) {
+			if table, column, _ := strings.Cut(name, "."); !strings.Contains(sections[table], "`"+column+"`") {
+				t.Errorf("docs/format.md does not describe %s", name)
+			}
+		}
+	}
+}
