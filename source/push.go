@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"time"
+
+	"github.com/claimcache/claimcache/mutate"
 )
 
 // A Pusher is a [Conn] of a protocol that numbers each client's mutations, and whose
@@ -12,9 +14,10 @@ import (
 // opens a Conn of its own for pushing. A source that refetches is never pulled, so it
 // cannot push.
 type Pusher interface {
-	// Push sends mutations of one client, whose numbers follow one another. It confirms
-	// nothing: the engine pulls next, and sends again what stays unconfirmed. After an
-	// [HTTPError] with status 413 it sends fewer, and refuses one that is too large alone.
+	// Push sends mutations in order. They are of one client, unless the source has
+	// [Info.Groups], and each client's numbers follow one another. It confirms nothing: the
+	// engine pulls next, and sends again what stays unconfirmed. After a timeout or an
+	// [HTTPError] with status 413 it sends fewer, and it refuses one that is too large alone.
 	Push(ctx context.Context, batch []Mutation) (PushResult, error)
 }
 
@@ -45,9 +48,12 @@ type Mutation struct {
 	Args json.RawMessage
 	// Edits has an entry for each row that it wrote. Only a [Sender] gets them.
 	Edits []Edit
-	// Client names the outbox to the server, and Number counts its mutations from 1.
+	// Client names who made it to the server, and Number counts that client's mutations from 1.
+	// Each opening of the file is a new client, so two copies of a file never share a number.
 	Client string
 	Number int64
+	// Group names the outbox, and is the same for all its clients.
+	Group string
 	// SchemaVersion is that of the run that made it.
 	SchemaVersion int
 	CreatedAt     time.Time
@@ -68,6 +74,10 @@ type PushResult struct {
 type Refusal struct {
 	Number int64
 	Reason string
+	// Code is the [mutate.Code] that the server's mutator failed with, if any.
+	Code mutate.Code
+	// Client is set by a source with [Info.Groups].
+	Client string
 }
 
 // A Receipt says how to tell that a write which the app's own API or a [Sender] has

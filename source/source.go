@@ -69,6 +69,23 @@ type Info struct {
 	Holders bool
 	// PushBatch is the most mutations in one push, if the Conn is a [Pusher].
 	PushBatch int
+	// Groups says that a [Pusher]'s protocol knows an outbox as a group of clients, as
+	// Replicache's does. One push may then mix them, and each pull reports on them all in
+	// [Result.Clients]. Without it the engine delivers one client's mutations at a time.
+	Groups bool
+	// Confirms says that a pull or a load which does not wait has every write that the app's
+	// API had accepted before it began. It suits a source that reports no transactions: such
+	// a fetch then also confirms a write whose [Receipt] names one.
+	Confirms bool
+}
+
+// A Selector is a [Source] whose identity also says what it selects from its server, such as
+// a filter or a list of queries. An outbox belongs to the server, so pending mutations are
+// still sent after the selection has changed.
+type Selector interface {
+	// ServerOf returns the part of an identity that names the server. It also gets identities
+	// that were stored by other sources, and returns those as they are.
+	ServerOf(identity string) string
 }
 
 // A Conn fetches from a source. Its calls come one at a time, except that one Load
@@ -104,7 +121,8 @@ type Request struct {
 	// server itself, not a cache in between, and returns as soon as it knows.
 	Wait bool
 	// Confirm says that the app's API has accepted a write which this pull will confirm.
-	// A source whose server lags behind that API must wait for it to catch up.
+	// A source whose server lags behind that API must wait for it to catch up. One that
+	// reports transactions then returns a [Horizon], the only proof of a write that changed nothing.
 	Confirm bool
 	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
 	Early bool
@@ -153,6 +171,11 @@ type Result struct {
 	// 0 if that has not changed. Refused lists those up to it that had no effect.
 	Applied int64
 	Refused []Refusal
+	// Clients is Applied for a source with [Info.Groups], by client.
+	Clients map[string]int64
+	// Unexplained has, by client, the number up to which the server no longer knows which
+	// mutations it refused. Those that are still in the outbox become doubtful.
+	Unexplained map[string]int64
 }
 
 // A Horizon is a Postgres snapshot: the transactions whose effects a copy holds
