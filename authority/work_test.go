@@ -53,7 +53,7 @@ func TestChangesThatARestoreUndidAreNotServed(t *testing.T) {
 	})
 }
 
-// The counts are those that docs/authority.md gives.
+// The counts are those that docs/guide/authority.md gives.
 func TestWorkOfAPush(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		var tap tap

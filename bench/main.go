@@ -1,5 +1,5 @@
 // Bench runs seven workloads on claimcache, on bare SQLite and, with -peer, on TanStack DB's
-// SQLite persistence. docs/performance.md describes them.
+// SQLite persistence. docs/reference/performance.md describes them.
 package main
 
 import (

@@ -8,5 +8,5 @@
 // takes the engine through a history and reports what it saw. The comparison names the law that
 // a difference breaks.
 //
-// See docs/verification.md for what is covered, and docs/campaigns.md for replay.
+// See docs/internals/verification.md for what is covered, and docs/internals/campaigns.md for replay.
 package oracle

@@ -1,5 +1,5 @@
 // Runs workloads W1-W7 against TanStack DB's Node SQLite persistence and prints
-// one JSON object. docs/performance.md describes the data, the workloads and its two forms.
+// one JSON object. docs/reference/performance.md describes the data, the workloads and its two forms.
 import { execFileSync } from 'node:child_process'
 import { copyFileSync, mkdtempSync, rmSync, statSync, writeSync } from 'node:fs'
 import { tmpdir } from 'node:os'

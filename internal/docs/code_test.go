@@ -150,7 +150,7 @@ func TestCode(t *testing.T) {
 		expect(t, api.unknownNames(p), `cache\.Gone`, `Run\.Gone`, `cache\.Status\.Gone`)
 	})
 	t.Run("every error is explained", func(t *testing.T) {
-		text, err := os.ReadFile(root + "/docs/errors.md")
+		text, err := os.ReadFile(root + "/docs/reference/errors.md")
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -46,16 +46,17 @@ func TestLinksLeadSomewhere(t *testing.T) {
 }
 
 func TestABrokenLinkIsCaught(t *testing.T) {
-	p := parsePage("docs/errors.md", []byte("## A run's `life`\n\n[a](#a-runs-life) [b](../go.mod) [c](#life) ![d](gone.svg) [e](../README.md#a-runs-life)"))
+	p := parsePage("docs/reference/errors.md", []byte("## A run's `life`\n\n[a](#a-runs-life) [b](../../go.mod) [c](#life) ![d](gone.svg) [e](../../README.md#a-runs-life)"))
 	expect(t, brokenLinks(p, []page{p}), "#life leads to no heading", "gone.svg leads to no file", "README.md#a-runs-life leads to no heading")
 }
 
-func TestTheReadmeLeadsToEveryPage(t *testing.T) {
+func TestTheIndexLeadsToEveryPage(t *testing.T) {
 	pages := manual(t)
-	readme := pages[slices.IndexFunc(pages, func(p page) bool { return p.path == "README.md" })]
+	index := pages[slices.IndexFunc(pages, func(p page) bool { return p.path == "docs/README.md" })]
 	for _, p := range pages {
-		if path.Dir(p.path) == "docs" && !slices.Contains(readme.links, p.path) {
-			t.Errorf("README.md has no link to %s", p.path)
+		link, inManual := strings.CutPrefix(p.path, "docs/")
+		if inManual && p.path != index.path && !slices.Contains(index.links, link) {
+			t.Errorf("%s has no link to %s", index.path, p.path)
 		}
 	}
 }

@@ -66,7 +66,7 @@ func (a api) unexplainedErrors(text string) (faults []string) {
 		for _, name := range a[pkg].Scope().Names() {
 			row := fmt.Sprintf("(?m)^\\|[^|\n]*`\\*?%s\\.%s`", pkg, name)
 			if isError.MatchString(name) && !regexp.MustCompile(row).MatchString(text) {
-				faults = append(faults, fmt.Sprintf("docs/errors.md has no row for %s.%s", pkg, name))
+				faults = append(faults, fmt.Sprintf("docs/reference/errors.md has no row for %s.%s", pkg, name))
 			}
 		}
 	}

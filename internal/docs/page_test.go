@@ -34,7 +34,7 @@ type block struct {
 func manual(t *testing.T) (pages []page) {
 	t.Helper()
 	files := os.DirFS(root)
-	for _, pattern := range []string{"*.md", "docs/*.md", "examples/*/*.md", "tla/*.md"} {
+	for _, pattern := range []string{"*.md", "docs/*.md", "docs/*/*.md", "examples/*/*.md", "tla/*.md"} {
 		paths, err := fs.Glob(files, pattern)
 		if err != nil || len(paths) == 0 {
 			t.Fatalf("no page matches %s: %v", pattern, err)

@@ -29,7 +29,7 @@ func list(t *testing.T, args ...string) []string {
 // does not name has its parent's row.
 func layers(t *testing.T) func(dir string) (row int, named string) {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/architecture.md")
+	text, err := os.ReadFile("../../docs/internals/architecture.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +48,7 @@ func layers(t *testing.T) func(dir string) (row int, named string) {
 				return row, named
 			}
 		}
-		t.Errorf("%s is not in the table of docs/architecture.md", dir)
+		t.Errorf("%s is not in the table of docs/internals/architecture.md", dir)
 		return 0, dir
 	}
 }

@@ -3,5 +3,5 @@
 //
 //	go test ./oracle/differential -v
 //
-// See docs/differential.md for the lanes and their laws, and docs/campaigns.md for replay.
+// See docs/internals/differential.md for the lanes and their laws, and docs/internals/campaigns.md for replay.
 package differential

@@ -4,5 +4,5 @@
 //	go test ./oracle/faults -run Lanes/combined -v
 //
 // The test process gives the orders, passes on every request and records the evidence. Each
-// child is the test binary run again. See docs/faults.md.
+// child is the test binary run again. See docs/internals/faults.md.
 package faults

@@ -238,7 +238,7 @@ func (n *network) forward(x *exchange, user string) (answered bool) {
 	return err == nil
 }
 
-// record reads the messages as docs/protocol.md gives them, with no code of the product's.
+// record reads the messages as docs/reference/protocol.md gives them, with no code of the product's.
 func (n *network) record(x *exchange, user string, asked history.Stamp) {
 	var request struct {
 		ClientGroupID, Cookie string

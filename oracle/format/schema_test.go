@@ -80,7 +80,7 @@ func TestANewFileIsWrittenAsItsFormatsSampleWas(t *testing.T) {
 		for _, statement := range statements {
 			got, want := distinct(t, filepath.Join(fresh, file), statement), distinct(t, filepath.Join(stored, file), statement)
 			if len(want) == 0 || !slices.Equal(got, want) {
-				t.Errorf("%s needs a new format (see docs/format.md). For %s\nonly a new file has %q\nonly the sample has %q",
+				t.Errorf("%s needs a new format (see docs/reference/format.md). For %s\nonly a new file has %q\nonly the sample has %q",
 					file, statement, without(got, want), without(want, got))
 			}
 		}
@@ -94,7 +94,7 @@ func without(all, these []string) []string {
 func TestThePageNamesEveryTableAndColumn(t *testing.T) {
 	racetest.Skip(t, "it is about what is stored")
 	sections := map[string]string{}
-	for _, section := range strings.Split(string(must(os.ReadFile("../../docs/format.md"))), "\n### ")[1:] {
+	for _, section := range strings.Split(string(must(os.ReadFile("../../docs/reference/format.md"))), "\n### ")[1:] {
 		table, text, _ := strings.Cut(section, "\n")
 		sections[table], _, _ = strings.Cut(text, "\n## ")
 	}
@@ -103,7 +103,7 @@ func TestThePageNamesEveryTableAndColumn(t *testing.T) {
 		for _, name := range distinct(t, filepath.Join(dir, file), `SELECT t.name || '.' || c.name
 			FROM sqlite_schema AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table' AND t.name != 'sqlite_sequence'`) {
 			if table, column, _ := strings.Cut(name, "."); !strings.Contains(sections[table], "`"+column+"`") {
-				t.Errorf("docs/format.md does not describe %s", name)
+				t.Errorf("docs/reference/format.md does not describe %s", name)
 			}
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 // Check returns the violations in a run, sorted. The order of its arguments' elements does
 // not matter, since only revisions order writes. Each replica must have read each key.
-// docs/soak.md states the laws.
+// docs/internals/soak.md states the laws.
 func Check(outcomes []Outcome, reads []Read) []campaign.Violation {
 	var v verdict
 	v.checkRun(outcomes)

@@ -26,7 +26,7 @@ import (
 	"github.com/claimcache/claimcache/source/sourcetest"
 )
 
-// A deployment is a real service, set up as docs/powersync.md says.
+// A deployment is a real service, set up as docs/sources/powersync.md says.
 type deployment struct {
 	url, key string
 	db       *pgxpool.Pool
@@ -37,7 +37,7 @@ func realService(t *testing.T) deployment {
 	d := deployment{url: os.Getenv("CLAIMCACHE_POWERSYNC"), key: os.Getenv("CLAIMCACHE_POWERSYNC_KEY")}
 	database := os.Getenv("CLAIMCACHE_POWERSYNC_POSTGRES")
 	if d.url == "" || d.key == "" || database == "" {
-		t.Skip("set CLAIMCACHE_POWERSYNC, CLAIMCACHE_POWERSYNC_KEY and CLAIMCACHE_POWERSYNC_POSTGRES; see docs/powersync.md")
+		t.Skip("set CLAIMCACHE_POWERSYNC, CLAIMCACHE_POWERSYNC_KEY and CLAIMCACHE_POWERSYNC_POSTGRES; see docs/sources/powersync.md")
 	}
 	var err error
 	if d.db, err = pgxpool.New(context.Background(), database); err != nil {

@@ -4,7 +4,7 @@
 //
 // Each of the service's tables is a table of the collection, and a row's key is its id.
 // Mutations go to the app's own API through cache.Send, and a write checkpoint confirms
-// them. See docs/powersync.md.
+// them. See docs/sources/powersync.md.
 package powersync
 
 import (

@@ -20,17 +20,17 @@ func readText(t *testing.T, path string) string {
 
 func TestDocsShowTheExampleAndEveryScene(t *testing.T) {
 	t.Parallel()
-	docs, example := readText(t, "../../docs/adapters.md"), readText(t, "example_test.go")
+	docs, example := readText(t, "../../docs/sources/adapters.md"), readText(t, "example_test.go")
 	if lines := strings.Count(example, "\n"); lines >= 120 {
 		t.Errorf("the example has %d lines", lines)
 	}
 	if _, code, _ := strings.Cut(example, "\n"); !strings.Contains(docs, code) {
-		t.Error("the example in docs/adapters.md differs from example_test.go")
+		t.Error("the example in docs/sources/adapters.md differs from example_test.go")
 	}
 	for _, l := range laws() {
 		for _, s := range l.scenes {
 			if !strings.Contains(docs, s.name) {
-				t.Errorf("docs/adapters.md does not list the scene %q of %s", s.name, l.name)
+				t.Errorf("docs/sources/adapters.md does not list the scene %q of %s", s.name, l.name)
 			}
 		}
 	}

@@ -3,7 +3,7 @@
 //	sourcetest.Run(t, sourcetest.Harness{Name: "mine", Mode: source.Eager, Start: start})
 //
 // Each history starts a [Backend], syncs it into a new SQLite file through the real engine,
-// and compares what live queries show with a model of the server. See docs/adapters.md.
+// and compares what live queries show with a model of the server. See docs/sources/adapters.md.
 package sourcetest
 
 import (

@@ -30,11 +30,11 @@ func harnesses() []sourcetest.Harness {
 	return []sourcetest.Harness{harness(source.Eager, imitation), harness(source.OnDemand, imitation)}
 }
 
-// TestRealServer needs the record API that docs/trailbase.md describes, and deletes its rows.
+// TestRealServer needs the record API that docs/sources/trailbase.md describes, and deletes its rows.
 func TestRealServer(t *testing.T) {
 	address := os.Getenv("CLAIMCACHE_TRAILBASE")
 	if address == "" {
-		t.Skip("set CLAIMCACHE_TRAILBASE to the base URL of a TrailBase server; see docs/trailbase.md")
+		t.Skip("set CLAIMCACHE_TRAILBASE to the base URL of a TrailBase server; see docs/sources/trailbase.md")
 	}
 	for _, mode := range []source.Mode{source.Eager, source.OnDemand} {
 		h := harness(mode, func(t testing.TB) string {

@@ -4,7 +4,7 @@
 //	run, err := db.Sync(ctx, "todos", todos, cache.Send(todos.SendFunc(source.Env{})))
 //
 // A row is a record as the server lists it. Its key is its primary key as text: an
-// integer in decimal, or a UUID in URL-safe base64. See docs/trailbase.md.
+// integer in decimal, or a UUID in URL-safe base64. See docs/sources/trailbase.md.
 package trailbase
 
 import (

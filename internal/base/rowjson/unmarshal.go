@@ -14,6 +14,6 @@ var asStandard = jsonv2.JoinOptions(jsonv1.DefaultOptionsV1(), jsonv2.WithUnmars
 	jsonv2.UnmarshalFromFunc(func(d *jsontext.Decoder, n *json.Number) error { return (*jsonv1.Number)(n).UnmarshalJSONFrom(d) }),
 ))
 
-// Unmarshal is [json.Unmarshal], three times as fast, but for the differences in docs/reading.md.
+// Unmarshal is [json.Unmarshal], three times as fast, but for the differences in docs/guide/reading.md.
 // It does without package unsafe, through which faster decoders hide strings from the collector.
 func Unmarshal[T any](text []byte, into *T) error { return jsonv2.Unmarshal(text, into, asStandard) }

@@ -1,4 +1,4 @@
-// Package wire holds the messages of the push/pull protocol, which docs/protocol.md describes.
+// Package wire holds the messages of the push/pull protocol, which docs/reference/protocol.md describes.
 package wire
 
 import (

@@ -8,7 +8,7 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the exports in testdata")
 
-// The files are the ones that docs/faults.md gives Elle's verdicts on.
+// The files are the ones that docs/internals/faults.md gives Elle's verdicts on.
 func TestElleExport(t *testing.T) {
 	t.Parallel()
 	torn := good()
