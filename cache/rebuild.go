@@ -29,24 +29,30 @@ type Rebuilt struct {
 // fails with [ErrBusy] after its [BusyTimeout].
 func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, error) {
 	s := resolveFile(options)
-	check := func(config sqlite.Config) error {
-		db, err := Open(ctx, path, func(o *fileSettings) { *o = s; o.Config = config })
-		if err != nil {
-			return errors.Unwrap(err)
-		}
-		defer db.Close()
-		return db.Check(ctx)
-	}
 	var r Rebuilt
-	var err error
-	r.Kept, err = sqlite.Rebuild(ctx, path, s.Config, check, func(tx *sqlite.Tx, wreck *sqlite.Wreck) (err error) {
-		var whole bool
-		r.Rescued, whole, err = outbox.Rescue(tx, wreck, wall.Now(s.clock))
-		r.Lost = !whole
-		return err
+	var whole bool
+	kept, err := sqlite.Rebuild(ctx, path, s.Config, sqlite.Rescue{
+		Check: func(path string, config sqlite.Config) error {
+			db, err := Open(ctx, path, func(o *fileSettings) { *o = s; o.Config = config })
+			if err != nil {
+				return errors.Unwrap(err)
+			}
+			defer db.Close()
+			return db.Check(ctx)
+		},
+		Copy: func(tx *sqlite.Tx, wreck *sqlite.Wreck) (err error) {
+			whole, err = outbox.Salvage(tx, wreck)
+			return err
+		},
+		Finish: func(tx *sqlite.Tx) (err error) {
+			r.Lost = !whole
+			r.Rescued, err = outbox.Revive(tx, whole, wall.Now(s.clock))
+			return err
+		},
 	})
 	if err != nil {
 		return Rebuilt{}, fmt.Errorf("rebuild %q: %w", path, err)
 	}
+	r.Kept = kept
 	return r, nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // withFile runs use on the cache file at path, and creates that if options allow.
@@ -37,13 +38,16 @@ func reading(ctx context.Context, path string, use func(*cache.DB) error) error 
 	return withFile(ctx, path, use, cache.ReadOnly())
 }
 
-// writing runs use on a file that is a cache file already.
+// writing runs use on a file that is a cache file already, and migrates one of an older format.
 func writing(ctx context.Context, path string, use func(*cache.DB) error) error {
-	if err := reading(ctx, path, func(*cache.DB) error { return nil }); err != nil {
+	if err := reading(ctx, path, func(*cache.DB) error { return nil }); err != nil && !isOlder(err) {
 		return err
 	}
 	return withFile(ctx, path, use)
 }
+
+// isOlder reports whether err refused a file because it has yet to be migrated.
+func isOlder(err error) bool { return errors.As(err, new(sqlite.OlderError)) }
 
 func checkCommand() *cobra.Command {
 	return &cobra.Command{
@@ -77,6 +81,12 @@ func gcCommand() *cobra.Command {
 				before, err = db.Inspect(ctx)
 				return err
 			})
+			if isOlder(err) {
+				return withFile(ctx, args[0], func(db *cache.DB) error {
+					note("migrated %s to format %d", args[0], sqlite.FormatVersion)
+					return db.Reclaim(ctx)
+				})
+			}
 			if err != nil {
 				return err
 			}

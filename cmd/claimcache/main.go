@@ -66,6 +66,8 @@ func execute(ctx context.Context) int {
 		return exitWrongCall
 	case ctx.Err() != nil:
 		note("interrupted")
+	case isOlder(err):
+		note("%v\n'claimcache gc' does that. Older releases cannot open it afterwards.", err)
 	case errors.Is(err, cache.ErrDamaged) && cmd.Name() != "rebuild":
 		note("%v\nIf it is a cache file, 'claimcache rebuild' replaces it and rescues its outbox.", err)
 	case errors.Is(err, cache.ErrUnsent):

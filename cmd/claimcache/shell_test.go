@@ -26,7 +26,7 @@ func TestEveryHelpHasAnExampleThatParses(t *testing.T) {
 
 func TestVersionAndCompletion(t *testing.T) {
 	u := filled(t)
-	if got := u.run(0, "", "version"); !strings.Contains(got, "file format 1") || got != u.run(0, "", "--version") {
+	if got := u.run(0, "", "version"); !strings.Contains(got, "file format 2") || got != u.run(0, "", "--version") {
 		t.Errorf("version printed %s", got)
 	}
 	for _, shell := range []string{"bash", "zsh", "fish", "powershell"} {

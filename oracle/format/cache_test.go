@@ -205,18 +205,51 @@ func TestOnlyTheRetiredGenerationGoesOnceStoredClaimsExpire(t *testing.T) {
 	})
 }
 
+// zero wipes the first page of a table or an index.
+func zero(t *testing.T, file, name string) {
+	var start, size int
+	must(fmt.Sscan(column(t, file, `SELECT format('%d %d', (rootpage - 1) * page_size, page_size)
+		FROM sqlite_schema, pragma_page_size WHERE name = ?`, name)[0], &start, &size))
+	data := must(os.ReadFile(file))
+	clear(data[start : start+size])
+	check(t, os.WriteFile(file, data, 0o600))
+}
+
 func TestTheOutboxOfADamagedSampleIsRescued(t *testing.T) {
+	for name, damage := range map[string]func(t *testing.T, file string){
+		"a table":      func(t *testing.T, file string) { zero(t, file, "holders") },
+		"an index":     func(t *testing.T, file string) { zero(t, file, "heads") },
+		"an invariant": func(t *testing.T, file string) { column(t, file, `UPDATE claims SET expiry = acquired RETURNING id`) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachFormat(t, func(t *testing.T, dir string) {
+				file := filepath.Join(dir, cacheFile)
+				damage(t, file)
+				rebuilt := must(cache.Rebuild(t.Context(), file, cache.Clock(clockAt(made()))))
+				equal(t, "rebuilt without loss", rebuilt.Kept != "" && !rebuilt.Lost, true)
+				db := reopen(t, dir, cache.ReadOnly())
+				check(t, db.Check(t.Context()))
+				equal(t, "mutations", mutations(t, db), storedMutations)
+			})
+		})
+	}
+}
+
+func TestAnOutboxThatHasLostItsEffectsIsHandedBack(t *testing.T) {
 	eachFormat(t, func(t *testing.T, dir string) {
 		file := filepath.Join(dir, cacheFile)
-		var start, size int
-		must(fmt.Sscan(column(t, file, `SELECT format('%d %d', (rootpage - 1) * page_size, page_size)
-			FROM sqlite_schema, pragma_page_size WHERE name = 'holders'`)[0], &start, &size))
-		data := must(os.ReadFile(file))
-		clear(data[start : start+size])
-		check(t, os.WriteFile(file, data, 0o600))
+		zero(t, file, "effects")
+		equal(t, "part is lost", must(cache.Rebuild(t.Context(), file, cache.Clock(clockAt(made())))).Lost, true)
+		db := reopen(t, dir)
+		check(t, db.Check(t.Context()))
+		equal(t, "doubtful mutations", strings.Count(mutations(t, db), " doubtful "), strings.Count(storedMutations, " pending "))
+	})
+}
 
-		rebuilt := must(cache.Rebuild(t.Context(), file, cache.Clock(clockAt(made()))))
-		equal(t, "rebuilt without loss", rebuilt.Kept != "" && !rebuilt.Lost, true)
-		equal(t, "mutations", mutations(t, reopen(t, dir)), storedMutations)
+func TestRebuildDoesNotMigrateASoundSample(t *testing.T) {
+	eachFormat(t, func(t *testing.T, dir string) {
+		before := checksum(t, dir)
+		equal(t, "the outcome", must(cache.Rebuild(t.Context(), filepath.Join(dir, cacheFile))), cache.Rebuilt{})
+		equal(t, "the checksum", checksum(t, dir), before)
 	})
 }

@@ -30,7 +30,7 @@ func TestStoreSamples(t *testing.T) {
 	}
 	dir := filepath.Join(samples, strconv.Itoa(sqlite.FormatVersion))
 	check(t, os.CopyFS(dir, os.DirFS(makeSamples(t)))) // which overwrites nothing
-	t.Logf("add the checksum %s to TestSamplesAreNeverRemade", checksum(t, dir))
+	t.Logf("raise the constant released, and add the checksum %s to TestSamplesAreNeverRemade", checksum(t, dir))
 }
 
 // makeSamples returns a directory with the files that a crash would leave: nothing has been closed.

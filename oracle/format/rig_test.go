@@ -10,6 +10,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
@@ -28,6 +30,9 @@ import (
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/pushpull"
 )
+
+// released is the last format that has stored samples.
+const released = 1
 
 const (
 	samples       = "../../testdata/format"
@@ -70,18 +75,18 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 // eachFormat runs test on a copy of each format's samples.
 func eachFormat(t *testing.T, test func(t *testing.T, dir string)) {
 	racetest.Skip(t, "it is about what is stored")
-	formats := must(os.ReadDir(samples))
-	if len(formats) == 0 {
-		t.Fatal("there are no samples")
-	}
-	for _, format := range formats {
-		t.Run(format.Name(), func(t *testing.T) { test(t, copyOf(t, format.Name())) })
+	for format := 1; format <= sqlite.FormatVersion; format++ {
+		t.Run(strconv.Itoa(format), func(t *testing.T) { test(t, copyOf(t, format)) })
 	}
 }
 
-func copyOf(t *testing.T, format string) string {
+// copyOf returns a directory with a format's samples. Those of an unreleased format are made now.
+func copyOf(t *testing.T, format int) string {
+	if format > released {
+		return makeSamples(t)
+	}
 	dir := t.TempDir()
-	check(t, os.CopyFS(dir, os.DirFS(filepath.Join(samples, format))))
+	check(t, os.CopyFS(dir, os.DirFS(filepath.Join(samples, strconv.Itoa(format)))))
 	return dir
 }
 

@@ -30,7 +30,8 @@ func TestSamplesAreNeverRemade(t *testing.T) {
 	sums := []string{
 		"a38a06d024a3a6e9fba3a5df176560b5a65871c73da7620371343cb08382bdb1",
 	}
-	equal(t, "formats that have samples", len(sums), sqlite.FormatVersion)
+	equal(t, "formats that have samples", len(sums), released)
+	equal(t, "at most one format is unreleased", sqlite.FormatVersion-released <= 1, true)
 	for i, want := range sums {
 		equal(t, fmt.Sprint("the checksum of format ", i+1), checksum(t, filepath.Join(samples, strconv.Itoa(i+1))), want)
 	}
@@ -52,11 +53,13 @@ func distinct(t *testing.T, file, statement string) []string {
 }
 
 // The same history must leave the same schema, and the same text wherever one release looks up
-// what another has stored.
-func TestANewFileIsWrittenAsItsFormatsSampleWas(t *testing.T) {
+// what another has stored, whether a file is new or was migrated.
+func TestANewFileIsWrittenAsTheLastSampleWas(t *testing.T) {
 	racetest.Skip(t, "it is about what is stored")
 	const schema = `SELECT sql FROM sqlite_schema WHERE sql NOT NULL`
-	fresh, stored := makeSamples(t), copyOf(t, strconv.Itoa(sqlite.FormatVersion))
+	fresh, stored := makeSamples(t), copyOf(t, released)
+	check(t, must(sqlite.Open(t.Context(), filepath.Join(stored, cacheFile), sqlite.Config{})).Close())
+	serve(t, stored, made(), map[string][]string{"todos": {"list"}})
 	for file, statements := range map[string][]string{
 		cacheFile: {
 			schema,
@@ -80,7 +83,7 @@ func TestANewFileIsWrittenAsItsFormatsSampleWas(t *testing.T) {
 		for _, statement := range statements {
 			got, want := distinct(t, filepath.Join(fresh, file), statement), distinct(t, filepath.Join(stored, file), statement)
 			if len(want) == 0 || !slices.Equal(got, want) {
-				t.Errorf("%s needs a new format (see docs/reference/format.md). For %s\nonly a new file has %q\nonly the sample has %q",
+				t.Errorf("%s needs a migration (see docs/reference/format.md). For %s\nonly a new file has %q\nonly the sample has %q",
 					file, statement, without(got, want), without(want, got))
 			}
 		}
@@ -98,7 +101,7 @@ func TestThePageNamesEveryTableAndColumn(t *testing.T) {
 		table, text, _ := strings.Cut(section, "\n")
 		sections[table], _, _ = strings.Cut(text, "\n## ")
 	}
-	dir := copyOf(t, strconv.Itoa(sqlite.FormatVersion))
+	dir := copyOf(t, sqlite.FormatVersion)
 	for _, file := range []string{cacheFile, authorityFile} {
 		for _, name := range distinct(t, filepath.Join(dir, file), `SELECT t.name || '.' || c.name
 			FROM sqlite_schema AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table' AND t.name != 'sqlite_sequence'`) {

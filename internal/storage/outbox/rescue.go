@@ -8,9 +8,9 @@ import (
 
 const rescuedReason = "it was rescued from a damaged file, in which other mutations may have been lost"
 
-// Rescue fills the outboxes of a new file from a damaged one. It returns how many mutations
-// there now are, and whether nothing of them is missing.
-func Rescue(tx *sqlite.Tx, wreck *sqlite.Wreck, now time.Time) (rescued int, whole bool, err error) {
+// Salvage fills the outboxes of a new file from a damaged one, and reports whether nothing of
+// them is missing. Both files have the format wreck.Format(), so its SQL must suit each format.
+func Salvage(tx *sqlite.Tx, wreck *sqlite.Wreck) (whole bool, err error) {
 	r := rescue{tx: tx, wreck: wreck}
 	r.copy("sqlite_sequence") // so that no ID is used twice
 	r.exec(`DELETE FROM sqlite_sequence WHERE name != 'mutations'`)
@@ -24,6 +24,13 @@ func Rescue(tx *sqlite.Tx, wreck *sqlite.Wreck, now time.Time) (rescued int, who
 		r.exec(`DELETE FROM effects`)
 		whole = false
 	}
+	return whole, r.err
+}
+
+// Revive readies salvaged outboxes for use, once their file has the current format. It returns
+// how many mutations there now are.
+func Revive(tx *sqlite.Tx, whole bool, now time.Time) (rescued int, err error) {
+	r := rescue{tx: tx}
 	r.exec(`UPDATE outboxes SET sender = '', lease = NULL`)
 	r.exec(`DELETE FROM mutations WHERE state = 'seen'`) // the first load brings their changes
 	if !whole {
@@ -32,7 +39,7 @@ func Rescue(tx *sqlite.Tx, wreck *sqlite.Wreck, now time.Time) (rescued int, who
 	if r.err == nil {
 		_, r.err = tx.Get(&rescued, `SELECT count(*) FROM mutations WHERE `+kept+` AND NOT void`)
 	}
-	return rescued, whole, r.err
+	return rescued, r.err
 }
 
 // A rescue runs steps until the first that fails.

@@ -31,12 +31,16 @@ type Config struct {
 	BusyTimeout time.Duration
 	Connector   func(dsn string) (driver.Connector, error)
 
-	rebuilding bool // the opener holds rebuildLock
+	rebuilding bool       // the opener holds rebuildLock
+	formats    migrations // the file is opened in the last of these
 }
 
 func (c Config) withDefaults() Config {
 	if c.Connector == nil {
 		c.Connector = modernc.NewConnector
+	}
+	if c.formats == nil {
+		c.formats = formats()
 	}
 	c.BusyTimeout = cmp.Or(c.BusyTimeout, defaultBusyTimeout)
 	return c
@@ -59,7 +63,7 @@ type DB struct {
 // Open opens the file at path. Unless config is read-only, it creates or migrates it.
 func Open(ctx context.Context, path string, config Config) (*DB, error) {
 	db := &DB{config: config.withDefaults(), closed: make(chan struct{})}
-	db.writer, db.readers = newPool(1, db.openWriter), newPool(readConnections, db.openReader)
+	db.writer, db.readers = newPool(1, db.pinning(db.openWriter)), newPool(readConnections, db.pinning(db.openReader))
 	if err := db.open(ctx, path); err != nil {
 		_ = db.Close() // the first error is the one to act on
 		return nil, fmt.Errorf("open %q: %w", path, err)

@@ -20,6 +20,15 @@ var (
 	errFinished = errors.New("the transaction has finished")
 )
 
+// An OlderError refuses to open a file read-only, since it must be migrated first.
+type OlderError struct{ Format int }
+
+func (e OlderError) Error() string {
+	return fmt.Sprintf("it has the older format %d, and must be opened for writing once, which migrates it", e.Format)
+}
+
+func (OlderError) Unwrap() error { return ErrReadOnly }
+
 // Result codes, from https://sqlite.org/rescode.html.
 const (
 	codeBusy     = 5

@@ -43,12 +43,12 @@ func (db *DB) createRebuildLock() error {
 
 // examineBetweenRebuilds keeps rebuilds away until [DB.Close]. A connection made during one
 // could pair the old file with the new one's WAL.
-func (db *DB) examineBetweenRebuilds(ctx context.Context, formats migrations) (ready bool, err error) {
+func (db *DB) examineBetweenRebuilds(ctx context.Context) (ready bool, err error) {
 	unlocked := db.awaitLock(ctx, db.noRebuild.TryRLock)
 	if errors.Is(unlocked, ErrBusy) {
 		return false, unlocked
 	}
-	ready, err = db.examine(ctx, formats)
+	ready, err = db.examine(ctx)
 	if !errors.Is(unlocked, fs.ErrNotExist) {
 		return ready, err // even if the lock is another user's
 	}
@@ -60,5 +60,5 @@ func (db *DB) examineBetweenRebuilds(ctx context.Context, formats migrations) (r
 	}
 	db.disconnect() // a rebuild may have begun meanwhile
 	db.detached = false
-	return db.examineBetweenRebuilds(ctx, formats)
+	return db.examineBetweenRebuilds(ctx)
 }

@@ -10,20 +10,23 @@ import (
 )
 
 // FormatVersion is the number of the last migration.
-const FormatVersion = 1
+const FormatVersion = 2
 
 //go:embed migrations/1.sql
 var format1 string
 
+//go:embed migrations/2.sql
+var format2 string
+
 // migrations holds a script for each format, which makes it from the one before.
 type migrations []string
 
-func formats() migrations { return migrations{format1} }
+func formats() migrations { return migrations{format1, format2} }
 
 // pinning makes each new connection refuse a newer format. In WAL mode that first read also
 // takes a shared lock for the connection's life, which keeps any migration out. So no
 // transaction has to look at the format.
-func (db *DB) pinning(m migrations, open func(context.Context) (*conn, error)) func(context.Context) (*conn, error) {
+func (db *DB) pinning(open func(context.Context) (*conn, error)) func(context.Context) (*conn, error) {
 	return func(ctx context.Context) (*conn, error) {
 		c, err := open(ctx)
 		if err != nil {
@@ -34,8 +37,8 @@ func (db *DB) pinning(m migrations, open func(context.Context) (*conn, error)) f
 			_, err := tx.Scan([]any{&version}, "PRAGMA user_version")
 			return err
 		})
-		if err == nil && version > len(m) {
-			err = new(header).read(tx, m) // which tells whose file it is
+		if err == nil && version > len(db.config.formats) {
+			err = new(header).read(tx, db.config.formats) // which tells whose file it is
 		}
 		if err != nil {
 			return nil, errors.Join(err, c.close())
@@ -55,14 +58,14 @@ func (db *DB) disconnect() {
 
 // migrate brings a file that has data to the last format, once no other connection has it open.
 // Foreign keys are off, or dropping a table to rebuild it would delete all that refers to it.
-func (db *DB) migrate(ctx context.Context, m migrations) error {
+func (db *DB) migrate(ctx context.Context) error {
 	db.disconnect()
 	err := db.retry(ctx, func() error {
 		p := newPool(1, func(ctx context.Context) (*conn, error) {
 			return db.connect(ctx, url.Values{"mode": {"rw"}, "_pragma": {"locking_mode(EXCLUSIVE)", "foreign_keys(0)"}})
 		})
 		tx := &Tx{scans: context.WithoutCancel(ctx), writable: true, durable: true}
-		return errors.Join(db.transact(ctx, p, tx, m.apply), p.close())
+		return errors.Join(db.transact(ctx, p, tx, db.config.formats.apply), p.close())
 	})
 	if errors.Is(err, ErrBusy) {
 		return errors.Join(inUse{}, ctx.Err())

@@ -171,7 +171,7 @@ func reached(t *testing.T, statements []string, want ...string) {
 
 func TestCreationIsKilledAtEachStatement(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
-	statements := killAtEachStatement(t, blank, nil, func(path, statement string) {
+	statements := killAtEachStatement(t, blank, sqlite.Ours(), func(path, statement string) {
 		db, err := sqlite.Open(t.Context(), path, sqlite.Config{ReadOnly: true})
 		if err == nil {
 			err = db.Close()
@@ -212,14 +212,20 @@ func TestAMigrationIsKilledAtEachStatement(t *testing.T) {
 
 func TestANewFileAndAMigratedOneHaveOneSchema(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
-	schema := func(path string) (all []string) {
-		ok(t, open(t, path, sqlite.Config{}, later()...).Read(t.Context(), func(tx *sqlite.Tx) error {
+	schema := func(path string, later []string) (all []string) {
+		ok(t, open(t, path, sqlite.Config{}, later...).Read(t.Context(), func(tx *sqlite.Tx) error {
 			return tx.Select(&all, `SELECT type || ' ' || name FROM sqlite_schema WHERE name NOT GLOB 'rows_*' ORDER BY 1`)
 		}))
 		return all
 	}
-	if got, want := schema(sample(t)), schema(blank(t)); !slices.Equal(got, want) || !slices.Contains(got, "trigger notes_end") {
+	if got, want := schema(sample(t), later()), schema(blank(t), later()); !slices.Equal(got, want) || !slices.Contains(got, "trigger notes_end") {
 		t.Errorf("got %q, want %q", got, want)
+	}
+	if got, want := schema(sample(t), sqlite.Ours()), schema(blank(t), sqlite.Ours()); !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+	if got := 1 + len(sqlite.Ours()); got != sqlite.FormatVersion {
+		t.Errorf("there are scripts for %d formats", got)
 	}
 }
 

@@ -16,11 +16,7 @@ const (
 	smallestPage  = 512
 )
 
-func (db *DB) open(ctx context.Context, path string) error { return db.openAs(ctx, path, formats()) }
-
-// openAs opens the file in the last of formats.
-func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err error) {
-	db.writer.open, db.readers.open = db.pinning(formats, db.writer.open), db.pinning(formats, db.readers.open)
+func (db *DB) open(ctx context.Context, path string) (err error) {
 	if db.path, err = resolve(path); err != nil {
 		return err
 	}
@@ -29,14 +25,14 @@ func (db *DB) openAs(ctx context.Context, path string, formats migrations) (err 
 	if db.config.rebuilding {
 		examine = db.examine
 	}
-	if ready, err := examine(ctx, formats); ready || err != nil {
+	if ready, err := examine(ctx); ready || err != nil {
 		return err
 	}
-	return classifyOS(db.initialize(ctx, formats))
+	return classifyOS(db.initialize(ctx))
 }
 
 // examine connects to the file if it can be used as it is.
-func (db *DB) examine(ctx context.Context, formats migrations) (ready bool, err error) {
+func (db *DB) examine(ctx context.Context) (ready bool, err error) {
 	info, err := os.Stat(db.path)
 	switch {
 	case db.config.ReadOnly && err != nil:
@@ -53,17 +49,17 @@ func (db *DB) examine(ctx context.Context, formats migrations) (ready bool, err 
 		db.unprotectWAL()
 	}
 
-	h, err := db.probe(ctx, formats)
+	h, err := db.probe(ctx)
 	switch {
 	case err != nil:
 		return false, err
 	case db.config.ReadOnly && h.Version == 0:
 		return false, fmt.Errorf("nothing has been synced into it yet: %w", fs.ErrNotExist)
-	case db.config.ReadOnly && h.Version < len(formats):
-		return false, fmt.Errorf("it has format %d, and must be opened for writing once to become format %d: %w", h.Version, len(formats), ErrReadOnly)
+	case db.config.ReadOnly && h.Version < len(db.config.formats):
+		return false, OlderError{Format: h.Version}
 	case db.config.ReadOnly:
 		return true, nil
-	case h.Version < len(formats) || h.JournalMode != "wal":
+	case h.Version < len(db.config.formats) || h.JournalMode != "wal":
 		return false, nil
 	}
 	return true, db.alone(ctx, verify)
@@ -104,8 +100,8 @@ func (h *header) read(tx *Tx, formats migrations) error {
 }
 
 // probe learns whose file this is, and changes nothing.
-func (db *DB) probe(ctx context.Context, formats migrations) (h header, err error) {
-	read := func() error { return db.Read(ctx, func(tx *Tx) error { return h.read(tx, formats) }) }
+func (db *DB) probe(ctx context.Context) (h header, err error) {
+	read := func() error { return db.Read(ctx, func(tx *Tx) error { return h.read(tx, db.config.formats) }) }
 	err = db.retry(ctx, read)
 	switch code(err) & 0xff {
 	case codeCantOpen, codeReadOnly, codeIO, codeFull:
@@ -122,7 +118,7 @@ func (db *DB) probe(ctx context.Context, formats migrations) (h header, err erro
 
 // initialize creates the file if it is missing, and migrates it. The lock keeps
 // every other opener out of a new file until our descriptor for it is closed.
-func (db *DB) initialize(ctx context.Context, formats migrations) error {
+func (db *DB) initialize(ctx context.Context) error {
 	db.disconnect() // or we would be in the way of a migration while we wait for it
 	if err := db.createRebuildLock(); err != nil {
 		return err
@@ -143,7 +139,7 @@ func (db *DB) initialize(ctx context.Context, formats migrations) error {
 	case errors.Is(err, fs.ErrExist) && db.Size() == 0:
 		err = os.Chmod(db.path, 0o600)
 	case errors.Is(err, fs.ErrExist):
-		h, err = db.probe(ctx, formats)
+		h, err = db.probe(ctx)
 	}
 	if err != nil {
 		return err
@@ -151,10 +147,11 @@ func (db *DB) initialize(ctx context.Context, formats migrations) error {
 	if err := db.alone(ctx, configure); err != nil {
 		return err
 	}
+	formats := db.config.formats
 	if h.Version == 0 || h.Version == len(formats) {
 		return db.Write(ctx, formats.apply)
 	}
-	if err := db.migrate(ctx, formats); err != nil {
+	if err := db.migrate(ctx); err != nil {
 		return fmt.Errorf("migrating from format %d to %d: %w", h.Version, len(formats), err)
 	}
 	return db.alone(ctx, verify)
@@ -209,6 +206,6 @@ func (db *DB) Scratch(ctx context.Context, fn func(*Tx) error) error {
 }
 
 func (db *DB) scratch(ctx context.Context, fn func(*Tx) error) error {
-	p := newPool(1, db.pinning(formats(), func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) }))
+	p := newPool(1, db.pinning(func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) }))
 	return errors.Join(db.transact(ctx, p, &Tx{scans: ctx}, fn), p.close())
 }

@@ -10,9 +10,19 @@ import (
 	"github.com/claimcache/claimcache/internal/base/backup"
 )
 
-// Rebuild replaces the file at path with a new one, if check finds it damaged. rescue fills
-// the new one from the old, which is kept under the name returned.
-func Rebuild(ctx context.Context, path string, config Config, check func(Config) error, rescue func(*Tx, *Wreck) error) (kept string, err error) {
+// A Rescue is the engine's part in a [Rebuild].
+type Rescue struct {
+	// Check opens a file of the current format, and fails with [ErrDamaged] if it is not sound.
+	Check func(path string, config Config) error
+	// Copy fills a new file from the damaged one. Both have the format [Wreck.Format].
+	Copy func(*Tx, *Wreck) error
+	// Finish runs on the new file after that has been migrated to the current format.
+	Finish func(*Tx) error
+}
+
+// Rebuild replaces the file at path with a new one, if it is damaged. The old one is kept under
+// the name returned.
+func Rebuild(ctx context.Context, path string, config Config, rescue Rescue) (kept string, err error) {
 	if config.ReadOnly {
 		return "", ErrReadOnly
 	}
@@ -22,7 +32,7 @@ func Rebuild(ctx context.Context, path string, config Config, check func(Config)
 	reader := config
 	reader.ReadOnly = true
 	found, _ := os.Stat(path) // check says what is wrong
-	if err := check(reader); !errors.Is(err, ErrDamaged) {
+	if err := rescue.check(ctx, path, reader); !errors.Is(err, ErrDamaged) {
 		return "", err
 	}
 	damaged := &DB{path: path, config: config.withDefaults()}
@@ -43,11 +53,11 @@ func Rebuild(ctx context.Context, path string, config Config, check func(Config)
 		return "", err
 	}
 	reader.rebuilding = lock.Locked()
-	if err := check(reader); !errors.Is(err, ErrDamaged) || !lock.Locked() {
+	if err := rescue.check(ctx, path, reader); !errors.Is(err, ErrDamaged) || !lock.Locked() {
 		return "", err
 	}
 	err = backup.Draft(path, func(draft string) error {
-		if err := fill(ctx, draft, damaged, rescue); err != nil {
+		if err := rescue.fill(ctx, draft, damaged); err != nil {
 			return err
 		}
 		kept, err = replace(path, draft)
@@ -56,26 +66,78 @@ func Rebuild(ctx context.Context, path string, config Config, check func(Config)
 	return kept, classifyOS(err)
 }
 
-// fill makes a cache file at draft from the damaged one, and leaves both closed.
-func fill(ctx context.Context, draft string, damaged *DB, rescue func(*Tx, *Wreck) error) error {
-	db, err := Open(ctx, draft, damaged.config)
-	if err != nil {
+// check changes nothing in the file. The engine knows only the current format, so it judges a
+// file of an older one by a migrated copy.
+func (r Rescue) check(ctx context.Context, path string, reader Config) error {
+	err := r.Check(path, reader)
+	older, ok := errors.AsType[OlderError](err)
+	if !ok {
 		return err
 	}
+	reader.formats = formats()[:older.Format]
+	db, err := Open(ctx, path, reader)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	defer db.Close()
+	if err = db.Read(ctx, checkIntegrity); err == nil { // since a copy would mend a bad index
+		err = backup.Draft(path, func(draft string) error { return r.checkCopy(ctx, db, draft+"-copy") })
+	}
+	if IsDamage(err) && !errors.Is(err, ErrDamaged) {
+		return fmt.Errorf("%w (%w)", ErrDamaged, err)
+	}
+	return err
+}
+
+func (r Rescue) checkCopy(ctx context.Context, db *DB, path string) error {
+	if err := db.Backup(ctx, path, func(*Tx) error { return nil }); err != nil {
+		return err
+	}
+	return r.Check(path, Config{Connector: db.config.Connector, BusyTimeout: db.config.BusyTimeout})
+}
+
+func checkIntegrity(tx *Tx) error {
+	var verdict string
+	if _, err := tx.Get(&verdict, `PRAGMA integrity_check(1)`); err != nil || verdict == "ok" {
+		return err
+	}
+	return fmt.Errorf("%w (%s)", ErrDamaged, verdict)
+}
+
+// fill makes a cache file at draft from the damaged one, and leaves both closed.
+func (r Rescue) fill(ctx context.Context, draft string, damaged *DB) error {
 	// Not everyone who has the file open holds rebuildLock.
 	var wreck *Wreck
-	err = db.retry(ctx, func() (err error) {
+	err := damaged.retry(ctx, func() (err error) {
 		wreck, err = openWreck(ctx, damaged)
 		return err
 	})
-	if err == nil {
-		err = db.Write(ctx, func(tx *Tx) error { return rescue(tx, wreck) })
-		wreck.close()
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = db.Checkpoint(ctx)
+	asItWas := damaged.config
+	asItWas.formats = asItWas.formats[:wreck.format]
+	err = withOpen(ctx, draft, asItWas, func(db *DB) error {
+		return db.Write(ctx, func(tx *Tx) error { return r.Copy(tx, wreck) })
+	})
+	wreck.close()
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, db.Close())
+	return withOpen(ctx, draft, damaged.config, func(db *DB) error {
+		if err := db.Write(ctx, r.Finish); err != nil {
+			return err
+		}
+		return db.Checkpoint(ctx)
+	})
+}
+
+func withOpen(ctx context.Context, path string, config Config, use func(*DB) error) error {
+	db, err := Open(ctx, path, config)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(db), db.Close())
 }
 
 // replace moves the file at path aside, with its journals, and puts draft in its place.

@@ -21,9 +21,13 @@ var errMisplaced = fmt.Errorf("%w (a row is out of order)", ErrDamaged)
 
 // A Wreck is a damaged file that no other connection has open.
 type Wreck struct {
-	ctx  context.Context
-	conn *conn // nil if SQLite cannot open it at all
+	ctx    context.Context
+	conn   *conn // nil if SQLite cannot open it at all
+	format int
 }
+
+// Format returns the format that its header states, or the current one if that is unreadable.
+func (w *Wreck) Format() int { return w.format }
 
 func openWreck(ctx context.Context, db *DB) (*Wreck, error) {
 	w := &Wreck{ctx: ctx}
@@ -33,12 +37,16 @@ func openWreck(ctx context.Context, db *DB) (*Wreck, error) {
 		"busy_timeout(0)", "locking_mode(EXCLUSIVE)", "writable_schema(1)", "cell_size_check(1)",
 	}})
 	if err == nil {
-		err = w.conn.get(ctx, new(int), `PRAGMA schema_version`) // which takes the lock
+		err = w.conn.get(ctx, &w.format, `PRAGMA user_version`) // which takes the lock
+	}
+	if w.format < 1 || w.format > FormatVersion {
+		w.format = FormatVersion
 	}
 	if err == nil || IsDamage(err) {
 		return w, nil
 	}
-	if w.close(); errors.Is(err, ErrBusy) {
+	w.close()
+	if errors.Is(err, ErrBusy) {
 		// What they wrote from now on would go to the file that has been moved aside.
 		return nil, inUse{}
 	}
