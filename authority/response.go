@@ -5,27 +5,23 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"os"
 	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
-const (
-	spillBytes = 1 << 20
-	patchEnd   = "]}"
-)
+const patchEnd = "]}"
 
 // A response is the body of a pull. It is finished before it is sent, so that a slow client
 // holds no snapshot open. A long one spills to a temporary file.
 type response struct {
-	buffer     []byte
-	file       *os.File
-	spilled    int64
+	body       spool.Spool
+	buffer     []byte // what follows body
 	operations int
 }
 
@@ -60,37 +56,16 @@ func (r *response) change(name store.Name, value []byte) (err error) {
 	if value != nil {
 		r.buffer = append(append(r.buffer, `,"value":`...), wire.ToValue(rowjson.Restore(value))...)
 	}
-	if r.buffer = append(r.buffer, '}'); len(r.buffer) < spillBytes {
-		return nil
-	}
-	return r.spill()
-}
-
-func (r *response) spill() (err error) {
-	if r.file == nil {
-		if r.file, err = os.CreateTemp("", "claimcache-pull-"); err != nil {
-			return err
-		}
-		_ = os.Remove(r.file.Name()) // so a crash leaves nothing; Windows refuses until it is closed
-	}
-	n, err := r.file.Write(r.buffer)
-	r.buffer, r.spilled = r.buffer[:0], r.spilled+int64(n)
+	_, err = r.body.Write(append(r.buffer, '}'))
+	r.buffer = r.buffer[:0]
 	return err
 }
 
 func (r *response) send(w http.ResponseWriter) {
 	r.buffer = append(r.buffer, patchEnd...)
-	var body io.Reader = bytes.NewReader(r.buffer)
-	if r.file != nil {
-		body = io.MultiReader(io.NewSectionReader(r.file, 0, r.spilled), body)
-	}
 	w.Header().Set("Content-Type", jsonType)
-	w.Header().Set("Content-Length", strconv.FormatInt(r.spilled+int64(len(r.buffer)), 10))
-	_, _ = io.Copy(w, body) // the client sees that it was cut off
+	w.Header().Set("Content-Length", strconv.FormatInt(r.body.Size()+int64(len(r.buffer)), 10))
+	_, _ = io.Copy(w, io.MultiReader(r.body.Reader(), bytes.NewReader(r.buffer))) // the client sees that it was cut off
 }
 
-func (r *response) discard() {
-	if r.file != nil {
-		_, _ = r.file.Close(), os.Remove(r.file.Name()) // nothing is lost with it
-	}
-}
+func (r *response) discard() { r.body.Close() }

@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"os"
 
 	"github.com/rivo/uniseg"
 	"github.com/tidwall/gjson"
+
+	"github.com/claimcache/claimcache/internal/base/spool"
 )
 
 const maxColumns = 2000
@@ -24,25 +25,16 @@ type grid struct {
 }
 
 // tabulate passes a header and then each row to write. The last row may bring a new column,
-// so the rows wait in a temporary file.
+// so the rows wait in a spool.
 func tabulate(rows iter.Seq2[json.RawMessage, error], cell func(gjson.Result) string, write func(cells []string, widths []int) error) error {
-	file, err := os.CreateTemp("", "claimcache-rows-")
-	if err != nil {
-		return err
-	}
-	if os.Remove(file.Name()) != nil { // where an open file can go at once, not even a kill leaves it
-		defer os.Remove(file.Name())
-	}
-	defer file.Close()
+	var waiting spool.Spool
+	defer waiting.Close()
 
 	g := grid{cell: cell, columns: map[string]int{}}
-	if err := g.measure(rows, bufio.NewWriter(file)); err != nil || len(g.header) == 0 {
+	if err := g.measure(rows, &waiting); err != nil || len(g.header) == 0 {
 		return err
 	}
-	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return err
-	}
-	spooled := bufio.NewReader(file)
+	spooled := bufio.NewReader(waiting.Reader())
 	for cells := g.header; ; {
 		if err := write(cells, g.widths); err != nil {
 			return err
@@ -60,7 +52,7 @@ func tabulate(rows iter.Seq2[json.RawMessage, error], cell func(gjson.Result) st
 	}
 }
 
-func (g *grid) measure(rows iter.Seq2[json.RawMessage, error], spool *bufio.Writer) error {
+func (g *grid) measure(rows iter.Seq2[json.RawMessage, error], waiting io.Writer) error {
 	for row, err := range rows {
 		if err != nil {
 			return err
@@ -78,10 +70,10 @@ func (g *grid) measure(rows iter.Seq2[json.RawMessage, error], spool *bufio.Writ
 		if len(g.header) > maxColumns {
 			return fmt.Errorf("the rows have more fields than the limit of %d columns; use --format jsonl", maxColumns)
 		}
-		_, _ = spool.Write(row) // the next write returns the error too
-		if err := spool.WriteByte('\n'); err != nil {
+		_, _ = waiting.Write(row) // the next write returns the error too
+		if _, err := io.WriteString(waiting, "\n"); err != nil {
 			return err
 		}
 	}
-	return spool.Flush()
+	return nil
 }

@@ -100,7 +100,7 @@ func (c *conn) load(ctx context.Context, t *token, q wire.Query, subset string, 
 	// The engine has kept only part of q's answer, and the server sends a whole answer only
 	// to a query that is new. So q is dropped and added again. An answer lists each row
 	// once, so the first patch waits, and yields to the second.
-	var first spool
+	var first backlog
 	defer first.close()
 	if err := c.want(ctx, t, slices.Concat(t.Demands[:i], t.Demands[i+1:]), first.add); err != nil {
 		return err

@@ -14,7 +14,7 @@ type sink func(*wire.Operation) error
 type response struct {
 	from  json.RawMessage // the cookie sent
 	each  sink            // gets the patch as it comes, once the cookie is known to be new
-	early spool           // gets a patch that comes before its cookie
+	early backlog         // gets a patch that comes before its cookie
 
 	cookie     json.RawMessage
 	changes    map[string]int64

@@ -9,8 +9,9 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"os"
 	"slices"
+
+	"github.com/claimcache/claimcache/internal/base/spool"
 )
 
 const (
@@ -20,8 +21,6 @@ const (
 	mergeBytes = 4 << 20
 )
 
-var errNoSpool = errors.New("cannot write a temporary file")
-
 // A Spool holds the rows of a result until its transaction has ended. It gives them back
 // by sort key, and those with equal keys as they came. The zero value keeps all in memory.
 type Spool struct {
@@ -29,7 +28,7 @@ type Spool struct {
 	keyed   bool   // some row has a sort key
 	tail    []byte // records: a key and a row, each after its length
 	entries []entry
-	file    *os.File
+	file    spool.Spool
 	runs    []int64 // where each ends in file
 }
 
@@ -41,11 +40,8 @@ type entry struct {
 
 // Restart implements [Sink].
 func (s *Spool) Restart() {
-	if s.file != nil {
-		_ = s.file.Close()
-		_ = os.Remove(s.file.Name())
-	}
-	s.file, s.runs, s.tail, s.entries = nil, nil, s.tail[:0], s.entries[:0]
+	s.file.Close()
+	s.runs, s.tail, s.entries = nil, s.tail[:0], s.entries[:0]
 }
 
 // Sorts implements [Sink].
@@ -66,10 +62,7 @@ func (s *Spool) Add(sortKey string, row []byte) error {
 	if !s.bounded || len(s.tail) < spoolBytes {
 		return nil
 	}
-	if err := s.spill(); err != nil {
-		return errors.Join(errNoSpool, err)
-	}
-	return nil
+	return s.spill()
 }
 
 func field(record []byte) (value, rest []byte) {
@@ -107,33 +100,30 @@ func (s *Spool) Rows() iter.Seq2[int, []byte] {
 	}
 }
 
-func (s *Spool) spill() (err error) {
-	if s.file == nil {
-		if s.file, err = os.CreateTemp("", "claimcache-"); err != nil {
-			return err
-		}
-		_ = os.Remove(s.file.Name()) // so that not even a kill leaves it; Windows waits for Restart
+func (s *Spool) spill() error {
+	if s.runs == nil {
 		s.runs = []int64{0}
 	}
 	s.sort()
-	w := bufio.NewWriterSize(s.file, 64<<10)
 	for _, e := range s.entries {
 		_, rest := field(s.tail[e.start:])
 		_, rest = field(rest)
-		_, _ = w.Write(s.tail[e.start : len(s.tail)-len(rest)]) // Flush repeats the error
+		if _, err := s.file.Write(s.tail[e.start : len(s.tail)-len(rest)]); err != nil {
+			return err
+		}
 	}
-	s.runs = append(s.runs, s.runs[len(s.runs)-1]+int64(len(s.tail)))
+	s.runs = append(s.runs, s.file.Size())
 	s.tail, s.entries = s.tail[:0], s.entries[:0]
-	return w.Flush()
+	return nil
 }
 
 // finish leaves the rows either all in memory or all in the file.
 func (s *Spool) finish() error {
-	if s.file == nil {
+	if s.runs == nil {
 		return nil
 	}
 	if err := s.spill(); err != nil {
-		return errors.Join(errNoSpool, err)
+		return err
 	}
 	s.tail, s.entries = nil, nil
 	return nil
@@ -148,7 +138,7 @@ func (s *Spool) each(fn func(row []byte) error) error {
 	}
 	var heads merge
 	for i := 1; i < len(s.runs); i++ {
-		section := io.NewSectionReader(s.file, s.runs[i-1], s.runs[i]-s.runs[i-1])
+		section := io.NewSectionReader(&s.file, s.runs[i-1], s.runs[i]-s.runs[i-1])
 		r := &run{number: i, from: bufio.NewReaderSize(section, min(64<<10, max(4<<10, mergeBytes/len(s.runs))))}
 		if err := readField(r.from, &r.key); err == nil {
 			heap.Push(&heads, r)

@@ -3,6 +3,8 @@ package read
 import (
 	"context"
 	"errors"
+
+	"github.com/claimcache/claimcache/internal/base/spool"
 )
 
 var errStopped = errors.New("the consumer has stopped")
@@ -50,7 +52,7 @@ func Stream(ctx context.Context, unclaimed bool, produce func(Sink) error, yield
 	switch {
 	case err == nil:
 		err = s.each(emit)
-	case unclaimed && errors.Is(err, errNoSpool):
+	case unclaimed && errors.Is(err, spool.ErrNoFile):
 		s.Restart()
 		err = produce(direct(emit))
 	}
