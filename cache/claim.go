@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // A Claim is the way in for a sync client that has its own loop. Nothing renews it but
@@ -54,26 +54,19 @@ func (r releaser) Close() error { return r.Release(context.Background()) }
 func (c *Claim) origin() read.Origin { return read.Claimed{Session: c.session, Partial: c.partial} }
 
 // Generation returns the generation that the claim is on.
-func (c *Claim) Generation() Generation { return generationOf(c.session.Binding().Generation) }
-
-// An Interval is the time for which a claim holds. At its exact Expiry the claim is dead.
-type Interval struct {
-	Acquired time.Time `json:"acquired"`
-	Expiry   time.Time `json:"expiry"`
-}
+func (c *Claim) Generation() Generation { return c.session.Binding().Generation }
 
 // Interval returns when the claim was taken and when it expires.
-func (c *Claim) Interval() Interval { return Interval(c.session.Binding().Claim.Interval()) }
+func (c *Claim) Interval() Interval { return c.session.Binding().Claim.Interval() }
 
 // Resume returns where the generation stands, without reading a row.
-func (c *Claim) Resume(ctx context.Context) (Snapshot, error) { return c.resume(ctx, false) }
+func (c *Claim) Resume(ctx context.Context) (Snapshot, error) {
+	return c.session.Binding().Resume(ctx, false)
+}
 
 // ResumeWithRows also returns every row, from the same snapshot.
-func (c *Claim) ResumeWithRows(ctx context.Context) (Snapshot, error) { return c.resume(ctx, true) }
-
-func (c *Claim) resume(ctx context.Context, withRows bool) (Snapshot, error) {
-	s, err := c.session.Binding().Resume(ctx, withRows)
-	return Snapshot{s.PhysicalID, s.Version, Evidence(s.Evidence), s.Token, s.Metadata, s.ConfirmedAt, s.Rows}, err
+func (c *Claim) ResumeWithRows(ctx context.Context) (Snapshot, error) {
+	return c.session.Binding().Resume(ctx, true)
 }
 
 // Renew extends a live claim to its [Lifetime] from now.
@@ -105,7 +98,7 @@ func (c *Claim) Notices(ctx context.Context) iter.Seq2[Notice, error] {
 			}
 			for _, n := range notices {
 				news := c.session.Router.Route(n, func(routed notice.Notice) { n = routed })
-				if news && !yield(Notice{n.PhysicalID, n.Version, n.Kind == notice.Reset, n.Keys}, nil) {
+				if news && !yield(n, nil) {
 					return
 				}
 			}
@@ -126,11 +119,11 @@ func (c *Claim) unrouted(ctx context.Context) (changed <-chan struct{}, notices 
 	for {
 		var b *session.Binding
 		b, changed = c.session.Watch()
-		err = b.Read(ctx, func(a claim.Admission) (err error) {
+		err = b.Read(ctx, func(a admit.Admission) (err error) {
 			_, notices, err = c.session.Unrouted(a)
 			return err
 		})
-		if !errors.Is(err, ErrExpired) || c.session.Settled() == b {
+		if !errors.Is(err, ErrExpired) || c.session.AfterMove() == b {
 			return changed, notices, err
 		}
 	}

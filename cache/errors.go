@@ -3,11 +3,11 @@ package cache
 import (
 	"errors"
 
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/limit"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/engine/run"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/mutate"
@@ -71,7 +71,7 @@ var (
 	// neither refused nor doubtful.
 	ErrMutationState = outbox.ErrState
 	// ErrNoSender refuses a mutation on a run whose source cannot push and that has no [Send].
-	ErrNoSender = run.ErrNoSender
+	ErrNoSender = write.ErrNoSender
 )
 
 // A RefusedError says that a mutation has been rolled back. Like the other error types it
@@ -80,7 +80,7 @@ var (
 //	ID       int64
 //	Reason   string // as the server or the app's API gave it
 //	Doubtful bool   // the server may or may not have applied it
-type RefusedError = run.RefusedError
+type RefusedError = write.RefusedError
 
 // A NotReadyError says why a read could not be answered in full. Under [errors.Is] it matches
 // [ErrNotReady], Cause and Ended. Its fields are:
@@ -90,10 +90,7 @@ type RefusedError = run.RefusedError
 //	Ended      error // the context's error, if that ended the wait
 type NotReadyError = read.NotReadyError
 
-// An ExpiredError says that a [Claim] is dead. It matches [ErrExpired]. Its fields are:
-//
-//	PhysicalID string // of the generation that it was on
-//	Expiry     time.Time
+// An ExpiredError says that a [Claim] is dead. It matches [ErrExpired].
 type ExpiredError = claim.ExpiredError
 
 // A LimitError says that input is past a limit. Sources and the authority return it too.

@@ -1,72 +1,40 @@
 package cache
 
 import (
-	"time"
-
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/resume"
 )
 
-// A Generation is one physical copy of a collection.
-type Generation struct {
-	// The first five fields are its fingerprint, which says what is being copied.
-	Collection    string      `json:"collection"`
-	Scope         string      `json:"scope"`
-	Identity      string      `json:"identity"`
-	Mode          source.Mode `json:"mode"`
-	SchemaVersion int         `json:"schema_version"`
-	// Number rises with each generation in the file. PhysicalID is never used again.
-	Number     int64  `json:"number"`
-	PhysicalID string `json:"physical_id"`
-}
+// These are the values of the packages claim, generation, notice and resume, which document them.
+type (
+	// An Interval is the time for which a claim holds.
+	Interval = claim.Interval
+	// A Generation is one physical copy of a collection.
+	Generation = generation.Generation
+	// A Role is a generation's standing in its collection.
+	Role = generation.Role
+	// Evidence is what is known of a generation's key set.
+	Evidence = generation.Evidence
+	// A Commit is changes with the point that they bring the copy to.
+	Commit = generation.Commit
+	// A Notice says that a generation has reached a version.
+	Notice = notice.Notice
+	// A Snapshot is where a generation stands.
+	Snapshot = resume.Snapshot
+)
 
-func generationOf(g generation.Generation) Generation {
-	return Generation{g.Collection, g.Scope, g.Identity, g.Mode, g.SchemaVersion, g.Number, g.PhysicalID}
-}
-
-// A Role is a generation's standing in its collection.
-type Role string
-
+// The values of a [Role].
 const (
-	// Head is the generation that new claims get.
-	Head Role = "head"
-	// Retired is a former head.
-	Retired Role = "retired"
-	// Private is a generation that never was the head.
-	Private Role = "private"
+	Head    = generation.Head
+	Retired = generation.Retired
+	Private = generation.Private
 )
 
-// Evidence is what is known of a generation's key set.
-type Evidence string
-
+// The values of [Evidence].
 const (
-	// Unknown may lack rows. A client with its own loop begins with [Term.Reset].
-	Unknown Evidence = "unknown"
-	// Complete has every row, so the changes after its token bring it up to date.
-	Complete Evidence = "complete"
-	// Incompatible can no longer be trusted. [Claim.Rotate] leaves it.
-	Incompatible Evidence = "incompatible"
+	Unknown      = generation.Unknown
+	Complete     = generation.Complete
+	Incompatible = generation.Incompatible
 )
-
-// A Snapshot is a generation as one transaction saw it.
-type Snapshot struct {
-	PhysicalID string
-	Version    int64
-	Evidence   Evidence
-	// Token and Metadata are those of the last [Commit] that set them.
-	Token, Metadata []byte
-	ConfirmedAt     time.Time    // zero if nothing has been committed
-	Rows            []source.Row // by table and key; nil except from [Claim.ResumeWithRows]
-}
-
-// A Notice says that a generation has reached a version.
-type Notice struct {
-	PhysicalID string
-	Version    int64
-	// Reset says that every row was replaced.
-	Reset bool
-	// Keys lists the changed rows by table. It is nil if any row may have changed:
-	// after a reset or a very large commit, and for a reader that has fallen behind
-	// the change log.
-	Keys map[string][]string
-}

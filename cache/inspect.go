@@ -8,13 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -98,7 +99,7 @@ func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 		if info.Outboxes, err = describeOutboxes(tx, wall.Now(db.store.Clock)); err != nil {
 			return err
 		}
-		return db.eachGeneration(tx, func(g generation.Generation, a claim.Admission) error {
+		return db.eachGeneration(tx, func(g generation.Generation, a admit.Admission) error {
 			described, err := db.describe(g, a)
 			info.Generations = append(info.Generations, described)
 			return err
@@ -128,31 +129,31 @@ func describeOutboxes(tx *sqlite.Tx, now time.Time) ([]OutboxInfo, error) {
 	return all, err
 }
 
-func (db *DB) eachGeneration(tx *sqlite.Tx, fn func(generation.Generation, claim.Admission) error) error {
-	all, err := generation.List(tx)
+func (db *DB) eachGeneration(tx *sqlite.Tx, fn func(generation.Generation, admit.Admission) error) error {
+	all, err := store.List(tx)
 	for _, g := range all {
 		if err == nil {
-			err = fn(g, claim.Peek(tx, g.PhysicalID, wall.Now(db.store.Clock)))
+			err = fn(g, admit.Peek(tx, g.PhysicalID, wall.Now(db.store.Clock)))
 		}
 	}
 	return err
 }
 
-func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationInfo, error) {
+func (db *DB) describe(g generation.Generation, a admit.Admission) (GenerationInfo, error) {
 	snapshot, err := read.Take(a, &demand.Cache{})
 	if err != nil {
 		return GenerationInfo{}, err
 	}
-	s, stateErr := generation.ReadState(a)
+	s, stateErr := store.ReadState(a)
 	rows, rowsErr := snapshot.Len()
 	bytes, bytesErr := snapshot.Bytes()
 	tables, tablesErr := snapshot.Tables()
-	claims, claimsErr := claim.List(a.Tx(), g.PhysicalID)
+	claims, claimsErr := admit.List(a, g.PhysicalID)
 	if err := errors.Join(stateErr, rowsErr, bytesErr, tablesErr, claimsErr); err != nil {
 		return GenerationInfo{}, err
 	}
 	info := GenerationInfo{
-		Generation: generationOf(g), Role: Role(s.Role), Evidence: Evidence(s.Evidence),
+		Generation: g, Role: s.Role, Evidence: s.Evidence,
 		Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
 		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
 		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }), Resync: s.Resync != 0,
@@ -180,11 +181,11 @@ func (db *DB) describe(g generation.Generation, a claim.Admission) (GenerationIn
 func (db *DB) Check(ctx context.Context) error {
 	var broken []string
 	err := db.store.DB.Read(ctx, func(tx *sqlite.Tx) (err error) {
-		if broken, err = generation.CheckCatalog(tx); len(broken) > 0 || err != nil {
+		if broken, err = store.CheckCatalog(tx); len(broken) > 0 || err != nil {
 			return err
 		}
-		return db.eachGeneration(tx, func(_ generation.Generation, a claim.Admission) error {
-			lines, err := generation.CheckRows(a)
+		return db.eachGeneration(tx, func(_ generation.Generation, a admit.Admission) error {
+			lines, err := store.CheckRows(a)
 			if broken = append(broken, lines...); err == nil {
 				_, err = read.Take(a, &demand.Cache{})
 			}

@@ -42,7 +42,7 @@ func Force() Option { return func(s *settings) { s.force = true } }
 // and its effects show in every read of the collection, in every process. It is sent when
 // it can be. If the mutator returns an error or panics, nothing changes.
 func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error) {
-	return r.run.Mutate(ctx, call)
+	return r.run.Writer().Mutate(ctx, call)
 }
 
 // WaitConfirmed returns once the source's rows that reflect a mutation are visible to the
@@ -51,12 +51,16 @@ func (r *Run) Mutate(ctx context.Context, call mutate.Call) (id int64, err error
 //
 // Sending is retried whatever its failure, so the wait goes on through a 401 too, and wraps
 // that failure when ctx ends. [Status] has it meanwhile.
-func (r *Run) WaitConfirmed(ctx context.Context, id int64) error { return r.run.WaitConfirmed(ctx, id) }
+func (r *Run) WaitConfirmed(ctx context.Context, id int64) error {
+	return r.run.Writer().WaitConfirmed(ctx, id)
+}
 
 // WaitAllConfirmed returns once every mutation that was in the run's outbox at the call, from
 // whichever process, is confirmed or rolled back. Call it before an exit or a [DB.Purge].
 // A rollback is no error here: [DB.Mutations] lists those that are [Refused] or [Doubtful].
-func (r *Run) WaitAllConfirmed(ctx context.Context) error { return r.run.WaitAllConfirmed(ctx) }
+func (r *Run) WaitAllConfirmed(ctx context.Context) error {
+	return r.run.Writer().WaitAllConfirmed(ctx)
+}
 
 // A MutationState is how far a mutation has got. A confirmed one has left the outbox.
 type MutationState string

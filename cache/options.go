@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
@@ -100,7 +100,7 @@ func resolve(collection string, options []Option) (settings, error) {
 			option(&s)
 		}
 	}
-	err := cmp.Or(s.err, generation.CheckName(s.Collection), generation.CheckName(s.Scope))
+	err := cmp.Or(s.err, change.CheckName(s.Collection), change.CheckName(s.Scope))
 	switch {
 	case err != nil:
 	case collection == "":

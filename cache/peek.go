@@ -33,7 +33,7 @@ func (p *Peek) origin() read.Origin {
 
 type refusal struct{ err error }
 
-func (r refusal) Read(context.Context, []string, func(read.Snapshots) error) error { return r.err }
+func (r refusal) Read(context.Context, []string, func(read.Copies) error) error { return r.err }
 
 // SQL runs one SQLite SELECT on a peek at every collection of a [Scope], and streams its
 // rows as JSON objects. Each collection is a table with a column for each top-level

@@ -13,6 +13,7 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/run"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -53,7 +54,7 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	}
 	env := source.Env{Client: s.client, Credentials: s.credentials, Clock: db.store.Clock, Logger: db.store.Log.With("collection", collection)}
 	env.SchemaVersion = s.SchemaVersion
-	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes, Send: s.send})
+	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes})
 }
 
 func describe(src source.Source) (source.Info, error) {
@@ -89,7 +90,11 @@ func (r *Run) start(ctx context.Context, s settings, config feed.Config) (*Run, 
 	sess, err := session.New(r.db.store, s.Config)
 	if err == nil {
 		related := func(collection string) (*run.Run, error) { return r.db.related(collection, s) }
-		r.run, err = run.Start(ctx, sess, run.Config{Feed: config, Partial: s.partial, Related: related, Mutators: s.mutators, OutboxLimit: s.outboxLimit})
+		up := write.Config{Source: config.Source, Info: config.Info, Env: config.Env, MaxAge: s.maxAge, Mutators: s.mutators, OutboxLimit: s.outboxLimit}
+		if config.Source != nil {
+			up.Send = s.send
+		}
+		r.run, err = run.Start(ctx, sess, run.Config{Feed: config, Write: up, Partial: s.partial, Related: related})
 	}
 	if err == nil {
 		err = r.db.track(r)

@@ -4,27 +4,21 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
-// A Commit is changes with the point that they bring the copy to.
-type Commit struct {
-	Changes []source.Change
-	// Token is where to resume, and Metadata the client's own note on the collection.
-	// Nil keeps what is stored, except in a reset.
-	Token, Metadata []byte
+func update(c Commit, term session.Term) store.Update {
+	return store.Update{Token: c.Token, Metadata: c.Metadata, Confirmed: true, Ticket: term.Ticket}
 }
 
-func (c Commit) update(term session.Term) generation.Update {
-	return generation.Update{Token: c.Token, Metadata: c.Metadata, Confirmed: true, Ticket: term.Ticket}
-}
-
-func batch(changes []source.Change) (*generation.Batch, error) {
-	b := generation.NewBatch(len(changes))
-	for _, change := range changes {
-		checked, err := generation.Check(change)
+func batch(changes []source.Change) (*change.Batch, error) {
+	b := change.NewBatch(len(changes))
+	for _, c := range changes {
+		checked, err := change.Check(c)
 		if err == nil {
 			err = b.Add(checked)
 		}
@@ -61,11 +55,11 @@ func (t *Term) Commit(ctx context.Context, c Commit) error {
 		return err
 	}
 	var changed int
-	err = t.term.Write(ctx, func(w generation.Writer) (err error) {
-		if _, err := w.In(generation.Staging); t.term.Resetting && err != nil {
+	err = t.term.Write(ctx, func(w store.Writer) (err error) {
+		if _, err := w.In(store.Staging); t.term.Resetting && err != nil {
 			return err // the answer follows a token that the reset has replaced
 		}
-		changed, err = w.Commit(b, c.update(t.term))
+		changed, err = w.Commit(b, update(c, t.term))
 		return err
 	})
 	if err == nil {
@@ -77,7 +71,7 @@ func (t *Term) Commit(ctx context.Context, c Commit) error {
 // Distrust makes the generation's evidence incompatible, as when the source rejects the
 // format of its token. The next claim on the head rotates it.
 func (t *Term) Distrust(ctx context.Context) error {
-	return t.term.Write(ctx, generation.Writer.Distrust)
+	return t.term.Write(ctx, store.Writer.Distrust)
 }
 
 // Resign gives up the lead and keeps the claim.
@@ -106,7 +100,7 @@ func (r *Reset) Stage(ctx context.Context, changes ...source.Change) error {
 	if err != nil {
 		return err
 	}
-	written, err := r.term.Stage(ctx, generation.Staging, b, nil)
+	written, err := r.term.Stage(ctx, store.Staging, b, nil)
 	r.written.Add(int64(written))
 	return err
 }
@@ -117,8 +111,8 @@ func (r *Reset) Commit(ctx context.Context, c Commit) error {
 		return err
 	}
 	defer r.term.Binding.Store.Untidy()
-	err := r.term.Write(ctx, func(w generation.Writer) error {
-		return w.Swap(generation.Staging, generation.Complete, c.update(r.term))
+	err := r.term.Write(ctx, func(w store.Writer) error {
+		return w.Swap(store.Staging, generation.Complete, update(c, r.term))
 	})
 	if err == nil {
 		r.term.Committed(true, int(r.written.Load()))
@@ -127,4 +121,4 @@ func (r *Reset) Commit(ctx context.Context, c Commit) error {
 }
 
 // Abort discards what is staged. After Commit it does nothing.
-func (r *Reset) Abort(ctx context.Context) error { return r.term.Abandon(ctx, generation.Staging) }
+func (r *Reset) Abort(ctx context.Context) error { return r.term.Abandon(ctx, store.Staging) }

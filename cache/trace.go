@@ -6,15 +6,12 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
-// A Span is one request that a run makes of its source, or of its [Send] function.
-type Span struct {
-	// Name is "pull" for the source's changes, "load" for a subset, or "push" for
-	// mutations. Later releases may add names.
-	Name                          string
-	Collection, Scope, PhysicalID string
-	// Wait says that the pull may wait for a change, so its length is no measure of the server.
-	Wait bool
-}
+// A Span is one request that a run makes of its source, or of its [Send] function. Its fields are:
+//
+//	Name                          string // "pull", "load" (a subset) or "push"; later releases may add names
+//	Collection, Scope, PhysicalID string
+//	Wait                          bool   // the pull may wait for a change, so its length is no measure of the server
+type Span = session.Span
 
 // Trace sets a hook for traces. begin is called ahead of each [Span], and the request gets
 // the values of the context that it returns, so the spans of an HTTP client nest. end, if
@@ -25,11 +22,5 @@ type Span struct {
 // The hook is called concurrently, and under no lock. A panic in it is logged. A request
 // waits for it for a second at most; then none is traced until it has returned.
 func Trace(begin func(ctx context.Context, span Span) (_ context.Context, end func(error))) OpenOption {
-	return func(s *fileSettings) {
-		if s.trace = nil; begin != nil {
-			s.trace = func(ctx context.Context, span session.Span) (context.Context, func(error)) {
-				return begin(ctx, Span(span))
-			}
-		}
-	}
+	return func(s *fileSettings) { s.trace = begin }
 }

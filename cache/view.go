@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"iter"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -48,11 +48,11 @@ func (c Collection[T]) Confirmed() Collection[T] {
 // Get returns the row that has key, or [ErrNotFound]. [query.Key] makes a key from numbers
 // or from several fields. For a row of a named table, use [Collection.From].
 func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
-	if err := generation.CheckName(key); err != nil {
+	if err := change.CheckName(key); err != nil {
 		return row, fmt.Errorf("%w: the key: %w", query.ErrInvalid, err)
 	}
 	var value []byte
-	err = c.read(ctx, c.within(query.All()), func(s read.Snapshots) (err error) {
+	err = c.read(ctx, c.within(query.All()), func(s read.Copies) (err error) {
 		value, err = s[""].Get(c.table, key)
 		return err
 	})
@@ -103,7 +103,7 @@ func first(q query.Query) query.Query {
 // Count returns how many rows q has.
 func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err error) {
 	q = c.within(q)
-	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
+	err = c.read(ctx, q, func(s read.Copies) (err error) {
 		if len(q.Related) == 0 {
 			n, err = s[""].Count(q)
 			return err
@@ -151,7 +151,7 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	q = c.within(q)
 	var results []*live.Result
 	var edge *query.Position // of a window that pending mutations have left short
-	err = c.read(ctx, q, func(s read.Snapshots) (err error) {
+	err = c.read(ctx, q, func(s read.Copies) (err error) {
 		results, err = live.Evaluate(s, q, true)
 		edge = s[""].Edge
 		return err
@@ -170,11 +170,11 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	return rows, next, nil
 }
 
-func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Snapshots) error) error {
+func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Copies) error) error {
 	if err := q.Validate(); err != nil {
 		return err
 	}
-	return c.from.origin().Read(ctx, live.Collections(q), func(s read.Snapshots) error {
+	return c.from.origin().Read(ctx, live.Collections(q), func(s read.Copies) error {
 		if c.confirmed {
 			s.HidePending()
 		}
@@ -185,7 +185,7 @@ func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Sna
 // pour passes the stored form of each row to a sink. A read that has to wait starts again.
 func (c Collection[T]) pour(ctx context.Context, q query.Query, into read.Sink) error {
 	q = c.within(q)
-	return c.read(ctx, q, func(s read.Snapshots) error {
+	return c.read(ctx, q, func(s read.Copies) error {
 		into.Restart()
 		if len(q.Related) == 0 {
 			return s[""].Pour(q, into)

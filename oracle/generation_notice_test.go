@@ -253,7 +253,7 @@ func (n *noticeRun) position() mark {
 }
 
 func (n *noticeRun) find() (found stamps) {
-	do(n.Read(n.ctx, nil, func(s reads.Snapshots) error {
+	do(n.Read(n.ctx, nil, func(s reads.Copies) error {
 		results, err := live.Evaluate(s, demandFor(everything), false)
 		found = stampsOfResults(results)
 		return err

@@ -18,9 +18,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/source"
 )
@@ -179,14 +179,13 @@ func (r *rig) emit(writer *cache.Claim, kind string, rows stamps) notice.Notice 
 	}
 	for n, err := range writer.Notices(r.ctx) {
 		do(err)
-		kinds := map[bool]notice.Kind{false: notice.Commit, true: notice.Reset}
-		return notice.Notice{PhysicalID: n.PhysicalID, Version: n.Version, Kind: kinds[n.Reset], Keys: n.Keys}
+		return notice.Notice{PhysicalID: n.PhysicalID, Version: n.Version, Reset: n.Reset, Keys: n.Keys}
 	}
 	panic("notices ended without an error")
 }
 
 func (r *rig) unrouted(s *session.Session) (notices []notice.Notice) {
-	do(s.Binding().Read(r.ctx, func(a claim.Admission) (err error) {
+	do(s.Binding().Read(r.ctx, func(a admit.Admission) (err error) {
 		_, notices, err = s.Unrouted(a)
 		return err
 	}))

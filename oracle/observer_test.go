@@ -7,14 +7,14 @@ import (
 	"log/slog"
 	"sync"
 
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/bell"
 )
 
 // A heldObserver stops a run's observer at the end of each of its transactions. At each look, the
 // observer reads notices in one transaction, confirms its claim in a second, and then routes them.
 type heldObserver struct {
 	*rig
-	bell    *notice.Bell
+	bell    *bell.Bell
 	looked  bool      // the transaction under way has read the generation
 	stopped chan bool // carries looked
 	goOn    chan struct{}
@@ -47,8 +47,8 @@ func (o *heldObserver) hook(s statement, run func() error) error {
 }
 
 // attach waits for the observer's first stop.
-func (o *heldObserver) attach(bell *notice.Bell) {
-	o.bell = bell
+func (o *heldObserver) attach(b *bell.Bell) {
+	o.bell = b
 	receive(o.rig, "the observer to begin", o.stopped)
 }
 

@@ -21,8 +21,8 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
@@ -141,8 +141,8 @@ func (r *rig) open(hook sqltap.Hook) *process {
 func (r *rig) openSession(mode source.Mode, lifetime int, log slog.Handler, hook sqltap.Hook) *session.Session {
 	killed := make(chan struct{})
 	store := must(session.Open(r.ctx, r.path, sqlite.Config{Connector: r.tap(killed, hook)}, r.clock, slog.New(log)))
-	r.killer(killed, store)
-	return must(session.New(store, session.Config{
+	r.killer(killed, file)
+	return must(session.New(file, session.Config{
 		Fingerprint: generation.Fingerprint{Collection: collection, Identity: identity, Mode: mode},
 		Lifetime:    millis(lifetime), Lease: millis(lifetime),
 	}))

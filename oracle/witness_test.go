@@ -8,11 +8,12 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/resume"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -73,8 +74,8 @@ func (r *rig) file() (f file) {
 		r.closers = append(r.closers, func() { do(r.witness.Close()) })
 	}
 	do(r.witness.Read(r.ctx, func(tx *sqlite.Tx) error {
-		for _, g := range must(generation.List(tx)) {
-			f.generations = append(f.generations, storedOf(g, claim.Peek(tx, g.PhysicalID, r.clock.Now())))
+		for _, g := range must(store.List(tx)) {
+			f.generations = append(f.generations, storedOf(g, admit.Peek(tx, g.PhysicalID, r.clock.Now())))
 			f.physicalIDs = append(f.physicalIDs, g.PhysicalID)
 		}
 		_, err := tx.Get(&f.tables, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rows_*'`)
@@ -83,14 +84,14 @@ func (r *rig) file() (f file) {
 	return f
 }
 
-func storedOf(g generation.Generation, a claim.Admission) stored {
-	state, at := must(generation.ReadState(a)), must(resume.Read(a, true))
+func storedOf(g generation.Generation, a admit.Admission) stored {
+	state, at := must(store.ReadState(a)), must(resume.Read(a, true))
 	snapshot := cache.Snapshot{Rows: at.Rows, Token: at.Token, Metadata: at.Metadata, Version: at.Version, Evidence: cache.Evidence(at.Evidence)}
 	s := stored{
 		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(snapshot),
-		Indexed: must(generation.ReadView(a)).Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
+		Indexed: must(store.ReadView(a)).Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
 	}
-	for _, c := range must(claim.List(a.Tx(), g.PhysicalID)) {
+	for _, c := range must(admit.List(a, g.PhysicalID)) {
 		i := intervalOf(cache.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time})
 		if s.Claims = append(s.Claims, i); c.ID == state.Leader {
 			s.Leader = i

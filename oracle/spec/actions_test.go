@@ -1,7 +1,7 @@
 package spec
 
 import (
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/source"
 )
 

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -81,24 +83,24 @@ func (w *world) lead(c call) error {
 }
 
 // put returns a batch that gives a key a value that it has never had.
-func (w *world) put(key int) *generation.Batch {
+func (w *world) put(key int) *change.Batch {
 	w.values++
-	change, err := generation.Check(source.Change{Key: strconv.Itoa(key), Value: fmt.Appendf(nil, `{"n":%d}`, w.values)})
+	put, err := change.Check(source.Change{Key: strconv.Itoa(key), Value: fmt.Appendf(nil, `{"n":%d}`, w.values)})
 	w.must(err)
-	var batch generation.Batch
-	w.must(batch.Add(change))
+	var batch change.Batch
+	w.must(batch.Add(put))
 	return &batch
 }
 
 func (w *world) commit(c call) error {
-	return w.runs[c.Run].term.Write(w.ctx, func(g generation.Writer) error {
-		_, err := g.Commit(w.put(c.Key), generation.Update{})
+	return w.runs[c.Run].term.Write(w.ctx, func(g store.Writer) error {
+		_, err := g.Commit(w.put(c.Key), store.Update{})
 		return err
 	})
 }
 
 func (w *world) distrust(c call) error {
-	return w.runs[c.Run].term.Write(w.ctx, generation.Writer.Distrust)
+	return w.runs[c.Run].term.Write(w.ctx, store.Writer.Distrust)
 }
 
 func (w *world) beginReset(c call) error {
@@ -113,7 +115,7 @@ func (w *world) beginReset(c call) error {
 func (w *world) stage(c call) error {
 	r := &w.runs[c.Run]
 	r.reset.staged |= setOf(c.Key)
-	_, err := r.reset.term.Stage(w.ctx, generation.Staging, w.put(c.Key), nil)
+	_, err := r.reset.term.Stage(w.ctx, store.Staging, w.put(c.Key), nil)
 	if err != nil {
 		r.reset = nil
 	}
@@ -123,11 +125,13 @@ func (w *world) stage(c call) error {
 func (w *world) swap(c call) error {
 	reset := w.runs[c.Run].reset
 	w.runs[c.Run].reset = nil
-	return reset.term.Write(w.ctx, func(g generation.Writer) error {
+	return reset.term.Write(w.ctx, func(g store.Writer) error {
 		if w.mode == source.Eager {
-			return g.Swap(generation.Staging, generation.Complete, generation.Update{})
+			return g.Swap(store.Staging, generation.Complete, store.Update{})
 		}
-		catalog, err := new(demand.Cache).Read(g.View)
+		view, err := store.ReadView(g.Admission())
+		w.must(err)
+		catalog, err := new(demand.Cache).Read(view)
 		w.must(err)
 		w.must(demand.Unsettle(g))
 		for _, key := range reset.staged.list() {
@@ -135,7 +139,7 @@ func (w *world) swap(c call) error {
 				w.must(demand.Settle(g, demand.Load{Subset: subset}))
 			}
 		}
-		return g.Swap(generation.Staging, generation.Unknown, generation.Update{})
+		return g.Swap(store.Staging, generation.Unknown, store.Update{})
 	})
 }
 
@@ -149,7 +153,7 @@ func (w *world) demand(c call) error {
 }
 
 func (w *world) declare(b *session.Binding, key int) error {
-	return b.Write(w.ctx, func(a claim.Admission) error {
+	return b.Write(w.ctx, func(a admit.Admission) error {
 		_, err := demand.Add(a, subsetOf(key), false)
 		return err
 	})
@@ -157,8 +161,8 @@ func (w *world) declare(b *session.Binding, key int) error {
 
 func (w *world) fetch(c call) error {
 	r := &w.runs[c.Run]
-	return r.term.Read(w.ctx, func(g generation.Writer) error {
-		catalog, err := r.binding().Subsets.Read(g.View)
+	return r.term.Read(w.ctx, func(g store.Writer) error {
+		catalog, err := r.binding().Subsets.Read(must(store.ReadView(g.Admission())))
 		w.must(err)
 		subset, found := catalog.Find(subsetOf(c.Key))
 		if !found || !subset.Wanted() {
@@ -172,8 +176,8 @@ func (w *world) fetch(c call) error {
 func (w *world) settle(c call) error {
 	fetch := w.runs[c.Run].fetch
 	w.runs[c.Run].fetch = nil
-	return fetch.term.Write(w.ctx, func(g generation.Writer) error {
-		_, err := g.Commit(w.put(fetch.key), generation.Update{Settled: true})
+	return fetch.term.Write(w.ctx, func(g store.Writer) error {
+		_, err := g.Commit(w.put(fetch.key), store.Update{Settled: true})
 		return errors.Join(err, demand.Settle(g, demand.Load{Subset: fetch.subset}))
 	})
 }
@@ -201,7 +205,7 @@ func (w *world) beginRead(c call) error {
 	binding := r.binding()
 	opened, resume, done := make(chan keySet), make(chan struct{}), make(chan error, 1)
 	go func() {
-		done <- binding.Read(w.ctx, func(a claim.Admission) error {
+		done <- binding.Read(w.ctx, func(a admit.Admission) error {
 			first, err := rowsOf(a)
 			if err != nil {
 				return err
@@ -224,12 +228,12 @@ func (w *world) beginRead(c call) error {
 	}
 }
 
-func rowsOf(a claim.Admission) (rows keySet, err error) {
-	view, err := generation.ReadView(a)
+func rowsOf(a admit.Admission) (rows keySet, err error) {
+	view, err := store.ReadView(a)
 	if err != nil {
 		return 0, err
 	}
-	err = view.Each(func(row generation.Stored) error {
+	err = view.Each(func(row store.Stored) error {
 		key, err := strconv.Atoi(row.Key)
 		rows |= setOf(key)
 		return err
@@ -245,7 +249,7 @@ func (w *world) endRead(c call) error {
 
 func (w *world) notify(c call) error {
 	r := &w.runs[c.Run]
-	return r.binding().Read(w.ctx, func(a claim.Admission) error {
+	return r.binding().Read(w.ctx, func(a admit.Admission) error {
 		_, notices, err := r.session.Unrouted(a)
 		if len(notices) > 0 {
 			r.inbox = &notices[len(notices)-1]

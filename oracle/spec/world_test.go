@@ -10,12 +10,12 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -100,7 +100,7 @@ func newWorld(t *testing.T, mode source.Mode) *world {
 }
 
 func (w *world) openStore() *session.Store {
-	store, err := session.Open(w.ctx, w.path, sqlite.Config{Connector: newGate}, w.clock, slog.New(slog.DiscardHandler))
+	file, err := session.Open(w.ctx, w.path, sqlite.Config{Connector: newGate}, w.clock, slog.New(slog.DiscardHandler))
 	w.must(err)
 	return store
 }

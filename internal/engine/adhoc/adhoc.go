@@ -15,10 +15,12 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -74,7 +76,7 @@ func (o *offer) build() error {
 	if _, err := o.tx.Exec(`SELECT 1 FROM json_each('[]'), json_tree('[]')`); err != nil {
 		return err
 	}
-	all, err := generation.List(o.tx)
+	all, err := store.List(o.tx)
 	if err != nil {
 		return err
 	}
@@ -97,7 +99,7 @@ func (o *offer) build() error {
 }
 
 func (o *offer) add(collection string) error {
-	s, err := o.peek.Take(o.tx, collection)
+	s, err := o.peek.Take(admit.Peek(o.tx, "", wall.Now(o.peek.Store.Clock)), collection)
 	if err != nil {
 		return err
 	}
@@ -137,7 +139,7 @@ func (o *offer) add(collection string) error {
 }
 
 // fieldsOf returns the top-level fields of a table's rows, in the order first seen.
-func fieldsOf(s *read.Snapshot, table string) (fields []string, err error) {
+func fieldsOf(s *read.Copy, table string) (fields []string, err error) {
 	seen := map[string]bool{}
 	_, err = s.Select(query.All().From(table), func(_ string, value []byte) error {
 		gjson.ParseBytes(rowjson.Restore(value)).ForEach(func(name, _ gjson.Result) bool {

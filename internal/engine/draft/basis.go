@@ -3,9 +3,9 @@ package draft
 import (
 	"bytes"
 
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -23,7 +23,7 @@ type basis struct {
 	unknown bool // it has read more than rows by key can tell
 }
 
-func (b *basis) add(s *read.Snapshot, table, key string, value []byte) {
+func (b *basis) add(s *read.Copy, table, key string, value []byte) {
 	b.bytes += len(value)
 	// That a row is not stored says more once the copy is whole.
 	b.unknown = b.unknown || len(b.rows) == basisRows || b.bytes > basisBytes || value == nil && !s.Whole()
@@ -33,8 +33,8 @@ func (b *basis) add(s *read.Snapshot, table, key string, value []byte) {
 }
 
 // Moved reports whether the last mutator might do something else if it ran on a generation now.
-func (d *Draft) Moved(a claim.Admission) (bool, error) {
-	view, err := generation.ReadView(a)
+func (d *Draft) Moved(a admit.Admission) (bool, error) {
+	view, err := store.ReadView(a)
 	switch now := (Version{a.PhysicalID(), view.Version}); {
 	case err != nil, d.Version == Version{}, d.Version == now && !d.Torn:
 		return false, err

@@ -8,9 +8,9 @@ import (
 	"context"
 	"encoding/json"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
@@ -24,18 +24,18 @@ type Version struct {
 // A Draft is rows with the effects of one mutation after another. It implements [mutate.Tx].
 type Draft struct {
 	// Read runs fn on a snapshot of the rows under the effects.
-	Read func(ctx context.Context, fn func(*read.Snapshot) error) error
+	Read func(ctx context.Context, fn func(*read.Copy) error) error
 	// Earlier, if set, finds effects that lie between those rows and the draft's own.
-	Earlier func(*read.Snapshot) (Earlier, error)
+	Earlier func(*read.Copy) (Earlier, error)
 	// Version is what has been read, and Torn says that another was read too.
 	Version Version
 	Torn    bool
 
-	earlier  map[[2]string]generation.Checked
+	earlier  map[[2]string]change.Checked
 	recalled map[[2]string]bool // the rows whose stored effects are in earlier
 	ledgers  map[string]*ledger // by table
 	basis    basis
-	own      generation.Batch
+	own      change.Batch
 	reads    bool
 	checks   bool
 	unread   error
@@ -43,14 +43,14 @@ type Draft struct {
 
 // Earlier is the stored effects of mutations that are ahead of all those in a draft.
 type Earlier interface {
-	Effects(table, key string) ([]generation.Checked, error)
+	Effects(table, key string) ([]change.Checked, error)
 	// Keys returns the rows that those from a mutation on have written, and where to go on from.
 	Keys(table string, from int64) (keys []string, next int64, err error)
 }
 
 // An Outcome is what one run of a mutator did.
 type Outcome struct {
-	Effects []generation.Checked
+	Effects []change.Checked
 	Reads   bool  // the effects depend on the rows
 	Checks  bool  // they depend on whether some row exists
 	Unread  error // a read failed, so the mutator's own result says nothing
@@ -58,19 +58,19 @@ type Outcome struct {
 
 // Run runs a mutator. If it fails, it has no effects.
 func (d *Draft) Run(ctx context.Context, m mutate.Mutator, args []byte) (Outcome, error) {
-	d.own, d.reads, d.checks, d.unread = generation.Batch{}, false, false, nil
+	d.own, d.reads, d.checks, d.unread = change.Batch{}, false, false, nil
 	d.basis = basis{}
 	err := m.Run(ctx, d, args)
 	outcome := Outcome{Reads: d.reads, Checks: d.checks, Unread: d.unread}
 	if err == nil {
 		outcome.Effects = d.own.Changes()
 	}
-	d.own = generation.Batch{}
+	d.own = change.Batch{}
 	return outcome, err
 }
 
 // Keep makes effects visible to the mutators that run later.
-func (d *Draft) Keep(effects []generation.Checked) {
+func (d *Draft) Keep(effects []change.Checked) {
 	for _, e := range effects {
 		d.keep(e)
 		if l := d.ledgers[e.Table]; l != nil {
@@ -79,9 +79,9 @@ func (d *Draft) Keep(effects []generation.Checked) {
 	}
 }
 
-func (d *Draft) keep(e generation.Checked) {
+func (d *Draft) keep(e change.Checked) {
 	if d.earlier == nil {
-		d.earlier = map[[2]string]generation.Checked{}
+		d.earlier = map[[2]string]change.Checked{}
 	}
 	id := [2]string{e.Table, e.Key}
 	if before, ok := d.earlier[id]; ok {
@@ -95,7 +95,7 @@ func (d *Draft) keep(e generation.Checked) {
 func (d *Draft) Follow(before *Draft) { d.ledgers = before.ledgers }
 
 // recall puts the stored effects on a row under those that have been kept.
-func (d *Draft) recall(s *read.Snapshot, table, key string) error {
+func (d *Draft) recall(s *read.Copy, table, key string) error {
 	if d.Earlier == nil {
 		return nil
 	}
@@ -123,14 +123,14 @@ func (d *Draft) recall(s *read.Snapshot, table, key string) error {
 }
 
 // then is as the overlay has it: a patch that cannot apply changes nothing.
-func then(before, next generation.Checked) generation.Checked {
+func then(before, next change.Checked) change.Checked {
 	if after, err := before.Then(next); err == nil {
 		return after
 	}
 	return before
 }
 
-func (d *Draft) effect(table, key string) (c generation.Checked, touched bool) {
+func (d *Draft) effect(table, key string) (c change.Checked, touched bool) {
 	c, touched = d.earlier[[2]string{table, key}]
 	own, ownTouched := d.own.Find(table, key)
 	switch {
@@ -142,9 +142,9 @@ func (d *Draft) effect(table, key string) (c generation.Checked, touched bool) {
 	return then(c, own), true
 }
 
-func (d *Draft) read(ctx context.Context, fn func(*read.Snapshot) error) error {
+func (d *Draft) read(ctx context.Context, fn func(*read.Copy) error) error {
 	var at Version
-	err := d.Read(ctx, func(s *read.Snapshot) error {
+	err := d.Read(ctx, func(s *read.Copy) error {
 		at = Version{s.PhysicalID(), s.Version}
 		return fn(s)
 	})
@@ -160,19 +160,9 @@ func (d *Draft) read(ctx context.Context, fn func(*read.Snapshot) error) error {
 // over returns a stored value, or nil, as the effects leave it.
 func (d *Draft) over(table, key string, stored []byte) []byte {
 	if c, touched := d.effect(table, key); touched {
-		return apply(c, stored)
+		return change.Over(stored, c)
 	}
 	return stored
-}
-
-func apply(c generation.Checked, stored []byte) []byte {
-	switch {
-	case c.Op != source.Patch:
-		return c.Value
-	case stored == nil:
-		return nil
-	}
-	return then(generation.PutOf(source.Row{Value: stored}), c).Value
 }
 
 // lookup returns a row's value, or nil. Unless sure is set it does not wait for rows, and
@@ -182,7 +172,7 @@ func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value
 	if c, touched := d.effect(table, key); touched && c.Op != source.Patch {
 		return c.Value, true, nil
 	}
-	err = d.read(ctx, func(s *read.Snapshot) (err error) {
+	err = d.read(ctx, func(s *read.Copy) (err error) {
 		if err := d.recall(s, table, key); err != nil {
 			return err
 		}
@@ -256,7 +246,7 @@ func (d *Draft) write(op source.Op, table, key string, value any) error {
 	if err != nil {
 		return fault(table, key, err)
 	}
-	c, err := generation.Check(source.Change{Op: op, Table: table, Key: key, Value: text})
+	c, err := change.Check(source.Change{Op: op, Table: table, Key: key, Value: text})
 	if err != nil {
 		return err
 	}

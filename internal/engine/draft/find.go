@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -24,7 +25,7 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 		return fmt.Errorf("%w: a mutator cannot read relations", query.ErrInvalid)
 	}
 	var found []*match.Row
-	err := d.read(ctx, func(s *read.Snapshot) (err error) {
+	err := d.read(ctx, func(s *read.Copy) (err error) {
 		found, err = d.candidates(s, q)
 		return err
 	})
@@ -40,7 +41,7 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 }
 
 // candidates returns at least the rows of q, in no order.
-func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, err error) {
+func (d *Draft) candidates(s *read.Copy, q query.Query) (rows []*match.Row, err error) {
 	l, err := d.ledger(s, q.Table)
 	if err != nil {
 		return nil, err
@@ -72,7 +73,7 @@ func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, 
 		if err != nil {
 			return nil, err
 		}
-		if row.Value = apply(c, row.Value); selects(row) {
+		if row.Value = change.Over(row.Value, c); selects(row) {
 			rows = append(rows, row)
 		}
 	}
@@ -82,7 +83,7 @@ func (d *Draft) candidates(s *read.Snapshot, q query.Query) (rows []*match.Row, 
 var errEnough = errors.New("enough rows")
 
 // untouched returns the first rows of q that no effect is on.
-func (d *Draft) untouched(s *read.Snapshot, l *ledger, q query.Query, enough int) ([]*match.Row, error) {
+func (d *Draft) untouched(s *read.Copy, l *ledger, q query.Query, enough int) ([]*match.Row, error) {
 	wider := q.Offset(0)
 	if wider.Take = nil; enough == math.MaxInt {
 		rows, _, err := d.untouchedAmong(s, l, wider, enough)
@@ -100,7 +101,7 @@ func (d *Draft) untouched(s *read.Snapshot, l *ledger, q query.Query, enough int
 }
 
 // untouchedAmong also returns how many rows of q it has passed.
-func (d *Draft) untouchedAmong(s *read.Snapshot, l *ledger, q query.Query, enough int) (rows []*match.Row, passed int, err error) {
+func (d *Draft) untouchedAmong(s *read.Copy, l *ledger, q query.Query, enough int) (rows []*match.Row, passed int, err error) {
 	_, err = s.Select(q, func(key string, value []byte) error {
 		passed++
 		if _, own := d.own.Find(q.Table, key); !own && l.rows[key] == nil {
@@ -118,7 +119,7 @@ func (d *Draft) untouchedAmong(s *read.Snapshot, l *ledger, q query.Query, enoug
 }
 
 // ledger brings a table's ledger up to date. It is empty unless the draft is of a rebase.
-func (d *Draft) ledger(s *read.Snapshot, table string) (*ledger, error) {
+func (d *Draft) ledger(s *read.Copy, table string) (*ledger, error) {
 	if d.Earlier == nil {
 		return newLedger(), nil
 	}
@@ -158,13 +159,13 @@ func (d *Draft) ledger(s *read.Snapshot, table string) (*ledger, error) {
 }
 
 // earlierRow returns a row as the mutations before the running one leave it.
-func (d *Draft) earlierRow(s *read.Snapshot, table, key string) (*match.Row, error) {
+func (d *Draft) earlierRow(s *read.Copy, table, key string) (*match.Row, error) {
 	if err := d.recall(s, table, key); err != nil {
 		return nil, err
 	}
 	value, err := s.Rows.Get(table, key)
 	if c, touched := d.earlier[[2]string{table, key}]; touched {
-		value = apply(c, value)
+		value = change.Over(value, c)
 	}
 	return &match.Row{Key: key, Value: value}, err
 }

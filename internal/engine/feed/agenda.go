@@ -6,6 +6,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 )
 
@@ -67,5 +68,5 @@ func (a *agenda) first() task {
 	if t, found := a.queue.Min(); found {
 		return t
 	}
-	return task{due: never}
+	return task{due: wall.Never()}
 }

@@ -2,17 +2,17 @@ package feed
 
 import (
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // findAwaited counts an accepted mutation as a demand for each invalidated subset that
 // holds one of its rows, with its effect or without. With no stream to bring those rows,
 // confirming it before such a subset is loaded would take the write out of sight.
-func (at *look) findAwaited(view generation.View) error {
+func (at *look) findAwaited(view store.View) error {
 	at.awaited = map[demand.Key]bool{}
 	return at.outbox.EachAccepted(func(table, key string) error {
-		for _, v := range []generation.View{view, view.Confirmed()} {
+		for _, v := range []store.View{view, view.Confirmed()} {
 			value, err := v.Get(table, key)
 			if err != nil {
 				return err

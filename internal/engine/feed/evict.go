@@ -5,9 +5,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // maxIdleSubsets bounds the subsets that nobody demands, however small they are. There may
@@ -25,7 +26,7 @@ func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 		for subset := range at.catalog.Since(0) {
 			ids = append(ids, subset.ID)
 		}
-		if err := term.Write(ctx, func(g generation.Writer) error { return demand.Invalidate(g.Admission(), ids) }); err != nil {
+		if err := term.Write(ctx, func(g store.Writer) error { return demand.Invalidate(g.Admission(), ids) }); err != nil {
 			return false, err
 		}
 		l.invalidated = at.Asked
@@ -45,7 +46,7 @@ func (l *lane) tidy(ctx context.Context, at look) (bool, error) {
 	if len(evicted) > 0 {
 		l.roll = roll{}
 	}
-	if err := term.Write(ctx, func(g generation.Writer) error { return demand.Forget(g, gone) }); err != nil || len(evicted) == 0 {
+	if err := term.Write(ctx, func(g store.Writer) error { return demand.Forget(g, gone) }); err != nil || len(evicted) == 0 {
 		return true, err
 	}
 	if l.bytes = -1; l.Info.Holders {
@@ -73,7 +74,7 @@ func (l *lane) victims(ctx context.Context, at look, a *agenda) (evicted []deman
 		return nil, nil
 	}
 	if l.bytes < 0 || l.bytes > l.SubsetBytes {
-		err := l.binding.Term(at.State).Read(ctx, func(g generation.Writer) (err error) {
+		err := l.binding.Term(at.State).Read(ctx, func(g store.Writer) (err error) {
 			l.bytes, err = g.Bytes()
 			return err
 		})
@@ -107,26 +108,26 @@ func (l *lane) sweep(ctx context.Context) error {
 	term := l.binding.Term(at.State)
 	defer l.binding.Store.Untidy()
 	for after := int64(0); ; {
-		var page []generation.Stored
-		err := term.Read(ctx, func(g generation.Writer) (err error) {
+		var page []store.Stored
+		err := term.Read(ctx, func(g store.Writer) (err error) {
 			page, err = g.Page(after)
 			return err
 		})
 		if err != nil || len(page) == 0 {
 			return err
 		}
-		var batch generation.Batch
+		var batch change.Batch
 		for _, stored := range page {
 			if !held(at.catalog, stored) {
-				_ = batch.Add(deletion(stored.Table, stored.Key)) // each key comes once
+				_ = batch.Add(change.Deletion(stored.Table, stored.Key)) // each key comes once
 			}
 			after = stored.ID
 		}
 		if len(batch.Changes()) == 0 {
 			continue
 		}
-		err = term.Write(ctx, func(g generation.Writer) error {
-			_, err := g.Commit(&batch, generation.Update{})
+		err = term.Write(ctx, func(g store.Writer) error {
+			_, err := g.Commit(&batch, store.Update{})
 			return err
 		})
 		if err != nil {
@@ -135,7 +136,7 @@ func (l *lane) sweep(ctx context.Context) error {
 	}
 }
 
-func held(c *demand.Catalog, stored generation.Stored) bool {
+func held(c *demand.Catalog, stored store.Stored) bool {
 	for range c.Holding(stored.Table, &match.Row{Key: stored.Key, Value: stored.Value}) {
 		return true
 	}

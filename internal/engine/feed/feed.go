@@ -9,12 +9,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -25,8 +26,9 @@ type Config struct {
 	Env         source.Env
 	MaxAge      time.Duration
 	SubsetBytes int64
-	// Send hands one mutation to the app's own API, for a source that does not push.
-	Send     func(context.Context, source.Mutation) (source.Receipt, error)
+	// Match returns a function that gives the last mutation which a change is the proof of, or 0.
+	// It returns nil if no mutation awaits its change.
+	Match    func() func(source.Change) int64
 	Progress *Progress
 	// Jumped is sent to when the wall clock has jumped, as after a sleep.
 	Jumped <-chan struct{}
@@ -39,8 +41,6 @@ type Progress struct {
 	// Failure and LoadFailure keep the errors whose text is in the file, or that the
 	// file had no room for.
 	Failure, LoadFailure atomic.Pointer[Failure]
-	SendFailure          atomic.Pointer[Failure]
-	matches              matches
 	// Changed is called after Synced or Failure has changed.
 	Changed func()
 }
@@ -109,8 +109,8 @@ func (f *feeder) stopLoads() {
 
 // A look is what the leader decides by.
 type look struct {
-	generation.State
-	generation.Tokens
+	store.State
+	store.Tokens
 	now     time.Time
 	outbox  outbox.Box // for its counts and client; its transaction has finished
 	catalog *demand.Catalog
@@ -123,21 +123,21 @@ func (at *look) demands(s demand.Subset) bool { return s.Demands > 0 || at.await
 var errDeposed = errors.New("another run leads")
 
 func (f *feeder) look(ctx context.Context) (at look, err error) {
-	err = f.binding.Read(ctx, func(a claim.Admission) error {
+	err = f.binding.Read(ctx, func(a admit.Admission) error {
 		at.now, at.catalog = a.Now(), &demand.Catalog{}
-		if at.State, err = generation.ReadState(a); err != nil {
+		if at.State, err = store.ReadState(a); err != nil {
 			return err
 		}
 		if at.Leader != a.ClaimID() {
 			return errDeposed
 		}
-		if at.outbox, _, err = outbox.Of(a.Tx(), a.PhysicalID(), a.Now()); err != nil {
+		if at.outbox, _, err = outbox.Of(a, a.PhysicalID(), a.Now()); err != nil {
 			return err
 		}
-		if at.Tokens, err = generation.ReadTokens(a); err != nil || at.Evidence == generation.Complete {
+		if at.Tokens, err = store.ReadTokens(a); err != nil || at.Evidence == generation.Complete {
 			return err
 		}
-		view, err := generation.ReadView(a)
+		view, err := store.ReadView(a)
 		if err != nil {
 			return err
 		}

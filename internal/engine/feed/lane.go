@@ -6,10 +6,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -22,17 +25,17 @@ type lane struct {
 	agenda *agenda // nil until the first review
 	roll   roll
 
-	backoff     backoff
-	loadBackoff map[int64]backoff // by subset
-	notBefore   backoff           // a pause that no ticket cuts short
-	tried       int64             // the last ticket that a step has begun for
-	invalidated int64             // the last ticket that a refetching source has invalidated for
-	caughtUp    bool              // the last step succeeded, so the next may wait
-	pulled      bool              // any step has
-	behind      bool              // the last step ended early
-	releasing   bool              // the source has yet to delete the rows of evicted subsets
-	fetched     int64             // the outbox's Accepted when the last fetch began
-	startOver   bool              // a patch met no row
+	backoff     retry.Backoff
+	loadBackoff map[int64]retry.Backoff // by subset
+	notBefore   retry.Backoff           // a pause that no ticket cuts short
+	tried       int64                   // the last ticket that a step has begun for
+	invalidated int64                   // the last ticket that a refetching source has invalidated for
+	caughtUp    bool                    // the last step succeeded, so the next may wait
+	pulled      bool                    // any step has
+	behind      bool                    // the last step ended early
+	releasing   bool                    // the source has yet to delete the rows of evicted subsets
+	fetched     int64                   // the outbox's Accepted when the last fetch began
+	startOver   bool                    // a patch met no row
 	idleSteps   int
 	bytes       int64 // no less than the stored subsets take; -1 until measured
 }
@@ -40,7 +43,7 @@ type lane struct {
 func (f *feeder) newLane(pulls bool) *lane {
 	return &lane{
 		feeder: f, pulls: pulls, serves: !pulls || f.Info.Mode == source.OnDemand,
-		loadBackoff: map[int64]backoff{}, bytes: -1,
+		loadBackoff: map[int64]retry.Backoff{}, bytes: -1,
 	}
 }
 
@@ -64,7 +67,7 @@ func (l *lane) run(ctx context.Context) error {
 			continue
 		}
 		select {
-		case <-alarm(l.Env.Clock, due):
+		case <-wall.Alarm(l.Env.Clock, due):
 		case <-changed:
 		case <-jumped:
 		case <-ctx.Done():
@@ -76,24 +79,24 @@ func (l *lane) run(ctx context.Context) error {
 func (l *lane) turn(ctx context.Context, changed, jumped <-chan struct{}) (due time.Time, err error) {
 	at, err := l.look(ctx)
 	if err != nil {
-		return never, err
+		return wall.Never(), err
 	}
 	if l.Info.PushBatch > 0 && at.outbox.Client == "" { // a pull needs the client's name
-		return time.Time{}, l.binding.WriteOutbox(ctx, true, func(claim.Admission, outbox.Box) error { return nil })
+		return time.Time{}, l.binding.WriteOutbox(ctx, true, func(admit.Admission, outbox.Box) error { return nil })
 	}
 	if l.serves {
 		if tidied, err := l.tidy(ctx, at); tidied || err != nil {
 			return time.Time{}, err
 		}
 	}
-	if due := l.notBefore.due(at.now); at.now.Before(due) {
+	if due := l.notBefore.Due(at.now); at.now.Before(due) {
 		return due, nil
 	}
-	l.notBefore = backoff{} // or a clock that steps back would land in it again
+	l.notBefore = retry.Backoff{} // or a clock that steps back would land in it again
 	subset, loadDue := l.nextLoad(at)
 	if subset == nil {
 		if pullDue := l.nextPull(at); at.now.Before(pullDue) {
-			return earlier(loadDue, pullDue), nil
+			return wall.Earlier(loadDue, pullDue), nil
 		}
 	}
 	if subset == nil && l.Info.Refetch && at.Resync == 0 {
@@ -124,9 +127,9 @@ func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan st
 	if !s.wait && s.subset == nil {
 		return ctx, func() bool { return false }
 	}
-	var retry <-chan time.Time
+	var again <-chan time.Time
 	if s.wait {
-		retry = alarm(l.Env.Clock, loadDue)
+		again = wall.Alarm(l.Env.Clock, loadDue)
 	}
 	work, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
@@ -138,7 +141,7 @@ func (l *lane) supervise(ctx context.Context, s *step, changed, jumped <-chan st
 				return
 			case <-jumped:
 				interrupted = s.wait && !s.w.busy.Load()
-			case <-retry:
+			case <-again:
 				interrupted = !s.w.busy.Load()
 			case <-changed:
 				changed = l.binding.Changed()
@@ -171,11 +174,11 @@ func (s *step) unwanted(at look) bool {
 // confirm answers the tickets of a source that has no stream, once every subset that
 // is demanded has been loaded since they were asked.
 func (l *lane) confirm(ctx context.Context, at look) error {
-	err := l.binding.Term(at.State).Write(ctx, func(g generation.Writer) error {
-		if _, err := g.Commit(&generation.Batch{}, generation.Update{Ticket: at.Asked}); err != nil {
+	err := l.binding.Term(at.State).Write(ctx, func(g store.Writer) error {
+		if _, err := g.Commit(&change.Batch{}, store.Update{Ticket: at.Asked}); err != nil {
 			return err
 		}
-		return confirm(g, outbox.Evidence{Fetched: at.outbox.Accepted})
+		return confirm(g, outbox.Findings{Fetched: at.outbox.Accepted})
 	})
 	if err == nil {
 		l.pulled = true

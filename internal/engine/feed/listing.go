@@ -6,7 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -19,15 +20,15 @@ var errNotListed = source.Permanent(errors.New("the source must write only puts 
 // spill, and the rest of the set is staged there as it comes.
 type listing struct {
 	w       *writer
-	waiting generation.Batch // not compared yet
-	equal   bitset           // IDs of the stored rows that were listed unchanged
+	waiting change.Batch // not compared yet
+	equal   bitset       // IDs of the stored rows that were listed unchanged
 }
 
-func (l *listing) add(ctx context.Context, c generation.Checked) error {
+func (l *listing) add(ctx context.Context, c change.Checked) error {
 	if c.Op != source.Put {
 		return errNotListed
 	}
-	if l.w.area == generation.Spill {
+	if l.w.area == store.Spill {
 		return l.w.add(ctx, c)
 	}
 	l.waiting.Unique, l.w.batch.Unique = true, true
@@ -45,8 +46,8 @@ func (l *listing) compare(ctx context.Context) error {
 		}
 	}
 	equal := map[[2]string]bool{}
-	err := l.w.stored(ctx, func(rows generation.Rows) error {
-		return rows.LookupAll(l.waiting.Changes(), func(old generation.Stored) error {
+	err := l.w.stored(ctx, func(rows store.Rows) error {
+		return rows.LookupAll(l.waiting.Changes(), func(old store.Stored) error {
 			switch c, _ := l.waiting.Find(old.Table, old.Key); {
 			case l.equal.has(old.ID):
 				return duplicate(c)
@@ -68,7 +69,7 @@ func (l *listing) compare(ctx context.Context) error {
 	return l.spill(ctx)
 }
 
-func duplicate(c generation.Checked) error {
+func duplicate(c change.Checked) error {
 	return &source.RowError{Table: c.Table, Key: c.Key, Err: source.ErrDuplicateKey}
 }
 
@@ -83,11 +84,11 @@ var errTooMany = errors.New("too many deletions for memory")
 
 // finish deletes the stored rows that were not listed.
 func (l *listing) finish(ctx context.Context) error {
-	if err := l.compare(ctx); err != nil || l.w.area == generation.Spill {
+	if err := l.compare(ctx); err != nil || l.w.area == store.Spill {
 		return err
 	}
 	tooMany := false
-	err := l.w.stored(ctx, func(rows generation.Rows) error {
+	err := l.w.stored(ctx, func(rows store.Rows) error {
 		err := rows.Keys(func(id int64, table, key string) error {
 			if _, differs := l.w.batch.Find(table, key); differs || l.equal.has(id) {
 				return nil
@@ -95,7 +96,7 @@ func (l *listing) finish(ctx context.Context) error {
 			if l.w.batch.Bytes() > spillBytes {
 				return errTooMany
 			}
-			return l.w.batch.Add(deletion(table, key))
+			return l.w.batch.Add(change.Deletion(table, key))
 		})
 		if tooMany = errors.Is(err, errTooMany); tooMany {
 			return nil
@@ -106,10 +107,6 @@ func (l *listing) finish(ctx context.Context) error {
 		return l.spill(ctx)
 	}
 	return err
-}
-
-func deletion(table, key string) generation.Checked {
-	return generation.Checked{Change: source.Change{Op: source.Delete, Table: table, Key: key}}
 }
 
 // A bitset is sparse, since row IDs rise as rows come and go.

@@ -5,17 +5,18 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
 // stored runs fn on the rows that lie under the batch, if there are any.
-func (w *writer) stored(ctx context.Context, fn func(generation.Rows) error) error {
-	if w.whole && w.area != generation.Staging {
+func (w *writer) stored(ctx context.Context, fn func(store.Rows) error) error {
+	if w.whole && w.area != store.Staging {
 		return nil
 	}
-	return w.fail(w.term.Read(ctx, func(g generation.Writer) error {
+	return w.fail(w.term.Read(ctx, func(g store.Writer) error {
 		rows, err := g.In(w.area)
 		if err != nil {
 			return err
@@ -36,9 +37,9 @@ func (w *writer) Lookup(ctx context.Context, table, key string) (source.Row, boo
 	if err := w.compareListed(ctx); err != nil {
 		return source.Row{}, false, err
 	}
-	stored, found := generation.Stored{Row: source.Row{Table: table, Key: key}}, false
+	stored, found := store.Stored{Row: source.Row{Table: table, Key: key}}, false
 	if c, touched := w.batch.Find(table, key); !touched || c.Op == source.Patch {
-		err := w.stored(ctx, func(rows generation.Rows) error {
+		err := w.stored(ctx, func(rows store.Rows) error {
 			row, ok, err := rows.Lookup(table, key)
 			if found = ok; ok {
 				stored = row
@@ -58,7 +59,7 @@ func (w *writer) overlay(row source.Row, found bool) (source.Row, bool, error) {
 		if found = c.Op == source.Put || c.Op == source.Patch && found; !found {
 			return source.Row{}, false, nil
 		}
-		after, err := generation.PutOf(row).Then(c)
+		after, err := change.PutOf(row).Then(c)
 		if err != nil {
 			return source.Row{}, false, err
 		}
@@ -116,8 +117,8 @@ func (h *heldRows) inBatch(ctx context.Context) (rows []source.Row, err error) {
 }
 
 func (h *heldRows) next(ctx context.Context) (rows []source.Row, more bool, err error) {
-	var page []generation.Stored
-	err = h.w.stored(ctx, func(stored generation.Rows) error {
+	var page []store.Stored
+	err = h.w.stored(ctx, func(stored store.Rows) error {
 		page, err = stored.Held(h.holder, h.after)
 		return err
 	})

@@ -4,50 +4,25 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"strings"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
 const (
-	minBackoff = 250 * time.Millisecond
-	maxBackoff = 30 * time.Second
-
 	// A source that answers this many waiting pulls at once, with nothing, is not waiting.
 	maxIdleSteps = 20
 	idleStep     = 100 * time.Millisecond
-
-	maxReasonBytes = 2 << 10
 )
 
 var errDistrusted = fmt.Errorf("the generation is distrusted: %w", source.ErrIncompatible)
-
-// A backoff doubles its pause with each failure. The zero value has no pause.
-type backoff struct {
-	failures     int
-	since, until time.Time
-}
-
-func (b backoff) failed(now time.Time) backoff {
-	ceiling := min(minBackoff<<min(b.failures, 16), maxBackoff)
-	return backoff{b.failures + 1, now, now.Add(ceiling/2 + rand.N(ceiling/2))}
-}
-
-// due ends the pause early if the clock has stepped back.
-func (b backoff) due(now time.Time) time.Time {
-	if now.Before(b.since) {
-		return time.Time{}
-	}
-	return b.until
-}
 
 // ends reports whether err leaves the feeder nothing to do.
 func ends(err error) bool {
@@ -65,12 +40,6 @@ type resignation struct{ error }
 
 func (r resignation) Unwrap() error { return r.error }
 
-func permanent(err error) bool {
-	_, tooLarge := errors.AsType[*limit.Error](err)
-	return tooLarge || errors.Is(err, source.ErrPermanent) || errors.Is(err, source.ErrIncompatible) ||
-		errors.Is(err, source.ErrInvalidRow) || errors.Is(err, source.ErrDuplicateKey)
-}
-
 func (l *lane) succeeded(s *step) {
 	now := wall.Now(l.Env.Clock)
 	if l.bytes >= 0 {
@@ -82,7 +51,7 @@ func (l *lane) succeeded(s *step) {
 	if !l.pulls {
 		return
 	}
-	l.backoff, l.caughtUp, l.startOver = backoff{}, true, false
+	l.backoff, l.caughtUp, l.startOver = retry.Backoff{}, true, false
 	if l.behind = s.early; s.early {
 		return
 	}
@@ -93,7 +62,7 @@ func (l *lane) succeeded(s *step) {
 		l.idleSteps = 0
 	}
 	if l.idleSteps > maxIdleSteps {
-		l.backoff = backoff{since: now, until: now.Add(time.Second)}
+		l.backoff = retry.Backoff{}.AtLeast(now, time.Second)
 	}
 	if s.w.whole {
 		l.Env.Logger.Info("replaced every row", "rows", s.w.changed)
@@ -119,7 +88,7 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 		return err
 	case errors.Is(err, source.ErrIncompatible) && (s.look.Token != nil || s.look.Checkpoint != nil):
 		l.Env.Logger.Warn("the stored copy is incompatible; rotating", "error", err)
-		return s.w.term.Write(ctx, generation.Writer.Distrust)
+		return s.w.term.Write(ctx, store.Writer.Distrust)
 	case errors.Is(err, source.ErrAbsentRow):
 		l.Env.Logger.Warn("a patch met no row; starting over", "error", err)
 		if l.startOver = true; !s.w.whole {
@@ -137,20 +106,20 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 	}
 
 	now := wall.Now(l.Env.Clock)
-	if answer, ok := errors.AsType[*source.HTTPError](err); ok && answer.RetryAfter > 0 {
-		l.notBefore = backoff{since: now, until: now.Add(answer.RetryAfter)}
+	if pause := retry.After(err); pause > 0 {
+		l.notBefore = retry.Backoff{}.AtLeast(now, pause)
 	}
 	load, inLoad := errors.AsType[loadError](err)
 	if inLoad {
 		err = load.error
 	}
-	if permanent(err) {
+	if retry.Permanent(err) {
 		err = source.Permanent(err)
 	}
-	general := l.pulls && (!inLoad || !blamesSubset(err))
-	l.Env.Logger.Warn("the source failed", "error", err, "permanent", permanent(err))
+	general := l.pulls && (!inLoad || !retry.BlamesRequest(err))
+	l.Env.Logger.Warn("the source failed", "error", err, "permanent", retry.Permanent(err))
 	l.record(ctx, s, err, general, now)
-	if general && permanent(err) {
+	if general && retry.Permanent(err) {
 		return resignation{err}
 	}
 	return nil
@@ -159,36 +128,27 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 func (l *lane) record(ctx context.Context, s *step, err error, general bool, now time.Time) {
 	failure := &Failure{Err: err, Since: now}
 	if s.subset != nil {
-		l.loadBackoff[s.subset.ID] = l.loadBackoff[s.subset.ID].failed(now)
+		l.loadBackoff[s.subset.ID] = l.loadBackoff[s.subset.ID].Failed(now)
 		l.Progress.LoadFailure.Store(failure)
 	}
 	if general {
-		l.backoff = l.backoff.failed(now)
+		l.backoff = l.backoff.Failed(now)
 		if before := l.Progress.Failure.Load(); before != nil {
 			failure = &Failure{Err: err, Since: before.Since}
 		}
 		l.Progress.Failure.Store(failure)
 		defer l.Progress.Changed()
 	}
-	unrecorded := s.w.term.Write(ctx, func(g generation.Writer) error {
+	unrecorded := s.w.term.Write(ctx, func(g store.Writer) error {
 		if s.subset != nil {
-			if err := demand.Fail(g, *s.subset, Reason(err)); err != nil || !general {
+			if err := demand.Fail(g, *s.subset, retry.Reason(err)); err != nil || !general {
 				return err
 			}
 		}
-		return g.Fail(Reason(err), permanent(err))
+		return g.Fail(retry.Reason(err), retry.Permanent(err))
 	})
 	if unrecorded != nil && !errors.Is(unrecorded, generation.ErrFenced) {
 		// The file still shows the load as untried, which would start it again at once.
-		l.notBefore = backoff{since: now, until: later(l.notBefore.due(now), now.Add(minBackoff))}
+		l.notBefore = l.notBefore.AtLeast(now, retry.Shortest)
 	}
-}
-
-// Reason returns the text of err as it is stored for peers.
-func Reason(err error) string {
-	text := err.Error()
-	if text == "" {
-		return "the source failed"
-	}
-	return strings.ToValidUTF8(text[:min(len(text), maxReasonBytes)], "")
 }

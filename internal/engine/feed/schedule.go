@@ -1,58 +1,39 @@
 package feed
 
 import (
-	"slices"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/source"
 )
-
-// never is later than any time that can be stored. The zero time means at once.
-var never = time.Unix(1<<40, 0)
-
-func earlier(a, b time.Time) time.Time {
-	return slices.MinFunc([]time.Time{a, b}, time.Time.Compare)
-}
-
-func later(a, b time.Time) time.Time {
-	return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare)
-}
-
-// alarm returns a channel that fires at due. For never it is nil.
-func alarm(clock wall.Clock, due time.Time) <-chan time.Time {
-	if due.Equal(never) {
-		return nil
-	}
-	return wall.Until(clock, due)
-}
 
 // nextPull returns when the stream is next due.
 func (l *lane) nextPull(at look) time.Time {
 	unanswered := at.Asked > at.Served || at.Resync != 0
 	switch {
 	case !l.pulls:
-		return never
+		return wall.Never()
 	case l.Info.Refetch && at.Resync == 0:
 		if l.pulled && !unanswered || l.loadsPending(at) {
-			return never
+			return wall.Never()
 		}
 		return time.Time{}
 	case unanswered && at.Asked > l.tried:
 		return time.Time{} // somebody is waiting, so it does not sit out a backoff
 	case unanswered || l.startOver || l.Info.Mode != source.OnDemand && at.Evidence != generation.Complete:
-		return l.backoff.due(at.now)
+		return l.backoff.Due(at.now)
 	}
 	pause := l.MaxAge
 	if l.pulled {
 		pause = max(pause, l.Info.Every)
 	}
 	if !at.ConfirmedAt.Within(pause, at.now) {
-		return l.backoff.due(at.now)
+		return l.backoff.Due(at.now)
 	}
-	return later(at.ConfirmedAt.Add(pause), l.backoff.due(at.now))
+	return wall.Later(at.ConfirmedAt.Add(pause), l.backoff.Due(at.now))
 }
 
 func (l *lane) loadsPending(at look) bool {
@@ -68,7 +49,7 @@ func (l *lane) loadsPending(at look) bool {
 // reader is waiting for comes before one that has only grown stale.
 func (l *lane) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 	if !l.serves {
-		return nil, never
+		return nil, wall.Never()
 	}
 	next := l.review(at).first()
 	for key := range at.awaited {
@@ -92,7 +73,7 @@ func (l *lane) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 func (l *lane) taskFor(at look, s demand.Subset) task {
 	due := l.staleAt(at, s)
 	if !s.Wanted() || s.Failed == s.Asked {
-		due = later(due, l.loadBackoff[s.ID].due(at.now))
+		due = wall.Later(due, l.loadBackoff[s.ID].Due(at.now))
 	}
 	return task{due, s.ID, s.Key}
 }
@@ -101,24 +82,24 @@ func (l *lane) taskFor(at look, s demand.Subset) task {
 func (l *lane) staleAt(at look, s demand.Subset) time.Time {
 	active := at.demands(s)
 	switch {
-	case s.Wanted() && (active || s.Settled && s.Failed == s.Asked && s.UsedAt.Within(maxBackoff, at.now)):
+	case s.Wanted() && (active || s.Settled && s.Failed == s.Asked && s.UsedAt.Within(retry.Longest, at.now)):
 		return time.Time{}
 	case !s.Settled || !l.Info.Refetch:
-		return never
+		return wall.Never()
 	}
 	// What an earlier leader loaded is stale from the start, unless MaxAge says otherwise.
-	stale := later(l.began, s.LoadedAt.Add(l.MaxAge))
+	stale := wall.Later(l.began, s.LoadedAt.Add(l.MaxAge))
 	switch {
 	case s.LoadedAt.After(at.now):
 		stale = at.now
 	case s.LoadedAt.Before(l.began):
 	case l.Info.Every == 0:
-		return never
+		return wall.Never()
 	default:
 		stale = s.LoadedAt.Add(max(l.Info.Every, l.MaxAge))
 	}
 	if !active && (s.UsedAt.Before(stale) || s.UsedAt.After(at.now)) {
-		return never // until it is read again
+		return wall.Never() // until it is read again
 	}
 	return stale
 }

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/resume"
+	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -29,15 +30,15 @@ type step struct {
 	early  bool // its last pull ended before it was up to date
 	w      *writer
 	token  []byte
-	update generation.Update
-	proof  outbox.Evidence
+	update store.Update
+	proof  outbox.Findings
 	sieve  *sieve // in a generation of subsets
 }
 
 func (l *lane) newStep(at look, subset *demand.Subset, wait bool) *step {
 	s := &step{lane: l, look: at, subset: subset, wait: wait, token: at.Token}
 	s.w = &writer{term: l.binding.Term(at.State), progress: l.Progress}
-	s.update = generation.Update{Confirmed: l.pulls, Ticket: at.Served}
+	s.update = store.Update{Confirmed: l.pulls, Ticket: at.Served}
 	if !l.pulls {
 		s.token = nil
 		return s
@@ -51,7 +52,7 @@ func (l *lane) newStep(at look, subset *demand.Subset, wait bool) *step {
 	}
 	resumable := at.Checkpoint != nil || at.Staged == 0 && s.w.whole
 	if at.Staging && resumable && at.StagingTicket >= at.Resync && !l.startOver && l.Info.Mode != source.OnDemand {
-		s.w.whole, s.w.area, s.w.resumable, s.w.changed = true, generation.Staging, at.Checkpoint != nil, int(at.Staged)
+		s.w.whole, s.w.area, s.w.resumable, s.w.changed = true, store.Staging, at.Checkpoint != nil, int(at.Staged)
 		s.token, s.wait = at.Checkpoint, false
 	}
 	return s
@@ -59,7 +60,7 @@ func (l *lane) newStep(at look, subset *demand.Subset, wait bool) *step {
 
 // run does the source's work under work, which may be cancelled, and commits under ctx.
 func (s *step) run(ctx, work context.Context) (err error) {
-	var also func(generation.Writer) error
+	var also func(store.Writer) error
 	if s.pulls && s.Info.Mode != source.OnDemand {
 		also, err = s.wholeSet(work)
 	} else {
@@ -69,13 +70,13 @@ func (s *step) run(ctx, work context.Context) (err error) {
 		err = s.w.failed // the source has seen it, but beside the wrong row
 	}
 	if err == nil {
-		s.proof.Matched, err = s.Progress.matches.inStep(ctx, s.w)
+		s.proof.Matched, err = s.w.matched(ctx, s.Match())
 	}
 	if err == nil {
 		if s.update.Token = s.token; s.early {
 			s.update.Confirmed, s.update.Ticket = false, s.look.Served
 		}
-		err = s.w.commit(ctx, s.update, func(g generation.Writer) error {
+		err = s.w.commit(ctx, s.update, func(g store.Writer) error {
 			if err := also(g); err != nil {
 				return err
 			}
@@ -133,16 +134,16 @@ func (s *step) confirms(ctx context.Context, req source.Request) (pending bool, 
 	if req.Wait || s.look.outbox.Accepted <= max(s.fetched, s.proof.Fetched) {
 		return false, nil
 	}
-	err = s.binding.Read(ctx, func(a claim.Admission) error {
-		view, err := generation.ReadView(a)
+	err = s.binding.Read(ctx, func(a admit.Admission) error {
+		view, err := store.ReadView(a)
 		pending = view.Overlaid()
 		return err
 	})
 	return pending, err
 }
 
-func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, error) {
-	nothing := func(generation.Writer) error { return nil }
+func (s *step) wholeSet(ctx context.Context) (func(store.Writer) error, error) {
+	nothing := func(store.Writer) error { return nil }
 	if !s.buffers(s.look) {
 		s.w.untold = s.token == nil && !s.w.whole
 		defer s.w.assumeReset(ctx)
@@ -158,7 +159,7 @@ func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, err
 	}
 	s.stopLoads()
 	var served [][]byte
-	err := s.binding.Read(ctx, func(a claim.Admission) (err error) {
+	err := s.binding.Read(ctx, func(a admit.Admission) (err error) {
 		served, err = demand.Tokens(a)
 		return err
 	})
@@ -169,7 +170,7 @@ func (s *step) wholeSet(ctx context.Context) (func(generation.Writer) error, err
 }
 
 // subsets loads the step's subset, if it has one, and brings the stream up to date.
-func (s *step) subsets(ctx context.Context) (func(generation.Writer) error, error) {
+func (s *step) subsets(ctx context.Context) (func(store.Writer) error, error) {
 	follows := s.pulls && !s.Info.Refetch
 	sieve := newSieve(s.w, s.look.catalog, follows, follows && s.Info.Holders)
 	s.sieve = sieve
@@ -243,7 +244,7 @@ func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset)
 		result, contested, err := sieve.load(ctx, loader, subset, source.LoadRequest{Phase: phase, Token: s.token, Client: s.look.outbox.Client})
 		switch own := s.subset != nil && s.subset.ID == subset.ID; {
 		case err == nil:
-		case s.w.whole && !own && blamesSubset(err):
+		case s.w.whole && !own && retry.BlamesRequest(err):
 			continue // it is left unsettled, so that one bad query cannot hold up a reset
 		default:
 			return loadError{err}
@@ -260,11 +261,3 @@ func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset)
 type loadError struct{ error }
 
 func (e loadError) Unwrap() error { return e.error }
-
-// blamesSubset reports whether a load's failure says nothing about other loads.
-func blamesSubset(err error) bool {
-	if answer, ok := errors.AsType[*source.HTTPError](err); ok && answer.Status == 401 {
-		return false
-	}
-	return permanent(err)
-}

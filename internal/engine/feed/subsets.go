@@ -6,9 +6,10 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -99,17 +100,17 @@ func (s *sieve) held(table string, row *match.Row) bool {
 }
 
 // add stores a put if some subset holds its row. If none does, the row has left them all.
-func (s *sieve) add(ctx context.Context, c generation.Checked) error {
+func (s *sieve) add(ctx context.Context, c change.Checked) error {
 	switch {
 	case c.Op == source.Patch:
 		return errNotWhole
 	case c.Op == source.Put && !s.open && !s.held(c.Table, rowOf(c)):
-		c = deletion(c.Table, c.Key)
+		c = change.Deletion(c.Table, c.Key)
 	}
 	return s.w.add(ctx, c)
 }
 
-func rowOf(c generation.Checked) *match.Row { return &match.Row{Key: c.Key, Value: c.Value} }
+func rowOf(c change.Checked) *match.Row { return &match.Row{Key: c.Key, Value: c.Value} }
 
 // An answer collects the rows of one load.
 type answer struct {
@@ -121,7 +122,7 @@ type answer struct {
 }
 
 type candidate struct {
-	change   generation.Checked
+	change   change.Checked
 	position query.Position
 }
 
@@ -154,7 +155,7 @@ func (s *sieve) load(ctx context.Context, loader source.Loader, subset demand.Su
 	return result, contested, err
 }
 
-func (a *answer) add(ctx context.Context, c generation.Checked) error {
+func (a *answer) add(ctx context.Context, c change.Checked) error {
 	row, q := rowOf(c), a.load.Query
 	if a.open || c.Op != source.Put || !a.load.Selects(c.Table, row) {
 		return a.sieve.add(ctx, c)
@@ -169,7 +170,7 @@ func (a *answer) add(ctx context.Context, c generation.Checked) error {
 	return a.trimWindow(ctx)
 }
 
-func (a *answer) keep(ctx context.Context, c generation.Checked) error {
+func (a *answer) keep(ctx context.Context, c change.Checked) error {
 	if !a.follows {
 		a.seen[maphash.String(a.seed, c.Key)] = struct{}{}
 	}
@@ -222,7 +223,7 @@ func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, e
 	region := a.load.Query
 	region.Take = nil
 	var absent []string
-	err = a.w.stored(ctx, func(rows generation.Rows) error {
+	err = a.w.stored(ctx, func(rows store.Rows) error {
 		return rows.Select(region, func(key string, value []byte) error {
 			_, seen := a.seen[maphash.String(a.seed, key)]
 			if _, rewritten := a.w.batch.Find(region.Table, key); seen || rewritten {
@@ -243,14 +244,14 @@ func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, e
 	})
 	for _, key := range absent {
 		if err == nil {
-			err = a.w.add(ctx, deletion(region.Table, key))
+			err = a.w.add(ctx, change.Deletion(region.Table, key))
 		}
 	}
 	return contested, err
 }
 
 // settle records the step's loads, in the transaction that commits their rows.
-func (s *sieve) settle(g generation.Writer) error {
+func (s *sieve) settle(g store.Writer) error {
 	if s.w.whole {
 		if err := demand.Unsettle(g); err != nil {
 			return err

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"sync/atomic"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -22,14 +24,14 @@ type writer struct {
 	term     session.Term
 	progress *Progress
 
-	whole  bool            // the step replaces every row
-	untold bool            // it has no token, so it will, but the source has not said how
-	resets int             // how often the source has started over
-	area   generation.Area // where the batch overflows to; Visible until it has
-	batch  generation.Batch
+	whole  bool       // the step replaces every row
+	untold bool       // it has no token, so it will, but the source has not said how
+	resets int        // how often the source has started over
+	area   store.Area // where the batch overflows to; Visible until it has
+	batch  change.Batch
 
 	// divert takes the changes before the batch does, to compare or to filter them.
-	divert  func(context.Context, generation.Checked) error
+	divert  func(context.Context, change.Checked) error
 	listing *listing
 	partial bool // the generation keeps subsets, not a whole set
 
@@ -46,7 +48,7 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 	}
 	w.assumeReset(ctx)
 	w.busy.Store(true)
-	checked, err := generation.Check(c)
+	checked, err := change.Check(c)
 	if err != nil {
 		return err
 	}
@@ -57,12 +59,12 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 	return w.add(ctx, checked)
 }
 
-func (w *writer) add(ctx context.Context, c generation.Checked) error {
+func (w *writer) add(ctx context.Context, c change.Checked) error {
 	if err := w.batch.Add(c); err != nil {
 		return err
 	}
 	w.bytes += int64(len(c.Key) + len(c.Value))
-	hidden := w.whole || w.area != generation.Visible
+	hidden := w.whole || w.area != store.Visible
 	// Sorting more rows at once keeps each step to a part of the key's index, which pays when that is large.
 	if hidden && w.batch.FillsStep() && len(w.batch.Changes()) >= min(w.changed/8, sortedRows) || w.batch.Bytes() > spillBytes {
 		return w.fail(w.flush(ctx, nil))
@@ -90,7 +92,7 @@ func (w *writer) Reset(context.Context) error {
 	w.resets++
 	w.batch.Clear()
 	w.batch.Unique = false
-	w.whole, w.area, w.resumable, w.changed = true, generation.Visible, false, 0
+	w.whole, w.area, w.resumable, w.changed = true, store.Visible, false, 0
 	if w.listing != nil {
 		w.listing, w.divert = nil, nil
 	}
@@ -140,7 +142,7 @@ func (w *writer) flush(ctx context.Context, checkpoint []byte) error {
 // hide begins a hidden area, unless the step has one. A spill gets the rows that
 // keep accepts.
 func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error) {
-	if w.area != generation.Visible {
+	if w.area != store.Visible {
 		return nil
 	}
 	// A program that exits after each sync would otherwise outrun its reclaiming.
@@ -149,16 +151,16 @@ func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error)
 	}
 	if w.whole {
 		if w.term, err = w.term.BeginReset(ctx); err == nil {
-			w.area = generation.Staging
+			w.area = store.Staging
 		}
 		return err
 	}
-	if err := w.term.Write(ctx, generation.Writer.BeginSpill); err != nil {
+	if err := w.term.Write(ctx, store.Writer.BeginSpill); err != nil {
 		return err
 	}
-	w.area = generation.Spill
+	w.area = store.Spill
 	for after := int64(0); ; {
-		err := w.term.Write(ctx, func(g generation.Writer) (err error) {
+		err := w.term.Write(ctx, func(g store.Writer) (err error) {
 			after, err = g.Copy(after, keep)
 			return err
 		})
@@ -169,24 +171,24 @@ func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error)
 }
 
 // commit makes the step visible. also runs in the same transaction.
-func (w *writer) commit(ctx context.Context, u generation.Update, also func(generation.Writer) error) error {
+func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Writer) error) error {
 	if w.listing != nil {
 		if err := w.listing.finish(ctx); err != nil {
 			return err
 		}
 	}
-	if w.whole || w.area != generation.Visible {
+	if w.whole || w.area != store.Visible {
 		defer w.term.Binding.Store.Untidy()
 		if err := w.flush(ctx, nil); err != nil {
 			return err
 		}
 	}
 	var changed int
-	err := w.term.Write(ctx, func(g generation.Writer) (err error) {
+	err := w.term.Write(ctx, func(g store.Writer) (err error) {
 		switch {
-		case w.area == generation.Visible:
+		case w.area == store.Visible:
 			changed, err = g.Commit(&w.batch, u)
-		case w.area == generation.Spill:
+		case w.area == store.Spill:
 			err = g.Swap(w.area, g.Evidence, u)
 		case w.partial:
 			err = g.Swap(w.area, generation.Unknown, u)
@@ -206,14 +208,14 @@ func (w *writer) commit(ctx context.Context, u generation.Update, also func(gene
 		w.progress.Written.Add(-int64(changed))
 		return err
 	}
-	w.term.Committed(w.area == generation.Staging, w.changed)
+	w.term.Committed(w.area == store.Staging, w.changed)
 	return nil
 }
 
 // abandon gives up what a failed step has hidden, unless a later one can go on from it.
 func (w *writer) abandon(ctx context.Context, cause error) {
 	staged := w.changed > 0 && (!w.resumable || errors.Is(cause, source.ErrAbsentRow))
-	if w.area == generation.Spill || w.area == generation.Staging && staged {
+	if w.area == store.Spill || w.area == store.Staging && staged {
 		_ = w.term.Abandon(ctx, w.area) // or the next term leaves it behind
 	}
 }

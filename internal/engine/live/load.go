@@ -16,7 +16,7 @@ import (
 const demandValues = 200
 
 // load reads the level's groups that are not loaded.
-func (l *level) load(s *read.Snapshot) error {
+func (l *level) load(s *read.Copy) error {
 	var groups []*group
 	for g := range l.touched {
 		if !g.loaded {
@@ -39,7 +39,7 @@ func (l *level) load(s *read.Snapshot) error {
 }
 
 // batches splits groups into those that one statement reads, and one subset covers.
-func (l *level) batches(s *read.Snapshot, groups []*group) [][]*group {
+func (l *level) batches(s *read.Copy, groups []*group) [][]*group {
 	if l.isRoot() {
 		return [][]*group{groups}
 	}
@@ -73,7 +73,7 @@ func (l *level) related(groups []*group) query.Query {
 	return q.Where(query.Query{Filter: link})
 }
 
-func (l *level) loadBatch(s *read.Snapshot, groups []*group) error {
+func (l *level) loadBatch(s *read.Copy, groups []*group) error {
 	rows := map[*group][]*match.Row{}
 	collect := func(key string, value []byte) error {
 		row := &match.Row{Key: key, Value: value}
@@ -101,7 +101,7 @@ func (l *level) loadBatch(s *read.Snapshot, groups []*group) error {
 	return nil
 }
 
-func (l *level) selectRows(s *read.Snapshot, groups []*group, fn func(key string, value []byte) error) (demand.Key, error) {
+func (l *level) selectRows(s *read.Copy, groups []*group, fn func(key string, value []byte) error) (demand.Key, error) {
 	q := l.related(groups)
 	switch {
 	case l.end > 0 && l.isRoot():

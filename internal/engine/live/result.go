@@ -20,7 +20,7 @@ type Result struct {
 
 // Evaluate answers a query once. With wholeRows, a limit does not part the results of
 // the last row, so that a cursor can continue after it.
-func Evaluate(snapshots read.Snapshots, q query.Query, wholeRows bool) ([]*Result, error) {
+func Evaluate(snapshots read.Copies, q query.Query, wholeRows bool) ([]*Result, error) {
 	t := newTree(q, unfollowed)
 	if err := t.settle(snapshots); err != nil {
 		return nil, err

@@ -264,7 +264,7 @@ func (g *group) readFrom(subset demand.Key) {
 
 // settle loads whatever the tree lacks. If that fails with [read.ErrMissing], the tree
 // is still right for these snapshots, and can be settled from later ones.
-func (t *tree) settle(snapshots read.Snapshots) error {
+func (t *tree) settle(snapshots read.Copies) error {
 	for again := true; again; {
 		var missing error
 		for _, l := range t.levels {

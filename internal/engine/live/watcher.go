@@ -25,7 +25,7 @@ type Watcher struct {
 	at      map[string]*position // by collection
 	settled bool                 // tree is complete at those positions
 
-	provisional bool // see read.Snapshot
+	provisional bool // see read.Copy
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
@@ -95,7 +95,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 		}
 	}
 	w.settled = false
-	err := w.reader.Read(ctx, func(snapshots read.Snapshots) error {
+	err := w.reader.Read(ctx, func(snapshots read.Copies) error {
 		if w.confirmed {
 			snapshots.HidePending()
 		}
@@ -122,7 +122,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 }
 
 // catchUp brings the tree to the snapshots' versions, or starts a new one.
-func (w *Watcher) catchUp(snapshots read.Snapshots) error {
+func (w *Watcher) catchUp(snapshots read.Copies) error {
 	q := w.query()
 	err := read.ErrReload
 	if w.tree != nil && !w.tree.bare() && !w.provisional && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
@@ -141,7 +141,7 @@ func (w *Watcher) catchUp(snapshots read.Snapshots) error {
 
 // covered reports whether every subset that the tree was read from is still there. If
 // one has been evicted, its rows' deletion says nothing about the server.
-func (w *Watcher) covered(snapshots read.Snapshots) bool {
+func (w *Watcher) covered(snapshots read.Copies) bool {
 	for need := range w.tree.needs {
 		if subset, _ := snapshots[need.Collection].Catalog.Find(need.Key); !subset.Settled {
 			return false
@@ -150,7 +150,7 @@ func (w *Watcher) covered(snapshots read.Snapshots) bool {
 	return true
 }
 
-func (w *Watcher) applyChanges(snapshots read.Snapshots) error {
+func (w *Watcher) applyChanges(snapshots read.Copies) error {
 	for name, s := range snapshots {
 		at := w.at[name]
 		if at.physicalID != s.PhysicalID() {

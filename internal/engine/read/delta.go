@@ -4,8 +4,8 @@ import (
 	"errors"
 
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // Past this much change, running a query again costs less than following the rows.
@@ -22,7 +22,7 @@ var ErrReload = errors.New("too much has changed")
 type Changed map[string]map[string]*match.Row
 
 // Changes reads the rows that notices name, or fails with [ErrReload].
-func Changes(v generation.View, notices []notice.Notice) (Changed, error) {
+func Changes(v store.View, notices []notice.Notice) (Changed, error) {
 	changed, count := Changed{}, 0
 	for _, n := range notices {
 		if n.Keys == nil {
@@ -43,7 +43,7 @@ func Changes(v generation.View, notices []notice.Notice) (Changed, error) {
 	return changed, changed.fill(v)
 }
 
-func (c Changed) fill(v generation.View) (err error) {
+func (c Changed) fill(v store.View) (err error) {
 	bytes := 0
 	for table, rows := range c {
 		for key, row := range rows {

@@ -4,12 +4,13 @@ import (
 	"context"
 	"errors"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 var (
@@ -26,26 +27,27 @@ type Peek struct {
 }
 
 // Read implements [Origin]. It never waits for rows.
-func (p Peek) Read(ctx context.Context, others []string, fn func(Snapshots) error) error {
+func (p Peek) Read(ctx context.Context, others []string, fn func(Copies) error) error {
 	return p.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		own, err := p.Take(tx, p.Collection)
+		a := admit.Peek(tx, "", wall.Now(p.Store.Clock))
+		own, err := p.Take(a, p.Collection)
 		if err != nil {
 			return err
 		}
-		return p.beside(tx, own, others, fn)
+		return p.beside(own, others, fn)
 	})
 }
 
-// Take peeks at a collection of p's scope.
-func (p Peek) Take(tx *sqlite.Tx, collection string) (*Snapshot, error) {
-	head, found, err := generation.Newest(tx, collection, p.Scope)
+// Take peeks at a collection of p's scope, in the read transaction of a.
+func (p Peek) Take(a admit.Admission, collection string) (*Copy, error) {
+	head, found, err := store.Newest(a, collection, p.Scope)
 	switch {
 	case err != nil:
 		return nil, err
 	case !found:
 		return nil, &NotReadyError{Collection: collection, Cause: session.ErrNoHead}
 	}
-	s, err := Take(claim.Peek(tx, head.PhysicalID, wall.Now(p.Store.Clock)), &demand.Cache{})
+	s, err := Take(a.Beside(head.PhysicalID), &demand.Cache{})
 	if err == nil {
 		s.Partial = p.Partial && head.Readable
 	}
@@ -53,11 +55,11 @@ func (p Peek) Take(tx *sqlite.Tx, collection string) (*Snapshot, error) {
 }
 
 // beside runs fn on own and on a peek at each other collection.
-func (p Peek) beside(tx *sqlite.Tx, own *Snapshot, others []string, fn func(Snapshots) error) (err error) {
-	snapshots := Snapshots{"": own, p.Collection: own}
+func (p Peek) beside(own *Copy, others []string, fn func(Copies) error) (err error) {
+	snapshots := Copies{"": own, p.Collection: own}
 	for _, name := range others {
 		if snapshots[name] == nil {
-			if snapshots[name], err = p.Take(tx, name); err != nil {
+			if snapshots[name], err = p.Take(own.Admission(), name); err != nil {
 				return err
 			}
 		}
@@ -74,8 +76,8 @@ func (p Peek) beside(tx *sqlite.Tx, own *Snapshot, others []string, fn func(Snap
 }
 
 // NotReady says why s lacks rows, to a reader that does not wait for them.
-func (s *Snapshot) NotReady(collection string) error {
-	state, err := generation.ReadState(s.Admission())
+func (s *Copy) NotReady(collection string) error {
+	state, err := store.ReadState(s.Admission())
 	if err != nil {
 		return err
 	}
@@ -98,14 +100,14 @@ type Claimed struct {
 }
 
 // Read implements [Origin]. It never waits for rows, and peeks at other collections.
-func (c Claimed) Read(ctx context.Context, others []string, fn func(Snapshots) error) error {
+func (c Claimed) Read(ctx context.Context, others []string, fn func(Copies) error) error {
 	b := c.Session.Binding()
-	return b.Read(ctx, func(a claim.Admission) error {
+	return b.Read(ctx, func(a admit.Admission) error {
 		own, err := Take(a, &b.Subsets)
 		if err != nil {
 			return err
 		}
 		own.Partial = c.Partial
-		return Peek{b.Store, b.Collection, b.Scope, c.Partial}.beside(a.Tx(), own, others, fn)
+		return Peek{b.Store, b.Collection, b.Scope, c.Partial}.beside(own, others, fn)
 	})
 }

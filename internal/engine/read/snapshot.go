@@ -8,10 +8,11 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -46,12 +47,12 @@ func (e *NotReadyError) Unwrap() []error {
 	return []error{ErrNotReady, e.Cause, e.Ended}
 }
 
-// Snapshots are collections in one transaction, by name. The empty name is the
+// Copies are collections in one transaction, by name. The empty name is the
 // collection that is being read.
-type Snapshots map[string]*Snapshot
+type Copies map[string]*Copy
 
 // HidePending makes the snapshots show confirmed rows only.
-func (all Snapshots) HidePending() {
+func (all Copies) HidePending() {
 	for _, s := range all {
 		s.View = s.Confirmed()
 	}
@@ -61,12 +62,12 @@ func (all Snapshots) HidePending() {
 type Origin interface {
 	// Read runs fn on the origin and on the other collections named. If fn returns
 	// ErrMissing, Read runs it again once the rows are there, or fails.
-	Read(ctx context.Context, others []string, fn func(Snapshots) error) error
+	Read(ctx context.Context, others []string, fn func(Copies) error) error
 }
 
-// A Snapshot is one generation in one transaction.
-type Snapshot struct {
-	generation.View
+// A Copy is one generation in one transaction.
+type Copy struct {
+	store.View
 	Catalog *demand.Catalog
 
 	// Partial answers from whatever rows are stored.
@@ -87,12 +88,12 @@ type Snapshot struct {
 }
 
 // Take returns the snapshot that a admits.
-func Take(a claim.Admission, subsets *demand.Cache) (*Snapshot, error) {
-	view, err := generation.ReadView(a)
+func Take(a admit.Admission, subsets *demand.Cache) (*Copy, error) {
+	view, err := store.ReadView(a)
 	if err != nil {
 		return nil, err
 	}
-	s := &Snapshot{View: view, Catalog: &demand.Catalog{}}
+	s := &Copy{View: view, Catalog: &demand.Catalog{}}
 	if view.Evidence == generation.Unknown {
 		s.Catalog, err = subsets.Read(view)
 	}
@@ -100,13 +101,13 @@ func Take(a claim.Admission, subsets *demand.Cache) (*Snapshot, error) {
 }
 
 // PhysicalID names the generation.
-func (s *Snapshot) PhysicalID() string { return s.Admission().PhysicalID() }
+func (s *Copy) PhysicalID() string { return s.Admission().PhysicalID() }
 
 // Whole reports whether any query can be answered without a subset.
-func (s *Snapshot) Whole() bool { return s.Partial || s.Evidence == generation.Complete }
+func (s *Copy) Whole() bool { return s.Partial || s.Evidence == generation.Complete }
 
 // Require returns the subset that answers q, or the zero one if s is whole.
-func (s *Snapshot) Require(q query.Query) (demand.Subset, error) {
+func (s *Copy) Require(q query.Query) (demand.Subset, error) {
 	if s.Whole() {
 		return demand.Subset{Shape: &demand.Shape{}}, nil
 	}
@@ -124,7 +125,7 @@ func (s *Snapshot) Require(q query.Query) (demand.Subset, error) {
 	return subset, nil
 }
 
-func (s *Snapshot) lack(key demand.Key, again bool) error {
+func (s *Copy) lack(key demand.Key, again bool) error {
 	if s.Missing == nil {
 		s.Missing = map[demand.Key]bool{}
 	}
@@ -134,7 +135,7 @@ func (s *Snapshot) lack(key demand.Key, again bool) error {
 
 // Select calls fn with each row of a valid query, and returns the subset that they
 // came from. It can find that rows are missing after it has called fn.
-func (s *Snapshot) Select(q query.Query, fn func(key string, value []byte) error) (demand.Key, error) {
+func (s *Copy) Select(q query.Query, fn func(key string, value []byte) error) (demand.Key, error) {
 	if q.Take != nil && *q.Take == 0 {
 		q.Skip, q.Take = 0, new(1) // as ready as its first row is
 		fn = func(string, []byte) error { return nil }
@@ -168,8 +169,8 @@ func (s *Snapshot) Select(q query.Query, fn func(key string, value []byte) error
 	return subset.Key, err
 }
 
-// Pour is [Snapshot.Select] into a sink.
-func (s *Snapshot) Pour(q query.Query, into Sink) error {
+// Pour is [Copy.Select] into a sink.
+func (s *Copy) Pour(q query.Query, into Sink) error {
 	if s.Whole() && into.Sorts() {
 		return s.Values(q, into.Add)
 	}
@@ -178,7 +179,7 @@ func (s *Snapshot) Pour(q query.Query, into Sink) error {
 }
 
 // Count returns the number of rows of a valid query.
-func (s *Snapshot) Count(q query.Query) (n int, err error) {
+func (s *Copy) Count(q query.Query) (n int, err error) {
 	if q.Take != nil && !s.Whole() {
 		_, err = s.Select(q, func(string, []byte) error { n++; return nil })
 		return n, err
@@ -190,7 +191,7 @@ func (s *Snapshot) Count(q query.Query) (n int, err error) {
 }
 
 // Get returns the value of the row under (table, key), or nil if there is none.
-func (s *Snapshot) Get(table, key string) ([]byte, error) {
+func (s *Copy) Get(table, key string) ([]byte, error) {
 	value, err := s.Rows.Get(table, key)
 	if err != nil || s.Whole() {
 		return value, err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // An audience is a run's live queries. A commit wakes those that its rows concern, and

@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
 )
 
 // maxBehind bounds how long live queries keep their last result for a head to catch up.

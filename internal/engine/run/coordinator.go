@@ -5,11 +5,11 @@ import (
 	"errors"
 	"time"
 
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
 )
 
 const (
@@ -126,8 +126,7 @@ func (c *coordinator) keepClaim(ctx context.Context) (err error) {
 }
 
 func (c *coordinator) renew(ctx context.Context, b *session.Binding) error {
-	lifetime := c.session.Lifetime
-	if b.Claim.Interval().Expiry.Sub(wall.Now(c.clock)) > lifetime-lifetime/3 {
+	if wall.Now(c.clock).Before(b.Claim.Interval().RenewAt(c.session.Lifetime)) {
 		return nil
 	}
 	return b.Renew(ctx)

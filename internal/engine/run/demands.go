@@ -7,11 +7,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -184,7 +185,7 @@ func (r *Run) flushDemands(ctx context.Context) (err error) {
 	edits := r.demands.take(b)
 	for some := range slices.Chunk(edits, editsPerWrite) {
 		if err == nil && b.Mode != source.Eager {
-			err = b.Write(ctx, func(a claim.Admission) error { return store(a, some) })
+			err = b.Write(ctx, func(a admit.Admission) error { return storeEdits(a, some) })
 		}
 	}
 	r.demands.settle(b, edits, err == nil)
@@ -196,8 +197,8 @@ func (r *Run) flushDemands(ctx context.Context) (err error) {
 	return err
 }
 
-func store(a claim.Admission, edits []edit) error {
-	view, err := generation.ReadView(a)
+func storeEdits(a admit.Admission, edits []edit) error {
+	view, err := store.ReadView(a)
 	if err != nil || view.Evidence != generation.Unknown {
 		return err
 	}

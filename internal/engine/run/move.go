@@ -4,13 +4,15 @@ import (
 	"context"
 	"errors"
 
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // A move takes a run from a private or retired generation to the head, without showing
@@ -119,7 +121,7 @@ func (c *coordinator) copyDemands(ctx context.Context) error {
 	if revision == c.move.revision {
 		return nil
 	}
-	err := c.move.to.Write(ctx, func(a claim.Admission) error {
+	err := c.move.to.Write(ctx, func(a admit.Admission) error {
 		if err := demand.RemoveAll(a); err != nil {
 			return err
 		}
@@ -148,19 +150,19 @@ func (c *coordinator) abandonMove() {
 
 // A standing is how far a generation answers the run's demands.
 type standing struct {
-	generation.State
+	store.State
 	whole   bool
 	catalog *demand.Catalog
 }
 
 func (c *coordinator) standing(ctx context.Context, b *session.Binding) (s standing, err error) {
-	err = b.Read(ctx, func(a claim.Admission) error {
+	err = b.Read(ctx, func(a admit.Admission) error {
 		snapshot, err := read.Take(a, &b.Subsets)
 		if err != nil {
 			return err
 		}
 		s = standing{whole: snapshot.Whole(), catalog: snapshot.Catalog}
-		s.State, err = generation.ReadState(a)
+		s.State, err = store.ReadState(a)
 		return err
 	})
 	return s, err
@@ -208,9 +210,9 @@ func (c *coordinator) follow(ctx context.Context) error {
 	return nil
 }
 
-func (r *Run) newest(ctx context.Context) (head generation.Candidate, found bool, err error) {
+func (r *Run) newest(ctx context.Context) (head store.Candidate, found bool, err error) {
 	err = r.session.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		head, found, err = generation.Newest(tx, r.session.Collection, r.session.Scope)
+		head, found, err = store.Newest(tx, r.session.Collection, r.session.Scope)
 		return err
 	})
 	return head, found, err

@@ -4,18 +4,19 @@ import (
 	"errors"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/notice"
 )
 
 // An observation is a generation's state when the observer last looked.
 type observation struct {
-	generation.State
+	store.State
 	binding    *session.Binding
 	subsetsRev int64
 }
@@ -61,11 +62,11 @@ func (r *Run) observe() {
 func (r *Run) look(b *session.Binding) error {
 	seen := &observation{binding: b}
 	var notices []notice.Notice
-	var view generation.View
+	var view store.View
 	var changed read.Changed
 	catalog := &demand.Catalog{}
-	err := b.Read(r.life, func(a claim.Admission) (err error) {
-		if seen.State, err = generation.ReadState(a); err != nil {
+	err := b.Read(r.life, func(a admit.Admission) (err error) {
+		if seen.State, err = store.ReadState(a); err != nil {
 			return err
 		}
 		if view, notices, err = r.session.Unrouted(a); err == nil && view.Evidence == generation.Unknown {
@@ -84,7 +85,7 @@ func (r *Run) look(b *session.Binding) error {
 	}
 	for _, n := range notices {
 		r.session.Router.Route(n, func(n notice.Notice) {
-			r.session.Log.Debug("notice", "physical_id", n.PhysicalID, "version", n.Version, "kind", n.Kind)
+			r.session.Log.Debug("notice", "physical_id", n.PhysicalID, "version", n.Version, "reset", n.Reset)
 			r.readers.live.offer(n, changed, view.Overlaid())
 		})
 	}

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/source"
 )
@@ -83,7 +83,7 @@ func (r *Run) NewReader(others []string, live *Live) (*Reader, error) {
 }
 
 // Read implements [read.Origin].
-func (r *Run) Read(ctx context.Context, others []string, fn func(read.Snapshots) error) error {
+func (r *Run) Read(ctx context.Context, others []string, fn func(read.Copies) error) error {
 	rd, err := r.NewReader(others, nil)
 	if err != nil {
 		return err
@@ -192,7 +192,7 @@ func (rd *Reader) hold(n need, again bool) {
 // Read runs fn on one snapshot of the reader's collections. While fn returns
 // [read.ErrMissing], it demands what is missing, waits, and runs fn again. A failure
 // to load ends the wait, but only once: a further Read waits for the next attempt.
-func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error {
+func (rd *Reader) Read(ctx context.Context, fn func(read.Copies) error) error {
 	select {
 	case <-rd.wake: // this read will see whatever that was for
 	default:
@@ -219,7 +219,7 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Snapshots) error) error
 }
 
 // attempt reads once. If that has to be repeated, it returns the run that it waits for.
-func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*Run, error) {
+func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run, error) {
 	bindings := make([]*session.Binding, len(rd.runs))
 	for i, r := range rd.runs {
 		if err := r.Err(); err != nil {
@@ -229,12 +229,12 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*
 			return r, nil
 		}
 	}
-	var taken []*read.Snapshot
-	err := session.Read(ctx, bindings, func(admissions []claim.Admission) (err error) {
+	var taken []*read.Copy
+	err := session.Read(ctx, bindings, func(admissions []admit.Admission) (err error) {
 		if taken, err = rd.take(bindings, admissions); err != nil {
 			return err
 		}
-		snapshots := make(read.Snapshots, len(rd.names))
+		snapshots := make(read.Copies, len(rd.names))
 		for name, i := range rd.names {
 			snapshots[name] = taken[i]
 		}
@@ -262,8 +262,8 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Snapshots) error) (*
 	return nil, err
 }
 
-func (rd *Reader) take(bindings []*session.Binding, admissions []claim.Admission) ([]*read.Snapshot, error) {
-	taken := make([]*read.Snapshot, len(bindings))
+func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission) ([]*read.Copy, error) {
+	taken := make([]*read.Copy, len(bindings))
 	for i, r := range rd.runs {
 		s, err := read.Take(admissions[i], &bindings[i].Subsets)
 		if err != nil {
@@ -276,7 +276,7 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []claim.Admission
 }
 
 // touch keeps the subsets that a read has used from being evicted or going stale unseen.
-func (rd *Reader) touch(taken []*read.Snapshot) {
+func (rd *Reader) touch(taken []*read.Copy) {
 	for i, r := range rd.runs {
 		for key := range taken[i].Used {
 			if r.demands.touch(key, wall.Now(r.clock)) {
@@ -286,7 +286,7 @@ func (rd *Reader) touch(taken []*read.Snapshot) {
 	}
 }
 
-func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Snapshot) (blocker *Run, failure error) {
+func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Copy) (blocker *Run, failure error) {
 	for i, r := range rd.runs {
 		if len(taken[i].Missing) == 0 {
 			continue
@@ -338,7 +338,7 @@ func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalo
 		return nil
 	}
 	rd.held[n] = 0
-	if own := n.run.progress.LoadFailure.Load(); own != nil && feed.Reason(own.Err) == subset.Failure {
+	if own := n.run.progress.LoadFailure.Load(); own != nil && retry.Reason(own.Err) == subset.Failure {
 		return own.Err
 	}
 	return errors.New(subset.Failure)

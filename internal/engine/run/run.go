@@ -13,12 +13,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
-	"github.com/claimcache/claimcache/mutate"
 )
 
 var errClosed = fmt.Errorf("the run is %w", sqlite.ErrClosed)
@@ -26,10 +26,9 @@ var errClosed = fmt.Errorf("the run is %w", sqlite.ErrClosed)
 // Config is a run's settings.
 type Config struct {
 	// Feed has no Source in a run that only reads.
-	Feed        feed.Config
-	Partial     bool
-	Mutators    []mutate.Mutator
-	OutboxLimit int
+	Feed    feed.Config
+	Partial bool
+	Write   write.Config
 	// Related finds the run that a join or an include reads another collection from.
 	Related func(collection string) (*Run, error)
 }
@@ -43,7 +42,7 @@ type Run struct {
 	progress feed.Progress
 	demands  demands
 	readers  readers
-	mutators mutators
+	writer   *write.Writer
 
 	behind   atomic.Bool // see catchUp
 	leading  atomic.Bool
@@ -68,6 +67,8 @@ func Start(ctx context.Context, s *session.Session, config Config) (*Run, error)
 	r.opened = wall.Now(r.clock)
 	r.progress.Changed = r.readers.wakeWaiting
 	r.config.Feed.Progress = &r.progress
+	r.writer = write.New(s, config.Write, r)
+	r.config.Feed.Match = r.writer.Match
 
 	open := s.Open
 	if !r.hasSource() {
@@ -83,7 +84,7 @@ func Start(ctx context.Context, s *session.Session, config Config) (*Run, error)
 	}
 	r.working.Go(c.run)
 	r.working.Go(r.observe)
-	r.startWriting()
+	r.writer.Start(r.life, &r.working)
 	return r, nil
 }
 
@@ -91,6 +92,9 @@ func (r *Run) hasSource() bool { return r.config.Feed.Source != nil }
 
 // Session returns what the run reads under.
 func (r *Run) Session() *session.Session { return r.session }
+
+// Writer returns the run's way up.
+func (r *Run) Writer() *write.Writer { return r.writer }
 
 // Err returns why the run has ended, or nil.
 func (r *Run) Err() error { return context.Cause(r.life) }

@@ -5,14 +5,17 @@ import (
 	"errors"
 	"time"
 
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -23,7 +26,7 @@ var (
 
 // A Report is how a run stands.
 type Report struct {
-	generation.State
+	store.State
 	PhysicalID        string
 	Claimed           bool
 	Ready, Fresh      bool
@@ -60,7 +63,7 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	}
 	b := r.session.Binding()
 	if b != nil {
-		err = b.Read(ctx, func(a claim.Admission) error { return r.fill(&rep, b, a) })
+		err = b.Read(ctx, func(a admit.Admission) error { return r.fill(&rep, b, a) })
 		rep.PhysicalID, rep.Claimed = b.PhysicalID, err == nil
 	}
 	if err != nil {
@@ -83,7 +86,7 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	return rep, nil
 }
 
-func (r *Run) fill(rep *Report, b *session.Binding, a claim.Admission) (err error) {
+func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err error) {
 	s, err := read.Take(a, &b.Subsets)
 	if err != nil {
 		return err
@@ -95,19 +98,19 @@ func (r *Run) fill(rep *Report, b *session.Binding, a claim.Admission) (err erro
 		return err
 	}
 	r.counted.Store(&count{b.PhysicalID, s.Version, rep.Rows})
-	if rep.State, err = generation.ReadState(a); err != nil {
+	if rep.State, err = store.ReadState(a); err != nil {
 		return err
 	}
-	box, found, err := outbox.Of(a.Tx(), b.PhysicalID, a.Now())
+	box, found, err := outbox.Of(a, b.PhysicalID, a.Now())
 	if found {
-		rep.SendErr = r.sendFailure(box)
+		rep.SendErr = r.writer.SendFailure(box)
 		rep.Outbox, err = box.Counts()
 	}
 	return err
 }
 
 // ready is what the mode promises: the whole set, or every active demand.
-func (r *Run) ready(mode source.Mode, s *read.Snapshot) bool {
+func (r *Run) ready(mode source.Mode, s *read.Copy) bool {
 	if mode != source.OnDemand || s.Evidence != generation.Unknown {
 		return s.Evidence == generation.Complete
 	}
@@ -120,7 +123,7 @@ func settled(c *demand.Catalog, key demand.Key) bool {
 }
 
 // confirmed reports whether the source has vouched for the copy since the run began.
-func (r *Run) confirmed(state generation.State) bool {
+func (r *Run) confirmed(state store.State) bool {
 	return r.progress.Synced.Load() || r.sinceOpen(state.ConfirmedAt)
 }
 
@@ -128,21 +131,21 @@ func (r *Run) sinceOpen(t wall.Time) bool {
 	return !t.IsZero() && !t.Before(r.opened) && !t.After(wall.Now(r.clock))
 }
 
-func (r *Run) lastState() generation.State {
+func (r *Run) lastState() store.State {
 	if seen := r.observed.Load(); seen != nil {
 		return seen.State
 	}
-	return generation.State{}
+	return store.State{}
 }
 
 // failure returns why the copy is not being kept up to date, or nil.
-func (r *Run) failure(state generation.State) *feed.Failure {
+func (r *Run) failure(state store.State) *feed.Failure {
 	if trouble := r.trouble.Load(); trouble != nil {
 		return trouble
 	}
 	own, since := r.progress.Failure.Load(), state.FailingSince.Time
 	switch {
-	case own != nil && feed.Reason(own.Err) == state.Failure:
+	case own != nil && retry.Reason(own.Err) == state.Failure:
 		return &feed.Failure{Err: own.Err, Since: since}
 	case own != nil && !r.ledByPeer(state) && !overtaken(own.Since, state):
 		return own
@@ -155,11 +158,11 @@ func (r *Run) failure(state generation.State) *feed.Failure {
 	}
 }
 
-func overtaken(failedAt time.Time, state generation.State) bool {
+func overtaken(failedAt time.Time, state store.State) bool {
 	return !state.ConfirmedAt.IsZero() && state.ConfirmedAt.After(failedAt)
 }
 
-func (r *Run) ledByPeer(state generation.State) bool {
+func (r *Run) ledByPeer(state store.State) bool {
 	b := r.session.Binding()
 	return state.Leader != "" && b != nil && state.Leader != b.Claim.ID()
 }

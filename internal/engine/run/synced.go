@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -59,14 +60,14 @@ func (r *Run) synced(ctx context.Context, b *session.Binding, req *request) (boo
 		return true, nil
 	}
 	if resigned := r.fatal() != nil; req.binding == nil && (r.leading.Load() || resigned) {
-		return false, nil //nolint:nilerr // until reports a fatal failure
+		return false, nil //nolint:nilerr // Until reports a fatal failure
 	}
 	return r.answered(ctx, b, req)
 }
 
 // setback returns why the copy cannot be confirmed just now. A failure that a former
 // leader left in the file is none: the present one has yet to try.
-func (r *Run) setback(state generation.State) error {
+func (r *Run) setback(state store.State) error {
 	switch failure := r.failure(state); {
 	case !r.hasSource() && state.Leader == "":
 		return errNoLeader

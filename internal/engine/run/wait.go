@@ -5,19 +5,21 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/claim"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
-// until tests done at each change, under whichever claim the run has by then. If the
+// Until tests done at each change, under whichever claim the run has by then. If the
 // wait ends first, explain turns the reason and the context's error into the result.
-func (r *Run) until(ctx context.Context, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
+func (r *Run) Until(ctx context.Context, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
 	return r.unless(ctx, r.fatal, explain, done)
 }
 
@@ -65,8 +67,8 @@ func unmet(what string, cause, ended error) error {
 
 // WaitReady returns once the run has what its mode promises.
 func (r *Run) WaitReady(ctx context.Context) error {
-	return r.until(ctx, r.notReady, func(b *session.Binding) (ready bool, err error) {
-		err = b.Read(ctx, func(a claim.Admission) error {
+	return r.Until(ctx, r.notReady, func(b *session.Binding) (ready bool, err error) {
+		err = b.Read(ctx, func(a admit.Admission) error {
 			s, err := read.Take(a, &b.Subsets)
 			ready = err == nil && r.ready(b.Mode, s)
 			return err
@@ -106,14 +108,14 @@ func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
 		r.kick()
 	}
 	req := &request{resync: resync}
-	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.answered(ctx, b, req) })
+	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.answered(ctx, b, req) })
 }
 
 // WaitSynced returns once the source has confirmed the copy in a step that began after
 // the run did. A leader's first step counts, so it asks for no second one.
 func (r *Run) WaitSynced(ctx context.Context) error {
 	req := &request{}
-	return r.until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.synced(ctx, b, req) })
+	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.synced(ctx, b, req) })
 }
 
 // WaitTransaction returns once the effects of a server transaction are visible.
@@ -121,9 +123,9 @@ func (r *Run) WaitTransaction(ctx context.Context, id uint64) error {
 	explain := func(cause, ended error) error {
 		return unmet(fmt.Sprintf("transaction %d has not been seen in collection %q", id, r.session.Collection), cause, ended)
 	}
-	return r.until(ctx, explain, func(b *session.Binding) (visible bool, err error) {
-		err = b.Read(ctx, func(a claim.Admission) error {
-			visible, err = generation.HasTransaction(a, id)
+	return r.Until(ctx, explain, func(b *session.Binding) (visible bool, err error) {
+		err = b.Read(ctx, func(a admit.Admission) error {
+			visible, err = store.HasTransaction(a, id)
 			return err
 		})
 		return visible, err
@@ -132,14 +134,14 @@ func (r *Run) WaitTransaction(ctx context.Context, id uint64) error {
 
 // Invalidate asks for every subset that may share a row with q to be loaded again.
 func (r *Run) Invalidate(ctx context.Context, q query.Query) error {
-	return r.until(ctx, r.notReady, func(b *session.Binding) (bool, error) {
-		return true, b.Write(ctx, func(a claim.Admission) error {
+	return r.Until(ctx, r.notReady, func(b *session.Binding) (bool, error) {
+		return true, b.Write(ctx, func(a admit.Admission) error {
 			s, err := read.Take(a, &b.Subsets)
 			if err != nil {
 				return err
 			}
 			if s.Whole() {
-				_, err := generation.Ask(a, false)
+				_, err := store.Ask(a, false)
 				return err
 			}
 			var ids []int64
@@ -160,7 +162,7 @@ func (r *Run) Fresh(ctx context.Context, q query.Query) (fresh bool, err error) 
 	if err := r.Err(); err != nil || b == nil {
 		return false, err
 	}
-	err = b.Read(ctx, func(a claim.Admission) error {
+	err = b.Read(ctx, func(a admit.Admission) error {
 		fresh, err = r.fresh(a, b, q)
 		return err
 	})
@@ -171,12 +173,12 @@ func (r *Run) Fresh(ctx context.Context, q query.Query) (fresh bool, err error) 
 	return fresh && err == nil, err
 }
 
-func (r *Run) fresh(a claim.Admission, b *session.Binding, q query.Query) (bool, error) {
+func (r *Run) fresh(a admit.Admission, b *session.Binding, q query.Query) (bool, error) {
 	s, err := read.Take(a, &b.Subsets)
 	if err != nil {
 		return false, err
 	}
-	state, err := generation.ReadState(a)
+	state, err := store.ReadState(a)
 	if err != nil || r.failure(state) != nil {
 		return false, err
 	}
@@ -190,3 +192,34 @@ func (r *Run) fresh(a claim.Admission, b *session.Binding, q query.Query) (bool,
 	}
 	return r.sinceOpen(subset.LoadedAt) && (info.Every == 0 || subset.LoadedAt.Within(info.Every, a.Now())), nil
 }
+
+// Claimed runs fn under a live claim, which it waits for if the run is recovering.
+func (r *Run) Claimed(ctx context.Context, fn func(*session.Binding) error) error {
+	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
+	rd.register()
+	defer rd.Close()
+	for {
+		if err := r.Err(); err != nil {
+			return err
+		}
+		err := fn(r.session.Binding())
+		if errors.Is(err, generation.ErrRevoked) || errors.Is(err, claim.ErrExpired) {
+			r.noticed(err)
+		}
+		if !errors.Is(err, claim.ErrExpired) {
+			return err
+		}
+		if err := rd.Wait(ctx); err != nil {
+			return r.notReady(r.obstacle(), err)
+		}
+	}
+}
+
+// Barrier implements [write.Host].
+func (r *Run) Barrier(ctx context.Context) func(*session.Binding) (bool, error) {
+	req := &request{}
+	return func(b *session.Binding) (bool, error) { return r.answered(ctx, b, req) }
+}
+
+// Synced implements [write.Host].
+func (r *Run) Synced() bool { return r.progress.Synced.Load() }

@@ -10,12 +10,14 @@ import (
 
 	"github.com/gofrs/flock"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
-	"github.com/claimcache/claimcache/internal/resume"
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/resume"
 )
 
 var errReleased = fmt.Errorf("the claim was released, so it is %w", sqlite.ErrClosed)
@@ -23,12 +25,12 @@ var errReleased = fmt.Errorf("the claim was released, so it is %w", sqlite.ErrCl
 // A Binding is one claim on one generation. Work that captures a Binding can never
 // land in another generation.
 type Binding struct {
-	generation.Grant
+	store.Grant
 	Store   *Store
 	Subsets demand.Cache
 
 	lease time.Duration
-	topic notice.Topic
+	topic bell.Topic
 
 	leading  sync.Mutex
 	lock     *flock.Flock
@@ -42,17 +44,17 @@ type Binding struct {
 func (b *Binding) Changed() <-chan struct{} { return b.Store.Bell.Wait(b.topic) }
 
 // Read runs fn on an admitted snapshot. If it fails, what fn read must not be used.
-func (b *Binding) Read(ctx context.Context, fn func(claim.Admission) error) error {
-	return Read(ctx, []*Binding{b}, func(a []claim.Admission) error { return fn(a[0]) })
+func (b *Binding) Read(ctx context.Context, fn func(admit.Admission) error) error {
+	return Read(ctx, []*Binding{b}, func(a []admit.Admission) error { return fn(a[0]) })
 }
 
 // Read runs fn on one snapshot that admits every one of bindings, which share a store.
-func Read(ctx context.Context, bindings []*Binding, fn func([]claim.Admission) error) error {
-	claims := make([]*claim.Claim, len(bindings))
+func Read(ctx context.Context, bindings []*Binding, fn func([]admit.Admission) error) error {
+	claims := make([]*admit.Claim, len(bindings))
 	for i, b := range bindings {
 		claims[i] = b.Claim
 	}
-	err := claim.Read(ctx, bindings[0].Store.DB, claims, fn)
+	err := admit.Read(ctx, bindings[0].Store.DB, claims, fn)
 	for _, b := range bindings {
 		err = b.explain(ctx, err)
 	}
@@ -60,7 +62,7 @@ func Read(ctx context.Context, bindings []*Binding, fn func([]claim.Admission) e
 }
 
 // Write runs fn in an admitted transaction, and then wakes the generation's peers.
-func (b *Binding) Write(ctx context.Context, fn func(claim.Admission) error) error {
+func (b *Binding) Write(ctx context.Context, fn func(admit.Admission) error) error {
 	if err := b.Claim.Write(ctx, b.Store.DB, fn); err != nil {
 		return b.explain(ctx, err)
 	}
@@ -73,7 +75,7 @@ func (b *Binding) explain(ctx context.Context, err error) error {
 	if !errors.Is(err, claim.ErrExpired) {
 		return err
 	}
-	cause := b.Store.DB.Read(context.WithoutCancel(ctx), func(tx *sqlite.Tx) error { return generation.Revoked(tx, b.Generation) })
+	cause := b.Store.DB.Read(context.WithoutCancel(ctx), func(tx *sqlite.Tx) error { return store.Revoked(tx, b.Generation) })
 	if errors.Is(cause, generation.ErrRevoked) {
 		return cause
 	}
@@ -83,8 +85,8 @@ func (b *Binding) explain(ctx context.Context, err error) error {
 
 // Resume reads what the generation has stored.
 func (b *Binding) Resume(ctx context.Context, withRows bool) (s resume.Snapshot, err error) {
-	err = b.Read(ctx, func(a claim.Admission) error {
-		s, err = resume.Read(a, withRows)
+	err = b.Read(ctx, func(a admit.Admission) error {
+		s, err = store.Resume(a, withRows)
 		return err
 	})
 	if err != nil {
@@ -94,9 +96,9 @@ func (b *Binding) Resume(ctx context.Context, withRows bool) (s resume.Snapshot,
 }
 
 // State reads how the generation stands.
-func (b *Binding) State(ctx context.Context) (s generation.State, err error) {
-	err = b.Read(ctx, func(a claim.Admission) error {
-		s, err = generation.ReadState(a)
+func (b *Binding) State(ctx context.Context) (s store.State, err error) {
+	err = b.Read(ctx, func(a admit.Admission) error {
+		s, err = store.ReadState(a)
 		return err
 	})
 	return s, err
@@ -104,8 +106,8 @@ func (b *Binding) State(ctx context.Context) (s generation.State, err error) {
 
 // Ask takes a ticket that the leader answers by getting fresh, or by a resync.
 func (b *Binding) Ask(ctx context.Context, resync bool) (ticket int64, err error) {
-	err = b.Write(ctx, func(a claim.Admission) error {
-		ticket, err = generation.Ask(a, resync)
+	err = b.Write(ctx, func(a admit.Admission) error {
+		ticket, err = store.Ask(a, resync)
 		return err
 	})
 	return ticket, err
@@ -120,7 +122,7 @@ func (b *Binding) Renew(ctx context.Context) error {
 // row is left to expire.
 func (b *Binding) Release(ctx context.Context) error {
 	_ = b.Claim.Close(errReleased)
-	err := b.Store.DB.Write(ctx, func(tx *sqlite.Tx) error { return generation.Leave(tx, b.Grant) })
+	err := b.Store.DB.Write(ctx, func(tx *sqlite.Tx) error { return store.Leave(tx, b.Grant) })
 	b.end()
 	return err
 }

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/claim"
 )
 
 // eventBacklog is how many events wait for one listener.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
@@ -31,7 +31,7 @@ type Group struct {
 
 type groupWrite struct {
 	run   func(*sqlite.Tx) error
-	topic notice.Topic
+	topic bell.Topic
 	bytes int
 	err   error
 	done  chan struct{}
@@ -44,7 +44,7 @@ func NewGroup() *Group {
 
 // WriteOutbox is a durable [Binding.WriteOutbox] of about so many bytes. fn may be called
 // on another goroutine, and again if what it did has been rolled back.
-func (g *Group) WriteOutbox(ctx context.Context, b *Binding, bytes int, fn func(claim.Admission, outbox.Box) error) error {
+func (g *Group) WriteOutbox(ctx context.Context, b *Binding, bytes int, fn func(admit.Admission, outbox.Box) error) error {
 	err := errUndone
 	for errors.Is(err, errUndone) {
 		if err := ctx.Err(); err != nil {

@@ -4,14 +4,14 @@ import (
 	"context"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 // WriteOutbox runs fn on the binding's outbox in an admitted transaction, and then wakes
 // every generation that may show it. A durable write survives a power cut.
-func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(claim.Admission, outbox.Box) error) error {
+func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(admit.Admission, outbox.Box) error) error {
 	write := b.Store.DB.Write
 	if durable {
 		write = b.Store.DB.WriteDurably
@@ -23,7 +23,7 @@ func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(claim.A
 	return nil
 }
 
-func (b *Binding) onOutbox(fn func(claim.Admission, outbox.Box) error) func(*sqlite.Tx) error {
+func (b *Binding) onOutbox(fn func(admit.Admission, outbox.Box) error) func(*sqlite.Tx) error {
 	return func(tx *sqlite.Tx) error {
 		a, err := b.Claim.Admit(tx)
 		if err != nil {
@@ -38,9 +38,9 @@ func (b *Binding) onOutbox(fn func(claim.Admission, outbox.Box) error) func(*sql
 }
 
 // ReadOutbox runs fn on the binding's outbox in an admitted snapshot, if there is one.
-func (b *Binding) ReadOutbox(ctx context.Context, fn func(claim.Admission, outbox.Box) error) error {
-	return b.Read(ctx, func(a claim.Admission) error {
-		box, found, err := outbox.Of(a.Tx(), b.PhysicalID, a.Now())
+func (b *Binding) ReadOutbox(ctx context.Context, fn func(admit.Admission, outbox.Box) error) error {
+	return b.Read(ctx, func(a admit.Admission) error {
+		box, found, err := outbox.Of(a, b.PhysicalID, a.Now())
 		if !found {
 			return err
 		}

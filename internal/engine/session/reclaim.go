@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 const (
@@ -58,7 +58,7 @@ func (s *Store) Reclaim(ctx context.Context) error {
 func (s *Store) collect(ctx context.Context, spare int) error {
 	var due bool
 	err := s.DB.Read(ctx, func(tx *sqlite.Tx) (err error) {
-		due, err = generation.Reclaimable(tx, wall.Now(s.Clock))
+		due, err = store.Reclaimable(tx, wall.Now(s.Clock))
 		return err
 	})
 	if err == nil && due {
@@ -76,7 +76,7 @@ func (s *Store) collect(ctx context.Context, spare int) error {
 func (s *Store) reclaimGenerations(ctx context.Context) error {
 	var n int
 	err := s.DB.Write(ctx, func(tx *sqlite.Tx) (err error) {
-		n, err = generation.Reclaim(tx, wall.Now(s.Clock))
+		n, err = store.Reclaim(tx, wall.Now(s.Clock))
 		return err
 	})
 	if err == nil && n > 0 {
@@ -90,12 +90,12 @@ func (s *Store) reclaimGenerations(ctx context.Context) error {
 func (s *Store) Drain(ctx context.Context) error {
 	var more bool
 	err := s.DB.Read(ctx, func(tx *sqlite.Tx) (err error) {
-		more, err = generation.HasGarbage(tx)
+		more, err = store.HasGarbage(tx)
 		return err
 	})
 	for more && err == nil {
 		err = s.DB.Write(ctx, func(tx *sqlite.Tx) (err error) {
-			more, err = generation.Drain(tx)
+			more, err = store.Drain(tx)
 			return err
 		})
 	}

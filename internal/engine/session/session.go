@@ -8,15 +8,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/notice"
 )
 
-// Config is what a session copies, and on which terms.
+// Config is what a session copies, and how it claims that.
 type Config struct {
 	generation.Fingerprint
 	Lifetime time.Duration
@@ -31,27 +34,27 @@ type Session struct {
 	Log    *slog.Logger
 	Router notice.Router
 
-	topic    notice.Topic
+	topic    bell.Topic
 	moving   sync.Mutex // held from taking a claim until it is bound
 	released bool
 	binding  atomic.Pointer[Binding]
 }
 
 // New returns a session that is not bound yet.
-func New(store *Store, config Config) (*Session, error) {
-	if store.Bell == nil {
+func New(file *Store, config Config) (*Session, error) {
+	if file.Bell == nil {
 		return nil, sqlite.ErrReadOnly
 	}
-	log, topic := store.Log.With("collection", config.Collection), notice.TopicOf(config.Collection, config.Scope)
-	return &Session{Config: config, Store: store, Log: log, topic: topic}, nil
+	log, topic := file.Log.With("collection", config.Collection), bell.TopicOf(config.Collection, config.Scope)
+	return &Session{Config: config, Store: file, Log: log, topic: topic}, nil
 }
 
 // Binding returns the current binding, or nil before the first.
 func (s *Session) Binding() *Binding { return s.binding.Load() }
 
-// Settled returns the binding once any move that is under way has finished. It tells a
+// AfterMove returns the binding once any move that is under way has finished. It tells a
 // claim that has expired from one that a rotation has just replaced.
-func (s *Session) Settled() *Binding {
+func (s *Session) AfterMove() *Binding {
 	s.moving.Lock()
 	defer s.moving.Unlock()
 	return s.Binding()
@@ -66,25 +69,25 @@ func (s *Session) Watch() (*Binding, <-chan struct{}) {
 
 // Open claims the head, in place of any claim that the session has.
 func (s *Session) Open(ctx context.Context) error {
-	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
 		if err := leave(tx, from); err != nil {
-			return generation.Grant{}, err
+			return store.Grant{}, err
 		}
-		return generation.Open(tx, s.Fingerprint, terms)
+		return store.Open(tx, s.Fingerprint, settings)
 	})
 }
 
 // Rotate moves to a new, empty generation.
 func (s *Session) Rotate(ctx context.Context) error {
-	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
-		return generation.Rotate(tx, from.Grant, terms)
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
+		return store.Rotate(tx, from.Grant, settings)
 	})
 }
 
 // Recover replaces a dead claim.
 func (s *Session) Recover(ctx context.Context) error {
-	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
-		return generation.Recover(tx, from.Grant, terms)
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
+		return store.Recover(tx, from.Grant, settings)
 	})
 }
 
@@ -93,8 +96,8 @@ var ErrNoHead = errors.New("nothing has been synced under this name and scope")
 
 // Follow claims the newest head of the session's scope, whatever its source.
 func (s *Session) Follow(ctx context.Context) error {
-	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error) {
-		head, found, err := generation.Newest(tx, s.Collection, s.Scope)
+	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
+		head, found, err := store.Newest(tx, s.Collection, s.Scope)
 		if err == nil && !found {
 			err = ErrNoHead
 		}
@@ -102,16 +105,16 @@ func (s *Session) Follow(ctx context.Context) error {
 			err = leave(tx, from)
 		}
 		if err != nil {
-			return generation.Grant{}, err
+			return store.Grant{}, err
 		}
-		return generation.Join(tx, head.Generation, terms)
+		return store.Join(tx, head.Generation, settings)
 	})
 }
 
 // Approach takes a second claim, on the head. The caller adopts or releases it.
 func (s *Session) Approach(ctx context.Context) (*Binding, error) {
-	return s.acquire(ctx, func(tx *sqlite.Tx, _ *Binding, terms generation.Terms) (generation.Grant, error) {
-		return generation.Open(tx, s.Fingerprint, terms)
+	return s.acquire(ctx, func(tx *sqlite.Tx, _ *Binding, settings store.ClaimSettings) (store.Grant, error) {
+		return store.Open(tx, s.Fingerprint, settings)
 	})
 }
 
@@ -138,7 +141,7 @@ func (movedError) Is(target error) bool {
 	return target == generation.ErrFenced || target == claim.ErrExpired
 }
 
-type step func(tx *sqlite.Tx, from *Binding, terms generation.Terms) (generation.Grant, error)
+type step func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error)
 
 // move binds the claim that take returns. take deletes the old one.
 func (s *Session) move(ctx context.Context, take step) error {
@@ -166,14 +169,14 @@ func (s *Session) move(ctx context.Context, take step) error {
 
 func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 	from, b := s.Binding(), &Binding{Store: s.Store, lease: s.Lease, topic: s.topic}
-	terms := generation.Terms{Clock: s.Store.Clock, Lifetime: s.Lifetime, Indexes: s.Indexes}
+	settings := store.ClaimSettings{Clock: s.Store.Clock, Lifetime: s.Lifetime, Indexes: s.Indexes}
 	err := s.Store.DB.Write(ctx, func(tx *sqlite.Tx) (err error) {
 		if from != nil {
-			if err := generation.Revoked(tx, from.Generation); err != nil {
+			if err := store.Revoked(tx, from.Generation); err != nil {
 				return err
 			}
 		}
-		if b.Grant, err = take(tx, from, terms); err != nil {
+		if b.Grant, err = take(tx, from, settings); err != nil {
 			return err
 		}
 		return outbox.Show(tx, b.Generation, b.Claim.Interval().Acquired)
@@ -194,7 +197,7 @@ func leave(tx *sqlite.Tx, b *Binding) error {
 	if b == nil {
 		return nil
 	}
-	return generation.Leave(tx, b.Grant)
+	return store.Leave(tx, b.Grant)
 }
 
 // Release gives back the session's claim, for good.
@@ -213,8 +216,8 @@ func (s *Session) Release(ctx context.Context) error {
 
 // Unrouted reads the notices of a's generation that the router has not applied. It
 // finds none if the session has left that generation.
-func (s *Session) Unrouted(a claim.Admission) (generation.View, []notice.Notice, error) {
-	view, err := generation.ReadView(a)
+func (s *Session) Unrouted(a admit.Admission) (store.View, []notice.Notice, error) {
+	view, err := store.ReadView(a)
 	physicalID, version := s.Router.Position()
 	if err != nil || physicalID != a.PhysicalID() {
 		return view, nil, err

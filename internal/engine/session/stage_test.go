@@ -11,9 +11,11 @@ import (
 
 	"github.com/benbjohnson/clock"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
@@ -36,10 +38,10 @@ func withSlowRig(t *testing.T, fn func(*slowRig)) {
 	racetest.Skip(t, "it has one goroutine")
 	synctest.Test(t, func(t *testing.T) {
 		r := &slowRig{T: t, ctx: t.Context(), committed: func() {}}
-		store, err := session.Open(r.ctx, enginetest.Path(t), sqlite.Config{Connector: sqltap.Connector(r.hook())}, clock.NewMock(), slog.New(slog.DiscardHandler))
+		file, err := session.Open(r.ctx, enginetest.Path(t), sqlite.Config{Connector: sqltap.Connector(r.hook())}, clock.NewMock(), slog.New(slog.DiscardHandler))
 		r.ok(err)
-		defer store.Close()
-		s, err := session.New(store, session.Config{
+		defer file.Close()
+		s, err := session.New(file, session.Config{
 			Fingerprint: generation.Fingerprint{Collection: "c", Identity: "i", Mode: source.Eager}, Lifetime: time.Hour, Lease: time.Hour,
 		})
 		r.ok(err)
@@ -81,18 +83,18 @@ func (r *slowRig) ok(err error) {
 
 // stage stages rows under a checkpoint. It would refuse one that came twice.
 func (r *slowRig) stage(prefix string, rows int, checkpoint string) (changed int) {
-	batch := generation.Batch{Unique: true}
+	batch := change.Batch{Unique: true}
 	for i := range rows {
-		r.ok(batch.Add(generation.PutOf(source.Row{Key: fmt.Sprint(prefix, i), Value: []byte(`{}`)})))
+		r.ok(batch.Add(change.PutOf(source.Row{Key: fmt.Sprint(prefix, i), Value: []byte(`{}`)})))
 	}
-	changed, err := r.term.Stage(r.ctx, generation.Staging, &batch, []byte(checkpoint))
+	changed, err := r.term.Stage(r.ctx, store.Staging, &batch, []byte(checkpoint))
 	r.ok(err)
 	return changed
 }
 
 // stored returns what a crash would leave: an area's rows, the count of those staged, and the checkpoint.
-func (r *slowRig) stored(area generation.Area) (rows, staged int64, checkpoint string) {
-	r.ok(r.term.Read(r.ctx, func(w generation.Writer) error {
+func (r *slowRig) stored(area store.Area) (rows, staged int64, checkpoint string) {
+	r.ok(r.term.Read(r.ctx, func(w store.Writer) error {
 		in, err := w.In(area)
 		r.ok(err)
 		rows, err = in.Len()
@@ -107,7 +109,7 @@ func TestStagingThatRunsOutOfTimeStoresEachRowOnceAndItsCheckpointLast(t *testin
 	withSlowRig(t, func(r *slowRig) {
 		r.stage("early", 1, "old")
 		var steps []string
-		r.committed = func() { steps = append(steps, fmt.Sprintln(r.stored(generation.Staging))) }
+		r.committed = func() { steps = append(steps, fmt.Sprintln(r.stored(store.Staging))) }
 		changed := r.stage("late", slowRows, "new")
 		if got, want := strings.Join(steps, ""), "257 257 old\n513 513 old\n601 601 new\n"; got != want || changed != slowRows {
 			r.Errorf("%d rows changed, in steps that left\n%swant\n%s", changed, got, want)
@@ -118,17 +120,17 @@ func TestStagingThatRunsOutOfTimeStoresEachRowOnceAndItsCheckpointLast(t *testin
 func TestACopyThatRunsOutOfTimeGoesOnWhereItEnded(t *testing.T) {
 	withSlowRig(t, func(r *slowRig) {
 		r.stage("", slowRows, "all")
-		r.ok(r.term.Write(r.ctx, func(w generation.Writer) error {
-			return w.Swap(generation.Staging, generation.Complete, generation.Update{})
+		r.ok(r.term.Write(r.ctx, func(w store.Writer) error {
+			return w.Swap(store.Staging, generation.Complete, store.Update{})
 		}))
-		r.ok(r.term.Write(r.ctx, generation.Writer.BeginSpill))
+		r.ok(r.term.Write(r.ctx, store.Writer.BeginSpill))
 		var steps []int64
 		r.committed = func() {
-			rows, _, _ := r.stored(generation.Spill)
+			rows, _, _ := r.stored(store.Spill)
 			steps = append(steps, rows)
 		}
 		for after, more := int64(0), true; more; more = after != 0 {
-			r.ok(r.term.Write(r.ctx, func(w generation.Writer) (err error) {
+			r.ok(r.term.Write(r.ctx, func(w store.Writer) (err error) {
 				after, err = w.Copy(after, func(id int64) bool { return id%2 == 1 })
 				return err
 			}))

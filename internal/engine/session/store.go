@@ -9,10 +9,10 @@ import (
 	"sync"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // A Store is an open cache file with the work that goes on behind it.
@@ -20,7 +20,7 @@ type Store struct {
 	DB    *sqlite.DB
 	Clock wall.Clock
 	Log   *slog.Logger
-	Bell  *notice.Bell // nil if the file is open read-only
+	Bell  *bell.Bell // nil if the file is open read-only
 
 	Tracer Tracer
 	events hub
@@ -42,17 +42,17 @@ func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clo
 	if config.ReadOnly {
 		return s, nil
 	}
-	s.Bell = notice.NewBell(db.SideDir(), log)
+	s.Bell = bell.New(db.SideDir(), log)
 	s.background.Go(func() {
-		s.Bell.Listen(life, clock, log, func() (map[string]notice.Signal, error) { return s.signals(life) })
+		s.Bell.Listen(life, clock, log, func() (map[string]bell.Signal, error) { return s.signals(life) })
 	})
 	s.background.Go(func() { s.keepTidy(life) })
 	return s, nil
 }
 
-func (s *Store) signals(ctx context.Context) (signals map[string]notice.Signal, err error) {
+func (s *Store) signals(ctx context.Context) (signals map[string]bell.Signal, err error) {
 	err = s.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		signals, err = generation.Signals(tx)
+		signals, err = store.Signals(tx)
 		return err
 	})
 	return signals, err
@@ -76,7 +76,7 @@ func (s *Store) Drop(ctx context.Context, collection, scope string, force bool) 
 		if err := outbox.Drop(tx, scope, &collection, force); err != nil {
 			return err
 		}
-		return generation.Drop(tx, collection, scope)
+		return store.Drop(tx, collection, scope)
 	})
 }
 
@@ -86,7 +86,7 @@ func (s *Store) Purge(ctx context.Context, scope string, force bool) error {
 		if err := outbox.Drop(tx, scope, nil, force); err != nil {
 			return err
 		}
-		return generation.Purge(tx, scope)
+		return store.Purge(tx, scope)
 	})
 	if err != nil {
 		return err

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"os"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // A Term is what source work captures when it begins. Its writes land only while
@@ -22,13 +24,13 @@ type Term struct {
 }
 
 // Term returns the term for work that begins at state.
-func (b *Binding) Term(state generation.State) Term {
+func (b *Binding) Term(state store.State) Term {
 	return Term{Binding: b, Number: state.Term, Ticket: state.Asked, Resetting: state.Staging}
 }
 
 // Write runs fn in a transaction that has checked the claim and the term.
-func (t Term) Write(ctx context.Context, fn func(generation.Writer) error) error {
-	return t.Binding.Write(ctx, t.fenced(func(w generation.Writer) error {
+func (t Term) Write(ctx context.Context, fn func(store.Writer) error) error {
+	return t.Binding.Write(ctx, t.fenced(func(w store.Writer) error {
 		if err := fn(w); err != nil || !w.Pending {
 			return err
 		}
@@ -37,13 +39,13 @@ func (t Term) Write(ctx context.Context, fn func(generation.Writer) error) error
 }
 
 // Read runs fn on a snapshot that has checked the claim and the term.
-func (t Term) Read(ctx context.Context, fn func(generation.Writer) error) error {
+func (t Term) Read(ctx context.Context, fn func(store.Writer) error) error {
 	return t.Binding.Read(ctx, t.fenced(fn))
 }
 
-func (t Term) fenced(fn func(generation.Writer) error) func(claim.Admission) error {
-	return func(a claim.Admission) error {
-		w, err := generation.Fence(a, t.Number)
+func (t Term) fenced(fn func(store.Writer) error) func(admit.Admission) error {
+	return func(a admit.Admission) error {
+		w, err := store.Fence(a, t.Number)
 		if err != nil {
 			return err
 		}
@@ -54,7 +56,7 @@ func (t Term) fenced(fn func(generation.Writer) error) func(claim.Admission) err
 // BeginReset starts empty staging, and returns the term that replaces t.
 func (t Term) BeginReset(ctx context.Context) (Term, error) {
 	next := t
-	err := t.Write(ctx, func(w generation.Writer) (err error) {
+	err := t.Write(ctx, func(w store.Writer) (err error) {
 		next.Number, err = w.BeginReset(t.Ticket)
 		return err
 	})
@@ -66,10 +68,10 @@ func (t Term) BeginReset(ctx context.Context) (Term, error) {
 
 // Stage writes a batch to a hidden area in short steps, and returns how many rows
 // changed. The checkpoint, if not nil, goes with the last step.
-func (t Term) Stage(ctx context.Context, area generation.Area, b *generation.Batch, checkpoint []byte) (changed int, err error) {
+func (t Term) Stage(ctx context.Context, area store.Area, b *change.Batch, checkpoint []byte) (changed int, err error) {
 	rest := b.Sorted()
 	for more := len(rest) > 0 || checkpoint != nil; more; more = len(rest) > 0 {
-		err := t.Write(ctx, func(w generation.Writer) (err error) {
+		err := t.Write(ctx, func(w store.Writer) (err error) {
 			var n int
 			rest, n, err = w.Stage(area, rest, b.Unique, checkpoint)
 			changed += n
@@ -83,24 +85,24 @@ func (t Term) Stage(ctx context.Context, area generation.Area, b *generation.Bat
 }
 
 // Abandon gives up a hidden area.
-func (t Term) Abandon(ctx context.Context, area generation.Area) error {
+func (t Term) Abandon(ctx context.Context, area store.Area) error {
 	defer t.Binding.Store.Untidy()
-	return t.Write(ctx, func(w generation.Writer) error { return w.Abandon(area) })
+	return t.Write(ctx, func(w store.Writer) error { return w.Abandon(area) })
 }
 
 // Lead takes the lead if it is vacant, or keeps it, and returns the current term.
 func (b *Binding) Lead(ctx context.Context) (Term, error) {
 	b.leading.Lock()
 	defer b.leading.Unlock()
-	var state generation.State
+	var state store.State
 	var predecessor int64
 	lock := b.lock
-	err := b.Write(ctx, func(a claim.Admission) error {
-		before, err := generation.ReadState(a)
+	err := b.Write(ctx, func(a admit.Admission) error {
+		before, err := store.ReadState(a)
 		if err != nil {
 			return err
 		}
-		if state, err = generation.Lead(a, b.lease, b.locked); err != nil || lock != nil && state.LeaderTerm == b.lockTerm {
+		if state, err = store.Lead(a, b.lease, b.locked); err != nil || lock != nil && state.LeaderTerm == b.lockTerm {
 			return err
 		}
 		// The lock comes before the commit, so no follower sees a leader without it.
@@ -143,22 +145,22 @@ func (b *Binding) Vacant(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	if now.Before(state.Heartbeat.Time) {
-		err = b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, generation.RewindLease))
+		err = b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, store.RewindLease))
 	}
 	return false, err
 }
 
 // Heartbeat starts the leader's lease again.
 func (b *Binding) Heartbeat(ctx context.Context, received int64) error {
-	return b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, func(a claim.Admission) error {
-		return generation.Heartbeat(a, b.lease, received)
+	return b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, func(a admit.Admission) error {
+		return store.Heartbeat(a, b.lease, received)
 	}))
 }
 
 // Resign gives up the lead. Even if the write fails, followers see the lock go.
 func (b *Binding) Resign(ctx context.Context) error {
 	defer b.unlock()
-	return b.Write(ctx, generation.Resign)
+	return b.Write(ctx, store.Resign)
 }
 
 func (b *Binding) unlock() {
@@ -173,7 +175,7 @@ func (b *Binding) unlock() {
 func (t Term) Resign(ctx context.Context) error {
 	t.Binding.leading.Lock()
 	defer t.Binding.leading.Unlock()
-	err := t.Write(ctx, func(w generation.Writer) error { return generation.Resign(w.Admission()) })
+	err := t.Write(ctx, func(w store.Writer) error { return store.Resign(w.Admission()) })
 	if err == nil {
 		unlock(t.Binding.lock)
 		t.Binding.lock = nil

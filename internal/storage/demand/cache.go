@@ -6,9 +6,9 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // keptCatalogs is how many revisions a read may lag by and still find a catalog to start from.
@@ -22,7 +22,7 @@ type Cache struct {
 }
 
 // Read returns the catalog that goes with a view in a read transaction.
-func (c *Cache) Read(v generation.View) (*Catalog, error) {
+func (c *Cache) Read(v store.View) (*Catalog, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next := len(c.recent)
@@ -49,7 +49,7 @@ func (c *Cache) Read(v generation.View) (*Catalog, error) {
 }
 
 // advance returns the catalog of a later view.
-func (c *Catalog) advance(v generation.View) (*Catalog, error) {
+func (c *Catalog) advance(v store.View) (*Catalog, error) {
 	a, next := v.Admission(), c.fork()
 	next.Rev = v.SubsetsRev
 	_, err := a.Scan([]any{&next.Forgot}, `SELECT subsets_forgot FROM positions WHERE physical_id = ?`, a.PhysicalID())
@@ -70,7 +70,7 @@ func (c *Catalog) advance(v generation.View) (*Catalog, error) {
 	})
 }
 
-func (c *Catalog) dropForgotten(a claim.Admission) error {
+func (c *Catalog) dropForgotten(a admit.Admission) error {
 	var ids []int64
 	if err := a.Select(&ids, `SELECT id FROM subsets WHERE physical_id = ? ORDER BY id`, a.PhysicalID()); err != nil {
 		return err

@@ -10,11 +10,12 @@ import (
 
 	"github.com/benbjohnson/clock"
 
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -28,12 +29,12 @@ func check(t *testing.T, err error) {
 
 // twoClaims returns two claims on one on-demand generation.
 func twoClaims(t *testing.T) (claims [2]*session.Binding) {
-	store, err := session.Open(t.Context(), filepath.Join(t.TempDir(), "cache.db"), sqlite.Config{}, clock.NewMock(), slog.New(slog.DiscardHandler))
+	file, err := session.Open(t.Context(), filepath.Join(t.TempDir(), "cache.db"), sqlite.Config{}, clock.NewMock(), slog.New(slog.DiscardHandler))
 	check(t, err)
-	t.Cleanup(func() { check(t, store.Close()) })
+	t.Cleanup(func() { check(t, file.Close()) })
 	for i := range claims {
 		fingerprint := generation.Fingerprint{Collection: "cards", Identity: "test", Mode: source.OnDemand}
-		s, err := session.New(store, session.Config{Fingerprint: fingerprint, Lifetime: time.Hour, Lease: time.Hour})
+		s, err := session.New(file, session.Config{Fingerprint: fingerprint, Lifetime: time.Hour, Lease: time.Hour})
 		check(t, err)
 		check(t, s.Open(t.Context()))
 		claims[i] = s.Binding()
@@ -41,9 +42,9 @@ func twoClaims(t *testing.T) (claims [2]*session.Binding) {
 	return claims
 }
 
-func catalogOf(t *testing.T, a claim.Admission, cache *demand.Cache) *demand.Catalog {
+func catalogOf(t *testing.T, a admit.Admission, cache *demand.Cache) *demand.Catalog {
 	t.Helper()
-	view, err := generation.ReadView(a)
+	view, err := store.ReadView(a)
 	check(t, err)
 	catalog, err := cache.Read(view)
 	check(t, err)
@@ -63,14 +64,14 @@ func TestCatalogAdvancesByWhatChanged(t *testing.T) {
 	ctx, claims := t.Context(), twoClaims(t)
 	own, peer := claims[0], claims[1]
 	add := func(b *session.Binding, n int) error {
-		return b.Write(ctx, func(a claim.Admission) error { _, err := demand.Add(a, deck(n), false); return err })
+		return b.Write(ctx, func(a admit.Admission) error { _, err := demand.Add(a, deck(n), false); return err })
 	}
 	for n := range 20 {
 		check(t, add(own, n))
 	}
 	term, err := own.Lead(ctx)
 	check(t, err)
-	lead := func(write func(generation.Writer) error) func() error {
+	lead := func(write func(store.Writer) error) func() error {
 		return func() error { return term.Write(ctx, write) }
 	}
 	var last *demand.Catalog
@@ -83,21 +84,21 @@ func TestCatalogAdvancesByWhatChanged(t *testing.T) {
 	}{
 		{"a new demand", func() error { return add(peer, 20) }, 1},
 		{"a shared demand", func() error { return add(peer, 1) }, 1},
-		{"a failure", lead(func(g generation.Writer) error { return demand.Fail(g, second(), "down") }), 1},
-		{"a load", lead(func(g generation.Writer) error { return demand.Settle(g, demand.Load{Subset: second()}) }), 1},
-		{"an invalidation", lead(func(g generation.Writer) error { return demand.Invalidate(g.Admission(), []int64{1, 2}) }), 2},
-		{"a demand's end", lead(func(g generation.Writer) error { return demand.Remove(g.Admission(), deck(2)) }), 1},
-		{"an eviction", lead(func(g generation.Writer) error { return demand.Forget(g, []int64{second().ID}) }), 0},
+		{"a failure", lead(func(g store.Writer) error { return demand.Fail(g, second(), "down") }), 1},
+		{"a load", lead(func(g store.Writer) error { return demand.Settle(g, demand.Load{Subset: second()}) }), 1},
+		{"an invalidation", lead(func(g store.Writer) error { return demand.Invalidate(g.Admission(), []int64{1, 2}) }), 2},
+		{"a demand's end", lead(func(g store.Writer) error { return demand.Remove(g.Admission(), deck(2)) }), 1},
+		{"an eviction", lead(func(g store.Writer) error { return demand.Forget(g, []int64{second().ID}) }), 0},
 		{"a claim's end", func() error { return peer.Release(ctx) }, 2},
 		{"a reset", lead(demand.Unsettle), 19},
-		{"every demand's end", lead(func(g generation.Writer) error { return demand.RemoveAll(g.Admission()) }), 19},
+		{"every demand's end", lead(func(g store.Writer) error { return demand.RemoveAll(g.Admission()) }), 19},
 		{"the whole set", lead(demand.Clear), 0},
 	} {
-		check(t, own.Read(ctx, func(old claim.Admission) error {
+		check(t, own.Read(ctx, func(old admit.Admission) error {
 			last = catalogOf(t, old, &own.Subsets)
 			before := describe(last)
 			check(t, step.do())
-			check(t, own.Read(ctx, func(a claim.Admission) error {
+			check(t, own.Read(ctx, func(a admit.Admission) error {
 				next := catalogOf(t, a, &own.Subsets)
 				if got, want := describe(next), describe(catalogOf(t, a, new(demand.Cache))); !slices.Equal(got, want) || slices.Equal(got, before) {
 					t.Errorf("after %s the catalog is %q, want %q", step.name, got, want)

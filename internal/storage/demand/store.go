@@ -4,16 +4,16 @@ import (
 	"encoding/json"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
 )
 
 // Add stores the admitted claim's demand for a subset, and the subset if it is new.
 // It asks for a load if again is set or the last one failed, unless one is already
 // on its way. It returns the ticket that the next load answers.
-func Add(a claim.Admission, key Key, again bool) (ticket int64, err error) {
-	if err := announce(a, false); err != nil {
+func Add(a admit.Admission, key Key, again bool) (ticket int64, err error) {
+	if err := store.ReviseSubsets(a, false); err != nil {
 		return 0, err
 	}
 	var id int64
@@ -29,7 +29,7 @@ func Add(a claim.Admission, key Key, again bool) (ticket int64, err error) {
 
 // Remove deletes the admitted claim's demand for a subset, if it has one, and marks
 // the subset as just used. The subset stays.
-func Remove(a claim.Admission, key Key) error {
+func Remove(a admit.Admission, key Key) error {
 	if err := update(a, `used_at = ?2`, `query = ?3`, wall.At(a.Now()), key); err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func Remove(a claim.Admission, key Key) error {
 }
 
 // RemoveAll deletes every demand of the admitted claim.
-func RemoveAll(a claim.Admission) error {
+func RemoveAll(a admit.Admission) error {
 	if err := update(a, `used_at = ?2`, `id IN (SELECT subset FROM demands WHERE claim = ?3)`, wall.At(a.Now()), a.ClaimID()); err != nil {
 		return err
 	}
@@ -49,7 +49,7 @@ func RemoveAll(a claim.Admission) error {
 
 // Invalidate asks for subsets to be loaded again when they are next demanded. A load
 // that has already begun does not count.
-func Invalidate(a claim.Admission, ids []int64) error {
+func Invalidate(a admit.Admission, ids []int64) error {
 	return update(a, `asked = asked + 1`, listed, list(ids))
 }
 
@@ -60,7 +60,7 @@ type Load struct {
 }
 
 // Settle records a load, unless the subset has been deleted meanwhile.
-func Settle(w generation.Writer, l Load) error {
+func Settle(w store.Writer, l Load) error {
 	a := w.Admission()
 	var boundary *string
 	if l.Boundary != nil {
@@ -71,19 +71,19 @@ func Settle(w generation.Writer, l Load) error {
 }
 
 // Tokens returns the token of each settled subset.
-func Tokens(a claim.Admission) (tokens [][]byte, err error) {
+func Tokens(a admit.Admission) (tokens [][]byte, err error) {
 	err = a.Select(&tokens, `SELECT token FROM subsets WHERE physical_id = ? AND loaded_at NOTNULL`, a.PhysicalID())
 	return tokens, err
 }
 
 // Fail records why a load of s failed.
-func Fail(w generation.Writer, s Subset, reason string) error {
+func Fail(w store.Writer, s Subset, reason string) error {
 	return update(w.Admission(), `failed = ?2, failure = ?3`, `id = ?4`, s.Asked, reason, s.ID)
 }
 
 // Unsettle records that no subset's rows are there any more. Those that are demanded
 // will be loaded again, and the rest are forgotten.
-func Unsettle(w generation.Writer) error {
+func Unsettle(w store.Writer) error {
 	a := w.Admission()
 	if err := forget(a, idle); err != nil {
 		return err
@@ -92,12 +92,12 @@ func Unsettle(w generation.Writer) error {
 }
 
 // Clear forgets every subset and demand, once the whole set is there.
-func Clear(w generation.Writer) error {
+func Clear(w store.Writer) error {
 	return forget(w.Admission(), `true`)
 }
 
 // Forget deletes those of the subsets that are still not demanded.
-func Forget(w generation.Writer, ids []int64) error {
+func Forget(w store.Writer, ids []int64) error {
 	return forget(w.Admission(), listed+` AND `+idle, list(ids))
 }
 
@@ -115,26 +115,19 @@ func text[T []int64 | *query.Position](v T) string {
 }
 
 // update changes subsets in a new revision. args are the parameters from ?2 on.
-func update(a claim.Admission, set, where string, args ...any) error {
+func update(a admit.Admission, set, where string, args ...any) error {
 	return revise(a, false, `UPDATE subsets SET rev = `+revision+`, `+set+` WHERE physical_id = ?1 AND `+where, args)
 }
 
 // forget deletes subsets, likewise.
-func forget(a claim.Admission, where string, args ...any) error {
+func forget(a admit.Admission, where string, args ...any) error {
 	return revise(a, true, `DELETE FROM subsets WHERE physical_id = ?1 AND `+where, args)
 }
 
-func revise(a claim.Admission, forgets bool, statement string, args []any) error {
-	if err := announce(a, forgets); err != nil {
+func revise(a admit.Admission, forgets bool, statement string, args []any) error {
+	if err := store.ReviseSubsets(a, forgets); err != nil {
 		return err
 	}
 	_, err := a.Exec(statement, append([]any{a.PhysicalID()}, args...)...)
-	return err
-}
-
-// announce begins a revision.
-func announce(a claim.Admission, forgets bool) error {
-	_, err := a.Exec(`UPDATE positions SET signal = signal + 1, subsets_rev = subsets_rev + 1,
-		subsets_forgot = iif(?, subsets_rev + 1, subsets_forgot) WHERE physical_id = ?`, forgets, a.PhysicalID())
 	return err
 }

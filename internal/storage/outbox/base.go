@@ -3,7 +3,8 @@ package outbox
 import (
 	"bytes"
 
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -19,19 +20,8 @@ const editColumns = `SELECT mutation, tbl, key, op, value, base FROM effects `
 // After returns the row as the edit leaves it, or nil.
 func (e Edit) After() []byte { return e.over(e.Base) }
 
-// over is as the overlay has it: a patch that cannot apply changes nothing.
 func (e effect) over(row []byte) []byte {
-	if e.Op == source.Patch && row == nil {
-		return nil
-	}
-	after, err := generation.PutOf(source.Row{Value: row}).Then(generation.Checked{Change: source.Change{Op: e.Op, Value: e.Value}})
-	switch {
-	case err != nil:
-		return row
-	case after.Op == source.Delete:
-		return nil
-	}
-	return after.Value
+	return change.Over(row, change.Checked{Change: source.Change{Op: e.Op, Value: e.Value}})
 }
 
 // Edits returns a mutation's edits, in the order in which they were made.
@@ -47,14 +37,10 @@ func (b Box) Base(physicalID string, id int64) error {
 	if err != nil {
 		return err
 	}
-	view, err := generation.ReadView(b.admit(v))
-	if err != nil {
-		return err
-	}
 	edits, err := b.Edits(id)
 	for _, e := range edits {
 		if err == nil {
-			e.Base, err = b.under(e, view, v.Seen)
+			e.Base, err = b.under(e, v)
 		}
 		if err == nil {
 			err = b.setBase(e)
@@ -70,16 +56,13 @@ func (b Box) Base(physicalID string, id int64) error {
 }
 
 // under returns an edit's row as the mutations ahead of it leave it in a view.
-func (b Box) under(e Edit, view generation.View, seen int64) ([]byte, error) {
-	row, err := view.Confirmed().Get(e.Table, e.Key)
+func (b Box) under(e Edit, v store.Viewer) ([]byte, error) {
+	row, err := v.Confirmed(e.Table, e.Key)
 	if err != nil {
 		return nil, err
 	}
-	earlier, err := chain{b, e.row, seen, e.Mutation}.effects()
-	for _, c := range earlier {
-		row = effect{Op: c.Op, Value: c.Value}.over(row)
-	}
-	return row, err
+	earlier, err := chain{b, e.row, v.Seen, e.Mutation}.effects()
+	return change.Over(row, earlier...), err
 }
 
 func (b Box) setBase(e Edit) error {

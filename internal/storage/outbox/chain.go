@@ -8,7 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/source"
 )
@@ -17,7 +17,7 @@ import (
 const shortChain = 16
 
 // fieldsOf is the same for patches that set the same fields, and empty for other effects.
-func fieldsOf(e generation.Checked) []byte {
+func fieldsOf(e change.Checked) []byte {
 	if e.Op != source.Patch {
 		return []byte{}
 	}
@@ -38,7 +38,7 @@ type chain struct {
 
 // A link is one effect of a chain.
 type link struct {
-	generation.Checked
+	change.Checked
 	mutation int64
 }
 
@@ -63,12 +63,12 @@ func (c chain) links(query string, more ...any) (links []link, err error) {
 }
 
 // effects returns a few effects that leave the row as the whole chain does.
-func (c chain) effects() ([]generation.Checked, error) {
+func (c chain) effects() ([]change.Checked, error) {
 	links, err := c.links(byRow+`ORDER BY mutation LIMIT CAST(?6 AS INTEGER)`, shortChain+1)
 	if err == nil && len(links) > shortChain {
 		links, err = c.decisive()
 	}
-	effects := make([]generation.Checked, len(links))
+	effects := make([]change.Checked, len(links))
 	for i, l := range links {
 		effects[i] = l.Checked
 	}

@@ -66,12 +66,12 @@ func TestLongChainShowsAsIfEveryEffectWereApplied(t *testing.T) {
 		for round := range rounds {
 			if e := randomEdit(rng, 30); len(pending) < 40 || rng.IntN(2) == 0 {
 				pending = append(pending, e)
-				r.enqueue(change(e.op, "k", e.fields.String()))
+				r.enqueue(checked(e.op, "k", e.fields.String()))
 			} else {
 				e, n := randomEdit(rng, 1), rng.IntN(3)
 				confirmed, pending, applied = confirmed.after(e), pending[n:], applied+int64(n)
 				r.ok(r.box.Attempt(applied))
-				r.commit(applied, change(e.op, "k", e.fields.String()))
+				r.commit(applied, checked(e.op, "k", e.fields.String()))
 			}
 			want := confirmed
 			for _, e := range pending {

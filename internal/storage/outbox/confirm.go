@@ -3,7 +3,7 @@ package outbox
 import (
 	"math"
 
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // A Proof is what will show that an accepted mutation has come back from the source.
@@ -17,8 +17,8 @@ const (
 	ByFetch       Proof = "fetch"       // a fetch that began after its acceptance commits
 )
 
-// Evidence is what one commit of the source shows about mutations.
-type Evidence struct {
+// Findings is what one commit of the source shows about mutations.
+type Findings struct {
 	Fetched int64 // the outbox's Accepted when a fetch that did not wait began
 	Matched int64 // the ID of a mutation whose change is in the commit
 
@@ -29,7 +29,7 @@ type Evidence struct {
 
 // Confirm records which mutations a generation's visible rows now reflect, and stops
 // showing their effects there. It belongs in the transaction that commits those rows.
-func (b Box) Confirm(physicalID string, e Evidence) error {
+func (b Box) Confirm(physicalID string, e Findings) error {
 	if e.Client != b.Client {
 		e.Applied, e.Refused = 0, nil
 	}
@@ -59,7 +59,7 @@ func (b Box) Confirm(physicalID string, e Evidence) error {
 	if err := b.tx.Select(&rows, `SELECT tbl, key FROM effects WHERE mutation > ? AND mutation <= ? AND +outbox = ?`, v.Seen, through, b.ID); err != nil {
 		return err
 	}
-	if _, err := b.tx.Exec(`UPDATE positions SET seen = ?, rebase = rebase + 1 WHERE physical_id = ?`, through, physicalID); err != nil {
+	if err := v.See(through); err != nil {
 		return err
 	}
 	// Other generations may not get the same proof, such as a match, but a fetch will do.
@@ -104,7 +104,7 @@ func (b Box) forgetUpTo(applied int64) error {
 
 // proven returns the last mutation that the generation is known to reflect. Proof of one
 // is proof of all before it, except that a fetch does not vouch for a lagging stream.
-func (b Box) proven(v viewer, e Evidence) (through int64, err error) {
+func (b Box) proven(v store.Viewer, e Findings) (through int64, err error) {
 	_, err = b.tx.Get(&through, `SELECT id FROM mutations INDEXED BY mutations_sent
 		WHERE outbox = ? AND `+live+` AND attempted AND number BETWEEN 1 AND ? ORDER BY number DESC LIMIT 1`, b.ID, e.Applied)
 	if err != nil {
@@ -118,7 +118,7 @@ func (b Box) proven(v viewer, e Evidence) (through int64, err error) {
 	for _, m := range accepted {
 		unbroken = unbroken && m.Proof == ByFetch && m.Mark <= e.Fetched
 		if m.Proof == ByTransaction && err == nil {
-			unbroken, err = generation.HasTransaction(b.admit(v), uint64(m.Mark))
+			unbroken, err = v.HasTransaction(uint64(m.Mark))
 		}
 		if unbroken {
 			through = m.ID
@@ -150,7 +150,7 @@ func (b Box) ask(resync bool) error {
 	viewers, err := b.viewers()
 	for _, v := range viewers {
 		if err == nil {
-			_, err = generation.Ask(b.admit(v), resync)
+			err = v.Ask(resync)
 		}
 	}
 	return err

@@ -4,10 +4,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
-	"github.com/claimcache/claimcache/internal/notice"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -23,7 +25,7 @@ type effect struct {
 	Value []byte
 }
 
-func (b Box) addEffects(id int64, effects []generation.Checked) (rows []row, err error) {
+func (b Box) addEffects(id int64, effects []change.Checked) (rows []row, err error) {
 	for _, e := range effects {
 		_, err := b.tx.Exec(`INSERT INTO effects (mutation, outbox, tbl, key, op, fields, value) VALUES (?, ?, ?, ?, ?, ?, ?)`,
 			id, b.ID, e.Table, e.Key, e.Op, fieldsOf(e), []byte(e.Value))
@@ -43,10 +45,10 @@ func (b Box) removeEffects(where string, args ...any) (rows []row, err error) {
 }
 
 // effects returns a mutation's effects, in the order in which they were made.
-func (b Box) effects(id int64) ([]generation.Checked, error) {
+func (b Box) effects(id int64) ([]change.Checked, error) {
 	var stored []effect
 	err := b.tx.Select(&stored, `SELECT tbl, key, op, value FROM effects WHERE mutation = ? ORDER BY rowid`, id)
-	effects := make([]generation.Checked, len(stored))
+	effects := make([]change.Checked, len(stored))
 	for i, e := range stored {
 		effects[i].Change = source.Change{Op: e.Op, Table: e.Table, Key: e.Key, Value: e.Value}
 	}
@@ -71,30 +73,11 @@ func (b Box) EachAccepted(fn func(table, key string) error) error {
 	return err
 }
 
-// A viewer is a generation that shows the outbox's mutations.
-type viewer struct {
-	PhysicalID string `db:"physical_id"`
-	Seen       int64  `db:"seen"`
-	Claimed    bool   `db:"claimed"`
-	Pending    bool   `db:"pending"`
-	Rebase     int64  `db:"rebase"`
-	Rebased    int64  `db:"rebased"`
+func (b Box) viewers() ([]store.Viewer, error) {
+	return store.Viewers(b.tx, b.Collection, b.Scope, b.Identity)
 }
 
-const viewerColumns = `physical_id, seen, pending, rebase, rebased, EXISTS (SELECT 1 FROM claims WHERE claims.physical_id = positions.physical_id) AS claimed`
-
-func (b Box) viewers() (all []viewer, err error) {
-	err = b.tx.Select(&all, `SELECT `+viewerColumns+` FROM positions JOIN generations USING (physical_id)
-		WHERE collection = ? AND scope = ? AND identity = ?`, b.Collection, b.Scope, b.Identity)
-	return all, err
-}
-
-func (b Box) viewer(physicalID string) (v viewer, err error) {
-	_, err = b.tx.Get(&v, `SELECT `+viewerColumns+` FROM positions WHERE physical_id = ?`, physicalID)
-	return v, err
-}
-
-func (b Box) admit(v viewer) claim.Admission { return claim.Overlay(b.tx, v.PhysicalID, b.now) }
+func (b Box) viewer(physicalID string) (store.Viewer, error) { return store.ViewerOf(b.tx, physicalID) }
 
 // show works out again how every generation shows some rows. It wakes their runs even if
 // there are none.
@@ -109,13 +92,13 @@ func (b Box) show(rows []row) error {
 }
 
 // showLast lays the effects of the newest mutation over what every generation shows.
-func (b Box) showLast(effects []generation.Checked) error {
+func (b Box) showLast(effects []change.Checked) error {
 	viewers, err := b.viewers()
 	if err != nil {
 		return err
 	}
 	for _, v := range viewers {
-		overlay, err := generation.OpenOverlay(b.admit(v))
+		overlay, err := v.Overlay()
 		for _, e := range effects {
 			if err == nil {
 				err = overlay.Add(e)
@@ -131,8 +114,8 @@ func (b Box) showLast(effects []generation.Checked) error {
 	return nil
 }
 
-func (b Box) showIn(v viewer, rows []row) error {
-	return b.showEach(v, func(_ *generation.Overlay, show func(table, key string) error) error {
+func (b Box) showIn(v store.Viewer, rows []row) error {
+	return b.showEach(v, func(_ *store.Overlay, show func(table, key string) error) error {
 		done := make(map[row]bool, len(rows))
 		for _, r := range rows {
 			if done[r] {
@@ -148,8 +131,8 @@ func (b Box) showIn(v viewer, rows []row) error {
 }
 
 // showEach is [Box.showIn] for the rows that each names, which need not fit in memory.
-func (b Box) showEach(v viewer, each func(_ *generation.Overlay, show func(table, key string) error) error) error {
-	overlay, err := generation.OpenOverlay(b.admit(v))
+func (b Box) showEach(v store.Viewer, each func(_ *store.Overlay, show func(table, key string) error) error) error {
+	overlay, err := v.Overlay()
 	if err != nil {
 		return err
 	}
@@ -175,7 +158,7 @@ func (b Box) hasAfter(id int64) (bool, error) {
 }
 
 // eachTouched calls fn for each row that has effects.
-func (b Box) eachTouched(_ *generation.Overlay, fn func(table, key string) error) error {
+func (b Box) eachTouched(_ *store.Overlay, fn func(table, key string) error) error {
 	return b.tx.Each(`SELECT DISTINCT tbl, key FROM effects WHERE outbox = ?`, []any{b.ID}, func(result sqlite.Row) error {
 		var r row
 		if err := result.Scan(&r.Table, &r.Key); err != nil {
@@ -186,7 +169,7 @@ func (b Box) eachTouched(_ *generation.Overlay, fn func(table, key string) error
 }
 
 // Show gives a new generation the mutations that were made before it.
-func Show(tx *sqlite.Tx, g generation.Generation, now time.Time) error {
+func Show(tx sqlite.Querier, g generation.Generation, now time.Time) error {
 	b, found, err := Of(tx, g.PhysicalID, now)
 	if !found {
 		return err
@@ -203,12 +186,12 @@ func Show(tx *sqlite.Tx, g generation.Generation, now time.Time) error {
 
 // Overlay lays the pending effects over what the transaction has committed to a
 // generation since a version.
-func Overlay(a claim.Admission, since int64) error {
-	view, err := generation.ReadView(a)
+func Overlay(a admit.Admission, since int64) error {
+	view, err := store.ReadView(a)
 	if err != nil || view.Version == since {
 		return err
 	}
-	b, found, err := Of(a.Tx(), a.PhysicalID(), a.Now())
+	b, found, err := Of(a, a.PhysicalID(), a.Now())
 	if !found {
 		return err
 	}
@@ -220,12 +203,11 @@ func Overlay(a claim.Admission, since int64) error {
 	if err != nil {
 		return err
 	}
-	_, err = a.Exec(`UPDATE positions SET rebase = rebase + 1, rebased = iif(pending, rebased, rebase + 1) WHERE physical_id = ?`, a.PhysicalID())
-	if err != nil {
+	if err := v.Disturb(); err != nil {
 		return err
 	}
 	if slices.ContainsFunc(notices, func(n notice.Notice) bool { return n.Keys == nil }) {
-		return b.showEach(v, (*generation.Overlay).EachOutdated)
+		return b.showEach(v, (*store.Overlay).EachOutdated)
 	}
 	rows, err := b.touchedAmong(notices)
 	if err != nil {

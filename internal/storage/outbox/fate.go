@@ -73,7 +73,7 @@ func (b Box) Waive(id int64, reason string) error {
 func (m Mutation) held() bool { return m.Reason != "" && m.Mark != 0 }
 
 // releaseWaived lets go of the waived mutation that a fetch has found not to be applied.
-func (b Box) releaseWaived(e Evidence) error {
+func (b Box) releaseWaived(e Findings) error {
 	if e.Fetched == 0 || e.Client == "" {
 		return nil
 	}

@@ -11,8 +11,9 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
@@ -76,23 +77,23 @@ type Box struct {
 	Lease      wall.Time `db:"lease"`
 	Failure    string    `db:"failure"`
 
-	tx  *sqlite.Tx
+	tx  sqlite.Querier
 	now time.Time
 }
 
-func find(tx *sqlite.Tx, now time.Time, where string, args ...any) (b Box, found bool, err error) {
+func find(tx sqlite.Querier, now time.Time, where string, args ...any) (b Box, found bool, err error) {
 	found, err = tx.Get(&b, `SELECT * FROM outboxes WHERE `+where, args...)
 	b.tx, b.now = tx, now
 	return b, found, err
 }
 
 // Of returns the outbox whose mutations a generation shows, if it has been made.
-func Of(tx *sqlite.Tx, physicalID string, now time.Time) (Box, bool, error) {
+func Of(tx sqlite.Querier, physicalID string, now time.Time) (Box, bool, error) {
 	return find(tx, now, `(collection, scope, identity) = (SELECT collection, scope, identity FROM generations WHERE physical_id = ?)`, physicalID)
 }
 
 // Open is [Of], but makes an outbox that is missing.
-func Open(tx *sqlite.Tx, g generation.Generation, now time.Time) (Box, error) {
+func Open(tx sqlite.Querier, g generation.Generation, now time.Time) (Box, error) {
 	if b, found, err := Of(tx, g.PhysicalID, now); found || err != nil {
 		return b, err
 	}
@@ -107,7 +108,7 @@ func Open(tx *sqlite.Tx, g generation.Generation, now time.Time) (Box, error) {
 }
 
 // All returns every outbox in the file.
-func All(tx *sqlite.Tx) (all []Box, err error) {
+func All(tx sqlite.Querier) (all []Box, err error) {
 	err = tx.Select(&all, `SELECT * FROM outboxes ORDER BY collection, scope, id`)
 	for i := range all {
 		all[i].tx = tx
@@ -116,7 +117,7 @@ func All(tx *sqlite.Tx) (all []Box, err error) {
 }
 
 // Get returns a mutation with its outbox, or [ErrNoMutation].
-func Get(tx *sqlite.Tx, id int64, now time.Time) (m Mutation, b Box, err error) {
+func Get(tx sqlite.Querier, id int64, now time.Time) (m Mutation, b Box, err error) {
 	found, err := tx.Get(&m, `SELECT * FROM mutations WHERE id = ?`, id)
 	if err == nil && !found {
 		err = ErrNoMutation
@@ -157,7 +158,7 @@ func (b Box) Counts() (c Counts, err error) {
 
 // Enqueue stores a mutation under the outbox's next number, and shows its effects in
 // every generation. Of m it takes the name, arguments, schema version and Reads.
-func (b Box) Enqueue(m Mutation, effects []generation.Checked, limit int) (id int64, err error) {
+func (b Box) Enqueue(m Mutation, effects []change.Checked, limit int) (id int64, err error) {
 	var size int
 	if _, err := b.tx.Scan([]any{&size}, `SELECT coalesce(sum(n), 0) FROM tallies WHERE outbox = ? AND +`+kept, b.ID); err != nil {
 		return 0, err
@@ -181,7 +182,7 @@ func (b Box) Enqueue(m Mutation, effects []generation.Checked, limit int) (id in
 
 // Drop deletes the outboxes of a scope, or of one collection in it. Unless forced, it
 // refuses if a mutation may not have reached the server.
-func Drop(tx *sqlite.Tx, scope string, collection *string, force bool) error {
+func Drop(tx sqlite.Querier, scope string, collection *string, force bool) error {
 	const which = `scope = ?1 AND (?2 ISNULL OR collection = ?2)`
 	var unsent int
 	_, err := tx.Get(&unsent, `SELECT count(*) FROM mutations WHERE outbox IN (SELECT id FROM outboxes WHERE `+which+`)

@@ -3,8 +3,8 @@ package outbox
 import (
 	"encoding/json"
 
-	"github.com/claimcache/claimcache/internal/claim"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 )
 
 // rebaseStep is how many IDs one step of a rebase covers.
@@ -13,7 +13,7 @@ const rebaseStep = 256
 // A Replay is a mutation that a generation shows, with its effects.
 type Replay struct {
 	Mutation
-	Effects []generation.Checked
+	Effects []change.Checked
 	Failure error // of its mutator's last run
 }
 
@@ -76,15 +76,15 @@ type Earlier struct {
 
 // Under returns what lies under a mutation in a generation, and reports whether that has had
 // no upsets but so many.
-func Under(a claim.Admission, id, upsets int64) (e Earlier, stands bool, err error) {
-	e = Earlier{box: Box{tx: a.Tx()}, before: id}
+func Under(a admit.Admission, id, upsets int64) (e Earlier, stands bool, err error) {
+	e = Earlier{box: Box{tx: a}, before: id}
 	stands, err = a.Scan([]any{&e.box.ID, &e.after}, `SELECT outbox, seen FROM mutations, positions WHERE id = ? AND physical_id = ? AND rebase = ?`,
 		id, a.PhysicalID(), upsets)
 	return e, stands, err
 }
 
 // Effects returns effects that leave a row as all the earlier ones do.
-func (e Earlier) Effects(table, key string) ([]generation.Checked, error) {
+func (e Earlier) Effects(table, key string) ([]change.Checked, error) {
 	return chain{e.box, row{table, key}, e.after, e.before}.effects()
 }
 
@@ -128,13 +128,20 @@ func (b Box) Replace(changed []Replay) (replaced []Replay, err error) {
 
 // Rebased records that a generation's mutators have all run again since so many upsets.
 func (b Box) Rebased(physicalID string, upsets int64) error {
-	_, err := b.tx.Exec(`UPDATE positions SET rebased = max(rebased, ?) WHERE physical_id = ?`, upsets, physicalID)
-	return err
+	v, err := b.viewer(physicalID)
+	if err != nil {
+		return err
+	}
+	return v.CatchUp(upsets)
 }
 
 // Unsettle has the mutators run again in every generation.
 func (b Box) Unsettle() error {
-	_, err := b.tx.Exec(`UPDATE positions SET rebase = rebase + 1 WHERE physical_id IN
-		(SELECT physical_id FROM generations WHERE collection = ? AND scope = ? AND identity = ?)`, b.Collection, b.Scope, b.Identity)
+	viewers, err := b.viewers()
+	for _, v := range viewers {
+		if err == nil {
+			err = v.See(v.Seen)
+		}
+	}
 	return err
 }

@@ -13,12 +13,14 @@ import (
 	modernc "modernc.org/sqlite"
 	lib "modernc.org/sqlite/lib"
 
-	"github.com/claimcache/claimcache/internal/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -27,7 +29,7 @@ import (
 // A rig is one write transaction on an outbox and the generation that it leads.
 type rig struct {
 	*testing.T
-	claim.Admission
+	admit.Admission
 	box    outbox.Box
 	term   int64
 	writer driver.Conn
@@ -52,10 +54,10 @@ func withRig(t *testing.T, fn func(*rig)) {
 		}
 		return inner, err
 	}}
-	store, err := session.Open(ctx, enginetest.Path(t), config, clock.NewMock(), slog.New(slog.DiscardHandler))
+	file, err := session.Open(ctx, enginetest.Path(t), config, clock.NewMock(), slog.New(slog.DiscardHandler))
 	r.ok(err)
-	defer store.Close()
-	s, err := session.New(store, session.Config{
+	defer file.Close()
+	s, err := session.New(file, session.Config{
 		Fingerprint: generation.Fingerprint{Collection: "c", Identity: "i", Mode: source.Eager},
 		Lifetime:    time.Hour, Lease: time.Hour, Indexes: []sqlgen.Index{{Fields: []query.Path{{"n"}}}},
 	})
@@ -65,7 +67,7 @@ func withRig(t *testing.T, fn func(*rig)) {
 	defer func() { r.ok(b.Release(ctx)) }()
 	term, err := b.Lead(ctx)
 	r.ok(err)
-	r.ok(b.WriteOutbox(ctx, false, func(a claim.Admission, box outbox.Box) error {
+	r.ok(b.WriteOutbox(ctx, false, func(a admit.Admission, box outbox.Box) error {
 		r.Admission, r.box, r.term = a, box, term.Number
 		fn(r)
 		return nil
@@ -80,39 +82,39 @@ func (r *rig) ok(err error) {
 
 func (r *rig) sure(_ any, err error) { r.Helper(); r.ok(err) }
 
-func change(op source.Op, key, value string) generation.Checked {
-	c := generation.Checked{Change: source.Change{Op: op, Key: key}}
+func checked(op source.Op, key, value string) change.Checked {
+	c := change.Checked{Change: source.Change{Op: op, Key: key}}
 	if op != source.Delete {
 		c.Value = []byte(value)
 	}
 	return c
 }
 
-func (r *rig) enqueue(effects ...generation.Checked) int64 {
+func (r *rig) enqueue(effects ...change.Checked) int64 {
 	id, err := r.box.Enqueue(outbox.Mutation{Name: "m", Args: []byte("1"), Reads: true}, effects, 1<<20)
 	r.ok(err)
 	return id
 }
 
 // commit is a commit of the source that has applied the mutations up to a number.
-func (r *rig) commit(applied int64, changes ...generation.Checked) {
-	var batch generation.Batch
+func (r *rig) commit(applied int64, changes ...change.Checked) {
+	var batch change.Batch
 	for _, c := range changes {
 		r.ok(batch.Add(c))
 	}
-	w, err := generation.Fence(r.Admission, r.term)
+	w, err := store.Fence(r.Admission, r.term)
 	r.ok(err)
-	r.sure(w.Commit(&batch, generation.Update{}))
-	r.box, _, err = outbox.Of(r.Tx(), r.PhysicalID(), r.Now())
+	r.sure(w.Commit(&batch, store.Update{}))
+	r.box, _, err = outbox.Of(r.Admission, r.PhysicalID(), r.Now())
 	r.ok(err)
 	if w.Pending {
-		r.ok(r.box.Confirm(r.PhysicalID(), outbox.Evidence{Client: r.box.Client, Applied: applied, Fetched: 1}))
+		r.ok(r.box.Confirm(r.PhysicalID(), outbox.Findings{Client: r.box.Client, Applied: applied, Fetched: 1}))
 		r.ok(outbox.Overlay(r.Admission, w.Version))
 	}
 }
 
-func (r *rig) view() generation.View {
-	view, err := generation.ReadView(r.Admission)
+func (r *rig) view() store.View {
+	view, err := store.ReadView(r.Admission)
 	r.ok(err)
 	return view
 }

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/generation"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
 const (
@@ -142,10 +142,10 @@ func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
 	for _, v := range viewers {
 		arrived := false
 		if err == nil {
-			arrived, err = generation.HasTransaction(b.admit(v), transaction)
+			arrived, err = v.HasTransaction(transaction)
 		}
 		if arrived && err == nil {
-			err = b.Confirm(v.PhysicalID, Evidence{})
+			err = b.Confirm(v.PhysicalID, Findings{})
 		}
 	}
 	return err
@@ -198,4 +198,10 @@ func (b Box) Chase() error {
 		return err
 	}
 	return b.Retire()
+}
+
+// Disown clears a backup of the senders' leases, which belong to processes that have the original open.
+func Disown(tx sqlite.Querier) error {
+	_, err := tx.Exec(`UPDATE outboxes SET sender = '', lease = NULL`)
+	return err
 }

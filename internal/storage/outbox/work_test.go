@@ -6,20 +6,22 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/internal/generation"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
-func numbered(op source.Op, key, n int) generation.Checked {
-	return change(op, strconv.Itoa(key), fmt.Sprintf(`{"n":%d}`, n))
+func numbered(op source.Op, key, n int) change.Checked {
+	return checked(op, strconv.Itoa(key), fmt.Sprintf(`{"n":%d}`, n))
 }
 
 // fill stores some rows, and patches them in turn.
 func (r *rig) fill(rows, pending int) {
-	var puts []generation.Checked
+	var puts []change.Checked
 	for i := range rows {
 		puts = append(puts, numbered(source.Put, i, i))
 	}
@@ -126,9 +128,9 @@ func TestCommitTooLargeToListRedoesOnlyWhatItChanged(t *testing.T) {
 		const pending = 200
 		r.fill(pending, pending)
 		large := func(n int) func() {
-			changes := []generation.Checked{change(source.Put, "0", fmt.Sprintf(`{"n":1,"m":%d}`, n))}
+			changes := []change.Checked{checked(source.Put, "0", fmt.Sprintf(`{"n":1,"m":%d}`, n))}
 			for i := range 20 {
-				changes = append(changes, change(source.Put, fmt.Sprint(strings.Repeat("k", 4000), i), string(changes[0].Value)))
+				changes = append(changes, checked(source.Put, fmt.Sprint(strings.Repeat("k", 4000), i), string(changes[0].Value)))
 			}
 			return func() { r.commit(0, changes...) }
 		}
@@ -145,7 +147,7 @@ func TestReadsDoLittleMoreWorkWithPendingMutations(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
 	withRig(t, func(r *rig) {
 		r.fill(1000, 50)
-		count := func(v generation.View) func() { return func() { r.sure(v.Count(query.All())) } }
+		count := func(v store.View) func() { return func() { r.sure(v.Count(query.All())) } }
 		if with, without := r.work(count(r.view())), r.work(count(r.view().Confirmed())); with > without*3/2 {
 			t.Errorf("a count takes %d instructions, and %d without the overlay", with, without)
 		}

@@ -1,0 +1,81 @@
+// Package retry decides whether a failure is worth another attempt, and when.
+package retry
+
+import (
+	"errors"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/source"
+)
+
+// The bounds of a backoff's pause, before jitter halves it at most.
+const (
+	Shortest = 250 * time.Millisecond
+	Longest  = 30 * time.Second
+)
+
+const maxReasonBytes = 2 << 10
+
+// A Backoff doubles its pause with each failure. The zero value has no pause.
+type Backoff struct {
+	failures     int
+	since, until time.Time
+}
+
+// Failed returns the backoff after one more failure.
+func (b Backoff) Failed(now time.Time) Backoff {
+	ceiling := min(Shortest<<min(b.failures, 16), Longest)
+	return Backoff{b.failures + 1, now, now.Add(ceiling/2 + rand.N(ceiling/2))}
+}
+
+// AtLeast returns the backoff with a pause that lasts for d from now, or longer.
+func (b Backoff) AtLeast(now time.Time, d time.Duration) Backoff {
+	return Backoff{b.failures, now, wall.Later(b.Due(now), now.Add(d))}
+}
+
+// Due returns when the pause ends. That is at once if the clock has stepped back.
+func (b Backoff) Due(now time.Time) time.Time {
+	if now.Before(b.since) {
+		return time.Time{}
+	}
+	return b.until
+}
+
+// After returns how long the server has asked to be left alone, or 0.
+func After(err error) time.Duration {
+	if answer, ok := errors.AsType[*source.HTTPError](err); ok {
+		return answer.RetryAfter
+	}
+	return 0
+}
+
+// Permanent reports whether retrying cannot mend err.
+func Permanent(err error) bool {
+	_, tooLarge := errors.AsType[*limit.Error](err)
+	return tooLarge || errors.Is(err, source.ErrPermanent) || errors.Is(err, source.ErrIncompatible) ||
+		errors.Is(err, source.ErrInvalidRow) || errors.Is(err, source.ErrDuplicateKey)
+}
+
+// BlamesRequest reports whether err is permanent for what was asked, and says nothing about
+// other requests. Bad credentials fail them all.
+func BlamesRequest(err error) bool { return Permanent(err) && !HasStatus(err, http.StatusUnauthorized) }
+
+// HasStatus reports whether err is an HTTP response with that status.
+func HasStatus(err error, status int) bool {
+	answer, ok := errors.AsType[*source.HTTPError](err)
+	return ok && answer.Status == status
+}
+
+// Reason returns the text of err as it is stored for other processes.
+func Reason(err error) string {
+	text := err.Error()
+	if text == "" {
+		return "the source failed"
+	}
+	return strings.ToValidUTF8(text[:min(len(text), maxReasonBytes)], "")
+}

@@ -1,0 +1,91 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
+
+// An invariant is a query that yields one line for each violation.
+type invariant struct {
+	name, query string
+	args        []any
+}
+
+func violations(tx sqlite.Querier, invariants []invariant) (all []string, err error) {
+	for _, inv := range invariants {
+		var found []string
+		if err := tx.Select(&found, `SELECT * FROM (`+inv.query+`) LIMIT 20`, inv.args...); err != nil {
+			return all, err
+		}
+		for _, line := range found {
+			all = append(all, inv.name+": "+line)
+		}
+	}
+	return all, nil
+}
+
+// CheckCatalog returns a line for each stored invariant that the file as a whole breaks.
+func CheckCatalog(tx *sqlite.Tx) ([]string, error) {
+	const pointers = `(SELECT table_set AS id FROM positions UNION ALL SELECT staging FROM positions WHERE staging
+		UNION ALL SELECT spill FROM positions WHERE spill UNION ALL SELECT overlay FROM positions WHERE overlay)`
+	const tables = `(SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rows_*')`
+	return violations(tx, []invariant{
+		{name: "SQLite", query: `SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'`},
+		{name: "SafeReclaim", query: `SELECT format('a row of %s belongs to nothing in %s', "table", parent) FROM pragma_foreign_key_check`},
+		{name: "SafeReclaim", query: `SELECT format('generation %s has no position', physical_id) FROM generations
+			WHERE physical_id NOT IN (SELECT physical_id FROM positions)`},
+		{name: "SafeReclaim", query: `SELECT format('table set %d is in use but gone', id) FROM ` + pointers + `
+			WHERE id NOT IN table_sets OR 'rows_' || id NOT IN ` + tables},
+		{name: "SafeReclaim", query: `SELECT format('table %s would never be reclaimed', name) FROM ` + tables + `
+			WHERE name NOT IN (SELECT 'rows_' || id FROM table_sets)`},
+		{name: "FreshStorage", query: `SELECT format('table set %d is shared', id) FROM ` + pointers + ` GROUP BY id HAVING count(*) > 1`},
+		{name: "HalfOpen", query: `SELECT format('claim %s ends before it begins', id) FROM claims WHERE expiry <= acquired`},
+		{name: "OneWriter", query: `SELECT format('generation %s is led from outside it, or ahead of its term', p.physical_id)
+			FROM positions AS p LEFT JOIN claims AS c ON c.id = leader WHERE c.physical_id != p.physical_id OR leader_term > term`},
+		{name: "HonestEvidence", query: `SELECT format('generation %s is complete without a whole replacement', physical_id)
+			FROM positions JOIN generations USING (physical_id) WHERE evidence = 'complete' AND (version = 0 OR mode = 'on demand')`},
+		{name: "AtomicCommit", query: `SELECT format('generation %s is at version %d, but its change log is not', physical_id, version)
+			FROM positions AS p WHERE version != (SELECT coalesce(max(version), 0) FROM changes WHERE physical_id = p.physical_id)`},
+		{name: "AtomicReset", query: `SELECT format('generation %s has a checkpoint but no staging', physical_id)
+			FROM positions WHERE checkpoint NOTNULL AND NOT staging`},
+		{name: "OutboxSurvives", query: `SELECT format('mutation %d has effects that no longer count', id) FROM mutations
+			WHERE (void OR state IN ('refused', 'doubtful', 'discarded')) AND id IN (SELECT mutation FROM effects)`},
+		{name: "OutboxSurvives", query: `SELECT format('mutation %d is numbered out of turn', m.id) FROM mutations AS m
+			JOIN outboxes AS o ON o.id = outbox WHERE state = 'pending' AND (m.number > o.number OR m.number < 1)
+			UNION ALL SELECT format('two mutations have the number %d', number) FROM mutations
+			WHERE state = 'pending' GROUP BY outbox, number HAVING count(*) > 1`},
+		{name: "OutboxSurvives", query: `SELECT format('generation %s does not show mutation %d', physical_id, m.id)
+			FROM positions JOIN generations USING (physical_id) JOIN outboxes AS o USING (collection, scope, identity)
+			JOIN mutations AS m ON m.outbox = o.id WHERE m.id > seen AND state IN ('pending', 'accepted', 'seen') AND NOT (pending AND overlay)`},
+		{name: "UnloadOwnership", query: `SELECT format('claim %s has a demand in another generation', c.id) FROM demands AS d
+			JOIN claims AS c ON c.id = d.claim JOIN subsets AS s ON s.id = d.subset WHERE c.physical_id != s.physical_id`},
+	})
+}
+
+// CheckRows returns a line for each invariant that one generation's visible rows break.
+func CheckRows(a admit.Admission) ([]string, error) {
+	v, err := ReadView(a)
+	if err != nil {
+		return nil, err
+	}
+	table := v.Table()
+	invariants := []invariant{
+		{name: "Rows", query: `SELECT format('the row %Q in ` + table + ` is not a JSON object', key) FROM ` + table + `
+			WHERE typeof(value) != 'text' OR NOT json_valid(value) OR value NOT GLOB '{*'`},
+		{name: "AtomicCommit", query: `SELECT format('` + table + ` has rows at version 0') FROM ` + table + ` WHERE ? = 0 LIMIT 1`,
+			args: []any{v.Version}},
+		{name: "UnloadOwnership", query: `SELECT format('%Q holds the row %Q, which is not in ` + table + `', holder, key) FROM holders AS h
+			WHERE table_set = ? AND NOT EXISTS (SELECT 1 FROM ` + table + ` WHERE tbl = h.tbl AND key = h.key)`, args: []any{v.set}},
+	}
+	for _, index := range v.indexes {
+		invariants = append(invariants, invariant{
+			name:  "Indexes",
+			query: `SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE sql = replace(?2, 'IF NOT EXISTS ', ''))`,
+			args:  []any{fmt.Sprintf("%s lacks its index on %q", table, index.Fields), sqlgen.CreateIndex(table, index)},
+		})
+	}
+	return violations(a, invariants)
+}

@@ -1,0 +1,152 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/bell"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
+
+// A View is a generation's visible rows in one transaction.
+type View struct {
+	Rows
+	Version    int64
+	Evidence   generation.Evidence
+	SubsetsRev int64 // rises when a stored subset changes
+
+	admission admit.Admission
+}
+
+// Admission returns the admission that v reads under.
+func (v View) Admission() admit.Admission { return v.admission }
+
+// An access runs SQL on one generation. Callers of this package get one only by an
+// [admit.Admission] or, for pending mutations alone, by a [Viewer].
+type access interface {
+	sqlite.Querier
+	PhysicalID() string
+}
+
+// readView scans the columns of a view, and then those that rest adds to the query.
+func readView(a access, rest string, more ...any) (View, error) {
+	v := View{Rows: Rows{a: a}}
+	columns := append([]any{(*int64)(&v.set), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, &v.indexes, (*int64)(&v.overlay)}, more...)
+	found, err := a.Scan(columns, `SELECT table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0)`+rest+
+		` FROM positions WHERE physical_id = ?`, a.PhysicalID())
+	return v, positionError(a, found, err)
+}
+
+// ReadView finds the visible rows, without reading any.
+func ReadView(a admit.Admission) (View, error) {
+	v, err := readView(a, "")
+	v.admission = a
+	return v, err
+}
+
+func getPosition(a access, dest any, query string) error {
+	found, err := a.Get(dest, query, a.PhysicalID())
+	return positionError(a, found, err)
+}
+
+func positionError(a access, found bool, err error) error {
+	if err == nil && !found {
+		return fmt.Errorf("%w: generation %s has no position", sqlite.ErrDamaged, a.PhysicalID())
+	}
+	return err
+}
+
+// State is how a generation stands with its source, as every peer sees it.
+type State struct {
+	Role        generation.Role     `db:"role"`
+	Version     int64               `db:"version"`
+	Evidence    generation.Evidence `db:"evidence"`
+	ConfirmedAt wall.Time           `db:"confirmed_at"`
+
+	Term       int64     `db:"term"`
+	Leader     string    `db:"leader"` // empty unless that claim's row exists
+	LeaderTerm int64     `db:"leader_term"`
+	Lease      wall.Time `db:"lease"`
+	Heartbeat  wall.Time `db:"heartbeat"` // when the lease began
+	Received   int64     `db:"received"`  // by the leader, as of its last heartbeat
+
+	// A ticket numbers a request to get fresh. A step of the source answers the
+	// tickets that were asked before it began.
+	Asked  int64 `db:"asked"`
+	Served int64 `db:"served"`
+	Resync int64 `db:"resync"` // an unanswered ticket that wants a reset, or 0
+
+	Staging       bool  `db:"staging"` // a first load or a reset has begun
+	StagingTicket int64 `db:"staging_ticket"`
+	Staged        int64 `db:"staged"`
+
+	Failure      string    `db:"failure"`
+	Permanent    bool      `db:"permanent"`
+	FailingSince wall.Time `db:"failing_since"`
+}
+
+// ReadState returns the generation's state.
+func ReadState(a admit.Admission) (s State, err error) {
+	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease, heartbeat, received,
+		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync,
+		staging != 0 AS staging, staging_ticket, staged, failure, permanent, failing_since
+		FROM positions JOIN generations USING (physical_id) WHERE physical_id = ?`)
+	return s, err
+}
+
+// Tokens is what the source has stored beside the rows.
+type Tokens struct {
+	Token      []byte `db:"token"`
+	Checkpoint []byte `db:"checkpoint"` // where the staged rows end
+	Metadata   []byte `db:"metadata"`
+}
+
+// ReadTokens returns the generation's tokens.
+func ReadTokens(a admit.Admission) (t Tokens, err error) {
+	err = getPosition(a, &t, `SELECT token, checkpoint, metadata FROM positions WHERE physical_id = ?`)
+	return t, err
+}
+
+// Ask takes a ticket: it asks the leader to get fresh, by a reset if resync is set.
+func Ask(a admit.Admission, resync bool) (ticket int64, err error) { return ask(a, resync) }
+
+func ask(a access, resync bool) (ticket int64, err error) {
+	_, err = a.Get(&ticket, `UPDATE positions
+		SET asked = asked + 1, resync = iif(?, asked + 1, resync), signal = signal + 1
+		WHERE physical_id = ? RETURNING asked`, resync, a.PhysicalID())
+	return ticket, err
+}
+
+// Signals returns each generation's, by physical ID.
+func Signals(tx *sqlite.Tx) (map[string]bell.Signal, error) {
+	signals := map[string]bell.Signal{}
+	var physicalID, collection, scope string
+	var count int64
+	err := tx.Each(`SELECT physical_id, collection, scope, signal FROM positions JOIN generations USING (physical_id)`, nil,
+		func(row sqlite.Row) error {
+			err := row.Scan(&physicalID, &collection, &scope, &count)
+			signals[physicalID] = bell.Signal{Topic: bell.TopicOf(collection, scope), Count: count}
+			return err
+		})
+	return signals, err
+}
+
+// ReviseSubsets begins a new revision of the generation's subsets and demands. forgets says that
+// it may delete subsets.
+func ReviseSubsets(a admit.Admission, forgets bool) error {
+	_, err := a.Exec(`UPDATE positions SET signal = signal + 1, subsets_rev = subsets_rev + 1,
+		subsets_forgot = iif(?, subsets_rev + 1, subsets_forgot) WHERE physical_id = ?`, forgets, a.PhysicalID())
+	return err
+}
+
+// Disown clears a backup of what belongs to the processes that have the original open. With no
+// confirmation left, the first run on it asks its source whatever its MaxAge.
+func Disown(tx *sqlite.Tx) error {
+	if _, err := tx.Exec(`DELETE FROM claims`); err != nil {
+		return err
+	}
+	_, err := tx.Exec(`UPDATE positions SET leader = '', lease = NULL, spill = 0, confirmed_at = NULL`)
+	return err
+}
