@@ -146,7 +146,7 @@ func (h events) drive(r *rig) (saw traffic) {
 	var emitted []notice.Notice
 	note := func(into *[]hint) func(notice.Notice) {
 		return func(n notice.Notice) {
-			*into = append(*into, hint{numbers[n.PhysicalID], int(n.Version), string(n.Kind), strings.Join(n.Keys[""], " ")})
+			*into = append(*into, hint{numbers[n.PhysicalID], int(n.Version), map[bool]string{false: "commit", true: "reset"}[n.Reset], strings.Join(n.Keys[""], " ")})
 		}
 	}
 	for i, e := range h {

@@ -162,7 +162,9 @@ func (w *world) declare(b *session.Binding, key int) error {
 func (w *world) fetch(c call) error {
 	r := &w.runs[c.Run]
 	return r.term.Read(w.ctx, func(g store.Writer) error {
-		catalog, err := r.binding().Subsets.Read(must(store.ReadView(g.Admission())))
+		view, err := store.ReadView(g.Admission())
+		w.must(err)
+		catalog, err := r.binding().Subsets.Read(view)
 		w.must(err)
 		subset, found := catalog.Find(subsetOf(c.Key))
 		if !found || !subset.Wanted() {

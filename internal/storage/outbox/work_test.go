@@ -73,7 +73,7 @@ func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
 				step("enqueueing", func() { last = r.enqueue(numbered(source.Patch, 1, 7)) })
 				step("fixing a base", func() { r.ok(r.box.Base(r.PhysicalID(), last)) })
 				step("status, and the sender's look", r.look)
-				step("a restart", func() { r.ok(outbox.Show(r.Tx(), generation.Generation{PhysicalID: r.PhysicalID()}, r.Now())) })
+				step("a restart", func() { r.ok(outbox.Show(r.Admission, generation.Generation{PhysicalID: r.PhysicalID()}, r.Now())) })
 				step("a commit", func() { r.commit(0, numbered(source.Put, 0, 9)) })
 				step("sending", func() { r.send(outbox.ByNumber) })
 				step("confirming", func() { r.commit(1, numbered(source.Put, 0, 0)) })
