@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
@@ -32,23 +31,6 @@ type Config struct {
 	Progress *Progress
 	// Jumped is sent to when the wall clock has jumped, as after a sleep.
 	Jumped <-chan struct{}
-}
-
-// Progress is what a run has seen of its source, over all the times that it has led.
-type Progress struct {
-	Received, Written atomic.Int64
-	Synced            atomic.Bool // a step has been confirmed
-	// Failure and LoadFailure keep the errors whose text is in the file, or that the
-	// file had no room for.
-	Failure, LoadFailure atomic.Pointer[Failure]
-	// Changed is called after Synced or Failure has changed.
-	Changed func()
-}
-
-// A Failure is why a source is failing.
-type Failure struct {
-	Err   error
-	Since time.Time
 }
 
 type feeder struct {

@@ -182,8 +182,7 @@ func (l *lane) confirm(ctx context.Context, at look) error {
 	})
 	if err == nil {
 		l.pulled = true
-		l.Progress.Synced.Store(true)
-		l.Progress.Changed()
+		l.Progress.markSynced()
 	}
 	return err
 }

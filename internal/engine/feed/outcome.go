@@ -67,16 +67,9 @@ func (l *lane) succeeded(s *step) {
 	if s.w.whole {
 		l.Env.Logger.Info("replaced every row", "rows", s.w.changed)
 	}
-	recovered := l.Progress.Failure.Swap(nil) != nil
-	if recovered {
+	l.pulled = l.pulled || !l.Info.Refetch
+	if l.Progress.sourceWorked(!l.Info.Refetch) {
 		l.Env.Logger.Info("the source is back")
-	}
-	if !l.Info.Refetch {
-		l.pulled = true
-		recovered = !l.Progress.Synced.Swap(true) || recovered
-	}
-	if recovered {
-		l.Progress.Changed()
 	}
 }
 
@@ -126,18 +119,14 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 }
 
 func (l *lane) record(ctx context.Context, s *step, err error, general bool, now time.Time) {
-	failure := &Failure{Err: err, Since: now}
 	if s.subset != nil {
 		l.loadBackoff[s.subset.ID] = l.loadBackoff[s.subset.ID].Failed(now)
-		l.Progress.LoadFailure.Store(failure)
+		l.Progress.loadFailed(err, now)
 	}
 	if general {
 		l.backoff = l.backoff.Failed(now)
-		if before := l.Progress.Failure.Load(); before != nil {
-			failure = &Failure{Err: err, Since: before.Since}
-		}
-		l.Progress.Failure.Store(failure)
-		defer l.Progress.Changed()
+		l.Progress.sourceFailed(err, now)
+		defer l.Progress.changed()
 	}
 	unrecorded := s.w.term.Write(ctx, func(g store.Writer) error {
 		if s.subset != nil {

@@ -52,7 +52,7 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 	if err != nil {
 		return err
 	}
-	w.progress.Received.Add(1)
+	w.progress.count(1, 0)
 	if w.divert != nil {
 		return w.divert(ctx, checked)
 	}
@@ -200,12 +200,12 @@ func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Wri
 		}
 		// Counted ahead of the commit, so whoever it wakes sees the count.
 		w.changed += changed
-		w.progress.Written.Add(int64(w.changed))
+		w.progress.count(0, w.changed)
 		changed = w.changed
 		return also(g)
 	})
 	if err != nil {
-		w.progress.Written.Add(-int64(changed))
+		w.progress.count(0, -changed)
 		return err
 	}
 	w.term.Committed(w.area == store.Staging, w.changed)

@@ -81,7 +81,7 @@ func (c *coordinator) keepLead(ctx context.Context, b *session.Binding, now time
 			return nil
 		}
 		c.heartbeat = wall.At(now)
-		if err := b.Heartbeat(ctx, c.progress.Received.Load()); !errors.Is(err, generation.ErrFenced) {
+		if err := b.Heartbeat(ctx, c.progress.Tally().Received); !errors.Is(err, generation.ErrFenced) {
 			return err
 		}
 	}

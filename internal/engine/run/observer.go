@@ -35,7 +35,7 @@ func (r *Run) outlook() (o outlook) {
 		o = outlook{binding: seen.binding, evidence: seen.Evidence, empty: seen.Version == 0, leader: seen.Leader}
 	}
 	if r.fatal() != nil {
-		o.fatal = r.progress.Failure.Load()
+		o.fatal = r.progress.Tally().Failure
 	}
 	return o
 }

@@ -338,7 +338,7 @@ func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalo
 		return nil
 	}
 	rd.held[n] = 0
-	if own := n.run.progress.LoadFailure.Load(); own != nil && retry.Reason(own.Err) == subset.Failure {
+	if own := n.run.progress.Tally().LoadFailure; own != nil && retry.Reason(own.Err) == subset.Failure {
 		return own.Err
 	}
 	return errors.New(subset.Failure)

@@ -39,7 +39,7 @@ type Run struct {
 	session  *session.Session
 	clock    wall.Clock
 	opened   time.Time
-	progress feed.Progress
+	progress *feed.Progress
 	demands  demands
 	readers  readers
 	writer   *write.Writer
@@ -65,8 +65,8 @@ type Run struct {
 func Start(ctx context.Context, s *session.Session, config Config) (*Run, error) {
 	r := &Run{config: config, session: s, clock: s.Store.Clock, kicks: make(chan struct{}, 1)}
 	r.opened = wall.Now(r.clock)
-	r.progress.Changed = r.readers.wakeWaiting
-	r.config.Feed.Progress = &r.progress
+	r.progress = feed.NewProgress(r.readers.wakeWaiting)
+	r.config.Feed.Progress = r.progress
 	r.writer = write.New(s, config.Write, r)
 	r.config.Feed.Match = r.writer.Match
 

@@ -49,9 +49,9 @@ type count struct {
 func (r *Run) Report(ctx context.Context) (Report, error) {
 	for {
 		// The outcome of a step must not be told beside a snapshot from before that step.
-		failure, synced := r.progress.Failure.Load(), r.progress.Synced.Load()
+		failure, synced := r.progress.Tally().Failure, r.progress.Tally().Synced
 		rep, err := r.report(ctx)
-		if err != nil || failure == r.progress.Failure.Load() && synced == r.progress.Synced.Load() {
+		if err != nil || failure == r.progress.Tally().Failure && synced == r.progress.Tally().Synced {
 			return rep, err
 		}
 	}
@@ -76,7 +76,7 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 		}
 	}
 	rep.Leading = rep.Claimed && rep.Leader == b.Claim.ID()
-	rep.Received, rep.Written = r.progress.Received.Load(), r.progress.Written.Load()
+	rep.Received, rep.Written = r.progress.Tally().Received, r.progress.Tally().Written
 	if rep.Claimed && !rep.Leading && rep.Leader != "" {
 		rep.Received = rep.State.Received
 	}
@@ -124,7 +124,7 @@ func settled(c *demand.Catalog, key demand.Key) bool {
 
 // confirmed reports whether the source has vouched for the copy since the run began.
 func (r *Run) confirmed(state store.State) bool {
-	return r.progress.Synced.Load() || r.sinceOpen(state.ConfirmedAt)
+	return r.progress.Tally().Synced || r.sinceOpen(state.ConfirmedAt)
 }
 
 func (r *Run) sinceOpen(t wall.Time) bool {
@@ -143,7 +143,7 @@ func (r *Run) failure(state store.State) *feed.Failure {
 	if trouble := r.trouble.Load(); trouble != nil {
 		return trouble
 	}
-	own, since := r.progress.Failure.Load(), state.FailingSince.Time
+	own, since := r.progress.Tally().Failure, state.FailingSince.Time
 	switch {
 	case own != nil && retry.Reason(own.Err) == state.Failure:
 		return &feed.Failure{Err: own.Err, Since: since}
@@ -170,7 +170,7 @@ func (r *Run) ledByPeer(state store.State) bool {
 // fatal returns this run's own failure, if retrying cannot mend it and no peer is
 // trying. A wait that went on would be a wait for nothing.
 func (r *Run) fatal() error {
-	own := r.progress.Failure.Load()
+	own := r.progress.Tally().Failure
 	if own == nil || !errors.Is(own.Err, source.ErrPermanent) || r.ledByPeer(r.lastState()) {
 		return nil
 	}

@@ -48,7 +48,7 @@ func (r *Run) unclaimed(ctx context.Context) error {
 // synced reports whether the source has confirmed the copy in a step that began after the
 // run did, or lately enough. A leader's first step counts, so it asks for no second one.
 func (r *Run) synced(ctx context.Context, b *session.Binding, req *request) (bool, error) {
-	if r.progress.Synced.Load() {
+	if r.progress.Tally().Synced {
 		return true, nil
 	}
 	state, err := b.State(ctx)
@@ -71,7 +71,7 @@ func (r *Run) setback(state store.State) error {
 	switch failure := r.failure(state); {
 	case !r.hasSource() && state.Leader == "":
 		return errNoLeader
-	case failure != nil && (r.progress.Failure.Load() != nil || r.trouble.Load() != nil || r.ledByPeer(state)):
+	case failure != nil && (r.progress.Tally().Failure != nil || r.trouble.Load() != nil || r.ledByPeer(state)):
 		return failure.Err
 	}
 	return nil

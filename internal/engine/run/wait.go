@@ -102,8 +102,7 @@ func (r *Run) answered(ctx context.Context, b *session.Binding, req *request) (b
 // WaitFresh returns once the source has confirmed the copy in a step that began after
 // the call, and that started over if resync is set.
 func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
-	if own := r.progress.Failure.Load(); own != nil && errors.Is(own.Err, source.ErrPermanent) {
-		r.progress.Failure.CompareAndSwap(own, nil)
+	if r.progress.ClearPermanent() {
 		r.retry.Store(true)
 		r.kick()
 	}
@@ -222,4 +221,4 @@ func (r *Run) Barrier(ctx context.Context) func(*session.Binding) (bool, error) 
 }
 
 // Synced implements [write.Host].
-func (r *Run) Synced() bool { return r.progress.Synced.Load() }
+func (r *Run) Synced() bool { return r.progress.Tally().Synced }
