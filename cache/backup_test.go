@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func onCopy(fn func(table string)) cache.OpenOption {
 // if the backup held the write lock.
 func TestBackupIsOneSnapshot(t *testing.T) {
 	t.Parallel()
-	r := newEngineRig(t)
+	r := newRig(t)
 	numbered := func(n int) []source.Change {
 		row := fmt.Sprintf(`{"k":"%d"}`, n)
 		return []source.Change{enginetest.Put("a", row), enginetest.Put("b", row)}
@@ -43,12 +44,12 @@ func TestBackupIsOneSnapshot(t *testing.T) {
 	var failures error
 	commit := func(table string) {
 		tables = append(tables, table)
-		failures = errors.Join(failures, term.Commit(r.ctx, cache.Commit{Changes: numbered(len(tables)), Token: fmt.Append(nil, len(tables))}))
+		failures = errors.Join(failures, term.Commit(r.Ctx, cache.Commit{Changes: numbered(len(tables)), Token: fmt.Append(nil, len(tables))}))
 	}
 	commit("")
 	path := enginetest.Path(t)
-	r.ok(r.open(onCopy(commit)).Backup(r.ctx, path))
-	r.ok(failures)
+	r.OK(r.Open(onCopy(commit)).Backup(r.Ctx, path))
+	r.OK(failures)
 	if !slices.Contains(tables, "positions") || !slices.Contains(tables, "mutations") {
 		t.Fatalf("the commits fell only ahead of %q", tables)
 	}
@@ -56,8 +57,8 @@ func TestBackupIsOneSnapshot(t *testing.T) {
 	if err := enginetest.Check(path); err != nil {
 		t.Fatalf("law AtomicCommit violated: the backup is torn: %v", err)
 	}
-	c := sure(enginetest.Open(t, path, cache.Clock(r.clock)).Claim(r.ctx, "todos", "test"))(r)
-	rows, token := sure(r.find(c))(r), sure(c.Resume(r.ctx))(r).Token
+	c := sure(enginetest.Open(t, path, cache.Clock(r.Clock)).Claim(r.Ctx, "todos", "test"))(r)
+	rows, token := sure(r.find(c))(r), sure(c.Resume(r.Ctx))(r).Token
 	if got := fmt.Sprint(rows, string(token)); got != "[{1} {1}]1" {
 		t.Fatalf("law AtomicCommit violated: the backup has the rows %v and the token %s", rows, token)
 	}
@@ -66,33 +67,33 @@ func TestBackupIsOneSnapshot(t *testing.T) {
 func TestBackupHasTheOutboxAndNoClaimLeaderOrSender(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(1))
 	a.mutate(addToBin.With(bin{"a", 1}))
 	last := a.mutate(addToBin.With(bin{"a", 10}))
-	r.awaitHeld(&r.push)
+	r.UntilHeld(&r.push)
 	path := enginetest.Path(t)
-	r.ok(enginetest.Open(t, r.path, cache.ReadOnly()).Backup(r.ctx, path))
-	r.equal("the original's claims", len(sure(a.db.Inspect(r.ctx))(t).Generations[0].Claims), 1)
+	r.OK(enginetest.Open(t, r.Path, cache.ReadOnly()).Backup(r.Ctx, path))
+	r.Same("the original's claims", len(sure(a.DB.Inspect(r.Ctx))(t).Generations[0].Claims), 1)
 	a.kill()
 
 	files := sure(os.ReadDir(filepath.Dir(path)))(t)
-	r.equal("the files", len(files), 1)
+	r.Same("the files", len(files), 1)
 	if runtime.GOOS != "windows" {
-		r.equal("the mode", sure(files[0].Info())(t).Mode(), fs.FileMode(0o600))
+		r.Same("the mode", sure(files[0].Info())(t).Mode(), fs.FileMode(0o600))
 	}
 	var held int
-	raw := (&engineRig{T: t}).raw(path)
-	r.ok(raw.QueryRow(`SELECT (SELECT count(*) FROM claims) + (SELECT count(*) FROM positions WHERE leader != '' OR lease NOTNULL)
+	raw := enginetest.NewRig(t, path).Raw(path)
+	r.OK(raw.QueryRow(`SELECT (SELECT count(*) FROM claims) + (SELECT count(*) FROM positions WHERE leader != '' OR lease NOTNULL)
 		+ (SELECT count(*) FROM outboxes WHERE sender != '' OR lease NOTNULL)`).Scan(&held))
-	r.ok(raw.Close())
-	r.equal("claims, leaders and senders", held, 0)
+	r.OK(raw.Close())
+	r.Same("claims, leaders and senders", held, 0)
 
-	r.path = path
+	r.Path = path
 	a = r.start(r.pusher(1))
 	a.shows("a=11")
 	a.lists("pending pending")
-	r.push.open(nil)
+	r.push.Open(nil)
 	a.confirmed(last)
 	r.serverHas("a=11")
 }
@@ -102,13 +103,13 @@ func TestBackupIsNotTrustedForMaxAge(t *testing.T) {
 	r := newOutboxRig(t, bin{"a", 0})
 	r.enqueueOffline([]mutate.Call{addToBin.With(bin{"a", 1})})
 	path := enginetest.Path(t)
-	r.ok(r.open().db.Backup(r.ctx, path))
+	r.OK(r.open().DB.Backup(r.Ctx, path))
 	a := r.start(r.pusher(5))
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 10})))
 	a.quit()
 
-	r.path = path
-	r.clock.Add(time.Minute)
+	r.Path = path
+	r.Clock.Add(time.Minute)
 	a = r.synced(r.pusher(5), cache.MaxAge(time.Hour))
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 100})))
 	r.serverHas("a=111")
@@ -116,45 +117,46 @@ func TestBackupIsNotTrustedForMaxAge(t *testing.T) {
 
 func TestBackupReplacesNothingAndLeavesNothingIfItFails(t *testing.T) {
 	t.Parallel()
-	r := newEngineRig(t, tapped())
+	r := newRig(t, enginetest.Tapped())
 	r.store("todos", keyed("a"))
 	dir := t.TempDir()
 	path := filepath.Join(dir, "a b?#%.db")
-	plant := func(name string) { r.ok(os.WriteFile(name, []byte("mine"), 0o600)) }
+	plant := func(name string) { r.OK(os.WriteFile(name, []byte("mine"), 0o600)) }
 	intact := func(name string) {
-		r.same("the file", string(sure(os.ReadFile(name))(r)), "mine")
-		r.ok(os.Remove(name))
-		r.same("what is left", len(sure(os.ReadDir(dir))(r)), 0)
+		r.Same("the file", string(sure(os.ReadFile(name))(r)), "mine")
+		r.OK(os.Remove(name))
+		r.Same("what is left", len(sure(os.ReadDir(dir))(r)), 0)
 	}
 	for _, name := range []string{path, path + "-wal"} {
 		plant(name)
-		r.is(r.db.Backup(r.ctx, path), fs.ErrExist)
+		r.Is(r.DB.Backup(r.Ctx, path), fs.ErrExist)
 		intact(name)
 	}
-	r.is(r.db.Backup(r.at("VACUUM", func() { plant(path) }), path), fs.ErrExist)
+	meanwhile := sync.OnceFunc(func() { plant(path) })
+	r.Is(r.Open(onCopy(func(string) { meanwhile() })).Backup(r.Ctx, path), fs.ErrExist)
 	intact(path)
-	r.is(r.db.Backup(r.ctx, r.path), fs.ErrExist)
-	r.is(r.db.Backup(r.ctx, filepath.Join(dir, "no", "such.db")), fs.ErrNotExist)
+	r.Is(r.DB.Backup(r.Ctx, r.Path), fs.ErrExist)
+	r.Is(r.DB.Backup(r.Ctx, filepath.Join(dir, "no", "such.db")), fs.ErrNotExist)
 
 	fault := errors.New("injected")
 	for failAt := 1; ; failAt++ {
 		n := 0
-		err := r.db.Backup(r.tap(func(_ sqltap.Statement, run func() error) error {
+		err := r.DB.Backup(r.Tap(func(_ sqltap.Statement, run func() error) error {
 			if n++; n == failAt {
 				return errors.Join(run(), fault)
 			}
 			return run()
 		}), path)
 		if n < failAt {
-			r.ok(err)
+			r.OK(err)
 			break
 		}
-		r.is(err, fault)
-		r.same("what is left", len(sure(os.ReadDir(dir))(r)), 0)
+		r.Is(err, fault)
+		r.Same("what is left", len(sure(os.ReadDir(dir))(r)), 0)
 	}
 	r.shows(enginetest.Open(t, path).Peek("todos"), "a")
-	r.ok(r.db.Close())
-	r.is(r.db.Backup(r.ctx, path+"2"), cache.ErrClosed)
+	r.OK(r.DB.Close())
+	r.Is(r.DB.Backup(r.Ctx, path+"2"), cache.ErrClosed)
 }
 
 // A push ahead of the first pull would be skipped as a replay, and then pass for confirmed.
@@ -162,15 +164,15 @@ func TestBackupPullsBeforeItPushesDespiteMaxAge(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	a, path := r.synced(r.pusher(5)), enginetest.Path(t)
-	r.ok(a.db.Backup(r.ctx, path))
+	r.OK(a.DB.Backup(r.Ctx, path))
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
 	a.quit()
 
-	r.path = path
-	r.pull.shut()
+	r.Path = path
+	r.pull.Shut()
 	a = r.start(r.pusher(5), cache.MaxAge(time.Hour))
 	id := a.mutate(addToBin.With(bin{"a", 10}))
 	a.unconfirmed(id)
-	r.pull.open(nil)
-	r.equal("it is doubtful", a.refusal(id).Doubtful, true)
+	r.pull.Open(nil)
+	r.Same("it is doubtful", a.refusal(id).Doubtful, true)
 }

@@ -11,13 +11,13 @@ import (
 )
 
 func TestCheckReportsEachBrokenInvariant(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", []source.Change{tagged("a", "A")}, cache.Index("k"))
-	r.ok(r.db.Reclaim(r.ctx))
+	r.OK(r.DB.Reclaim(r.Ctx))
 	var table, index string
-	raw := r.raw(r.path)
-	r.ok(raw.QueryRow(`SELECT tbl_name, name FROM sqlite_schema WHERE sql LIKE '%json_type%'`).Scan(&table, &index))
-	r.ok(r.db.Close())
+	raw := r.Raw(r.Path)
+	r.OK(raw.QueryRow(`SELECT tbl_name, name FROM sqlite_schema WHERE sql LIKE '%json_type%'`).Scan(&table, &index))
+	r.OK(r.DB.Close())
 
 	const aClaim = `INSERT INTO claims SELECT 'c', physical_id, 1, 2, 0 FROM positions;`
 	const other = `INSERT INTO generations SELECT 9, 'other', 'x', '', '', mode, 0, role, 0, 0 FROM generations;
@@ -48,10 +48,10 @@ func TestCheckReportsEachBrokenInvariant(t *testing.T) {
 	} {
 		path := enginetest.Path(t)
 		sure(raw.Exec(`VACUUM INTO ?`, path))(t)
-		r.ok(enginetest.Check(path))
-		r.tamper(path, strings.NewReplacer("{rows}", table, "{index}", index).Replace(c.damage))
+		r.OK(enginetest.Check(path))
+		r.Tamper(path, strings.NewReplacer("{rows}", table, "{index}", index).Replace(c.damage))
 		err := enginetest.Check(path)
-		r.is(err, cache.ErrDamaged)
+		r.Is(err, cache.ErrDamaged)
 		if !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %v, want %q in it", c.damage, err, c.want)
 		}

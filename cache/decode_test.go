@@ -18,12 +18,12 @@ import (
 
 func TestDecodedRowsOutliveGarbageCollections(t *testing.T) {
 	racetest.Skip(t, "only the collector runs beside it")
-	r, words := newEngineRig(t), gctest.Words()
+	r, words := newRig(t), gctest.Words()
 	row := source.Change{Key: "1", Value: sure(json.Marshal(map[string][]string{"words": words}))(t)}
 	view := cache.View[map[string][]string](r.load(r.claim(), row))
 	gctest.Collect(t)
 	for range 60 {
-		if got := sure(view.Get(r.ctx, "1"))(t); !slices.Equal(got["words"], words) {
+		if got := sure(view.Get(r.Ctx, "1"))(t); !slices.Equal(got["words"], words) {
 			t.Fatal("the words are not those that were stored")
 		}
 	}
@@ -63,7 +63,7 @@ type motley struct {
 }
 
 func TestRowsAreDecodedAsByTheStandardLibrary(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	c := r.load(r.claim())
 	for _, text := range []string{
 		`{"Inner":1,"Shadowed":"x","Twice":4,"Hidden":2,"-":3,"unknown":[{}]}`, `{"userid":1}`, `{"user_id":1}`, `{"UserID":1,"USERID":2}`,

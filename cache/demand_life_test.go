@@ -28,16 +28,16 @@ func deckSubsets(decks ...int) (texts []string) {
 }
 
 func (c *cardRun) wantFresh(q query.Query, want bool) {
-	c.t.Helper()
-	if fresh, err := c.Fresh(c.ctx, q); fresh != want || err != nil {
-		c.t.Fatalf("Fresh = %v, %v; want %v", fresh, err, want)
+	c.Helper()
+	if fresh, err := c.Fresh(c.Ctx, q); fresh != want || err != nil {
+		c.Fatalf("Fresh = %v, %v; want %v", fresh, err, want)
 	}
 }
 
 // restart closes the run, and returns its successor, not yet started.
 func (c *cardRun) restart() *cardRun {
-	c.ok(c.Close())
-	c.clock.sleep(time.Second)
+	c.OK(c.Close())
+	c.Clock.Jump(time.Second)
 	return c.peer()
 }
 
@@ -46,12 +46,12 @@ func TestIdleSubsetsAreEvictedOldestFirst(t *testing.T) {
 		c := newCardRun(t, info, cache.SubsetBytes(220)) // room for two decks
 		c.wantFound(inDeck(1), 1, 2, 3)
 		c.untilDemands(0)
-		c.clock.sleep(2 * time.Second)
+		c.Clock.Jump(2 * time.Second)
 		c.wantFound(inDeck(2), 4, 5, 6)
 		c.untilDemands(0)
-		c.clock.sleep(2 * time.Second)
+		c.Clock.Jump(2 * time.Second)
 		c.wantFound(inDeck(3), 7, 8, 9)
-		c.until("a deck is evicted", func() bool { return c.head().Rows == 6 })
+		c.Until("a deck is evicted", func() bool { return c.head().Rows == 6 })
 		c.wantFound(inDeck(2), 4, 5, 6)
 		c.wantLoads(3)
 		c.wantFound(inDeck(1), 1, 2, 3)
@@ -74,12 +74,12 @@ func TestUnloadOwnership(t *testing.T) {
 		deck.stop()
 		c.untilDemands(1)
 		c.commit() // eviction waits for the end of a long poll
-		c.until("only the follower's rows are left", func() bool { return c.head().Rows == 2 })
+		c.Until("only the follower's rows are left", func() bool { return c.head().Rows == 2 })
 		c.commit(dropCard(4))
 		overlap.want(3)
-		c.ok(follower.Close())
+		c.OK(follower.Close())
 		c.commit()
-		c.until("nothing is left", func() bool { head := c.head(); return head.Rows == 0 && len(head.Subsets) == 0 })
+		c.Until("nothing is left", func() bool { head := c.head(); return head.Rows == 0 && len(head.Subsets) == 0 })
 	})
 }
 
@@ -101,14 +101,14 @@ func TestStoredSubsetIsReadableOfflineAfterARestart(t *testing.T) {
 
 		c = c.restart().hook(failCalls(anyCall, errCardsDown), nil).sync("cards", info)
 		loop := c.watch(inDeck(1)).want(1, 2, 3)
-		if rows, err := c.Find(c.ctx, inDeck(2)); rows != nil || !errors.Is(err, cache.ErrNotReady) || !errors.Is(err, errCardsDown) {
+		if rows, err := c.Find(c.Ctx, inDeck(2)); rows != nil || !errors.Is(err, cache.ErrNotReady) || !errors.Is(err, errCardsDown) {
 			t.Fatalf("a subset that was never loaded gave %v, %v", rows, err)
 		}
 		c.wantFresh(inDeck(1), false)
 
-		c.hook(nil, nil).ticking()
+		c.hook(nil, nil).Ticking()
 		loop.want(2, 3)
-		c.until("the subset is fresh", func() bool { fresh, _ := c.Fresh(c.unheard(), inDeck(1)); return fresh })
+		c.Until("the subset is fresh", func() bool { fresh, _ := c.Fresh(c.Ctx, inDeck(1)); return fresh })
 	})
 }
 
@@ -131,11 +131,11 @@ func TestCloseLeavesNoLoadAndTheNextRunAsksAgain(t *testing.T) {
 		c := newCardRun(t, info)
 		held := c.turnstile(isLoad)
 		c.hook(nil, held.hold)
-		answer := c.findLater(c.ctx, inDeck(1))
+		answer := c.findLater(c.Ctx, inDeck(1))
 		held.await()
 		next := c.restart()
-		if rows, err := answer(); !errors.Is(err, cache.ErrClosed) || held.cancelled.Load() != 1 {
-			t.Fatalf("CleanRestart: got %v, %v, with %d loads cancelled", rows, err, held.cancelled.Load())
+		if rows, err := answer(); !errors.Is(err, cache.ErrClosed) || held.Cancelled.Load() != 1 {
+			t.Fatalf("CleanRestart: got %v, %v, with %d loads cancelled", rows, err, held.Cancelled.Load())
 		}
 		next.sync("cards", info).wantStored(0)
 		next.wantFound(inDeck(1), 1, 2, 3)
@@ -154,7 +154,7 @@ func TestResetReloadsEachActiveDemandOnce(t *testing.T) {
 	c.commit()
 	_, before := c.calls()
 	c.server.Commit(putCard(99, 9, 9))
-	c.until("the stream waits", func() bool { _, waits := c.calls(); return waits > before })
+	c.Until("the stream waits", func() bool { _, waits := c.calls(); return waits > before })
 
 	// The demands change during the long poll that brings the reset.
 	ended.stop()
@@ -182,9 +182,9 @@ func TestFailedResetLeavesTheOldSubsets(t *testing.T) {
 	loop := c.watchEagerly(inDeck(1)).want(1, 2, 3)
 	c.hook(nil, failCalls(isLoad, errCardsDown))
 	c.server.StartOver(dropCard(1))
-	c.until("the run is offline", func() bool { return c.status().State == cache.Offline })
+	c.Until("the run is offline", func() bool { return c.status().State == cache.Offline })
 	c.wantFound(inDeck(1), 1, 2, 3)
-	c.hook(nil, nil).ticking()
+	c.hook(nil, nil).Ticking()
 	loop.want(2, 3)
 }
 
@@ -193,7 +193,7 @@ func TestRotationReloadsEachActiveDemandOnce(t *testing.T) {
 	c := newCardRun(t, streamedCards)
 	one, two := c.watchEagerly(inDeck(1)).want(1, 2, 3), c.watchEagerly(inDeck(2)).want(4, 5, 6)
 	c.wantFound(inDeck(3), 7, 8, 9)
-	(&liveWorld{liveRig: c.liveRig}).distrust(c, []source.Change{dropCard(1), dropCard(4)})
+	(&liveWorld{rig: c.rig}).distrust(c, []source.Change{dropCard(1), dropCard(4)})
 	one.want(2, 3)
 	two.want(5, 6)
 	if got := c.loadsSince(3); !slices.Equal(got, deckSubsets(1, 2)) {
@@ -204,26 +204,26 @@ func TestRotationReloadsEachActiveDemandOnce(t *testing.T) {
 
 func TestSubsetsAreServedOnlyInDeclaredPhases(t *testing.T) {
 	t.Parallel()
-	c := newLiveRig(t).cards(nineCards()...)
+	c := newRig(t, enginetest.Tapped()).cards(nineCards()...)
 	whole := c.turnstile(isPull)
 	c.hook(nil, whole.hold).sync("cards", source.Info{Mode: source.Progressive, Subsets: source.Streaming})
-	answer := c.findLater(c.ctx, inDeck(1))
+	answer := c.findLater(c.Ctx, inDeck(1))
 	c.untilDemands(1)
 	whole.open()
 	rows, err := answer()
-	c.ok(err)
+	c.OK(err)
 	wantCards(t, rows, 1, 2, 3)
 	c.wantLoads(0)
 
 	src := enginetest.Source{Server: c.server, Info: source.Info{Mode: source.OnDemand, Subsets: source.Buffering}}
-	if _, err := c.db.Sync(c.ctx, "others", src); err == nil {
+	if _, err := c.DB.Sync(c.Ctx, "others", src); err == nil {
 		t.Fatal("an on-demand source that never serves subsets was accepted")
 	}
 }
 
 func TestProgressiveSwapPassesWhatWasServed(t *testing.T) {
 	t.Parallel()
-	c := newLiveRig(t).cards(nineCards()...)
+	c := newRig(t, enginetest.Tapped()).cards(nineCards()...)
 	whole := c.turnstile(isPull)
 	c.hook(nil, whole.hold).sync("cards", progressiveCards)
 	whole.await()
@@ -233,7 +233,7 @@ func TestProgressiveSwapPassesWhatWasServed(t *testing.T) {
 		t.Fatalf("Readiness: while buffering the status is %+v", s)
 	}
 	whole.open()
-	c.ok(c.WaitReady(c.ctx))
+	c.OK(c.WaitReady(c.Ctx))
 	if head := c.head(); head.Rows != 8 || head.Evidence != "complete" || len(head.Subsets) > 0 {
 		t.Fatalf("after the swap the head is %+v", head)
 	}
@@ -243,14 +243,14 @@ func TestProgressiveSwapPassesWhatWasServed(t *testing.T) {
 	c.wantLoads(1)
 
 	c = c.restart().hook(failCalls(anyCall, errCardsDown), nil).sync("cards", progressiveCards)
-	c.ok(c.WaitReady(c.ctx))
+	c.OK(c.WaitReady(c.Ctx))
 	c.wantFound(inDeck(3), 7, 8, 9)
 	c.wantLoads(0)
 }
 
 func TestProgressiveServesSubsetsWhileTheWholeSetFails(t *testing.T) {
 	t.Parallel()
-	c := newLiveRig(t).cards(nineCards()...).hook(nil, failCalls(isPull, errCardsDown)).sync("cards", progressiveCards)
+	c := newRig(t, enginetest.Tapped()).cards(nineCards()...).hook(nil, failCalls(isPull, errCardsDown)).sync("cards", progressiveCards)
 	loop := c.watchEagerly(inDeck(1)).want(1, 2, 3)
 	c.hook(nil, nil).commit(dropCard(1))
 	loop.want(2, 3)
@@ -267,7 +267,7 @@ func TestPrivateRecoveryBesideAWarmPeer(t *testing.T) {
 
 		private := c.turnstile(isLoad)
 		c.hook(private.hold, nil)
-		c.clock.sleep(25 * time.Hour)
+		c.Clock.Jump(25 * time.Hour)
 		c.status() // which is how it learns of the expiry
 		private.await()
 		if s := c.status(); s.PhysicalID == head || s.Rows > 0 || c.head().PhysicalID != head {
@@ -287,7 +287,7 @@ func TestPrivateRecoveryBesideAWarmPeer(t *testing.T) {
 			t.Fatal("the run has moved back to a head that is behind it")
 		}
 		lagging.open()
-		c.until("the private generation is reclaimed", func() bool { return len(c.generations()) == 1 && c.status().PhysicalID == head })
+		c.Until("the private generation is reclaimed", func() bool { return len(c.generations()) == 1 && c.status().PhysicalID == head })
 		if got := c.loadsSince(0); !slices.Equal(got, deckSubsets(2)) || c.status().Leader {
 			t.Fatalf("ReloadDemands: the recovery loaded %s", got)
 		}
@@ -311,14 +311,14 @@ func TestRecoveryAloneKeepsTheHeadsRowsOffline(t *testing.T) {
 			}
 			return nil
 		}, nil)
-		c.clock.sleep(25 * time.Hour)
+		c.Clock.Jump(25 * time.Hour)
 		c.wantFound(inDeck(1), 1, 2, 3)
 		c.untilDemands(1)
 		if after := c.head(); after.PhysicalID != before.PhysicalID || len(after.Claims) != 1 || after.Claims[0].ID == before.Claims[0].ID {
 			t.Fatalf("the head was %+v and is %+v", before, after)
 		}
 		offline.Store(false)
-		c.ticking()
+		c.Ticking()
 		c.commit(dropCard(1))
 		loop.want(2, 3)
 	})

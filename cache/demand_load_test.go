@@ -27,9 +27,9 @@ func onDemand(t *testing.T, test func(t *testing.T, info source.Info)) {
 }
 
 func (c *cardRun) wantStored(rows int64) {
-	c.t.Helper()
+	c.Helper()
 	if got := c.status().Rows; got != rows {
-		c.t.Fatalf("%d rows are stored, want %d", got, rows)
+		c.Fatalf("%d rows are stored, want %d", got, rows)
 	}
 }
 
@@ -73,10 +73,10 @@ func TestEqualDemandsShareALoad(t *testing.T) {
 		follower := c.peer().sync("cards", info)
 		held := c.turnstile(isLoad)
 		c.hook(nil, held.hold)
-		leaving, leave := context.WithCancel(c.ctx)
+		leaving, leave := context.WithCancel(c.Ctx)
 		left := c.findLater(leaving, query.In("deck", 1, 2))
 		held.await()
-		stays := follower.findLater(c.ctx, query.In("deck", 2, 1).OrderBy("rank"))
+		stays := follower.findLater(c.Ctx, query.In("deck", 2, 1).OrderBy("rank"))
 		c.untilDemands(2)
 		if s := c.status(); s.Ready || s.Rows > 0 {
 			t.Fatalf("Readiness: with a load in flight the status is %+v", s)
@@ -88,7 +88,7 @@ func TestEqualDemandsShareALoad(t *testing.T) {
 		c.untilDemands(1)
 		held.open()
 		rows, err := stays()
-		c.ok(err)
+		c.OK(err)
 		wantCards(t, rows, 1, 2, 3, 4, 5, 6)
 		c.wantLoads(1)
 		follower.wantLoads(0)
@@ -100,14 +100,14 @@ func TestCancellationEndsALoad(t *testing.T) {
 		c := newCardRun(t, info)
 		held := c.turnstile(isLoad)
 		c.hook(nil, held.hold)
-		ctx, cancel := context.WithCancel(c.ctx)
+		ctx, cancel := context.WithCancel(c.Ctx)
 		answer := c.findLater(ctx, inDeck(1))
 		held.await()
 		cancel()
 		if rows, err := answer(); rows != nil || !errors.Is(err, context.Canceled) || !errors.Is(err, cache.ErrNotReady) {
 			t.Fatalf("got %v, %v", rows, err)
 		}
-		c.until("the load is cancelled and forgotten", func() bool { return held.cancelled.Load() == 1 && len(c.head().Subsets) == 0 })
+		c.Until("the load is cancelled and forgotten", func() bool { return held.Cancelled.Load() == 1 && len(c.head().Subsets) == 0 })
 		c.wantStored(0)
 		c.hook(nil, nil).wantFound(inDeck(1), 1, 2, 3)
 	})
@@ -119,10 +119,10 @@ func TestFailedLoadIsReportedAndTriedAgain(t *testing.T) {
 			c := newCardRun(t, info)
 			follower := c.peer().sync("cards", info)
 			c.hook(nil, failCalls(isLoad, cause))
-			if _, err := c.Find(c.ctx, inDeck(1)); !errors.Is(err, cause) || !errors.Is(err, cache.ErrNotReady) {
+			if _, err := c.Find(c.Ctx, inDeck(1)); !errors.Is(err, cause) || !errors.Is(err, cache.ErrNotReady) {
 				t.Fatal(err)
 			}
-			if _, err := follower.Find(c.ctx, inDeck(2)); !errors.Is(err, cache.ErrNotReady) || !strings.Contains(err.Error(), cause.Error()) {
+			if _, err := follower.Find(c.Ctx, inDeck(2)); !errors.Is(err, cache.ErrNotReady) || !strings.Contains(err.Error(), cause.Error()) {
 				t.Fatal(err)
 			}
 			c.wantStored(0)
@@ -135,7 +135,7 @@ func TestFailedLoadIsReportedAndTriedAgain(t *testing.T) {
 func TestFailedLoadIsRetriedDuringALongPoll(t *testing.T) {
 	t.Parallel()
 	c := newCardRun(t, streamedCards)
-	c.ok(c.WaitSynced(c.ctx))
+	c.OK(c.WaitSynced(c.Ctx))
 	c.hook(failCalls(isLoad, source.Permanent(errCardsDown)), nil)
 	loop := c.watch(inDeck(1))
 	if err := loop.failure(); !errors.Is(err, errCardsDown) {
@@ -143,9 +143,9 @@ func TestFailedLoadIsRetriedDuringALongPoll(t *testing.T) {
 	}
 	c.hook(nil, nil)
 	_, before := c.calls()
-	c.ok(c.WaitFresh(c.ctx))
-	c.until("the stream waits", func() bool { _, waits := c.calls(); return waits > before })
-	c.ticking()
+	c.OK(c.WaitFresh(c.Ctx))
+	c.Until("the stream waits", func() bool { _, waits := c.calls(); return waits > before })
+	c.Ticking()
 	loop.want(1, 2, 3)
 }
 
@@ -153,13 +153,13 @@ func TestLiveQuerySaysWhenAFailureIsOver(t *testing.T) {
 	onDemand(t, func(t *testing.T, info source.Info) {
 		c := newCardRun(t, info)
 		window := c.Window(inDeck(1).Limit(3))
-		loop := cardLoop{pullLoop(t, window.Watch(c.ctx))}.want(1, 2, 3)
+		loop := cardLoop{pullLoop(t, window.Watch(c.Ctx))}.want(1, 2, 3)
 		c.hook(failCalls(isLoad, errCardsDown), nil)
-		c.ok(window.Move(0, 4))
+		c.OK(window.Move(0, 4))
 		if err := loop.failure(); !errors.Is(err, errCardsDown) {
 			t.Fatal(err)
 		}
-		c.hook(nil, nil).ticking()
+		c.hook(nil, nil).Ticking()
 		loop.want(1, 2, 3)
 	})
 }
@@ -180,7 +180,7 @@ func TestWindowLoadsOnlyItsRows(t *testing.T) {
 		c.wantFound(inDeck(3), 7, 8, 9)
 		c.commit(dropCard(3))
 		c.wantFound(byRank.Limit(3), 1, 4, 5)
-		if n, err := c.Count(c.ctx, byRank.Limit(5)); n != 5 || err != nil {
+		if n, err := c.Count(c.Ctx, byRank.Limit(5)); n != 5 || err != nil {
 			t.Fatalf("counted %d, %v", n, err)
 		}
 	})
@@ -197,28 +197,28 @@ func TestWindowThatIsShortAfterASharedLoadIsLoadedAgain(t *testing.T) {
 	leader.commit(dropCard(2))
 
 	var writes sync.Mutex
-	rig := *leader.liveRig
-	rig.db = enginetest.Open(t, rig.path, cache.Clock(rig.clock), cache.Connector(sqltap.Connector(
+	other := &rig{enginetest.NewRig(t, leader.Path)}
+	other.Clock = leader.Clock
+	other.Start(cache.Connector(sqltap.Connector(
 		func(ctx context.Context, s sqltap.Statement, run func() error) error {
-			if s.SQL == "BEGIN IMMEDIATE" {
+			if s.BeginsWrite() {
 				writes.Lock()
 				defer writes.Unlock()
 			}
-			return rig.tap(ctx, s, run)
+			return enginetest.RunHook(ctx, s, run)
 		})))
-	follower := (&cardRun{liveRig: &rig, server: leader.server}).sync("cards", streamedCards)
+	follower := (&cardRun{rig: other, server: leader.server}).sync("cards", streamedCards)
 	writes.Lock()
 	letWrite := sync.OnceFunc(writes.Unlock)
 	defer letWrite()
 	var looked atomic.Bool
-	answer := follower.findLater(withRigHook(rig.ctx, func(s sqltap.Statement, run func() error) error {
-		if s.SQL == "COMMIT" || s.SQL == "ROLLBACK" {
+	answer := follower.findLater(enginetest.WithHook(other.Ctx, func(s sqltap.Statement, run func() error) error {
+		if s.Ends() {
 			looked.Store(true)
-			rig.announce()
 		}
 		return run()
 	}), byRank.Limit(3))
-	rig.until("the follower has found the window short", looked.Load)
+	other.Until("the follower has found the window short", looked.Load)
 
 	deck := leader.turnstile(func(call enginetest.Call) bool { return isLoad(call) && call.Subset.Take == nil })
 	window := leader.turnstile(func(call enginetest.Call) bool { return isLoad(call) && call.Subset.Take != nil })
@@ -234,15 +234,15 @@ func TestWindowThatIsShortAfterASharedLoadIsLoadedAgain(t *testing.T) {
 	leader.server.Commit(dropCard(4))
 	window.open()
 
-	leader.ticking()
+	leader.Ticking()
 	rows, err := answer()
-	leader.ok(err)
+	leader.OK(err)
 	wantCards(t, rows, 1, 3, 5)
 }
 
 func TestRefetchedWindowDoesNotSkipARowThatWasNeverLoaded(t *testing.T) {
 	t.Parallel()
-	c := newLiveRig(t).cards(putCard(1, 1, 10)).sync("cards", refetchedCards)
+	c := newRig(t, enginetest.Tapped()).cards(putCard(1, 1, 10)).sync("cards", refetchedCards)
 	loop := c.watch(query.All().OrderBy("rank").Limit(2)).want(1)
 	c.commit(putCard(2, 2, 20), putCard(3, 1, 30))
 	loop.want(1, 2)
@@ -256,8 +256,8 @@ func TestCursorPagesOnDemand(t *testing.T) {
 		c := newCardRun(t, info)
 		var cursor query.Cursor
 		for i, want := range [][]int{{9, 8, 7, 6}, {5, 4, 3, 2}, {1}} {
-			rows, next, err := c.Page(c.ctx, query.All().OrderByDesc("rank").Limit(4).After(cursor))
-			c.ok(err)
+			rows, next, err := c.Page(c.Ctx, query.All().OrderByDesc("rank").Limit(4).After(cursor))
+			c.OK(err)
 			wantCards(t, rows, want...)
 			c.wantStored(int64(4*i + len(want)))
 			cursor = next
@@ -285,13 +285,13 @@ func TestGetOnDemand(t *testing.T) {
 			{"99", card{}, cache.ErrNotFound, 3},
 			{"99", card{}, cache.ErrNotFound, 3},
 		} {
-			if got, err := c.Get(c.ctx, get.key); got != get.want || !errors.Is(err, get.err) {
+			if got, err := c.Get(c.Ctx, get.key); got != get.want || !errors.Is(err, get.err) {
 				t.Fatalf("Get(%s) = %v, %v", get.key, got, err)
 			}
 			c.wantLoads(get.loads)
 		}
 		c.commit(putCard(99, 9, 9))
-		if got, err := c.Get(c.ctx, "99"); got != (card{99, 9, 9}) {
+		if got, err := c.Get(c.Ctx, "99"); got != (card{99, 9, 9}) {
 			t.Fatalf("Freshness: got %v, %v", got, err)
 		}
 	})
@@ -302,7 +302,7 @@ func TestJoinAsksLazilyByKey(t *testing.T) {
 	cards := newCardRun(t, streamedCards)
 	decks := cards.cards(putDeck(1, "a"), putDeck(3, "c")).sync("decks", eagerCards)
 	q := query.All().From("decks").Include("cards", query.On("id", "cards", "deck"))
-	loop := pullLoop(t, cache.View[deckOfCards](decks.Run).Watch(decks.ctx, q))
+	loop := pullLoop(t, cache.View[deckOfCards](decks.Run).Watch(decks.Ctx, q))
 	want := func(result string, demands int, asked ...query.Query) {
 		t.Helper()
 		got := fmt.Sprint(loop.next())
@@ -351,7 +351,7 @@ func TestRefetchMovesARowBetweenSubsetsInOneCommit(t *testing.T) {
 	low := c.watchEagerly(query.Lte("rank", 20)).want(1, 2)
 	c.wantFound(inDeck(1), 1, 2, 3)
 	c.server.Commit(putCard(1, 2, 10), putCard(9, 3, 5))
-	c.ok(c.Invalidate(c.ctx, query.And(query.Eq("deck", 1), query.Gt("rank", 20))))
+	c.OK(c.Invalidate(c.Ctx, query.And(query.Eq("deck", 1), query.Gt("rank", 20))))
 	c.wantFound(inDeck(1), 2, 3)
 	low.want(1, 2, 9)
 }
@@ -363,16 +363,16 @@ func TestInvalidateLoadsAgainOnlyWhatItMayConcern(t *testing.T) {
 	c.watch(inDeck(2)).want(4, 5, 6)
 	c.wantFound(inDeck(3), 7, 8, 9)
 	c.server.Commit(dropCard(1), dropCard(4), dropCard(7))
-	c.ok(c.Invalidate(c.ctx, query.In("deck", 1, 3)))
+	c.OK(c.Invalidate(c.Ctx, query.In("deck", 1, 3)))
 	one.want(2, 3)
 	c.wantFound(inDeck(3), 8, 9)
 	c.wantFound(inDeck(2), 4, 5, 6)
 	c.wantLoads(5)
 
 	c.hook(failCalls(isLoad, errCardsDown), nil)
-	c.ok(c.Invalidate(c.ctx, inDeck(3)))
+	c.OK(c.Invalidate(c.Ctx, inDeck(3)))
 	c.wantFound(inDeck(3), 8, 9)
-	if fresh, err := c.Fresh(c.ctx, inDeck(3)); fresh || err != nil {
+	if fresh, err := c.Fresh(c.Ctx, inDeck(3)); fresh || err != nil {
 		t.Fatalf("after a failed reload, Fresh = %v, %v", fresh, err)
 	}
 }
@@ -400,6 +400,6 @@ func TestRefetchFollowsItsInterval(t *testing.T) {
 	c.server.Commit(dropCard(1))
 	c.wantFound(inDeck(1), 1, 2, 3)
 	c.wantLoads(1)
-	c.ticking()
+	c.Ticking()
 	loop.want(2, 3)
 }

@@ -18,16 +18,16 @@ func TestPrivateRunThatExpiresAloneShowsNothingOlder(t *testing.T) {
 		lagging := c.turnstile(anyCall)
 		peer.hook(lagging.hold, lagging.hold)
 		c.server.Commit(dropCard(4))
-		c.clock.sleep(25 * time.Hour)
+		c.Clock.Jump(25 * time.Hour)
 		c.status() // which is how it learns of the expiry
 		ours.want(5, 6)
 
 		// Whether it is still private or on its way back, it wakes beside a head that has card 4.
 		catchingUp := c.turnstile(anyCall)
 		c.hook(catchingUp.hold, catchingUp.hold)
-		c.ok(peer.Close())
-		c.clock.sleep(25 * time.Hour)
-		c.until("the run is on the head", func() bool { return c.status().PhysicalID == head })
+		c.OK(peer.Close())
+		c.Clock.Jump(25 * time.Hour)
+		c.Until("the run is on the head", func() bool { return c.status().PhysicalID == head })
 		c.server.Commit(dropCard(5))
 		catchingUp.open()
 		ours.want(6)
@@ -43,8 +43,8 @@ func TestTwoRunsThatWakeOfflineBothHaveTheirRows(t *testing.T) {
 		peer.hook(failCalls(anyCall, errCardsDown), nil)
 		c.hook(failCalls(anyCall, errCardsDown), nil)
 
-		c.clock.sleep(25 * time.Hour)
-		c.until("the run is back on the head", func() bool {
+		c.Clock.Jump(25 * time.Hour)
+		c.Until("the run is back on the head", func() bool {
 			s := c.status()
 			return s.Recoveries > 0 && s.Ready && s.PhysicalID == head
 		})

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -20,37 +21,37 @@ import (
 var errUnplugged = errors.New("the network is unplugged")
 
 func TestStoredRowsAreServedAtOnceAndOffline(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync()
-	r.same("cold", r.status(run).State, cache.Loading)
+	r.Same("cold", r.status(run).State, cache.Loading)
 	r.pull(p, "").answer("1", keyed("a", "b")...)
-	r.ok(run.WaitSynced(r.ctx))
-	s, confirmed := r.status(run), r.clock.Now()
-	r.same("loaded", []any{s.State, s.Ready, s.Leader, s.Rows, s.Received, s.Written}, "[live true true 2 2 2]")
+	r.OK(run.WaitSynced(r.Ctx))
+	s, confirmed := r.status(run), r.Clock.Now()
+	r.Same("loaded", []any{s.State, s.Ready, s.Leader, s.Rows, s.Received, s.Written}, "[live true true 2 2 2]")
 
-	r.restart()
-	r.clock.Add(time.Hour)
+	r.Restart()
+	r.Clock.Add(time.Hour)
 	run, p = r.sync(steady()...)
-	r.ok(run.WaitReady(r.ctx))
+	r.OK(run.WaitReady(r.Ctx))
 	r.shows(run, "a b")
 	s = r.status(run)
-	r.same("restarted", []any{s.State, s.ConfirmedAt.Equal(confirmed)}, "[stored true]")
+	r.Same("restarted", []any{s.State, s.ConfirmedAt.Equal(confirmed)}, "[stored true]")
 
 	r.pull(p, "1").fail(errUnplugged, keyed("torn")...)
 	s = r.reaches(run, cache.Offline)
-	r.is(s.Err, errUnplugged)
-	r.same("offline", []any{s.Ready, s.Since.Equal(r.clock.Now())}, "[true true]")
+	r.Is(s.Err, errUnplugged)
+	r.Same("offline", []any{s.Ready, s.Since.Equal(r.Clock.Now())}, "[true true]")
 	r.shows(run, "a b")
 
 	fresh := r.begin(run.WaitFresh)
 	r.pull(p, "1").answer("2", keyed("c")...)
-	r.ok(fresh())
+	r.OK(fresh())
 	r.reaches(run, cache.Live)
 	r.shows(run, "a b c")
 }
 
 func TestColdReadSaysWhyAndIsNeverEmpty(t *testing.T) {
-	r := newEngineRig(t, tapped())
+	r := newRig(t, enginetest.Tapped())
 	run, p := r.sync()
 	r.pull(p, "").fail(errUnplugged, keyed("torn")...)
 	r.reaches(run, cache.Offline)
@@ -63,110 +64,108 @@ func TestColdReadSaysWhyAndIsNeverEmpty(t *testing.T) {
 	} {
 		var cancel context.CancelFunc
 		begun := 0
-		ctx, cancel := context.WithCancel(r.tap(func(s sqltap.Statement, run func() error) error {
-			if s.SQL == "BEGIN" {
+		ctx, cancel := context.WithCancel(r.Tap(func(s sqltap.Statement, run func() error) error {
+			if s.BeginsRead() {
 				if begun++; begun == 2 {
 					cancel()
 				}
 			}
 			return run()
 		}))
-		r.is(read(ctx), cache.ErrNotReady, errUnplugged, context.Canceled)
+		r.Is(read(ctx), cache.ErrNotReady, errUnplugged, context.Canceled)
 		cancel()
 	}
 }
 
-// pause waits for the leader to begin a pause whose length is jittered, and new.
-func (r *engineRig) pause(seen map[time.Duration]bool) time.Duration {
-	r.Helper()
-	d := r.timer(func(d time.Duration) bool { return d < time.Hour && d%(250*time.Millisecond) != 0 && !seen[d] })
-	seen[d] = true
-	return d
-}
-
 func TestBackoffDoublesToACeilingAndStartsOverAfterASuccess(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync(steady()...)
-	seen, began := map[time.Duration]bool{}, r.clock.Now()
-	fail := func(token string, ceiling time.Duration) {
-		r.pull(p, token).fail(errUnplugged)
-		d := r.pause(seen)
-		if d < ceiling/2 || d >= ceiling {
-			t.Fatalf("paused for %v under a ceiling of %v", d, ceiling)
+	seen, began := map[time.Duration]bool{}, r.Clock.Now()
+	// fail fails a pull, and steps the clock from timer to timer until the next one comes.
+	fail := func(pull *puppetPull, token string, ceiling time.Duration) (next *puppetPull) {
+		failed := r.Clock.Now()
+		pull.fail(errUnplugged)
+		r.quietFor(p, ceiling/2-1)
+		for next == nil && r.Clock.Now().Sub(failed) < ceiling && r.Clock.Next() {
+			next = r.offered(p)
 		}
-		r.clock.Add(d)
+		d := r.Clock.Now().Sub(failed)
+		if next == nil || d >= ceiling || seen[d] {
+			t.Fatalf("paused for %v under a ceiling of %v, after pauses of %v", d, ceiling, seen)
+		}
+		seen[d] = true // each is jittered afresh
+		r.Same("the pull's token", string(next.Token), token)
+		return next
 	}
+	pull := r.pull(p, "")
 	for i := range 10 {
-		fail("", min(250*time.Millisecond<<i, 30*time.Second))
+		pull = fail(pull, "", min(250*time.Millisecond<<i, 30*time.Second))
 	}
-	r.same("failing since the first failure", r.status(run).Since.Equal(began), true)
-	r.pull(p, "").answer("1")
-	fail("1", 250*time.Millisecond)
+	r.Same("failing since the first failure", r.status(run).Since.Equal(began), true)
+	pull.answer("1")
+	fail(r.pull(p, "1"), "1", 250*time.Millisecond)
 }
 
 func TestRetryAfterHoldsBackEvenAWaitForFreshness(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync(steady()...)
 	r.pull(p, "").fail(&source.HTTPError{Status: http.StatusTooManyRequests, RetryAfter: 7 * time.Minute})
-	r.timer(func(d time.Duration) bool { return d == 7*time.Minute })
-	r.clock.Add(5 * time.Minute)
+	r.quietFor(p, 5*time.Minute)
 	fresh := r.begin(run.WaitFresh)
-	r.timer(func(d time.Duration) bool { return d == 2*time.Minute })
-	r.clock.Add(2 * time.Minute)
-	r.pull(p, "").answer("1")
-	r.ok(fresh())
+	r.pullAfter(p, "", 2*time.Minute).answer("1")
+	r.OK(fresh())
 }
 
 func TestPermanentFailureResignsAndKeepsRowsReadable(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
 	run, p := r.sync()
 	r.pull(p, "loaded").fail(&source.HTTPError{Status: http.StatusForbidden})
-	r.is(run.WaitSynced(r.ctx), source.ErrPermanent)
-	r.until("it resigned", func() bool { return !r.status(run).Leader })
-	r.same("the state", r.status(run).State, cache.Failed)
+	r.Is(run.WaitSynced(r.Ctx), source.ErrPermanent)
+	r.Until("it resigned", func() bool { return !r.status(run).Leader })
+	r.Same("the state", r.status(run).State, cache.Failed)
 	r.shows(run, "a")
 
 	peer, better := r.sync()
-	r.clock.Add(1)
+	r.Clock.Add(1)
 	r.pull(better, "loaded").answer("2", keyed("b")...)
-	r.ok(peer.WaitSynced(r.ctx))
+	r.OK(peer.WaitSynced(r.Ctx))
 	r.reaches(run, cache.Live)
 	r.shows(run, "a b")
 }
 
 func TestPermanentFailureEndsAColdReadUntilItIsMended(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync()
 	r.pull(p, "").fail(source.Permanent(errUnplugged))
-	r.is(errOnly(r.find(run)), cache.ErrNotReady, source.ErrPermanent, errUnplugged)
+	r.Is(errOnly(r.find(run)), cache.ErrNotReady, source.ErrPermanent, errUnplugged)
 	fresh := r.begin(run.WaitFresh)
 	r.pull(p, "").answer("1", keyed("a")...)
-	r.ok(fresh())
+	r.OK(fresh())
 	r.shows(run, "a")
 }
 
 func TestRunRenewsItsClaim(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	_, p := r.sync()
 	r.pull(p, "").answer("1")
 	first := r.generations()[0].Claims[0].ID
 	for range 4 {
-		r.clock.Add(2 * time.Minute)
-		r.until("the claim was renewed", func() bool {
-			r.clock.Add(100 * time.Millisecond)
-			return r.generations()[0].Claims[0].Expiry.Sub(r.clock.Now()) > 3*time.Minute
+		r.Clock.Add(2 * time.Minute)
+		r.Until("the claim was renewed", func() bool {
+			r.Clock.Add(100 * time.Millisecond)
+			return r.generations()[0].Claims[0].Expiry.Sub(r.Clock.Now()) > 3*time.Minute
 		})
 	}
-	r.same("the claim", r.generations()[0].Claims[0].ID, first)
+	r.Same("the claim", r.generations()[0].Claims[0].ID, first)
 }
 
 func TestRunRecoversFromExpiryAndResumes(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
 	run, p := r.sync()
 	late := r.pull(p, "loaded")
-	r.clock.Add(time.Hour)
+	r.Clock.Add(time.Hour)
 	late.answer("late", keyed("late")...)
 	r.shows(run, "a")
 	r.pull(p, "loaded").answer("2", keyed("b")...)
@@ -175,84 +174,82 @@ func TestRunRecoversFromExpiryAndResumes(t *testing.T) {
 }
 
 func TestRunWhoseGenerationWasReclaimedReadsTheHead(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("old"))
 	run, _ := r.sync()
 	c := r.claim(steady()...)
-	r.ok(c.Rotate(r.ctx))
-	r.clock.Add(time.Hour)
-	r.ok(r.db.Reclaim(r.ctx))
-	r.same("generations", len(r.generations()), 1)
-	ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
+	r.OK(c.Rotate(r.Ctx))
+	r.Clock.Add(time.Hour)
+	r.OK(r.DB.Reclaim(r.Ctx))
+	r.Same("generations", len(r.generations()), 1)
+	ctx, cancel := context.WithTimeout(r.Ctx, 20*time.Millisecond)
 	defer cancel()
-	r.is(errOnly(cache.View[keyedRow](run).Find(ctx, query.All())), context.DeadlineExceeded)
+	r.Is(errOnly(cache.View[keyedRow](run).Find(ctx, query.All())), context.DeadlineExceeded)
 }
 
 func TestFollowerSeesItsLeadersStatusAndTakesOver(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	leader, p := r.sync(steady()...)
 	own := newPuppet()
-	follower := sure(r.open().Sync(r.ctx, "todos", own, steady()...))(t)
+	follower := sure(r.Open().Sync(r.Ctx, "todos", own, steady()...))(t)
 	r.pull(p, "").answer("1", keyed("a")...)
 	r.shows(follower, "a")
-	r.same("who leads", []bool{r.status(leader).Leader, r.status(follower).Leader}, "[true false]")
+	r.Same("who leads", []bool{r.status(leader).Leader, r.status(follower).Leader}, "[true false]")
 
 	poll := r.pull(p, "1")
-	r.same("the second pull waits", poll.Wait, true)
+	r.Same("the second pull waits", poll.Wait, true)
 	fresh := r.begin(follower.WaitFresh)
 	r.fresh(p, "1").answer("2", keyed("b")...)
-	r.ok(fresh())
-	r.is(poll.ctx.Err(), context.Canceled)
+	r.OK(fresh())
+	r.Is(poll.ctx.Err(), context.Canceled)
 	r.shows(follower, "a b")
 
 	r.pull(p, "2").fail(errUnplugged)
 	s := r.reaches(follower, cache.Offline)
-	r.same("the follower's error", []any{s.Err, s.Since.Equal(r.clock.Now())}, []any{errUnplugged, true})
+	r.Same("the follower's error", []any{s.Err, s.Since.Equal(r.Clock.Now())}, []any{errUnplugged, true})
 
-	r.ok(leader.Close())
+	r.OK(leader.Close())
 	r.pull(own, "2").answer("3", keyed("c")...)
-	r.same("the follower leads", r.reaches(follower, cache.Live).Leader, true)
+	r.Same("the follower leads", r.reaches(follower, cache.Live).Leader, true)
 	r.shows(follower, "a b c")
 }
 
 func TestWaitFreshIsNotAnsweredByAPullBegunBeforeIt(t *testing.T) {
-	r := newEngineRig(t, tapped())
+	r := newRig(t, enginetest.Tapped())
 	run, p := r.sync()
 	early := r.pull(p, "")
 	fresh := make(chan error, 1)
-	ctx := r.at("asked = asked + 1", func() { early.answer("1", keyed("a")...) })
+	ctx := r.At(func(s sqltap.Statement) bool { return s.Updates("positions", "asked") }, func() { early.answer("1", keyed("a")...) })
 	go func() {
 		err := run.WaitFresh(ctx)
-		fresh <- errors.Join(err, errOnly(cache.View[keyedRow](run).Get(r.ctx, "b")))
+		fresh <- errors.Join(err, errOnly(cache.View[keyedRow](run).Get(r.Ctx, "b")))
 	}()
 	r.fresh(p, "1").answer("2", keyed("b")...)
-	r.ok(<-fresh)
+	r.OK(<-fresh)
 }
 
 func TestMaxAgeSkipsTheNetworkAcrossRestarts(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	r.restart()
-	r.clock.Add(20 * time.Minute)
+	r.Restart()
+	r.Clock.Add(20 * time.Minute)
 	run, p := r.sync(steady(cache.MaxAge(time.Hour))...)
-	r.ok(run.WaitSynced(r.ctx))
-	r.timer(func(d time.Duration) bool { return d == 40*time.Minute })
-	r.clock.Add(40 * time.Minute)
-	r.pull(p, "loaded").answer("2")
+	r.OK(run.WaitSynced(r.Ctx))
+	r.pullAfter(p, "loaded", 40*time.Minute).answer("2")
 
-	r.timer(func(d time.Duration) bool { return d == time.Hour })
+	r.quietFor(p, time.Hour-1)
 	fresh := r.begin(run.WaitFresh)
 	r.pull(p, "2").answer("3")
-	r.ok(fresh())
+	r.OK(fresh())
 
-	r.restart()
-	r.clock.Add(-time.Minute) // so the copy's age is unknown
+	r.Restart()
+	r.Clock.Add(-time.Minute) // so the copy's age is unknown
 	_, p = r.sync(cache.MaxAge(time.Hour))
 	r.pull(p, "3")
 }
 
 func TestNewSchemaVersionFetchesEverythingOnce(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("v1"), cache.SchemaVersion(1))
 	one, p1 := r.sync(cache.SchemaVersion(1))
 	two, p2 := r.sync(cache.SchemaVersion(2))
@@ -265,7 +262,7 @@ func TestNewSchemaVersionFetchesEverythingOnce(t *testing.T) {
 }
 
 func TestResyncShowsTheOldRowsUntilItSucceedsAndOutlivesItsRun(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("old"))
 	run, p := r.sync()
 	r.pull(p, "loaded").answer("1")
@@ -274,8 +271,8 @@ func TestResyncShowsTheOldRowsUntilItSucceedsAndOutlivesItsRun(t *testing.T) {
 	r.fresh(p, "").fail(errUnplugged, padded(30, 100_000, "x")...)
 	r.reaches(run, cache.Offline)
 	r.shows(run, "old")
-	r.restart()
-	r.is(resync(), cache.ErrClosed)
+	r.Restart()
+	r.Is(resync(), cache.ErrClosed)
 
 	run, p = r.sync()
 	r.pull(p, "").answer("2", keyed("new")...)
@@ -283,23 +280,23 @@ func TestResyncShowsTheOldRowsUntilItSucceedsAndOutlivesItsRun(t *testing.T) {
 	r.shows(run, "new")
 	resync = r.begin(run.Resync)
 	r.fresh(p, "").answer("3")
-	r.ok(resync())
+	r.OK(resync())
 	r.shows(run, "")
 }
 
 func TestIncompatibleTokenRotatesAndLoadsAgain(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("old"))
 	run, p := r.sync()
 	before := r.status(run).PhysicalID
 	r.pull(p, "loaded").fail(fmt.Errorf("an old format: %w", source.ErrIncompatible))
 	r.pull(p, "").answer("1", keyed("new")...)
 	r.shows(run, "new")
-	r.same("it moved", r.status(run).PhysicalID != before, true)
+	r.Same("it moved", r.status(run).PhysicalID != before, true)
 }
 
 func TestPatchToAnAbsentRowStartsOverOnce(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
 	run, p := r.sync()
 	r.pull(p, "loaded").answer("1", append(keyed("b"), patchOf("ghost", `{"k":"part"}`))...)
@@ -311,67 +308,67 @@ func TestPatchToAnAbsentRowStartsOverOnce(t *testing.T) {
 }
 
 func TestWallClockJumpEndsALongPoll(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	_, p := r.sync(cache.Lifetime(time.Hour))
 	r.pull(p, "").answer("1")
 	silent := r.pull(p, "1")
-	r.timer(func(d time.Duration) bool { return d == 10*time.Second/3 })
-	r.clock.Add(time.Minute)
+	r.Idle()
+	r.Clock.Add(time.Minute)
 	r.fresh(p, "1")
-	r.is(silent.ctx.Err(), context.Canceled)
+	r.Is(silent.ctx.Err(), context.Canceled)
 }
 
 func TestCleanRestartLeavesNoGoroutineAndNothingReady(t *testing.T) {
 	before := goleak.IgnoreCurrent()
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync()
-	follower := sure(r.db.Follow(r.ctx, "todos"))(t)
+	follower := sure(r.DB.Follow(r.Ctx, "todos"))(t)
 	pull, ready := r.pull(p, ""), r.begin(run.WaitReady)
-	r.ok(r.db.Close())
-	r.is(pull.ctx.Err(), context.Canceled)
+	r.OK(r.DB.Close())
+	r.Is(pull.ctx.Err(), context.Canceled)
 	for _, err := range []error{
-		ready(), run.Close(), run.WaitFresh(r.ctx), errOnly(run.Status(r.ctx)), errOnly(r.find(follower)),
-		errOnly(r.db.Sync(r.ctx, "todos", p)),
+		ready(), run.Close(), run.WaitFresh(r.Ctx), errOnly(run.Status(r.Ctx)), errOnly(r.find(follower)),
+		errOnly(r.DB.Sync(r.Ctx, "todos", p)),
 	} {
-		r.is(err, cache.ErrClosed)
+		r.Is(err, cache.ErrClosed)
 	}
-	r.ok(goleak.Find(before))
+	r.OK(goleak.Find(before))
 }
 
 func TestFollowMovesToTheNewestReadyHeadOfItsScope(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("bo's"), cache.Scope("bo"), cache.SchemaVersion(9))
-	run := sure(r.open().Follow(r.ctx, "todos"))(t)
-	r.same("with no head", r.status(run).Ready, false)
+	run := sure(r.Open().Follow(r.Ctx, "todos"))(t)
+	r.Same("with no head", r.status(run).Ready, false)
 	r.store("todos", keyed("v1"), cache.SchemaVersion(1))
 	r.shows(run, "v1")
 	next := r.claim(cache.SchemaVersion(2))
 	r.shows(run, "v1")
-	r.shows(r.db.Peek("todos"), "v1")
+	r.shows(r.DB.Peek("todos"), "v1")
 	r.load(next, keyed("v2")...)
-	r.shows(r.db.Peek("todos"), "v2")
-	r.until("it moved", func() bool { return r.status(run).PhysicalID == next.Generation().PhysicalID })
+	r.shows(r.DB.Peek("todos"), "v2")
+	r.Until("it moved", func() bool { return r.status(run).PhysicalID == next.Generation().PhysicalID })
 	r.shows(run, "v2")
 }
 
 func TestPeekWritesNothingAndSaysWhyItCannotAnswer(t *testing.T) {
-	r := newEngineRig(t, tapped())
+	r := newRig(t, enginetest.Tapped())
 	run, p := r.sync()
 	r.pull(p, "").fail(errUnplugged)
-	r.until("a peek gave the reason", func() bool {
-		err := errOnly(r.find(r.db.Peek("todos")))
-		r.is(err, cache.ErrNotReady)
+	r.Until("a peek gave the reason", func() bool {
+		err := errOnly(r.find(r.DB.Peek("todos")))
+		r.Is(err, cache.ErrNotReady)
 		return strings.Contains(err.Error(), errUnplugged.Error())
 	})
-	r.ok(run.Close())
+	r.OK(run.Close())
 	r.store("todos", keyed("a"))
-	r.ctx = r.tap(func(s sqltap.Statement, run func() error) error {
-		if s.SQL == "BEGIN IMMEDIATE" {
+	r.Ctx = r.Tap(func(s sqltap.Statement, run func() error) error {
+		if s.BeginsWrite() {
 			t.Error("a peek took the write lock")
 		}
 		return run()
 	})
-	r.shows(r.db.Peek("todos"), "a")
-	r.is(errOnly(r.find(r.db.Peek("todos", cache.Scope("bo")))), cache.ErrNotReady)
-	r.is(errOnly(r.find(r.db.Peek(""))), cache.ErrInvalidOption)
+	r.shows(r.DB.Peek("todos"), "a")
+	r.Is(errOnly(r.find(r.DB.Peek("todos", cache.Scope("bo")))), cache.ErrNotReady)
+	r.Is(errOnly(r.find(r.DB.Peek(""))), cache.ErrInvalidOption)
 }

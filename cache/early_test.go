@@ -11,22 +11,13 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// A hastySource returns early whether it may or not.
-type hastySource struct{}
-
-func (hastySource) Describe() (source.Info, error) { return source.Info{Identity: "hasty"}, nil }
-func (hastySource) Close() error                   { return nil }
-
-func (h hastySource) Open(context.Context, source.Env) (source.Conn, error) { return h, nil }
-
-func (hastySource) Pull(ctx context.Context, _ source.Request, w source.Writer) (source.Result, error) {
-	return source.Result{Token: []byte("1"), Early: true}, w.Write(ctx, enginetest.Put("a", `{}`))
-}
-
 func TestAFirstLoadThatEndsEarlyIsNotComplete(t *testing.T) {
 	t.Parallel()
 	ctx := enginetest.Context(t)
-	run, err := enginetest.Open(t, enginetest.Path(t)).Sync(ctx, "c", hastySource{})
+	hasty := enginetest.Source{Answer: func(ctx context.Context, _ source.Request, w source.Writer) (source.Result, error) {
+		return source.Result{Token: []byte("1"), Early: true}, w.Write(ctx, enginetest.Put("a", `{}`))
+	}}
+	run, err := enginetest.Open(t, enginetest.Path(t)).Sync(ctx, "c", hasty)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	"modernc.org/sqlite"
@@ -24,7 +23,7 @@ import (
 )
 
 // digest sums up a directory. It leaves out -shm files, which any reader rebuilds.
-func (r *engineRig) digest(dir string) (files []string) {
+func (r *rig) digest(dir string) (files []string) {
 	r.Helper()
 	for _, entry := range sure(os.ReadDir(dir))(r) {
 		if data, _ := os.ReadFile(filepath.Join(dir, entry.Name())); !strings.HasSuffix(entry.Name(), "-shm") {
@@ -35,21 +34,21 @@ func (r *engineRig) digest(dir string) (files []string) {
 }
 
 func TestUnusableFileGetsItsOwnErrorAndIsLeftUntouched(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", padded(100, 1000, "x"))
-	r.ok(r.db.Close())
-	good := sure(os.ReadFile(r.path))(t)
+	r.OK(r.DB.Close())
+	good := sure(os.ReadFile(r.Path))(t)
 	file := func(data []byte, statements string) func(string) {
 		return func(path string) {
-			if r.ok(os.WriteFile(path, data, 0o600)); statements != "" {
-				r.tamper(path, statements)
+			if r.OK(os.WriteFile(path, data, 0o600)); statements != "" {
+				r.Tamper(path, statements)
 			}
 		}
 	}
 	killed := func(statements string, suffix string) func(string) {
 		return func(path string) {
 			live := enginetest.Path(t)
-			sure(r.raw(live).Exec(statements))(t)
+			sure(r.Raw(live).Exec(statements))(t)
 			for _, suffix := range []string{"", suffix} {
 				file(sure(os.ReadFile(live+suffix))(t), "")(path + suffix)
 			}
@@ -75,31 +74,31 @@ func TestUnusableFileGetsItsOwnErrorAndIsLeftUntouched(t *testing.T) {
 		c.make(path)
 		before := r.digest(filepath.Dir(path))
 		for _, option := range []cache.OpenOption{nil, cache.ReadOnly()} {
-			db, err := cache.Open(r.ctx, path, option)
+			db, err := cache.Open(r.Ctx, path, option)
 			if err == nil {
 				t.Errorf("%s: it opened, and closed with %v", name, db.Close())
 				continue
 			}
-			r.is(err, c.want)
-			r.same(name, r.digest(filepath.Dir(path)), before)
+			r.Is(err, c.want)
+			r.Same(name, r.digest(filepath.Dir(path)), before)
 		}
-		r.ok(os.Rename(path, path+".aside"))
-		sure(enginetest.Open(t, path).Claim(r.ctx, "todos", "test"))(t)
+		r.OK(os.Rename(path, path+".aside"))
+		sure(enginetest.Open(t, path).Claim(r.Ctx, "todos", "test"))(t)
 	}
 }
 
 func TestDamagedPageIsAnErrorAndNotFewerRows(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", padded(100, 1000, "x"))
-	r.ok(r.db.Close())
-	data, path := sure(os.ReadFile(r.path))(t), enginetest.Path(t)
+	r.OK(r.DB.Close())
+	data, path := sure(os.ReadFile(r.Path))(t), enginetest.Path(t)
 	page := bytes.Index(data, []byte(`"n":50,`)) / 4096
 	clear(data[page*4096:][:4096])
-	r.ok(os.WriteFile(path, data, 0o600))
-	db := sure(cache.Open(r.ctx, path))(t)
+	r.OK(os.WriteFile(path, data, 0o600))
+	db := sure(cache.Open(r.Ctx, path))(t)
 	defer db.Close()
-	r.is(errOnly(r.find(sure(db.Follow(r.ctx, "todos"))(t))), cache.ErrDamaged)
-	r.is(db.Check(r.ctx), cache.ErrDamaged)
+	r.Is(errOnly(r.find(sure(db.Follow(r.Ctx, "todos"))(t))), cache.ErrDamaged)
+	r.Is(db.Check(r.Ctx), cache.ErrDamaged)
 }
 
 func TestFileIsCreatedPrivateAtExactlyItsPath(t *testing.T) {
@@ -108,60 +107,60 @@ func TestFileIsCreatedPrivateAtExactlyItsPath(t *testing.T) {
 		if runtime.GOOS == "windows" && strings.ContainsAny(name, "?:") {
 			continue
 		}
-		r := &engineRig{T: t, ctx: t.Context(), path: filepath.Join(t.TempDir(), name), clock: &handClock{now: time.Unix(0, 0)}}
-		r.db = r.open()
+		r := &rig{enginetest.NewRig(t, filepath.Join(t.TempDir(), name))}
+		r.DB = r.Open()
 		r.load(r.claim(), keyed("a")...)
-		r.ok(filepath.WalkDir(filepath.Dir(r.path), func(path string, entry fs.DirEntry, err error) error {
-			if err != nil || path == filepath.Dir(r.path) {
+		r.OK(filepath.WalkDir(filepath.Dir(r.Path), func(path string, entry fs.DirEntry, err error) error {
+			if err != nil || path == filepath.Dir(r.Path) {
 				return err
 			}
-			if mode := sure(entry.Info())(t).Mode(); !strings.HasPrefix(path, r.path) || mode&0o077 != 0 && runtime.GOOS != "windows" {
+			if mode := sure(entry.Info())(t).Mode(); !strings.HasPrefix(path, r.Path) || mode&0o077 != 0 && runtime.GOOS != "windows" {
 				t.Errorf("%s is there, with the mode %v", path, mode)
 			}
 			return nil
 		}))
-		r.restart()
-		r.shows(r.db.Peek("todos"), "a")
+		r.Restart()
+		r.shows(r.DB.Peek("todos"), "a")
 	}
 }
 
 func TestReadOnlyOpenCreatesAndChangesNothing(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	r.ok(r.db.Close())
-	before := r.digest(filepath.Dir(r.path))
-	r.is(errOnly(cache.Open(r.ctx, r.path+".missing", cache.ReadOnly())), fs.ErrNotExist)
-	r.is(errOnly(cache.Open(r.ctx, filepath.Join(r.path+".missing", "cache.db"))), fs.ErrNotExist)
-	r.db = r.open(cache.ReadOnly())
-	r.shows(r.db.Peek("todos"), "a")
+	r.OK(r.DB.Close())
+	before := r.digest(filepath.Dir(r.Path))
+	r.Is(errOnly(cache.Open(r.Ctx, r.Path+".missing", cache.ReadOnly())), fs.ErrNotExist)
+	r.Is(errOnly(cache.Open(r.Ctx, filepath.Join(r.Path+".missing", "cache.db"))), fs.ErrNotExist)
+	r.DB = r.Open(cache.ReadOnly())
+	r.shows(r.DB.Peek("todos"), "a")
 	for _, err := range []error{
-		errOnly(r.db.Claim(r.ctx, "todos", "test")), errOnly(r.db.Sync(r.ctx, "todos", newPuppet())),
-		r.db.Drop(r.ctx, "todos"), r.db.Purge(r.ctx, ""), r.db.Reclaim(r.ctx),
+		errOnly(r.DB.Claim(r.Ctx, "todos", "test")), errOnly(r.DB.Sync(r.Ctx, "todos", newPuppet())),
+		r.DB.Drop(r.Ctx, "todos"), r.DB.Purge(r.Ctx, ""), r.DB.Reclaim(r.Ctx),
 	} {
-		r.is(err, cache.ErrReadOnly)
+		r.Is(err, cache.ErrReadOnly)
 	}
-	r.ok(r.db.Close())
-	r.same("the directory", r.digest(filepath.Dir(r.path)), before)
+	r.OK(r.DB.Close())
+	r.Same("the directory", r.digest(filepath.Dir(r.Path)), before)
 }
 
 func TestFullDiskLosesNothing(t *testing.T) {
-	r := newEngineRig(t, cache.Connector(func(dsn string) (driver.Connector, error) {
+	r := newRig(t, cache.Connector(func(dsn string) (driver.Connector, error) {
 		return sqlite.NewConnector(dsn + "&_pragma=max_page_count(200)")
 	}))
 	c, large := r.load(r.claim(), keyed("a")...), padded(10, 100_000, "x")
 	before := r.stored(c)
-	r.is(r.lead(c).Commit(r.ctx, cache.Commit{Changes: large, Token: []byte("moved")}), cache.ErrFull)
-	r.is(sure(r.lead(c).Reset(r.ctx))(t).Commit(r.ctx, cache.Commit{Changes: large}), cache.ErrFull)
-	r.same("the copy", r.stored(c), before)
-	r.ok(c.Release(r.ctx))
+	r.Is(r.lead(c).Commit(r.Ctx, cache.Commit{Changes: large, Token: []byte("moved")}), cache.ErrFull)
+	r.Is(sure(r.lead(c).Reset(r.Ctx))(t).Commit(r.Ctx, cache.Commit{Changes: large}), cache.ErrFull)
+	r.Same("the copy", r.stored(c), before)
+	r.OK(c.Release(r.Ctx))
 
 	run, p := r.sync()
 	r.pull(p, "loaded").answer("moved", large...)
-	r.is(r.reaches(run, cache.Offline).Err, cache.ErrFull)
+	r.Is(r.reaches(run, cache.Offline).Err, cache.ErrFull)
 	r.shows(run, "a")
 	fresh := r.begin(run.WaitFresh)
 	r.pull(p, "loaded").answer("2", keyed("b")...)
-	r.ok(fresh())
+	r.OK(fresh())
 	r.shows(run, "a b")
 }
 
@@ -191,27 +190,27 @@ func TestOpeningANewFileTogetherMakesOneGeneration(t *testing.T) {
 }
 
 func TestInterruptedCreationIsFinishedByTheNextOpen(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	for step := 0; ; step++ {
 		left := step
-		r.path = enginetest.Path(t)
-		db, err := cache.Open(r.tap(func(_ sqltap.Statement, run func() error) error {
+		r.Path = enginetest.Path(t)
+		db, err := cache.Open(r.Tap(func(_ sqltap.Statement, run func() error) error {
 			if left--; left == -1 {
 				return errPlanted
 			}
 			return run()
-		}), r.path, tapped())
+		}), r.Path, enginetest.Tapped())
 		if left >= 0 {
-			r.ok(err)
-			r.ok(db.Close())
-			r.same("the faults were many", step > 4, true)
+			r.OK(err)
+			r.OK(db.Close())
+			r.Same("the faults were many", step > 4, true)
 			return
 		}
-		r.is(err, errPlanted)
-		r.db = r.open()
-		r.same("rows", r.count(r.load(r.claim(), keyed("a")...), query.All()), 1)
+		r.Is(err, errPlanted)
+		r.DB = r.Open()
+		r.Same("rows", r.count(r.load(r.claim(), keyed("a")...), query.All()), 1)
 		var vacuum int
-		r.ok(r.raw(r.path).QueryRow(`PRAGMA auto_vacuum`).Scan(&vacuum))
-		r.same("auto_vacuum", vacuum, 2)
+		r.OK(r.Raw(r.Path).QueryRow(`PRAGMA auto_vacuum`).Scan(&vacuum))
+		r.Same("auto_vacuum", vacuum, 2)
 	}
 }

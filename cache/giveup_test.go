@@ -3,7 +3,6 @@ package cache_test
 import (
 	"context"
 	"errors"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,19 +15,18 @@ import (
 
 func TestTrySyncGivesUpOnACollectionThatNobodySyncs(t *testing.T) {
 	r := newWaitRig(t)
-	run := sure(r.db.Follow(r.ctx, "c"))(t)
-	if err := run.TrySync(r.ctx); err == nil || r.ctx.Err() != nil {
+	run := sure(r.DB.Follow(r.Ctx, "c"))(t)
+	if err := run.TrySync(r.Ctx); err == nil || r.Ctx.Err() != nil {
 		t.Fatalf("TrySync gave %v", err)
 	}
 }
 
 func TestTrySyncGivesUpWhenTheRunCannotGetAClaim(t *testing.T) {
 	var broken atomic.Bool
-	errDisk, clock := errors.New("the disk has failed"), &handClock{now: time.Unix(1e9, 0)}
-	r := &waitRig{T: t, ctx: enginetest.Context(t)}
-	r.db = enginetest.Open(t, rigPath(t), cache.Clock(clock), cache.Connector(sqltap.Connector(
+	errDisk := errors.New("the disk has failed")
+	r := newWaitRig(t, cache.Connector(sqltap.Connector(
 		func(_ context.Context, s sqltap.Statement, run func() error) error {
-			if broken.Load() && strings.Contains(s.SQL, "INSERT INTO claims") {
+			if broken.Load() && s.Inserts("claims") {
 				return errDisk
 			}
 			return run()
@@ -38,17 +36,16 @@ func TestTrySyncGivesUpWhenTheRunCannotGetAClaim(t *testing.T) {
 		<-ctx.Done()
 		return ctx.Err()
 	}}
-	run := sure(r.db.Sync(r.ctx, "c", silent))(t)
+	run := sure(r.DB.Sync(r.Ctx, "c", silent))(t)
 	broken.Store(true)
-	clock.Add(time.Hour)
-	r.gives("TrySync", run.TrySync(r.ctx), errDisk)
+	r.Clock.Add(time.Hour)
+	r.gives("TrySync", run.TrySync(r.Ctx), errDisk)
 }
 
 // net/http fails with a context's cause, and other clients with errors of their own.
 func TestASpanThatTheEngineCutsShortIsCancelled(t *testing.T) {
 	ended, sending := make(chan error, 1), make(chan struct{})
-	r := &waitRig{T: t, ctx: enginetest.Context(t)}
-	r.db = enginetest.Open(t, rigPath(t), cache.Trace(func(ctx context.Context, span cache.Span) (context.Context, func(error)) {
+	r := newWaitRig(t, cache.Trace(func(ctx context.Context, span cache.Span) (context.Context, func(error)) {
 		if span.Name != "push" {
 			return ctx, nil
 		}
@@ -71,7 +68,7 @@ func TestSQLWithNoStatementIsNoEmptyResult(t *testing.T) {
 	r := newWaitRig(t)
 	for _, text := range []string{"", " ;\r\n", "-- SELECT 1", "/* SELECT 1 */;"} {
 		var last error
-		for _, err := range r.db.SQL(r.ctx, text, nil) {
+		for _, err := range r.DB.SQL(r.Ctx, text, nil) {
 			last = err
 		}
 		r.gives("the text "+text, last, cache.ErrNotSelect)

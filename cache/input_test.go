@@ -16,7 +16,7 @@ import (
 )
 
 func TestAnyNameIsJustData(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	names := []string{"a", "a\x00", "a\x00b", "a\x01", `'; DROP TABLE claims; --`, `"q"`, "a.b", "../up", `back\slash`, "$[0]", "%_?", "🦀", " "}
 	var rows []source.Change
 	for i, name := range names {
@@ -28,18 +28,18 @@ func TestAnyNameIsJustData(t *testing.T) {
 	c := r.load(r.claim(), rows...)
 	next()
 	for i, name := range names {
-		r.shows(r.db.Peek(name, cache.Scope(name)), fmt.Sprint(i))
-		r.same("the collection's name", sure(r.db.Follow(r.ctx, name, cache.Scope(name)))(t).WaitReady(r.ctx), nil)
-		r.same("by key", sure(cache.View[map[string]string](c).Get(r.ctx, name))(t), map[string]string{name: name})
+		r.shows(r.DB.Peek(name, cache.Scope(name)), fmt.Sprint(i))
+		r.Same("the collection's name", sure(r.DB.Follow(r.Ctx, name, cache.Scope(name)))(t).WaitReady(r.Ctx), nil)
+		r.Same("by key", sure(cache.View[map[string]string](c).Get(r.Ctx, name))(t), map[string]string{name: name})
 		q := query.Eq(query.Field(name), name)
 		unindexed := r.count(c, q)
 		r.claim(cache.Index(query.Field(name)))
-		r.same(fmt.Sprintf("by the field %q", name), []int{unindexed, r.count(c, q), r.count(c, query.All().From(name))}, "[1 1 1]")
+		r.Same(fmt.Sprintf("by the field %q", name), []int{unindexed, r.count(c, q), r.count(c, query.All().From(name))}, "[1 1 1]")
 		r.commit(c, enginetest.Delete(name))
-		r.same("the notice", next(), fmt.Sprintf("%d commit map[:[%s]]", i+2, name))
+		r.Same("the notice", next(), fmt.Sprintf("%d commit map[:[%s]]", i+2, name))
 	}
-	for _, row := range sure(c.ResumeWithRows(r.ctx))(t).Rows {
-		r.same("key and holders", []any{row.Key, row.Holders}, []any{row.Table, []string{row.Table}})
+	for _, row := range sure(c.ResumeWithRows(r.Ctx))(t).Rows {
+		r.Same("key and holders", []any{row.Key, row.Holders}, []any{row.Table, []string{row.Table}})
 	}
 }
 
@@ -48,23 +48,23 @@ func nestedRow(levels int) string {
 }
 
 func TestBadChangeIsRefusedAndMovesNothing(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	c := r.load(r.claim(), keyed("a")...)
 	before, term := r.stored(c), r.lead(c)
 	refused := func(bad source.Change) error {
 		t.Helper()
-		err := term.Commit(r.ctx, cache.Commit{Changes: append(keyed("good"), bad), Token: []byte("moved")})
+		err := term.Commit(r.Ctx, cache.Commit{Changes: append(keyed("good"), bad), Token: []byte("moved")})
 		if named, ok := errors.AsType[*source.RowError](err); !ok || named.Key != bad.Key || len(err.Error()) > 400 {
 			t.Fatalf("%.40q: got %.400v", bad.Value, err)
 		}
-		r.same("the copy", r.stored(c), before)
+		r.Same("the copy", r.stored(c), before)
 		return err
 	}
 	for _, value := range []string{"", " ", "null", "[]", "1", `"a"`, `{"a":`, `{} {}`, `{a:1}`, "<html>", "{\"a\":\"\xff\"}"} {
-		r.is(refused(enginetest.Put("bad", value)), source.ErrInvalidRow)
+		r.Is(refused(enginetest.Put("bad", value)), source.ErrInvalidRow)
 	}
 	for _, bad := range []source.Change{enginetest.Put("\xff", `{}`), patchOf("a", `[]`), {Op: 9, Key: "a"}, tagged("a", "\xff")} {
-		r.is(refused(bad), source.ErrInvalidRow)
+		r.Is(refused(bad), source.ErrInvalidRow)
 	}
 	for name, bad := range map[string]source.Change{
 		"key size":     enginetest.Put(strings.Repeat("k", 4097), `{}`),
@@ -78,38 +78,38 @@ func TestBadChangeIsRefusedAndMovesNothing(t *testing.T) {
 }
 
 func TestInputAtALimitIsKept(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	key := strings.Repeat("k", 4096)
 	c := r.load(r.claim(cache.Index("a")), enginetest.Put(key, nestedRow(500)))
-	r.same("the row", r.row(c, key), nestedRow(500))
+	r.Same("the row", r.row(c, key), nestedRow(500))
 	if racetest.Short() {
 		return
 	}
 	largest := `{"a":"` + strings.Repeat("x", 16<<20-8) + `"}`
 	c = r.load(r.claim(cache.Scope("unindexed")), enginetest.Put("big", largest))
-	_, past := errors.AsType[*cache.LimitError](r.lead(c).Commit(r.ctx, cache.Commit{Changes: []source.Change{patchOf("big", `{"b":1}`)}}))
-	r.same("a patch goes past the limit, the row is whole", []bool{past, r.row(c, "big") == largest}, "[true true]")
+	_, past := errors.AsType[*cache.LimitError](r.lead(c).Commit(r.Ctx, cache.Commit{Changes: []source.Change{patchOf("big", `{"b":1}`)}}))
+	r.Same("a patch goes past the limit, the row is whole", []bool{past, r.row(c, "big") == largest}, "[true true]")
 }
 
 func TestBadRowFailsARunAndMovesNoToken(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
 	run, p := r.sync()
 	r.pull(p, "loaded").answer("moved", append(keyed("good"), enginetest.Put("bad", "[]"))...)
-	r.is(run.WaitSynced(r.ctx), source.ErrInvalidRow, source.ErrPermanent)
-	r.same("the copy", r.stored(r.claim()), `1 complete "loaded" "" [{ a {"k":"a"}  []}]`)
+	r.Is(run.WaitSynced(r.Ctx), source.ErrInvalidRow, source.ErrPermanent)
+	r.Same("the copy", r.stored(r.claim()), `1 complete "loaded" "" [{ a {"k":"a"}  []}]`)
 }
 
 func TestBadOptionIsRefusedBeforeAnythingIsStored(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	for _, option := range []cache.Option{
 		cache.Lifetime(0), cache.Lifetime(1 << 62), cache.Lease(-time.Second), cache.MaxAge(-1), cache.Index(),
 		cache.Scope("\xff"), cache.Scope(strings.Repeat("s", 4097)), cache.Index(make([]string, 2000)...),
 	} {
-		r.is(errOnly(r.db.Claim(r.ctx, "todos", "test", option)), cache.ErrInvalidOption)
-		r.is(errOnly(r.db.Sync(r.ctx, "todos", newPuppet(), option)), cache.ErrInvalidOption)
+		r.Is(errOnly(r.DB.Claim(r.Ctx, "todos", "test", option)), cache.ErrInvalidOption)
+		r.Is(errOnly(r.DB.Sync(r.Ctx, "todos", newPuppet(), option)), cache.ErrInvalidOption)
 	}
-	r.is(errOnly(r.db.Claim(r.ctx, "", "test")), cache.ErrInvalidOption)
-	r.is(errOnly(r.db.Claim(r.ctx, "todos", "")), cache.ErrInvalidOption)
-	r.same("generations", len(r.generations()), 0)
+	r.Is(errOnly(r.DB.Claim(r.Ctx, "", "test")), cache.ErrInvalidOption)
+	r.Is(errOnly(r.DB.Claim(r.Ctx, "todos", "")), cache.ErrInvalidOption)
+	r.Same("generations", len(r.generations()), 0)
 }

@@ -148,14 +148,14 @@ func TestLiveResultsEqualTheModel(t *testing.T) {
 
 // A liveWorld is two collections, with the model of what their servers hold.
 type liveWorld struct {
-	*liveRig
+	*rig
 	info  source.Info
 	runs  [2]*cardRun
 	model querymodel.Collections
 }
 
 func checkLiveHistory(t *campaign.T, info source.Info, h liveHistory) error {
-	w := &liveWorld{liveRig: newLiveRig(t), info: info, model: querymodel.Collections{}}
+	w := &liveWorld{rig: newRig(t, enginetest.Tapped()), info: info, model: querymodel.Collections{}}
 	wholeSets := w.turnstile(func(call enginetest.Call) bool { return isPull(call) && info.Mode == source.Progressive })
 	var index cache.Option
 	if h.Indexed {
@@ -167,7 +167,7 @@ func checkLiveHistory(t *campaign.T, info source.Info, h liveHistory) error {
 	var judges []*liveJudge
 	for _, text := range h.Queries {
 		var q query.Query
-		w.ok(json.Unmarshal([]byte(text), &q))
+		w.OK(json.Unmarshal([]byte(text), &q))
 		judges = append(judges, w.judge(q))
 	}
 	for i, step := range append([]liveStep{{}}, h.Steps...) {
@@ -212,7 +212,7 @@ func (w *liveWorld) take(step liveStep) {
 		run.commit(changes...)
 	case step.Kind == "reset":
 		run.server.StartOver(changes...)
-		w.ok(run.Resync(w.ctx))
+		w.OK(run.Resync(w.Ctx))
 	case w.info.Refetch:
 		w.recoverPrivately(step.Collection)
 		run.commit(changes...)
@@ -223,8 +223,8 @@ func (w *liveWorld) take(step liveStep) {
 
 // distrust has the source reject the stored token, as it takes the changes.
 func (w *liveWorld) distrust(run *cardRun, changes []source.Change) {
-	w.ok(run.WaitFresh(w.ctx))
-	w.clock.sleep(2 * time.Minute) // a run rests between rotations that come sooner
+	w.OK(run.WaitFresh(w.Ctx))
+	w.Clock.Jump(2 * time.Minute) // a run rests between rotations that come sooner
 	before := run.status().PhysicalID
 	var startedOver atomic.Bool
 	run.hook(nil, func(_ context.Context, call enginetest.Call) error {
@@ -238,20 +238,20 @@ func (w *liveWorld) distrust(run *cardRun, changes []source.Change) {
 	})
 	run.commit(changes...)
 	if run.status().PhysicalID == before {
-		w.t.Fatal("the run has not rotated")
+		w.Fatal("the run has not rotated")
 	}
 }
 
 // recoverPrivately lets the runs' claims expire beside a warm peer, and waits for the move back.
 func (w *liveWorld) recoverPrivately(collection int) {
-	peer, err := w.db.Follow(w.ctx, liveCollections[collection], cache.Lifetime(100*24*time.Hour))
-	w.ok(err)
+	peer, err := w.DB.Follow(w.Ctx, liveCollections[collection], cache.Lifetime(100*24*time.Hour))
+	w.OK(err)
 	defer peer.Close()
 	run := w.runs[collection]
 	head := run.status().PhysicalID
-	w.clock.sleep(25 * time.Hour)
-	w.ok(run.WaitFresh(w.ctx))
-	w.until("the run is back on the head", func() bool { return run.status().PhysicalID == head })
+	w.Clock.Jump(25 * time.Hour)
+	w.OK(run.WaitFresh(w.Ctx))
+	w.Until("the run is back on the head", func() bool { return run.status().PhysicalID == head })
 }
 
 // A liveJudge follows one query as results and as differences.
@@ -267,11 +267,11 @@ type liveJudge struct {
 
 func (w *liveWorld) judge(q query.Query) *liveJudge {
 	rows := cache.View[json.RawMessage](w.runs[0].Run)
-	j := &liveJudge{world: w, query: q, results: pullLoop(w.t, rows.Watch(w.ctx, q)), rebuilt: map[string]string{}}
+	j := &liveJudge{world: w, query: q, results: pullLoop(w.TB, rows.Watch(w.Ctx, q)), rebuilt: map[string]string{}}
 	if w.info.Refetch { // whose subsets get fresh one at a time
-		j.diffs = pullLoop(w.t, rows.Diffs(w.ctx, q))
+		j.diffs = pullLoop(w.TB, rows.Diffs(w.Ctx, q))
 	} else {
-		j.diffs = eagerLoop(w.liveRig, func(ctx context.Context) iter.Seq2[[]cache.Diff[json.RawMessage], error] {
+		j.diffs = eagerLoop(w.rig, func(ctx context.Context) iter.Seq2[[]cache.Diff[json.RawMessage], error] {
 			return rows.Diffs(ctx, q)
 		})
 	}
@@ -301,7 +301,7 @@ func (j *liveJudge) check(model querymodel.Collections) (changed bool, err error
 		}
 	}
 	j.shown = want
-	rows, err := cache.View[json.RawMessage](j.world.runs[0].Run).Find(j.world.ctx, j.query)
+	rows, err := cache.View[json.RawMessage](j.world.runs[0].Run).Find(j.world.Ctx, j.query)
 	if err != nil || !slices.Equal(rawTexts(rows), want) {
 		return false, campaign.Violated(liveLaw, "Find(%s) gave %s, %v; want %s", text, rows, err, want)
 	}

@@ -39,7 +39,7 @@ func TestWatchFollowsAFilter(t *testing.T) {
 		// None of these changes the result, so the next one sent is that of the last.
 		c.commit(putCard(9, 2, 1))
 		c.commit(putCard(1, 1, 10))
-		c.ok(c.Resync(c.ctx))
+		c.OK(c.Resync(c.Ctx))
 		c.commit(putCard(1, 2, 10))
 		loop.want(4, 3)
 	})
@@ -48,7 +48,7 @@ func TestWatchFollowsAFilter(t *testing.T) {
 func TestWatchFirstFollowsOneRow(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, info source.Info) {
 		c := newCardRun(t, info)
-		loop := pullLoop(t, c.WatchFirst(c.ctx, inDeck(1)))
+		loop := pullLoop(t, c.WatchFirst(c.Ctx, inDeck(1)))
 		for _, step := range []struct {
 			changes []source.Change
 			want    *card
@@ -70,19 +70,19 @@ func TestWindowRefillsAndMoves(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, info source.Info) {
 		c := newCardRun(t, info)
 		window := c.Window(query.All().OrderBy("rank").Limit(3))
-		loop := cardLoop{eagerLoop(c.liveRig, window.Watch)}.want(1, 2, 3)
+		loop := cardLoop{eagerLoop(c.rig, window.Watch)}.want(1, 2, 3)
 		c.commit(dropCard(1), putCard(2, 1, 99))
 		loop.want(3, 4, 5)
 		c.commit(putCard(1, 1, 0))
 		loop.want(1, 3, 4)
-		c.ok(window.Move(4, 2))
+		c.OK(window.Move(4, 2))
 		loop.want(6, 7)
 		if err := window.Move(-1, 2); !errors.Is(err, query.ErrInvalid) {
 			t.Fatalf("moving to a negative offset: %v", err)
 		}
 		c.commit(dropCard(3))
 		loop.want(7, 8)
-		c.ok(window.Move(20, 2))
+		c.OK(window.Move(20, 2))
 		loop.want()
 	})
 }
@@ -130,7 +130,7 @@ func TestRelationsAcrossTablesAndCollections(t *testing.T) {
 			view := cache.View[deckOfCards](decks.Run)
 			var loops []liveLoop[[]deckOfCards]
 			for _, shape := range shapes {
-				loops = append(loops, pullLoop(t, view.Watch(cards.ctx, shape.query)))
+				loops = append(loops, pullLoop(t, view.Watch(cards.Ctx, shape.query)))
 			}
 			for step, change := range []func(){
 				func() {},
@@ -139,7 +139,7 @@ func TestRelationsAcrossTablesAndCollections(t *testing.T) {
 			} {
 				change()
 				for i, shape := range shapes {
-					found, err := view.Find(cards.ctx, shape.query)
+					found, err := view.Find(cards.Ctx, shape.query)
 					if got, want := fmt.Sprint(found, loops[i].next()), shape.want[step]; err != nil || got != want+" "+want {
 						t.Fatalf("across %s, shape %d, step %d: Find and Watch gave %s, %v; want %s", across, i, step, got, err, want)
 					}
@@ -152,7 +152,7 @@ func TestRelationsAcrossTablesAndCollections(t *testing.T) {
 func TestDiffsTellWhatEachRowDid(t *testing.T) {
 	t.Parallel()
 	c := newCardRun(t, eagerCards)
-	loop := pullLoop(t, c.Diffs(c.ctx, inDeck(1)))
+	loop := pullLoop(t, c.Diffs(c.Ctx, inDeck(1)))
 	want := func(diffs ...cache.Diff[card]) {
 		t.Helper()
 		if got := loop.next(); !slices.Equal(got, diffs) {
@@ -176,10 +176,10 @@ func TestDiffsTellWhatEachRowDid(t *testing.T) {
 
 func TestReactSkipsInitialRowsHoweverLate(t *testing.T) {
 	inEveryMode(t, func(t *testing.T, info source.Info) {
-		c := newLiveRig(t).cards(nineCards()...)
+		c := newRig(t, enginetest.Tapped()).cards(nineCards()...)
 		late := c.turnstile(anyCall)
 		c.hook(late.hold, nil).sync("cards", info)
-		ctx, cancel := context.WithCancel(c.ctx)
+		ctx, cancel := context.WithCancel(c.Ctx)
 		defer cancel()
 		go func() {
 			late.await()
@@ -209,11 +209,11 @@ func TestReactSkipsInitialRowsHoweverLate(t *testing.T) {
 func TestReactGoesOnAfterAFailureOnlyIfItCanTellOfIt(t *testing.T) {
 	t.Parallel()
 	c := newCardRun(t, streamedCards).hook(failCalls(isLoad, errCardsDown), nil)
-	if err := c.React(c.ctx, inDeck(1), cache.Effects[card]{}); !errors.Is(err, errCardsDown) {
+	if err := c.React(c.Ctx, inDeck(1), cache.Effects[card]{}); !errors.Is(err, errCardsDown) {
 		t.Fatalf("without Failed: %v", err)
 	}
-	c.ticking()
-	ctx, cancel := context.WithCancel(c.ctx)
+	c.Ticking()
+	ctx, cancel := context.WithCancel(c.Ctx)
 	var entered []card
 	var failure error
 	err := c.React(ctx, inDeck(1), cache.Effects[card]{
@@ -245,16 +245,16 @@ func TestLiveQueryEnds(t *testing.T) {
 	last(c.watch(query.All().Limit(-1)).liveLoop, query.ErrInvalid)
 	last(c.watch(query.All().Join("x", query.On("id", "absent", "id"))).liveLoop, query.ErrInvalid)
 
-	ctx, cancel := context.WithCancel(c.ctx)
+	ctx, cancel := context.WithCancel(c.Ctx)
 	cancelled, closed := cardLoop{pullLoop(t, c.Watch(ctx, inDeck(1)))}.want(1, 2, 3), c.watchEagerly(inDeck(1)).want(1, 2, 3)
 	cancel()
 	last(cancelled.liveLoop, context.Canceled)
-	c.ok(c.Close())
+	c.OK(c.Close())
 	last(closed.liveLoop, cache.ErrClosed)
 
 	c = c.peer().sync("cards", eagerCards)
 	dropped := c.watchEagerly(inDeck(1)).want(1, 2, 3)
-	c.ok(c.db.Drop(c.ctx, "cards"))
+	c.OK(c.DB.Drop(c.Ctx, "cards"))
 	last(dropped.liveLoop, cache.ErrRevoked)
 }
 
@@ -264,17 +264,17 @@ func (c *cardRun) countedWatch(q query.Query) (loop cardLoop, transactions, scan
 	transactions, scans = new(atomic.Int64), new(atomic.Int64)
 	var begun atomic.Int64
 	count := func(s sqltap.Statement, run func() error) error {
-		if s.SQL == "BEGIN" {
+		if s.BeginsRead() {
 			begun.Add(1)
 		}
-		if strings.Contains(s.SQL, "ORDER BY") && strings.Contains(s.SQL, "tbl") {
+		if s.Selects("rows_*") && s.Calls("json_*") { // it filters or sorts by a field, which a read by key does not
 			scans.Add(1)
 		}
 		return run()
 	}
-	return cardLoop{eagerLoop(c.liveRig, func(ctx context.Context) iter.Seq2[[]card, error] {
+	return cardLoop{eagerLoop(c.rig, func(ctx context.Context) iter.Seq2[[]card, error] {
 		return func(yield func([]card, error) bool) {
-			for rows, err := range c.Watch(withRigHook(ctx, count), q) {
+			for rows, err := range c.Watch(enginetest.WithHook(ctx, count), q) {
 				if transactions.Add(begun.Swap(0)); !yield(rows, err) {
 					return
 				}
@@ -287,13 +287,13 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 	t.Parallel()
 	c := newCardRun(t, eagerCards)
 	other := c.cards().sync("others", eagerCards)
-	own, err := c.db.Claim(c.ctx, "cards", "test")
-	c.ok(err)
+	own, err := c.DB.Claim(c.Ctx, "cards", "test")
+	c.OK(err)
 	// The first load's notice wakes every live query, so it must have been routed by then.
 	earlier := c.watchEagerly(inDeck(2)).want(4, 5, 6)
 	c.commit(dropCard(4))
 	earlier.want(5, 6)
-	c.ok(other.WaitReady(c.ctx))
+	c.OK(other.WaitReady(c.Ctx))
 	loop, transactions, scans := c.countedWatch(inDeck(1).Limit(2))
 	loop.want(1, 2)
 	if scans.Swap(0) == 0 {
@@ -302,7 +302,7 @@ func TestUnrelatedWorkCostsALiveQueryNoSQL(t *testing.T) {
 	transactions.Store(0)
 
 	for i := range 20 {
-		c.ok(own.Renew(c.ctx))
+		c.OK(own.Renew(c.Ctx))
 		other.commit(putCard(1, 1, i))
 		c.commit(putCard(9, 3, i), putCard(3, 1, 100+i)) // the second is in the filter, past the window
 	}
@@ -330,10 +330,10 @@ func TestStalledConsumerHoldsUpNothing(t *testing.T) {
 	const commits, rowBytes, bound = 300, 320 << 10, 72 << 20
 	for i := range commits {
 		filler, _ := json.Marshal(strings.Repeat(string(rune('a'+i%26)), rowBytes))
-		c.ok(c.WaitTransaction(c.ctx, c.server.Commit(putCard(2, 1, 31+i), enginetest.Put("big", `{"filler":`+string(filler)+`}`))))
+		c.OK(c.WaitTransaction(c.Ctx, c.server.Commit(putCard(2, 1, 31+i), enginetest.Put("big", `{"filler":`+string(filler)+`}`))))
 		quick.want(3, 2)
 	}
-	if wal, err := os.Stat(c.path + "-wal"); err != nil || wal.Size() > bound {
+	if wal, err := os.Stat(c.Path + "-wal"); err != nil || wal.Size() > bound {
 		t.Errorf("the WAL is %+v, %v after %d bytes of commits", wal, err, commits*rowBytes)
 	}
 	if got, want := stalled.next(), []card{{3, 1, 30}, {2, 1, 30 + commits}}; !slices.Equal(got, want) {
@@ -346,8 +346,8 @@ func TestWatcherThatWritesElsewhereIsNotWokenByIt(t *testing.T) {
 	c := newCardRun(t, eagerCards)
 	other := c.cards().sync("others", eagerCards)
 	var results [][]card
-	for rows, err := range c.Watch(c.ctx, inDeck(1)) {
-		c.ok(err)
+	for rows, err := range c.Watch(c.Ctx, inDeck(1)) {
+		c.OK(err)
 		if results = append(results, rows); len(results) == 2 {
 			break
 		}

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
@@ -47,56 +46,10 @@ var addToBin = mutate.Define("add", func(ctx context.Context, tx mutate.Tx, args
 
 var errDepotDown = errors.New("the depot is down")
 
-// A valve holds or fails the calls that pass it. The zero value lets them through.
-type valve struct {
-	mu            sync.Mutex
-	opened        chan struct{}
-	err           error
-	held, arrived atomic.Int64
-}
-
-func (v *valve) shut() {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.opened = make(chan struct{})
-}
-
-// open releases the calls that are held. They and later ones fail with err, if it is set.
-func (v *valve) open(err error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.opened != nil {
-		close(v.opened)
-	}
-	v.opened, v.err = nil, err
-}
-
-func (v *valve) pass(ctx context.Context, poke func()) error {
-	v.mu.Lock()
-	opened, err := v.opened, v.err
-	v.mu.Unlock()
-	v.arrived.Add(1)
-	if poke(); opened == nil {
-		return err
-	}
-	v.held.Add(1)
-	defer v.held.Add(-1)
-	poke()
-	select {
-	case <-opened:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.err
-}
-
 // A depot is a server of bins. It applies each mutation once, and refuses to leave a bin
-// below zero. Its valves stand before and after the work of each request.
+// below zero. Its gates stand before and after the work of each request.
 type depot struct {
-	push, reply, pull, answer valve
-	poke                      func()
+	push, reply, pull, answer enginetest.Gate
 	stream                    enginetest.Server
 
 	mu       sync.Mutex
@@ -165,14 +118,14 @@ func (d *depot) apply(m source.Mutation) (txid uint64, err error) {
 
 func (d *depot) request(ctx context.Context, batch []source.Mutation, work func() error) (err error) {
 	d.locked(func() { d.attempts = append(d.attempts, batch...) })
-	if err := d.push.pass(ctx, d.poke); err != nil {
+	if err := d.push.Pass(ctx); err != nil {
 		return err
 	}
 	d.locked(func() { d.batches, err = append(d.batches, batch), work() })
 	if err != nil {
 		return err
 	}
-	return d.reply.pass(ctx, d.poke)
+	return d.reply.Pass(ctx)
 }
 
 // api is the depot as an app's own API, which honours keys.
@@ -213,39 +166,31 @@ func matchReceipt(m source.Mutation, _ uint64) source.Receipt {
 func (d *depot) streamed(info source.Info) source.Source {
 	return enginetest.Source{
 		Server: &d.stream, Info: info,
-		Before: func(ctx context.Context, _ enginetest.Call) error { return d.pull.pass(ctx, d.poke) },
-		After:  func(ctx context.Context, _ enginetest.Call) error { return d.answer.pass(ctx, d.poke) },
+		Before: func(ctx context.Context, _ enginetest.Call) error { return d.pull.Pass(ctx) },
+		After:  func(ctx context.Context, _ enginetest.Call) error { return d.answer.Pass(ctx) },
 	}
 }
 
 // pusher is the depot as a source that lists every row when asked, and takes pushes.
-func (d *depot) pusher(batch int) source.Source { return depotSource{d, batch} }
-
-type depotSource struct {
-	*depot
-	batch int
+func (d *depot) pusher(batch int) enginetest.Source {
+	return enginetest.Source{
+		Info:   source.Info{Identity: "depot", Every: 1000 * time.Hour, PushBatch: batch},
+		Answer: d.list, Push: d.take,
+	}
 }
 
-func (s depotSource) Describe() (source.Info, error) {
-	return source.Info{Identity: "depot", Every: 1000 * time.Hour, PushBatch: s.batch}, nil
-}
-
-func (s depotSource) Open(context.Context, source.Env) (source.Conn, error) { return s, nil }
-
-func (depotSource) Close() error { return nil }
-
-func (s depotSource) Pull(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
-	if err := s.pull.pass(ctx, s.poke); err != nil {
+func (d *depot) list(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
+	if err := d.pull.Pass(ctx); err != nil {
 		return result, err
 	}
 	var bins []bin
-	s.locked(func() {
-		bins = s.rows()
-		result = source.Result{Token: []byte("token"), Applied: s.last[req.Client], Refused: slices.Clone(s.refusals[req.Client])}
+	d.locked(func() {
+		bins = d.rows()
+		result = source.Result{Token: []byte("token"), Applied: d.last[req.Client], Refused: slices.Clone(d.refusals[req.Client])}
 		if req.Token == nil {
-			s.reloads++
+			d.reloads++
 		}
-		if s.lost[req.Client] {
+		if d.lost[req.Client] {
 			err = source.ErrForgotten
 		}
 	})
@@ -258,33 +203,34 @@ func (s depotSource) Pull(ctx context.Context, req source.Request, w source.Writ
 	if err != nil {
 		return result, err
 	}
-	return result, s.answer.pass(ctx, s.poke)
+	return result, d.answer.Pass(ctx)
 }
 
-func (s depotSource) Push(ctx context.Context, batch []source.Mutation) (result source.PushResult, err error) {
-	err = s.request(ctx, batch, func() error {
+func (d *depot) take(ctx context.Context, batch []source.Mutation) (result source.PushResult, err error) {
+	err = d.request(ctx, batch, func() error {
 		size := 0
 		for _, m := range batch {
 			size += len(m.Args)
 		}
-		if s.mostArgs > 0 && size > s.mostArgs {
+		if d.mostArgs > 0 && size > d.mostArgs {
 			return &source.HTTPError{Status: http.StatusRequestEntityTooLarge}
 		}
 		for _, m := range batch {
-			switch last := s.last[m.Client]; {
-			case s.lost[m.Client]:
+			switch last := d.last[m.Client]; {
+			case d.lost[m.Client]:
 				return source.ErrForgotten
 			case m.Number > last+1:
 				return fmt.Errorf("a gap between %d and %d", last, m.Number)
 			case m.Number <= last:
 				continue
 			}
-			if s.last[m.Client]++; m.Void {
+			d.last[m.Client]++
+			if m.Void {
 				continue
 			}
-			if _, err := s.apply(m); err != nil {
+			if _, err := d.apply(m); err != nil {
 				refusal := source.Refusal{Number: m.Number, Reason: err.Error()}
-				s.refusals[m.Client], result.Refused = append(s.refusals[m.Client], refusal), append(result.Refused, refusal)
+				d.refusals[m.Client], result.Refused = append(d.refusals[m.Client], refusal), append(result.Refused, refusal)
 			}
 		}
 		return nil

@@ -11,15 +11,19 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
 
 // An editDepot is the depot as a source that takes rows. It refuses an edit that assumes
 // another row than it has.
-type editDepot struct{ depotSource }
+type editDepot struct {
+	enginetest.Source
+	*depot
+}
 
-func (d *depot) sender() source.Source { return editDepot{depotSource{depot: d}} }
+func (d *depot) sender() source.Source { return editDepot{d.pusher(0), d} }
 
 func (s editDepot) OpenSender(source.Env) (func(context.Context, source.Mutation) (source.Receipt, error), error) {
 	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
@@ -29,7 +33,8 @@ func (s editDepot) OpenSender(source.Env) (func(context.Context, source.Mutation
 				if before.N != s.bins[e.Key] || after.N < 0 {
 					return source.Permanent(errors.New("no"))
 				}
-				if s.bins[e.Key] = after.N; e.After == nil {
+				s.bins[e.Key] = after.N
+				if e.After == nil {
 					delete(s.bins, e.Key)
 				}
 			}
@@ -60,26 +65,26 @@ func (r *outboxRig) got(want string) {
 			}
 		}
 	})
-	r.equal("the edits", strings.Join(edits, " "), want)
+	r.Same("the edits", strings.Join(edits, " "), want)
 }
 
 func TestOutboxEditsChainAndAreTheSameAfterARestart(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 1})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.sender())
 	var last int64
 	for _, call := range []mutate.Call{setBin("a", 2), addToBin.With(bin{"a", 10}), mutate.Delete("", "a"), insertBin("a", 5), mutate.Delete("", "z")} {
 		last = a.mutate(call)
 	}
-	r.awaitHeld(&r.push)
+	r.UntilHeld(&r.push)
 	a.kill()
 	b := r.start(r.sender()) // without the mutator
-	r.await("a second attempt", func() bool { return len(r.tried()) == 2 })
+	r.Until("a second attempt", func() bool { return len(r.tried()) == 2 })
 	if attempts := r.tried(); !reflect.DeepEqual(attempts[0], attempts[1]) {
 		t.Errorf("the attempts differ: %+v", attempts)
 	}
-	r.push.open(nil)
+	r.push.Open(nil)
 	b.confirmed(last)
 	r.got("a:1>2 a:2>12 a:12>- a:->5 z:->-")
 	b.hasConfirmed("a=5")
@@ -88,19 +93,19 @@ func TestOutboxEditsChainAndAreTheSameAfterARestart(t *testing.T) {
 func TestOutboxEditsKeepTheRowsThatTheyWereMadeOn(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 1}, bin{"b", 1}, bin{"c", 1})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.sender())
 	a.mutate(setBin("c", 2))
 	set, added := a.mutate(setBin("a", 2)), a.mutate(addToBin.With(bin{"b", 10}))
 	r.set(bin{"a", 7}, bin{"b", 7})
 	a.fresh()
-	r.push.open(nil)
+	r.push.Open(nil)
 	a.refusal(set)
 	a.refusal(added)
 	r.got("c:1>2 a:1>2 b:1>11")
 
-	again, err := a.db.Resend(r.ctx, added)
-	r.ok(err)
+	again, err := a.DB.Resend(r.Ctx, added)
+	r.OK(err)
 	a.confirmed(again)
 	r.got("c:1>2 a:1>2 b:1>11 b:7>17")
 }
@@ -108,15 +113,15 @@ func TestOutboxEditsKeepTheRowsThatTheyWereMadeOn(t *testing.T) {
 func TestOutboxEditsDoNotAssumeOneThatWasRolledBack(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 1})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.sender())
 	a.mutate(setBin("a", -1))
 	a.mutate(mutate.Update("", "a", map[string]string{"note": "x"}))
 	a.mutate(setBin("a", 3))
 	discarded := a.mutate(setBin("a", 4))
 	last := a.mutate(setBin("a", 5))
-	r.ok(a.db.Discard(r.ctx, discarded))
-	r.push.open(nil)
+	r.OK(a.DB.Discard(r.Ctx, discarded))
+	r.push.Open(nil)
 	a.confirmed(last)
 	r.got("a:1>-1 a:1>1 a:1>3 a:3>5")
 }
@@ -131,9 +136,9 @@ func TestOutboxRefusesAResentMutationThatHasNoEdits(t *testing.T) {
 	a.quit()
 	b := r.synced(r.sender())
 	for id, want := range map[int64]string{added: "could not run again", inserted: mutate.ErrExists.Error()} {
-		again, err := b.db.Resend(r.ctx, id)
-		r.ok(err)
-		r.elapse("a refusal", time.Second, func() bool { return b.states() == "refused refused" })
+		again, err := b.DB.Resend(r.Ctx, id)
+		r.OK(err)
+		r.Elapse("a refusal", time.Second, func() bool { return b.states() == "refused refused" })
 		if reason := b.refusal(again).Reason; !strings.Contains(reason, want) {
 			t.Errorf("the reason is %q, want %q in it", reason, want)
 		}

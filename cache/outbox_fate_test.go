@@ -36,37 +36,37 @@ func TestOutboxRefusalRollsBackAndOutlivesARestart(t *testing.T) {
 	eachOutboxRoute(t, func(t *testing.T, route outboxRoute) {
 		r := newOutboxRig(t, bin{"a", 1})
 		a := r.synced(route(r))
-		r.push.shut()
+		r.push.Shut()
 		bad := a.mutate(addToBin.With(bin{"a", -5}))
 		good := a.mutate(addToBin.With(bin{"a", 2}))
 		a.shows("a=-2")
-		r.push.open(nil)
+		r.push.Open(nil)
 		a.confirmed(good)
 		a.shows("a=3")
 		a.quit()
 
 		a = r.synced(route(r))
-		r.equal("the refusal", a.refusal(bad), cache.RefusedError{ID: bad, Reason: "out of stock"})
+		r.Same("the refusal", a.refusal(bad), cache.RefusedError{ID: bad, Reason: "out of stock"})
 		a.lists("refused")
 		m := a.mutations()[0]
-		r.equal("the entry", m.Name+string(m.Args)+m.Reason, `add{"id":"a","n":-5}out of stock`)
-		r.equal("undecided", a.status().Undecided, 1)
-		r.ok(a.db.Discard(r.ctx, bad))
+		r.Same("the entry", m.Name+string(m.Args)+m.Reason, `add{"id":"a","n":-5}out of stock`)
+		r.Same("undecided", a.status().Undecided, 1)
+		r.OK(a.DB.Discard(r.Ctx, bad))
 		a.lists("")
-		r.fails(a.run.WaitConfirmed(r.ctx, bad), cache.ErrNoMutation)
-		r.fails(a.db.Discard(r.ctx, bad), cache.ErrNoMutation)
+		r.Is(a.run.WaitConfirmed(r.Ctx, bad), cache.ErrNoMutation)
+		r.Is(a.DB.Discard(r.Ctx, bad), cache.ErrNoMutation)
 	})
 }
 
 func TestOutboxRefusalArrivesByPullWhenItsReplyIsLost(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 1})
-	r.reply.shut()
+	r.reply.Shut()
 	a := r.synced(r.pusher(5))
 	id := a.mutate(setBin("a", -1))
-	r.awaitHeld(&r.reply)
+	r.UntilHeld(&r.reply)
 	a.fresh()
-	r.equal("the reason", a.refusal(id).Reason, "out of stock")
+	r.Same("the reason", a.refusal(id).Reason, "out of stock")
 	a.shows("a=1")
 }
 
@@ -94,60 +94,60 @@ func TestOutboxMutatorThatFailsChangesNothing(t *testing.T) {
 		"nesting":                  anything.With(json.RawMessage(strings.Repeat("[", 600) + strings.Repeat("]", 600))),
 		"UTF-8":                    anything.With(json.RawMessage("\"\xff\"")),
 	} {
-		if _, err := a.run.Mutate(r.ctx, call); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := a.run.Mutate(r.Ctx, call); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %.200v, want an error with %q", err, want)
 		}
 	}
 	a.shows("a=1")
 	a.lists("")
-	r.equal("the version", a.status().Version, version)
+	r.Same("the version", a.status().Version, version)
 	a.confirmed(a.mutate(setBin("a", 2)))
-	r.equal("the batches", r.batchNumbers(), "[[1]]")
+	r.Same("the batches", r.batchNumbers(), "[[1]]")
 }
 
 func TestOutboxIsBounded(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(5), cache.OutboxLimit(2))
 	bad, good := a.mutate(setBin("a", -1)), a.mutate(setBin("a", 1))
-	_, err := a.run.Mutate(r.ctx, setBin("a", 2))
-	r.fails(err, cache.ErrOutboxFull)
+	_, err := a.run.Mutate(r.Ctx, setBin("a", 2))
+	r.Is(err, cache.ErrOutboxFull)
 	a.shows("a=1")
 
-	r.push.open(nil)
+	r.push.Open(nil)
 	a.confirmed(good)
-	r.push.shut()
+	r.push.Shut()
 	a.mutate(setBin("a", 3))
-	_, err = a.run.Mutate(r.ctx, setBin("a", 4))
-	r.fails(err, cache.ErrOutboxFull)
-	r.ok(a.db.Discard(r.ctx, bad))
+	_, err = a.run.Mutate(r.Ctx, setBin("a", 4))
+	r.Is(err, cache.ErrOutboxFull)
+	r.OK(a.DB.Discard(r.Ctx, bad))
 	a.mutate(setBin("a", 4))
 }
 
 func TestOutboxDiscardBeforeAndAfterAnAttempt(t *testing.T) {
 	eachOutboxRoute(t, func(t *testing.T, route outboxRoute) {
 		r := newOutboxRig(t, bin{"a", 0})
-		r.push.shut()
+		r.push.Shut()
 		a := r.synced(route(r))
 		attempted := a.mutate(addToBin.With(bin{"a", 1}))
-		r.awaitHeld(&r.push)
+		r.UntilHeld(&r.push)
 		unsent, kept := a.mutate(addToBin.With(bin{"a", 10})), a.mutate(addToBin.With(bin{"a", 100}))
 
-		r.ok(a.db.Discard(r.ctx, unsent))
+		r.OK(a.DB.Discard(r.Ctx, unsent))
 		a.awaitRows("a=101")
-		r.ok(a.db.Discard(r.ctx, attempted))
+		r.OK(a.DB.Discard(r.Ctx, attempted))
 		a.awaitRows("a=100")
 		a.lists("pending")
 		a.quit()
 
-		r.push.open(nil)
+		r.push.Open(nil)
 		a = r.start(route(r))
 		a.confirmed(kept)
 		r.serverHas("a=100")
 		a.lists("")
 		for _, id := range []int64{attempted, unsent, kept + 1, 0} {
-			r.fails(a.run.WaitConfirmed(r.ctx, id), cache.ErrNoMutation)
+			r.Is(a.run.WaitConfirmed(r.Ctx, id), cache.ErrNoMutation)
 		}
 		for _, m := range r.tried()[1:] {
 			if m.Void && (m.Name != "" || m.Args != nil) {
@@ -161,23 +161,23 @@ func TestOutboxDiscardCannotUndoWhatTheServerHas(t *testing.T) {
 	eachOutboxRoute(t, func(t *testing.T, route outboxRoute) {
 		r := newOutboxRig(t, bin{"a", 0})
 		a := r.synced(route(r))
-		r.answer.shut()
-		r.reply.shut()
+		r.answer.Shut()
+		r.reply.Shut()
 		inFlight := a.mutate(addToBin.With(bin{"a", 1}))
-		r.awaitHeld(&r.reply)
-		r.ok(a.db.Discard(r.ctx, inFlight))
+		r.UntilHeld(&r.reply)
+		r.OK(a.DB.Discard(r.Ctx, inFlight))
 		a.shows("a=0")
-		r.reply.open(nil)
+		r.reply.Open(nil)
 
 		accepted := a.mutate(addToBin.With(bin{"a", 10}))
 		a.awaitStates("accepted")
-		r.fails(a.db.Discard(r.ctx, accepted), cache.ErrMutationState)
-		_, err := a.db.Resend(r.ctx, accepted)
-		r.fails(err, cache.ErrMutationState)
-		r.answer.open(nil)
+		r.Is(a.DB.Discard(r.Ctx, accepted), cache.ErrMutationState)
+		_, err := a.DB.Resend(r.Ctx, accepted)
+		r.Is(err, cache.ErrMutationState)
+		r.answer.Open(nil)
 		a.confirmed(accepted)
 		a.shows("a=11")
-		r.fails(a.run.WaitConfirmed(r.ctx, inFlight), cache.ErrNoMutation)
+		r.Is(a.run.WaitConfirmed(r.Ctx, inFlight), cache.ErrNoMutation)
 	})
 }
 
@@ -190,11 +190,11 @@ func TestOutboxResendMakesANewMutation(t *testing.T) {
 		r.set(bin{"a", 9})
 		a.fresh()
 
-		r.push.shut()
-		again, err := a.db.Resend(r.ctx, refused)
-		r.ok(err)
+		r.push.Shut()
+		again, err := a.DB.Resend(r.Ctx, refused)
+		r.OK(err)
 		a.awaitRows("a=4")
-		r.push.open(nil)
+		r.push.Open(nil)
 		a.confirmed(again)
 		a.shows("a=4")
 		a.lists("")
@@ -211,9 +211,9 @@ func TestOutboxHandsOverWhatAServerThatForgotMayHaveApplied(t *testing.T) {
 			r := newOutboxRig(t, bin{"a", 0})
 			a := r.synced(r.pusher(1))
 			a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
-			r.push.shut()
+			r.push.Shut()
 			doubtful := a.mutate(addToBin.With(bin{"a", 10}))
-			r.awaitHeld(&r.push)
+			r.UntilHeld(&r.push)
 			unsent := a.mutate(addToBin.With(bin{"a", 100}))
 			old := r.tried()[0].Client
 			r.locked(func() { r.lost[old] = true })
@@ -221,21 +221,21 @@ func TestOutboxHandsOverWhatAServerThatForgotMayHaveApplied(t *testing.T) {
 				a.fresh()
 				a.lists("doubtful pending")
 			}
-			r.push.open(nil)
+			r.push.Open(nil)
 
-			r.elapse("the rest to be sent", 100*time.Millisecond, func() bool { return a.states() == "doubtful" })
+			r.Elapse("the rest to be sent", 100*time.Millisecond, func() bool { return a.states() == "doubtful" })
 			a.confirmed(unsent)
 			a.shows("a=101")
-			r.equal("doubtful", a.refusal(doubtful).Doubtful, true)
+			r.Same("doubtful", a.refusal(doubtful).Doubtful, true)
 			if last := r.tried()[2]; last.Client == old || last.Number != 1 {
 				t.Errorf("the rest went as number %d of %q", last.Number, last.Client)
 			}
 			var reloads int
 			r.locked(func() { reloads = r.reloads })
-			r.equal("pulls without a token", reloads, 2)
+			r.Same("pulls without a token", reloads, 2)
 
-			again, err := a.db.Resend(r.ctx, doubtful)
-			r.ok(err)
+			again, err := a.DB.Resend(r.Ctx, doubtful)
+			r.OK(err)
 			a.confirmed(again)
 			r.serverHas("a=111")
 		})
@@ -247,12 +247,12 @@ func TestOutboxOfAFileRestoredFromABackupLosesNothing(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	r.synced(r.pusher(5)).quit()
-	backup, err := os.ReadFile(r.path)
-	r.ok(err)
+	backup, err := os.ReadFile(r.Path)
+	r.OK(err)
 	a := r.synced(r.pusher(5))
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
 	a.quit()
-	r.ok(os.WriteFile(r.path, backup, 0o600))
+	r.OK(os.WriteFile(r.Path, backup, 0o600))
 
 	a = r.synced(r.pusher(5))
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 10})))
@@ -264,20 +264,20 @@ func TestOutboxOfAFileRestoredFromABackupWaitsForAPull(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	r.synced(r.pusher(5)).quit()
-	backup, err := os.ReadFile(r.path)
-	r.ok(err)
+	backup, err := os.ReadFile(r.Path)
+	r.OK(err)
 	a := r.synced(r.pusher(5))
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
 	a.quit()
-	r.ok(os.WriteFile(r.path, backup, 0o600))
+	r.OK(os.WriteFile(r.Path, backup, 0o600))
 
-	r.clock.Add(time.Hour)
-	r.pull.shut()
+	r.Clock.Add(time.Hour)
+	r.pull.Shut()
 	a = r.start(r.pusher(5))
 	id := a.mutate(addToBin.With(bin{"a", 10}))
 	a.shows("a=10")
-	r.pull.open(nil)
-	if refused, ok := errors.AsType[*cache.RefusedError](a.run.WaitConfirmed(r.ctx, id)); !ok || !refused.Doubtful {
+	r.pull.Open(nil)
+	if refused, ok := errors.AsType[*cache.RefusedError](a.run.WaitConfirmed(r.Ctx, id)); !ok || !refused.Doubtful {
 		t.Fatalf("got %v, want the mutation handed back as doubtful", refused)
 	}
 	r.serverHas("a=1")
@@ -288,17 +288,17 @@ func TestOutboxOfAFileRestoredFromABackupAppliesNothingTwice(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	last := r.enqueueOffline([]mutate.Call{addToBin.With(bin{"a", 1}), addToBin.With(bin{"a", 10})})
-	backup, err := os.ReadFile(r.path)
-	r.ok(err)
+	backup, err := os.ReadFile(r.Path)
+	r.OK(err)
 	a := r.start(r.pusher(1))
 	a.confirmed(last)
 	a.quit()
-	r.ok(os.WriteFile(r.path, backup, 0o600))
+	r.OK(os.WriteFile(r.Path, backup, 0o600))
 
-	r.push.shut()
+	r.push.Shut()
 	a = r.synced(r.pusher(1))
 	a.lists("doubtful doubtful")
-	r.push.open(nil)
+	r.push.Open(nil)
 	a.confirmed(a.mutate(addToBin.With(bin{"a", 100})))
 	r.serverHas("a=111")
 }
@@ -310,26 +310,26 @@ func TestOutboxStopsADropOrAPurgeUnlessForced(t *testing.T) {
 	for _, purge := range []bool{false, true} {
 		r := newOutboxRig(t)
 		r.enqueueOffline([]mutate.Call{insertBin("kept", 1)})
-		r.push.shut()
+		r.push.Shut()
 		a := r.synced(r.pusher(5), ann)
 		a.scope = ann
 		lost := a.mutate(insertBin(secret, 1))
 		remove := func(force cache.Option) error {
 			if purge {
-				return a.db.Purge(r.ctx, "ann", force)
+				return a.DB.Purge(r.Ctx, "ann", force)
 			}
-			return a.db.Drop(r.ctx, "bins", ann, force)
+			return a.DB.Drop(r.Ctx, "bins", ann, force)
 		}
-		r.fails(remove(nil), cache.ErrUnsent)
+		r.Is(remove(nil), cache.ErrUnsent)
 		a.shows(secret + "=1")
-		r.ok(a.db.Drop(r.ctx, "others", ann))
+		r.OK(a.DB.Drop(r.Ctx, "others", ann))
 
-		r.ok(remove(cache.Force()))
+		r.OK(remove(cache.Force()))
 		a.lists("")
-		r.fails(a.run.WaitConfirmed(r.ctx, lost), cache.ErrRevoked)
-		_, err := a.run.Mutate(r.ctx, insertBin("late", 1))
-		r.fails(err, cache.ErrRevoked)
-		for _, file := range []string{r.path, r.path + "-wal"} {
+		r.Is(a.run.WaitConfirmed(r.Ctx, lost), cache.ErrRevoked)
+		_, err := a.run.Mutate(r.Ctx, insertBin("late", 1))
+		r.Is(err, cache.ErrRevoked)
+		for _, file := range []string{r.Path, r.Path + "-wal"} {
 			if stored, _ := os.ReadFile(file); purge && bytes.Contains(stored, []byte(secret)) {
 				t.Errorf("%s still has the mutation", file)
 			}
@@ -339,7 +339,7 @@ func TestOutboxStopsADropOrAPurgeUnlessForced(t *testing.T) {
 
 		next := r.synced(r.pusher(5), ann)
 		next.shows("")
-		r.fails(next.run.WaitConfirmed(r.ctx, lost), cache.ErrNoMutation)
+		r.Is(next.run.WaitConfirmed(r.Ctx, lost), cache.ErrNoMutation)
 	}
 }
 
@@ -347,10 +347,10 @@ func TestOutboxLetsAPurgeTakeWhatTheServerHasAnswered(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
 	a := r.synced(r.pusher(0), r.api(noReceipt))
-	r.pull.shut()
+	r.pull.Shut()
 	a.mutate(insertBin("a", -1))
 	a.mutate(insertBin("b", 1))
 	a.awaitStates("refused accepted")
-	r.ok(a.db.Purge(r.ctx, ""))
+	r.OK(a.DB.Purge(r.Ctx, ""))
 	a.lists("")
 }

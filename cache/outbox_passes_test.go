@@ -40,10 +40,10 @@ func raising(between func(ctx context.Context, place int) error) mutate.Definiti
 func TestOutboxRebaseThatOutlastsAnotherLeavesNothingStale(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	var quickPause, slowPause valve
+	var quickPause, slowPause enginetest.Gate
 	var slowFirsts, slowSeconds atomic.Int64
 	var quick *outboxApp
-	quickRaise := raising(func(ctx context.Context, _ int) error { return quickPause.pass(ctx, r.poke) })
+	quickRaise := raising(func(ctx context.Context, _ int) error { return quickPause.Pass(ctx) })
 	slowRaise := raising(func(ctx context.Context, place int) error {
 		if place == 1 {
 			slowFirsts.Add(1)
@@ -53,24 +53,24 @@ func TestOutboxRebaseThatOutlastsAnotherLeavesNothingStale(t *testing.T) {
 			r.set(bin{"a", 20})
 			return quick.run.WaitFresh(ctx)
 		}
-		return slowPause.pass(ctx, r.poke)
+		return slowPause.Pass(ctx)
 	})
-	r.push.shut()
+	r.push.Shut()
 	quick = r.synced(r.pusher(1), cache.Mutators(quickRaise))
 	quick.mutate(quickRaise.With(bulkyAt(1)))
 	quick.mutate(quickRaise.With(bulkyAt(2)))
 	r.synced(r.pusher(1), cache.Mutators(slowRaise))
 
-	quickPause.shut()
-	slowPause.shut()
+	quickPause.Shut()
+	slowPause.Shut()
 	r.set(bin{"a", 10})
 	quick.fresh()
-	r.awaitHeld(&slowPause)
-	quickPause.open(nil)
+	r.UntilHeld(&slowPause)
+	quickPause.Open(nil)
 	quick.awaitRows("a=22")
 
-	slowPause.open(nil)
-	r.await("the slow process to begin again", func() bool { return slowFirsts.Load() > 1 })
+	slowPause.Open(nil)
+	r.Until("the slow process to begin again", func() bool { return slowFirsts.Load() > 1 })
 	quick.awaitRows("a=22")
 }
 
@@ -86,15 +86,15 @@ func TestOutboxRebasesEachFindOfAWindowOnDemand(t *testing.T) {
 		}
 		return tx.Put(ctx, "", id, bin{id, found[0].N + 1})
 	})
-	r.push.shut()
+	r.push.Shut()
 	a := r.start(enginetest.Source{Server: &r.stream, Info: source.Info{Mode: source.OnDemand}}, cache.Mutators(onTop), r.api(txidReceipt))
 	confirmed := a.watch(a.view.Confirmed(), top)
 	a.mutate(mutate.Delete("", "the one that is sent"))
 	a.mutate(onTop.With("x"))
 	a.mutate(onTop.With("y"))
-	r.equal("the top", a.find(a.view, top), "y=4")
+	r.Same("the top", a.find(a.view, top), "y=4")
 
 	r.set(bin{"c", 10})
 	confirmed.reaches("c=10")
-	r.await("both to be above c", func() bool { return a.find(a.view, top) == "y=12" })
+	r.Until("both to be above c", func() bool { return a.find(a.view, top) == "y=12" })
 }

@@ -17,11 +17,11 @@ import (
 // electricBins starts a run on an Electric server that has the bin a=0. The app's API sets it.
 func (r *outboxRig) electricBins(receipt func(source.Mutation, uint64) source.Receipt) (*electrictest.Server, *outboxApp) {
 	srv, err := electrictest.Start(electrictest.Options{})
-	r.ok(err)
+	r.OK(err)
 	r.Cleanup(srv.Close)
-	r.ok(srv.CreateTable("bins", "id text primary key, n int"))
+	r.OK(srv.CreateTable("bins", "id text primary key, n int"))
 	_, err = srv.Insert("bins", electrictest.Row{"id": "a", "n": 0})
-	r.ok(err)
+	r.OK(err)
 	send := cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
 		var txid uint64
 		err := r.request(ctx, []source.Mutation{m}, func() (err error) {
@@ -45,16 +45,16 @@ func TestOutboxMissesNoConfirmationFromElectric(t *testing.T) {
 		catch func()
 	}
 	answer := func(s scene) {
-		s.reply.open(nil)
-		s.await("the answer", func() bool { return s.states() != "pending" })
+		s.reply.Open(nil)
+		s.Until("the answer", func() bool { return s.states() != "pending" })
 	}
 	echo := func(s scene) {
 		s.catch()
-		s.await("the change", func() bool { return s.find(s.view.Confirmed(), query.All()) == "a=1" })
+		s.Until("the change", func() bool { return s.find(s.view.Confirmed(), query.All()) == "a=1" })
 	}
 	reset := func(s scene) {
 		s.srv.MustRefetch()
-		s.await("the snapshot", func() bool { return s.find(s.view.Confirmed(), query.All()) == "a=1" })
+		s.Until("the snapshot", func() bool { return s.find(s.view.Confirmed(), query.All()) == "a=1" })
 	}
 	orders := map[string][]func(scene){
 		"in time": {answer, echo}, "early": {echo, answer}, "folded into a reset": {answer, reset}, "early in a reset": {reset, answer},
@@ -67,10 +67,10 @@ func TestOutboxMissesNoConfirmationFromElectric(t *testing.T) {
 				srv, a := r.electricBins(receipt)
 				w := a.watch(a.view, query.All())
 				s := scene{a, srv, srv.Lag()}
-				r.reply.shut()
+				r.reply.Shut()
 				id := a.mutate(setBin("a", 1))
 				w.reaches("a=1")
-				r.awaitHeld(&r.reply)
+				r.UntilHeld(&r.reply)
 				order[0](s)
 				a.unconfirmed(id)
 				order[1](s)
@@ -90,16 +90,16 @@ func TestOutboxMatchIsNotShownARowThatOnlyAMutationTouched(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	a := r.synced(r.streamed(source.Info{}), r.api(matchReceipt))
-	r.answer.shut()
+	r.answer.Shut()
 	a.mutate(setBin("a", 1))
 	a.awaitStates("accepted")
-	r.reply.shut()
+	r.reply.Shut()
 	back := a.mutate(setBin("a", 0)) // which the confirmed row happens to match
-	r.awaitHeld(&r.reply)
-	r.push.shut()
+	r.UntilHeld(&r.reply)
+	r.push.Shut()
 	a.mutate(setBin("a", 2))
-	r.reply.open(nil)
-	r.awaitHeld(&r.push)
+	r.reply.Open(nil)
+	r.UntilHeld(&r.push)
 	a.lists("accepted accepted pending")
 	a.unconfirmed(back)
 }
@@ -117,10 +117,10 @@ func TestOutboxWriteThatChangesNothingSettles(t *testing.T) {
 			a.awaitStates("accepted")
 			a.fresh()
 			a.unconfirmed(id)
-			r.clock.Add(30 * time.Second)
+			r.Clock.Add(30 * time.Second)
 			a.confirmed(id)
 			a.shows("a=0")
-			r.equal("undecided", a.status().Undecided, 0)
+			r.Same("undecided", a.status().Undecided, 0)
 		})
 	}
 }
@@ -129,23 +129,23 @@ func TestOutboxMatchThatDiedWithItsProcessIsReplacedByAFetch(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	a := r.synced(r.streamed(source.Info{}), r.api(matchReceipt))
-	r.answer.shut()
+	r.answer.Shut()
 	id := a.mutate(setBin("a", 1))
 	a.awaitStates("accepted")
 	a.kill()
-	r.answer.open(nil)
+	r.answer.Open(nil)
 	a = r.synced(r.streamed(source.Info{}), r.api(matchReceipt))
-	r.clock.Add(30 * time.Second)
+	r.Clock.Add(30 * time.Second)
 	a.confirmed(id)
-	r.equal("attempts", len(r.tried()), 1)
+	r.Same("attempts", len(r.tried()), 1)
 }
 
 func (r *outboxRig) fetch(ctx context.Context) (bins []bin, err error) {
-	if err := r.pull.pass(ctx, r.poke); err != nil {
+	if err := r.pull.Pass(ctx); err != nil {
 		return nil, err
 	}
 	r.locked(func() { bins = r.rows() })
-	return bins, r.answer.pass(ctx, r.poke)
+	return bins, r.answer.Pass(ctx)
 }
 
 func TestOutboxIsConfirmedOnlyByAPollBegunAfterTheWrite(t *testing.T) {
@@ -162,20 +162,20 @@ func TestOutboxIsConfirmedOnlyByAPollBegunAfterTheWrite(t *testing.T) {
 			r := newOutboxRig(t, bin{"a", 0})
 			a := r.synced(polled(r), r.api(noReceipt), cache.MaxAge(time.Hour))
 			w := a.watch(a.view, query.All())
-			r.answer.shut()
-			r.ok(a.run.Invalidate(r.ctx, query.All()))
-			r.awaitHeld(&r.answer)
+			r.answer.Shut()
+			r.OK(a.run.Invalidate(r.Ctx, query.All()))
+			r.UntilHeld(&r.answer)
 
 			id := a.mutate(addToBin.With(bin{"a", 1}))
 			w.reaches("a=1")
 			a.awaitStates("accepted")
-			r.pull.shut()
-			r.answer.open(nil)
-			r.awaitHeld(&r.pull)
+			r.pull.Shut()
+			r.answer.Open(nil)
+			r.UntilHeld(&r.pull)
 			a.lists("accepted")
 			a.unconfirmed(id)
 
-			r.pull.open(nil)
+			r.pull.Open(nil)
 			a.confirmed(id)
 			a.hasConfirmed("a=1")
 			w.saw("a=0", "a=1")
@@ -189,13 +189,13 @@ func TestOutboxEndsOnTheNewestCommitWheneverTheUploadEnds(t *testing.T) {
 		for answerAt := range 3 {
 			r := newOutboxRig(t, bin{"a", 0})
 			a := r.synced(route(r))
-			r.reply.shut()
+			r.reply.Shut()
 			id := a.mutate(setBin("a", 1))
-			r.awaitHeld(&r.reply)
+			r.UntilHeld(&r.reply)
 			for i := range 3 {
 				if i == answerAt {
-					r.reply.open(nil)
-					r.await("the answer", func() bool { return a.states() != "pending" })
+					r.reply.Open(nil)
+					r.Until("the answer", func() bool { return a.states() != "pending" })
 				}
 				if i < 2 {
 					r.set(bin{"a", 10 + i})

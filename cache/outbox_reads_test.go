@@ -24,10 +24,10 @@ import (
 func TestOutboxEffectsShowAtOnceInEveryReadAndProcess(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 1}, bin{"b", 2}, bin{"c", 3})
-	r.push.shut()
+	r.push.Shut()
 	a, other := r.synced(r.pusher(5)), r.open()
-	followed, err := other.db.Follow(r.ctx, "bins")
-	r.ok(err)
+	followed, err := other.DB.Follow(r.Ctx, "bins")
+	r.OK(err)
 	byN := query.Gt("n", 0).OrderBy("n")
 	own, far := a.watch(a.view, byN.Limit(2)), other.watch(cache.View[bin](followed), byN.Limit(2))
 	settled := a.watch(a.view.Confirmed(), byN)
@@ -35,43 +35,43 @@ func TestOutboxEffectsShowAtOnceInEveryReadAndProcess(t *testing.T) {
 	a.mutate(setBin("a", 9))
 	a.mutate(mutate.Delete("", "b"))
 	a.mutate(insertBin("d", 4))
-	for _, from := range []cache.Readable{a.run, followed, a.db.Peek("bins"), other.db.Peek("bins")} {
+	for _, from := range []cache.Readable{a.run, followed, a.DB.Peek("bins"), other.DB.Peek("bins")} {
 		view := cache.View[bin](from)
-		r.equal("Find", a.find(view, byN), "c=3 d=4 a=9")
-		r.equal("Find, confirmed", a.find(view.Confirmed(), byN), "a=1 b=2 c=3")
-		n, err := view.Count(r.ctx, query.Gt("n", 2))
-		r.ok(err)
-		r.equal("Count", n, 3)
-		r.equal("the pages", a.pages(view, byN.Limit(2)), "c=3 d=4 a=9")
-		got, err := view.Get(r.ctx, "a")
-		r.ok(err)
-		r.equal("Get", got, bin{"a", 9})
-		_, err = view.Get(r.ctx, "b")
-		r.fails(err, cache.ErrNotFound)
-		_, err = view.Confirmed().Get(r.ctx, "d")
-		r.fails(err, cache.ErrNotFound)
+		r.Same("Find", a.find(view, byN), "c=3 d=4 a=9")
+		r.Same("Find, confirmed", a.find(view.Confirmed(), byN), "a=1 b=2 c=3")
+		n, err := view.Count(r.Ctx, query.Gt("n", 2))
+		r.OK(err)
+		r.Same("Count", n, 3)
+		r.Same("the pages", a.pages(view, byN.Limit(2)), "c=3 d=4 a=9")
+		got, err := view.Get(r.Ctx, "a")
+		r.OK(err)
+		r.Same("Get", got, bin{"a", 9})
+		_, err = view.Get(r.Ctx, "b")
+		r.Is(err, cache.ErrNotFound)
+		_, err = view.Confirmed().Get(r.Ctx, "d")
+		r.Is(err, cache.ErrNotFound)
 	}
 	var rows []string
-	for row, err := range other.db.SQL(r.ctx, "SELECT id, n FROM bins ORDER BY n", nil) {
-		r.ok(err)
+	for row, err := range other.DB.SQL(r.Ctx, "SELECT id, n FROM bins ORDER BY n", nil) {
+		r.OK(err)
 		rows = append(rows, string(row))
 	}
-	r.equal("SQL", strings.Join(rows, ""), `{"id":"c","n":3}{"id":"d","n":4}{"id":"a","n":9}`)
+	r.Same("SQL", strings.Join(rows, ""), `{"id":"c","n":3}{"id":"d","n":4}{"id":"a","n":9}`)
 	own.reaches("c=3 d=4")
 	far.reaches("c=3 d=4")
 
-	r.push.open(nil)
+	r.push.Open(nil)
 	a.awaitStates("")
 	settled.reaches("c=3 d=4 a=9")
-	r.equal("the confirmed watcher's first result", settled.all()[0], "a=1 b=2 c=3")
+	r.Same("the confirmed watcher's first result", settled.all()[0], "a=1 b=2 c=3")
 }
 
 func (a *outboxApp) pages(view cache.Collection[bin], q query.Query) string {
 	a.Helper()
 	var all []bin
 	for page := q; ; {
-		bins, next, err := view.Page(a.ctx, page)
-		a.ok(err)
+		bins, next, err := view.Page(a.Ctx, page)
+		a.OK(err)
 		if all = append(all, bins...); next == "" {
 			return binsText(all)
 		}
@@ -84,39 +84,39 @@ func TestOutboxShowsInSubsetsAndWindows(t *testing.T) {
 	for _, mode := range []source.Mode{source.OnDemand, source.Progressive} {
 		t.Run(string(mode), func(t *testing.T) {
 			r := newOutboxRig(t, bin{"a", 1}, bin{"b", 2}, bin{"c", 3}, bin{"d", 4}, bin{"e", 5}, bin{"f", 6})
-			var whole valve
+			var whole enginetest.Gate
 			if mode == source.Progressive {
-				whole.shut()
+				whole.Shut()
 			}
-			r.push.shut()
+			r.push.Shut()
 			a := r.start(enginetest.Source{Server: &r.stream, Info: source.Info{Mode: mode}, Before: func(ctx context.Context, call enginetest.Call) error {
 				if call.Subset != nil {
 					return nil
 				}
-				return whole.pass(ctx, r.poke)
+				return whole.Pass(ctx)
 			}}, r.api(txidReceipt))
 
 			// Nothing is stored yet, and these need nothing.
 			a.mutate(insertBin("z", 0))
 			a.mutate(setBin("f", 60))
-			got, err := a.view.Get(r.ctx, "z")
-			r.ok(err)
-			r.equal("Get", got, bin{"z", 0})
+			got, err := a.view.Get(r.Ctx, "z")
+			r.OK(err)
+			r.Same("Get", got, bin{"z", 0})
 
 			firstTwo := query.All().OrderBy("n").Limit(2)
 			w := a.watch(a.view, firstTwo)
 			w.reaches("z=0 a=1")
 			a.mutate(mutate.Delete("", "z"))
 			a.mutate(mutate.Delete("", "a"))
-			r.await("the deletes", func() bool { return strings.HasPrefix(w.all()[len(w.all())-1], "b=2") })
-			r.equal("the pages", a.pages(a.view, firstTwo), "b=2 c=3 d=4 e=5 f=60")
+			r.Until("the deletes", func() bool { return strings.HasPrefix(w.all()[len(w.all())-1], "b=2") })
+			r.Same("the pages", a.pages(a.view, firstTwo), "b=2 c=3 d=4 e=5 f=60")
 			a.mutate(setBin("b", 20))
-			r.equal("the pages", a.pages(a.view, firstTwo), "c=3 d=4 e=5 b=20 f=60")
+			r.Same("the pages", a.pages(a.view, firstTwo), "c=3 d=4 e=5 b=20 f=60")
 			last := a.mutate(addToBin.With(bin{"e", 1})) // loads what it reads
-			r.equal("a subset", a.find(a.view, query.Gt("n", 5)), "b=20 e=6 f=60")
+			r.Same("a subset", a.find(a.view, query.Gt("n", 5)), "b=20 e=6 f=60")
 
-			r.push.open(nil)
-			whole.open(nil)
+			r.push.Open(nil)
+			whole.Open(nil)
 			a.confirmed(last)
 			w.reaches("c=3 d=4")
 			a.hasConfirmed("b=20 c=3 d=4 e=6 f=60")
@@ -203,8 +203,8 @@ func applyOverlayEdits(ctx context.Context, tx mutate.Tx, edits []overlayEdit) (
 
 func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 	r := newOutboxRig(t)
-	r.push.shut()
-	db := r.open().db
+	r.push.Shut()
+	db := r.open().DB
 	edit := mutate.Define("edit", applyOverlayEdits)
 	rapid.Check(t, func(t *rapid.T) {
 		ok := func(err error) {
@@ -212,7 +212,7 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		r.nextRound()
+		r.NextRound()
 		server, base := &enginetest.Server{}, overlayModel{}
 		commit := func(edits []overlayEdit) {
 			base = base.after(edits)
@@ -233,13 +233,13 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 		if rapid.Bool().Draw(t, "indexed") {
 			options = append(options, cache.Index("a"), cache.Index("b", "c"))
 		}
-		run, err := db.Sync(r.ctx, "rows", enginetest.Source{Server: server}, options...)
+		run, err := db.Sync(r.Ctx, "rows", enginetest.Source{Server: server}, options...)
 		ok(err)
-		defer func() { ok(errors.Join(run.Close(), db.Drop(r.ctx, "rows", cache.Force()))) }()
-		ok(run.WaitReady(r.ctx))
+		defer func() { ok(errors.Join(run.Close(), db.Drop(r.Ctx, "rows", cache.Force()))) }()
+		ok(run.WaitReady(r.Ctx))
 
 		view, live := cache.View[json.RawMessage](run), querymodel.Query().Draw(t, "live")
-		next, stop := iter.Pull2(view.Watch(r.ctx, live))
+		next, stop := iter.Pull2(view.Watch(r.Ctx, live))
 		defer stop()
 		watched := "nothing yet"
 		var pending []overlayEdit
@@ -250,18 +250,18 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 			}
 			if i > 0 && rapid.IntRange(0, 2).Draw(t, "from the server") == 0 {
 				commit(edits)
-				ok(run.WaitFresh(r.ctx))
+				ok(run.WaitFresh(r.Ctx))
 			} else {
 				pending = append(pending, edits...)
-				_, err := run.Mutate(r.ctx, edit.With(edits))
+				_, err := run.Mutate(r.Ctx, edit.With(edits))
 				ok(err)
 			}
 			shown := base.after(pending)
-			r.await("a rebase", func() bool { return overlayDiffers(r.ctx, view, shown, query.All(), query.All().From("u")) == nil })
+			r.Until("a rebase", func() bool { return overlayDiffers(r.Ctx, view, shown, query.All(), query.All().From("u")) == nil })
 			queries := rapid.SliceOfN(querymodel.Query(), 2, 2).Draw(t, "queries")
-			ok(overlayDiffers(r.ctx, view, shown, queries...))
-			ok(overlayDiffers(r.ctx, view.Confirmed(), base, queries[0]))
-			ok(overlayDiffersInAMutator(r.ctx, run, shown, overlayEdits.Draw(t, "own edit"), queries[1]))
+			ok(overlayDiffers(r.Ctx, view, shown, queries...))
+			ok(overlayDiffers(r.Ctx, view.Confirmed(), base, queries[0]))
+			ok(overlayDiffersInAMutator(r.Ctx, run, shown, overlayEdits.Draw(t, "own edit"), queries[1]))
 			for want := overlayText(shown.find(live)); watched != want; {
 				values, err, _ := next()
 				ok(err)

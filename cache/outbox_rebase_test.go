@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -16,7 +17,7 @@ import (
 func TestOutboxRebasesOnEachCommit(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(5))
 	a.mutate(addToBin.With(bin{"a", 1}))
 	last := a.mutate(addToBin.With(bin{"a", 2}))
@@ -34,7 +35,7 @@ func TestOutboxRebasesOnEachCommit(t *testing.T) {
 	a.fresh()
 	a.awaitRows("a=23")
 
-	r.push.open(nil)
+	r.push.Open(nil)
 	a.confirmed(last)
 	a.hasConfirmed("a=23")
 }
@@ -48,7 +49,7 @@ func TestOutboxRebasesAMutatorThatOnlyAskedWhetherARowExists(t *testing.T) {
 		return tx.Put(ctx, "", "clash", bin{"clash", 1})
 	})
 	r := newOutboxRig(t)
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(5))
 	a.mutate(ensure.With(bin{"a", 1}))
 	r.set(bin{"a", 7})
@@ -64,7 +65,7 @@ func TestOutboxMutatorThatPanicsInARebaseShowsNothing(t *testing.T) {
 		return errors.Join(err, tx.Put(ctx, "", "b", bin{"b", total / among.N}))
 	})
 	r := newOutboxRig(t, bin{"a", 2})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(5))
 	a.mutate(share.With(10))
 	a.mutate(addToBin.With(bin{"a", 1}))
@@ -76,10 +77,10 @@ func TestOutboxMutatorThatPanicsInARebaseShowsNothing(t *testing.T) {
 }
 
 // pausing returns a mutator like addToBin that passes v after its read.
-func (r *outboxRig) pausing(v *valve) mutate.Definition[bin] {
+func (r *outboxRig) pausing(v *enginetest.Gate) mutate.Definition[bin] {
 	return mutate.Define("add", func(ctx context.Context, tx mutate.Tx, args bin) error {
 		var row bin
-		if err := errors.Join(tx.Get(ctx, "", args.ID, &row), v.pass(ctx, r.poke)); err != nil {
+		if err := errors.Join(tx.Get(ctx, "", args.ID, &row), v.Pass(ctx)); err != nil {
 			return err
 		}
 		return tx.Patch(ctx, "", args.ID, map[string]int{"n": row.N + args.N})
@@ -89,42 +90,42 @@ func (r *outboxRig) pausing(v *valve) mutate.Definition[bin] {
 func TestOutboxMutatorHoldsNoLockAndRunsAgainIfRowsMove(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(5))
-	var pause valve
-	pause.shut()
+	var pause enginetest.Gate
+	pause.Shut()
 	done := make(chan error)
 	go func() {
-		_, err := a.run.Mutate(r.ctx, r.pausing(&pause).With(bin{"a", 1}))
+		_, err := a.run.Mutate(r.Ctx, r.pausing(&pause).With(bin{"a", 1}))
 		done <- err
 	}()
-	r.awaitHeld(&pause)
+	r.UntilHeld(&pause)
 	r.set(bin{"a", 10})
 	a.fresh()
-	pause.open(nil)
-	r.ok(<-done)
+	pause.Open(nil)
+	r.OK(<-done)
 	a.shows("a=11")
 }
 
 func TestOutboxResendDuringARebaseGetsItsEffects(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0}, bin{"b", 0})
-	var pause valve
+	var pause enginetest.Gate
 	add := r.pausing(&pause)
 	a := r.synced(r.pusher(5), cache.Mutators(add))
 	refused := a.mutate(setBin("b", -1))
 	a.refusal(refused)
 	a.fresh()
-	r.push.shut()
+	r.push.Shut()
 	a.mutate(add.With(bin{"a", 1}))
 
-	pause.shut()
+	pause.Shut()
 	r.set(bin{"a", 10})
 	a.fresh()
-	r.awaitHeld(&pause)
-	_, err := a.db.Resend(r.ctx, refused)
-	r.ok(err)
-	pause.open(nil)
+	r.UntilHeld(&pause)
+	_, err := a.DB.Resend(r.Ctx, refused)
+	r.OK(err)
+	pause.Open(nil)
 	a.awaitRows("a=11 b=-1")
 }
 
@@ -133,31 +134,31 @@ func TestOutboxWatcherSeesNoFlickerAndNoDoubling(t *testing.T) {
 		r := newOutboxRig(t, bin{"a", 0})
 		a := r.synced(route(r))
 		w := a.watch(a.view, query.All())
-		r.push.shut()
-		r.reply.shut()
+		r.push.Shut()
+		r.reply.Shut()
 		id := a.mutate(addToBin.With(bin{"a", 1}))
 		w.reaches("a=1")
-		r.awaitHeld(&r.push) // so the next is not in its batch
+		r.UntilHeld(&r.push) // so the next is not in its batch
 
 		// The change comes back before the server's answer does, and a rebase follows it.
 		a.mutate(countBins.With(bin{ID: "count"}))
 		w.reaches("a=1 count=1")
-		r.push.open(nil)
-		r.awaitHeld(&r.reply)
-		r.push.shut()
+		r.push.Open(nil)
+		r.UntilHeld(&r.reply)
+		r.push.Shut()
 		a.fresh()
 		r.set(bin{"b", 5})
 		a.fresh()
-		r.await("a rebase", func() bool { return a.find(a.view, query.ByKey("count")) == "count=2" })
+		r.Until("a rebase", func() bool { return a.find(a.view, query.ByKey("count")) == "count=2" })
 		if rows := a.find(a.view, query.All()); rows != "a=1 b=5 count=2" {
 			t.Fatalf("law AtomicCommit violated: one addition shows as %s", rows)
 		}
 
-		r.reply.open(nil)
+		r.reply.Open(nil)
 		a.confirmed(id)
 		w.reaches("a=1 b=5 count=2")
 		for _, result := range w.all()[1:] {
-			r.equal("the row in a result", result[:3], "a=1")
+			r.Same("the row in a result", result[:3], "a=1")
 		}
 	})
 }
@@ -175,12 +176,12 @@ func TestOutboxNeverHidesALaterServerChange(t *testing.T) {
 	eachOutboxRoute(t, func(t *testing.T, route outboxRoute) {
 		r := newOutboxRig(t, bin{"a", 0})
 		a := r.synced(route(r))
-		r.reply.shut()
+		r.reply.Shut()
 		id := a.mutate(setBin("a", 1))
-		r.awaitHeld(&r.reply)
+		r.UntilHeld(&r.reply)
 		r.set(bin{"a", 2})
 		a.fresh()
-		r.reply.open(nil)
+		r.reply.Open(nil)
 		a.confirmed(id)
 		a.shows("a=2")
 	})
@@ -200,8 +201,8 @@ func TestOutboxShowsOnTheFirstReadAfterAKill(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0}, bin{"b", 0})
 	a := r.synced(r.pusher(5))
-	r.push.shut()
-	r.pull.shut()
+	r.push.Shut()
+	r.pull.Shut()
 	a.mutate(addToBin.With(bin{"a", 1}))
 	a.mutate(mutate.Delete("", "b"))
 	a.mutate(insertBin("c", 3))
@@ -216,16 +217,16 @@ func TestOutboxSurvivesAProgramWithoutItsMutator(t *testing.T) {
 	for _, newer := range [][]cache.Option{nil, {cache.SchemaVersion(1)}, {cache.SchemaVersion(1), cache.Mutators(changed)}} {
 		r := newOutboxRig(t, bin{"a", 0})
 		id := r.enqueueOffline([]mutate.Call{addToBin.With(bin{"a", 1})})
-		r.push.shut()
+		r.push.Shut()
 		a := r.synced(r.pusher(5), newer...)
 		a.mutate(countBins.With(bin{ID: "count"}))
 		r.set(bin{"a", 10}, bin{"b", 0})
 		a.fresh()
 		a.awaitRows("a=1 b=0 count=2")
-		r.push.open(nil)
+		r.push.Open(nil)
 		a.confirmed(id)
-		r.equal("the row", a.find(a.view, query.ByKey("a")), "a=11")
-		r.equal("runs of another version's mutator", runs.Load(), int64(0))
+		r.Same("the row", a.find(a.view, query.ByKey("a")), "a=11")
+		r.Same("runs of another version's mutator", runs.Load(), int64(0))
 	}
 }
 
@@ -233,11 +234,11 @@ func TestOutboxEntryStaysUntilEveryClaimedGenerationHasSeenIt(t *testing.T) {
 	eachOutboxRoute(t, func(t *testing.T, route outboxRoute) {
 		r := newOutboxRig(t, bin{"a", 0})
 		src, send := route(r)
-		var lag valve
+		var lag enginetest.Gate
 		quick := r.synced(src, send, cache.SchemaVersion(2))
-		slow := r.synced(lagging{src, &lag, r.poke}, send, cache.SchemaVersion(1))
+		slow := r.synced(lagging{src, &lag}, send, cache.SchemaVersion(1))
 		w := slow.watch(slow.view, query.All())
-		lag.shut()
+		lag.Shut()
 
 		id := quick.mutate(addToBin.With(bin{"a", 1}))
 		slow.shows("a=1")
@@ -253,33 +254,32 @@ func TestOutboxEntryStaysUntilEveryClaimedGenerationHasSeenIt(t *testing.T) {
 		third.confirmed(id)
 		third.shows("a=1")
 
-		lag.open(nil)
+		lag.Open(nil)
 		slow.confirmed(id)
 		slow.hasConfirmed("a=1")
 		slow.lists("")
 		w.saw("a=0", "a=1")
-		r.equal("attempts", len(r.tried()), 1)
+		r.Same("attempts", len(r.tried()), 1)
 	})
 }
 
 func TestOutboxEntryGoesWhenTheGenerationThatLagsIsLetGo(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
-	var lag valve
+	var lag enginetest.Gate
 	quick := r.synced(r.pusher(5), cache.SchemaVersion(2))
-	slow := r.synced(lagging{r.pusher(5), &lag, r.poke}, cache.SchemaVersion(1))
-	lag.shut()
+	slow := r.synced(lagging{r.pusher(5), &lag}, cache.SchemaVersion(1))
+	lag.Shut()
 	quick.confirmed(quick.mutate(insertBin("a", 1)))
 	quick.lists("accepted")
 	slow.quit()
-	r.elapse("the entry to go", time.Second, func() bool { return quick.states() == "" })
+	r.Elapse("the entry to go", time.Second, func() bool { return quick.states() == "" })
 }
 
-// lagging is a source whose pulls pass a valve before they return.
+// lagging is a source whose pulls pass a gate before they return.
 type lagging struct {
 	source.Source
-	valve *valve
-	poke  func()
+	gate *enginetest.Gate
 }
 
 type laggingConn struct {
@@ -296,28 +296,28 @@ func (l lagging) Open(ctx context.Context, env source.Env) (source.Conn, error) 
 
 func (c laggingConn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
 	result, err := c.Conn.Pull(ctx, req, w)
-	return result, errors.Join(err, c.of.valve.pass(ctx, c.of.poke))
+	return result, errors.Join(err, c.of.gate.Pass(ctx))
 }
 
 func TestOutboxOutlivesTheGenerationThatMadeIt(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
-	r.push.shut()
+	r.push.Shut()
 	old := r.synced(r.pusher(5), cache.Lifetime(time.Minute))
 	id, made := old.mutate(insertBin("a", 1)), old.status().PhysicalID
 	old.kill()
 	a := r.synced(r.pusher(5), cache.SchemaVersion(1))
-	r.clock.Add(25 * time.Hour)
-	r.ok(a.db.Reclaim(r.ctx))
-	info, err := a.db.Inspect(r.ctx)
-	r.ok(err)
+	r.Clock.Add(25 * time.Hour)
+	r.OK(a.DB.Reclaim(r.Ctx))
+	info, err := a.DB.Inspect(r.Ctx)
+	r.OK(err)
 	if len(info.Generations) != 1 || info.Generations[0].PhysicalID == made {
 		t.Fatalf("the old generation was not reclaimed: %+v", info.Generations)
 	}
-	r.equal("pending, as inspected", info.Outboxes[0].Pending, 1)
+	r.Same("pending, as inspected", info.Outboxes[0].Pending, 1)
 	a.shows("a=1")
-	r.push.open(nil)
-	r.elapse("confirmation", time.Second, func() bool { return a.states() == "" })
+	r.push.Open(nil)
+	r.Elapse("confirmation", time.Second, func() bool { return a.states() == "" })
 	a.confirmed(id)
 	r.serverHas("a=1")
 }

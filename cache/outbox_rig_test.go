@@ -18,93 +18,32 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// An outboxRig is a cache file, a mock clock and a depot.
+// An outboxRig is a rig with a depot. Each of its apps opens the file for itself.
 type outboxRig struct {
-	*testing.T
+	*enginetest.Rig
 	*depot
-	ctx   context.Context
-	path  string
-	clock *handClock
-	news  chan struct{} // a write has committed, or a call has reached a valve
 }
 
 func newOutboxRig(t *testing.T, bins ...bin) *outboxRig {
-	r := &outboxRig{T: t, ctx: enginetest.Context(t), path: rigPath(t), clock: &handClock{now: time.Unix(0, 0)}, news: make(chan struct{}, 1)}
-	r.depot = &depot{
+	r := &outboxRig{enginetest.NewRig(t, rigPath(t)), &depot{
 		bins: map[string]int{}, last: map[string]int64{}, refusals: map[string][]source.Refusal{},
 		receipts: map[string]uint64{}, lost: map[string]bool{},
-		poke: func() {
-			select {
-			case r.news <- struct{}{}:
-			default:
-			}
-		},
-	}
+	}}
 	r.set(bins...)
 	return r
-}
-
-// nextRound gives one round of a long test its own time in which to hang.
-func (r *outboxRig) nextRound() { r.ctx = enginetest.Context(r.T) }
-
-func (r *outboxRig) ok(err error) {
-	if r.Helper(); err != nil {
-		r.Fatal(err)
-	}
-}
-
-func (r *outboxRig) fails(err, want error) {
-	if r.Helper(); !errors.Is(err, want) {
-		r.Fatalf("got %v, want %v", err, want)
-	}
-}
-
-func (r *outboxRig) equal(what string, got, want any) {
-	if r.Helper(); got != want {
-		r.Fatalf("%s: got %v, want %v", what, got, want)
-	}
-}
-
-func (r *outboxRig) await(what string, done func() bool) {
-	r.Helper()
-	for !done() {
-		select {
-		case <-r.news:
-		case <-r.ctx.Done():
-			r.Fatalf("gave up waiting for %s", what)
-		}
-	}
-}
-
-func (r *outboxRig) awaitHeld(v *valve) {
-	r.Helper()
-	r.await("a call to be held", func() bool { return v.held.Load() > 0 })
-}
-
-// elapse moves the clock on until done holds. Its pauses only keep it from racing ahead.
-func (r *outboxRig) elapse(what string, step time.Duration, done func() bool) {
-	r.Helper()
-	for !done() {
-		r.clock.Add(step)
-		select {
-		case <-time.After(2 * time.Millisecond):
-		case <-r.ctx.Done():
-			r.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 func (r *outboxRig) serverHas(want string) {
 	r.Helper()
 	var got string
 	r.locked(func() { got = binsText(r.rows()) })
-	r.equal("the server's rows", got, want)
+	r.Same("the server's rows", got, want)
 }
 
 // An outboxApp is a process with the file open, and at most one run.
 type outboxApp struct {
 	*outboxRig
-	db     *cache.DB
+	DB     *cache.DB
 	run    *cache.Run
 	view   cache.Collection[bin]
 	scope  cache.Option
@@ -114,14 +53,7 @@ type outboxApp struct {
 
 func (r *outboxRig) open() *outboxApp {
 	a := &outboxApp{outboxRig: r}
-	var writing sync.Map // by connection
 	tap := sqltap.Connector(func(ctx context.Context, s sqltap.Statement, run func() error) error {
-		if strings.HasPrefix(s.SQL, "BEGIN") {
-			writing.Store(s.Conn, s.SQL != "BEGIN")
-		}
-		if writes, _ := writing.Load(s.Conn); s.SQL == "COMMIT" && writes == true {
-			defer r.poke()
-		}
 		if a.killed.Load() {
 			return errors.New("the process was killed")
 		}
@@ -130,7 +62,7 @@ func (r *outboxRig) open() *outboxApp {
 		}
 		return run()
 	})
-	a.db = enginetest.Open(r.T, r.path, cache.Clock(r.clock), cache.Connector(tap))
+	a.DB = r.Open(cache.Connector(tap))
 	return a
 }
 
@@ -139,8 +71,8 @@ func (r *outboxRig) start(src source.Source, options ...cache.Option) *outboxApp
 	r.Helper()
 	a := r.open()
 	var err error
-	a.run, err = a.db.Sync(r.ctx, "bins", src, append([]cache.Option{cache.Lifetime(1000 * time.Hour), cache.Index("n")}, options...)...)
-	r.ok(err)
+	a.run, err = a.DB.Sync(r.Ctx, "bins", src, append([]cache.Option{cache.Lifetime(1000 * time.Hour), cache.Index("n")}, options...)...)
+	r.OK(err)
 	a.view = cache.View[bin](a.run)
 	return a
 }
@@ -148,7 +80,7 @@ func (r *outboxRig) start(src source.Source, options ...cache.Option) *outboxApp
 func (r *outboxRig) synced(src source.Source, options ...cache.Option) *outboxApp {
 	r.Helper()
 	a := r.start(src, options...)
-	r.ok(a.run.WaitSynced(r.ctx))
+	r.OK(a.run.WaitSynced(r.Ctx))
 	return a
 }
 
@@ -156,31 +88,31 @@ func (a *outboxApp) tap(hook sqltap.Hook) { a.hook.Store(&hook) }
 
 func (a *outboxApp) quit() {
 	a.Helper()
-	a.ok(a.db.Close())
+	a.OK(a.DB.Close())
 }
 
 // kill ends the process without another statement, so its claim and leases stay.
 func (a *outboxApp) kill() {
 	a.killed.Store(true)
-	_ = a.db.Close() // it cannot release its claim
+	_ = a.DB.Close() // it cannot release its claim
 }
 
 func (a *outboxApp) mutate(call mutate.Call) int64 {
 	a.Helper()
-	id, err := a.run.Mutate(a.ctx, call)
-	a.ok(err)
+	id, err := a.run.Mutate(a.Ctx, call)
+	a.OK(err)
 	return id
 }
 
 func (a *outboxApp) confirmed(id int64) {
 	a.Helper()
-	a.ok(a.run.WaitConfirmed(a.ctx, id))
+	a.OK(a.run.WaitConfirmed(a.Ctx, id))
 }
 
 // unconfirmed checks that a wait for id would not end now.
 func (a *outboxApp) unconfirmed(id int64) {
 	a.Helper()
-	ctx, cancel := context.WithTimeout(a.ctx, 20*time.Millisecond)
+	ctx, cancel := context.WithTimeout(a.Ctx, 20*time.Millisecond)
 	defer cancel()
 	if err := a.run.WaitConfirmed(ctx, id); !errors.Is(err, context.DeadlineExceeded) {
 		a.Fatalf("law ConfirmAfterApply violated: the wait for mutation %d ended with %v", id, err)
@@ -189,7 +121,7 @@ func (a *outboxApp) unconfirmed(id int64) {
 
 func (a *outboxApp) refusal(id int64) cache.RefusedError {
 	a.Helper()
-	err := a.run.WaitConfirmed(a.ctx, id)
+	err := a.run.WaitConfirmed(a.Ctx, id)
 	refused, ok := errors.AsType[*cache.RefusedError](err)
 	if !ok {
 		a.Fatalf("the wait ended with %v, want a refusal", err)
@@ -199,35 +131,35 @@ func (a *outboxApp) refusal(id int64) cache.RefusedError {
 
 func (a *outboxApp) fresh() {
 	a.Helper()
-	a.ok(a.run.WaitFresh(a.ctx))
+	a.OK(a.run.WaitFresh(a.Ctx))
 }
 
 func (a *outboxApp) find(from cache.Collection[bin], q query.Query) string {
 	a.Helper()
-	bins, err := from.Find(a.ctx, q)
-	a.ok(err)
+	bins, err := from.Find(a.Ctx, q)
+	a.OK(err)
 	return binsText(bins)
 }
 
 func (a *outboxApp) shows(want string) {
 	a.Helper()
-	a.equal("the rows", a.find(a.view, query.All()), want)
+	a.Same("the rows", a.find(a.view, query.All()), want)
 }
 
 func (a *outboxApp) hasConfirmed(want string) {
 	a.Helper()
-	a.equal("the confirmed rows", a.find(a.view.Confirmed(), query.All()), want)
+	a.Same("the confirmed rows", a.find(a.view.Confirmed(), query.All()), want)
 }
 
 func (a *outboxApp) awaitRows(want string) {
 	a.Helper()
-	a.await("the rows "+want, func() bool { return a.find(a.view, query.All()) == want })
+	a.Until("the rows "+want, func() bool { return a.find(a.view, query.All()) == want })
 }
 
 func (a *outboxApp) mutations() []cache.Mutation {
 	a.Helper()
-	all, err := a.db.Mutations(a.ctx, "bins", a.scope)
-	a.ok(err)
+	all, err := a.DB.Mutations(a.Ctx, "bins", a.scope)
+	a.OK(err)
 	return all
 }
 
@@ -242,18 +174,18 @@ func (a *outboxApp) states() string {
 
 func (a *outboxApp) lists(want string) {
 	a.Helper()
-	a.equal("the outbox", a.states(), want)
+	a.Same("the outbox", a.states(), want)
 }
 
 func (a *outboxApp) awaitStates(want string) {
 	a.Helper()
-	a.await("the outbox to be ["+want+"]", func() bool { return a.states() == want })
+	a.Until("the outbox to be ["+want+"]", func() bool { return a.states() == want })
 }
 
 func (a *outboxApp) status() cache.Status {
 	a.Helper()
-	status, err := a.run.Status(a.ctx)
-	a.ok(err)
+	status, err := a.run.Status(a.Ctx)
+	a.OK(err)
 	return status
 }
 
@@ -278,11 +210,10 @@ func (a *outboxApp) watch(from cache.Collection[bin], q query.Query) *binWatch {
 			w.resultsMu.Lock()
 			w.results = append(w.results, text)
 			w.resultsMu.Unlock()
-			a.poke()
 		}
 	})
 	a.Cleanup(func() { cancel(); watching.Wait() })
-	a.await("a first result", func() bool { return len(w.all()) > 0 })
+	a.Until("a first result", func() bool { return len(w.all()) > 0 })
 	return w
 }
 
@@ -294,7 +225,7 @@ func (w *binWatch) all() []string {
 
 func (w *binWatch) reaches(want string) {
 	w.Helper()
-	w.await("the watcher to see "+want, func() bool {
+	w.Until("the watcher to see "+want, func() bool {
 		all := w.all()
 		return all[len(all)-1] == want
 	})
@@ -304,5 +235,5 @@ func (w *binWatch) reaches(want string) {
 func (w *binWatch) saw(want ...string) {
 	w.Helper()
 	w.reaches(want[len(want)-1])
-	w.equal("the watcher's results", strings.Join(w.all(), " | "), strings.Join(want, " | "))
+	w.Same("the watcher's results", strings.Join(w.all(), " | "), strings.Join(want, " | "))
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/mutate"
@@ -35,13 +36,13 @@ func (r *outboxRig) batchNumbers() string {
 // enqueueOffline leaves mutations in the file, of which the first may have been attempted.
 func (r *outboxRig) enqueueOffline(calls []mutate.Call, options ...cache.Option) (last int64) {
 	r.Helper()
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(1), options...)
 	for _, call := range calls {
 		last = a.mutate(call)
 	}
 	a.quit()
-	r.push.open(nil)
+	r.push.Open(nil)
 	return last
 }
 
@@ -57,16 +58,16 @@ func TestOutboxPushesNoFurtherAheadThanRefusalsAreKept(t *testing.T) {
 		calls = append(calls, insertBin(fmt.Sprint(n), n))
 	}
 	last := r.enqueueOffline(calls)
-	r.nextRound()
-	r.pull.shut()
+	r.NextRound()
+	r.pull.Shut()
 	a := r.start(r.pusher(600))
 	var batches [][]source.Mutation
-	r.await("two pushes", func() bool {
+	r.Until("two pushes", func() bool {
 		r.locked(func() { batches = r.batches })
 		return len(batches) >= 2
 	})
-	r.equal("mutations pushed before a pull", len(batches[0])+len(batches[1]), wire.Refusals)
-	r.pull.open(nil)
+	r.Same("mutations pushed before a pull", len(batches[0])+len(batches[1]), wire.Refusals)
+	r.pull.Open(nil)
 	a.confirmed(last)
 }
 
@@ -80,7 +81,7 @@ func TestOutboxIsPushedInOrderInBatches(t *testing.T) {
 	last := r.enqueueOffline(calls)
 	a := r.start(r.pusher(3))
 	a.confirmed(last)
-	r.equal("the batches", r.batchNumbers(), "[[1 2 3] [4 5 6] [7]]")
+	r.Same("the batches", r.batchNumbers(), "[[1 2 3] [4 5 6] [7]]")
 	a.hasConfirmed("a=7")
 	a.lists("")
 }
@@ -92,7 +93,7 @@ func TestOutboxBatchHasOneSchemaVersionAndBoundedBytes(t *testing.T) {
 	r.enqueueOffline([]mutate.Call{setBin("a", 1), large, setBin("a", 2)})
 	last := r.enqueueOffline([]mutate.Call{setBin("a", 3), setBin("a", 4)}, cache.SchemaVersion(1))
 	r.start(r.pusher(10), cache.SchemaVersion(1)).confirmed(last)
-	r.equal("the batches", r.batchNumbers(), "[[1] [2] [3] [4 5]]")
+	r.Same("the batches", r.batchNumbers(), "[[1] [2] [3] [4 5]]")
 }
 
 func TestOutboxIsNotBlockedByAPushThatIsTooLarge(t *testing.T) {
@@ -110,7 +111,7 @@ func TestOutboxIsNotBlockedByAPushThatIsTooLarge(t *testing.T) {
 	if reason := a.refusal(last - 1).Reason; !strings.Contains(reason, "413") {
 		t.Errorf("the reason is %q", reason)
 	}
-	r.equal("why sending fails", a.status().SendErr, nil)
+	r.Same("why sending fails", a.status().SendErr, nil)
 }
 
 func TestOutboxBacksOffAndSaysWhy(t *testing.T) {
@@ -121,7 +122,7 @@ func TestOutboxBacksOffAndSaysWhy(t *testing.T) {
 	a := r.synced(r.pusher(0), cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		switch times = append(times, r.clock.Now()); len(times) {
+		switch times = append(times, r.Clock.Now()); len(times) {
 		case 4:
 			return source.Receipt{}, &source.HTTPError{Status: http.StatusUnauthorized, Message: "attempt 4", RetryAfter: 8 * time.Second}
 		case 5:
@@ -132,17 +133,17 @@ func TestOutboxBacksOffAndSaysWhy(t *testing.T) {
 	id := a.mutate(insertBin("a", 1))
 	pauses := []time.Duration{125 * time.Millisecond, 250 * time.Millisecond, 500 * time.Millisecond, 8 * time.Second}
 	for i, least := range pauses {
-		r.await("a failure", func() bool { return strings.Contains(fmt.Sprint(a.status().SendErr), fmt.Sprint("attempt ", i+1)) })
+		r.Until("a failure", func() bool { return strings.Contains(fmt.Sprint(a.status().SendErr), fmt.Sprint("attempt ", i+1)) })
 		if i == 0 {
-			r.fails(a.status().SendErr, errDepotDown)
+			r.Is(a.status().SendErr, errDepotDown)
 		}
-		r.clock.Add(least - 1)
+		r.Clock.Add(least - 1)
 		a.unconfirmed(id)
-		r.clock.Add(1)
-		r.clock.Add(min(least, time.Second))
+		r.Clock.Add(1)
+		r.Clock.Add(min(least, time.Second))
 	}
 	a.confirmed(id)
-	r.equal("why sending fails", a.status().SendErr, nil)
+	r.Same("why sending fails", a.status().SendErr, nil)
 	for i, least := range pauses {
 		if pause := times[i+1].Sub(times[i]); pause < least {
 			t.Errorf("pause %d was %v, want at least %v", i+1, pause, least)
@@ -153,29 +154,29 @@ func TestOutboxBacksOffAndSaysWhy(t *testing.T) {
 func TestOutboxFailureEndsWhenAPullConfirmsTheLostPush(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.reply.open(errDepotDown)
+	r.reply.Open(errDepotDown)
 	a := r.synced(r.pusher(5))
 	id := a.mutate(addToBin.With(bin{"a", 1}))
-	r.await("a failure", func() bool { return a.status().SendErr != nil })
+	r.Until("a failure", func() bool { return a.status().SendErr != nil })
 	a.fresh()
 	a.confirmed(id)
 	a.shows("a=1")
-	r.equal("why sending fails", a.status().SendErr, nil)
+	r.Same("why sending fails", a.status().SendErr, nil)
 }
 
 func TestOutboxAttemptsCarryOneKeyAndHaveOneEffect(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.reply.shut()
+	r.reply.Shut()
 	leader := r.synced(r.pusher(0), r.api(noReceipt))
 	follower := r.synced(r.pusher(0), r.api(noReceipt))
 	id := follower.mutate(addToBin.With(bin{"a", 1}))
-	r.awaitHeld(&r.reply)
-	r.equal("attempts while the leader's is out", len(r.tried()), 1)
+	r.UntilHeld(&r.reply)
+	r.Same("attempts while the leader's is out", len(r.tried()), 1)
 
 	leader.kill()
-	r.reply.open(nil)
-	r.elapse("a takeover", 250*time.Millisecond, func() bool { return len(r.tried()) > 1 })
+	r.reply.Open(nil)
+	r.Elapse("a takeover", 250*time.Millisecond, func() bool { return len(r.tried()) > 1 })
 	follower.confirmed(id)
 	r.serverHas("a=1")
 	follower.shows("a=1")
@@ -188,15 +189,15 @@ func TestOutboxSendsTheSameBytesAfterARestart(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
 	note := mutate.Define("note", func(context.Context, mutate.Tx, map[string]any) error { return nil })
-	r.push.shut()
+	r.push.Shut()
 	a := r.synced(r.pusher(1))
 	a.mutate(note.With(map[string]any{"big": uint64(1<<63 + 1), "text": "\x00'é\u2028", "none": nil}))
-	r.awaitHeld(&r.push)
+	r.UntilHeld(&r.push)
 	a.kill()
 	r.start(r.pusher(1))
-	r.awaitHeld(&r.push)
+	r.UntilHeld(&r.push)
 	attempts := r.tried()
-	r.equal("the arguments", string(attempts[1].Args), `{"big":9223372036854775809,"none":null,"text":"\u0000'é\u2028"}`)
+	r.Same("the arguments", string(attempts[1].Args), `{"big":9223372036854775809,"none":null,"text":"\u0000'é\u2028"}`)
 	if !reflect.DeepEqual(attempts[0], attempts[1]) {
 		t.Errorf("the attempts differ: %+v", attempts)
 	}
@@ -205,15 +206,15 @@ func TestOutboxSendsTheSameBytesAfterARestart(t *testing.T) {
 func TestOutboxNumbersHaveNoGapAcrossProcesses(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
-	r.reply.shut()
+	r.reply.Shut()
 	apps := []*outboxApp{r.synced(r.pusher(4)), r.synced(r.pusher(4))}
 	apps[0].mutate(addToBin.With(bin{"a", 1}))
-	r.awaitHeld(&r.reply)
+	r.UntilHeld(&r.reply)
 	var writing sync.WaitGroup
 	for i := range 4 {
 		writing.Go(func() {
 			for range 5 {
-				if _, err := apps[i%2].run.Mutate(r.ctx, addToBin.With(bin{"a", 1})); err != nil {
+				if _, err := apps[i%2].run.Mutate(r.Ctx, addToBin.With(bin{"a", 1})); err != nil {
 					t.Error(err)
 				}
 			}
@@ -221,10 +222,10 @@ func TestOutboxNumbersHaveNoGapAcrossProcesses(t *testing.T) {
 	}
 	writing.Wait()
 	apps[1].awaitRows("a=21")
-	r.reply.open(nil)
+	r.reply.Open(nil)
 	apps[1].awaitStates("")
 	for i, m := range r.tried() {
-		r.equal("the number", m.Number, int64(i+1))
+		r.Same("the number", m.Number, int64(i+1))
 	}
 	r.serverHas("a=21")
 	apps[0].shows("a=21")
@@ -234,15 +235,15 @@ func TestOutboxFollowerSendsForALeaderThatCannot(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
 	leader := r.synced(r.pusher(0))
-	_, err := leader.run.Mutate(r.ctx, insertBin("a", 1))
-	r.fails(err, cache.ErrNoSender)
+	_, err := leader.run.Mutate(r.Ctx, insertBin("a", 1))
+	r.Is(err, cache.ErrNoSender)
 
 	follower := r.synced(r.pusher(0), r.api(noReceipt), cache.Lease(time.Second))
 	id := follower.mutate(insertBin("a", 1))
 	leader.shows("a=1")
-	r.push.shut()
-	r.elapse("the follower to send", 50*time.Millisecond, func() bool { return len(r.tried()) > 0 })
-	r.push.open(nil)
+	r.push.Shut()
+	r.Elapse("the follower to send", 50*time.Millisecond, func() bool { return len(r.tried()) > 0 })
+	r.push.Open(nil)
 	leader.confirmed(id)
 	leader.hasConfirmed("a=1")
 }
@@ -250,34 +251,33 @@ func TestOutboxFollowerSendsForALeaderThatCannot(t *testing.T) {
 func TestOutboxLeaderLeavesAFollowersRequestAlone(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
-	var busy valve
-	busy.open(&source.HTTPError{Status: http.StatusServiceUnavailable, RetryAfter: 4 * time.Minute})
+	var busy enginetest.Gate
+	busy.Open(&source.HTTPError{Status: http.StatusServiceUnavailable, RetryAfter: 4 * time.Minute})
 	leader := r.synced(r.pusher(0), cache.Lease(time.Minute), cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
-		return source.Receipt{}, busy.pass(ctx, r.poke)
+		return source.Receipt{}, busy.Pass(ctx)
 	}))
 	id := leader.mutate(insertBin("a", 1))
-	r.await("a failure", func() bool { return leader.status().SendErr != nil })
+	r.Until("a failure", func() bool { return leader.status().SendErr != nil })
 
 	// The follower's clock is ahead, so it finds the sender's lease lapsed. It cannot take the lead.
-	r.push.shut()
-	ahead := *r
-	ahead.clock = &handClock{now: time.Unix(0, 0)}
+	r.push.Shut()
+	ahead := outboxRig{enginetest.NewRig(t, r.Path), r.depot}
 	follower := ahead.open()
 	follower.tap(func(_ context.Context, s sqltap.Statement, run func() error) error {
-		if strings.Contains(s.SQL, "leader_term = ?") {
+		if s.Updates("positions", "leader_term") {
 			return errDepotDown
 		}
 		return run()
 	})
-	_, err := follower.db.Sync(r.ctx, "bins", r.pusher(0), r.api(noReceipt), cache.Lease(5*time.Minute), cache.Lifetime(1000*time.Hour))
-	r.ok(err)
-	ahead.elapse("the follower to step in", time.Minute, func() bool { return r.push.held.Load() > 0 })
+	_, err := follower.DB.Sync(r.Ctx, "bins", r.pusher(0), r.api(noReceipt), cache.Lease(5*time.Minute), cache.Lifetime(1000*time.Hour))
+	r.OK(err)
+	ahead.Elapse("the follower to step in", time.Minute, func() bool { return r.push.Held.Load() > 0 })
 
-	r.clock.Add(4 * time.Minute)
+	r.Clock.Add(4 * time.Minute)
 	leader.fresh()
 	leader.unconfirmed(id)
-	r.equal("the leader's attempts", busy.arrived.Load(), int64(1))
-	r.push.open(nil)
+	r.Same("the leader's attempts", busy.Arrived.Load(), int64(1))
+	r.push.Open(nil)
 	leader.confirmed(id)
 }
 
@@ -285,16 +285,16 @@ func TestOutboxPushesAgainWhatNoPullConfirms(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	a := r.synced(r.pusher(5))
-	r.pull.shut()
+	r.pull.Shut()
 	id := a.mutate(addToBin.With(bin{"a", 1}))
 	a.awaitStates("accepted")
 	r.locked(func() { r.bins["a"] = 0; clear(r.last) }) // the server answered, and then lost it
-	r.pull.open(nil)
+	r.pull.Open(nil)
 	a.fresh()
 	a.unconfirmed(id)
 	a.shows("a=1")
 
-	r.clock.Add(5 * time.Second)
+	r.Clock.Add(5 * time.Second)
 	a.confirmed(id)
 	a.hasConfirmed("a=1")
 }
@@ -303,7 +303,7 @@ func TestOutboxSendsTheNextWithoutWaitingForAnEcho(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
 	a := r.synced(r.streamed(source.Info{}), r.api(txidReceipt))
-	r.answer.shut()
+	r.answer.Shut()
 	a.mutate(insertBin("a", 1))
 	a.mutate(insertBin("b", 2))
 	last := a.mutate(insertBin("c", 3))
@@ -312,9 +312,9 @@ func TestOutboxSendsTheNextWithoutWaitingForAnEcho(t *testing.T) {
 	a.shows("a=1 b=2 c=3")
 	a.hasConfirmed("")
 	a.unconfirmed(last)
-	r.equal("unconfirmed", a.status().Unconfirmed, 3)
+	r.Same("unconfirmed", a.status().Unconfirmed, 3)
 
-	r.answer.open(nil)
+	r.answer.Open(nil)
 	a.confirmed(last)
 	a.hasConfirmed("a=1 b=2 c=3")
 	a.lists("")
@@ -331,9 +331,9 @@ func TestOutboxIsNeverSentUnderAnotherScopeOrIdentity(t *testing.T) {
 			a.confirmed(a.mutate(insertBin("theirs", 2)))
 			r.serverHas("theirs=2")
 			a.shows("theirs=2")
-			r.fails(a.run.WaitConfirmed(r.ctx, kept), cache.ErrNoMutation)
+			r.Is(a.run.WaitConfirmed(r.Ctx, kept), cache.ErrNoMutation)
 			a.lists("pending")
-			r.equal("its source", a.mutations()[0].Identity, "depot")
+			r.Same("its source", a.mutations()[0].Identity, "depot")
 			a.scope = cache.Scope("bob")
 			a.lists("")
 
@@ -358,6 +358,6 @@ func TestOutboxKeepsANewerVersionsMutationForASenderThatKnowsIt(t *testing.T) {
 func TestOutboxRefusesSendBesideASourceThatPushes(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)
-	_, err := r.open().db.Sync(r.ctx, "bins", r.pusher(5), r.api(noReceipt))
-	r.fails(err, cache.ErrInvalidOption)
+	_, err := r.open().DB.Sync(r.Ctx, "bins", r.pusher(5), r.api(noReceipt))
+	r.Is(err, cache.ErrInvalidOption)
 }

@@ -14,7 +14,7 @@ import (
 
 // unprivileged returns a closed file with one row, whose permissions bind even if the
 // tests run as root. It must not be used by a parallel test.
-func unprivileged(t *testing.T) *engineRig {
+func unprivileged(t *testing.T) *rig {
 	if os.Geteuid() == 0 {
 		if err := syscall.Seteuid(65534); err != nil {
 			t.Skip("root ignores permissions:", err)
@@ -24,62 +24,62 @@ func unprivileged(t *testing.T) *engineRig {
 			t.Skip("only root can use the temporary directory")
 		}
 	}
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	r.ok(r.db.Close())
-	t.Cleanup(func() { _ = os.Chmod(filepath.Dir(r.path), 0o700) })
+	r.OK(r.DB.Close())
+	t.Cleanup(func() { _ = os.Chmod(filepath.Dir(r.Path), 0o700) })
 	return r
 }
 
-func (r *engineRig) trySync(path string) error {
-	db, err := cache.Open(r.ctx, path)
+func (r *rig) trySync(path string) error {
+	db, err := cache.Open(r.Ctx, path)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	return errOnly(db.Sync(r.ctx, "todos", newPuppet()))
+	return errOnly(db.Sync(r.Ctx, "todos", newPuppet()))
 }
 
 func TestReadOnlyFileCanBePeekedAndSyncedOnceItIsWritable(t *testing.T) {
 	r := unprivileged(t)
-	r.ok(os.Chmod(r.path, 0o400))
-	r.is(r.trySync(r.path), cache.ErrReadOnly)
-	r.db = r.open(cache.ReadOnly())
-	r.shows(r.db.Peek("todos"), "a")
-	r.ok(r.db.Close())
-	r.ok(os.Chmod(r.path, 0o600))
-	r.ok(r.trySync(r.path))
+	r.OK(os.Chmod(r.Path, 0o400))
+	r.Is(r.trySync(r.Path), cache.ErrReadOnly)
+	r.DB = r.Open(cache.ReadOnly())
+	r.shows(r.DB.Peek("todos"), "a")
+	r.OK(r.DB.Close())
+	r.OK(os.Chmod(r.Path, 0o600))
+	r.OK(r.trySync(r.Path))
 }
 
 func TestUnreadableFileIsExplained(t *testing.T) {
 	r := unprivileged(t)
-	r.ok(os.Chmod(r.path, 0))
-	for _, err := range []error{r.trySync(r.path), errOnly(cache.Open(r.ctx, r.path, cache.ReadOnly()))} {
+	r.OK(os.Chmod(r.Path, 0))
+	for _, err := range []error{r.trySync(r.Path), errOnly(cache.Open(r.Ctx, r.Path, cache.ReadOnly()))} {
 		if err == nil || !strings.Contains(err.Error(), "check that the file can be read") {
 			t.Errorf("got %v", err)
 		}
 	}
-	r.ok(os.Chmod(r.path, 0o600))
+	r.OK(os.Chmod(r.Path, 0o600))
 }
 
 func TestReadOnlyDirectoryCanBePeekedButNotSynced(t *testing.T) {
 	r := unprivileged(t)
-	r.ok(os.Chmod(filepath.Dir(r.path), 0o500))
-	r.is(r.trySync(r.path), cache.ErrReadOnly)
-	r.is(r.trySync(r.path+".new"), cache.ErrReadOnly)
-	r.db = r.open(cache.ReadOnly())
-	r.shows(r.db.Peek("todos"), "a")
-	r.same("SQL", sure(r.sql(`SELECT k FROM todos`))(t), `{"k":"a"}`)
+	r.OK(os.Chmod(filepath.Dir(r.Path), 0o500))
+	r.Is(r.trySync(r.Path), cache.ErrReadOnly)
+	r.Is(r.trySync(r.Path+".new"), cache.ErrReadOnly)
+	r.DB = r.Open(cache.ReadOnly())
+	r.shows(r.DB.Peek("todos"), "a")
+	r.Same("SQL", sure(r.sql(`SELECT k FROM todos`))(t), `{"k":"a"}`)
 }
 
 func TestReadWithoutLocksIsRefusedBesideAWriter(t *testing.T) {
 	r := unprivileged(t)
-	r.ok(os.Chmod(filepath.Dir(r.path), 0o500))
-	reader := r.open(cache.ReadOnly())
-	r.ok(os.Chmod(filepath.Dir(r.path), 0o700))
-	r.db = r.open()
+	r.OK(os.Chmod(filepath.Dir(r.Path), 0o500))
+	reader := r.Open(cache.ReadOnly())
+	r.OK(os.Chmod(filepath.Dir(r.Path), 0o700))
+	r.DB = r.Open()
 	r.commit(r.claim(), keyed("b")...)
-	r.db = reader
-	r.is(errOnly(r.find(reader.Peek("todos"))), cache.ErrBusy)
-	r.is(errOnly(r.sql(`SELECT k FROM todos`)), cache.ErrBusy)
+	r.DB = reader
+	r.Is(errOnly(r.find(reader.Peek("todos"))), cache.ErrBusy)
+	r.Is(errOnly(r.sql(`SELECT k FROM todos`)), cache.ErrBusy)
 }

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/source"
 )
 
 // A puppet is an eager source that hands each pull to the test to answer.
 type puppet struct {
-	every time.Duration
+	enginetest.Source
 	pulls chan *puppetPull
 }
 
@@ -21,17 +22,13 @@ type puppetPull struct {
 	reply chan func(source.Writer) (token string, err error)
 }
 
-func newPuppet() *puppet { return &puppet{pulls: make(chan *puppetPull)} }
-
-func (p *puppet) Describe() (source.Info, error) {
-	return source.Info{Identity: "test", Every: p.every}, nil
+func newPuppet() *puppet {
+	p := &puppet{pulls: make(chan *puppetPull)}
+	p.Answer = p.offer
+	return p
 }
 
-func (p *puppet) Open(context.Context, source.Env) (source.Conn, error) { return p, nil }
-
-func (p *puppet) Close() error { return nil }
-
-func (p *puppet) Pull(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
+func (p *puppet) offer(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
 	pull := &puppetPull{req, ctx, make(chan func(source.Writer) (string, error), 1)}
 	for offer := p.pulls; ; offer = nil {
 		select {
@@ -82,16 +79,46 @@ func (p *puppetPull) fail(cause error, changes ...source.Change) {
 
 // pull waits for the next pull, which must start from token. The step before it has
 // then been committed or given up.
-func (r *engineRig) pull(p *puppet, token string) *puppetPull {
+func (r *rig) pull(p *puppet, token string) *puppetPull {
 	r.Helper()
 	select {
 	case pull := <-p.pulls:
-		r.same("the pull's token", string(pull.Token), token)
+		r.Same("the pull's token", string(pull.Token), token)
 		return pull
-	case <-r.ctx.Done():
+	case <-r.Ctx.Done():
 		r.Fatalf("no pull from %q came", token)
 		return nil
 	}
+}
+
+// offered returns the pull that the run is making at the present time, or nil.
+func (r *rig) offered(p *puppet) *puppetPull {
+	r.Helper()
+	r.Idle()
+	select {
+	case pull := <-p.pulls:
+		return pull
+	default:
+		return nil
+	}
+}
+
+// quietFor lets d pass, by the end of which no pull may have come.
+func (r *rig) quietFor(p *puppet, d time.Duration) {
+	r.Helper()
+	r.Idle()
+	r.Clock.Add(d)
+	if r.offered(p) != nil {
+		r.Fatalf("a pull came within %v", d)
+	}
+}
+
+// pullAfter lets d pass, and returns the pull from token that must come just then and no sooner.
+func (r *rig) pullAfter(p *puppet, token string, d time.Duration) *puppetPull {
+	r.Helper()
+	r.quietFor(p, d-1)
+	r.Clock.Add(1)
+	return r.pull(p, token)
 }
 
 // steady keeps a claim and a lead from needing any upkeep while a test moves the clock.
@@ -99,20 +126,20 @@ func steady(s ...cache.Option) []cache.Option {
 	return append(s, cache.Lifetime(300*24*time.Hour), cache.Lease(300*24*time.Hour))
 }
 
-func (r *engineRig) sync(options ...cache.Option) (*cache.Run, *puppet) {
+func (r *rig) sync(options ...cache.Option) (*cache.Run, *puppet) {
 	r.Helper()
 	p := newPuppet()
-	return sure(r.db.Sync(r.ctx, "todos", p, options...))(r), p
+	return sure(r.DB.Sync(r.Ctx, "todos", p, options...))(r), p
 }
 
-func (r *engineRig) status(run *cache.Run) cache.Status {
+func (r *rig) status(run *cache.Run) cache.Status {
 	r.Helper()
-	return sure(run.Status(r.ctx))(r)
+	return sure(run.Status(r.Ctx))(r)
 }
 
-func (r *engineRig) reaches(run *cache.Run, state cache.State) (s cache.Status) {
+func (r *rig) reaches(run *cache.Run, state cache.State) (s cache.Status) {
 	r.Helper()
-	r.until(fmt.Sprint("the run was ", state), func() bool {
+	r.Until(fmt.Sprint("the run was ", state), func() bool {
 		s = r.status(run)
 		return s.State == state
 	})
@@ -120,23 +147,23 @@ func (r *engineRig) reaches(run *cache.Run, state cache.State) (s cache.Status) 
 }
 
 // begin runs a wait beside the test, and returns a function that gives its result.
-func (r *engineRig) begin(wait func(context.Context) error) func() error {
+func (r *rig) begin(wait func(context.Context) error) func() error {
 	done := make(chan error, 1)
-	go func() { done <- wait(r.ctx) }()
+	go func() { done <- wait(r.Ctx) }()
 	return func() error { return <-done }
 }
 
 // fresh waits for the pull that a WaitFresh or a Resync asks for, past any long poll.
-func (r *engineRig) fresh(p *puppet, token string) *puppetPull {
+func (r *rig) fresh(p *puppet, token string) *puppetPull {
 	r.Helper()
 	for {
 		select {
 		case pull := <-p.pulls:
 			if !pull.Wait {
-				r.same("the pull's token", string(pull.Token), token)
+				r.Same("the pull's token", string(pull.Token), token)
 				return pull
 			}
-		case <-r.ctx.Done():
+		case <-r.Ctx.Done():
 			r.Fatal("the long poll was not cut short")
 		}
 	}

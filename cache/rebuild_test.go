@@ -34,34 +34,34 @@ func skipManyRebuilds(t *testing.T) {
 
 // pagesOf returns the leaves of a table, in order, and how many rows each has.
 func (r *outboxRig) pagesOf(table string) (pages, cells []int) {
-	raw := (&engineRig{T: r.T}).raw(r.path)
+	raw := r.Raw(r.Path)
 	rows := sure(raw.Query(`SELECT pageno, ncell FROM dbstat WHERE name GLOB ? AND name NOT GLOB '*_*_*' AND pagetype = 'leaf' ORDER BY path`, table))(r)
 	for rows.Next() {
 		var page, n int
-		r.ok(rows.Scan(&page, &n))
+		r.OK(rows.Scan(&page, &n))
 		pages, cells = append(pages, page), append(cells, n)
 	}
-	r.ok(errors.Join(rows.Err(), raw.Close()))
+	r.OK(errors.Join(rows.Err(), raw.Close()))
 	return pages, cells
 }
 
 // wreck overwrites pages of the file, and returns what it then holds.
 func (r *outboxRig) wreck(pages ...int) []byte {
-	file := sure(os.ReadFile(r.path))(r)
+	file := sure(os.ReadFile(r.Path))(r)
 	for _, page := range pages {
 		copy(file[(page-1)*wreckPage:], bytes.Repeat([]byte{0xa5}, wreckPage))
 	}
-	r.ok(os.WriteFile(r.path, file, 0o600))
-	r.fails(enginetest.Check(r.path), cache.ErrDamaged)
+	r.OK(os.WriteFile(r.Path, file, 0o600))
+	r.Is(enginetest.Check(r.Path), cache.ErrDamaged)
 	return file
 }
 
 func (r *outboxRig) rebuild(was []byte, rescued int, lost bool) cache.Rebuilt {
 	r.Helper()
-	got := sure(cache.Rebuild(r.ctx, r.path, cache.Clock(r.clock)))(r)
-	r.equal("the outcome", got, cache.Rebuilt{Kept: got.Kept, Rescued: rescued, Lost: lost})
-	r.equal("the old file is kept", bytes.Equal(sure(os.ReadFile(got.Kept))(r), was), true)
-	r.ok(enginetest.Check(r.path))
+	got := sure(cache.Rebuild(r.Ctx, r.Path, cache.Clock(r.Clock)))(r)
+	r.Same("the outcome", got, cache.Rebuilt{Kept: got.Kept, Rescued: rescued, Lost: lost})
+	r.Same("the old file is kept", bytes.Equal(sure(os.ReadFile(got.Kept))(r), was), true)
+	r.OK(enginetest.Check(r.Path))
 	return got
 }
 
@@ -78,21 +78,21 @@ func TestRebuildKeepsAWholeOutboxGoing(t *testing.T) {
 		if pages, _ := r.pagesOf(damaged); pages != nil {
 			was = r.wreck(pages...)
 		} else {
-			(&engineRig{T: t}).tamper(r.path, `UPDATE positions SET metadata = zeroblob(50000)`)
-			was = sure(os.ReadFile(r.path))(t)
+			r.Tamper(r.Path, `UPDATE positions SET metadata = zeroblob(50000)`)
+			was = sure(os.ReadFile(r.Path))(t)
 			was = was[:len(was)-wreckPage-100]
-			r.ok(os.WriteFile(r.path, was, 0o600))
+			r.OK(os.WriteFile(r.Path, was, 0o600))
 		}
 		r.rebuild(was, 2, false)
 
-		r.push.shut()
+		r.push.Shut()
 		a = r.synced(r.pusher(1), cache.Mutators(addToBin))
 		a.awaitRows("a=111")
 		a.lists("pending pending")
-		r.push.open(nil)
+		r.push.Open(nil)
 		a.confirmed(last)
 		r.serverHas("a=111")
-		r.equal("the next ID", a.mutate(setBin("a", 0)), last+1)
+		r.Same("the next ID", a.mutate(setBin("a", 0)), last+1)
 	}
 }
 
@@ -105,12 +105,12 @@ func TestRebuildReadsAroundBadPagesOfTheOutbox(t *testing.T) {
 		calls = append(calls, insertBin(fmt.Sprint(strings.Repeat("x", 300), n), n))
 	}
 	r.enqueueOffline(calls)
-	sound := sure(os.ReadFile(r.path))(t)
+	sound := sure(os.ReadFile(r.Path))(t)
 	pages, cells := r.pagesOf("mutations")
-	r.equal("there are enough pages", len(pages) >= 5, true)
+	r.Same("there are enough pages", len(pages) >= 5, true)
 
 	for i, bad := range [][]int{{0}, {len(pages) - 1}, {0, 1, len(pages) - 1}, {1, 3}} {
-		r.ok(os.WriteFile(r.path, sound, 0o600))
+		r.OK(os.WriteFile(r.Path, sound, 0o600))
 		var racing []int
 		var want, got []int64
 		next := int64(1)
@@ -126,17 +126,17 @@ func TestRebuildReadsAroundBadPagesOfTheOutbox(t *testing.T) {
 			}
 		}
 		kept := r.rebuild(r.wreck(racing...), len(want), true).Kept
-		r.equal("the old file's name", filepath.Base(kept), "cache.db.damaged"+[]string{"", "-2", "-3", "-4"}[i])
+		r.Same("the old file's name", filepath.Base(kept), "cache.db.damaged"+[]string{"", "-2", "-3", "-4"}[i])
 
 		a := r.synced(r.pusher(5), cache.Mutators(mutate.Builtins()...))
 		for _, m := range a.mutations() {
-			r.equal("the state", m.State, cache.Doubtful)
+			r.Same("the state", m.State, cache.Doubtful)
 			got = append(got, m.ID)
 		}
-		r.equal("the mutations", fmt.Sprint(got), fmt.Sprint(want))
-		r.fails(a.run.WaitConfirmed(r.ctx, int64(1+bad[0]*cells[0])), cache.ErrNoMutation)
-		id := sure(a.db.Resend(r.ctx, got[0]))(t)
-		r.equal("the next ID", id, next)
+		r.Same("the mutations", fmt.Sprint(got), fmt.Sprint(want))
+		r.Is(a.run.WaitConfirmed(r.Ctx, int64(1+bad[0]*cells[0])), cache.ErrNoMutation)
+		id := sure(a.DB.Resend(r.Ctx, got[0]))(t)
+		r.Same("the next ID", id, next)
 		a.confirmed(id)
 		a.quit()
 	}
@@ -150,7 +150,7 @@ func TestRebuildHandsBackMutationsThatHaveLostTheirEffects(t *testing.T) {
 	r.rebuild(r.wreck(pages...), 1, true)
 	a := r.synced(r.pusher(1), cache.Mutators(addToBin))
 	a.lists("doubtful")
-	a.confirmed(sure(a.db.Resend(r.ctx, id))(t))
+	a.confirmed(sure(a.DB.Resend(r.Ctx, id))(t))
 	a.shows("a=1")
 }
 
@@ -168,11 +168,11 @@ func TestRebuildSurvivesEachPageInTurn(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
 	r.enqueueOffline([]mutate.Call{setBin("a", 1), insertBin(strings.Repeat("b", 3000), 2)})
-	sound := sure(os.ReadFile(r.path))(t)
+	sound := sure(os.ReadFile(r.Path))(t)
 	for page := range len(sound) / wreckPage {
-		r.ok(os.WriteFile(r.path, slices.Concat(sound[:page*wreckPage], make([]byte, wreckPage), sound[(page+1)*wreckPage:]), 0o600))
-		got, err := cache.Rebuild(r.ctx, r.path)
-		if err = errors.Join(err, enginetest.Check(r.path)); err != nil || got.Kept != "" && got.Rescued != 2 && !got.Lost {
+		r.OK(os.WriteFile(r.Path, slices.Concat(sound[:page*wreckPage], make([]byte, wreckPage), sound[(page+1)*wreckPage:]), 0o600))
+		got, err := cache.Rebuild(r.Ctx, r.Path)
+		if err = errors.Join(err, enginetest.Check(r.Path)); err != nil || got.Kept != "" && got.Rescued != 2 && !got.Lost {
 			t.Errorf("page %d: got %+v, %v", page+1, got, err)
 		}
 	}
@@ -180,51 +180,51 @@ func TestRebuildSurvivesEachPageInTurn(t *testing.T) {
 
 func TestRebuildLeavesOtherFilesAlone(t *testing.T) {
 	t.Parallel()
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	r.same("a sound file", sure(cache.Rebuild(r.ctx, r.path))(r), cache.Rebuilt{})
-	r.is(errOnly(cache.Rebuild(r.ctx, r.path+"2")), fs.ErrNotExist)
+	r.Same("a sound file", sure(cache.Rebuild(r.Ctx, r.Path))(r), cache.Rebuilt{})
+	r.Is(errOnly(cache.Rebuild(r.Ctx, r.Path+"2")), fs.ErrNotExist)
 	foreign := enginetest.Path(t)
-	r.tamper(foreign, `CREATE TABLE mine (x)`)
-	r.is(errOnly(cache.Rebuild(r.ctx, foreign)), cache.ErrForeign)
-	r.same("the files", len(sure(os.ReadDir(filepath.Dir(foreign)))(r)), 1)
+	r.Tamper(foreign, `CREATE TABLE mine (x)`)
+	r.Is(errOnly(cache.Rebuild(r.Ctx, foreign)), cache.ErrForeign)
+	r.Same("the files", len(sure(os.ReadDir(filepath.Dir(foreign)))(r)), 1)
 
-	r.tamper(r.path, `UPDATE positions SET version = 7`)
-	r.is(errOnly(cache.Rebuild(r.ctx, r.path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
-	r.shows(r.db.Peek("todos"), "a")
-	r.ok(r.db.Close())
+	r.Tamper(r.Path, `UPDATE positions SET version = 7`)
+	r.Is(errOnly(cache.Rebuild(r.Ctx, r.Path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
+	r.shows(r.DB.Peek("todos"), "a")
+	r.OK(r.DB.Close())
 
 	var kept [3]string
 	var errs [3]error
 	var racing sync.WaitGroup
 	for i := range kept {
 		racing.Go(func() {
-			got, err := cache.Rebuild(r.ctx, r.path)
+			got, err := cache.Rebuild(r.Ctx, r.Path)
 			kept[i], errs[i] = filepath.Ext(got.Kept), err
 		})
 	}
 	racing.Wait()
-	r.ok(errors.Join(errs[:]...))
-	r.same("what racing rebuilds keep", strings.Join(kept[:], ""), ".damaged")
+	r.OK(errors.Join(errs[:]...))
+	r.Same("what racing rebuilds keep", strings.Join(kept[:], ""), ".damaged")
 }
 
 // Whoever has no lock file, as another program, is known by SQLite's locks.
 func TestRebuildWaitsForTheFileToBeClosed(t *testing.T) {
 	t.Parallel()
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	r.tamper(r.path, `UPDATE positions SET version = 7`)
-	r.ok(os.RemoveAll(r.path + "-locks"))
+	r.Tamper(r.Path, `UPDATE positions SET version = 7`)
+	r.OK(os.RemoveAll(r.Path + "-locks"))
 	tries := 0
 	closeAfterOneTry := cache.Connector(func(dsn string) (driver.Connector, error) {
 		if strings.Contains(dsn, "EXCLUSIVE") {
 			if tries++; tries == 2 {
-				r.ok(r.db.Close())
+				r.OK(r.DB.Close())
 			}
 		}
 		return sqlite.NewConnector(dsn)
 	})
-	r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path, closeAfterOneTry))(r).Kept), ".damaged")
+	r.Same("what is kept", filepath.Ext(sure(cache.Rebuild(r.Ctx, r.Path, closeAfterOneTry))(r).Kept), ".damaged")
 }
 
 // Whoever opened the old file after the rescue would go on using it once it is moved aside,
@@ -242,13 +242,13 @@ func TestOpenWaitsForARebuild(t *testing.T) {
 				start := sync.OnceFunc(func() { close(started); <-rescued })
 				open := func() { opened <- openAndClose(r, start, option) }
 				if first != "rebuild" {
-					r.ok(os.RemoveAll(r.path + "-locks"))
+					r.OK(os.RemoveAll(r.Path + "-locks"))
 					go open()
 					<-started
 				}
 				var err error
-				sure(cache.Rebuild(r.ctx, r.path, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-					if strings.Contains(s.SQL, "wal_checkpoint(TRUNCATE)") { // of the new file, just before it is put in place
+				sure(cache.Rebuild(r.Ctx, r.Path, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
+					if s.Pragma("wal_checkpoint", "TRUNCATE") { // of the new file, just before it is put in place
 						if rescue(); first == "rebuild" {
 							open()
 						}
@@ -256,7 +256,7 @@ func TestOpenWaitsForARebuild(t *testing.T) {
 					}
 					return run()
 				}))))(r)
-				r.is(err, cache.ErrBusy)
+				r.Is(err, cache.ErrBusy)
 			})
 		}
 	}
@@ -269,15 +269,15 @@ func TestRebuildKnowsThatAFileIsOpen(t *testing.T) {
 	for _, file := range []string{"as it was made", "a copy that a writer has opened"} {
 		r := newDamagedRig(t)
 		if file != "as it was made" {
-			r.ok(os.RemoveAll(r.path + "-locks"))
-			r.ok(openAndClose(r, func() {}))
+			r.OK(os.RemoveAll(r.Path + "-locks"))
+			r.OK(openAndClose(r, func() {}))
 		}
-		reader := sure(cache.Open(r.ctx, r.path, cache.ReadOnly()))(r)
-		r.ok(os.WriteFile(r.path+".new", bytes.Repeat([]byte("x"), wreckPage), 0o600))
-		r.ok(errors.Join(os.Rename(r.path+".new", r.path), os.Remove(r.path+"-wal"), os.Remove(r.path+"-shm")))
-		r.is(errOnly(cache.Rebuild(r.ctx, r.path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
-		r.ok(reader.Close())
-		r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path))(r).Kept), ".damaged")
+		reader := sure(cache.Open(r.Ctx, r.Path, cache.ReadOnly()))(r)
+		r.OK(os.WriteFile(r.Path+".new", bytes.Repeat([]byte("x"), wreckPage), 0o600))
+		r.OK(errors.Join(os.Rename(r.Path+".new", r.Path), os.Remove(r.Path+"-wal"), os.Remove(r.Path+"-shm")))
+		r.Is(errOnly(cache.Rebuild(r.Ctx, r.Path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
+		r.OK(reader.Close())
+		r.Same("what is kept", filepath.Ext(sure(cache.Rebuild(r.Ctx, r.Path))(r).Kept), ".damaged")
 	}
 }
 
@@ -289,47 +289,47 @@ func TestRebuildDoesNotWaitForTheUsersOfARebuiltFile(t *testing.T) {
 	var dbs [3]*cache.DB
 	for i := range dbs {
 		racing.Go(func() {
-			if _, errs[i] = cache.Rebuild(r.ctx, r.path); errs[i] == nil {
-				dbs[i], errs[i] = cache.Open(r.ctx, r.path)
+			if _, errs[i] = cache.Rebuild(r.Ctx, r.Path); errs[i] == nil {
+				dbs[i], errs[i] = cache.Open(r.Ctx, r.Path)
 			}
 		})
 	}
 	racing.Wait()
-	r.ok(errors.Join(errs[:]...))
+	r.OK(errors.Join(errs[:]...))
 	for _, db := range dbs {
-		r.ok(db.Close())
+		r.OK(db.Close())
 	}
 }
 
 func TestRebuildGivesUpOnAFrozenOpen(t *testing.T) {
 	t.Parallel()
 	r := newDamagedRig(t)
-	r.ok(openAndClose(r, sync.OnceFunc(func() {
-		r.is(errOnly(cache.Rebuild(r.ctx, r.path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
+	r.OK(openAndClose(r, sync.OnceFunc(func() {
+		r.Is(errOnly(cache.Rebuild(r.Ctx, r.Path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
 	})))
-	r.same("what is kept", filepath.Ext(sure(cache.Rebuild(r.ctx, r.path))(r).Kept), ".damaged")
+	r.Same("what is kept", filepath.Ext(sure(cache.Rebuild(r.Ctx, r.Path))(r).Kept), ".damaged")
 }
 
 func TestAFrozenOpenDoesNotHoldUpTheCreationOfAFile(t *testing.T) {
 	t.Parallel()
 	r := newDamagedRig(t)
 	var err error
-	r.ok(openAndClose(r, sync.OnceFunc(func() { err = errors.Join(os.Remove(r.path), openAndClose(r, func() {})) })))
-	r.ok(err)
+	r.OK(openAndClose(r, sync.OnceFunc(func() { err = errors.Join(os.Remove(r.Path), openAndClose(r, func() {})) })))
+	r.OK(err)
 }
 
 // newDamagedRig returns a rig whose file is closed, opens, and fails its check.
-func newDamagedRig(t *testing.T) *engineRig {
-	r := newEngineRig(t)
+func newDamagedRig(t *testing.T) *rig {
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	r.tamper(r.path, `UPDATE positions SET version = 7`)
-	r.ok(r.db.Close())
+	r.Tamper(r.Path, `UPDATE positions SET version = 7`)
+	r.OK(r.DB.Close())
 	return r
 }
 
 // openAndClose calls connecting before each connection, and does not wait for locks.
-func openAndClose(r *engineRig, connecting func(), options ...cache.OpenOption) error {
-	db, err := cache.Open(r.ctx, r.path, append(options, cache.BusyTimeout(time.Millisecond), cache.Connector(func(dsn string) (driver.Connector, error) {
+func openAndClose(r *rig, connecting func(), options ...cache.OpenOption) error {
+	db, err := cache.Open(r.Ctx, r.Path, append(options, cache.BusyTimeout(time.Millisecond), cache.Connector(func(dsn string) (driver.Connector, error) {
 		connecting()
 		return sqlite.NewConnector(dsn)
 	}))...)

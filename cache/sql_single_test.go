@@ -17,7 +17,7 @@ func TestSQLRunsOneStatement(t *testing.T) {
 		"SELECT 1 -- ; a\n /* ; b\n */ ;; /* ; c":   nil,
 	} {
 		var got error
-		for _, err := range r.db.SQL(r.ctx, statement, nil) {
+		for _, err := range r.DB.SQL(r.Ctx, statement, nil) {
 			got = err
 		}
 		if !errors.Is(got, want) {

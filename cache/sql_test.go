@@ -13,9 +13,9 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-func (r *engineRig) sql(statement string, args ...any) (string, error) {
+func (r *rig) sql(statement string, args ...any) (string, error) {
 	var rows []string
-	for row, err := range r.db.SQL(r.ctx, statement, args) {
+	for row, err := range r.DB.SQL(r.Ctx, statement, args) {
 		if err != nil {
 			return "", err
 		}
@@ -25,7 +25,7 @@ func (r *engineRig) sql(statement string, args ...any) (string, error) {
 }
 
 func TestSQLSelectsAcrossCollections(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", chores)
 	r.store("empty", nil)
 	r.store(`my "ranks"`, []source.Change{
@@ -41,13 +41,13 @@ func TestSQLSelectsAcrossCollections(t *testing.T) {
 		`SELECT value FROM "my ""ranks""", json_each("it's")`:                      `{"value":1}`,
 		"SELECT 1 AS n; -- a remark\n":                                             `{"n":1}`,
 	} {
-		r.same(statement, sure(r.sql(statement))(t), want)
+		r.Same(statement, sure(r.sql(statement))(t), want)
 	}
-	r.same("with an argument", sure(r.sql(`SELECT id FROM todos WHERE rank = ?`, 1))(t), `{"id":2}`)
+	r.Same("with an argument", sure(r.sql(`SELECT id FROM todos WHERE rank = ?`, 1))(t), `{"id":2}`)
 }
 
 func TestSQLSaysHowToNameTheTablesOfACollection(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("app", []source.Change{{Table: "todos", Key: "1", Value: []byte(`{"x":1}`)}})
 	for _, statement := range []string{`SELECT * FROM app`, `SELECT * FROM app.todos`} {
 		if err := errOnly(r.sql(statement)); err == nil || !strings.Contains(err.Error(), `"app.todos"`) {
@@ -57,9 +57,9 @@ func TestSQLSaysHowToNameTheTablesOfACollection(t *testing.T) {
 }
 
 func TestSQLOnlySelects(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("a"))
-	other := r.path + ".copy"
+	other := r.Path + ".copy"
 	for _, statement := range []string{
 		`DELETE FROM generations`, `DELETE FROM todos`, `DROP VIEW todos`, `CREATE TEMP TABLE t (x)`, `PRAGMA user_version = 7`,
 		`WITH x AS (SELECT 1) DELETE FROM claims`, `ATTACH '` + other + `' AS other`, `VACUUM INTO '` + other + `'`, `COMMIT`,
@@ -70,61 +70,61 @@ func TestSQLOnlySelects(t *testing.T) {
 			}
 		}
 	}
-	r.is(errOnly(r.sql(`SELECT 1; DELETE FROM generations`)), cache.ErrNotSelect)
-	r.is(errOnly(r.sql(`DELETE FROM todos`)), cache.ErrNotSelect)
-	r.is(errOnly(os.Stat(other)), os.ErrNotExist)
+	r.Is(errOnly(r.sql(`SELECT 1; DELETE FROM generations`)), cache.ErrNotSelect)
+	r.Is(errOnly(r.sql(`DELETE FROM todos`)), cache.ErrNotSelect)
+	r.Is(errOnly(os.Stat(other)), os.ErrNotExist)
 	r.shows(r.claim(), "a")
 	for _, nothing := range []string{"", " ;", "-- a remark"} {
 		rows, _ := r.sql(nothing)
-		r.same("the rows of no statement", rows, "")
+		r.Same("the rows of no statement", rows, "")
 	}
 }
 
 func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("bo's"), cache.Scope("bo"), cache.Index("bo's field"))
 	var theirs string
-	r.ok(r.db.Reclaim(r.ctx))
-	r.ok(r.raw(r.path).QueryRow(`SELECT 'rows_' || table_set FROM positions`).Scan(&theirs))
-	r.same("a collection of another scope is missing", errOnly(r.sql(`SELECT * FROM todos`)) != nil, true)
+	r.OK(r.DB.Reclaim(r.Ctx))
+	r.OK(r.Raw(r.Path).QueryRow(`SELECT 'rows_' || table_set FROM positions`).Scan(&theirs))
+	r.Same("a collection of another scope is missing", errOnly(r.sql(`SELECT * FROM todos`)) != nil, true)
 	for _, name := range []string{theirs, "generations", "changes"} {
-		r.is(errOnly(r.sql(`SELECT * FROM `+name)), cache.ErrNotSelect)
+		r.Is(errOnly(r.sql(`SELECT * FROM `+name)), cache.ErrNotSelect)
 		r.store(name, keyed("mine"))
-		r.same(name, sure(r.sql(`SELECT k, (SELECT count(*) FROM `+name+`) AS n FROM `+name))(t), `{"k":"mine","n":1}`)
+		r.Same(name, sure(r.sql(`SELECT k, (SELECT count(*) FROM `+name+`) AS n FROM `+name))(t), `{"k":"mine","n":1}`)
 		for _, statement := range []string{`SELECT * FROM main.`, `SELECT count(*) FROM main.`, `SELECT count(*) FROM MAIN.`} {
 			if rows, err := r.sql(statement + name); err == nil {
 				t.Errorf("%s%s gave %.80s", statement, name, rows)
 			}
 		}
 	}
-	r.is(errOnly(r.sql(`SELECT sql FROM sqlite_schema`)), cache.ErrNotSelect)
+	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_schema`)), cache.ErrNotSelect)
 }
 
 func TestSQLDoesNotPassOffAnUnloadedCollection(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.commit(r.claim(), keyed("a")...)
-	r.is(errOnly(r.sql(`SELECT count(*) FROM todos`)), cache.ErrNotReady)
+	r.Is(errOnly(r.sql(`SELECT count(*) FROM todos`)), cache.ErrNotReady)
 	r.store("todos_done", keyed("b"))
-	r.same("one whose name has the other's in it", sure(r.sql(`SELECT k FROM todos_done`))(t), `{"k":"b"}`)
+	r.Same("one whose name has the other's in it", sure(r.sql(`SELECT k FROM todos_done`))(t), `{"k":"b"}`)
 }
 
 func TestSQLIsNotHinderedByACollectionThatItDoesNotRead(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	var wide []source.Change
 	for i := range 2001 {
 		wide = append(wide, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"f%d":1}`, i)))
 	}
 	r.store("do", wide)
 	r.store("todos", keyed("a"))
-	r.same("the rows", sure(r.sql(`SELECT k FROM todos`))(t), `{"k":"a"}`)
-	r.same("the limit is named", strings.Contains(fmt.Sprint(errOnly(r.sql(`SELECT * FROM "do"`))), "2000 columns"), true)
+	r.Same("the rows", sure(r.sql(`SELECT k FROM todos`))(t), `{"k":"a"}`)
+	r.Same("the limit is named", strings.Contains(fmt.Sprint(errOnly(r.sql(`SELECT * FROM "do"`))), "2000 columns"), true)
 }
 
 func TestSQLEndsWithItsContext(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	const endless = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) `
-	ctx, cancel := context.WithTimeout(r.ctx, 50*time.Millisecond)
+	ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
 	defer cancel()
-	r.ctx = ctx
-	r.is(errOnly(r.sql(endless+`SELECT count(*) FROM n`)), context.DeadlineExceeded)
+	r.Ctx = ctx
+	r.Is(errOnly(r.sql(endless+`SELECT count(*) FROM n`)), context.DeadlineExceeded)
 }

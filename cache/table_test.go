@@ -26,20 +26,20 @@ func TestFromMovesEveryReadToItsTable(t *testing.T) {
 			}
 		}
 	}
-	shows("Get", "{notes}")(notes.Get(r.ctx, "n"))
-	shows("Confirmed", "{notes}")(notes.Confirmed().First(r.ctx, all))
-	shows("Find", "[{notes}]")(notes.Find(r.ctx, all))
-	shows("Find in another table", "[{tags}]")(notes.Find(r.ctx, all.From("tags")))
-	shows("Count", "1")(notes.Count(r.ctx, query.Eq("In", "notes")))
-	page, _, err := notes.Page(r.ctx, all.Limit(5))
+	shows("Get", "{notes}")(notes.Get(r.Ctx, "n"))
+	shows("Confirmed", "{notes}")(notes.Confirmed().First(r.Ctx, all))
+	shows("Find", "[{notes}]")(notes.Find(r.Ctx, all))
+	shows("Find in another table", "[{tags}]")(notes.Find(r.Ctx, all.From("tags")))
+	shows("Count", "1")(notes.Count(r.Ctx, query.Eq("In", "notes")))
+	page, _, err := notes.Page(r.Ctx, all.Limit(5))
 	shows("Page", "[{notes}]")(page, err)
-	for got, err := range notes.All(r.ctx, all) {
+	for got, err := range notes.All(r.Ctx, all) {
 		shows("All", "{notes}")(got, err)
 	}
-	for got, err := range notes.Watch(r.ctx, all) {
+	for got, err := range notes.Watch(r.Ctx, all) {
 		shows("Watch", "[{notes}]")(got, err)
 		break
 	}
-	_, err = notes.Get(r.ctx, "k")
+	_, err = notes.Get(r.Ctx, "k")
 	r.gives("Get of another table's key", err, mutate.ErrNotFound)
 }

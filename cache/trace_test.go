@@ -40,22 +40,22 @@ func (l *spanLog) all() []string {
 
 func TestEachPullIsASpan(t *testing.T) {
 	var log spanLog
-	r := newEngineRig(t, cache.Trace(log.begin))
+	r := newRig(t, cache.Trace(log.begin))
 	run, p := r.sync(steady(cache.Scope("ann"))...)
 	pull := r.pull(p, "")
-	r.same("the request's span", pull.ctx.Value(spanKey{}), cache.Span{Name: "pull", Collection: "todos", Scope: "ann", PhysicalID: r.status(run).PhysicalID})
+	r.Same("the request's span", pull.ctx.Value(spanKey{}), cache.Span{Name: "pull", Collection: "todos", Scope: "ann", PhysicalID: r.status(run).PhysicalID})
 	pull.answer("1")
 	r.pull(p, "1").fail(errors.New("down"))
 	r.reaches(run, cache.Offline)
 	_ = r.begin(run.WaitFresh)
 	r.fresh(p, "1")
-	r.ok(run.Close())
-	r.same("the spans", log.all(), "[pull false <nil> pull true down pull false context canceled]")
+	r.OK(run.Close())
+	r.Same("the spans", log.all(), "[pull false <nil> pull true down pull false context canceled]")
 }
 
 func TestLoadsAndPushesAreSpans(t *testing.T) {
 	var log spanLog
-	r := newEngineRig(t, cache.Trace(log.begin))
+	r := newRig(t, cache.Trace(log.begin))
 	nested := func(ctx context.Context, name string) {
 		if span, _ := ctx.Value(spanKey{}).(cache.Span); span.Name != name {
 			t.Errorf("a %s has the span %+v", name, span)
@@ -65,22 +65,22 @@ func TestLoadsAndPushesAreSpans(t *testing.T) {
 		nested(ctx, "load")
 		return nil
 	}}
-	run := sure(r.db.Sync(r.ctx, "todos", src, cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+	run := sure(r.DB.Sync(r.Ctx, "todos", src, cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
 		nested(ctx, "push")
 		return source.Receipt{}, source.Permanent(errors.New("no"))
 	})))(t)
 	r.count(run, query.Eq("k", "a"))
-	r.same("the spans of a read", log.all(), "[load false <nil>]")
-	if err := run.WaitConfirmed(r.ctx, sure(run.Mutate(r.ctx, insertBin("a", 1)))(t)); err == nil {
+	r.Same("the spans of a read", log.all(), "[load false <nil>]")
+	if err := run.WaitConfirmed(r.Ctx, sure(run.Mutate(r.Ctx, insertBin("a", 1)))(t)); err == nil {
 		t.Fatal("the mutation was not refused")
 	}
-	r.same("a refused push is among the spans", slices.Contains(log.all(), "push false no"), true)
+	r.Same("a refused push is among the spans", slices.Contains(log.all(), "push false no"), true)
 
 	depot := newOutboxRig(t)
-	pushing := sure(r.db.Sync(r.ctx, "bins", depot.pusher(2)))(t)
-	r.ok(pushing.WaitConfirmed(r.ctx, sure(pushing.Mutate(r.ctx, insertBin("a", 1)))(t)))
-	r.ok(pushing.Close())
-	r.same("a Pusher's push is among them", slices.Contains(log.all(), "push false <nil>"), true)
+	pushing := sure(r.DB.Sync(r.Ctx, "bins", depot.pusher(2)))(t)
+	r.OK(pushing.WaitConfirmed(r.Ctx, sure(pushing.Mutate(r.Ctx, insertBin("a", 1)))(t)))
+	r.OK(pushing.Close())
+	r.Same("a Pusher's push is among them", slices.Contains(log.all(), "push false <nil>"), true)
 }
 
 func TestAFaultyTraceHookHarmsNoRequest(t *testing.T) {
@@ -94,24 +94,24 @@ func TestAFaultyTraceHookHarmsNoRequest(t *testing.T) {
 		"detaches":        func(context.Context, cache.Span) (context.Context, func(error)) { return context.Background(), nil },
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := newEngineRig(t, cache.Trace(hook))
+			r := newRig(t, cache.Trace(hook))
 			run, p := r.sync(steady()...)
 			r.pull(p, "").answer("1", keyed("a")...)
 			waiting := r.pull(p, "1")
 			r.shows(run, "a")
-			r.ok(run.Close())
-			r.is(waiting.ctx.Err(), context.Canceled)
+			r.OK(run.Close())
+			r.Is(waiting.ctx.Err(), context.Canceled)
 		})
 	}
 }
 
 func TestATraceHookMayWriteToTheFile(t *testing.T) {
-	var r *engineRig
-	r = newEngineRig(t, cache.Trace(func(ctx context.Context, _ cache.Span) (context.Context, func(error)) {
+	var r *rig
+	r = newRig(t, cache.Trace(func(ctx context.Context, _ cache.Span) (context.Context, func(error)) {
 		write := func(error) {
-			c, err := r.db.Claim(r.ctx, "other", "test")
+			c, err := r.DB.Claim(r.Ctx, "other", "test")
 			if err == nil {
-				err = c.Release(r.ctx)
+				err = c.Release(r.Ctx)
 			}
 			if err != nil {
 				t.Error(err)
@@ -123,13 +123,13 @@ func TestATraceHookMayWriteToTheFile(t *testing.T) {
 	run, p := r.sync(steady()...)
 	r.pull(p, "").answer("1", keyed("a")...)
 	r.shows(run, "a")
-	r.ok(run.Close())
+	r.OK(run.Close())
 }
 
 func TestATraceHookThatWaitsForItsOwnRequestIsLeftBehind(t *testing.T) {
 	var calls atomic.Int64
 	runs, release, ended := make(chan *cache.Run, 1), make(chan struct{}), make(chan error)
-	r := newEngineRig(t, cache.Trace(func(ctx context.Context, _ cache.Span) (context.Context, func(error)) {
+	r := newRig(t, cache.Trace(func(ctx context.Context, _ cache.Span) (context.Context, func(error)) {
 		calls.Add(1)
 		err := (<-runs).WaitReady(ctx)
 		<-release
@@ -137,8 +137,8 @@ func TestATraceHookThatWaitsForItsOwnRequestIsLeftBehind(t *testing.T) {
 	}))
 	run, p := r.sync(steady()...)
 	runs <- run
-	r.until("the request stopped waiting", func() bool {
-		r.clock.Add(time.Second)
+	r.Until("the request stopped waiting", func() bool {
+		r.Clock.Add(time.Second)
 		select {
 		case pull := <-p.pulls:
 			pull.answer("1", keyed("a")...)
@@ -149,8 +149,8 @@ func TestATraceHookThatWaitsForItsOwnRequestIsLeftBehind(t *testing.T) {
 	})
 	r.shows(run, "a")
 	r.pull(p, "1")
-	r.ok(run.Close())
+	r.OK(run.Close())
 	close(release)
-	r.is(<-ended, context.Canceled)
-	r.same("the calls of a hook that is stuck", calls.Load(), 1)
+	r.Is(<-ended, context.Canceled)
+	r.Same("the calls of a hook that is stuck", calls.Load(), 1)
 }

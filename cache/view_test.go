@@ -37,46 +37,46 @@ func choreIDs(rows []chore) (ids []int64) {
 }
 
 func TestTypedReadsAgreeFromAClaimARunAndAPeek(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	c := r.load(r.claim(), chores...)
-	for _, from := range []cache.Readable{c, sure(r.db.Follow(r.ctx, "todos"))(t), r.db.Peek("todos")} {
+	for _, from := range []cache.Readable{c, sure(r.DB.Follow(r.Ctx, "todos"))(t), r.DB.Peek("todos")} {
 		view := cache.View[chore](from)
-		r.same("Get", sure(view.Get(r.ctx, query.Key(4)))(t), "{9007199254740993 <nil> {cy}}")
-		r.is(errOnly(view.Get(r.ctx, "5")), cache.ErrNotFound)
-		r.same("Find", choreIDs(sure(view.Find(r.ctx, query.Eq("owner.name", "al")))(t)), "[1 3]")
-		r.same("Find of nothing is not nil", sure(view.Find(r.ctx, query.Eq("id", "1")))(t) != nil, true)
-		r.same("First", sure(view.First(r.ctx, query.Gt("rank", 0).OrderBy("rank")))(t).ID, 2)
-		r.is(errOnly(view.First(r.ctx, query.All().Limit(0))), cache.ErrNotFound)
-		r.same("Count", []int{r.count(from, query.Not(query.Eq("rank", 1))), r.count(from, query.All().Offset(3).Limit(2))}, "[2 1]")
-		r.is(errOnly(view.Find(r.ctx, query.All().Limit(-1))), query.ErrInvalid)
+		r.Same("Get", sure(view.Get(r.Ctx, query.Key(4)))(t), "{9007199254740993 <nil> {cy}}")
+		r.Is(errOnly(view.Get(r.Ctx, "5")), cache.ErrNotFound)
+		r.Same("Find", choreIDs(sure(view.Find(r.Ctx, query.Eq("owner.name", "al")))(t)), "[1 3]")
+		r.Same("Find of nothing is not nil", sure(view.Find(r.Ctx, query.Eq("id", "1")))(t) != nil, true)
+		r.Same("First", sure(view.First(r.Ctx, query.Gt("rank", 0).OrderBy("rank")))(t).ID, 2)
+		r.Is(errOnly(view.First(r.Ctx, query.All().Limit(0))), cache.ErrNotFound)
+		r.Same("Count", []int{r.count(from, query.Not(query.Eq("rank", 1))), r.count(from, query.All().Offset(3).Limit(2))}, "[2 1]")
+		r.Is(errOnly(view.Find(r.Ctx, query.All().Limit(-1))), query.ErrInvalid)
 
-		err := errOnly(cache.View[struct{ ID string }](from).Find(r.ctx, query.All()))
-		r.same("a row that does not fit is named", strings.Contains(fmt.Sprint(err), `\"id\":1`), true)
-		r.same("and so is what the field holds", strings.Contains(fmt.Sprint(err), "cannot unmarshal number"), true)
+		err := errOnly(cache.View[struct{ ID string }](from).Find(r.Ctx, query.All()))
+		r.Same("a row that does not fit is named", strings.Contains(fmt.Sprint(err), `\"id\":1`), true)
+		r.Same("and so is what the field holds", strings.Contains(fmt.Sprint(err), "cannot unmarshal number"), true)
 	}
 }
 
 func TestPagesNeitherSkipNorRepeatWhenRowsChangeBetweenThem(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	c := r.load(r.claim(), chores...)
 	view, q := cache.View[chore](c), query.All().OrderBy("rank").Limit(3)
-	rows, next, err := view.Page(r.ctx, q)
-	r.ok(err)
-	r.same("the first page", choreIDs(rows), "[9007199254740993 2 1]")
+	rows, next, err := view.Page(r.Ctx, q)
+	r.OK(err)
+	r.Same("the first page", choreIDs(rows), "[9007199254740993 2 1]")
 	r.commit(c, enginetest.Delete("1"), enginetest.Delete("2"), enginetest.Put("5", `{"id":5,"rank":7}`))
-	rows, next, err = view.Page(r.ctx, q.After(next))
-	r.ok(err)
-	r.same("the last page", []any{choreIDs(rows), next == ""}, "[[3 5] true]")
+	rows, next, err = view.Page(r.Ctx, q.After(next))
+	r.OK(err)
+	r.Same("the last page", []any{choreIDs(rows), next == ""}, "[[3 5] true]")
 
 	for _, invalid := range []query.Query{query.All(), q.After("nonsense")} {
-		_, _, err = view.Page(r.ctx, invalid)
-		r.is(err, query.ErrInvalid)
+		_, _, err = view.Page(r.Ctx, invalid)
+		r.Is(err, query.ErrInvalid)
 	}
 }
 
 func TestAllStreamsOneSnapshotInBoundedMemoryAcrossAReset(t *testing.T) {
 	n := racetest.Size(120, 20)
-	r := newEngineRig(t)
+	r := newRig(t)
 	c := r.load(r.claim(), padded(n, 100_000, "x")...)
 	heap := func() int64 {
 		var stats runtime.MemStats
@@ -86,39 +86,39 @@ func TestAllStreamsOneSnapshotInBoundedMemoryAcrossAReset(t *testing.T) {
 		return int64(stats.HeapAlloc)
 	}
 	before, i := heap(), 0
-	for row, err := range cache.View[keyedRow](c).All(r.ctx, query.All()) {
-		r.ok(err)
-		r.same("the key", row.K, fmt.Sprintf("%05d", i))
+	for row, err := range cache.View[keyedRow](c).All(r.Ctx, query.All()) {
+		r.OK(err)
+		r.Same("the key", row.K, fmt.Sprintf("%05d", i))
 		if i++; i == 1 {
 			if grown := heap() - before; grown > 4<<20 {
 				t.Errorf("the heap grew by %d bytes", grown)
 			}
 			r.load(c, keyed("new")...)
-			r.ok(r.db.Reclaim(r.ctx))
+			r.OK(r.DB.Reclaim(r.Ctx))
 		}
 	}
-	r.same("rows", i, n)
+	r.Same("rows", i, n)
 	r.shows(c, "new")
 }
 
 func TestAllEndsWithItsContext(t *testing.T) {
-	r := newEngineRig(t)
-	ctx, cancel := context.WithCancel(r.ctx)
+	r := newRig(t)
+	ctx, cancel := context.WithCancel(r.Ctx)
 	defer cancel()
 	var got []error
 	for _, err := range cache.View[json.RawMessage](r.load(r.claim(), chores...)).All(ctx, query.All()) {
 		got = append(got, err)
 		cancel()
 	}
-	r.same("the items", got, []error{nil, context.Canceled})
+	r.Same("the items", got, []error{nil, context.Canceled})
 }
 
 // plan returns how SQLite runs the statement that a Find of q really issues.
-func (r *engineRig) plan(from cache.Readable, q query.Query) (plan string) {
+func (r *rig) plan(from cache.Readable, q query.Query) (plan string) {
 	r.Helper()
 	var issued sqltap.Statement
-	sure(cache.View[keyedRow](from).Find(r.tap(func(s sqltap.Statement, run func() error) error {
-		if strings.Contains(s.SQL, "rows_") {
+	sure(cache.View[keyedRow](from).Find(r.Tap(func(s sqltap.Statement, run func() error) error {
+		if touchesRows(s) {
 			issued = s
 		}
 		return run()
@@ -127,19 +127,19 @@ func (r *engineRig) plan(from cache.Readable, q query.Query) (plan string) {
 	for _, arg := range issued.Args {
 		args = append(args, arg.Value)
 	}
-	rows := sure(r.raw(r.path).Query("EXPLAIN QUERY PLAN "+issued.SQL, args...))(r)
+	rows := sure(r.Raw(r.Path).Query("EXPLAIN QUERY PLAN "+issued.SQL, args...))(r)
 	defer rows.Close()
 	for rows.Next() {
 		var detail string
-		r.ok(rows.Scan(new(int), new(int), new(int), &detail))
+		r.OK(rows.Scan(new(int), new(int), new(int), &detail))
 		plan += detail + "\n"
 	}
-	r.ok(rows.Err())
+	r.OK(rows.Err())
 	return plan
 }
 
 func TestDeclaredIndexesAreUsedAndSurviveAReset(t *testing.T) {
-	r := newEngineRig(t, tapped())
+	r := newRig(t, enginetest.Tapped())
 	c := r.load(r.claim(), chores...)
 	used := func(want bool) {
 		t.Helper()
@@ -155,10 +155,10 @@ func TestDeclaredIndexesAreUsedAndSurviveAReset(t *testing.T) {
 		}
 	}
 	used(false)
-	underWay := sure(r.lead(c).Reset(r.ctx))(t)
-	r.ok(r.claim(cache.Index("id"), cache.Index("owner.name", "rank")).Release(r.ctx))
+	underWay := sure(r.lead(c).Reset(r.Ctx))(t)
+	r.OK(r.claim(cache.Index("id"), cache.Index("owner.name", "rank")).Release(r.Ctx))
 	used(true)
-	r.ok(underWay.Commit(r.ctx, cache.Commit{Changes: chores}))
+	r.OK(underWay.Commit(r.Ctx, cache.Commit{Changes: chores}))
 	used(true)
 	r.load(c, chores...)
 	used(true)

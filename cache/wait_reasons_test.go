@@ -17,10 +17,10 @@ func TestAWaitSaysWhatItWasFor(t *testing.T) {
 	run := r.start(cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) {
 		return source.Receipt{}, &source.HTTPError{Status: http.StatusUnauthorized}
 	}))
-	r.gives("WaitReady", run.WaitReady(r.ctx), nil)
+	r.gives("WaitReady", run.WaitReady(r.Ctx), nil)
 	id := r.insert(run, "k")
 
-	ended, cancel := context.WithCancel(r.ctx)
+	ended, cancel := context.WithCancel(r.Ctx)
 	cancel()
 	for want, err := range map[string]error{
 		fmt.Sprintf("mutation %d is not confirmed", id): run.WaitConfirmed(ended, id),

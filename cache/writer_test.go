@@ -26,24 +26,24 @@ func tooMuch(t *testing.T) []source.Change {
 	return changes
 }
 
-func (r *engineRig) spilled() (spilled bool) {
-	if err := r.raw(r.path).QueryRow(`SELECT spill != 0 FROM positions`).Scan(&spilled); err != nil {
+func (r *rig) spilled() (spilled bool) {
+	if err := r.Raw(r.Path).QueryRow(`SELECT spill != 0 FROM positions`).Scan(&spilled); err != nil {
 		r.Error(err)
 	}
 	return spilled
 }
 
 func TestCheckpointedFirstLoadGoesOnAfterARestart(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync()
 	pull := r.pull(p, "")
 	pull.reply <- func(w source.Writer) (string, error) {
-		return "", errors.Join(pull.write(w, keyed("a", "b")...), w.Checkpoint(r.ctx, []byte("half")), pull.write(w, keyed("lost")...), errUnplugged)
+		return "", errors.Join(pull.write(w, keyed("a", "b")...), w.Checkpoint(r.Ctx, []byte("half")), pull.write(w, keyed("lost")...), errUnplugged)
 	}
 	s := r.reaches(run, cache.Offline)
-	r.same("ready, rows, staged", []any{s.Ready, s.Rows, s.Staged}, "[false 0 2]")
+	r.Same("ready, rows, staged", []any{s.Ready, s.Rows, s.Staged}, "[false 0 2]")
 
-	r.restart()
+	r.Restart()
 	run, p = r.sync()
 	r.pull(p, "half").answer("all", append(keyed("c"), enginetest.Delete("a"))...)
 	r.shows(run, "b c")
@@ -51,21 +51,21 @@ func TestCheckpointedFirstLoadGoesOnAfterARestart(t *testing.T) {
 }
 
 func TestStartingOverForgetsWhatWasStaged(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("old"))
 	run, p := r.sync()
 	pull := r.pull(p, "loaded")
 	pull.reply <- func(w source.Writer) (string, error) {
 		return "1", errors.Join(
-			pull.write(w, keyed("before")...), w.Reset(r.ctx),
-			pull.write(w, keyed("staged")...), w.Checkpoint(r.ctx, []byte("half")), w.Reset(r.ctx), pull.write(w, keyed("new")...))
+			pull.write(w, keyed("before")...), w.Reset(r.Ctx),
+			pull.write(w, keyed("staged")...), w.Checkpoint(r.Ctx, []byte("half")), w.Reset(r.Ctx), pull.write(w, keyed("new")...))
 	}
 	r.pull(p, "1")
 	r.shows(run, "new")
 }
 
 func TestAtomicCommitThatSpills(t *testing.T) {
-	r, changes := newEngineRig(t), tooMuch(t)
+	r, changes := newRig(t), tooMuch(t)
 	held := source.Change{Key: "held", Value: []byte(`{"k":"held"}`), Holders: []string{"A"}}
 	r.store("todos", append(keyed("a", "b"), held))
 	run, p := r.sync()
@@ -81,43 +81,43 @@ func TestAtomicCommitThatSpills(t *testing.T) {
 		}
 		if outcome != nil {
 			r.reaches(run, cache.Offline)
-			r.same("a spill is left", r.spilled(), false)
+			r.Same("a spill is left", r.spilled(), false)
 			r.shows(run, "a b held")
 			r.begin(run.WaitFresh)
 		}
 	}
 	r.pull(p, "1")
-	r.same("rows", r.count(run, query.All()), len(changes)+2)
-	r.same("the patched row", r.row(run, "b"), `{"k":"b","n":1}`)
+	r.Same("rows", r.count(run, query.All()), len(changes)+2)
+	r.Same("the patched row", r.row(run, "b"), `{"k":"b","n":1}`)
 }
 
 func TestReplaceWritesOnlyTheDifference(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", keyed("same", "edited", "gone"))
 	run, p := r.sync()
 	next := r.notices(r.claim())
 	listing := []source.Change{enginetest.Put("same", ` { "k" : "same" } `), enginetest.Put("edited", `{"k":"edit"}`), keyed("new")[0]}
 	r.pull(p, "loaded").list("1", listing...)
-	r.same("the notice", next(), "2 commit map[:[edited gone new]]")
+	r.Same("the notice", next(), "2 commit map[:[edited gone new]]")
 	r.pull(p, "1").list("2", listing...)
 	r.pull(p, "2")
 	s := r.status(run)
-	r.same("version, received, written", []int64{s.Version, s.Received, s.Written}, "[2 6 3]")
+	r.Same("version, received, written", []int64{s.Version, s.Received, s.Written}, "[2 6 3]")
 	r.shows(run, "edit new same")
 }
 
 func TestReplaceThatSpillsKeepsEqualRowsAndDeletesTheRest(t *testing.T) {
-	r, changes := newEngineRig(t), tooMuch(t)
+	r, changes := newRig(t), tooMuch(t)
 	r.store("todos", keyed("early", "gone", "late"))
 	run, p := r.sync()
 	r.pull(p, "loaded").list("1", slices.Concat(keyed("early"), changes, keyed("late"))...)
 	r.pull(p, "1")
-	r.same("rows", []int{r.count(run, query.All()), r.count(run, query.In("k", "early", "late"))}, []int{len(changes) + 2, 2})
+	r.Same("rows", []int{r.count(run, query.All()), r.count(run, query.In("k", "early", "late"))}, []int{len(changes) + 2, 2})
 }
 
 func TestReplaceDeletesMoreRowsThanFitInMemory(t *testing.T) {
 	tooMuch(t)
-	r := newEngineRig(t)
+	r := newRig(t)
 	rows := keyed("kept")
 	for i := range 4200 {
 		rows = append(rows, enginetest.Put(fmt.Sprintf("%04000d", i), `{}`))
@@ -142,18 +142,18 @@ func TestReplaceRefusesADuplicateKeyHoweverFarApart(t *testing.T) {
 		"across a spill":  {[]string{"a", "twice"}, tooMuch},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r, token := newEngineRig(t), ""
+			r, token := newRig(t), ""
 			if c.stored != nil {
 				r.store("todos", keyed(c.stored...))
 				token = "loaded"
 			}
 			run, p := r.sync()
 			r.pull(p, token).list("1", slices.Concat(keyed("twice"), c.between(t), keyed("twice"))...)
-			err := run.WaitSynced(r.ctx)
-			r.is(err, source.ErrDuplicateKey, source.ErrPermanent)
-			r.same("the error names the row", strings.Contains(err.Error(), `"twice"`), true)
-			s := sure(r.claim().ResumeWithRows(r.ctx))(t)
-			r.same("token, rows", []any{string(s.Token), len(s.Rows)}, []any{token, len(c.stored)})
+			err := run.WaitSynced(r.Ctx)
+			r.Is(err, source.ErrDuplicateKey, source.ErrPermanent)
+			r.Same("the error names the row", strings.Contains(err.Error(), `"twice"`), true)
+			s := sure(r.claim().ResumeWithRows(r.Ctx))(t)
+			r.Same("token, rows", []any{string(s.Token), len(s.Rows)}, []any{token, len(c.stored)})
 		})
 	}
 }
@@ -191,7 +191,7 @@ func TestWriterReadsWhatTheStepHasLeftSoFar(t *testing.T) {
 	const want = `[new patched stored] [{"k":"stored"} {"k":"patched","n":1} {"k":"new"}]`
 	for name, flushAfter := range map[string]int{"in a commit": -1, "before a flush": 0, "across a flush": 4, "after a flush": 8} {
 		t.Run(name, func(t *testing.T) {
-			r, token, changes := newEngineRig(t), "", slices.Concat(base, edits)
+			r, token, changes := newRig(t), "", slices.Concat(base, edits)
 			if flushAfter < 0 {
 				r.store("todos", base)
 				token, changes, flushAfter = "loaded", edits, 0
@@ -200,35 +200,35 @@ func TestWriterReadsWhatTheStepHasLeftSoFar(t *testing.T) {
 			pull := r.pull(p, token)
 			var got string
 			pull.reply <- func(w source.Writer) (string, error) {
-				err := errors.Join(pull.write(w, changes[:flushAfter]...), w.Checkpoint(r.ctx, []byte("c")), pull.write(w, changes[flushAfter:]...))
+				err := errors.Join(pull.write(w, changes[:flushAfter]...), w.Checkpoint(r.Ctx, []byte("c")), pull.write(w, changes[flushAfter:]...))
 				got = fmt.Sprint(heldBy(pull, w, "A"), lookedUp(pull, w, "stored", "patched", "deleted", "new", "never"))
 				return "1", err
 			}
 			r.pull(p, "1")
-			r.same("held, looked up", got, want)
+			r.Same("held, looked up", got, want)
 		})
 	}
 }
 
 func TestWriterReadsWhatAListingHasPut(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", []source.Change{enginetest.Put("a", `{"old":1}`)})
 	_, p := r.sync()
 	pull := r.pull(p, "loaded")
 	var values, held []string
 	pull.reply <- func(w source.Writer) (string, error) {
-		err := errors.Join(w.Replace(r.ctx), pull.write(w, tagged("a")))
+		err := errors.Join(w.Replace(r.Ctx), pull.write(w, tagged("a")))
 		values = lookedUp(pull, w, "a")
 		err = errors.Join(err, pull.write(w, tagged("b", "A")))
 		held = heldBy(pull, w, "A")
 		return "1", err
 	}
 	r.pull(p, "1")
-	r.same("looked up, held", []any{values, held}, `[[{"k":"a"}] [b]]`)
+	r.Same("looked up, held", []any{values, held}, `[[{"k":"a"}] [b]]`)
 }
 
 func TestHeldYieldsEachRowOnceWhileItsLoopWritesAndFlushes(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	rows := padded(11, 500_000, "x")
 	for i := range rows {
 		rows[i].Holders = []string{"A"}
@@ -238,7 +238,7 @@ func TestHeldYieldsEachRowOnceWhileItsLoopWritesAndFlushes(t *testing.T) {
 	var keys []string
 	pull.reply <- func(w source.Writer) (string, error) {
 		err := pull.write(w, rows...)
-		for row, heldErr := range w.Held(r.ctx, "A") {
+		for row, heldErr := range w.Held(r.Ctx, "A") {
 			keys = append(keys, row.Key)
 			err = errors.Join(err, heldErr, pull.write(w, source.Change{Key: row.Key, Value: row.Value, Holders: []string{"A", "B"}}))
 		}
@@ -246,18 +246,18 @@ func TestHeldYieldsEachRowOnceWhileItsLoopWritesAndFlushes(t *testing.T) {
 	}
 	r.pull(p, "1")
 	slices.Sort(keys)
-	r.same("rows, distinct rows", []int{len(keys), len(slices.Compact(keys))}, "[11 11]")
+	r.Same("rows, distinct rows", []int{len(keys), len(slices.Compact(keys))}, "[11 11]")
 }
 
 func TestRowLeavesWithItsLastHolderAcrossRestarts(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	r.store("todos", []source.Change{tagged("a", "A", "B")})
 	for _, c := range []struct{ holder, left string }{{"A", "a"}, {"B", ""}} {
-		r.restart()
+		r.Restart()
 		run, p := r.sync()
 		pull := r.pull(p, "loaded")
 		pull.reply <- func(w source.Writer) (_ string, err error) {
-			for row, heldErr := range w.Held(r.ctx, c.holder) {
+			for row, heldErr := range w.Held(r.Ctx, c.holder) {
 				out := source.Change{Op: source.Patch, Key: row.Key, Holders: slices.DeleteFunc(row.Holders, func(h string) bool { return h == c.holder })}
 				if len(out.Holders) == 0 {
 					out.Op = source.Delete
@@ -266,13 +266,13 @@ func TestRowLeavesWithItsLastHolderAcrossRestarts(t *testing.T) {
 			}
 			return "loaded", err
 		}
-		r.ok(run.WaitSynced(r.ctx))
+		r.OK(run.WaitSynced(r.Ctx))
 		r.shows(run, c.left)
 	}
 }
 
 func TestPullWithNoTokenReplacesEveryRow(t *testing.T) {
-	r := newEngineRig(t)
+	r := newRig(t)
 	run, p := r.sync()
 	r.pull(p, "").answer("", keyed("a", "b")...)
 	r.pull(p, "").answer("", keyed("b", "c")...)
@@ -282,7 +282,7 @@ func TestPullWithNoTokenReplacesEveryRow(t *testing.T) {
 	version := r.status(run).Version
 	next.list("", keyed("b", "c")...)
 	next = r.pull(p, "")
-	r.same("the version after an equal listing", r.status(run).Version, version)
+	r.Same("the version after an equal listing", r.status(run).Version, version)
 	next.answer("")
 	r.pull(p, "")
 	r.shows(run, "")

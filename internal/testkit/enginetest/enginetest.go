@@ -1,5 +1,5 @@
-// Package enginetest has what the engine's tests share: a cache file that is checked
-// when the test ends, and a source that the test controls.
+// Package enginetest has what the engine's tests share: a [Rig], whose cache file is checked
+// when the test ends, and a [Source] that the test controls.
 package enginetest
 
 import (

@@ -45,7 +45,8 @@ func (s *Server) commit(changes []source.Change) uint64 {
 		s.rows = map[[2]string]source.Change{}
 	}
 	for _, c := range changes {
-		if s.rows[[2]string{c.Table, c.Key}] = c; c.Op == source.Delete {
+		s.rows[[2]string{c.Table, c.Key}] = c
+		if c.Op == source.Delete {
 			delete(s.rows, [2]string{c.Table, c.Key})
 		}
 	}
@@ -72,6 +73,10 @@ type Source struct {
 	// Before runs when a request arrives, and After once its answer has been written but
 	// not returned. Either may block, or fail the request.
 	Before, After func(ctx context.Context, call Call) error
+	// Answer, if it is set, answers pulls in place of Server, Before and After.
+	Answer func(ctx context.Context, req source.Request, w source.Writer) (source.Result, error)
+	// Push, if it is set, makes each connection a [source.Pusher].
+	Push func(ctx context.Context, batch []source.Mutation) (source.PushResult, error)
 }
 
 // Describe implements [source.Source].
@@ -86,7 +91,18 @@ func (s Source) Describe() (source.Info, error) {
 }
 
 // Open implements [source.Source].
-func (s Source) Open(context.Context, source.Env) (source.Conn, error) { return s, nil }
+func (s Source) Open(context.Context, source.Env) (source.Conn, error) {
+	if s.Push != nil {
+		return pusher{s}, nil
+	}
+	return s, nil
+}
+
+type pusher struct{ Source }
+
+func (p pusher) Push(ctx context.Context, batch []source.Mutation) (source.PushResult, error) {
+	return p.Source.Push(ctx, batch)
+}
 
 // Close implements [source.Conn].
 func (Source) Close() error { return nil }
@@ -99,6 +115,9 @@ type answer struct {
 
 // Pull implements [source.Conn].
 func (s Source) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+	if s.Answer != nil {
+		return s.Answer(ctx, req, w)
+	}
 	return s.serve(ctx, Call{Pull: req}, w, func() (answer, error) {
 		for {
 			a, changed := s.Server.since(req, s.Info.Mode != source.OnDemand)

@@ -4,17 +4,11 @@ package sqltap
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"sync/atomic"
 
 	"modernc.org/sqlite"
 )
-
-// A Statement is one execution, BEGIN and COMMIT included.
-type Statement struct {
-	Conn int64 // numbers the connections from 1
-	SQL  string
-	Args []driver.NamedValue
-}
 
 // A Hook stands in for a statement. It calls run to let it happen, and what it returns is
 // what the engine sees. ctx has the values of the call that led to the statement.
@@ -40,7 +34,11 @@ func (c connector) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return conn{inner.(sqliteConn), c.hook, c.conns.Add(1)}, nil
+	tapped := &conn{sqliteConn: inner.(sqliteConn), hook: c.hook, id: c.conns.Add(1)}
+	if err := tapped.RegisterAuthorizer(nil); err != nil {
+		return nil, errors.Join(err, inner.Close())
+	}
+	return tapped, nil
 }
 
 // sqliteConn lacks the methods that run SQL without preparing it, so all goes through stmt.
@@ -51,18 +49,37 @@ type sqliteConn interface {
 	sqlite.AuthorizerRegisterer
 }
 
+// A conn needs no lock, since database/sql gives it to one goroutine at a time.
 type conn struct {
 	sqliteConn
-	hook Hook
-	id   int64
+	hook      Hook
+	id        int64
+	inWrite   bool
+	compiling *[]action // of the statement that is being prepared
 }
 
-func (c conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+// RegisterAuthorizer shares SQLite's one authorizer between the tap and fn, which may be nil.
+func (c *conn) RegisterAuthorizer(fn sqlite.AuthorizerFn) error {
+	return c.sqliteConn.RegisterAuthorizer(func(code sqlite.AuthorizerActionCode, first, second, schema, view string) sqlite.AuthorizerReturnCode {
+		if c.compiling != nil {
+			*c.compiling = append(*c.compiling, action{code, first, second})
+		}
+		if fn == nil {
+			return sqlite.AuthorizerOK
+		}
+		return fn(code, first, second, schema, view)
+	})
+}
+
+func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	var actions []action
+	c.compiling = &actions
 	inner, err := c.sqliteConn.PrepareContext(ctx, query)
+	c.compiling = nil
 	if err != nil {
 		return nil, err
 	}
-	return stmt{inner.(sqliteStmt), c, query}, nil
+	return stmt{inner.(sqliteStmt), c, query, actions}, nil
 }
 
 type sqliteStmt interface {
@@ -73,12 +90,28 @@ type sqliteStmt interface {
 
 type stmt struct {
 	sqliteStmt
-	conn  conn
-	query string
+	conn    *conn
+	query   string
+	actions []action
+}
+
+func (s stmt) tap(ctx context.Context, args []driver.NamedValue, run func() error) error {
+	c := s.conn
+	statement := Statement{Conn: c.id, SQL: s.query, Args: args, InWrite: c.inWrite, actions: s.actions, conn: c}
+	if statement.Begins() {
+		statement.InWrite = statement.BeginsWrite()
+	}
+	return c.hook(ctx, statement, func() error {
+		err := run()
+		if err == nil {
+			c.inWrite = statement.InWrite && !statement.Ends()
+		}
+		return err
+	})
 }
 
 func (s stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (result driver.Result, err error) {
-	err = s.conn.hook(ctx, Statement{s.conn.id, s.query, args}, func() (err error) {
+	err = s.tap(ctx, args, func() (err error) {
 		result, err = s.sqliteStmt.ExecContext(ctx, args)
 		return err
 	})
@@ -86,7 +119,7 @@ func (s stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (result
 }
 
 func (s stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (rows driver.Rows, err error) {
-	err = s.conn.hook(ctx, Statement{s.conn.id, s.query, args}, func() (err error) {
+	err = s.tap(ctx, args, func() (err error) {
 		rows, err = s.sqliteStmt.QueryContext(ctx, args)
 		return err
 	})

@@ -6,15 +6,11 @@ import (
 	"iter"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/benbjohnson/clock"
-
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -49,117 +45,17 @@ var (
 	progressiveCards = source.Info{Mode: source.Progressive}
 )
 
-// A sleeperClock can also leap without firing its timers, as a machine that sleeps does.
-type sleeperClock struct {
-	*clock.Mock
-	slept atomic.Int64
-}
-
-func (c *sleeperClock) Now() time.Time        { return c.Mock.Now().Add(time.Duration(c.slept.Load())) }
-func (c *sleeperClock) sleep(d time.Duration) { c.slept.Add(int64(d)) }
-
-// A liveRig is a cache file on a mock clock, which counts its caller's statements.
-type liveRig struct {
-	t     testing.TB
-	ctx   context.Context
-	path  string
-	clock *sleeperClock
-	db    *cache.DB
-	news  chan struct{} // a transaction has ended, or a source has been called
-}
-
-// A rigHook, as a context value, stands in for the statements of the calls made under it.
-type rigHook func(s sqltap.Statement, run func() error) error
-
-type rigHookKey struct{}
-
-func withRigHook(ctx context.Context, hook rigHook) context.Context {
-	return context.WithValue(ctx, rigHookKey{}, hook)
-}
-
-func newLiveRig(t testing.TB) *liveRig {
-	r := &liveRig{t: t, path: rigPath(t), clock: &sleeperClock{Mock: clock.NewMock()}, news: make(chan struct{}, 1)}
-	r.db = enginetest.Open(t, r.path, cache.Clock(r.clock), cache.Connector(sqltap.Connector(r.tap)))
-	r.ctx = enginetest.Context(t)
-	return r
-}
-
-func (r *liveRig) tap(ctx context.Context, s sqltap.Statement, run func() error) error {
-	if hook, ok := ctx.Value(rigHookKey{}).(rigHook); ok {
-		return hook(s, run)
-	}
-	if s.SQL == "COMMIT" {
-		defer r.announce()
-	}
-	return run()
-}
-
-func (r *liveRig) announce() {
-	select {
-	case r.news <- struct{}{}:
-	default:
-	}
-}
-
-// unheard returns a context whose statements are no news.
-func (r *liveRig) unheard() context.Context {
-	return withRigHook(r.ctx, func(_ sqltap.Statement, run func() error) error { return run() })
-}
-
-// until tests holds whenever something has happened.
-func (r *liveRig) until(what string, holds func() bool) {
-	r.t.Helper()
-	for !holds() {
-		select {
-		case <-r.news:
-		case <-r.ctx.Done():
-			r.t.Fatalf("still waiting until %s", what)
-		}
-	}
-}
-
-// ticking moves the clock on until stop is called, so that every backoff ends.
-func (r *liveRig) ticking() (stop func()) {
-	ctx, cancel := context.WithCancel(r.ctx)
-	var ticker sync.WaitGroup
-	ticker.Go(func() {
-		for ctx.Err() == nil {
-			r.clock.Add(50 * time.Millisecond)
-		}
-	})
-	stop = func() {
-		cancel()
-		ticker.Wait()
-	}
-	r.t.Cleanup(stop)
-	return stop
-}
-
-func (r *liveRig) ok(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatal(err)
-	}
-}
-
-func (r *liveRig) generations() []cache.GenerationInfo {
-	r.t.Helper()
-	info, err := r.db.Inspect(r.unheard())
-	r.ok(err)
-	return info.Generations
-}
-
 // head describes the head of the collection cards.
-func (r *liveRig) head() cache.GenerationInfo {
-	r.t.Helper()
+func (r *rig) head() cache.GenerationInfo {
+	r.Helper()
 	all := r.generations()
 	return all[slices.IndexFunc(all, func(g cache.GenerationInfo) bool { return g.Role == "head" && g.Collection == "cards" })]
 }
 
 // untilDemands waits until the head stores n demands.
-func (r *liveRig) untilDemands(n int) {
-	r.t.Helper()
-	r.until(fmt.Sprintf("%d demands are stored", n), func() bool {
+func (r *rig) untilDemands(n int) {
+	r.Helper()
+	r.Until(fmt.Sprintf("%d demands are stored", n), func() bool {
 		stored := 0
 		for _, subset := range r.head().Subsets {
 			stored += subset.Demands
@@ -172,7 +68,7 @@ func (r *liveRig) untilDemands(n int) {
 type cardRun struct {
 	*cache.Run
 	cache.Collection[card]
-	*liveRig
+	*rig
 	server *enginetest.Server
 
 	mu            sync.Mutex
@@ -185,26 +81,26 @@ type sourceHook func(ctx context.Context, call enginetest.Call) error
 
 // newCardRun syncs nineCards into a new file.
 func newCardRun(t testing.TB, info source.Info, options ...cache.Option) *cardRun {
-	return newLiveRig(t).cards(nineCards()...).sync("cards", info, options...)
+	return newRig(t, enginetest.Tapped()).cards(nineCards()...).sync("cards", info, options...)
 }
 
-func (r *liveRig) cards(changes ...source.Change) *cardRun {
-	c := &cardRun{liveRig: r, server: new(enginetest.Server)}
+func (r *rig) cards(changes ...source.Change) *cardRun {
+	c := &cardRun{rig: r, server: new(enginetest.Server)}
 	c.server.Commit(changes...)
 	return c
 }
 
 // peer returns a run on the same file and server that has not started.
-func (c *cardRun) peer() *cardRun { return &cardRun{liveRig: c.liveRig, server: c.server} }
+func (c *cardRun) peer() *cardRun { return &cardRun{rig: c.rig, server: c.server} }
 
 func (c *cardRun) sync(collection string, info source.Info, options ...cache.Option) *cardRun {
-	c.t.Helper()
+	c.Helper()
 	src := enginetest.Source{Server: c.server, Info: info, Before: c.arrived, After: c.answered}
 	// Moving the clock past a backoff ends neither the claim nor the lease.
 	options = append([]cache.Option{cache.Lifetime(24 * time.Hour), cache.Lease(24 * time.Hour)}, options...)
 	var err error
-	c.Run, err = c.db.Sync(c.ctx, collection, src, options...)
-	c.ok(err)
+	c.Run, err = c.DB.Sync(c.Ctx, collection, src, options...)
+	c.OK(err)
 	c.Collection = cache.View[card](c.Run)
 	return c
 }
@@ -218,7 +114,6 @@ func (c *cardRun) arrived(ctx context.Context, call enginetest.Call) error {
 	}
 	hook := c.before
 	c.mu.Unlock()
-	c.announce()
 	return hook.call(ctx, call)
 }
 
@@ -250,35 +145,35 @@ func (c *cardRun) calls() (loads []query.Query, waits int) {
 }
 
 func (c *cardRun) wantLoads(n int) {
-	c.t.Helper()
+	c.Helper()
 	if loads, _ := c.calls(); len(loads) != n {
-		c.t.Fatalf("the source was asked for %d subsets, want %d: %+v", len(loads), n, loads)
+		c.Fatalf("the source was asked for %d subsets, want %d: %+v", len(loads), n, loads)
 	}
 }
 
 // commit changes the server, and waits until that is visible.
 func (c *cardRun) commit(changes ...source.Change) {
-	c.t.Helper()
+	c.Helper()
 	c.server.Commit(changes...)
-	c.ok(c.WaitFresh(c.ctx))
+	c.OK(c.WaitFresh(c.Ctx))
 }
 
 func (c *cardRun) status() cache.Status {
-	c.t.Helper()
-	s, err := c.Status(c.unheard())
-	c.ok(err)
+	c.Helper()
+	s, err := c.Status(c.Ctx)
+	c.OK(err)
 	return s
 }
 
 func (c *cardRun) wantFound(q query.Query, ids ...int) {
-	c.t.Helper()
-	rows, err := c.Find(c.ctx, q)
-	c.ok(err)
-	wantCards(c.t, rows, ids...)
+	c.Helper()
+	rows, err := c.Find(c.Ctx, q)
+	c.OK(err)
+	wantCards(c.TB, rows, ids...)
 }
 
 func (c *cardRun) watch(q query.Query) cardLoop {
-	return cardLoop{pullLoop(c.t, c.Watch(c.ctx, q))}
+	return cardLoop{pullLoop(c.TB, c.Watch(c.Ctx, q))}
 }
 
 func wantCards(t testing.TB, rows []card, ids ...int) {
@@ -304,12 +199,12 @@ func pullLoop[T any](t testing.TB, items iter.Seq2[T, error]) liveLoop[T] {
 
 // eagerLoop computes each item as soon as the last has been taken, so it shows whatever a
 // quick consumer would be shown in between.
-func eagerLoop[T any](r *liveRig, start func(context.Context) iter.Seq2[T, error]) liveLoop[T] {
+func eagerLoop[T any](r *rig, start func(context.Context) iter.Seq2[T, error]) liveLoop[T] {
 	type item struct {
 		value T
 		err   error
 	}
-	ctx, cancel := context.WithCancel(r.ctx)
+	ctx, cancel := context.WithCancel(r.Ctx)
 	items := make(chan item)
 	var consumer sync.WaitGroup
 	consumer.Go(func() {
@@ -326,15 +221,15 @@ func eagerLoop[T any](r *liveRig, start func(context.Context) iter.Seq2[T, error
 		cancel()
 		consumer.Wait()
 	}
-	r.t.Cleanup(stop)
-	return liveLoop[T]{r.t, func() (T, error, bool) {
+	r.Cleanup(stop)
+	return liveLoop[T]{r, func() (T, error, bool) {
 		next, ok := <-items
 		return next.value, next.err, ok
 	}, stop}
 }
 
 func (c *cardRun) watchEagerly(q query.Query) cardLoop {
-	return cardLoop{eagerLoop(c.liveRig, func(ctx context.Context) iter.Seq2[[]card, error] { return c.Watch(ctx, q) })}
+	return cardLoop{eagerLoop(c.rig, func(ctx context.Context) iter.Seq2[[]card, error] { return c.Watch(ctx, q) })}
 }
 
 func (l liveLoop[T]) next() T {
@@ -365,41 +260,33 @@ func (l cardLoop) want(ids ...int) cardLoop {
 
 // A turnstile holds the source's calls that it applies to, until it is opened.
 type turnstile struct {
-	rig                *liveRig
-	applies            func(enginetest.Call) bool
-	opened             chan struct{}
-	arrived, cancelled atomic.Int64
+	enginetest.Gate
+	rig     *rig
+	applies func(enginetest.Call) bool
 }
 
 func isLoad(call enginetest.Call) bool { return call.Subset != nil }
 func isPull(call enginetest.Call) bool { return call.Subset == nil }
 
-func (r *liveRig) turnstile(applies func(enginetest.Call) bool) *turnstile {
-	return &turnstile{rig: r, applies: applies, opened: make(chan struct{})}
+func (r *rig) turnstile(applies func(enginetest.Call) bool) *turnstile {
+	s := &turnstile{rig: r, applies: applies}
+	s.Shut()
+	return s
 }
 
 func (s *turnstile) hold(ctx context.Context, call enginetest.Call) error {
 	if !s.applies(call) {
 		return nil
 	}
-	s.arrived.Add(1)
-	s.rig.announce()
-	select {
-	case <-s.opened:
-		return nil
-	case <-ctx.Done():
-		s.cancelled.Add(1)
-		s.rig.announce()
-		return ctx.Err()
-	}
+	return s.Pass(ctx)
 }
 
 func (s *turnstile) await() {
-	s.rig.t.Helper()
-	s.rig.until("the source is called", func() bool { return s.arrived.Load() > 0 })
+	s.rig.Helper()
+	s.rig.Until("the source is called", func() bool { return s.Arrived.Load() > 0 })
 }
 
-func (s *turnstile) open() { close(s.opened) }
+func (s *turnstile) open() { s.Open(nil) }
 
 // failCalls fails the calls that it applies to.
 func failCalls(applies func(enginetest.Call) bool, err error) sourceHook {
