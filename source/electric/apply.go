@@ -93,7 +93,8 @@ func (s *step) move(ctx context.Context, m *wire.Message) error {
 				return err
 			}
 			c := source.Change{Op: source.Delete, Key: row.Key}
-			if meta.move(pattern, m.Kind == wire.MoveIn); meta.included() {
+			meta.move(pattern, m.Kind == wire.MoveIn)
+			if meta.included() {
 				c = source.Change{Op: source.Put, Key: row.Key, Value: row.Value, Meta: meta.encode(), Holders: meta.holders()}
 			}
 			if err := s.w.Write(ctx, c); err != nil {

@@ -1,10 +1,8 @@
 package electric
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
-	"io"
 	"maps"
 	"net/http"
 	"net/url"
@@ -46,8 +44,8 @@ func (c *conn) parseSchema(header string) (*pg.Schema, error) {
 	return c.schema, nil
 }
 
-// url returns the endpoint with the parameters of one request added.
-func (c *conn) url(added url.Values) string {
+// send makes a GET request, or a POST if there is a body.
+func (c *conn) send(ctx context.Context, added url.Values, body any) (*http.Response, error) {
 	u := *c.endpoint
 	params := u.Query()
 	if c.onDemand {
@@ -57,23 +55,7 @@ func (c *conn) url(added url.Values) string {
 	}
 	maps.Copy(params, added)
 	u.RawQuery = params.Encode()
-	return u.String()
-}
-
-// send makes a GET request, or a POST if there is a body.
-func (c *conn) send(ctx context.Context, params url.Values, body []byte) (*http.Response, error) {
-	method, content := http.MethodGet, io.Reader(nil)
-	if body != nil {
-		method, content = http.MethodPost, bytes.NewReader(body)
-	}
-	req, err := http.NewRequestWithContext(ctx, method, c.url(params), content)
-	if err != nil {
-		return nil, c.client.Redact(err)
-	}
-	if body != nil {
-		req.Header.Set("Content-Type", "application/json")
-	}
-	return c.client.Do(req)
+	return c.client.Send(ctx, fetch.Request{URL: &u, Body: body, Cacheable: true})
 }
 
 // bust makes a request one that no cache has seen.

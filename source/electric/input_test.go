@@ -118,7 +118,7 @@ func TestDescribe(t *testing.T) {
 		}
 	}
 	for want, shape := range map[string]electric.Shape{
-		"not of the form": {URL: "localhost:3000?secret=hunter2", Table: "t"},
+		"start with http": {URL: "localhost:3000?secret=hunter2", Table: "t"},
 		"malformed":       {URL: "http://h?secret=hunter2%", Table: "t"},
 		"protocol sets":   {URL: "http://h/v1/shape?table=t&offset=-1"},
 		"no table":        {URL: "http://h"},

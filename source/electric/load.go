@@ -116,7 +116,7 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 	return err
 }
 
-func (l *load) encode(r *pushdown.Request) (params url.Values, body []byte) {
+func (l *load) encode(r *pushdown.Request) (params url.Values, body any) {
 	params = l.position()
 	params.Set("subset__where", r.Where)
 	if len(r.Params) > 0 {
@@ -130,8 +130,7 @@ func (l *load) encode(r *pushdown.Request) (params url.Values, body []byte) {
 	if len(params.Encode()) <= maxQuery {
 		return params, nil
 	}
-	body, _ = json.Marshal(r)
-	return l.position(), body
+	return l.position(), r
 }
 
 func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message) error {

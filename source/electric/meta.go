@@ -62,7 +62,8 @@ func (r *rowMeta) retag(m *wire.Message) {
 	r.Tags = slices.DeleteFunc(r.Tags, func(tag string) bool { return slices.Contains(m.RemovedTags, tag) })
 	r.Tags = append(r.Tags, m.Tags...)
 	slices.Sort(r.Tags)
-	if r.Tags = slices.Compact(r.Tags); m.Active != nil {
+	r.Tags = slices.Compact(r.Tags)
+	if m.Active != nil {
 		r.Active = m.Active
 	}
 }

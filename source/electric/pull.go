@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
@@ -41,11 +42,13 @@ func (c *conn) begin(stored []byte, w source.Writer) (*step, error) {
 		return s, nil
 	}
 	var err error
-	if s.at, err = parseToken(stored); err != nil {
+	s.at, err = parseToken(stored)
+	if err != nil {
 		return nil, err
 	}
-	if s.schema, err = c.parseSchema(s.at.Schema); err != nil {
-		return nil, errBadToken()
+	s.schema, err = c.parseSchema(s.at.Schema)
+	if err != nil {
+		return nil, fetch.ErrToken
 	}
 	return s, nil
 }
@@ -113,7 +116,8 @@ func (s *step) recover(ctx context.Context, err error) error {
 		return err
 	}
 	s.setbacks++
-	if s.bustNext = true; !isGone {
+	s.bustNext = true
+	if !isGone {
 		return nil
 	}
 	s.env.Logger.InfoContext(ctx, "electric: the shape's log is gone; starting over", "backwards", gone.backwards)
@@ -141,7 +145,8 @@ func (s *step) position() url.Values {
 func (s *step) exchange(ctx context.Context, live, direct bool) error {
 	params := s.position()
 	if live {
-		if params.Set("live", "true"); s.at.Cursor != "" {
+		params.Set("live", "true")
+		if s.at.Cursor != "" {
 			params.Set("cursor", s.at.Cursor)
 		}
 	}
@@ -203,7 +208,8 @@ func (s *step) accept(resp *http.Response) error {
 		}
 		s.at.Schema, s.schema = header, schema
 	}
-	if s.at.Handle = handle; s.at.Schema == "" {
+	s.at.Handle = handle
+	if s.at.Schema == "" {
 		return missing(resp.Header, "electric-schema")
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
 
@@ -56,7 +57,7 @@ func (s *step) pass(ctx context.Context, tokens [][]byte) error {
 	for _, text := range tokens {
 		var subset served
 		if json.Unmarshal(text, &subset) != nil {
-			return errBadToken()
+			return fetch.ErrToken
 		}
 		for {
 			passed, err := s.passed(ctx, subset)

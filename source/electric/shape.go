@@ -72,9 +72,9 @@ func (s Shape) Open(_ context.Context, env source.Env) (source.Conn, error) {
 // endpoint returns the URL that defines the shape. Its errors do not quote s.URL,
 // which may hold a secret.
 func (s Shape) endpoint() (*url.URL, error) {
-	u, err := url.Parse(s.URL)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
-		return nil, errors.New("the URL is not of the form http://host:port or https://host/path")
+	u, err := fetch.ParseURL(s.URL)
+	if err != nil {
+		return nil, err
 	}
 	params, err := url.ParseQuery(u.RawQuery)
 	if err != nil {

@@ -1,14 +1,10 @@
 package electric
 
 import (
-	"encoding/json"
-	"fmt"
-
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
-
-const tokenFormat = 1
 
 // The offsets that name no place in a log.
 const (
@@ -18,7 +14,6 @@ const (
 
 // A token is all that is known of a shape's log between two steps.
 type token struct {
-	Format int    `json:"format"`
 	Handle string `json:"handle"`
 	Offset string `json:"offset"`
 	Cursor string `json:"cursor,omitempty"`
@@ -43,26 +38,17 @@ type token struct {
 }
 
 func parseToken(text []byte) (token, error) {
-	var t token
-	err := json.Unmarshal(text, &t)
+	t, err := fetch.DecodeToken[token](text)
 	if err == nil {
 		_, err = wire.ParseOffset(t.Offset)
 	}
-	if err != nil || t.Format != tokenFormat || t.Handle == "" {
-		return t, errBadToken()
+	if err != nil || t.Handle == "" {
+		return token{}, fetch.ErrToken
 	}
 	return t, nil
 }
 
-func errBadToken() error {
-	return fmt.Errorf("%w: the resume token is not one that this Electric adapter wrote", source.ErrIncompatible)
-}
-
-func (t token) encode() []byte {
-	t.Format = tokenFormat
-	text, _ := json.Marshal(t) // plain values always marshal
-	return text
-}
+func (t token) encode() []byte { return fetch.EncodeToken(t) }
 
 // placed reports whether t is at a place in a log.
 func (t *token) placed() bool { return t.Offset != fromStart && t.Offset != fromNow }

@@ -37,7 +37,7 @@ func FuzzParsers(f *testing.F) {
 			t.Fatal("every checkpoint would pass for the write checkpoint")
 		}
 		if parsed, err := parseToken(text); !fails(err, source.ErrIncompatible) {
-			stored, _ := parsed.encode()
+			stored := parsed.encode()
 			if again, err := parseToken(stored); err != nil || !reflect.DeepEqual(again.Buckets, parsed.Buckets) || !slices.Equal(again.Owed, parsed.Owed) {
 				t.Fatalf("%+v came back as %+v, %v", parsed, again, err)
 			}

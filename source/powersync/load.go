@@ -27,8 +27,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, _ source.Writer
 		subs = []subscription{{}}
 	}
 	t.Owed = distinct(append(t.Owed, subs...))
-	token, err := t.encode()
-	return source.Result{Token: token}, err
+	return source.Result{Token: t.encode()}, nil
 }
 
 func (c *conn) follows(sub subscription) bool {
@@ -37,10 +36,7 @@ func (c *conn) follows(sub subscription) bool {
 
 // try reads a stream of its own as far as the first checkpoint.
 func (c *conn) try(ctx context.Context, i interest, t token) error {
-	s, err := c.open(ctx, i, t.Buckets)
-	if err != nil {
-		return err
-	}
+	s := c.open(ctx, i, t.Buckets)
 	defer s.close()
 	for {
 		l, err := c.next(ctx, s)

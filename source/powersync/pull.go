@@ -48,7 +48,8 @@ func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (r
 		return result, err
 	}
 	if req.Confirm {
-		if p.awaited, err = c.writeCheckpoint(ctx, req.Client); err != nil {
+		p.awaited, err = c.writeCheckpoint(ctx, req.Client)
+		if err != nil {
 			return result, err
 		}
 	}
@@ -57,12 +58,12 @@ func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (r
 	if s := c.stream; s != nil && (s.at == nil || !bytes.Equal(s.at, req.Token) || !s.equal(p.want) || !req.Wait && !req.Confirm || r.restarted) {
 		c.hangUp()
 	}
-	if result.Early, err = p.follow(ctx); err != nil {
+	early, err := p.follow(ctx)
+	if err != nil {
 		return result, err
 	}
 	r.Staged, r.Owed = false, nil
-	result.Token, err = r.encode()
-	return result, err
+	return source.Result{Token: r.encode(), Early: early}, nil
 }
 
 // subscribe adds the subscriptions of the stored subsets.
@@ -90,9 +91,7 @@ func (p *pull) dropSubsets(ctx context.Context, cause error) error {
 func (p *pull) follow(ctx context.Context) (early bool, err error) {
 	for {
 		if p.stream == nil {
-			if p.stream, err = p.open(p.life, p.want, p.Buckets); err != nil {
-				return false, err
-			}
+			p.stream = p.open(p.life, p.want, p.Buckets)
 		}
 		early, err = p.read(ctx)
 		switch {

@@ -104,11 +104,7 @@ func (r *replica) rewind(ctx context.Context, names []string) (err error) {
 // save lets a first load or a reset that is cut off go on from here.
 func (r *replica) save(ctx context.Context) error {
 	r.Staged, r.unsaved = true, 0
-	text, err := r.encode()
-	if err != nil {
-		return err
-	}
-	return r.w.Checkpoint(ctx, text)
+	return r.w.Checkpoint(ctx, r.encode())
 }
 
 func (r *replica) apply(ctx context.Context, d *data) (err error) {
@@ -135,7 +131,8 @@ func (r *replica) apply(ctx context.Context, d *data) (err error) {
 		at = position{op.ID, at.Sum + uint32(op.Checksum)}
 	}
 	r.Buckets[d.Bucket] = at
-	if r.unsaved += len(d.Operations); r.unsaved < saveEvery {
+	r.unsaved += len(d.Operations)
+	if r.unsaved < saveEvery {
 		return nil
 	}
 	return r.save(ctx)

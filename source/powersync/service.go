@@ -81,19 +81,20 @@ type settings struct {
 
 func (s Service) check() (checked settings, err error) {
 	checked = settings{defaults: !s.SkipDefaults, onDemand: s.OnDemand}
-	base, err := url.Parse(s.URL)
+	base, err := fetch.ParseURL(s.URL)
 	switch {
-	case err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "":
-		// The URL is not quoted, because it may hold a secret.
-		return settings{}, errors.New("powersync: the URL must be valid, and start with http:// or https://")
+	case err != nil:
+		return settings{}, fmt.Errorf("powersync: %w", err)
 	case s.SkipDefaults && len(s.Streams) == 0 && s.OnDemand == nil:
 		return settings{}, errors.New("powersync: SkipDefaults leaves nothing to sync; set Streams or OnDemand")
 	}
 	checked.base = base
-	if checked.parameters, err = encodeParameters(s.Parameters); err != nil {
+	checked.parameters, err = encodeParameters(s.Parameters)
+	if err != nil {
 		return settings{}, fmt.Errorf("powersync: the parameters: %w", err)
 	}
-	if checked.fixed, err = subscriptions(s.Streams); err != nil {
+	checked.fixed, err = subscriptions(s.Streams)
+	if err != nil {
 		return settings{}, fmt.Errorf("powersync: %w", err)
 	}
 	return checked, nil
@@ -150,11 +151,13 @@ func subscriptions(streams []Stream) (subs []subscription, err error) {
 			return nil, errors.New("a stream needs a name")
 		}
 		if s.Priority != nil {
-			if sub.Priority = *s.Priority; sub.Priority < 0 || sub.Priority > lowestPriority {
+			sub.Priority = *s.Priority
+			if sub.Priority < 0 || sub.Priority > lowestPriority {
 				return nil, fmt.Errorf("the priority of the stream %q must be from 0 to %d", s.Name, lowestPriority)
 			}
 		}
-		if sub.Parameters, err = encodeParameters(s.Parameters); err != nil {
+		sub.Parameters, err = encodeParameters(s.Parameters)
+		if err != nil {
 			return nil, fmt.Errorf("the parameters of the stream %q: %w", s.Name, err)
 		}
 		subs = append(subs, sub)

@@ -1,11 +1,9 @@
 package powersync
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"strconv"
 
@@ -45,35 +43,23 @@ type stream struct {
 	write uint64            // that checkpoint's write checkpoint
 }
 
-func (c *conn) open(ctx context.Context, i interest, from map[string]position) (*stream, error) {
-	body, err := encodeRequest(i, c.parameters, from)
-	if err != nil {
-		return nil, err
-	}
+func (c *conn) open(ctx context.Context, i interest, from map[string]position) *stream {
+	request := fetch.Request{URL: c.endpoint(streamPath), Body: newStreamRequest(i, c.parameters, from), Accept: "application/x-ndjson"}
 	s := &stream{interest: i, lines: make(chan *line)}
 	ctx, s.cancel = context.WithCancel(ctx)
 	go func(client *fetch.Client) {
 		defer close(s.lines)
-		s.err = s.read(ctx, client, c.endpoint(streamPath), body)
+		s.err = s.read(ctx, client, request)
 	}(c.client)
-	return s, nil
+	return s
 }
 
-func (s *stream) read(ctx context.Context, client *fetch.Client, u *url.URL, body []byte) error {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, u.String(), bytes.NewReader(body))
-	if err != nil {
-		return err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Accept", "application/x-ndjson")
-	resp, err := client.Do(req)
+func (s *stream) read(ctx context.Context, client *fetch.Client, request fetch.Request) error {
+	resp, err := client.Call(ctx, request)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return client.Failure(resp)
-	}
 	for l, err := range lines(resp.Body, client.Summary) {
 		if err != nil {
 			return err
@@ -149,23 +135,11 @@ func (c *conn) refusals(s *stream, first *checkpoint) (all []refusal) {
 // writeCheckpoint has the service mark where its source database is now. A checkpoint
 // that carries the number returned, or a higher one, has every write made before.
 func (c *conn) writeCheckpoint(ctx context.Context, client string) (uint64, error) {
-	u := c.endpoint(writeCheckpointPath)
-	params := u.Query()
-	params.Set("client_id", client)
-	u.RawQuery = params.Encode()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return 0, err
-	}
-	req.Header.Set("Cache-Control", "no-cache")
-	resp, err := c.client.Do(req)
+	resp, err := c.client.Call(ctx, fetch.Request{URL: c.endpoint(writeCheckpointPath), Params: url.Values{"client_id": {client}}})
 	if err != nil {
 		return 0, err
 	}
 	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return 0, c.client.Failure(resp)
-	}
 	return decodeWriteCheckpoint(resp.Body)
 }
 

@@ -1,18 +1,11 @@
 package powersync
 
 import (
-	"fmt"
-
-	"github.com/go-json-experiment/json"
-
-	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 )
-
-const tokenFormat = 1
 
 // A token is what the stored rows reflect.
 type token struct {
-	Format  int                 `json:"format"`
 	Buckets map[string]position `json:"buckets"`
 	// Staged marks the token of an unfinished load, whose rows may be ahead of it.
 	Staged bool `json:"staged,omitzero"`
@@ -28,8 +21,10 @@ type position struct {
 }
 
 func parseToken(text []byte) (t token, err error) {
-	if text != nil && (json.Unmarshal(text, &t) != nil || t.Format != tokenFormat) {
-		return token{}, fmt.Errorf("%w: the resume token is not one that this powersync adapter wrote", source.ErrIncompatible)
+	if text != nil {
+		if t, err = fetch.DecodeToken[token](text); err != nil {
+			return token{}, err
+		}
 	}
 	if t.Buckets == nil {
 		t.Buckets = map[string]position{}
@@ -37,7 +32,4 @@ func parseToken(text []byte) (t token, err error) {
 	return t, nil
 }
 
-func (t token) encode() ([]byte, error) {
-	t.Format = tokenFormat
-	return json.Marshal(t, json.Deterministic(true))
-}
+func (t token) encode() []byte { return fetch.EncodeToken(t) }

@@ -35,40 +35,45 @@ func (i interest) equal(j interest) bool {
 	return i.client == j.client && i.defaults == j.defaults && slices.Equal(i.subs, j.subs)
 }
 
-func encodeRequest(i interest, parameters string, from map[string]position) ([]byte, error) {
-	type bucket struct {
-		Name  string `json:"name"`
-		After uint64 `json:"after,string"`
-	}
-	type stream struct {
-		Name       string         `json:"stream"`
-		Parameters jsontext.Value `json:"parameters"`
-		Priority   *int           `json:"override_priority"`
-	}
-	var request struct {
-		Buckets    []bucket       `json:"buckets"`
-		Checksums  bool           `json:"include_checksum"`
-		Raw        bool           `json:"raw_data"`
-		Client     string         `json:"client_id,omitempty"`
-		Parameters jsontext.Value `json:"parameters"`
-		Streams    struct {
-			Defaults      bool     `json:"include_defaults"`
-			Subscriptions []stream `json:"subscriptions"`
-		} `json:"streams"`
-	}
-	request.Checksums, request.Raw, request.Client = true, true, i.client
-	request.Parameters, request.Streams.Defaults = jsontext.Value(parameters), i.defaults
+// A streamRequest is the body that opens a stream.
+type streamRequest struct {
+	Buckets    []bucketRequest `json:"buckets"`
+	Checksums  bool            `json:"include_checksum"`
+	Raw        bool            `json:"raw_data"`
+	Client     string          `json:"client_id,omitempty"`
+	Parameters jsontext.Value  `json:"parameters"`
+	Streams    struct {
+		Defaults      bool                  `json:"include_defaults"`
+		Subscriptions []subscriptionRequest `json:"subscriptions"`
+	} `json:"streams"`
+}
+
+type bucketRequest struct {
+	Name  string `json:"name"`
+	After uint64 `json:"after,string"`
+}
+
+type subscriptionRequest struct {
+	Name       string         `json:"stream"`
+	Parameters jsontext.Value `json:"parameters"`
+	Priority   *int           `json:"override_priority"`
+}
+
+func newStreamRequest(i interest, parameters string, from map[string]position) streamRequest {
+	request := streamRequest{Checksums: true, Raw: true, Client: i.client, Parameters: jsontext.Value(parameters)}
+	request.Streams.Defaults = i.defaults
+	request.Buckets, request.Streams.Subscriptions = []bucketRequest{}, []subscriptionRequest{} // the service refuses null
 	for _, name := range slices.Sorted(maps.Keys(from)) {
-		request.Buckets = append(request.Buckets, bucket{name, from[name].After})
+		request.Buckets = append(request.Buckets, bucketRequest{name, from[name].After})
 	}
 	for _, sub := range i.subs {
-		s := stream{Name: sub.Name, Parameters: jsontext.Value(sub.Parameters)}
+		s := subscriptionRequest{Name: sub.Name, Parameters: jsontext.Value(sub.Parameters)}
 		if sub.Priority != ownPriority {
 			s.Priority = &sub.Priority
 		}
 		request.Streams.Subscriptions = append(request.Streams.Subscriptions, s)
 	}
-	return json.Marshal(request)
+	return request
 }
 
 // A line of the stream has one of these, or none if it is of a newer kind.

@@ -1,12 +1,7 @@
 package pushpull
 
 import (
-	"bytes"
-	"context"
-	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 
@@ -15,9 +10,6 @@ import (
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
 )
-
-// longBody is the size past which a request asks before it sends its body.
-const longBody = 512 << 10
 
 // A conn is a [source.Conn], a [source.Loader] and a [source.Pusher].
 type conn struct {
@@ -33,7 +25,7 @@ type conn struct {
 
 // Close implements [source.Conn].
 func (c *conn) Close() error {
-	c.pokes.close()
+	c.pokes.listener.Close()
 	return nil
 }
 
@@ -42,31 +34,6 @@ func (c *conn) schemaVersion(n int) string {
 		return c.schema
 	}
 	return strconv.Itoa(n)
-}
-
-// post returns a response whose status is a success. The caller closes its body.
-func (c *conn) post(ctx context.Context, to *url.URL, message any) (*http.Response, error) {
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(message); err != nil {
-		return nil, source.Permanent(err)
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, to.String(), &body)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	if body.Len() > longBody {
-		// A server that hangs up on a long body would otherwise lose its 413 in the reset.
-		req.Header.Set("Expect", "100-continue")
-	}
-	resp, err := c.client.Do(req)
-	if err != nil || resp.StatusCode/100 == 2 {
-		return resp, err
-	}
-	defer resp.Body.Close()
-	return nil, c.client.Failure(resp)
 }
 
 // failure returns the error for one that came in a 200 response.

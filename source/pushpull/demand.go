@@ -49,7 +49,8 @@ func (c *conn) follow(ctx context.Context, t *token, subsets []query.Query, w so
 	}
 	var kept []demand
 	for _, d := range t.Demands {
-		if d.Subsets = slices.DeleteFunc(d.Subsets, func(s string) bool { return !stored[s] }); len(d.Subsets) > 0 {
+		d.Subsets = slices.DeleteFunc(d.Subsets, func(s string) bool { return !stored[s] })
+		if len(d.Subsets) > 0 {
 			kept = append(kept, d)
 		}
 	}

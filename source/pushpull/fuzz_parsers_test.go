@@ -5,10 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
-	"io"
 	"maps"
-	"net/http"
-	"net/url"
 	"reflect"
 	"slices"
 	"strings"
@@ -16,12 +13,9 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/benbjohnson/clock"
 	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/tmaxmax/go-sse"
 
 	"github.com/claimcache/claimcache/internal/base/limit"
-	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
@@ -154,49 +148,6 @@ func FuzzToken(f *testing.F) {
 		if err != nil || back.Client != first.Client || back.Applied != first.Applied || !sameCookie(back.Cookie, first.Cookie) ||
 			!slices.EqualFunc(named(back.Demands), named(first.Demands), sameQuery) {
 			t.Fatalf("%s came back as %s, %v", text, back.encode(), err)
-		}
-	})
-}
-
-// A pokeStream is a server that sends text, and notes whether that was taken for a poke.
-type pokeStream struct {
-	pokes          *pokes
-	text           *strings.Reader
-	started, poked bool
-}
-
-func (s *pokeStream) RoundTrip(r *http.Request) (*http.Response, error) {
-	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {eventStream}}, Body: io.NopCloser(s), Request: r}, nil
-}
-
-// Read leaves out the pokes for the stream's opening and its end.
-func (s *pokeStream) Read(p []byte) (int, error) {
-	if !s.started {
-		s.started = true
-		s.pokes.clear()
-	}
-	s.poked = len(s.pokes.poked) > 0
-	return s.text.Read(p)
-}
-
-// FuzzPokeStream checks that no event which another decoder finds is missed.
-func FuzzPokeStream(f *testing.F) {
-	f.Add(": alive\r\n\r\nevent: x\r\ndata: poke\r\n\r\n")
-	f.Add(": data\n\n")
-	f.Fuzz(func(t *testing.T, text string) {
-		hasData := false
-		for event, err := range sse.Read(strings.NewReader(text+"\n\n"), nil) {
-			hasData = hasData || err == nil && event.Data != ""
-		}
-		stream, at := &pokeStream{text: strings.NewReader(text + "\n\n")}, &url.URL{Scheme: "http", Host: "127.0.0.1"}
-		env := source.Env{Client: &http.Client{Transport: stream}, Clock: clock.NewMock()}
-		stream.pokes = newPokes(t.Context(), env, fetch.New(env, at), at)
-		defer stream.pokes.close()
-		if err := stream.pokes.listen(); !errors.Is(err, io.EOF) {
-			t.Fatal(err)
-		}
-		if hasData && !stream.poked || stream.poked && !strings.Contains(text, "data") {
-			t.Fatalf("%q: poked is %v", text, stream.poked)
 		}
 	})
 }

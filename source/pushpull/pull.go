@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
@@ -42,7 +43,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 	}
 	if err != nil {
 		if ctx.Err() == nil {
-			c.pokes.retrySoon()
+			c.pokes.offline = true
 		}
 		return source.Result{}, c.client.Redact(err)
 	}
@@ -66,10 +67,10 @@ func resume(ctx context.Context, stored []byte, client string, w source.Writer) 
 // to each and moves t. After an error, whatever each has done must be discarded.
 func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, each sink) (moved bool, err error) {
 	schema := c.schemaVersion(c.env.SchemaVersion)
-	resp, err := c.post(ctx, c.pull, wire.PullRequest{
+	resp, err := c.client.Call(ctx, fetch.Request{URL: c.pull, Body: wire.PullRequest{
 		PullVersion: wire.Version, SchemaVersion: schema, ProfileID: t.Client, ClientGroupID: t.Client,
 		Cookie: t.Cookie, Queries: queries,
-	})
+	}})
 	if err != nil {
 		return false, err
 	}
@@ -129,7 +130,8 @@ func (l *lag) judge(now time.Time, behind error) error {
 		*l = lag{}
 		return nil
 	}
-	if l.pulls++; l.pulls == 1 || now.Before(l.since) {
+	l.pulls++
+	if l.pulls == 1 || now.Before(l.since) {
 		l.since = now
 	}
 	if l.pulls < lagPulls || now.Sub(l.since) < lagTime {

@@ -3,11 +3,12 @@ package pushpull
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
 )
@@ -33,7 +34,8 @@ func (c *conn) Push(ctx context.Context, batch []source.Mutation) (source.PushRe
 	err := c.send(ctx, req)
 	if blamesBody(err) {
 		// The mutations are to blame only if the server takes the same push without them.
-		if req.Mutations = req.Mutations[:0]; c.send(ctx, req) == nil {
+		req.Mutations = req.Mutations[:0]
+		if c.send(ctx, req) == nil {
 			err = fmt.Errorf("%w: %w", source.ErrBadMutation, err)
 		}
 	}
@@ -41,12 +43,11 @@ func (c *conn) Push(ctx context.Context, batch []source.Mutation) (source.PushRe
 }
 
 func blamesBody(err error) bool {
-	answer, ok := errors.AsType[*source.HTTPError](err)
-	return ok && (answer.Status == http.StatusBadRequest || answer.Status == http.StatusUnprocessableEntity)
+	return retry.HasStatus(err, http.StatusBadRequest) || retry.HasStatus(err, http.StatusUnprocessableEntity)
 }
 
 func (c *conn) send(ctx context.Context, req wire.PushRequest) error {
-	resp, err := c.post(ctx, c.push, req)
+	resp, err := c.client.Call(ctx, fetch.Request{URL: c.push, Body: req})
 	if err != nil {
 		return err
 	}

@@ -23,7 +23,8 @@ type Query struct {
 // "claimcache.subset", which takes any query.
 func AnySubset(subset query.Query) (Query, error) {
 	// The engine counts on every row up to the last that it has seen, however many those become.
-	if subset.Take = nil; subset.Start == nil {
+	subset.Take = nil
+	if subset.Start == nil {
 		subset.Order = nil
 	}
 	return Query{Name: wire.Subset, Args: subset}, nil

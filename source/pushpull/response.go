@@ -29,7 +29,7 @@ func (r *response) isNew() bool {
 }
 
 func (r *response) read(d *jsonstream.Decoder) error {
-	if err := members(d, func(name string) error { return r.member(d, name) }); err != nil {
+	if err := d.Object(func(name string) error { return r.member(d, name) }); err != nil {
 		return err
 	}
 	switch err := d.End(); {
@@ -51,22 +51,22 @@ func (r *response) member(d *jsonstream.Decoder, name string) error {
 	}
 	switch name {
 	case "cookie":
-		if err := decode(d, name, &r.cookie); err != nil {
+		if err := jsonstream.Decode(d, name, &r.cookie); err != nil {
 			return err
 		}
 		return checkCookie(r.cookie)
 	case "patch":
 		return r.patch(d)
 	case "lastMutationIDChanges":
-		return decode(d, name, &r.changes)
+		return jsonstream.Decode(d, name, &r.changes)
 	case "refusals":
-		return decode(d, name, &r.refusals)
+		return jsonstream.Decode(d, name, &r.refusals)
 	case "error":
-		return decode(d, name, &r.failure.Error)
+		return jsonstream.Decode(d, name, &r.failure.Error)
 	case "versionType":
-		return decode(d, name, &r.failure.VersionType)
+		return jsonstream.Decode(d, name, &r.failure.VersionType)
 	case "detail":
-		return decode(d, name, &r.failure.Detail)
+		return jsonstream.Decode(d, name, &r.failure.Detail)
 	}
 	return d.Skip()
 }
@@ -82,25 +82,21 @@ func (r *response) patch(d *jsonstream.Decoder) error {
 	case !r.isNew():
 		each = func(*wire.Operation) error { return nil }
 	}
-	if err := d.Expect('['); err != nil {
-		return err
-	}
-	for op := new(wire.Operation); d.More(); r.operations++ {
+	op := new(wire.Operation)
+	return d.Array(func() error {
 		if err := readOperation(d, op); err != nil {
 			return err
 		}
-		if err := each(op); err != nil {
-			return err
-		}
-	}
-	return d.Expect(']')
+		r.operations++
+		return each(op)
+	})
 }
 
 // readOperation reads member by member, so that a value may be as long and as deep as a row.
 func readOperation(d *jsonstream.Decoder, op *wire.Operation) error {
 	*op = wire.Operation{Value: op.Value[:0]}
 	hasKey := false
-	err := members(d, func(name string) (err error) {
+	err := d.Object(func(name string) (err error) {
 		switch name {
 		case "op":
 			op.Op, err = text(d, name)
@@ -112,9 +108,9 @@ func readOperation(d *jsonstream.Decoder, op *wire.Operation) error {
 			op.Value = append(op.Value[:0], value...)
 			return err
 		case "merge":
-			err = decode(d, name, &op.Merge)
+			err = jsonstream.Decode(d, name, &op.Merge)
 		case "constrain":
-			err = decode(d, name, &op.Constrain)
+			err = jsonstream.Decode(d, name, &op.Constrain)
 		default:
 			err = d.Skip()
 		}
@@ -133,23 +129,6 @@ func readOperation(d *jsonstream.Decoder, op *wire.Operation) error {
 	return nil
 }
 
-// members reads an object. each reads the value of one member.
-func members(d *jsonstream.Decoder, each func(name string) error) error {
-	if err := d.Expect('{'); err != nil {
-		return err
-	}
-	for d.More() {
-		name, err := d.Token()
-		if err != nil {
-			return err
-		}
-		if err := each(name.String()); err != nil {
-			return err
-		}
-	}
-	return d.Expect('}')
-}
-
 func text(d *jsonstream.Decoder, name string) (string, error) {
 	token, err := d.Token()
 	if err != nil {
@@ -159,12 +138,4 @@ func text(d *jsonstream.Decoder, name string) (string, error) {
 		return "", jsonstream.Malformed("line %d: %s is %s, not a string", d.Line(), name, jsonstream.Describe(token.Kind()))
 	}
 	return token.String(), nil
-}
-
-func decode[T any](d *jsonstream.Decoder, name string, into *T) error {
-	value, err := d.Value()
-	if err == nil && json.Unmarshal(value, into) != nil {
-		return jsonstream.Malformed("line %d: %s is not as the protocol defines it", d.Line(), name)
-	}
-	return err
 }

@@ -69,6 +69,15 @@ func (s Server) Describe() (source.Info, error) {
 	return info, nil
 }
 
+// ServerOf implements [source.Selector]. The named queries are no part of the server.
+func (Server) ServerOf(identity string) string {
+	address, queries, _ := strings.Cut(identity, " ")
+	if _, err := fetch.ParseURL(address); err != nil || !strings.HasPrefix(queries, `"`) {
+		return identity
+	}
+	return address
+}
+
 // Open implements [source.Source].
 func (s Server) Open(ctx context.Context, env source.Env) (source.Conn, error) {
 	settings, err := s.check()
@@ -76,7 +85,7 @@ func (s Server) Open(ctx context.Context, env source.Env) (source.Conn, error) {
 		return nil, source.Permanent(err)
 	}
 	client := fetch.New(env, settings.mount)
-	return &conn{settings: settings, env: env, client: client, pokes: newPokes(ctx, env, client, settings.poke)}, nil
+	return &conn{settings: settings, env: env, client: client, pokes: newPokes(ctx, env.Clock, client, settings.poke)}, nil
 }
 
 // settings are a Server's, checked.
@@ -96,17 +105,16 @@ func (s Server) check() (settings, error) {
 	case s.OnDemand != nil && len(s.Queries) > 0:
 		return settings{}, errors.New("pushpull: set Queries or OnDemand, not both")
 	}
-	if mount, err := url.Parse(s.URL); err == nil {
-		checked.mount = mount
-		checked.push = endpoint(mount, cmp.Or(s.Push, "."+wire.PushPath))
-		checked.pull = endpoint(mount, cmp.Or(s.Pull, "."+wire.PullPath))
-		checked.poke = endpoint(mount, cmp.Or(s.Poke, "."+wire.PokePath))
+	mount, err := fetch.ParseURL(s.URL)
+	if err != nil {
+		return settings{}, fmt.Errorf("pushpull: %w", err)
 	}
-	for _, u := range []*url.URL{checked.mount, checked.push, checked.pull, checked.poke} {
-		if u == nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
-			// The URL is not quoted, because it may hold a secret.
-			return settings{}, errors.New("pushpull: the URL and its endpoints must be valid, and start with http:// or https://")
-		}
+	checked.mount = mount
+	checked.push = endpoint(mount, cmp.Or(s.Push, "."+wire.PushPath))
+	checked.pull = endpoint(mount, cmp.Or(s.Pull, "."+wire.PullPath))
+	checked.poke = endpoint(mount, cmp.Or(s.Poke, "."+wire.PokePath))
+	if checked.push == nil || checked.pull == nil || checked.poke == nil {
+		return settings{}, errors.New("pushpull: the endpoints Push, Pull and Poke must be valid paths, or start with http:// or https://")
 	}
 	for _, q := range s.Queries {
 		encoded, err := q.encode()
@@ -124,7 +132,7 @@ func (s Server) check() (settings, error) {
 // nil if ref is not valid.
 func endpoint(mount *url.URL, ref string) *url.URL {
 	u, err := mount.JoinPath("/").Parse(ref)
-	if err != nil {
+	if err != nil || !fetch.IsHTTP(u) {
 		return nil
 	}
 	if u.Host == mount.Host {

@@ -2,16 +2,13 @@ package pushpull
 
 import (
 	"encoding/json"
-	"fmt"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 )
 
-const tokenFormat = 1
-
 // A token is what the stored rows reflect.
 type token struct {
-	Format  int             `json:"format"`
 	Client  string          `json:"client"`
 	Cookie  json.RawMessage `json:"cookie,omitempty"`
 	Applied int64           `json:"applied,omitempty"` // the client's last mutation
@@ -27,18 +24,15 @@ type confirmation struct {
 	Refused []source.Refusal `json:"refused,omitempty"`
 }
 
-func parseToken(text []byte) (t token, err error) {
-	if json.Unmarshal(text, &t) != nil || t.Format != tokenFormat || checkCookie(t.Cookie) != nil {
-		return token{}, fmt.Errorf("%w: the resume token is not one that this pushpull adapter wrote", source.ErrIncompatible)
+func parseToken(text []byte) (token, error) {
+	t, err := fetch.DecodeToken[token](text)
+	if err != nil || checkCookie(t.Cookie) != nil {
+		return token{}, fetch.ErrToken
 	}
 	return t, nil
 }
 
-func (t token) encode() []byte {
-	t.Format = tokenFormat
-	text, _ := json.Marshal(t) // its raw parts have been checked
-	return text
-}
+func (t token) encode() []byte { return fetch.EncodeToken(t) }
 
 // advance moves t to the end of a response that is to be applied.
 func (t *token) advance(r *response) {

@@ -62,10 +62,7 @@ func quote(text string) string { return string(gjson.AppendJSONString(nil, text)
 
 // readDocuments reads an array of the server's documents.
 func readDocuments(in *jsonstream.Decoder, keyField string, each func(document) error) error {
-	if err := in.Expect('['); err != nil {
-		return err
-	}
-	for in.More() {
+	return in.Array(func() error {
 		value, err := in.Value()
 		if err != nil {
 			return err
@@ -78,11 +75,8 @@ func readDocuments(in *jsonstream.Decoder, keyField string, each func(document) 
 			return source.Permanent(jsonstream.Malformed("a document has no string in %q; set Key to the schema's primary key", keyField))
 		}
 		d.key = strings.Clone(key.Str) // so as not to pin the whole document
-		if err := each(d); err != nil {
-			return err
-		}
-	}
-	return in.Expect(']')
+		return each(d)
+	})
 }
 
 // fromRow returns the document for one of the app's rows, which need not repeat its key.
@@ -91,7 +85,8 @@ func fromRow(row []byte, keyField, key string) (document, error) {
 		return document{}, fmt.Errorf("the row %.80q is not a JSON object", key)
 	}
 	d, own, dropped := split(row, keyField)
-	switch d.key = key; {
+	d.key = key
+	switch {
 	case dropped != "":
 		return d, fmt.Errorf("the row %.80q has the field %s, which is RxDB's own", key, dropped)
 	case !own.Exists():

@@ -44,32 +44,23 @@ func (c checkpoint) token(streamed float64) []byte {
 // readPage reads the answer to a pull, or an event of the stream.
 func readPage(r io.Reader, keyField string, each func(document) error) (end checkpoint, err error) {
 	in := jsonstream.New(r)
-	if err := in.Expect('{'); err != nil {
-		return end, err
-	}
 	var hasDocuments, hasCheckpoint bool
-	for in.More() {
-		name, err := in.Token()
-		if err != nil {
-			return end, err
-		}
-		switch name.String() {
+	err = in.Object(func(name string) error {
+		switch name {
 		case "documents":
-			hasDocuments, err = true, readDocuments(in, keyField, each)
+			hasDocuments = true
+			return readDocuments(in, keyField, each)
 		case "checkpoint":
-			var text []byte
-			if text, err = in.Value(); err == nil {
+			hasCheckpoint = true
+			text, err := in.Value()
+			if err == nil {
 				end, err = parseCheckpoint(text)
 			}
-			hasCheckpoint = true
-		default:
-			err = in.Skip()
+			return err
 		}
-		if err != nil {
-			return end, err
-		}
-	}
-	if err := in.Expect('}'); err != nil {
+		return in.Skip()
+	})
+	if err != nil {
 		return end, err
 	}
 	if !hasDocuments || !hasCheckpoint {

@@ -3,10 +3,10 @@ package rxdb
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"net/url"
 	"strconv"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 )
@@ -29,7 +29,7 @@ type conn struct {
 
 // Close implements [source.Conn].
 func (c *conn) Close() error {
-	c.stream.close()
+	c.stream.listener.Close()
 	return nil
 }
 
@@ -42,7 +42,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (_
 	if req.Token == nil {
 		err = w.Reset(ctx)
 	} else if at, err = parseCheckpoint(req.Token); err != nil {
-		err = fmt.Errorf("%w: its token is not a checkpoint", source.ErrIncompatible)
+		err = fetch.ErrToken
 	}
 	switch {
 	case err != nil:
@@ -60,7 +60,8 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (_
 
 // catchUp writes every document after a checkpoint.
 func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (checkpoint, error) {
-	for c.unpulled = 0; ; {
+	c.unpulled = 0
+	for {
 		next, n, err := c.page(ctx, at, w)
 		switch {
 		case err != nil || n == 0:
@@ -79,7 +80,7 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 
 func (c *conn) page(ctx context.Context, at checkpoint, w source.Writer) (next checkpoint, n int, err error) {
 	params := url.Values{"lwt": {strconv.FormatFloat(at.LWT, 'f', -1, 64)}, "id": {at.ID}, "limit": {strconv.Itoa(c.PageSize)}}
-	resp, err := c.get(ctx, "pull", params, "application/json")
+	resp, err := c.call(ctx, fetch.Request{URL: c.url.JoinPath("pull"), Params: params, Accept: "application/json"})
 	if err != nil {
 		return at, 0, err
 	}

@@ -8,16 +8,13 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 )
 
-const (
-	// maxRounds bounds the pushes of one attempt, for rows that others keep changing.
-	maxRounds = 8
-	// longBody is the size past which a request asks before it sends its body.
-	longBody = 512 << 10
-)
+// maxRounds bounds the pushes of one attempt, for rows that others keep changing.
+const maxRounds = 8
 
 // A write is one row of a push. The server applies it if it has the assumed document, or none.
 type write struct {
@@ -93,22 +90,7 @@ func (s *sender) write(assumed *document, key string, row []byte) (write, error)
 
 // push returns the server's document for each write that it did not apply, by key.
 func (s *sender) push(ctx context.Context, writes []write) (map[string]document, error) {
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(writes); err != nil {
-		return nil, err
-	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, s.url.JoinPath("push").String(), &body)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	if body.Len() > longBody {
-		// A server that hangs up on a long body would otherwise lose its 413 in the reset.
-		req.Header.Set("Expect", "100-continue")
-	}
-	resp, err := s.do(req)
+	resp, err := s.call(ctx, fetch.Request{URL: s.url.JoinPath("push"), Body: writes})
 	if err != nil {
 		return nil, err
 	}

@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 )
@@ -67,11 +68,10 @@ func (s Server) OpenSender(env source.Env) (func(context.Context, source.Mutatio
 }
 
 func (s Server) check() (*url.URL, error) {
-	u, err := url.Parse(s.URL)
+	u, err := fetch.ParseURL(s.URL)
 	switch {
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "":
-		// The URL is not quoted, because it may hold a secret.
-		return nil, errors.New("rxdb: the URL must be valid, and start with http:// or https://")
+	case err != nil:
+		return nil, fmt.Errorf("rxdb: %w", err)
 	case s.PageSize < 0:
 		return nil, errors.New("rxdb: PageSize must not be negative")
 	case reserved(s.Key):
@@ -97,33 +97,14 @@ func (s Server) endpoint(env source.Env) (endpoint, error) {
 	return endpoint{s, u, env, fetch.New(env, u)}, nil
 }
 
-// get returns the response of a route if it is a 200. The caller closes its body.
-func (e endpoint) get(ctx context.Context, route string, params url.Values, accept string) (*http.Response, error) {
-	u := e.url.JoinPath(route)
-	if u.RawQuery != "" && len(params) > 0 {
-		u.RawQuery += "&"
-	}
-	u.RawQuery += params.Encode()
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, u.String(), nil)
-	if err != nil {
-		return nil, err
-	}
-	req.Header.Set("Accept", accept)
-	req.Header.Set("Cache-Control", "no-cache")
-	return e.do(req)
-}
-
-func (e endpoint) do(req *http.Request) (*http.Response, error) {
-	resp, err := e.client.Do(req)
-	if err != nil || resp.StatusCode == http.StatusOK {
-		return resp, err
-	}
-	defer resp.Body.Close()
-	switch err = e.client.Failure(resp); resp.StatusCode {
-	case http.StatusUpgradeRequired:
+// call adds advice to the failures that a wrong URL causes. The caller closes the body.
+func (e endpoint) call(ctx context.Context, r fetch.Request) (*http.Response, error) {
+	resp, err := e.client.Call(ctx, r)
+	switch {
+	case retry.HasStatus(err, http.StatusUpgradeRequired):
 		err = fmt.Errorf("%w; upgrade the app to the server's schema", err)
-	case http.StatusNotFound:
+	case retry.HasStatus(err, http.StatusNotFound):
 		err = fmt.Errorf("%w; the URL must end in an endpoint's name and a schema version that the server has", err)
 	}
-	return nil, err
+	return resp, err
 }

@@ -1,13 +1,10 @@
 package trailbase
 
 import (
-	"bytes"
 	"context"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
@@ -31,43 +28,13 @@ type api struct {
 
 func (a *api) now() time.Time { return wall.Now(a.env.Clock) }
 
-// url returns the address of something below the API. path is escaped already.
-func (a *api) url(path string, params url.Values) string {
-	u := *a.endpoint
-	u.Fragment = ""
-	if len(params) == 0 {
-		return u.String() + path
-	}
-	return u.String() + path + "?" + params.Encode()
-}
-
-// do makes a request, and hands a successful response to read.
-func (a *api) do(ctx context.Context, method, address string, body []byte, read func(*http.Response) error) error {
-	req, err := http.NewRequestWithContext(ctx, method, address, bytes.NewReader(body))
-	if err != nil {
-		return source.Permanent(errors.New("trailbase: the request's URL is malformed"))
-	}
-	req.Header.Set("Cache-Control", "no-cache")
-	if body != nil {
-		req.Header.Set("Content-Type", "application/json")
-	}
+// client returns a new client, so that each request asks for credentials again.
+func (a *api) client() *fetch.Client {
 	env := a.env
 	if env.Credentials != nil {
 		env.Credentials = a.unexpired
 	}
-	client := fetch.New(env, a.endpoint) // a new one asks for credentials again
-	resp, err := client.Do(req)
-	if err != nil {
-		return err
-	}
-	defer resp.Body.Close()
-	switch {
-	case resp.StatusCode/100 != 2:
-		return client.Failure(resp)
-	case resp.Request.Method != method:
-		return errors.New("trailbase: a redirect turned the write into a read; give the URL that it leads to")
-	}
-	return read(resp)
+	return fetch.New(env, a.endpoint)
 }
 
 // unexpired returns the app's credentials, unless their token has expired. The server sends no
@@ -81,12 +48,6 @@ func (a *api) unexpired(ctx context.Context) (source.Credentials, error) {
 		err = fmt.Errorf("the token expired at %s; renew it, or correct this machine's clock", time.Unix(exp.Int(), 0).UTC().Format(time.RFC3339))
 	}
 	return credentials, err
-}
-
-// hasStatus reports whether err is an answer with this status.
-func hasStatus(err error, status int) bool {
-	answer, ok := errors.AsType[*source.HTTPError](err)
-	return ok && answer.Status == status
 }
 
 // A record is a row with its key. The row may be valid only until the next is read.

@@ -104,7 +104,8 @@ func (b *buffer) listAt(latest time.Time) time.Time {
 func (b *buffer) listing(now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.overflowed = false; !now.Before(b.doubted) {
+	b.overflowed = false
+	if !now.Before(b.doubted) {
 		b.doubted = time.Time{}
 	}
 }
@@ -128,11 +129,14 @@ func (b *buffer) take(now, latest time.Time) (keys []string, next time.Time) {
 			pause *= 10
 		}
 		e.reads, e.due = e.reads+1, now.Add(pause)
-		if b.entries[key] = e; e.reads == maxReads {
+		b.entries[key] = e
+		if e.reads == maxReads {
 			delete(b.entries, key)
 		}
 	}
-	if keys != nil { // those have committed if a later change has, and must not show after it
+	// A record that differed from its event at the first read may have committed since. It has
+	// if a later change has, so it is read along with that one and never shows after it.
+	if keys != nil {
 		keys = append(keys, earlier...)
 	}
 	slices.Sort(keys)

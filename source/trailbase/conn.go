@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -48,7 +49,8 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 	if err != nil {
 		return source.Result{}, err
 	}
-	if c.token = nil; keys == nil {
+	c.token = nil
+	if keys == nil {
 		err = c.relist(ctx, req, w)
 	} else {
 		err = c.read(ctx, keys, c.merge(ctx, w))
@@ -171,7 +173,7 @@ func (c *conn) cover(ctx context.Context, wanted condition, yield func(record) e
 	}
 	for _, filter := range filters {
 		err := list(filter)
-		if filter != nil && hasStatus(err, http.StatusBadRequest) {
+		if filter != nil && retry.HasStatus(err, http.StatusBadRequest) {
 			// It names no column, or has a value of another type than its column.
 			if !c.widened {
 				c.env.Logger.Warn("the server turned a filter down; listing every record instead", "error", err)

@@ -8,19 +8,15 @@ import (
 	"fmt"
 	"io"
 
-	sse "github.com/tmaxmax/go-sse"
-
 	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 // eventBytes leaves room for what is around the largest row.
 const eventBytes = limit.RowBytes + 1<<10
 
-var (
-	errLoss  = errors.New("events were lost")
-	errEnded = errors.New("the server ended the subscription")
-)
+var errLoss = errors.New("events were lost")
 
 // An event is the data of one message.
 type event struct {
@@ -34,15 +30,11 @@ type event struct {
 // it reports every later change as another.
 func readEvents(body io.Reader, column string, yield func(record)) error {
 	var next int64
-	for message, err := range sse.Read(body, &sse.ReadConfig{MaxEventSize: eventBytes}) {
+	err := fetch.ReadEvents(body, eventBytes, func(message fetch.Event) error {
 		var e event
 		switch {
-		case errors.Is(err, bufio.ErrTooLong):
-			return limit.Row()
-		case err != nil:
-			return err
 		case message.Data == "":
-			continue
+			return nil
 		case json.Unmarshal([]byte(message.Data), &e) != nil:
 			return jsonstream.Malformed("an event is not a JSON object with a whole number as its seq")
 		case e.Error != nil:
@@ -61,6 +53,10 @@ func readEvents(body io.Reader, column string, yield func(record)) error {
 			r.row = nil
 		}
 		yield(r)
+		return nil
+	})
+	if errors.Is(err, bufio.ErrTooLong) {
+		return limit.Row()
 	}
-	return errEnded
+	return err
 }

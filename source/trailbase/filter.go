@@ -169,7 +169,8 @@ func (c condition) filters() (all []url.Values) {
 		if added[text] {
 			continue
 		}
-		if added[text] = true; len(text) >= room {
+		added[text] = true
+		if len(text) >= room {
 			all, room, index = append(all, url.Values{}), filterBytes, 0
 		}
 		// Even one goes under $or, which leaves filter[KEY] free for paging.

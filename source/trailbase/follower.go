@@ -3,8 +3,6 @@ package trailbase
 import (
 	"context"
 	"errors"
-	"mime"
-	"net/http"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
@@ -18,10 +16,7 @@ const (
 	maxFailures = 3
 )
 
-var (
-	errSilent   = errors.New("the server did not answer the subscription within " + subscribeTimeout.String() + "; polling until it does")
-	errNoStream = source.Permanent(errors.New("the answer to the subscription is not an event stream"))
-)
+var errSilent = errors.New("the server did not answer the subscription within " + subscribeTimeout.String() + "; polling until it does")
 
 // A follower keeps a subscription open across pulls, or else knows that they must poll.
 // Its methods are for one goroutine.
@@ -70,7 +65,7 @@ func (f *follower) subscribe(ctx context.Context) error {
 		}
 		switch {
 		case closed(s.ended):
-			if err := f.bury(); err != nil {
+			if err := f.finish(); err != nil {
 				return err
 			}
 		case closed(s.opened):
@@ -93,24 +88,30 @@ func (f *follower) start() {
 	f.current = s
 	go func() {
 		defer close(s.ended)
-		// It has no filter: the server would not announce a record that leaves one.
-		s.err = f.do(ctx, http.MethodGet, f.url("/subscribe/*", nil), nil, func(resp *http.Response) error {
-			if kind, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")); kind != "text/event-stream" {
-				return errNoStream
-			}
-			close(s.opened)
-			return readEvents(resp.Body, f.Key, func(r record) { f.buffer.add(r, f.now()) })
-		})
+		s.err = f.listen(ctx, s)
 	}()
 }
 
-// bury acts on the end of the current subscription. It returns an error for the engine to retry.
-func (f *follower) bury() error {
+// listen reads one subscription to its end. It sets no filter, because the server would not
+// announce a record that leaves one.
+func (f *follower) listen(ctx context.Context, s *subscription) error {
+	stream, err := f.client().Subscribe(ctx, f.endpoint.JoinPath("subscribe/*"))
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	close(s.opened)
+	return readEvents(stream, f.Key, func(r record) { f.buffer.add(r, f.now()) })
+}
+
+// finish acts on the end of the current subscription. It returns an error for the engine to retry.
+func (f *follower) finish() error {
 	s, now := f.current, f.now()
 	f.close()
 	opened := closed(s.opened)
 	f.missed, f.endedAt = f.missed || opened, wall.At(now)
-	if f.failures++; opened && now.Sub(s.began) >= f.Every {
+	f.failures++
+	if opened && now.Sub(s.began) >= f.Every {
 		f.failures = 0
 	}
 	if errors.Is(s.err, errLoss) {

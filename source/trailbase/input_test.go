@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source"
 )
@@ -69,7 +70,7 @@ func TestEventsAsTheyMayBeWritten(t *testing.T) {
 	large := strings.Repeat("x", 100<<10)
 	keys, err := eventKeys(strings.NewReader("\uFEFFdata: {\"Insert\":{\"id\":1,\"v\":\"" + large + "\"}}\r\n\r\n:\r\n\r\n" +
 		"data: {\"Delete\":\ndata: {\"id\":2}}\n\ndata: {\"Update\":{\"id\":3}}"))
-	if !slices.Equal(keys, []string{"1", "2"}) || !errors.Is(err, errEnded) {
+	if !slices.Equal(keys, []string{"1", "2"}) || !errors.Is(err, fetch.ErrEnded) {
 		t.Fatalf("got %q and %v", keys, err)
 	}
 }

@@ -3,7 +3,6 @@ package trailbase
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 )
@@ -61,7 +62,7 @@ func (a *api) list(ctx context.Context, filter url.Values, cursors bool, yield f
 		}
 		listed += p.rows
 		switch ended := p.rows < a.PageSize; {
-		case byCursor && hasStatus(err, http.StatusBadRequest): // a restart voids every cursor
+		case byCursor && retry.HasStatus(err, http.StatusBadRequest): // a restart voids every cursor
 			return errCursor
 		case err == nil && ended && byCursor && listed < owed:
 			return errCursor
@@ -105,43 +106,36 @@ func (a *api) read(ctx context.Context, keys []string, yield func(record) error)
 	return nil
 }
 
-func (a *api) page(ctx context.Context, params url.Values, yield func(record) error) (p page, err error) {
-	err = a.do(ctx, http.MethodGet, a.url("", params), nil, func(resp *http.Response) (err error) {
-		p, err = readPage(resp.Body, a.Key, yield)
-		return err
-	})
+func (a *api) page(ctx context.Context, params url.Values, yield func(record) error) (page, error) {
+	resp, err := a.client().Call(ctx, fetch.Request{URL: a.endpoint, Params: params})
 	switch answer, ok := errors.AsType[*source.HTTPError](err); {
 	case ok && strings.HasPrefix(answer.Message, "limit exceeds"):
-		err = fmt.Errorf("%w; set PageSize to the API's listing_hard_limit", err)
+		return page{}, fmt.Errorf("%w; set PageSize to the API's listing_hard_limit", err)
 	case ok && answer.Status == http.StatusMethodNotAllowed:
-		err = fmt.Errorf("%w; check that the server has a record API named %q", err, a.API)
+		return page{}, fmt.Errorf("%w; check that the server has a record API named %q", err, a.API)
+	case err != nil:
+		return page{}, err
 	}
-	return p, err
+	defer resp.Body.Close()
+	return readPage(resp.Body, a.Key, yield)
 }
 
 // readPage holds one record in memory at a time.
 func readPage(body io.Reader, column string, yield func(record) error) (p page, err error) {
 	d := jsonstream.New(body)
 	var found bool
-	for err = d.Expect('{'); err == nil && d.More(); {
-		name, failed := d.Token()
-		if failed != nil {
-			return p, failed
-		}
-		switch name.String() {
+	err = d.Object(func(name string) error {
+		switch name {
 		case "records":
-			found, err = true, p.readRecords(d, column, yield)
+			found = true
+			return d.Array(func() error { return p.readRecord(d, column, yield) })
 		case "cursor":
-			err = readInto(d, &p.cursor)
+			return jsonstream.Decode(d, name, &p.cursor)
 		case "total_count":
-			err = readInto(d, &p.total)
-		default:
-			err = d.Skip()
+			return jsonstream.Decode(d, name, &p.total)
 		}
-	}
-	if err == nil {
-		err = d.Expect('}')
-	}
+		return d.Skip()
+	})
 	switch {
 	case jsonstream.Ended(err), err == nil && !found:
 		return p, jsonstream.Malformed(`the response has no "records"; check that the URL is a TrailBase server's`)
@@ -151,31 +145,15 @@ func readPage(body io.Reader, column string, yield func(record) error) (p page, 
 	return p, d.End()
 }
 
-func (p *page) readRecords(d *jsonstream.Decoder, column string, yield func(record) error) error {
-	if err := d.Expect('['); err != nil {
+func (p *page) readRecord(d *jsonstream.Decoder, column string, yield func(record) error) error {
+	row, err := d.Value()
+	if err != nil {
 		return err
 	}
-	for d.More() {
-		row, err := d.Value()
-		if err != nil {
-			return err
-		}
-		r, err := recordOf(row, column)
-		if err == nil {
-			err = yield(r)
-		}
-		if err != nil {
-			return err
-		}
-		p.rows, p.last = p.rows+1, r.key
+	r, err := recordOf(row, column)
+	if err != nil {
+		return err
 	}
-	return d.Expect(']')
-}
-
-func readInto[T any](d *jsonstream.Decoder, v *T) error {
-	text, err := d.Value()
-	if err == nil && json.Unmarshal(text, v) != nil {
-		return jsonstream.Malformed("a page's cursor or count is %s", jsonstream.Describe(text.Kind()))
-	}
-	return err
+	p.rows, p.last = p.rows+1, r.key
+	return yield(r)
 }

@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"regexp"
 	"time"
 
@@ -76,10 +75,9 @@ var (
 func (r Records) api(env source.Env) (*api, error) {
 	r.Key, r.Mode, r.PageSize = cmp.Or(r.Key, "id"), cmp.Or(r.Mode, source.Eager), cmp.Or(r.PageSize, 1024)
 	r.Every, r.Relist = cmp.Or(r.Every, 30*time.Second), cmp.Or(r.Relist, 10*time.Minute)
-	base, err := url.Parse(r.URL)
+	base, err := fetch.ParseURL(r.URL)
 	switch {
-	case err != nil || base.Scheme != "http" && base.Scheme != "https" || base.Host == "":
-		err = errors.New("the URL is not of the form http://host:port or https://host/path")
+	case err != nil:
 	case base.RawQuery != "":
 		err = errors.New("the URL has parameters; give the server's base URL, and pass any token as credentials")
 	case !apiName.MatchString(r.API):

@@ -14,6 +14,8 @@ import (
 	"github.com/benbjohnson/clock"
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -79,14 +81,15 @@ func (a *api) writeOf(m source.Mutation) (write, error) {
 		return write{}, fmt.Errorf("the row's %q is not its key, %s", a.Key, key)
 	}
 	// The server would make up a key for each attempt at an insert that has none.
-	if delete(w.fields, a.Key); method == http.MethodPost {
+	delete(w.fields, a.Key)
+	if method == http.MethodPost {
 		w.fields[a.Key] = key
 	}
 	return w, nil
 }
 
 func (a *api) send(ctx context.Context, w write) error {
-	address := a.url("/"+url.PathEscape(w.key), nil)
+	request := fetch.Request{Method: w.method, URL: a.endpoint.JoinPath(url.PathEscape(w.key))}
 	switch {
 	case w.method == http.MethodPatch && len(w.fields) == 0:
 		return nil
@@ -95,13 +98,16 @@ func (a *api) send(ctx context.Context, w write) error {
 		if decided, err := a.judge(ctx, w); decided || err != nil {
 			return err
 		}
-		address = a.url("", nil)
+		request.URL = a.endpoint
 	}
-	var body []byte
 	if w.fields != nil {
-		body, _ = json.Marshal(w.fields) // they were parsed from JSON
+		request.Body = w.fields
 	}
-	failure := a.do(ctx, w.method, address, body, func(*http.Response) error { return nil })
+	resp, failure := a.client().Call(ctx, request)
+	if failure == nil {
+		_ = resp.Body.Close() // the status is the whole answer
+		return nil
+	}
 	// A missing record gets 403 or 500, as other things do, so the status alone says little.
 	answer, ok := errors.AsType[*source.HTTPError](failure)
 	if ok && (answer.Status == http.StatusInternalServerError || errors.Is(answer, source.ErrPermanent)) {
@@ -120,7 +126,7 @@ func (a *api) judge(ctx context.Context, w write) (decided bool, err error) {
 		return nil
 	})
 	switch {
-	case errors.Is(err, source.ErrPermanent) && !hasStatus(err, http.StatusBadRequest):
+	case errors.Is(err, source.ErrPermanent) && !retry.HasStatus(err, http.StatusBadRequest):
 		// The credentials or the API's name are at fault, so the mutation must wait and not be refused.
 		return false, errors.New("trailbase: cannot read the record: " + err.Error())
 	case err != nil:

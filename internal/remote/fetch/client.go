@@ -1,5 +1,6 @@
-// Package fetch makes a source's HTTP requests. It adds credentials, gives up on a
-// silent server, and keeps secrets out of errors.
+// Package fetch has what the adapters share: requests, event streams that reconnect, URLs and
+// resume tokens. Its client adds credentials, gives up on a silent server, and keeps secrets
+// out of errors.
 package fetch
 
 import (
@@ -29,9 +30,9 @@ func New(env source.Env, origin *url.URL) *Client {
 	return &Client{env: env, origin: *origin}
 }
 
-// Do sends req and follows redirects. After a 401 it asks for credentials again and
-// repeats the request once, if its body can be sent again. A wait for the headers
-// or for more of the body fails with [ErrIdle] after [IdleTimeout].
+// Do sends req and follows redirects, none of which changes its method. After a 401 it
+// asks for credentials again and repeats the request once, if its body can be sent again.
+// It fails with [ErrIdle] when the server has neither taken nor sent a byte for [IdleTimeout].
 //
 // As with [http.Client.Do], a failed status is not an error, and the caller closes
 // the body.
@@ -44,7 +45,8 @@ func (c *Client) Do(req *http.Request) (*http.Response, error) {
 	_ = resp.Body.Close()
 	again := req.Clone(req.Context())
 	if req.GetBody != nil {
-		if again.Body, err = req.GetBody(); err != nil {
+		again.Body, err = req.GetBody()
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -58,12 +60,12 @@ func (c *Client) attempt(req *http.Request) (resp *http.Response, refused bool, 
 	if err != nil {
 		return nil, false, err
 	}
-	client := *c.env.Client
-	client.Transport = &transport{next: client.Transport, client: c, credentials: credentials}
-
 	dog := watch(req.Context(), c.env.Clock)
+	client := *c.env.Client
+	client.Transport = &transport{next: client.Transport, client: c, credentials: credentials, dog: dog}
+
 	resp, err = client.Do(req.WithContext(dog.ctx))
-	dog.rest()
+	dog.answered()
 	if err != nil {
 		defer dog.stop()
 		return nil, false, c.unreachable(req, err, dog)

@@ -43,7 +43,8 @@ func (c *Client) Failure(resp *http.Response) error {
 func (c *Client) Summary(text string) string {
 	if strings.HasPrefix(http.DetectContentType([]byte(text)), "text/html") {
 		title := htmlTitle.FindStringSubmatch(text)
-		if text = "an HTML page"; title != nil {
+		text = "an HTML page"
+		if title != nil {
 			text += ` titled "` + strings.TrimSpace(html.UnescapeString(title[1])) + `"`
 		}
 	}

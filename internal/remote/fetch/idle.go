@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync/atomic"
+	"net/http"
+	"os"
+	"sync"
 	"time"
 
 	"github.com/claimcache/claimcache/source"
@@ -15,8 +17,16 @@ import (
 // long poll.
 const IdleTimeout = 45 * time.Second
 
-// ErrIdle says that a server was silent for [IdleTimeout].
-var ErrIdle = errors.New("the server sent nothing for " + IdleTimeout.String())
+// The system takes the bytes of an upload long before the server does, and does not say when
+// they arrive. So the wait grows by the time that a slow link needs to empty the buffers at
+// both ends, which on Linux hold up to 10 MiB.
+const (
+	bufferedBytes = 10 << 20
+	slowLink      = 16 << 10 // bytes a second
+)
+
+// ErrIdle says that a server was silent for [IdleTimeout]. It wraps [os.ErrDeadlineExceeded].
+var ErrIdle = fmt.Errorf("the server sent nothing for %v: %w", IdleTimeout, os.ErrDeadlineExceeded)
 
 // A watchdog cancels a request that has waited too long for its server. Time that
 // the caller spends between reads does not count.
@@ -24,8 +34,11 @@ type watchdog struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	clock  source.Clock
-	since  atomic.Pointer[time.Time] // nil while nobody waits
 	done   chan struct{}
+
+	mu       sync.Mutex
+	deadline time.Time // zero while nobody waits
+	replied  bool      // the response's headers have come, so the upload no longer counts
 }
 
 // watch returns a watchdog that is waiting. Its timer exists before the request
@@ -38,8 +51,31 @@ func watch(ctx context.Context, clock source.Clock) *watchdog {
 	return d
 }
 
-func (d *watchdog) wait() { d.since.Store(new(d.clock.Now())) }
-func (d *watchdog) rest() { d.since.Store(nil) }
+func (d *watchdog) wait() { d.set(d.clock.Now().Add(IdleTimeout)) }
+func (d *watchdog) rest() { d.set(time.Time{}) }
+
+func (d *watchdog) set(deadline time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.deadline = deadline
+}
+
+// uploaded notes progress: the system has taken total bytes of the request's body.
+func (d *watchdog) uploaded(total int64) {
+	draining := time.Duration(min(total, bufferedBytes)/slowLink) * time.Second
+	deadline := d.clock.Now().Add(IdleTimeout + draining)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if !d.replied {
+		d.deadline = deadline
+	}
+}
+
+func (d *watchdog) answered() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.deadline, d.replied = time.Time{}, true
+}
 
 func (d *watchdog) stop() {
 	d.cancel(nil)
@@ -56,8 +92,8 @@ func (d *watchdog) run(timer <-chan time.Time) {
 		}
 		left := d.left()
 		if left > 0 {
-			timer = d.clock.After(left)
-			left = d.left() // the clock may have jumped before the timer existed
+			timer = d.clock.After(min(left, IdleTimeout)) // an answer brings the deadline closer
+			left = d.left()                               // the clock may have jumped before the timer existed
 		}
 		if left <= 0 {
 			d.cancel(ErrIdle)
@@ -67,11 +103,13 @@ func (d *watchdog) run(timer <-chan time.Time) {
 }
 
 func (d *watchdog) left() time.Duration {
-	since := d.since.Load()
-	if since == nil {
+	d.mu.Lock()
+	deadline := d.deadline
+	d.mu.Unlock()
+	if deadline.IsZero() {
 		return IdleTimeout
 	}
-	return IdleTimeout - d.clock.Now().Sub(*since)
+	return deadline.Sub(d.clock.Now())
 }
 
 // explain tells the watchdog's cancellation from the caller's, for which net/http gives the
@@ -84,6 +122,36 @@ func (d *watchdog) explain(err error) error {
 		return d.ctx.Err()
 	}
 	return err
+}
+
+// watchUpload makes each read of req's body count as progress.
+func (d *watchdog) watchUpload(req *http.Request) {
+	if req.Body == nil || req.Body == http.NoBody {
+		return
+	}
+	req.Body = &upload{ReadCloser: req.Body, dog: d}
+	if again := req.GetBody; again != nil {
+		req.GetBody = func() (io.ReadCloser, error) {
+			content, err := again()
+			return &upload{ReadCloser: content, dog: d}, err
+		}
+	}
+}
+
+// An upload is a request's body under a watchdog.
+type upload struct {
+	io.ReadCloser
+	dog   *watchdog
+	total int64
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.ReadCloser.Read(p)
+	if n > 0 {
+		u.total += int64(n)
+		u.dog.uploaded(u.total)
+	}
+	return n, err
 }
 
 // A body is a response's body under a watchdog.

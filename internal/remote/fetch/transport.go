@@ -16,6 +16,7 @@ type transport struct {
 	next        http.RoundTripper
 	client      *Client
 	credentials *source.Credentials
+	dog         *watchdog
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -26,6 +27,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	} else {
 		t.strip(hop)
 	}
+	t.dog.watchUpload(hop)
 	next := t.next
 	if next == nil {
 		next = http.DefaultTransport
@@ -33,6 +35,12 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := next.RoundTrip(hop)
 	if err != nil {
 		return nil, err
+	}
+	if isWrite(req) {
+		if err := t.client.keepWrite(req, resp); err != nil {
+			_ = resp.Body.Close()
+			return nil, err
+		}
 	}
 	resp.Request = req
 	return resp, nil

@@ -35,7 +35,8 @@ func New(r io.Reader) *Decoder {
 
 // Peek returns the kind of the next token.
 func (d *Decoder) Peek() (jsontext.Kind, error) {
-	if d.last = nil; d.err != nil {
+	d.last = nil
+	if d.err != nil {
 		return 0, d.err
 	}
 	if kind := d.json.PeekKind(); kind != 0 {
@@ -54,7 +55,8 @@ func (d *Decoder) More() bool {
 
 // Token reads the next token, which is valid until the next call.
 func (d *Decoder) Token() (jsontext.Token, error) {
-	if d.last = nil; d.err != nil {
+	d.last = nil
+	if d.err != nil {
 		return jsontext.Token{}, d.err
 	}
 	token, err := d.json.ReadToken()
@@ -79,7 +81,8 @@ func (d *Decoder) Expect(want jsontext.Kind) error {
 // Value reads the next value, which is valid until the next call. It must be within
 // the limits on a row.
 func (d *Decoder) Value() (jsontext.Value, error) {
-	if d.last = nil; d.err != nil {
+	d.last = nil
+	if d.err != nil {
 		return nil, d.err
 	}
 	value, err := d.json.ReadValue()

@@ -72,11 +72,13 @@ func parseRequest(db *database, params url.Values, asked *subsetParams) (*reques
 		return nil, refuse("live_sse", "is not served here")
 	}
 	var problem invalid
-	if r.definition, problem = parseDefinition(db, params); problem != nil {
+	r.definition, problem = parseDefinition(db, params)
+	if problem != nil {
 		return nil, problem
 	}
 	if asked != nil {
-		if r.subset, problem = asked.parse(db, r.table); problem != nil {
+		r.subset, problem = asked.parse(db, r.table)
+		if problem != nil {
 			return nil, invalid{"subset": problem}
 		}
 	}
@@ -86,7 +88,8 @@ func parseRequest(db *database, params url.Values, asked *subsetParams) (*reques
 func parseDefinition(db *database, params url.Values) (*definition, invalid) {
 	d := &definition{fullRows: params.Get("replica") == "full", changesOnly: params.Get("log") == "changes_only"}
 	var err error
-	if d.table, err = db.table(params.Get("table")); err != nil {
+	d.table, err = db.table(params.Get("table"))
+	if err != nil {
 		return nil, refuse("table", err)
 	}
 	values := map[string]string{}
@@ -95,13 +98,15 @@ func parseDefinition(db *database, params url.Values) (*definition, invalid) {
 			values[strings.TrimSuffix(number, "]")] = params.Get(name)
 		}
 	}
-	if d.where, err = parseWhere(db, d.table, params.Get("where"), values); err == nil {
+	d.where, err = parseWhere(db, d.table, params.Get("where"), values)
+	if err == nil {
 		err = d.split()
 	}
 	if err != nil {
 		return nil, refuse("where", err)
 	}
-	if d.columns, err = parseColumns(d.table, params.Get("columns")); err != nil {
+	d.columns, err = parseColumns(d.table, params.Get("columns"))
+	if err != nil {
 		return nil, refuse("columns", err)
 	}
 	d.id = string(marshal([]any{d.table.schema, d.table.name, d.schemaHeader(), params.Get("where"), values, d.fullRows, d.changesOnly}))
@@ -172,7 +177,8 @@ func (p *subsetParams) parse(db *database, t *table) (*subset, invalid) {
 		s.skip = min(*p.Offset, math.MaxInt32)
 	}
 	var err error
-	switch s.where, err = parseWhere(db, t, p.Where, p.Params); {
+	s.where, err = parseWhere(db, t, p.Where, p.Params)
+	switch {
 	case err != nil:
 		return nil, refuse("where", err)
 	case s.where.hasSubquery():
@@ -184,7 +190,8 @@ func (p *subsetParams) parse(db *database, t *table) (*subset, invalid) {
 	case p.OrderBy == "":
 		return s, nil
 	}
-	if s.order, err = parseOrder(t, p.OrderBy); err != nil {
+	s.order, err = parseOrder(t, p.OrderBy)
+	if err != nil {
 		return nil, refuse("order_by", err)
 	}
 	return s, nil

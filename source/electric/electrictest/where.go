@@ -250,7 +250,8 @@ func (p *parser) subquery(at int) *expr {
 	}
 	q := &subquery{column: at, table: t, selected: t.column(selected)}
 	if p.take("where") {
-		if q.where = p.or(t); q.where.hasSubquery() {
+		q.where = p.or(t)
+		if q.where.hasSubquery() {
 			p.fail("a subquery cannot have another in it here")
 		}
 	}
@@ -267,7 +268,8 @@ func (p *parser) value(c *column) string {
 		return null
 	case t.quote == 0 && isParam:
 		var given bool
-		if t.text, given = p.params[number]; !given {
+		t.text, given = p.params[number]
+		if !given {
 			p.fail("parameter $%s was not provided", number)
 		}
 	case t.quote != 0 || t.text != "true" && t.text != "false" && strings.IndexAny(t.text, "-0123456789") != 0:

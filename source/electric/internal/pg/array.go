@@ -63,7 +63,8 @@ func (p *arrayParser) item(depth int) bool {
 		end++
 	}
 	bare := p.rest[:end]
-	if p.rest = p.rest[end:]; string(bare) == "NULL" {
+	p.rest = p.rest[end:]
+	if string(bare) == "NULL" {
 		p.out = append(p.out, "null"...)
 		return true
 	}

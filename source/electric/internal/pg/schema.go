@@ -44,7 +44,8 @@ func ParseSchema(header string) (*Schema, error) {
 			return nil, jsonstream.Malformed("the electric-schema header gives column %.60q no type", name)
 		}
 		c.Name, c.Index = name, i
-		if s.Columns = append(s.Columns, c); c.PKIndex != nil {
+		s.Columns = append(s.Columns, c)
+		if c.PKIndex != nil {
 			s.Key = append(s.Key, c)
 		}
 	}

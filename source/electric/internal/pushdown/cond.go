@@ -80,7 +80,8 @@ func join(op, neutral, decisive string, conds []cond) cond {
 	var all cond
 	var texts []string
 	for _, c := range conds {
-		if all.wide = all.wide || c.wide; c.text != neutral {
+		all.wide = all.wide || c.wide
+		if c.text != neutral {
 			texts, all.args = append(texts, c.text), append(all.args, c.args...)
 		}
 	}

@@ -90,7 +90,8 @@ func (p *Plan) planOrder(q query.Query) {
 		}
 		p.order = append(p.order, term)
 		missing = slices.DeleteFunc(missing, func(key *pg.Column) bool { return key == c && c.PKIndex != nil })
-		if p.unique = len(missing) == 0 && !p.loose; p.unique || p.loose {
+		p.unique = len(missing) == 0 && !p.loose
+		if p.unique || p.loose {
 			break
 		}
 	}
@@ -155,7 +156,8 @@ func (p *Plan) First() *Request {
 	}
 	r := and(window...).request()
 	if r != nil {
-		if r.OrderBy, r.Limit = strings.Join(p.orderBy, ", "), p.size; !p.unique {
+		r.OrderBy, r.Limit = strings.Join(p.orderBy, ", "), p.size
+		if !p.unique {
 			r.Limit++
 		}
 	}

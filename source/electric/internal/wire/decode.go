@@ -56,21 +56,16 @@ func newDecoder(r io.Reader, schema *pg.Schema) *decoder {
 }
 
 func (d *decoder) messages(each func(*Message) error) error {
-	if err := d.in.Expect('['); err != nil {
-		return err
-	}
-	for d.in.More() {
+	return d.in.Array(func() error {
 		if err := d.next(); err != nil {
 			return err
 		}
-		if err := each(&d.message); err != nil {
-			return err
-		}
-	}
-	return d.in.Expect(']')
+		return each(&d.message)
+	})
 }
 
-// object calls member for each name, which is valid until it reads the value.
+// object is [jsonstream.Decoder.Object] without an allocation for each name. A name is valid
+// until member reads its value.
 func (d *decoder) object(member func(name []byte) error) error {
 	if err := d.in.Expect('{'); err != nil {
 		return err

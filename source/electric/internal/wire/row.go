@@ -46,10 +46,12 @@ func (b *rowBuilder) add(c *pg.Column, wire []byte) (err error) {
 	}
 	b.text = append(b.text, b.labels[c.Index]...)
 	start := len(b.text)
-	if b.text, err = c.AppendWire(b.text, wire); err != nil {
+	b.text, err = c.AppendWire(b.text, wire)
+	if err != nil {
 		return err
 	}
-	if b.values[c.Index] = (span{start, len(b.text)}); len(b.text) >= limit.RowBytes {
+	b.values[c.Index] = (span{start, len(b.text)})
+	if len(b.text) >= limit.RowBytes {
 		return limit.Row()
 	}
 	return nil
