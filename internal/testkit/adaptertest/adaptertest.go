@@ -23,6 +23,6 @@ func Conform(t *testing.T, harnesses ...sourcetest.Harness) {
 	} else {
 		t.Parallel()
 	}
-	sourcetest.CheckTable(t, "../../../docs/sources/adapters.md", harnesses...)
+	sourcetest.CheckTable(t, "../../docs/sources/adapters.md", harnesses...)
 	sourcetest.Run(t, harnesses...)
 }
