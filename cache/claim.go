@@ -31,11 +31,13 @@ func (db *DB) Claim(ctx context.Context, collection, identity string, options ..
 	if err != nil {
 		return nil, err
 	}
-	if s.Identity = cmp.Or(s.Identity, identity); s.Identity == "" {
+	s.Identity = cmp.Or(s.Identity, identity)
+	if s.Identity == "" {
 		return nil, fmt.Errorf("%w: a claim needs a source identity", ErrInvalidOption)
 	}
 	c := &Claim{db: db, partial: s.partial}
-	if c.session, err = session.New(db.store, s.Config); err == nil {
+	c.session, err = session.New(db.store, s.Config)
+	if err == nil {
 		err = c.session.Open(ctx)
 	}
 	if err == nil {

@@ -59,7 +59,7 @@ func (db *DB) track(user io.Closer) error {
 	}
 	db.mu.Unlock()
 	if closed {
-		_ = user.Close() // its claim expires if the file has closed first
+		_ = user.Close() // if this fails, the claim is left to expire
 		return ErrClosed
 	}
 	return nil

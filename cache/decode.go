@@ -41,7 +41,8 @@ func decodeResult[T any](r *live.Result) (row T, err error) {
 func decodeAll[T any](results []*live.Result) (rows []T, err error) {
 	rows = make([]T, len(results))
 	for i, result := range results {
-		if rows[i], err = decodeResult[T](result); err != nil {
+		rows[i], err = decodeResult[T](result)
+		if err != nil {
 			return nil, err
 		}
 	}

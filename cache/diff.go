@@ -52,7 +52,8 @@ func (d *Diff[T]) fill(c live.Change) (err error) {
 	if c.New == nil || err != nil {
 		return err
 	}
-	if d.Key = c.New.Key; c.Old != nil {
+	d.Key = c.New.Key
+	if c.Old != nil {
 		d.Kind = Updated
 	}
 	d.New, err = decodeResult[T](c.New)

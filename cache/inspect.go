@@ -96,7 +96,8 @@ func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 	file := db.store.DB
 	info := FileInfo{Format: sqlite.FormatVersion, Bytes: file.Size(), WALBytes: file.WALSize(), Generations: []GenerationInfo{}}
 	err := file.Read(ctx, func(tx *sqlite.Tx) (err error) {
-		if info.Outboxes, err = describeOutboxes(tx, wall.Now(db.store.Clock)); err != nil {
+		info.Outboxes, err = describeOutboxes(tx, wall.Now(db.store.Clock))
+		if err != nil {
 			return err
 		}
 		return db.eachGeneration(tx, func(g generation.Generation, a admit.Admission) error {

@@ -55,7 +55,8 @@ func Index(fields ...string) Option {
 		for _, field := range fields {
 			index.Fields, order = append(index.Fields, query.ParsePath(field)), order.OrderBy(field)
 		}
-		if s.err = cmp.Or(s.err, order.Validate()); len(fields) == 0 {
+		s.err = cmp.Or(s.err, order.Validate())
+		if len(fields) == 0 {
 			s.err = errors.New("an index needs a field")
 		}
 		s.Indexes = append(s.Indexes, index)

@@ -37,7 +37,8 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	if err != nil {
 		return nil, fmt.Errorf("sync %q: %w", collection, err)
 	}
-	if s.Identity, s.Mode = cmp.Or(s.Identity, info.Identity), info.Mode; s.Identity == "" {
+	s.Identity, s.Mode = cmp.Or(s.Identity, info.Identity), info.Mode
+	if s.Identity == "" {
 		return nil, fmt.Errorf("%w: the source of %q has no identity; give it one", ErrInvalidOption, collection)
 	}
 	if s.send != nil && info.PushBatch > 0 {
@@ -62,7 +63,8 @@ func describe(src source.Source) (source.Info, error) {
 		return source.Info{}, errors.New("the source is nil; use Follow to read without one")
 	}
 	info, err := src.Describe()
-	switch info.Mode = cmp.Or(info.Mode, source.Eager); {
+	info.Mode = cmp.Or(info.Mode, source.Eager)
+	switch {
 	case err != nil:
 	case info.Mode != source.Eager && info.Mode != source.OnDemand && info.Mode != source.Progressive:
 		err = fmt.Errorf("the source has the unknown mode %q", info.Mode)

@@ -93,8 +93,8 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	s := Status{
-		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.Staged, Received: rep.Received, Written: rep.Written,
-		ConfirmedAt: rep.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.Version, Recoveries: rep.Recoveries,
+		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.State.Staged, Received: rep.Received, Written: rep.Written,
+		ConfirmedAt: rep.State.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.State.Version, Recoveries: rep.Recoveries,
 		Unconfirmed: rep.Outbox.Pending + rep.Outbox.Accepted, Undecided: rep.Outbox.Refused + rep.Outbox.Doubtful, SendErr: rep.SendErr,
 		OldestUnconfirmed: rep.Outbox.Oldest.Time,
 	}

@@ -150,7 +150,7 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	}
 	q = c.within(q)
 	var results []*live.Result
-	var edge *query.Position // of a window that pending mutations have left short
+	var edge *query.Position // where a window ends that pending mutations have left short
 	err = c.read(ctx, q, func(s read.Copies) (err error) {
 		results, err = live.Evaluate(s, q, true)
 		edge = s[""].Edge

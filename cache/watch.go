@@ -83,9 +83,11 @@ func (w *Window[T]) start() (watcher *live.Watcher, stop func(), err error) {
 	if err := w.current().Validate(); err != nil {
 		return nil, nil, err
 	}
-	if watcher, err = live.Watch(r.run, w.current, w.of.confirmed); err != nil {
+	reader, err := r.run.LiveReader(live.Collections(w.current()))
+	if err != nil {
 		return nil, nil, err
 	}
+	watcher = live.Watch(reader, w.current, w.of.confirmed)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.watchers[watcher] = true

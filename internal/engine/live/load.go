@@ -30,7 +30,7 @@ func (l *level) load(s *read.Copy) error {
 	var missing error
 	for _, batch := range l.batches(s, groups) {
 		if err := l.loadBatch(s, batch); errors.Is(err, read.ErrMissing) {
-			missing = err // and on, so that all that is missing is demanded at once
+			missing = err // the loop goes on, so that all that is missing is demanded at once
 		} else if err != nil {
 			return err
 		}

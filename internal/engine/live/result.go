@@ -14,15 +14,15 @@ type Result struct {
 	Key      string
 	Value    []byte         // in stored form
 	Position query.Position // of the row, without its relations
-	// Decoded is the consumer's, so that it decodes each result once.
+	// Decoded is where the consumer keeps the decoded value, so that it decodes each result once.
 	Decoded any
 }
 
 // Evaluate answers a query once. With wholeRows, a limit does not part the results of
 // the last row, so that a cursor can continue after it.
 func Evaluate(snapshots read.Copies, q query.Query, wholeRows bool) ([]*Result, error) {
-	t := newTree(q, unfollowed)
-	if err := t.settle(snapshots); err != nil {
+	t := newTree(q, untracked)
+	if err := t.fill(snapshots); err != nil {
 		return nil, err
 	}
 	results := t.root.compose()

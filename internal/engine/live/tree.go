@@ -5,6 +5,8 @@
 // one for each value that a row above links by; the root has a single group. A changed
 // row leaves one group and enters another, and only what lies above those is composed
 // again. SQL runs only for a new group, or a window that has run short.
+//
+// A [Registry] decides which commit wakes which query.
 package live
 
 import (
@@ -13,7 +15,6 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/engine/run"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/query"
 )
@@ -21,8 +22,8 @@ import (
 type tree struct {
 	levels []*level // parents first
 	root   *group
-	needs  map[run.Need]int // groups by the subset that they were read from
-	dirty  map[string]bool  // keys of root rows whose results may have changed
+	needs  map[Need]int    // groups by the subset that they were read from
+	dirty  map[string]bool // keys of root rows whose results may have changed
 }
 
 type level struct {
@@ -32,7 +33,7 @@ type level struct {
 	relation   query.Relation // zero at the root
 	matcher    match.Matcher
 	children   []*level
-	interest   interest
+	tracker    tracker
 	end        int // results that a group reads, with those it skips; 0 for all
 
 	groups  map[query.Value]*group
@@ -65,28 +66,29 @@ type entry struct {
 	stale   bool
 }
 
-// An interest is told what a level holds, so that the right commits wake its watcher. See [run.Interest].
-type interest interface {
-	Hold(key string)
-	Drop(key string)
-	Link(query.Value)
-	Unlink(query.Value)
-	Close()
+// A tracker is told what a level holds, so that the right commits wake its watcher. It is a
+// [dependency], unless the query is answered only once.
+type tracker interface {
+	hold(key string)
+	drop(key string)
+	link(query.Value)
+	unlink(query.Value)
+	close()
 }
 
-type noInterest struct{}
+type noTracker struct{}
 
-func (noInterest) Hold(string)        {}
-func (noInterest) Drop(string)        {}
-func (noInterest) Link(query.Value)   {}
-func (noInterest) Unlink(query.Value) {}
-func (noInterest) Close()             {}
+func (noTracker) hold(string)        {}
+func (noTracker) drop(string)        {}
+func (noTracker) link(query.Value)   {}
+func (noTracker) unlink(query.Value) {}
+func (noTracker) close()             {}
 
-func unfollowed(*level) interest { return noInterest{} }
+func untracked(*level) tracker { return noTracker{} }
 
-func newTree(q query.Query, follow func(*level) interest) *tree {
-	t := &tree{needs: map[run.Need]int{}, dirty: map[string]bool{}}
-	t.root = t.addLevel("", query.Relation{Query: q}, follow).group(query.Value{})
+func newTree(q query.Query, track func(*level) tracker) *tree {
+	t := &tree{needs: map[Need]int{}, dirty: map[string]bool{}}
+	t.root = t.addLevel("", query.Relation{Query: q}, track).group(query.Value{})
 	return t
 }
 
@@ -96,16 +98,16 @@ func (t *tree) bare() bool { return !t.root.loaded && len(t.root.entries) == 0 }
 func (t *tree) close() {
 	for _, l := range t.levels {
 		for key := range l.entries {
-			l.interest.Drop(key)
+			l.tracker.drop(key)
 		}
 		for value := range l.groups {
-			l.interest.Unlink(value)
+			l.tracker.unlink(value)
 		}
-		l.interest.Close()
+		l.tracker.close()
 	}
 }
 
-func (t *tree) addLevel(collection string, relation query.Relation, follow func(*level) interest) *level {
+func (t *tree) addLevel(collection string, relation query.Relation, track func(*level) tracker) *level {
 	if relation.Collection != "" {
 		collection = relation.Collection
 	}
@@ -116,10 +118,10 @@ func (t *tree) addLevel(collection string, relation query.Relation, follow func(
 	if end, limited := demand.End(l.query); limited {
 		l.end = max(end, 1)
 	}
-	l.interest = follow(l)
+	l.tracker = track(l)
 	t.levels = append(t.levels, l)
 	for _, child := range l.query.Related {
-		l.children = append(l.children, t.addLevel(collection, child, follow))
+		l.children = append(l.children, t.addLevel(collection, child, track))
 	}
 	return l
 }
@@ -144,7 +146,7 @@ func (l *level) group(value query.Value) *group {
 		g = &group{level: l, value: value, parents: map[*entry]bool{}, want: l.end, stale: true}
 		l.groups[value], l.touched[g] = g, true
 		if !l.isRoot() {
-			l.interest.Link(value)
+			l.tracker.link(value)
 		}
 	}
 	return g
@@ -208,16 +210,16 @@ func (g *group) newEntry(row *match.Row) *entry {
 		e.links = append(e.links, link)
 	}
 	l.entries[row.Key] = e
-	l.interest.Hold(row.Key)
+	l.tracker.hold(row.Key)
 	e.invalidate()
 	return e
 }
 
 // unlink undoes newEntry. A group that loses its last parent stays until the tree is
-// settled, since the row often comes straight back.
+// next filled, since the row often comes straight back.
 func (e *entry) unlink() {
 	delete(e.group.level.entries, e.position.Key)
-	e.group.level.interest.Drop(e.position.Key)
+	e.group.level.tracker.drop(e.position.Key)
 	for _, link := range e.links {
 		if link != nil {
 			delete(link.parents, e)
@@ -233,7 +235,7 @@ func (e *entry) invalidate() {
 	if g.level.isRoot() {
 		g.level.tree.dirty[e.position.Key] = true
 	}
-	if !g.stale { // or its parents have been told
+	if !g.stale { // the parents of a stale group are stale already
 		g.stale = true
 		for parent := range g.parents {
 			parent.invalidate()
@@ -252,19 +254,21 @@ func (g *group) truncate(n int) {
 // readFrom notes which subset the group's rows came from, if any.
 func (g *group) readFrom(subset demand.Key) {
 	needs, collection := g.level.tree.needs, g.level.collection
-	if old := (run.Need{Collection: collection, Key: g.subset}); g.subset != "" {
-		if needs[old]--; needs[old] == 0 {
+	if old := (Need{Collection: collection, Key: g.subset}); g.subset != "" {
+		needs[old]--
+		if needs[old] == 0 {
 			delete(needs, old)
 		}
 	}
-	if g.subset = subset; subset != "" {
-		needs[run.Need{Collection: collection, Key: subset}]++
+	g.subset = subset
+	if subset != "" {
+		needs[Need{Collection: collection, Key: subset}]++
 	}
 }
 
-// settle loads whatever the tree lacks. If that fails with [read.ErrMissing], the tree
-// is still right for these snapshots, and can be settled from later ones.
-func (t *tree) settle(snapshots read.Copies) error {
+// fill loads whatever the tree lacks. If that fails with [read.ErrMissing], the tree
+// is still right for these snapshots, and can be filled from later ones.
+func (t *tree) fill(snapshots read.Copies) error {
 	for again := true; again; {
 		var missing error
 		for _, l := range t.levels {
@@ -292,7 +296,7 @@ func (l *level) prune() {
 		if len(g.parents) == 0 && !l.isRoot() {
 			g.truncate(0)
 			g.readFrom("")
-			l.interest.Unlink(g.value)
+			l.tracker.unlink(g.value)
 			delete(l.groups, g.value)
 			delete(l.touched, g)
 		} else {
@@ -325,7 +329,8 @@ func (l *level) refill() (short bool) {
 
 func (g *group) fills(end int) bool {
 	for _, e := range g.entries {
-		if end -= len(e.compose()); end <= 0 {
+		end -= len(e.compose())
+		if end <= 0 {
 			return true
 		}
 	}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/engine/run"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -16,43 +15,49 @@ import (
 // change log when its consumer asks, so a slow consumer just gets the newest result.
 // It is for one goroutine, except Wake.
 type Watcher struct {
-	reader    *run.Reader
-	query     func() query.Query
-	confirmed bool // pending mutations are hidden
+	reader      Reader
+	query       func() query.Query
+	confirmed   bool                      // pending mutations are hidden
+	subscribers map[*Registry]*subscriber // one for each run that the query reads
 
-	asked   query.Query
-	tree    *tree
-	at      map[string]*position // by collection
-	settled bool                 // tree is complete at those positions
-
-	provisional bool // see read.Copy
+	asked       query.Query
+	tree        *tree
+	at          map[string]*position // by collection
+	current     bool                 // the tree is complete at those positions
+	provisional bool                 // pending mutations have left a window short
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
 }
 
-type position struct {
-	physicalID string
-	version    int64
-}
-
 // Watch starts to follow the valid query that q returns. Only its offset and limit may
-// differ from one call to the next.
-func Watch(r *run.Run, q func() query.Query, confirmed bool) (w *Watcher, err error) {
-	w = &Watcher{query: q, confirmed: confirmed, shown: map[string][]*Result{}}
-	w.reader, err = r.NewReader(Collections(q()), &run.Live{Confirmed: confirmed})
-	return w, err
+// differ from one call to the next. reader must have the query's [Collections].
+func Watch(reader Reader, q func() query.Query, confirmed bool) *Watcher {
+	w := &Watcher{reader: reader, query: q, confirmed: confirmed, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}}
+	for _, name := range append(Collections(q()), "") {
+		if registry := reader.Registry(name); w.subscribers[registry] == nil {
+			w.subscribers[registry] = registry.subscribe(reader.Wake, confirmed)
+		}
+	}
+	return w
 }
 
-// Close gives back the watcher's demands.
+// Close closes the watcher and its reader.
 func (w *Watcher) Close() {
 	w.plant(nil)
+	for _, s := range w.subscribers {
+		s.close()
+	}
 	w.reader.Close()
 }
 
-func (w *Watcher) follow(l *level) interest {
+func (w *Watcher) subscriber(collection string) *subscriber {
+	return w.subscribers[w.reader.Registry(collection)]
+}
+
+func (w *Watcher) track(l *level) tracker {
 	takes := func(row *match.Row) bool { return l.home(row) != nil }
-	return w.reader.Follow(l.collection, l.query.Table, l.matcher, l.relation.Foreign, takes)
+	return w.subscriber(l.collection).depend(l.query.Table, l.matcher, l.relation.Foreign, takes)
 }
 
 // plant replaces the tree.
@@ -73,12 +78,12 @@ type Change struct{ Old, New *Result }
 // The first result, and the first after an error, is returned even if there are none.
 func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
 	for {
-		if w.settled {
+		if w.current {
 			if err := w.reader.Wait(ctx); err != nil {
 				return nil, err
 			}
 		}
-		first := !w.settled
+		first := !w.current
 		if changes, err := w.refresh(ctx); err != nil || first || len(changes) > 0 {
 			return changes, err
 		}
@@ -89,19 +94,19 @@ func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
 func (w *Watcher) Results() []*Result { return w.tree.root.compose() }
 
 func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
-	if w.settled {
+	if w.current {
 		for name, at := range w.at {
-			at.version = w.reader.Resume(name)
+			at.version = w.subscriber(name).resume()
 		}
 	}
-	w.settled = false
+	w.current = false
 	err := w.reader.Read(ctx, func(snapshots read.Copies) error {
 		if w.confirmed {
 			snapshots.HidePending()
 		}
 		err := w.catchUp(snapshots)
 		if err == nil {
-			err = w.tree.settle(snapshots)
+			err = w.tree.fill(snapshots)
 		}
 		w.provisional = false
 		for _, s := range snapshots {
@@ -115,10 +120,13 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
-	w.settled = true
+	w.current = true
 	w.reader.Keep(w.tree.needs)
-	defer w.reader.Rest(w.provisional)
-	return w.diff(), nil
+	changes := w.diff() // before the sleep, during which another goroutine reads the tree
+	for name, at := range w.at {
+		w.subscriber(name).sleep(*at, w.provisional)
+	}
+	return changes, nil
 }
 
 // catchUp brings the tree to the snapshots' versions, or starts a new one.
@@ -129,7 +137,7 @@ func (w *Watcher) catchUp(snapshots read.Copies) error {
 		err = w.applyChanges(snapshots)
 	}
 	if errors.Is(err, read.ErrReload) {
-		w.plant(newTree(q, w.follow))
+		w.plant(newTree(q, w.track))
 		w.asked, err = q, nil
 	}
 	w.at = make(map[string]*position, len(snapshots))
@@ -175,8 +183,8 @@ func (w *Watcher) applyChanges(snapshots read.Copies) error {
 	return nil
 }
 
-// diff compares the results with those last shown. Without a window that takes only
-// the root rows that were touched.
+// diff compares the results with those last shown. If the query has no offset or limit, it
+// need only look at the root rows that were touched.
 func (w *Watcher) diff() (changes []Change) {
 	t, root := w.tree, w.tree.root.level
 	now := map[string][]*Result{}
@@ -198,7 +206,8 @@ func (w *Watcher) diff() (changes []Change) {
 	w.shownFrom, t.dirty = t, map[string]bool{}
 	for key, results := range now {
 		changes = compare(changes, w.shown[key], results)
-		if w.shown[key] = results; len(results) == 0 {
+		w.shown[key] = results
+		if len(results) == 0 {
 			delete(w.shown, key)
 		}
 	}

@@ -12,78 +12,66 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
-const (
-	// probeEvery is how often a follower looks at the leader's lock.
-	probeEvery = 250 * time.Millisecond
-	// A turn that comes this much later than it was due means that the machine slept.
-	jump = 5 * time.Second
-)
-
-// A coordinator is the goroutine that looks after a run's claim, lead and demands.
+// A coordinator is the goroutine that looks after a run's claim, lead and demands. It gathers
+// the state that the functions in decide.go take, and does what they say. No other goroutine
+// touches its fields.
 type coordinator struct {
-	*Run
-	leadership
-	move    move
-	catchUp catchUp
-	private *session.Binding // the last that was on a private generation
+	run      *Run
+	session  *session.Session
+	schedule claim.Schedule
 
-	lastTurn time.Time
+	election election
+	move     move
+	catchUp  *catchUp         // nil unless one is under way
+	private  *session.Binding // the last that a recovery put on a private generation
+	rotated  wall.Time        // when it last left a distrusted generation
 }
 
 func newCoordinator(r *Run) *coordinator {
-	c := &coordinator{Run: r, lastTurn: r.opened}
-	c.jumped = make(chan struct{}, 1)
-	return c
+	return &coordinator{run: r, session: r.session, schedule: r.session.Schedule(), election: election{jumps: newSignal()}}
 }
 
-func (c *coordinator) run() {
+func (c *coordinator) now() time.Time { return wall.Now(c.run.clock) }
+
+func (c *coordinator) loop() {
 	defer c.abandonMove()
+	r := c.run
 	var tick <-chan time.Time
-	for every := time.Duration(0); c.life.Err() == nil; {
+	var every time.Duration
+	for last := r.opened; r.life.Err() == nil; {
+		// These runs wait for another generation, of which the observer tells nothing.
 		var anyChange <-chan struct{}
-		if !c.hasSource() || c.move.to != nil {
+		if !r.hasSource() || c.move.phase != notMoving {
 			_, anyChange = c.session.Watch()
 		}
-		began := wall.Now(c.clock)
-		c.noticeJump(began, every)
-		c.report(c.turn(c.life))
-		c.readers.reconsider(c.outlook) // the observer misses a failure that the file had no room for
-		if next := c.interval(); tick == nil || next != every {
-			every, tick = next, wall.Until(c.clock, began.Add(next))
+		began := c.now()
+		if jumped(began.Sub(last), every) {
+			c.election.jumps.raise()
+		}
+		last = began
+		c.report(c.turn(r.life))
+		r.sleepers.reconsider(r.outlook) // the observer misses a failure that the file had no room for
+		if next := c.pace().every(c.schedule); tick == nil || next != every {
+			every, tick = next, wall.Until(r.clock, began.Add(next))
 		}
 		select {
 		case <-tick:
 			tick = nil
-		case <-c.kicks:
+		case <-r.kicks:
 		case <-anyChange:
-		case <-c.life.Done():
+		case <-r.life.Done():
 		}
 	}
 }
 
-func (c *coordinator) interval() time.Duration {
-	every := probeEvery
-	if c.feeding != nil && c.move.to == nil && c.trouble.Load() == nil {
-		every = c.session.Lease / 3
-	}
-	return max(time.Millisecond, min(every, c.session.Lifetime/3))
-}
-
-// noticeJump makes the feeder give up a connection that has probably not survived.
-func (c *coordinator) noticeJump(now time.Time, every time.Duration) {
-	if gap := now.Sub(c.lastTurn); gap > every+jump || gap < -jump {
-		select {
-		case c.jumped <- struct{}{}:
-		default:
-		}
-	}
-	c.lastTurn = now
+func (c *coordinator) pace() pace {
+	return pace{leading: c.election.feeder != nil, moving: c.move.phase != notMoving, troubled: c.run.board.read().trouble != nil}
 }
 
 func (c *coordinator) turn(ctx context.Context) error {
 	err := c.tend(ctx)
 	if errors.Is(err, claim.ErrExpired) {
-		err = c.tend(ctx) // recovers at once
+		err = c.tend(ctx) // the claim is now known to be dead, so this recovers
 	}
 	return err
 }
@@ -92,13 +80,13 @@ func (c *coordinator) tend(ctx context.Context) error {
 	if err := c.keepClaim(ctx); err != nil || c.session.Binding() == nil {
 		return err
 	}
-	if err := c.flushDemands(ctx); err != nil {
+	if err := c.run.flushDemands(ctx); err != nil {
 		return err
 	}
-	if !c.hasSource() {
+	if !c.run.hasSource() {
 		return c.followNewest(ctx)
 	}
-	if err := c.awaitCatchUp(ctx); err != nil {
+	if err := c.advanceCatchUp(ctx); err != nil {
 		return err
 	}
 	target, err := c.seekHead(ctx)
@@ -110,52 +98,63 @@ func (c *coordinator) tend(ctx context.Context) error {
 
 func (c *coordinator) keepClaim(ctx context.Context) (err error) {
 	b := c.session.Binding()
-	switch {
-	case b != nil && b.Claim.Err() == nil:
-		return c.renew(ctx, b)
-	case !c.hasSource():
+	t := tenure{state: stateOf(b), hasSource: c.run.hasSource()}
+	if b != nil {
+		t.interval = b.Claim.Interval()
+	}
+	switch t.next(c.schedule, c.now()) {
+	case leaveClaim:
+	case renewClaim:
+		err = b.Renew(ctx)
+	case followHead:
 		err = c.follow(ctx)
-	default:
+	case recoverClaim:
 		c.session.Log.Info("the claim has expired; recovering")
-		err = c.recoverClaim(ctx, b)
+		err = c.recoverFrom(ctx, b)
 	}
 	if b != nil && b != c.session.Binding() {
-		c.recoveries.Add(1)
+		c.run.board.post(func(f *facts) { f.recoveries++ })
 	}
 	return err
 }
 
-func (c *coordinator) renew(ctx context.Context, b *session.Binding) error {
-	if wall.Now(c.clock).Before(b.Claim.Interval().RenewAt(c.session.Lifetime)) {
-		return nil
+func stateOf(b *session.Binding) claimState {
+	switch {
+	case b == nil:
+		return unclaimed
+	case b.Claim.Err() != nil:
+		return claimDead
+	default:
+		return claimLive
 	}
-	return b.Renew(ctx)
 }
 
 // rebind stops the source, takes another claim and has every reader look again.
 func (c *coordinator) rebind(ctx context.Context, take func(context.Context) error) error {
-	c.stopFeeding()
+	c.stopFeeder()
 	c.abandonMove()
 	if err := take(ctx); err != nil {
 		return err
 	}
-	c.readers.wakeAll()
+	c.run.sleepers.wakeAll()
 	return nil
 }
 
+// report posts the outcome of a turn.
 func (c *coordinator) report(err error) {
-	before := c.trouble.Load()
-	switch {
-	case c.life.Err() != nil:
+	r := c.run
+	post := func(trouble *feed.Failure) { r.board.post(func(f *facts) { f.trouble = trouble }) }
+	switch before := r.board.read().trouble; {
+	case r.life.Err() != nil:
 	case err == nil:
-		c.trouble.Store(nil)
+		post(nil)
 	case errors.Is(err, generation.ErrRevoked):
-		c.stop(err)
+		r.stop(err)
 	case before == nil:
 		c.session.Log.Warn("cannot use the cache file; trying again", "error", err)
-		c.trouble.Store(&feed.Failure{Err: err, Since: wall.Now(c.clock)})
-		c.readers.wakeWaiting() // for TrySync, which gives up
+		post(&feed.Failure{Err: err, Since: c.now()})
+		r.sleepers.wakeWaiting() // TrySync gives up at this
 	default:
-		c.trouble.Store(&feed.Failure{Err: err, Since: before.Since})
+		post(&feed.Failure{Err: err, Since: before.Since})
 	}
 }

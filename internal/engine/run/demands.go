@@ -29,20 +29,20 @@ type demands struct {
 	held     map[demand.Key]*held
 	unstored map[demand.Key]bool
 	revision int              // rises with each change to held
-	storedIn *session.Binding // whose claim has them
+	storedIn *session.Binding // the claim that they were last stored under
 
 	touched   map[demand.Key]bool
 	touchedAt wall.Time
 
-	flushing sync.Mutex
+	flushing sync.Mutex // held while edits are on their way to the file
 }
 
 type held struct {
 	readers int
-	again   bool  // ask to load it again
+	again   bool  // a reader has asked for it to be loaded again
 	asked   int   // the revision of the last hold
-	stored  int   // that of the last hold in the file
-	ticket  int64 // which that got
+	stored  int   // the revision of the last hold that is in the file
+	ticket  int64 // the ticket that the file gave that hold
 }
 
 func (d *demands) mark(key demand.Key) {
@@ -73,7 +73,8 @@ func (d *demands) hold(key demand.Key, readers int, again bool) (revision int) {
 func (d *demands) release(key demand.Key) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.held[key].readers--; d.held[key].readers == 0 {
+	d.held[key].readers--
+	if d.held[key].readers == 0 {
 		delete(d.held, key)
 		d.revision++
 		d.mark(key)
@@ -115,8 +116,8 @@ func (d *demands) since(revision int) (keys []demand.Key, now int) {
 	return slices.Sorted(maps.Keys(d.held)), d.revision
 }
 
-// all reports whether every demand passes a test. It tries them in no order, so while
-// many fail it stops soon.
+// all reports whether every demand passes a test. It tries them in random order, so it
+// stops soon while many fail.
 func (d *demands) all(test func(demand.Key) bool) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -156,8 +157,8 @@ func (d *demands) take(b *session.Binding) (edits []edit) {
 	return edits
 }
 
-// settle takes note of edits that were stored, or else puts them back.
-func (d *demands) settle(b *session.Binding, edits []edit, stored bool) {
+// finish takes note of edits that were stored, or else puts them back.
+func (d *demands) finish(b *session.Binding, edits []edit, stored bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if stored {
@@ -188,10 +189,10 @@ func (r *Run) flushDemands(ctx context.Context) (err error) {
 			err = b.Write(ctx, func(a admit.Admission) error { return storeEdits(a, some) })
 		}
 	}
-	r.demands.settle(b, edits, err == nil)
+	r.demands.finish(b, edits, err == nil)
 	for _, e := range edits {
 		if e.held != nil && err == nil {
-			r.readers.wake(e.key) // its load may have failed before its ticket was known
+			r.sleepers.wake(e.key) // its load may have failed before its ticket was known
 		}
 	}
 	return err

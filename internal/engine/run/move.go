@@ -5,13 +5,11 @@ import (
 	"errors"
 
 	"github.com/claimcache/claimcache/claim"
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
-	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
@@ -24,6 +22,7 @@ import (
 //
 // If nobody leads the head, it skips to 2 and leads it.
 type move struct {
+	phase    movePhase
 	to       *session.Binding
 	revision int   // of the demands that are stored there
 	ticket   int64 // asked at step 2
@@ -31,97 +30,125 @@ type move struct {
 
 // seekHead advances a move, if one is called for. It returns the claim to lead under.
 func (c *coordinator) seekHead(ctx context.Context) (*session.Binding, error) {
-	b := c.session.Binding()
-	seen := c.observed.Load()
-	switch {
-	case seen == nil || seen.binding != b:
-		return b, nil
-	case seen.Evidence == generation.Incompatible:
+	b, seen := c.session.Binding(), c.run.board.read().seen
+	if seen.binding != b {
+		return b, nil // the observer kicks once it has looked
+	}
+	switch nextPlace(seen.state, b.Mode) {
+	case rotateAway:
 		err := c.leaveDistrusted(ctx)
 		return c.session.Binding(), err
-	case seen.Role == generation.Head:
+	case moveToHead:
+		return c.moveFrom(ctx, b)
+	default:
 		return b, nil
 	}
-	here, err := c.standing(ctx, b)
+}
+
+// leaveDistrusted rotates. A source that distrusts each new generation in turn is
+// given a rest between them.
+func (c *coordinator) leaveDistrusted(ctx context.Context) error {
+	now := c.now()
+	if c.rotated.Within(restFor, now) {
+		c.election.resigned = wall.At(now)
+	}
+	c.rotated = wall.At(now)
+	return c.rebind(ctx, c.session.Open)
+}
+
+func (c *coordinator) moveFrom(ctx context.Context, from *session.Binding) (*session.Binding, error) {
+	here, err := readStanding(ctx, from)
 	if err != nil {
 		return nil, err
 	}
-	if c.move.to == nil {
-		if c.loading(here) {
-			return b, nil
+	if c.move.phase == notMoving {
+		if here.loading(&c.run.demands) {
+			return from, nil
 		}
-		if c.move.to, err = c.session.Approach(ctx); err != nil {
+		to, err := c.session.Approach(ctx)
+		if err != nil {
 			return nil, err
 		}
-		c.move.revision = -1
+		c.move = move{phase: approaching, to: to, revision: -1}
 	}
-	target, err := c.advanceMove(ctx, b, here)
+	target, err := c.advanceMove(ctx, from, here)
 	if errors.Is(err, claim.ErrExpired) {
 		c.abandonMove()
 	}
 	return target, err
 }
 
-// leaveDistrusted rotates. A source that distrusts each new generation in turn is
-// given a rest between them.
-func (c *coordinator) leaveDistrusted(ctx context.Context) error {
-	now := wall.Now(c.clock)
-	if c.distrusted.Within(restFor, now) {
-		c.resigned = wall.At(now)
-	}
-	c.distrusted = wall.At(now)
-	return c.rebind(ctx, c.session.Open)
-}
-
 func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, here standing) (*session.Binding, error) {
-	m := &c.move
-	if err := c.renew(ctx, m.to); err != nil {
-		return nil, err
-	}
-	if err := c.copyDemands(ctx); err != nil {
-		return nil, err
-	}
-	there, err := c.standing(ctx, m.to)
+	to := c.move.to
+	p, err := c.survey(ctx, here)
 	if err != nil {
 		return nil, err
 	}
-	if there.Role != generation.Head || there.Evidence == generation.Incompatible {
-		c.abandonMove() // the head has moved on; the next turn goes after it
+	switch p.next() {
+	case abandonMove:
+		c.abandonMove()
 		return from, nil
+	case waitBehind:
+		return from, nil
+	case askHead:
+		return to, c.askHead(ctx, from)
+	case adoptHead:
+		return to, c.adoptHead(ctx)
+	default:
+		return to, nil
 	}
-	ready := c.answers(there, here)
-	if m.ticket == 0 {
-		vacant, err := m.to.Vacant(ctx)
-		if err != nil || !ready && !vacant {
-			return from, err
-		}
-		c.stopFeeding()
-		if err := from.Resign(ctx); err != nil {
-			return nil, err
-		}
-		m.ticket, err = m.to.Ask(ctx, false)
-		return m.to, err
-	}
-	// Offline, a generation that has loaded nothing is worse than the head as it stands.
-	stranded := here.Version == 0 && there.Failure != ""
-	if !ready || there.Served < m.ticket && !stranded {
-		return m.to, nil
-	}
-	to := m.to
-	c.move = move{}
-	err = c.session.Adopt(ctx, to)
-	c.session.Log.Info("moved to the head", "physical_id", to.PhysicalID)
-	c.readers.wakeAll()
-	c.kick()
-	return to, err
 }
 
-func (c *coordinator) copyDemands(ctx context.Context) error {
-	keys, revision := c.demands.since(c.move.revision)
-	if revision == c.move.revision {
+// survey keeps the second claim and its demands up to date, and reads how the head stands.
+func (c *coordinator) survey(ctx context.Context, here standing) (passage, error) {
+	m := &c.move
+	if c.schedule.RenewDue(m.to.Claim.Interval(), c.now()) {
+		if err := m.to.Renew(ctx); err != nil {
+			return passage{}, err
+		}
+	}
+	if err := m.copyDemands(ctx, &c.run.demands); err != nil {
+		return passage{}, err
+	}
+	there, err := readStanding(ctx, m.to)
+	if err != nil {
+		return passage{}, err
+	}
+	p := passage{phase: m.phase, ticket: m.ticket, here: here.state, there: there.state, answers: there.answers(&c.run.demands, here)}
+	if m.phase == approaching {
+		p.vacant, err = m.to.Vacant(ctx)
+	}
+	return p, err
+}
+
+func (c *coordinator) askHead(ctx context.Context, from *session.Binding) error {
+	c.stopFeeder()
+	if err := from.Resign(ctx); err != nil {
+		return err
+	}
+	ticket, err := c.move.to.Ask(ctx, false)
+	if err == nil {
+		c.move.phase, c.move.ticket = asked, ticket
+	}
+	return err
+}
+
+func (c *coordinator) adoptHead(ctx context.Context) error {
+	to := c.move.to
+	c.move = move{}
+	err := c.session.Adopt(ctx, to)
+	c.session.Log.Info("moved to the head", "physical_id", to.PhysicalID)
+	c.run.sleepers.wakeAll()
+	c.run.kicks.raise()
+	return err
+}
+
+func (m *move) copyDemands(ctx context.Context, d *demands) error {
+	keys, revision := d.since(m.revision)
+	if revision == m.revision {
 		return nil
 	}
-	err := c.move.to.Write(ctx, func(a admit.Admission) error {
+	err := m.to.Write(ctx, func(a admit.Admission) error {
 		if err := demand.RemoveAll(a); err != nil {
 			return err
 		}
@@ -133,87 +160,55 @@ func (c *coordinator) copyDemands(ctx context.Context) error {
 		return nil
 	})
 	if err == nil {
-		c.move.revision = revision
+		m.revision = revision
 	}
 	return err
 }
 
 func (c *coordinator) abandonMove() {
-	if to := c.move.to; to != nil {
-		if c.feeding != nil && c.feeding.binding == to {
-			c.stopFeeding()
-		}
-		_ = to.Release(context.WithoutCancel(c.life)) // or it expires
+	if c.move.phase == notMoving {
+		return
 	}
+	to := c.move.to
+	if f := c.election.feeder; f != nil && f.binding == to {
+		c.stopFeeder()
+	}
+	_ = to.Release(context.WithoutCancel(c.run.life)) // if this fails, the claim expires
 	c.move = move{}
 }
 
 // A standing is how far a generation answers the run's demands.
 type standing struct {
-	store.State
+	state   store.State
 	whole   bool
 	catalog *demand.Catalog
 }
 
-func (c *coordinator) standing(ctx context.Context, b *session.Binding) (s standing, err error) {
+func readStanding(ctx context.Context, b *session.Binding) (s standing, err error) {
 	err = b.Read(ctx, func(a admit.Admission) error {
-		snapshot, err := read.Take(a, &b.Subsets)
+		stored, err := read.Take(a, &b.Subsets)
 		if err != nil {
 			return err
 		}
-		s = standing{whole: snapshot.Whole(), catalog: snapshot.Catalog}
-		s.State, err = store.ReadState(a)
+		state, err := store.ReadState(a)
+		s = standing{state, stored.Whole(), stored.Catalog}
 		return err
 	})
 	return s, err
 }
 
 // loading reports whether some demand has neither settled nor failed.
-func (c *coordinator) loading(s standing) bool {
-	return !s.whole && !c.demands.all(func(key demand.Key) bool {
+func (s standing) loading(d *demands) bool {
+	return !s.whole && !d.all(func(key demand.Key) bool {
 		subset, _ := s.catalog.Find(key)
 		return subset.Settled || subset.Failed > 0
 	})
 }
 
 // answers reports whether s can answer every demand that other can.
-func (c *coordinator) answers(s, other standing) bool {
+func (s standing) answers(d *demands, other standing) bool {
 	if s.whole || other.whole {
 		return s.whole
 	}
-	return c.demands.all(func(key demand.Key) bool { return settled(s.catalog, key) || !settled(other.catalog, key) })
-}
-
-// followNewest moves a run that has no source to the newest head of its scope.
-func (c *coordinator) followNewest(ctx context.Context) error {
-	b := c.session.Binding()
-	head, found, err := c.newest(ctx)
-	if err != nil || !found || head.PhysicalID == b.PhysicalID {
-		return err
-	}
-	if !head.Readable {
-		if state, err := b.State(ctx); err != nil || state.Version > 0 {
-			return err
-		}
-	}
-	return c.follow(ctx)
-}
-
-// follow claims the newest head, if there is one, without taking the write lock if not.
-func (c *coordinator) follow(ctx context.Context) error {
-	if _, found, err := c.newest(ctx); !found && c.session.Binding() == nil {
-		return err
-	}
-	if err := c.rebind(ctx, c.session.Follow); !errors.Is(err, session.ErrNoHead) {
-		return err
-	}
-	return nil
-}
-
-func (r *Run) newest(ctx context.Context) (head store.Candidate, found bool, err error) {
-	err = r.session.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		head, found, err = store.Newest(tx, r.session.Collection, r.session.Scope)
-		return err
-	})
-	return head, found, err
+	return d.all(func(key demand.Key) bool { return settled(s.catalog, key) || !settled(other.catalog, key) })
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
-	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
@@ -14,39 +13,17 @@ import (
 	"github.com/claimcache/claimcache/notice"
 )
 
-// An observation is a generation's state when the observer last looked.
-type observation struct {
-	store.State
-	binding    *session.Binding
-	subsetsRev int64
-}
+// An observer is the goroutine that turns each change to the bound generation into wake-ups for
+// those it concerns.
+type observer struct{ run *Run }
 
-// An outlook is all that a waiting read depends on, apart from its own subsets.
-type outlook struct {
-	binding  *session.Binding
-	evidence generation.Evidence
-	empty    bool // nothing has been committed
-	leader   string
-	fatal    *feed.Failure
-}
-
-func (r *Run) outlook() (o outlook) {
-	if seen := r.observed.Load(); seen != nil {
-		o = outlook{binding: seen.binding, evidence: seen.Evidence, empty: seen.Version == 0, leader: seen.Leader}
-	}
-	if r.fatal() != nil {
-		o.fatal = r.progress.Tally().Failure
-	}
-	return o
-}
-
-// observe turns each change to the bound generation into wake-ups for those it concerns.
-func (r *Run) observe() {
+func (o observer) loop() {
+	r := o.run
 	for r.life.Err() == nil {
 		b, changed := r.session.Watch()
 		var retry <-chan time.Time
 		if b != nil {
-			if err := r.look(b); err != nil {
+			if err := o.look(b); err != nil {
 				r.noticed(err)
 				retry = r.clock.After(probeEvery)
 			}
@@ -59,20 +36,21 @@ func (r *Run) observe() {
 	}
 }
 
-func (r *Run) look(b *session.Binding) error {
-	seen := &observation{binding: b}
+func (o observer) look(b *session.Binding) error {
+	r := o.run
+	var state store.State
 	var notices []notice.Notice
 	var view store.View
 	var changed read.Changed
 	catalog := &demand.Catalog{}
 	err := b.Read(r.life, func(a admit.Admission) (err error) {
-		if seen.State, err = store.ReadState(a); err != nil {
+		if state, err = store.ReadState(a); err != nil {
 			return err
 		}
 		if view, notices, err = r.session.Unrouted(a); err == nil && view.Evidence == generation.Unknown {
 			catalog, err = b.Subsets.Read(view)
 		}
-		if err != nil || len(notices) == 0 || r.readers.live.empty() {
+		if err != nil || len(notices) == 0 || r.queries.Empty() {
 			return err
 		}
 		if changed, err = read.Changes(view, notices); errors.Is(err, read.ErrReload) {
@@ -86,28 +64,35 @@ func (r *Run) look(b *session.Binding) error {
 	for _, n := range notices {
 		r.session.Router.Route(n, func(n notice.Notice) {
 			r.session.Log.Debug("notice", "physical_id", n.PhysicalID, "version", n.Version, "reset", n.Reset)
-			r.readers.live.offer(n, changed, view.Overlaid())
+			r.queries.Committed(n, changed, view.Overlaid())
 		})
 	}
-	seen.subsetsRev = catalog.Rev
-	r.publish(seen, catalog)
+	o.publish(observation{b, state, catalog.Rev}, catalog)
 	return nil
 }
 
 // publish tells those who wait, and the coordinator, what the observer has seen.
-func (r *Run) publish(seen *observation, catalog *demand.Catalog) {
-	before := r.observed.Swap(seen)
-	rebound := before == nil || before.binding != seen.binding
-	if !rebound { // or the outlook has changed
+func (o observer) publish(seen observation, catalog *demand.Catalog) {
+	r := o.run
+	before := r.board.read().seen
+	r.board.post(func(f *facts) { f.seen = seen })
+	if before.binding == seen.binding { // another binding changes the outlook, which wakes every read
 		for s := range catalog.Since(before.subsetsRev) {
 			if s.Settled || s.Failed > 0 {
-				r.readers.wake(s.Key)
+				r.sleepers.wake(s.Key)
 			}
 		}
 	}
-	r.readers.reconsider(r.outlook)
-	r.readers.wakeWaiting()
-	if rebound || before.Leader != seen.Leader || before.Evidence != seen.Evidence || seen.Role != generation.Head || r.behind.Load() {
-		r.kick()
+	r.sleepers.reconsider(r.outlook)
+	r.sleepers.wakeWaiting()
+	if seen.concernsCoordinator(before) || r.board.read().catchingUp {
+		r.kicks.raise()
 	}
+}
+
+// concernsCoordinator reports whether the coordinator may have something to do about a change.
+// Commits on the head do not concern it.
+func (o observation) concernsCoordinator(before observation) bool {
+	return o.binding != before.binding || o.state.Role != generation.Head ||
+		o.state.Leader != before.state.Leader || o.state.Evidence != before.state.Evidence
 }

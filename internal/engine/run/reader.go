@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
@@ -16,29 +17,30 @@ import (
 )
 
 // A Reader reads from one or more runs, and holds the demands that its reads need. It
-// is for one goroutine.
+// is for one goroutine, except Wake.
 type Reader struct {
-	runs  []*Run // the first is the reader's own
-	names map[string]int
-	held  map[need]int // the revision of the hold, or 0 once its failure has been told
-	told  bool         // a run's failure, likewise
+	runs  []*Run         // the first is the reader's own
+	names map[string]int // indexes into runs, by collection
+	live  bool           // it serves a live query
+	held  map[need]hold
 
-	impatient bool // a load has failed, so this read takes stored rows as they are
+	// These last until a read succeeds.
+	toldFatal bool // a read has returned a run's fatal failure, so the next one waits
+	impatient bool // a load has failed, so a read takes stored rows as they are
 
-	wake       chan struct{}
-	waiting    atomic.Bool
-	awaited    set[need]
-	reloads    set[reload] // that this read has asked for
-	registered bool
+	// These last while one read waits.
+	waiting atomic.Bool // read by whoever wakes it
+	awaited set[need]
+	reloads set[reload]
 
-	// A live query has these for each run.
-	listeners []*listener
-	read      []position
+	wake       signal
+	registered bool // with the sleepers of its runs
 }
 
-// Live is what makes a reader a live query's.
-type Live struct {
-	Confirmed bool // it hides pending mutations
+// A hold is a reader's share in a demand.
+type hold struct {
+	revision int  // as [demands.hold] returned it
+	told     bool // a read has returned the failure of its load, so the next one waits
 }
 
 type need struct {
@@ -54,15 +56,20 @@ type reload struct {
 	subset, rev int64
 }
 
-// NewReader returns a reader of r and of the other collections named. live may be nil.
-func (r *Run) NewReader(others []string, live *Live) (*Reader, error) {
-	rd := &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, wake: make(chan struct{}, 1)}
+// newReader returns a reader of r alone.
+func (r *Run) newReader() *Reader {
+	return &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, wake: newSignal()}
+}
+
+// include has the reader read other collections too.
+func (rd *Reader) include(others []string) error {
+	own := rd.runs[0]
 	for _, name := range others {
-		other := r
-		if name != r.session.Collection {
+		other := own
+		if name != own.session.Collection {
 			var err error
-			if other, err = r.config.Related(name); err != nil {
-				return nil, err
+			if other, err = own.config.Related(name); err != nil {
+				return err
 			}
 		}
 		if !slices.Contains(rd.runs, other) {
@@ -70,26 +77,33 @@ func (r *Run) NewReader(others []string, live *Live) (*Reader, error) {
 		}
 		rd.names[name] = slices.Index(rd.runs, other)
 	}
-	if live != nil {
-		rd.register()
-		rd.read = make([]position, len(rd.runs))
-		for _, r := range rd.runs {
-			l := &listener{reader: rd}
-			r.readers.live.join(l, *live)
-			rd.listeners = append(rd.listeners, l)
-		}
+	return nil
+}
+
+// LiveReader returns the reader for a live query on r and on the other collections named.
+func (r *Run) LiveReader(others []string) (live.Reader, error) {
+	rd := r.newReader()
+	if err := rd.include(others); err != nil {
+		return nil, err
 	}
+	rd.live = true
+	rd.register()
 	return rd, nil
 }
 
 // Read implements [read.Origin].
 func (r *Run) Read(ctx context.Context, others []string, fn func(read.Copies) error) error {
-	rd, err := r.NewReader(others, nil)
-	if err != nil {
+	rd := r.newReader()
+	if err := rd.include(others); err != nil {
 		return err
 	}
 	defer rd.Close()
 	return rd.Read(ctx, fn)
+}
+
+// Registry implements [live.Reader].
+func (rd *Reader) Registry(collection string) *live.Registry {
+	return &rd.runs[rd.names[collection]].queries
 }
 
 func (rd *Reader) register() {
@@ -98,20 +112,20 @@ func (rd *Reader) register() {
 	}
 	rd.registered = true
 	for _, r := range rd.runs {
-		r.readers.add(rd)
+		r.sleepers.add(rd)
 	}
 }
 
 // await has each change to a subset wake the reader, until it stops waiting.
 func (rd *Reader) await(n need) {
 	rd.awaited.add(n)
-	n.run.readers.await(n.key, rd)
+	n.run.sleepers.await(n.key, rd)
 }
 
 func (rd *Reader) stopWaiting() {
 	rd.waiting.Store(false)
 	for n := range rd.awaited {
-		n.run.readers.ignore(n.key, rd)
+		n.run.sleepers.ignore(n.key, rd)
 	}
 	rd.awaited, rd.reloads = nil, nil
 }
@@ -120,23 +134,15 @@ func (rd *Reader) stopWaiting() {
 func (rd *Reader) Close() {
 	rd.Keep(nil)
 	rd.stopWaiting()
-	for i, l := range rd.listeners {
-		rd.runs[i].readers.live.leave(l)
-	}
 	for _, r := range rd.runs {
 		if rd.registered {
-			r.readers.remove(rd)
+			r.sleepers.remove(rd)
 		}
 	}
 }
 
 // Wake ends the current or the next [Reader.Wait].
-func (rd *Reader) Wake() {
-	select {
-	case rd.wake <- struct{}{}:
-	default:
-	}
-}
+func (rd *Reader) Wake() { rd.wake.raise() }
 
 // Wait returns when there may be something new to read.
 func (rd *Reader) Wait(ctx context.Context) error {
@@ -148,14 +154,8 @@ func (rd *Reader) Wait(ctx context.Context) error {
 	}
 }
 
-// A Need is a subset of a collection.
-type Need struct {
-	Collection string
-	Key        demand.Key
-}
-
 // Keep makes needs the reader's only demands.
-func (rd *Reader) Keep(needs map[Need]int) {
+func (rd *Reader) Keep(needs map[live.Need]int) {
 	if len(needs)+len(rd.held) == 0 {
 		return
 	}
@@ -170,33 +170,33 @@ func (rd *Reader) Keep(needs map[Need]int) {
 		if !keep[n] {
 			delete(rd.held, n)
 			n.run.demands.release(n.key)
-			n.run.kick()
+			n.run.kicks.raise()
 		}
 	}
 }
 
+// hold demands a subset, if the reader has not yet. With again, it also asks for a new load.
 func (rd *Reader) hold(n need, again bool) {
+	_, held := rd.held[n]
+	if held && !again {
+		return
+	}
 	readers := 1
-	if _, held := rd.held[n]; held {
-		if readers = 0; !again {
-			return
-		}
+	if held {
+		readers = 0
 	}
 	if rd.held == nil {
-		rd.held = map[need]int{}
+		rd.held = map[need]hold{}
 	}
-	rd.held[n] = n.run.demands.hold(n.key, readers, again)
-	n.run.kick()
+	rd.held[n] = hold{revision: n.run.demands.hold(n.key, readers, again)}
+	n.run.kicks.raise()
 }
 
 // Read runs fn on one snapshot of the reader's collections. While fn returns
 // [read.ErrMissing], it demands what is missing, waits, and runs fn again. A failure
 // to load ends the wait, but only once: a further Read waits for the next attempt.
 func (rd *Reader) Read(ctx context.Context, fn func(read.Copies) error) error {
-	select {
-	case <-rd.wake: // this read will see whatever that was for
-	default:
-	}
+	rd.wake.take() // this read will see whatever that was for
 	defer rd.stopWaiting()
 	for blocker := (*Run)(nil); ; {
 		awaited := len(rd.awaited)
@@ -205,27 +205,33 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Copies) error) error {
 		case waitingFor != nil:
 			blocker, err = waitingFor, nil
 		case err == nil:
-			rd.told, rd.impatient = false, false
+			rd.toldFatal, rd.impatient = false, false
 			return nil
 		case blocker == nil || ctx.Err() == nil:
 			return err
 		}
 		if !rd.waiting.Swap(true) || len(rd.awaited) > awaited {
-			rd.register() // and look again, so that nothing falls in the gap
+			rd.register() // the loop then looks again, so that no change falls in the gap
 		} else if err != nil || rd.Wait(ctx) != nil {
-			return blocker.notReady(blocker.obstacle(), ctx.Err())
+			return blocker.notReady(blocker.health().obstacle(), ctx.Err())
 		}
 	}
 }
 
-// attempt reads once. If that has to be repeated, it returns the run that it waits for.
+// attempt reads once. If that has to be repeated, it returns the run that it waits for. These are
+// all the reasons to wait:
+//
+//   - A run has no claim yet, or its claim has died.
+//   - A run is catching up, and this is a live query.
+//   - Rows of the answer are missing.
 func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run, error) {
 	bindings := make([]*session.Binding, len(rd.runs))
 	for i, r := range rd.runs {
 		if err := r.Err(); err != nil {
 			return nil, err
 		}
-		if bindings[i] = r.session.Binding(); bindings[i] == nil || rd.listeners != nil && r.behind.Load() {
+		bindings[i] = r.session.Binding()
+		if bindings[i] == nil || rd.live && r.board.read().catchingUp {
 			return r, nil
 		}
 	}
@@ -243,9 +249,6 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 	switch {
 	case err == nil:
 		rd.touch(taken)
-		for i := range rd.read {
-			rd.read[i] = position{bindings[i].PhysicalID, taken[i].Version}
-		}
 		return nil, nil
 	case errors.Is(err, read.ErrMissing):
 		return rd.demand(bindings, taken)
@@ -269,7 +272,7 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission
 		if err != nil {
 			return nil, err
 		}
-		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.canLoad() && !rd.impatient
+		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.health().canLoad() && !rd.impatient
 		taken[i] = s
 	}
 	return taken, nil
@@ -280,7 +283,7 @@ func (rd *Reader) touch(taken []*read.Copy) {
 	for i, r := range rd.runs {
 		for key := range taken[i].Used {
 			if r.demands.touch(key, wall.Now(r.clock)) {
-				r.kick()
+				r.kicks.raise()
 			}
 		}
 	}
@@ -292,8 +295,8 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Copy) (block
 			continue
 		}
 		blocker = r
-		if cause := r.fatal(); cause != nil && !rd.told {
-			rd.told, failure = true, r.notReady(cause, nil)
+		if cause := r.health().fatal(); cause != nil && !rd.toldFatal {
+			rd.toldFatal, failure = true, r.notReady(cause, nil)
 		}
 		if bindings[i].Mode == source.Eager {
 			continue
@@ -328,8 +331,8 @@ func (rd *Reader) firstReload(b *session.Binding, catalog *demand.Catalog, key d
 // loadFailure returns why the load that this reader asked for has failed, if it has.
 func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalog) error {
 	subset, _ := catalog.Find(n.key)
-	ticket, stored := n.run.demands.ticket(n.key, rd.held[n], b)
-	if rd.held[n] == 0 || !stored || !subset.Wanted() || subset.Failed < ticket {
+	ticket, stored := n.run.demands.ticket(n.key, rd.held[n].revision, b)
+	if rd.held[n].told || !stored || !subset.Wanted() || subset.Failed < ticket {
 		return nil
 	}
 	if subset.Settled && !rd.impatient { // its stored rows may do, though someone has asked again since
@@ -337,7 +340,7 @@ func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalo
 		rd.Wake()
 		return nil
 	}
-	rd.held[n] = 0
+	rd.held[n] = hold{told: true}
 	if own := n.run.progress.Tally().LoadFailure; own != nil && retry.Reason(own.Err) == subset.Failure {
 		return own.Err
 	}

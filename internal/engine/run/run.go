@@ -1,8 +1,10 @@
-// Package run is the managed run. It keeps a claim alive, leads or follows, recovers
-// from expiry, and makes reads wait until they can be answered.
+// Package run is the managed run. It wires a session to the packages feed, write and live, keeps
+// its claim and its lead alive, and makes calls wait until they can be answered.
 //
-// A run has a coordinator, which does all its housekeeping writes, and an observer,
-// which only reads, so a busy write lock never delays a notice. A leader also has a feeder.
+// It has two goroutines of its own. The coordinator does all the housekeeping writes. The observer
+// only reads, so a busy write lock never delays a notice. Each keeps its state to itself, and
+// posts what others need on the run's board. What the coordinator does next is decided by the pure
+// functions in decide.go, and what a wait makes of a failure by those in health.go.
 package run
 
 import (
@@ -10,12 +12,12 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/feed"
+	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
@@ -35,25 +37,24 @@ type Config struct {
 
 // A Run is one use of a collection.
 type Run struct {
-	config   Config
-	session  *session.Session
-	clock    wall.Clock
-	opened   time.Time
+	// These do not change after Start.
+	config  Config
+	session *session.Session
+	clock   wall.Clock
+	opened  time.Time
+	writer  *write.Writer
+
+	// Each of these guards its own state.
 	progress *feed.Progress
+	board    board
 	demands  demands
-	readers  readers
-	writer   *write.Writer
+	sleepers sleepers
+	queries  live.Registry
+	rows     rowCounter
 
-	behind   atomic.Bool // see catchUp
-	leading  atomic.Bool
-	retry    atomic.Bool // the app wants a run that has resigned to lead again
-	observed atomic.Pointer[observation]
-	trouble  atomic.Pointer[feed.Failure] // why the coordinator cannot use the file
-	counted  atomic.Pointer[count]
+	kicks   signal // makes the coordinator take a turn
+	retries signal // tells it that the app wants a run that has resigned to lead again
 
-	recoveries atomic.Int64
-
-	kicks   chan struct{}
 	life    context.Context
 	end     context.CancelCauseFunc
 	working sync.WaitGroup
@@ -63,9 +64,9 @@ type Run struct {
 // Start claims the head and, if no other run leads it, takes the lead. ctx bounds only
 // that: the run goes on until it is closed.
 func Start(ctx context.Context, s *session.Session, config Config) (*Run, error) {
-	r := &Run{config: config, session: s, clock: s.Store.Clock, kicks: make(chan struct{}, 1)}
+	r := &Run{config: config, session: s, clock: s.Store.Clock, kicks: newSignal(), retries: newSignal()}
 	r.opened = wall.Now(r.clock)
-	r.progress = feed.NewProgress(r.readers.wakeWaiting)
+	r.progress = feed.NewProgress(r.sleepers.wakeWaiting)
 	r.config.Feed.Progress = r.progress
 	r.writer = write.New(s, config.Write, r)
 	r.config.Feed.Match = r.writer.Match
@@ -80,10 +81,10 @@ func Start(ctx context.Context, s *session.Session, config Config) (*Run, error)
 	r.life, r.end = context.WithCancelCause(context.WithoutCancel(ctx))
 	c := newCoordinator(r)
 	if r.hasSource() {
-		_ = c.elect(ctx, s.Binding()) // the coordinator tries again, and reports it
+		_ = c.elect(ctx, s.Binding()) // if this fails, the coordinator tries again and reports it
 	}
-	r.working.Go(c.run)
-	r.working.Go(r.observe)
+	r.working.Go(c.loop)
+	r.working.Go(observer{r}.loop)
 	r.writer.Start(r.life, &r.working)
 	return r, nil
 }
@@ -99,25 +100,18 @@ func (r *Run) Writer() *write.Writer { return r.writer }
 // Err returns why the run has ended, or nil.
 func (r *Run) Err() error { return context.Cause(r.life) }
 
-// kick makes the coordinator take a turn.
-func (r *Run) kick() {
-	select {
-	case r.kicks <- struct{}{}:
-	default:
-	}
-}
-
 func (r *Run) stop(cause error) {
 	r.end(cause)
-	r.readers.wakeAll()
+	r.sleepers.wakeAll()
 }
 
-// noticed acts on an error that any of the run's goroutines has met.
+// noticed acts on an error that any of the run's goroutines has met. A revocation ends the run,
+// and anything else is for the coordinator to mend.
 func (r *Run) noticed(err error) {
 	if errors.Is(err, generation.ErrRevoked) {
 		r.stop(err)
 	} else {
-		r.kick()
+		r.kicks.raise()
 	}
 }
 

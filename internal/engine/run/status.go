@@ -3,11 +3,10 @@ package run
 import (
 	"context"
 	"errors"
-	"time"
+	"sync"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
-	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -19,14 +18,9 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-var (
-	errLoading  = errors.New("the source has not finished answering")
-	errNoLeader = errors.New("no run with a source is open")
-)
-
 // A Report is how a run stands.
 type Report struct {
-	store.State
+	State             store.State
 	PhysicalID        string
 	Claimed           bool
 	Ready, Fresh      bool
@@ -39,19 +33,44 @@ type Report struct {
 	SendErr           error
 }
 
-// A count is the number of rows at a version, which takes a scan to find.
-type count struct {
+// A rowCounter remembers the number of rows at one version, which takes a scan to find.
+type rowCounter struct {
+	mu            sync.Mutex
 	physicalID    string
 	version, rows int64
+}
+
+// last returns the last count that was made of a generation, and the version that it was made at.
+func (c *rowCounter) last(physicalID string) (rows, version int64, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.physicalID != physicalID {
+		return 0, 0, false
+	}
+	return c.rows, c.version, true
+}
+
+func (c *rowCounter) count(s *read.Copy) (int64, error) {
+	if rows, version, found := c.last(s.PhysicalID()); found && version == s.Version {
+		return rows, nil
+	}
+	rows, err := s.Len()
+	if err != nil {
+		return 0, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.physicalID, c.version, c.rows = s.PhysicalID(), s.Version, rows
+	return rows, nil
 }
 
 // Report reads the run's status. It does not wait for a claim.
 func (r *Run) Report(ctx context.Context) (Report, error) {
 	for {
 		// The outcome of a step must not be told beside a snapshot from before that step.
-		failure, synced := r.progress.Tally().Failure, r.progress.Tally().Synced
+		before := r.progress.Tally()
 		rep, err := r.report(ctx)
-		if err != nil || failure == r.progress.Tally().Failure && synced == r.progress.Tally().Synced {
+		if after := r.progress.Tally(); err != nil || after.Failure == before.Failure && after.Synced == before.Synced {
 			return rep, err
 		}
 	}
@@ -67,21 +86,21 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 		rep.PhysicalID, rep.Claimed = b.PhysicalID, err == nil
 	}
 	if err != nil {
-		if r.noticed(err); !errors.Is(err, claim.ErrExpired) {
+		r.noticed(err)
+		if !errors.Is(err, claim.ErrExpired) {
 			return Report{}, err
 		}
-		rep = Report{PhysicalID: b.PhysicalID, State: r.lastState()}
-		if c := r.counted.Load(); c != nil && c.physicalID == b.PhysicalID {
-			rep.Rows = c.rows
-		}
+		rep = Report{PhysicalID: b.PhysicalID, State: r.board.read().seen.state}
+		rep.Rows, _, _ = r.rows.last(b.PhysicalID)
 	}
-	rep.Leading = rep.Claimed && rep.Leader == b.Claim.ID()
-	rep.Received, rep.Written = r.progress.Tally().Received, r.progress.Tally().Written
-	if rep.Claimed && !rep.Leading && rep.Leader != "" {
+	rep.Leading = rep.Claimed && rep.State.Leader == b.Claim.ID()
+	tally := r.progress.Tally()
+	rep.Received, rep.Written = tally.Received, tally.Written
+	if rep.Claimed && !rep.Leading && rep.State.Leader != "" {
 		rep.Received = rep.State.Received
 	}
-	rep.Recoveries = r.recoveries.Load()
-	rep.Failure = r.failure(rep.State)
+	rep.Recoveries = r.board.read().recoveries
+	rep.Failure = r.health().at(rep.State).failure()
 	rep.Fresh = rep.Ready && rep.Failure == nil && r.confirmed(rep.State)
 	return rep, nil
 }
@@ -92,13 +111,12 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 		return err
 	}
 	rep.Ready = r.ready(b.Mode, s)
-	if c := r.counted.Load(); c != nil && c.physicalID == b.PhysicalID && c.version == s.Version {
-		rep.Rows = c.rows
-	} else if rep.Rows, err = s.Len(); err != nil {
+	rep.Rows, err = r.rows.count(s)
+	if err != nil {
 		return err
 	}
-	r.counted.Store(&count{b.PhysicalID, s.Version, rep.Rows})
-	if rep.State, err = store.ReadState(a); err != nil {
+	rep.State, err = store.ReadState(a)
+	if err != nil {
 		return err
 	}
 	box, found, err := outbox.Of(a, b.PhysicalID, a.Now())
@@ -129,73 +147,6 @@ func (r *Run) confirmed(state store.State) bool {
 
 func (r *Run) sinceOpen(t wall.Time) bool {
 	return !t.IsZero() && !t.Before(r.opened) && !t.After(wall.Now(r.clock))
-}
-
-func (r *Run) lastState() store.State {
-	if seen := r.observed.Load(); seen != nil {
-		return seen.State
-	}
-	return store.State{}
-}
-
-// failure returns why the copy is not being kept up to date, or nil.
-func (r *Run) failure(state store.State) *feed.Failure {
-	if trouble := r.trouble.Load(); trouble != nil {
-		return trouble
-	}
-	own, since := r.progress.Tally().Failure, state.FailingSince.Time
-	switch {
-	case own != nil && retry.Reason(own.Err) == state.Failure:
-		return &feed.Failure{Err: own.Err, Since: since}
-	case own != nil && !r.ledByPeer(state) && !overtaken(own.Since, state):
-		return own
-	case state.Failure == "":
-		return nil
-	case state.Permanent:
-		return &feed.Failure{Err: source.Permanent(errors.New(state.Failure)), Since: since}
-	default:
-		return &feed.Failure{Err: errors.New(state.Failure), Since: since}
-	}
-}
-
-func overtaken(failedAt time.Time, state store.State) bool {
-	return !state.ConfirmedAt.IsZero() && state.ConfirmedAt.After(failedAt)
-}
-
-func (r *Run) ledByPeer(state store.State) bool {
-	b := r.session.Binding()
-	return state.Leader != "" && b != nil && state.Leader != b.Claim.ID()
-}
-
-// fatal returns this run's own failure, if retrying cannot mend it and no peer is
-// trying. A wait that went on would be a wait for nothing.
-func (r *Run) fatal() error {
-	own := r.progress.Tally().Failure
-	if own == nil || !errors.Is(own.Err, source.ErrPermanent) || r.ledByPeer(r.lastState()) {
-		return nil
-	}
-	return own.Err
-}
-
-// canLoad reports whether a demand would reach a source.
-func (r *Run) canLoad() bool {
-	return r.fatal() == nil && (r.hasSource() || r.lastState().Leader != "")
-}
-
-// obstacle returns the best known reason why a wait has not ended.
-func (r *Run) obstacle() error {
-	b, state := r.session.Binding(), r.lastState()
-	switch failure := r.failure(state); {
-	case failure != nil:
-		return failure.Err
-	case b == nil:
-		return session.ErrNoHead
-	case b.Claim.Err() != nil:
-		return errors.New("the run is recovering from an expired claim")
-	case !r.hasSource() && state.Leader == "":
-		return errNoLeader
-	}
-	return errLoading
 }
 
 func (r *Run) notReady(cause, ended error) error {

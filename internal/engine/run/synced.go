@@ -7,14 +7,13 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
 // TrySync is [Run.WaitSynced], but does not wait through a failure.
 func (r *Run) TrySync(ctx context.Context) error {
 	req := &request{}
-	hopeless := func() error { return cmp.Or(r.fatal(), r.unclaimed(ctx)) }
+	hopeless := func() error { return cmp.Or(r.health().fatal(), r.whyUnclaimed(ctx)) }
 	return r.unless(ctx, hopeless, r.unconfirmed, func(b *session.Binding) (bool, error) {
 		if synced, err := r.synced(ctx, b, req); synced || err != nil {
 			return synced, err
@@ -23,22 +22,22 @@ func (r *Run) TrySync(ctx context.Context) error {
 		if err != nil {
 			return false, err
 		}
-		if cause := r.setback(state); cause != nil {
+		if cause := r.health().at(state).setback(); cause != nil {
 			return false, r.unconfirmed(cause, nil)
 		}
 		return false, nil
 	})
 }
 
-// unclaimed returns why the run has no live claim, unless it is about to get one.
-func (r *Run) unclaimed(ctx context.Context) error {
+// whyUnclaimed returns why the run has no live claim, unless it is about to get one.
+func (r *Run) whyUnclaimed(ctx context.Context) error {
 	b := r.session.Binding()
-	switch trouble := r.trouble.Load(); {
+	switch trouble := r.board.read().trouble; {
 	case b != nil && b.Claim.Err() == nil:
 	case trouble != nil:
 		return trouble.Err
 	case b == nil:
-		if _, found, err := r.newest(ctx); !found {
+		if _, found, err := r.session.Newest(ctx); !found {
 			return cmp.Or(err, session.ErrNoHead)
 		}
 	}
@@ -59,20 +58,8 @@ func (r *Run) synced(ctx context.Context, b *session.Binding, req *request) (boo
 	if usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
 		return true, nil
 	}
-	if resigned := r.fatal() != nil; req.binding == nil && (r.leading.Load() || resigned) {
+	if resigned := r.health().fatal() != nil; req.binding == nil && (r.board.read().leading || resigned) {
 		return false, nil //nolint:nilerr // Until reports a fatal failure
 	}
-	return r.answered(ctx, b, req)
-}
-
-// setback returns why the copy cannot be confirmed just now. A failure that a former
-// leader left in the file is none: the present one has yet to try.
-func (r *Run) setback(state store.State) error {
-	switch failure := r.failure(state); {
-	case !r.hasSource() && state.Leader == "":
-		return errNoLeader
-	case failure != nil && (r.progress.Tally().Failure != nil || r.trouble.Load() != nil || r.ledByPeer(state)):
-		return failure.Err
-	}
-	return nil
+	return req.answered(ctx, r, b)
 }

@@ -20,12 +20,12 @@ import (
 // Until tests done at each change, under whichever claim the run has by then. If the
 // wait ends first, explain turns the reason and the context's error into the result.
 func (r *Run) Until(ctx context.Context, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
-	return r.unless(ctx, r.fatal, explain, done)
+	return r.unless(ctx, func() error { return r.health().fatal() }, explain, done)
 }
 
-// unless is until for a wait that is over as soon as hopeless gives a reason.
+// unless is [Run.Until] for a wait that is over as soon as hopeless gives a reason.
 func (r *Run) unless(ctx context.Context, hopeless func() error, explain func(cause, ended error) error, done func(*session.Binding) (bool, error)) error {
-	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
+	rd := r.newReader()
 	rd.await(need{r, anyNews})
 	rd.register()
 	defer rd.Close()
@@ -48,7 +48,7 @@ func (r *Run) unless(ctx context.Context, hopeless func() error, explain func(ca
 			return explain(reason, nil)
 		}
 		if err := rd.Wait(ctx); err != nil {
-			return explain(r.obstacle(), err)
+			return explain(r.health().obstacle(), err)
 		}
 	}
 }
@@ -84,7 +84,8 @@ type request struct {
 	ticket  int64
 }
 
-func (r *Run) answered(ctx context.Context, b *session.Binding, req *request) (bool, error) {
+// answered asks under b, if it has not yet, and reports whether the leader has answered.
+func (req *request) answered(ctx context.Context, r *Run, b *session.Binding) (bool, error) {
 	if req.binding != b {
 		if err := r.flushDemands(ctx); err != nil {
 			return false, err
@@ -103,11 +104,11 @@ func (r *Run) answered(ctx context.Context, b *session.Binding, req *request) (b
 // the call, and that started over if resync is set.
 func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
 	if r.progress.ClearPermanent() {
-		r.retry.Store(true)
-		r.kick()
+		r.retries.raise()
+		r.kicks.raise()
 	}
 	req := &request{resync: resync}
-	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return r.answered(ctx, b, req) })
+	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return req.answered(ctx, r, b) })
 }
 
 // WaitSynced returns once the source has confirmed the copy in a step that began after
@@ -178,7 +179,7 @@ func (r *Run) fresh(a admit.Admission, b *session.Binding, q query.Query) (bool,
 		return false, err
 	}
 	state, err := store.ReadState(a)
-	if err != nil || r.failure(state) != nil {
+	if err != nil || r.health().at(state).failure() != nil {
 		return false, err
 	}
 	subset, covered := s.Catalog.Cover(q)
@@ -194,7 +195,7 @@ func (r *Run) fresh(a admit.Admission, b *session.Binding, q query.Query) (bool,
 
 // Claimed runs fn under a live claim, which it waits for if the run is recovering.
 func (r *Run) Claimed(ctx context.Context, fn func(*session.Binding) error) error {
-	rd, _ := r.NewReader(nil, nil) // it fails only over other collections
+	rd := r.newReader()
 	rd.register()
 	defer rd.Close()
 	for {
@@ -209,7 +210,7 @@ func (r *Run) Claimed(ctx context.Context, fn func(*session.Binding) error) erro
 			return err
 		}
 		if err := rd.Wait(ctx); err != nil {
-			return r.notReady(r.obstacle(), err)
+			return r.notReady(r.health().obstacle(), err)
 		}
 	}
 }
@@ -217,7 +218,7 @@ func (r *Run) Claimed(ctx context.Context, fn func(*session.Binding) error) erro
 // Barrier implements [write.Host].
 func (r *Run) Barrier(ctx context.Context) func(*session.Binding) (bool, error) {
 	req := &request{}
-	return func(b *session.Binding) (bool, error) { return r.answered(ctx, b, req) }
+	return func(b *session.Binding) (bool, error) { return req.answered(ctx, r, b) }
 }
 
 // Synced implements [write.Host].

@@ -32,12 +32,12 @@ type Binding struct {
 	lease time.Duration
 	topic bell.Topic
 
-	leading  sync.Mutex
+	leading  sync.Mutex // owns lock and lockTerm
 	lock     *flock.Flock
 	lockTerm int64
 
-	leads  atomic.Bool // as its events have told
-	losing sync.Once
+	leads  atomic.Bool // the last event about the lead said that it was taken
+	losing sync.Once   // announces the claim's expiry
 }
 
 // Changed returns a channel that is closed at the generation's next change.

@@ -133,7 +133,7 @@ func (b *Binding) noteExpiry() {
 }
 
 func (b *Binding) noteLeadTaken() {
-	b.noteLeadEnded() // another run may have led meanwhile, unnoticed
+	b.noteLeadEnded() // another run may have taken and left the lead since this one last looked
 	b.leads.Store(true)
 	b.emit(EventLeadTaken, 0)
 }

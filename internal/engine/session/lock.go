@@ -51,13 +51,13 @@ func (s *Store) Locked(physicalID string, term int64) bool {
 func unlock(lock *flock.Flock) {
 	if lock != nil {
 		_ = lock.Close()
-		_ = os.Remove(lock.Path()) // or removeStrayLocks does
+		_ = os.Remove(lock.Path()) // if this fails, removeStrayLocks deletes it later
 	}
 }
 
 // removeStrayLocks deletes the lock files of generations that are gone.
 func (s *Store) removeStrayLocks(ctx context.Context) error {
-	files, _ := os.ReadDir(s.DB.SideDir()) // no directory, no files
+	files, _ := os.ReadDir(s.DB.SideDir()) // a directory that cannot be read has nothing to delete
 	generations, err := s.signals(ctx)
 	if err != nil {
 		return err

@@ -28,9 +28,9 @@ func (s *Store) Untidy() {
 
 func (s *Store) keepTidy(ctx context.Context) {
 	timer := s.Clock.After(tidyEvery)
-	for rounds := false; ; {
+	for periodic := false; ; {
 		err := s.collect(ctx, sparePages)
-		if err == nil && rounds && s.DB.WALSize() > spareWAL {
+		if err == nil && periodic && s.DB.WALSize() > spareWAL {
 			err = s.DB.Checkpoint(ctx)
 		}
 		if err != nil && ctx.Err() == nil {
@@ -38,9 +38,9 @@ func (s *Store) keepTidy(ctx context.Context) {
 		}
 		select {
 		case <-s.untidy:
-			rounds = false
+			periodic = false
 		case <-timer:
-			rounds, timer = true, s.Clock.After(tidyEvery)
+			periodic, timer = true, s.Clock.After(tidyEvery)
 		case <-ctx.Done():
 			return
 		}

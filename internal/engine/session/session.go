@@ -27,6 +27,11 @@ type Config struct {
 	Indexes  []sqlgen.Index
 }
 
+// Schedule returns when a claim with these settings, and its lead, need attention.
+func (c Config) Schedule() claim.Schedule {
+	return claim.Schedule{Lifetime: c.Lifetime, Lease: c.Lease}
+}
+
 // A Session is one run's hold on a collection. It is bound to one claim at a time.
 type Session struct {
 	Config
@@ -111,6 +116,15 @@ func (s *Session) Follow(ctx context.Context) error {
 	})
 }
 
+// Newest finds the head that [Session.Follow] would claim, without taking the write lock.
+func (s *Session) Newest(ctx context.Context) (head store.Candidate, found bool, err error) {
+	err = s.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
+		head, found, err = store.Newest(tx, s.Collection, s.Scope)
+		return err
+	})
+	return head, found, err
+}
+
 // Approach takes a second claim, on the head. The caller adopts or releases it.
 func (s *Session) Approach(ctx context.Context) (*Binding, error) {
 	return s.acquire(ctx, func(tx *sqlite.Tx, _ *Binding, settings store.ClaimSettings) (store.Grant, error) {
@@ -176,7 +190,8 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 				return err
 			}
 		}
-		if b.Grant, err = take(tx, from, settings); err != nil {
+		b.Grant, err = take(tx, from, settings)
+		if err != nil {
 			return err
 		}
 		return outbox.Show(tx, b.Generation, b.Claim.Interval().Acquired)

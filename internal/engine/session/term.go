@@ -18,8 +18,8 @@ import (
 type Term struct {
 	Binding *Binding
 	Number  int64
-	Ticket  int64 // the last one asked before the work began
-	// Resetting says that a reset had begun then, and not ended.
+	Ticket  int64 // the last ticket that was asked before the work began
+	// Resetting says that a reset was under way when the work began.
 	Resetting bool
 }
 
@@ -119,7 +119,7 @@ func (b *Binding) Lead(ctx context.Context) (Term, error) {
 	default:
 		unlock(b.lock)
 		b.lock, b.lockTerm = lock, state.LeaderTerm
-		_ = os.Remove(b.Store.lockPath(b.PhysicalID, predecessor)) // if it was killed
+		_ = os.Remove(b.Store.lockPath(b.PhysicalID, predecessor)) // a leader that was killed has left its file
 		b.noteLeadTaken()
 	}
 	if errors.Is(err, generation.ErrFollower) {

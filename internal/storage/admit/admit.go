@@ -120,7 +120,8 @@ func snapshot(ctx context.Context, db *sqlite.DB, claims []*Claim, fn func([]Adm
 	for {
 		err := db.Read(ctx, func(tx *sqlite.Tx) (err error) {
 			for i, c := range claims {
-				if admissions[i], err = c.Admit(tx); err != nil {
+				admissions[i], err = c.Admit(tx)
+				if err != nil {
 					return err
 				}
 			}

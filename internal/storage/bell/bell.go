@@ -95,8 +95,8 @@ func (b *Bell) Ring(t Topic) { b.ring(t, 1) }
 // RingAll announces a committed change to any number of topics.
 func (b *Bell) RingAll() { b.ring(Topic{}, topics) }
 
-// ring may overwrite a mark that has not been heard. Nothing is lost, since it wakes the
-// topic afterwards, and so after that mark's commit.
+// ring marks n topics. It may overwrite another process's mark that this one has not heard yet.
+// No wake-up is lost by that: the other's commit came before its mark, and ring wakes the topic.
 func (b *Bell) ring(first Topic, n int) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -180,8 +180,8 @@ func (b *Bell) hear() {
 	b.heard = now
 }
 
-// compare wakes the topics whose generations have changed, come or gone. The first time,
-// that may be any.
+// compare wakes the topics whose generations have changed, come or gone. The first time
+// there is nothing to compare with, so it wakes them all.
 func (b *Bell) compare(last, now map[string]Signal) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -209,7 +209,8 @@ func (b *Bell) Close() error {
 	defer b.mu.Unlock()
 	b.wakeAll()
 	file := b.file
-	if b.file = nil; file == nil {
+	b.file = nil
+	if file == nil {
 		return nil
 	}
 	return file.Close()

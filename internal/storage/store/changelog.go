@@ -22,7 +22,8 @@ func listKeys(changed []*change.Checked) keyList {
 		if keys[c.Table] == nil {
 			bytes += len(c.Table)
 		}
-		if bytes += len(c.Key) + len(`"",`); bytes > logKeyBytes {
+		bytes += len(c.Key) + len(`"",`)
+		if bytes > logKeyBytes {
 			return nil
 		}
 		keys[c.Table] = append(keys[c.Table], c.Key)

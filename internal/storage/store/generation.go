@@ -30,7 +30,7 @@ type ClaimSettings struct {
 type Grant struct {
 	generation.Generation
 	Claim   *admit.Claim
-	Version int64 // when the claim was taken
+	Version int64 // the generation's version when the claim was taken
 	Rotated bool  // a rotation has just made the generation
 }
 
@@ -107,9 +107,10 @@ func Recover(tx *sqlite.Tx, from Grant, settings ClaimSettings) (Grant, error) {
 		return Grant{}, err
 	}
 	recovery := generation.Recovery{Mode: from.Mode}
-	if from.Mode == source.OnDemand { // no other mode asks, and asking sweeps the peers' claims
+	if from.Mode == source.OnDemand { // looking for a warm peer sweeps expired claims, so other modes skip it
 		var err error
-		if recovery.WarmPeer, err = headIsClaimed(tx, from.Fingerprint(), wall.Now(settings.Clock)); err != nil {
+		recovery.WarmPeer, err = headIsClaimed(tx, from.Fingerprint(), wall.Now(settings.Clock))
+		if err != nil {
 			return Grant{}, err
 		}
 	}

@@ -172,7 +172,8 @@ func (r Rows) page(clauses string, args ...any) (page []Stored, err error) {
 	bytes := 0
 	err = r.each(clauses, args, func(s Stored) error {
 		page = append(page, s)
-		if bytes += len(s.Value); bytes >= stepBytes || len(page) == stepRows {
+		bytes += len(s.Value)
+		if bytes >= stepBytes || len(page) == stepRows {
 			return errEnough
 		}
 		return nil

@@ -92,9 +92,9 @@ func (w Writer) copyTo(spill Rows, ids []int64) error {
 	return err
 }
 
-// Stage writes the first of changes out of sight, as many as make a short step. It returns the
-// rest, and how many made a difference. A checkpoint, if not nil, is the token from which staging
-// can go on, and is stored if none is left.
+// Stage writes as many changes to a hidden area as make a short step. It returns the rest, and
+// how many made a difference. A checkpoint, if not nil, is the token from which staging can go
+// on. It is stored only with the last of the changes.
 func (w Writer) Stage(area Area, changes []*change.Checked, unique bool, checkpoint []byte) (rest []*change.Checked, changed int, err error) {
 	rows, err := w.In(area)
 	if err != nil {

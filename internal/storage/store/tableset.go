@@ -64,7 +64,8 @@ func (s tableSet) step(tx sqlite.Querier, after int64) (ids []int64, err error) 
 				return err
 			}
 			ids = append(ids, id)
-			if bytes += size; bytes >= stepBytes {
+			bytes += size
+			if bytes >= stepBytes {
 				return errEnough
 			}
 			return nil

@@ -2,29 +2,25 @@ package run
 
 import (
 	"context"
-	"time"
 
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
-// maxBehind bounds how long live queries keep their last result for a head to catch up.
-const maxBehind = 30 * time.Second
-
 // A catchUp is the wait of a run that has recovered from another generation into the head.
 // The head may be older than what the run has shown, so its live queries keep their last
 // result until the head has got fresh, or has failed to.
 type catchUp struct {
-	request
-	since wall.Time
+	request request
+	since   wall.Time
 }
 
-// recoverClaim replaces the dead claim b, and begins the wait if that was not on the head.
-func (c *coordinator) recoverClaim(ctx context.Context, b *session.Binding) error {
-	if seen := c.observed.Load(); b == c.private || seen != nil && seen.binding == b && seen.Role != generation.Head {
-		c.catchUp = catchUp{since: wall.At(wall.Now(c.clock))}
-		c.behind.Store(true)
+// recoverFrom replaces the dead claim b, and begins a catch-up if that was not on the head.
+func (c *coordinator) recoverFrom(ctx context.Context, b *session.Binding) error {
+	seen := c.run.board.read().seen
+	if b == c.private || seen.binding == b && seen.state.Role != generation.Head {
+		c.setCatchUp(&catchUp{since: wall.At(c.now())})
 	}
 	if err := c.rebind(ctx, c.session.Recover); err != nil {
 		return err
@@ -38,12 +34,17 @@ func (c *coordinator) recoverClaim(ctx context.Context, b *session.Binding) erro
 	return err
 }
 
-func (c *coordinator) awaitCatchUp(ctx context.Context) error {
-	if !c.behind.Load() {
+func (c *coordinator) setCatchUp(wait *catchUp) {
+	c.catchUp = wait
+	c.run.board.post(func(f *facts) { f.catchingUp = wait != nil })
+}
+
+func (c *coordinator) advanceCatchUp(ctx context.Context) error {
+	if c.catchUp == nil {
 		return nil
 	}
 	b := c.session.Binding()
-	fresh, err := c.answered(ctx, b, &c.catchUp.request)
+	fresh, err := c.catchUp.request.answered(ctx, c.run, b)
 	if err != nil {
 		return err
 	}
@@ -51,9 +52,9 @@ func (c *coordinator) awaitCatchUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if fresh || state.Failure != "" || !c.catchUp.since.Within(maxBehind, wall.Now(c.clock)) {
-		c.behind.Store(false)
-		c.readers.wakeAll()
+	if caughtUp(fresh, state, c.catchUp.since, c.now()) {
+		c.setCatchUp(nil)
+		c.run.sleepers.wakeAll()
 	}
 	return nil
 }
