@@ -1,20 +1,33 @@
-// Package feed is what a leader does: it asks a source for one step after another,
-// and commits each.
+// Package feed takes rows down: it is what a leader does. It asks a source for one step after
+// another, and commits each.
+//
+// One row goes from the source's response to its commit through three files:
+//
+//  1. worker.go has the loop. It reads the file, asks the planner what to do, and starts a step.
+//  2. step.go calls the source's Pull, and hands it a writer.
+//  3. writer.go checks the row and keeps it in a batch, or out of sight in the file if the step is
+//     large. When Pull has returned, one transaction makes the rows and the new token visible.
+//
+// The decisions do no I/O and read no clock. They are methods of the planner: plan.go says what
+// to do next, outcome.go what to make of a step's end, queue.go when each subset is due, and
+// evict.go which subsets to drop.
+//
+// Two things can stand between the source and the batch. If the source lists its whole data set,
+// listing.go lets through only what differs. If it serves subsets, load.go calls its Load, and
+// filter.go lets through only the rows that a subset holds.
+//
+// A worker's goroutine owns its planner, and a step's goroutine owns the step and its writer.
+// They share one flag, which says that the source has begun to write. All that the package knows
+// of mutations is in outbox.go.
 package feed
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/storage/admit"
-	"github.com/claimcache/claimcache/internal/storage/demand"
-	"github.com/claimcache/claimcache/internal/storage/outbox"
-	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -33,103 +46,47 @@ type Config struct {
 	Jumped <-chan struct{}
 }
 
-type feeder struct {
-	Config
-	binding *session.Binding
-	life    context.Context
-	began   time.Time
-	conn    source.Conn
-
-	cancelLoads context.CancelFunc // of the lane that serves subsets while buffering
-	loads       sync.WaitGroup
-}
-
 // Run feeds the generation that b leads. It returns when ctx ends, the lead or the
 // claim is lost, or the source fails in a way that retrying cannot mend.
 func Run(ctx context.Context, b *session.Binding, config Config) error {
-	f := &feeder{Config: config, binding: b, life: ctx, began: wall.Now(config.Env.Clock)}
-	err := f.newLane(true).run(ctx)
-	f.stopLoads()
-	if f.conn != nil {
-		if err := f.conn.Close(); err != nil {
-			f.Env.Logger.Warn("cannot close the source", "error", err)
+	began := wall.Now(config.Env.Clock)
+	w := newWorker(b, config, mainWorker, began)
+	w.side = &sideLoads{life: ctx, newWorker: func() *worker { return newWorker(b, config, sideWorker, began) }}
+	err := w.run(ctx)
+	w.side.stop()
+	if w.conn != nil {
+		if err := w.conn.Close(); err != nil {
+			config.Env.Logger.Warn("cannot close the source", "error", err)
 		}
 	}
 	return err
 }
 
-func (f *feeder) connect() (err error) {
-	if f.conn == nil {
-		var conn source.Conn
-		if conn, err = f.Source.Open(f.life, f.Env); err == nil {
-			f.conn = conn
-		}
+// sideLoads runs the side worker, which serves subsets while a progressive source's first whole
+// set is being staged. It outlives a step that fails. The main worker lends it to each step.
+type sideLoads struct {
+	life      context.Context
+	newWorker func() *worker
+
+	cancel  context.CancelFunc // nil unless the side worker is running
+	running sync.WaitGroup
+}
+
+func (s *sideLoads) start(conn source.Conn) {
+	if s.cancel != nil {
+		return
 	}
-	return err
+	ctx, cancel := context.WithCancel(s.life)
+	s.cancel = cancel
+	w := s.newWorker()
+	w.conn = conn
+	s.running.Go(func() { _ = w.run(ctx) }) // whatever ends it ends the main worker too
 }
 
-// buffers reports whether subsets are to be served beside the first whole set.
-func (f *feeder) buffers(at look) bool {
-	return f.Info.Mode == source.Progressive && f.Info.Subsets&source.Buffering != 0 && at.Evidence != generation.Complete
-}
-
-func (f *feeder) startLoads() {
-	if f.cancelLoads == nil {
-		var ctx context.Context
-		ctx, f.cancelLoads = context.WithCancel(f.life)
-		f.loads.Go(func() { _ = f.newLane(false).run(ctx) }) // the other lane meets whatever ends it
+func (s *sideLoads) stop() {
+	if s.cancel != nil {
+		s.cancel()
+		s.running.Wait()
+		s.cancel = nil
 	}
-}
-
-func (f *feeder) stopLoads() {
-	if f.cancelLoads != nil {
-		f.cancelLoads()
-		f.loads.Wait()
-		f.cancelLoads = nil
-	}
-}
-
-// A look is what the leader decides by.
-type look struct {
-	store.State
-	store.Tokens
-	now     time.Time
-	outbox  outbox.Box // for its counts and client; its transaction has finished
-	catalog *demand.Catalog
-	awaited map[demand.Key]bool // see findAwaited
-}
-
-// demands reports whether anything needs a subset.
-func (at *look) demands(s demand.Subset) bool { return s.Demands > 0 || at.awaited[s.Key] }
-
-var errDeposed = errors.New("another run leads")
-
-func (f *feeder) look(ctx context.Context) (at look, err error) {
-	err = f.binding.Read(ctx, func(a admit.Admission) error {
-		at.now, at.catalog = a.Now(), &demand.Catalog{}
-		if at.State, err = store.ReadState(a); err != nil {
-			return err
-		}
-		if at.Leader != a.ClaimID() {
-			return errDeposed
-		}
-		if at.outbox, _, err = outbox.Of(a, a.PhysicalID(), a.Now()); err != nil {
-			return err
-		}
-		if at.Tokens, err = store.ReadTokens(a); err != nil || at.Evidence == generation.Complete {
-			return err
-		}
-		view, err := store.ReadView(a)
-		if err != nil {
-			return err
-		}
-		if at.catalog, err = f.binding.Subsets.Read(view); err != nil || !f.Info.Refetch || !view.Overlaid() {
-			return err
-		}
-		return at.findAwaited(view)
-	})
-	if err == nil && at.Evidence == generation.Incompatible {
-		err = errDistrusted
-	}
-	return at, err
 }

@@ -80,6 +80,16 @@ func (l *listing) spill(ctx context.Context) error {
 	return l.w.flush(ctx, nil)
 }
 
+// finishListing completes the batch of a step that has listed its rows.
+func (w *writer) finishListing(ctx context.Context) error {
+	if w.listing == nil {
+		return nil
+	}
+	err := w.listing.finish(ctx)
+	w.listing = nil
+	return err
+}
+
 var errTooMany = errors.New("too many deletions for memory")
 
 // finish deletes the stored rows that were not listed.
@@ -98,7 +108,8 @@ func (l *listing) finish(ctx context.Context) error {
 			}
 			return l.w.batch.Add(change.Deletion(table, key))
 		})
-		if tooMany = errors.Is(err, errTooMany); tooMany {
+		tooMany = errors.Is(err, errTooMany)
+		if tooMany {
 			return nil
 		}
 		return err

@@ -13,7 +13,7 @@ import (
 
 // stored runs fn on the rows that lie under the batch, if there are any.
 func (w *writer) stored(ctx context.Context, fn func(store.Rows) error) error {
-	if w.whole && w.area != store.Staging {
+	if w.replaces() && w.area != store.Staging {
 		return nil
 	}
 	return w.fail(w.term.Read(ctx, func(g store.Writer) error {
@@ -41,8 +41,8 @@ func (w *writer) Lookup(ctx context.Context, table, key string) (source.Row, boo
 	if c, touched := w.batch.Find(table, key); !touched || c.Op == source.Patch {
 		err := w.stored(ctx, func(rows store.Rows) error {
 			row, ok, err := rows.Lookup(table, key)
-			if found = ok; ok {
-				stored = row
+			if ok {
+				stored, found = row, true
 			}
 			return err
 		})
@@ -53,10 +53,30 @@ func (w *writer) Lookup(ctx context.Context, table, key string) (source.Row, boo
 	return w.overlay(stored.Row, found)
 }
 
+// eachChange calls fn for each change in the batch, as the put of a whole row or as a delete.
+func (w *writer) eachChange(ctx context.Context, fn func(source.Change)) error {
+	if err := w.finishListing(ctx); err != nil {
+		return err
+	}
+	for _, c := range w.batch.Changes() {
+		row, found, err := w.Lookup(ctx, c.Table, c.Key)
+		if err != nil {
+			return err
+		}
+		whole := source.Change{Op: source.Delete, Table: c.Table, Key: c.Key}
+		if found {
+			whole.Op, whole.Value = source.Put, row.Value
+		}
+		fn(whole)
+	}
+	return nil
+}
+
 // overlay applies the batch to a stored row, or to its absence.
 func (w *writer) overlay(row source.Row, found bool) (source.Row, bool, error) {
 	if c, touched := w.batch.Find(row.Table, row.Key); touched {
-		if found = c.Op == source.Put || c.Op == source.Patch && found; !found {
+		found = c.Op == source.Put || c.Op == source.Patch && found
+		if !found {
 			return source.Row{}, false, nil
 		}
 		after, err := change.PutOf(row).Then(c)
@@ -65,7 +85,7 @@ func (w *writer) overlay(row source.Row, found bool) (source.Row, bool, error) {
 		}
 		row = after.Row()
 	}
-	// Copies, since the source may edit them for its next change.
+	// The source gets copies, since it may edit them for its next change.
 	row.Value, row.Meta, row.Holders = slices.Clone(rowjson.Restore(row.Value)), slices.Clone(row.Meta), slices.Clone(row.Holders)
 	return row, found, nil
 }

@@ -1,30 +1,71 @@
 package feed
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/retry"
-	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
-	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
 const (
-	// A source that answers this many waiting pulls at once, with nothing, is not waiting.
+	// A source that answers this many waiting pulls in a row within idleStep, with nothing, is not
+	// really waiting. It is then pulled once in each idlePause.
 	maxIdleSteps = 20
 	idleStep     = 100 * time.Millisecond
+	idlePause    = time.Second
 )
 
-var errDistrusted = fmt.Errorf("the generation is distrusted: %w", source.ErrIncompatible)
+// An ending is how a step ended.
+type ending uint8
 
-// ends reports whether err leaves the feeder nothing to do.
+const (
+	upToDate  ending = iota // it committed all that the source had
+	early                   // it committed, with more to come
+	cancelled               // its worker stopped it, to do something else
+	failed
+	claimEnded // it failed because the run's own claim is over
+)
+
+// An outcome is what a step reports to its worker.
+type outcome struct {
+	ending ending
+	err    error
+	now    time.Time
+	term   session.Term // that it ended under; a reset begins a new one
+
+	replaced bool  // it replaced every row, or was going to
+	written  bool  // the source wrote something
+	rows     int   // that it changed
+	bytes    int64 // that it wrote
+	fetched  int64 // see proof.fetched
+}
+
+// A remedy is what a worker does after a step.
+type remedy uint8
+
+const (
+	carryOn     remedy = iota // nothing
+	announce                  // tell the run that the source works
+	giveUp                    // hand the error to the loop, as it is not the source's
+	distrust                  // mark the generation as incompatible, so that the run rotates
+	blameSubset               // record the failure for the step's subset alone
+	blameSource               // record it for the source, and for the step's subset if it has one
+)
+
+// A verdict is a remedy with the failure that it is for.
+type verdict struct {
+	remedy remedy
+	err    error
+	// forgotten says that the outbox needs a new client name first.
+	forgotten bool
+}
+
+// ends reports whether err leaves a worker nothing to do.
 func ends(err error) bool {
 	for _, end := range []error{errDeposed, errDistrusted, claim.ErrExpired, generation.ErrRevoked, sqlite.ErrClosed} {
 		if errors.Is(err, end) {
@@ -40,67 +81,85 @@ type resignation struct{ error }
 
 func (r resignation) Unwrap() error { return r.error }
 
-func (l *lane) succeeded(s *step) {
-	now := wall.Now(l.Env.Clock)
-	if l.bytes >= 0 {
-		l.bytes += s.w.bytes
+// A loadError came from Load, not from the stream.
+type loadError struct{ error }
+
+func (e loadError) Unwrap() error { return e.error }
+
+// judge takes note of how a step has ended, and returns what to do about it. at is the look that
+// the step was planned on.
+func (p *planner) judge(step plan, at look, o outcome) verdict {
+	p.tried = at.Asked
+	if o.ending == upToDate || o.ending == early {
+		return p.judgeCommit(step, at, o)
 	}
-	if s.subset != nil {
-		delete(l.loadBackoff, s.subset.ID)
+	switch p.stream {
+	case current:
+		p.stream = unsure
+	case behind:
+		p.stream = behindUnsure
 	}
-	if !l.pulls {
-		return
+	if o.ending == cancelled {
+		return verdict{remedy: carryOn}
 	}
-	l.backoff, l.caughtUp, l.startOver = retry.Backoff{}, true, false
-	if l.behind = s.early; s.early {
-		return
-	}
-	if l.fetched = max(l.fetched, s.proof.Fetched); l.releasing {
-		l.releasing, l.bytes = false, -1
-	}
-	if l.idleSteps++; !s.wait || s.w.busy.Load() && !s.w.whole || now.Sub(s.look.now) >= idleStep {
-		l.idleSteps = 0
-	}
-	if l.idleSteps > maxIdleSteps {
-		l.backoff = retry.Backoff{}.AtLeast(now, time.Second)
-	}
-	if s.w.whole {
-		l.Env.Logger.Info("replaced every row", "rows", s.w.changed)
-	}
-	l.pulled = l.pulled || !l.Info.Refetch
-	if l.Progress.sourceWorked(!l.Info.Refetch) {
-		l.Env.Logger.Info("the source is back")
-	}
+	return p.judgeFailure(step, at, o)
 }
 
-// failed records a step's failure. It returns an error if the feeder cannot go on.
-func (l *lane) failed(ctx context.Context, s *step, err error) error {
-	l.caughtUp = false
-	switch {
-	case ctx.Err() != nil, errors.Is(err, generation.ErrFenced):
-		return err
-	case errors.Is(err, source.ErrIncompatible) && (s.look.Token != nil || s.look.Checkpoint != nil):
-		l.Env.Logger.Warn("the stored copy is incompatible; rotating", "error", err)
-		return s.w.term.Write(ctx, store.Writer.Distrust)
-	case errors.Is(err, source.ErrAbsentRow):
-		l.Env.Logger.Warn("a patch met no row; starting over", "error", err)
-		if l.startOver = true; !s.w.whole {
-			return nil
-		}
-	case errors.Is(err, source.ErrForgotten) && l.Info.PushBatch > 0:
-		if err := forget(ctx, l.binding, s.look.outbox.Client, err); err != nil {
-			return err
-		}
-		// The new ticket would cut the backoff short, and a server may forget every client.
-		l.notBefore = l.backoff
-		l.startOver = true
-	case ends(err) && l.binding.Claim.Err() != nil:
-		return err
+func (p *planner) judgeCommit(step plan, at look, o outcome) verdict {
+	p.size = p.size.plus(o.bytes)
+	if step.subset != nil {
+		delete(p.loadBackoff, step.subset.ID)
+	}
+	if p.role == sideWorker {
+		return verdict{remedy: carryOn}
+	}
+	p.backoff = retry.Backoff{}
+	if o.ending == early {
+		p.stream = behind
+		return verdict{remedy: carryOn}
+	}
+	p.stream = current
+	p.fetched = max(p.fetched, o.fetched)
+	p.synced = p.synced || !p.info.Refetch // a source with no stream is synced by answerTickets
+	if p.releasing {
+		p.releasing, p.size = false, size{}
 	}
 
-	now := wall.Now(l.Env.Clock)
+	broughtNews := o.written && !o.replaced
+	if step.pace != waiting || broughtNews || o.now.Sub(at.now) >= idleStep {
+		p.idleSteps = 0
+	} else {
+		p.idleSteps++
+	}
+	if p.idleSteps > maxIdleSteps {
+		p.backoff = p.backoff.AtLeast(o.now, idlePause)
+	}
+	return verdict{remedy: announce}
+}
+
+func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {
+	err, forgotten := o.err, false
+	hadPosition := at.tokens.Token != nil || at.tokens.Checkpoint != nil
+	switch {
+	case errors.Is(err, generation.ErrFenced):
+		return verdict{remedy: giveUp, err: err}
+	case errors.Is(err, source.ErrIncompatible) && hadPosition:
+		return verdict{remedy: distrust, err: err}
+	case errors.Is(err, source.ErrAbsentRow):
+		p.stream = broken
+		if !o.replaced {
+			return verdict{remedy: carryOn, err: err} // starting over mends it, unless that is what has just failed
+		}
+	case errors.Is(err, source.ErrForgotten) && p.info.PushBatch > 0:
+		// The new name comes with a ticket, which would cut the backoff short, and a server may
+		// forget every client.
+		p.hold, p.stream, forgotten = p.backoff, broken, true
+	case o.ending == claimEnded:
+		return verdict{remedy: giveUp, err: err}
+	}
+
 	if pause := retry.After(err); pause > 0 {
-		l.notBefore = retry.Backoff{}.AtLeast(now, pause)
+		p.hold = retry.Backoff{}.AtLeast(o.now, pause)
 	}
 	load, inLoad := errors.AsType[loadError](err)
 	if inLoad {
@@ -109,35 +168,16 @@ func (l *lane) failed(ctx context.Context, s *step, err error) error {
 	if retry.Permanent(err) {
 		err = source.Permanent(err)
 	}
-	general := l.pulls && (!inLoad || !retry.BlamesRequest(err))
-	l.Env.Logger.Warn("the source failed", "error", err, "permanent", retry.Permanent(err))
-	l.record(ctx, s, err, general, now)
-	if general && retry.Permanent(err) {
-		return resignation{err}
+	if step.subset != nil {
+		p.loadBackoff[step.subset.ID] = p.loadBackoff[step.subset.ID].Failed(o.now)
 	}
-	return nil
+	if p.role == sideWorker || inLoad && retry.BlamesRequest(err) {
+		return verdict{blameSubset, err, forgotten}
+	}
+	p.backoff = p.backoff.Failed(o.now)
+	return verdict{blameSource, err, forgotten}
 }
 
-func (l *lane) record(ctx context.Context, s *step, err error, general bool, now time.Time) {
-	if s.subset != nil {
-		l.loadBackoff[s.subset.ID] = l.loadBackoff[s.subset.ID].Failed(now)
-		l.Progress.loadFailed(err, now)
-	}
-	if general {
-		l.backoff = l.backoff.Failed(now)
-		l.Progress.sourceFailed(err, now)
-		defer l.Progress.changed()
-	}
-	unrecorded := s.w.term.Write(ctx, func(g store.Writer) error {
-		if s.subset != nil {
-			if err := demand.Fail(g, *s.subset, retry.Reason(err)); err != nil || !general {
-				return err
-			}
-		}
-		return g.Fail(retry.Reason(err), retry.Permanent(err))
-	})
-	if unrecorded != nil && !errors.Is(unrecorded, generation.ErrFenced) {
-		// The file still shows the load as untried, which would start it again at once.
-		l.notBefore = l.notBefore.AtLeast(now, retry.Shortest)
-	}
-}
+// unrecorded takes note that a failure could not be written down. The file then still shows a
+// load as untried, which would start it again at once.
+func (p *planner) unrecorded(now time.Time) { p.hold = p.hold.AtLeast(now, retry.Shortest) }

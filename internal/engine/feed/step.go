@@ -4,123 +4,148 @@ import (
 	"context"
 	"errors"
 
-	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
-	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/store"
-	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
 
-// maxResets bounds how often a source may start over while one step reloads demands.
-const maxResets = 3
+var errTooEarly = source.Permanent(errors.New("the source returned early from a pull that must end up to date"))
 
-var (
-	errRestless = errors.New("the source keeps starting over")
-	errTooEarly = source.Permanent(errors.New("the source returned early from a pull that must end up to date"))
-)
-
-// A step takes the source from one commit to the next.
+// A step takes the source from one commit to the next. It may call the source several times.
 type step struct {
-	*lane
-	look   look
-	subset *demand.Subset // to load, or nil
-	wait   bool
-	early  bool // its last pull ended before it was up to date
+	plan    plan
+	at      look // that it was planned on
+	role    role
+	config  Config
+	binding *session.Binding
+
+	conn    source.Conn
+	subsets *subsetList
+	side    *sideLoads
+
 	w      *writer
-	token  []byte
+	filter *subsetFilter // nil unless the step stores subsets
+	token  []byte        // where the next call begins
+	ending ending        // of the last pull: upToDate or early
 	update store.Update
-	proof  outbox.Findings
-	sieve  *sieve // in a generation of subsets
+	proof  proof
 }
 
-func (l *lane) newStep(at look, subset *demand.Subset, wait bool) *step {
-	s := &step{lane: l, look: at, subset: subset, wait: wait, token: at.Token}
-	s.w = &writer{term: l.binding.Term(at.State), progress: l.Progress}
-	s.update = store.Update{Confirmed: l.pulls, Ticket: at.Served}
-	if !l.pulls {
-		s.token = nil
-		return s
+func (w *worker) newStep(p plan, at look) *step {
+	s := &step{
+		plan: p, at: at, role: w.planner.role, config: w.config, binding: w.binding,
+		conn: w.conn, subsets: &w.subsets, side: w.side,
+		w:     &writer{term: w.binding.Term(at.State), progress: w.config.Progress},
+		proof: proof{outbox: at.outbox, earlier: w.planner.fetched},
 	}
-	if !l.Info.Refetch {
-		s.update.Ticket = at.Asked
-	}
-	snapshot := resume.Snapshot{Evidence: at.Evidence}
-	if snapshot.Decide(l.Info.Mode) == resume.Reload || at.Resync != 0 || l.startOver {
-		s.w.whole, s.token, s.wait = true, nil, false
-	}
-	resumable := at.Checkpoint != nil || at.Staged == 0 && s.w.whole
-	if at.Staging && resumable && at.StagingTicket >= at.Resync && !l.startOver && l.Info.Mode != source.OnDemand {
-		s.w.whole, s.w.area, s.w.resumable, s.w.changed = true, store.Staging, at.Checkpoint != nil, int(at.Staged)
-		s.token, s.wait = at.Checkpoint, false
+	switch {
+	case s.role == sideWorker: // its loads stand apart from the stream
+	case p.start == fromToken:
+		s.token = at.tokens.Token
+	case p.start == fromNothing:
+		s.w.extent = everything
+	case p.start == fromStaging:
+		s.token = at.tokens.Checkpoint
+		s.w.continueStaging(int(at.Staged), s.token != nil)
 	}
 	return s
 }
 
-// run does the source's work under work, which may be cancelled, and commits under ctx.
-func (s *step) run(ctx, work context.Context) (err error) {
-	var also func(store.Writer) error
-	if s.pulls && s.Info.Mode != source.OnDemand {
-		also, err = s.wholeSet(work)
-	} else {
-		also, err = s.subsets(work)
+// run calls the source under work, which may be cancelled, and commits under ctx.
+func (s *step) run(ctx, work context.Context) outcome {
+	fetch := s.fetchSubsets
+	if s.role == mainWorker && s.config.Info.Mode != source.OnDemand {
+		fetch = s.fetchWholeSet
 	}
+	updateSubsets, err := fetch(work)
 	if s.w.failed != nil {
-		err = s.w.failed // the source has seen it, but beside the wrong row
+		err = s.w.failed // the source may have reported it as the fault of a later row
 	}
 	if err == nil {
-		s.proof.Matched, err = s.w.matched(ctx, s.Match())
-	}
-	if err == nil {
-		if s.update.Token = s.token; s.early {
-			s.update.Confirmed, s.update.Ticket = false, s.look.Served
-		}
-		err = s.w.commit(ctx, s.update, func(g store.Writer) error {
-			if err := also(g); err != nil {
-				return err
-			}
-			return confirm(g, s.proof)
-		})
+		err = s.commit(ctx, updateSubsets)
 	}
 	if err != nil {
 		s.w.abandon(ctx, err)
 	}
-	if s.w.whole || err != nil && s.sieve != nil && len(s.sieve.loads) > 0 {
-		s.roll = roll{} // it may list what is not stored
+	if s.w.replaces() || err != nil && s.filter != nil && len(s.filter.loads) > 0 {
+		*s.subsets = subsetList{} // it may now list subsets that are not stored
 	}
-	return err
+	return s.outcome(err)
 }
 
-func (s *step) pull(ctx context.Context, req source.Request) error {
-	req.Token, req.Client = s.token, s.look.outbox.Client
-	if s.sieve != nil {
-		req.Subsets = s.sieve.queries(&s.roll)
+// fetchWholeSet pulls from an eager or a progressive source. It returns what the commit must do
+// to the stored subsets.
+func (s *step) fetchWholeSet(ctx context.Context) (func(store.Writer) error, error) {
+	info := s.config.Info
+	if info.Mode == source.Progressive && info.Subsets&source.Buffering != 0 && s.at.Evidence != generation.Complete {
+		return demand.Clear, s.pullBehindSubsets(ctx)
 	}
-	var err error
-	if req.Confirm, err = s.confirms(ctx, req); err != nil {
+	if s.token == nil && !s.w.replaces() {
+		s.w.extent = undeclared
+	}
+	err := s.pull(ctx, source.Request{Wait: s.plan.pace == waiting})
+	s.w.assumeReset(ctx) // a source that had no token and wrote nothing has no rows
+	return func(store.Writer) error { return nil }, err
+}
+
+// pullBehindSubsets stages a first whole set while the side worker serves subsets.
+func (s *step) pullBehindSubsets(ctx context.Context) error {
+	// A reset begins a new term. Beginning it now keeps that from fencing the first loads.
+	if err := s.w.hide(ctx, nil); err != nil {
 		return err
 	}
-	// A stream of urgent rows must not keep a ticket waiting for ever.
-	req.Early = !s.w.whole && !s.w.untold && (req.Wait || s.subset != nil || !s.behind && !req.Confirm)
+	s.side.start(s.conn)
+	if err := s.pull(ctx, source.Request{}); err != nil {
+		return err
+	}
+	s.side.stop()
+
+	// The whole set must be no older than any subset that it replaces.
+	var served [][]byte
+	err := s.binding.Read(ctx, func(a admit.Admission) (err error) {
+		served, err = demand.Tokens(a)
+		return err
+	})
+	if err != nil || len(served) == 0 {
+		return err
+	}
+	return s.pull(ctx, source.Request{Served: served})
+}
+
+// pull completes a request, has the source write its answer to s.w, and takes note of the result.
+func (s *step) pull(ctx context.Context, req source.Request) error {
+	req.Token = s.token
+	if s.filter != nil {
+		req.Subsets = s.filter.queries(s.subsets)
+	}
+	if err := s.proof.preparePull(ctx, s.binding, &req); err != nil {
+		return err
+	}
+	req.Early = s.w.extent == changes && s.plan.pace != strict && (s.plan.subset != nil || !req.Confirm)
+
 	resets := s.w.resets
 	traced, end := s.binding.Trace(ctx, "pull", req.Wait)
 	result, err := s.conn.Pull(traced, req, s.w)
 	end(err)
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if s.early = result.Early; s.early && (!req.Early || s.w.whole) {
+	case !result.Early:
+		s.ending = upToDate
+	case req.Early && !s.w.replaces():
+		s.ending = early
+	default:
 		return errTooEarly
 	}
+
+	s.token = result.Token
+	s.proof.notePull(req, result)
 	if s.w.resets != resets {
 		s.update.Transactions, s.update.Horizon = nil, nil
-	}
-	s.token = result.Token
-	s.proof.Client, s.proof.Applied = req.Client, max(s.proof.Applied, result.Applied)
-	s.proof.Refused = reasons(s.proof.Refused, result.Refused)
-	if !req.Wait && !req.Lagging && !s.early {
-		s.proof.Fetched = s.look.outbox.Accepted
 	}
 	s.update.Transactions = append(s.update.Transactions, result.Transactions...)
 	if result.Horizon != nil {
@@ -129,135 +154,36 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	return nil
 }
 
-// confirms reports whether a pull may be the proof of an accepted mutation.
-func (s *step) confirms(ctx context.Context, req source.Request) (pending bool, err error) {
-	if req.Wait || s.look.outbox.Accepted <= max(s.fetched, s.proof.Fetched) {
-		return false, nil
-	}
-	err = s.binding.Read(ctx, func(a admit.Admission) error {
-		view, err := store.ReadView(a)
-		pending = view.Overlaid()
+// commit makes the rows, the token, the subsets and the confirmed mutations visible together.
+func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) error) error {
+	if err := s.proof.noteMatches(ctx, s.w, s.config.Match()); err != nil {
 		return err
+	}
+	u := s.update
+	u.Token, u.Ticket = s.token, s.at.Served
+	u.Confirmed = s.role == mainWorker && s.ending == upToDate
+	if u.Confirmed && !s.config.Info.Refetch {
+		u.Ticket = s.at.Asked
+	}
+	return s.w.commit(ctx, u, func(g store.Writer) error {
+		if err := updateSubsets(g); err != nil {
+			return err
+		}
+		return s.proof.confirm(g)
 	})
-	return pending, err
 }
 
-func (s *step) wholeSet(ctx context.Context) (func(store.Writer) error, error) {
-	nothing := func(store.Writer) error { return nil }
-	if !s.buffers(s.look) {
-		s.w.untold = s.token == nil && !s.w.whole
-		defer s.w.assumeReset(ctx)
-		return nothing, s.pull(ctx, source.Request{Wait: s.wait})
+func (s *step) outcome(err error) outcome {
+	o := outcome{
+		ending: s.ending, err: err, now: wall.Now(s.config.Env.Clock), term: s.w.term,
+		replaced: s.w.replaces(), written: s.w.written.Load(), rows: s.w.changed, bytes: s.w.bytes, fetched: s.proof.fetched(),
 	}
-	// Beginning the reset now keeps its new term from fencing the first loads.
-	if err := s.w.hide(ctx, nil); err != nil {
-		return nil, err
+	switch {
+	case err == nil:
+	case ends(err) && s.binding.Claim.Err() != nil:
+		o.ending = claimEnded
+	default:
+		o.ending = failed
 	}
-	s.startLoads()
-	if err := s.pull(ctx, source.Request{}); err != nil {
-		return nil, err
-	}
-	s.stopLoads()
-	var served [][]byte
-	err := s.binding.Read(ctx, func(a admit.Admission) (err error) {
-		served, err = demand.Tokens(a)
-		return err
-	})
-	if err == nil && len(served) > 0 {
-		err = s.pull(ctx, source.Request{Served: served})
-	}
-	return demand.Clear, err
+	return o
 }
-
-// subsets loads the step's subset, if it has one, and brings the stream up to date.
-func (s *step) subsets(ctx context.Context) (func(store.Writer) error, error) {
-	follows := s.pulls && !s.Info.Refetch
-	sieve := newSieve(s.w, s.look.catalog, follows, follows && s.Info.Holders)
-	s.sieve = sieve
-	if follows && (s.token == nil && !sieve.open || s.subset == nil) {
-		if err := s.pull(ctx, source.Request{Wait: s.wait}); err != nil {
-			return nil, err
-		}
-	}
-	for reloaded := -1; reloaded != s.w.resets; {
-		if reloaded = s.w.resets; reloaded > maxResets {
-			return nil, errRestless
-		}
-		queue, err := s.queue(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if len(queue) == 0 {
-			break
-		}
-		if err := s.loadAll(ctx, sieve, queue); err != nil {
-			return nil, err
-		}
-		if follows && reloaded == s.w.resets {
-			lagging := s.pulled && !s.w.whole && !s.subset.Settled && s.look.Asked == s.look.Served
-			if err := s.pull(ctx, source.Request{Lagging: lagging}); err != nil {
-				return nil, err
-			}
-		}
-	}
-	if s.w.whole && !s.pulls {
-		return nil, errRestless // only the whole set's own pull can start a progressive run over
-	}
-	s.update.Settled = len(sieve.current()) > 0
-	return sieve.settle, nil
-}
-
-// queue returns the step's subset and, in a reset, every settled one that is demanded.
-func (s *step) queue(ctx context.Context) (queue []demand.Subset, err error) {
-	if s.subset != nil {
-		queue = append(queue, *s.subset)
-	}
-	if !s.w.whole {
-		return queue, nil
-	}
-	at, err := s.feeder.look(ctx) // demands come and go during a long poll
-	if err != nil {
-		return nil, err
-	}
-	for _, subset := range at.catalog.Subsets {
-		if subset.Settled && at.demands(subset) {
-			queue = append(queue, subset)
-		}
-	}
-	return queue, nil
-}
-
-func (s *step) loadAll(ctx context.Context, sieve *sieve, queue []demand.Subset) error {
-	loader, ok := s.conn.(source.Loader)
-	if !ok {
-		return source.Permanent(errors.New("the source declares subsets, but its Conn has no Load method"))
-	}
-	phase := source.Buffering
-	if s.pulls {
-		phase = source.Streaming
-	}
-	for resets := s.w.resets; len(queue) > 0 && s.w.resets == resets; queue = queue[1:] {
-		subset := queue[0]
-		if sieve.loaded(subset.Key) {
-			continue
-		}
-		result, contested, err := sieve.load(ctx, loader, subset, source.LoadRequest{Phase: phase, Token: s.token, Client: s.look.outbox.Client})
-		switch own := s.subset != nil && s.subset.ID == subset.ID; {
-		case err == nil:
-		case s.w.whole && !own && retry.BlamesRequest(err):
-			continue // it is left unsettled, so that one bad query cannot hold up a reset
-		default:
-			return loadError{err}
-		}
-		if sieve.follows {
-			s.token = result.Token
-		}
-		queue = append(queue, contested...)
-	}
-	return nil
-}
-
-// A loadError came from Load, not from the stream.
-type loadError struct{ error }
-
-func (e loadError) Unwrap() error { return e.error }

@@ -19,13 +19,31 @@ const (
 	sortedRows = 16 << 10
 )
 
-// A writer takes one step of a source to one commit. It implements source.Writer.
+// An extent is how much of the stored data a step speaks for.
+type extent uint8
+
+const (
+	// changes: the step's rows are laid over the stored ones.
+	changes extent = iota
+	// undeclared: the source has no token, so it will write its whole data set. It has not said
+	// yet whether as a listing or as a reset, and a write without either means a reset.
+	undeclared
+	// everything: the step's rows replace all the stored ones.
+	everything
+	// checkpointed is everything, with a checkpoint staged from which a later step can go on.
+	checkpointed
+)
+
+// A writer takes one step's rows to one commit. It implements source.Writer.
+//
+// Rows collect in a batch, and a small step commits that in one transaction. A step that replaces
+// every row, or outgrows memory, moves each full batch to a hidden area, and commits by swapping
+// that with the visible rows.
 type writer struct {
 	term     session.Term
 	progress *Progress
 
-	whole  bool       // the step replaces every row
-	untold bool       // it has no token, so it will, but the source has not said how
+	extent extent
 	resets int        // how often the source has started over
 	area   store.Area // where the batch overflows to; Visible until it has
 	batch  change.Batch
@@ -35,11 +53,23 @@ type writer struct {
 	listing *listing
 	partial bool // the generation keeps subsets, not a whole set
 
-	resumable bool // a checkpoint has been staged
-	changed   int
-	bytes     int64
-	busy      atomic.Bool // the source has written, so it is not waiting
-	failed    error       // about an earlier change than the one that the source was told of
+	changed int   // rows
+	bytes   int64 // that were added to the batch
+	// failed is the first error in handling a batch. It ends the step whatever the source makes of it.
+	failed error
+	// written says that the source is no longer just waiting. The step's worker reads it too.
+	written atomic.Bool
+}
+
+// replaces reports whether the step's rows replace all the stored ones.
+func (w *writer) replaces() bool { return w.extent == everything || w.extent == checkpointed }
+
+// continueStaging takes over the rows that an earlier step has staged.
+func (w *writer) continueStaging(rows int, hasCheckpoint bool) {
+	w.extent, w.area, w.changed = everything, store.Staging, rows
+	if hasCheckpoint {
+		w.extent = checkpointed
+	}
 }
 
 func (w *writer) Write(ctx context.Context, c source.Change) error {
@@ -47,7 +77,7 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 		return w.failed
 	}
 	w.assumeReset(ctx)
-	w.busy.Store(true)
+	w.written.Store(true)
 	checked, err := change.Check(c)
 	if err != nil {
 		return err
@@ -64,9 +94,11 @@ func (w *writer) add(ctx context.Context, c change.Checked) error {
 		return err
 	}
 	w.bytes += int64(len(c.Key) + len(c.Value))
-	hidden := w.whole || w.area != store.Visible
-	// Sorting more rows at once keeps each step to a part of the key's index, which pays when that is large.
-	if hidden && w.batch.FillsStep() && len(w.batch.Changes()) >= min(w.changed/8, sortedRows) || w.batch.Bytes() > spillBytes {
+	hidden := w.replaces() || w.area != store.Visible
+	// The batch grows with the rows already staged. It is sorted, so each of its transactions
+	// then touches only a small part of the key's index.
+	full := w.batch.FillsStep() && len(w.batch.Changes()) >= min(w.changed/8, sortedRows)
+	if hidden && full || w.batch.Bytes() > spillBytes {
 		return w.fail(w.flush(ctx, nil))
 	}
 	return nil
@@ -81,18 +113,17 @@ func (w *writer) fail(err error) error {
 
 // assumeReset takes what a source writes with no token for its whole data set.
 func (w *writer) assumeReset(ctx context.Context) {
-	if w.untold {
-		_ = w.Reset(ctx) // only w.failed, which the step sees too
+	if w.extent == undeclared {
+		_ = w.Reset(ctx) // it can only return w.failed, which the step checks
 	}
 }
 
 func (w *writer) Reset(context.Context) error {
-	w.busy.Store(true)
-	w.untold = false
+	w.written.Store(true)
 	w.resets++
 	w.batch.Clear()
 	w.batch.Unique = false
-	w.whole, w.area, w.resumable, w.changed = true, store.Visible, false, 0
+	w.extent, w.area, w.changed = everything, store.Visible, 0
 	if w.listing != nil {
 		w.listing, w.divert = nil, nil
 	}
@@ -103,14 +134,15 @@ func (w *writer) Replace(ctx context.Context) error {
 	if w.partial {
 		return errNotWhole
 	}
-	w.untold = false
-	if !w.whole && !w.busy.Swap(true) {
+	if !w.replaces() && !w.written.Load() {
+		w.written.Store(true)
+		w.extent = changes
 		w.listing = &listing{w: w}
 		w.divert = w.listing.add
 		return nil
 	}
 	var err error
-	if !w.whole || w.busy.Load() || w.resumable {
+	if w.written.Load() || w.extent == checkpointed {
 		err = w.Reset(ctx)
 	}
 	w.batch.Unique = true
@@ -118,13 +150,13 @@ func (w *writer) Replace(ctx context.Context) error {
 }
 
 func (w *writer) Checkpoint(ctx context.Context, token []byte) error {
-	if w.failed != nil || !w.whole || w.partial || w.batch.Unique || token == nil {
+	if w.failed != nil || !w.replaces() || w.partial || w.batch.Unique || token == nil {
 		return w.failed
 	}
 	if err := w.flush(ctx, token); err != nil {
 		return w.fail(err)
 	}
-	w.resumable = true
+	w.extent = checkpointed
 	return nil
 }
 
@@ -149,8 +181,9 @@ func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error)
 	if err := w.term.Binding.Store.Drain(ctx); err != nil {
 		return err
 	}
-	if w.whole {
-		if w.term, err = w.term.BeginReset(ctx); err == nil {
+	if w.replaces() {
+		w.term, err = w.term.BeginReset(ctx)
+		if err == nil {
 			w.area = store.Staging
 		}
 		return err
@@ -172,12 +205,10 @@ func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error)
 
 // commit makes the step visible. also runs in the same transaction.
 func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Writer) error) error {
-	if w.listing != nil {
-		if err := w.listing.finish(ctx); err != nil {
-			return err
-		}
+	if err := w.finishListing(ctx); err != nil {
+		return err
 	}
-	if w.whole || w.area != store.Visible {
+	if w.replaces() || w.area != store.Visible {
 		defer w.term.Binding.Store.Untidy()
 		if err := w.flush(ctx, nil); err != nil {
 			return err
@@ -198,7 +229,7 @@ func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Wri
 		if err != nil {
 			return err
 		}
-		// Counted ahead of the commit, so whoever it wakes sees the count.
+		// The rows are counted before the commit, so that whoever it wakes sees the count.
 		w.changed += changed
 		w.progress.count(0, w.changed)
 		changed = w.changed
@@ -214,8 +245,8 @@ func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Wri
 
 // abandon gives up what a failed step has hidden, unless a later one can go on from it.
 func (w *writer) abandon(ctx context.Context, cause error) {
-	staged := w.changed > 0 && (!w.resumable || errors.Is(cause, source.ErrAbsentRow))
+	staged := w.changed > 0 && (w.extent != checkpointed || errors.Is(cause, source.ErrAbsentRow))
 	if w.area == store.Spill || w.area == store.Staging && staged {
-		_ = w.term.Abandon(ctx, w.area) // or the next term leaves it behind
+		_ = w.term.Abandon(ctx, w.area) // if this fails, the next term leaves the area behind
 	}
 }

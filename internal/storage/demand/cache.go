@@ -33,7 +33,7 @@ func (c *Cache) Read(v store.View) (*Catalog, error) {
 	if next > 0 {
 		base = c.recent[next-1]
 	} else {
-		base = newCatalog()
+		base = NewCatalog()
 	}
 	if base.Rev == v.SubsetsRev {
 		return base, nil
@@ -42,7 +42,8 @@ func (c *Cache) Read(v store.View) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.recent = slices.Insert(c.recent, next, catalog); len(c.recent) > keptCatalogs {
+	c.recent = slices.Insert(c.recent, next, catalog)
+	if len(c.recent) > keptCatalogs {
 		c.recent = slices.Delete(c.recent, 0, 1)
 	}
 	return catalog, nil
@@ -95,7 +96,10 @@ func (c *Catalog) scan(row sqlite.Row) (*Subset, error) {
 	s.Settled = !s.LoadedAt.IsZero()
 	if old, ok := c.Find(Key(key)); ok {
 		s.Shape = old.Shape
-	} else if s.Shape, err = parse(Key(key)); err != nil {
+	} else {
+		s.Shape, err = parse(Key(key))
+	}
+	if err != nil {
 		return nil, err
 	}
 	if boundary != nil && (json.Unmarshal(boundary, &s.Boundary) != nil || s.Boundary == nil || len(s.Boundary.Values) != len(s.Query.Order)) {

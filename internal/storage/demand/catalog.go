@@ -103,9 +103,15 @@ func (s *Shape) covers(q query.Query, matcher match.Matcher) bool {
 		reflect.DeepEqual(q.Order, s.Query.Order) && reflect.DeepEqual(q.Start, s.Query.Start)
 }
 
-func newCatalog() *Catalog {
+// NewCatalog returns a catalog of subsets, at the last of their revisions.
+func NewCatalog(subsets ...Subset) *Catalog {
 	earlier := func(a, b *Subset) bool { return a.Rev < b.Rev || a.Rev == b.Rev && a.ID < b.ID }
-	return &Catalog{byRev: *btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
+	c := &Catalog{byRev: *btree.NewBTreeGOptions(earlier, btree.Options{NoLocks: true})}
+	for _, s := range subsets {
+		c.put(&s)
+		c.Rev = max(c.Rev, s.Rev)
+	}
+	return c
 }
 
 // fork returns a copy to be edited, in constant time.

@@ -119,7 +119,7 @@ func update(a admit.Admission, set, where string, args ...any) error {
 	return revise(a, false, `UPDATE subsets SET rev = `+revision+`, `+set+` WHERE physical_id = ?1 AND `+where, args)
 }
 
-// forget deletes subsets, likewise.
+// forget deletes subsets in a new revision. args are the parameters from ?2 on.
 func forget(a admit.Admission, where string, args ...any) error {
 	return revise(a, true, `DELETE FROM subsets WHERE physical_id = ?1 AND `+where, args)
 }

@@ -1,0 +1,149 @@
+package feed
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/tidwall/btree"
+
+	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/storage/demand"
+)
+
+// A loadQueue has the stored subsets in the order in which they are due to be loaded. It follows
+// the catalog's changes, so that a step costs the same however many subsets there are.
+type loadQueue struct {
+	rev int64 // of the catalog that it was last brought up to
+	now time.Time
+
+	order *btree.BTreeG[task] // nil until the first update
+	tasks map[demand.Key]task // the same tasks, by subset
+
+	// No claim demands these subsets. The idle ones have settled, and the abandoned ones have not.
+	idle, abandoned map[demand.Key]bool
+}
+
+// A task is a subset's next load.
+type task struct {
+	due time.Time
+	id  int64
+	key demand.Key
+}
+
+func (t task) before(u task) bool { return cmp.Or(t.due.Compare(u.due), cmp.Compare(t.id, u.id)) < 0 }
+
+func (q *loadQueue) set(s demand.Subset, t task) {
+	q.order.Delete(q.tasks[s.Key])
+	q.order.Set(t)
+	q.tasks[s.Key] = t
+	delete(q.idle, s.Key)
+	delete(q.abandoned, s.Key)
+	switch {
+	case s.Demands > 0:
+	case s.Settled:
+		q.idle[s.Key] = true
+	default:
+		q.abandoned[s.Key] = true
+	}
+}
+
+func (q *loadQueue) first() task {
+	if t, found := q.order.Min(); found {
+		return t
+	}
+	return task{due: wall.Never()}
+}
+
+// updateQueue starts afresh if subsets are gone, or the clock has stepped back.
+func (p *planner) updateQueue(at look) {
+	q := &p.queue
+	if q.order == nil || at.catalog.Forgot > q.rev || at.catalog.Rev < q.rev || at.now.Before(q.now) {
+		*q = loadQueue{
+			order: btree.NewBTreeG(task.before), tasks: map[demand.Key]task{},
+			idle: map[demand.Key]bool{}, abandoned: map[demand.Key]bool{},
+		}
+	}
+	at.awaited = nil // it changes with no new revision, so nextLoad consults it each time
+	for s := range at.catalog.Since(q.rev) {
+		q.set(s, p.taskFor(at, s))
+	}
+	q.rev, q.now = at.catalog.Rev, at.now
+
+	// The reason for a load can lapse with time alone, as when a subset has not been read for long.
+	for !q.first().due.After(at.now) {
+		s, _ := at.catalog.Find(q.first().key)
+		t := p.taskFor(at, s)
+		if !t.due.After(at.now) {
+			break
+		}
+		q.set(s, t)
+	}
+}
+
+// nextLoad returns the subset to load now, or else when one may be due. One that a
+// reader is waiting for comes before one that has only grown stale.
+func (p *planner) nextLoad(at look) (subset *demand.Subset, due time.Time) {
+	if !p.servesSubsets() {
+		return nil, wall.Never()
+	}
+	next := p.queue.first()
+	for key := range at.awaited {
+		s, _ := at.catalog.Find(key)
+		if t := p.taskFor(at, s); t.before(next) {
+			next = t
+		}
+	}
+	if next.due.After(at.now) {
+		return nil, next.due
+	}
+	s, _ := at.catalog.Find(next.key)
+	return &s, next.due
+}
+
+// loadsPending reports whether a subset that is demanded needs loading, now or after its backoff.
+func (p *planner) loadsPending(at look) bool {
+	for s := range at.catalog.Since(0) {
+		if at.demands(s) && !p.staleAt(at, s).After(at.now) {
+			return true
+		}
+	}
+	return false
+}
+
+// taskFor returns when to load a subset. A request that has not been tried yet skips the backoff.
+func (p *planner) taskFor(at look, s demand.Subset) task {
+	due := p.staleAt(at, s)
+	if !s.Wanted() || s.Failed == s.Asked {
+		due = wall.Later(due, p.loadBackoff[s.ID].Due(at.now))
+	}
+	return task{due, s.ID, s.Key}
+}
+
+// staleAt returns when a subset needs loading, backoff aside.
+func (p *planner) staleAt(at look, s demand.Subset) time.Time {
+	active := at.demands(s)
+	failedInUse := s.Settled && s.Failed == s.Asked && s.UsedAt.Within(retry.Longest, at.now)
+	switch {
+	case s.Wanted() && (active || failedInUse):
+		return time.Time{}
+	case !s.Settled || !p.info.Refetch:
+		return wall.Never()
+	}
+	var stale time.Time
+	switch {
+	case s.LoadedAt.After(at.now):
+		stale = at.now // the clock has stepped back, so its age is unknown
+	case s.LoadedAt.Before(p.began):
+		// What an earlier leader loaded is stale from the start, unless MaxAge says otherwise.
+		stale = wall.Later(p.began, s.LoadedAt.Add(p.maxAge))
+	case p.info.Every == 0:
+		return wall.Never()
+	default:
+		stale = s.LoadedAt.Add(max(p.info.Every, p.maxAge))
+	}
+	if !active && (s.UsedAt.Before(stale) || s.UsedAt.After(at.now)) {
+		return wall.Never() // until it is read again
+	}
+	return stale
+}
