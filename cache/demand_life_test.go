@@ -91,9 +91,9 @@ func TestStoredSubsetIsReadableOfflineAfterARestart(t *testing.T) {
 		c.wantFound(inDeck(1), 1, 2, 3)
 		c.wantFresh(inDeck(1), true)
 		c.wantFresh(inDeck(2), false)
-		c.server.Commit(dropCard(1))
 
 		c = c.restart()
+		c.server.Commit(dropCard(1))
 		silent := c.turnstile(anyCall)
 		c.hook(silent.hold, nil).sync("cards", info)
 		c.wantFound(inDeck(1), 1, 2, 3)
