@@ -53,6 +53,10 @@ const (
 type Info struct {
 	// Identity names what is copied. It is stored, so it holds no credential.
 	Identity string
+	// Secret has the credentials in the source's own settings that tell users apart, such as
+	// a key in its URL, and nothing that changes with time. Runs whose secrets differ share
+	// neither rows nor an outbox. Only a slow, salted digest of it is stored.
+	Secret string
 	// Mode is Eager if empty.
 	Mode Mode
 	// Subsets lists the phases in which the Conn is a [Loader].
@@ -74,8 +78,8 @@ type Info struct {
 	// [Result.Clients]. Without it the engine delivers one client's mutations at a time.
 	Groups bool
 	// Confirms says that a pull or a load which does not wait has every write that the app's
-	// API had accepted before it began. It suits a source that reports no transactions: such
-	// a fetch then also confirms a write whose [Receipt] names one.
+	// API had accepted before it began, at least with [Request.Confirm]. It suits a source that
+	// reports no transactions: such a fetch then also confirms a write whose [Receipt] names one.
 	Confirms bool
 }
 

@@ -181,3 +181,18 @@ func TestTheSecretIsAskedForAgainAndNeverStored(t *testing.T) {
 		t.Error("the WAL should have the source identity and no secret")
 	}
 }
+
+func TestRowsAndColumnsAreNoPartOfTheServer(t *testing.T) {
+	var selector source.Selector = electric.Shape{}
+	for identity, want := range map[string]string{
+		"http://h/v1/shape?columns=%22a%22&params%5B1%5D=%26&source_id=s&table=t&where=a%3D1": "http://h/v1/shape?source_id=s&table=t",
+		"http://h/v1/shape?table=u":           "http://h/v1/shape?table=u",
+		"https://h/api/todos?where=done":      "https://h/api/todos",
+		`https://h/rows/7?where=a key=["id"]`: `https://h/rows/7?where=a key=["id"]`,
+		`a source of the app's`:               `a source of the app's`,
+	} {
+		if got := selector.ServerOf(identity); got != want {
+			t.Errorf("the server of %s is %s, want %s", identity, got, want)
+		}
+	}
+}

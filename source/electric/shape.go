@@ -12,6 +12,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strconv"
@@ -47,7 +48,7 @@ func (s Shape) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, fmt.Errorf("electric: %w", err)
 	}
-	info := source.Info{Identity: fetch.Identity(endpoint), Mode: cmp.Or(s.Mode, source.Eager)}
+	info := source.Info{Identity: fetch.Identity(endpoint), Secret: fetch.Secret(endpoint), Mode: cmp.Or(s.Mode, source.Eager)}
 	switch info.Mode {
 	case source.Eager:
 	case source.OnDemand:
@@ -58,6 +59,25 @@ func (s Shape) Describe() (source.Info, error) {
 		return source.Info{}, fmt.Errorf("electric: unknown mode %q; use source.Eager, OnDemand or Progressive", s.Mode)
 	}
 	return info, nil
+}
+
+// ServerOf implements [source.Selector]. The table is part of the server, and so is any
+// parameter of a proxy's own. The choice of rows and columns is not.
+func (Shape) ServerOf(identity string) string {
+	u, err := fetch.ParseURL(identity)
+	if err != nil || strings.Contains(identity, " ") {
+		return identity
+	}
+	params := u.Query()
+	if params.Encode() != u.RawQuery {
+		return identity // a shape's parameters are always sorted and escaped
+	}
+	maps.DeleteFunc(params, func(name string, _ []string) bool {
+		name, _, _ = strings.Cut(name, "[")
+		return slices.Contains([]string{"where", "params", "columns", "queryable_columns", "replica"}, name)
+	})
+	u.RawQuery = params.Encode()
+	return u.String()
 }
 
 // Open implements [source.Source].

@@ -43,7 +43,9 @@ func (u URL) Describe() (source.Info, error) {
 	if err = cmp.Or(err, u.Pages.check(u.Array), u.Incremental.check()); err != nil {
 		return source.Info{}, err
 	}
-	return describe(fetch.Identity(first), u.Key, u.Array, u.Every)
+	info, err := describe(fetch.Identity(first), u.Key, u.Array, u.Every)
+	info.Secret = fetch.Secret(first)
+	return info, err
 }
 
 // parse does not quote the URL in its error, because it may hold a secret.

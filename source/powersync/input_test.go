@@ -94,3 +94,18 @@ func TestDescribe(t *testing.T) {
 		}
 	}
 }
+
+func TestStreamsAndParametersAreNoPartOfTheServer(t *testing.T) {
+	var selector source.Selector = powersync.Service{}
+	for identity, want := range map[string]string{
+		`https://h/a/sync/stream?org=1 {"p":"x y"} "lists"{} without defaults`: "https://h/a/sync/stream?org=1",
+		"https://h/sync/stream without defaults":                               "https://h/sync/stream",
+		"https://h/sync/stream":                                                "https://h/sync/stream",
+		`https://h/rows/7?where=a key=["id"]`:                                  `https://h/rows/7?where=a key=["id"]`,
+		`a source of the app's`:                                                `a source of the app's`,
+	} {
+		if got := selector.ServerOf(identity); got != want {
+			t.Errorf("the server of %s is %s, want %s", identity, got, want)
+		}
+	}
+}

@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/query"
@@ -54,11 +55,20 @@ func (s Service) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, err
 	}
-	info := source.Info{Identity: settings.identity()}
+	info := source.Info{Identity: settings.identity(), Secret: fetch.Secret(settings.base), Confirms: true}
 	if s.OnDemand != nil {
 		info.Mode, info.Subsets, info.Holders = source.OnDemand, source.Streaming, true
 	}
 	return info, nil
+}
+
+// ServerOf implements [source.Selector]. Only the URL names the server.
+func (Service) ServerOf(identity string) string {
+	address, _, _ := strings.Cut(identity, " ")
+	if u, err := fetch.ParseURL(address); err != nil || !strings.HasSuffix(u.Path, "/"+streamPath) {
+		return identity
+	}
+	return address
 }
 
 // Open implements [source.Source].

@@ -119,3 +119,18 @@ func TestResolutionWhoseReplyIsLostIsNotResolvedAgain(t *testing.T) {
 	r.start()
 	r.has("a=101")
 }
+
+func TestTheVersionIsNoPartOfTheServer(t *testing.T) {
+	var selector source.Selector = rxdb.Server{}
+	for identity, want := range map[string]string{
+		"https://h/todos/0":                   "https://h/todos",
+		"https://h:8/v/2/todos/12/?org=a/1":   "https://h:8/v/2/todos?org=a/1",
+		"https://h/todos?org=a/1":             "https://h/todos?org=a/1",
+		`https://h/rows/7?where=a key=["id"]`: `https://h/rows/7?where=a key=["id"]`,
+		`a source of the app's`:               `a source of the app's`,
+	} {
+		if got := selector.ServerOf(identity); got != want {
+			t.Errorf("the server of %s is %s, want %s", identity, got, want)
+		}
+	}
+}

@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
@@ -46,8 +47,14 @@ func (s Server) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, err
 	}
-	return source.Info{Identity: fetch.Identity(u)}, nil
+	return source.Info{Identity: fetch.Identity(u), Secret: fetch.Secret(u), Confirms: true}, nil
 }
+
+// versioned fits an identity, whose path ends in the schema's version.
+var versioned = regexp.MustCompile(`^(https?://[^/?\s]+/[^?\s]+)/\d+/?(\?\S*)?$`)
+
+// ServerOf implements [source.Selector]. The schema's version is no part of the server.
+func (Server) ServerOf(identity string) string { return versioned.ReplaceAllString(identity, "$1$2") }
 
 // Open implements [source.Source].
 func (s Server) Open(ctx context.Context, env source.Env) (source.Conn, error) {

@@ -48,7 +48,7 @@ func (r Records) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, err
 	}
-	info := source.Info{Identity: fetch.Identity(a.endpoint), Mode: a.Mode}
+	info := source.Info{Identity: fetch.Identity(a.endpoint), Secret: fetch.Secret(a.endpoint), Mode: a.Mode, Confirms: true}
 	if a.Mode == source.OnDemand {
 		info.Subsets = source.Streaming
 	}

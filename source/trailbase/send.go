@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"sync"
 
 	"github.com/benbjohnson/clock"
 	"github.com/tidwall/gjson"
@@ -36,6 +37,7 @@ func (r Records) SendFunc(env source.Env) func(context.Context, source.Mutation)
 		env.Clock = clock.New()
 	}
 	a, unusable := r.api(env)
+	faults := &faults{counts: map[string]int{}}
 	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
 		if unusable != nil {
 			return source.Receipt{}, unusable // which is no reason to refuse the mutation
@@ -44,8 +46,44 @@ func (r Records) SendFunc(env source.Env) func(context.Context, source.Mutation)
 		if err != nil {
 			return source.Receipt{}, source.Permanent(fmt.Errorf("trailbase: %w", err))
 		}
-		return source.Receipt{}, a.send(ctx, w)
+		return source.Receipt{}, faults.count(m.Key, a.send(ctx, w))
 	}
+}
+
+const (
+	// maxFaults is how many attempts in a row may get a 500 before the write is refused.
+	maxFaults = 6
+	// maxFaulty bounds the writes being counted, since one that is discarded never comes back.
+	maxFaulty = 1024
+)
+
+// errOnlyWrite marks a write that got a 500 from a server that then read its record well.
+var errOnlyWrite = errors.New("TrailBase answers so to a write that breaks a constraint or names no column")
+
+// faults counts the attempts that have ended in [errOnlyWrite], by the key of the mutation.
+// The server gives the same 500 for a bad write and for a passing fault, so only its
+// repeating tells them apart.
+type faults struct {
+	mu     sync.Mutex
+	counts map[string]int
+}
+
+// count returns the outcome of an attempt, and makes it permanent after maxFaults.
+func (f *faults) count(key string, err error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	count := f.counts[key] + 1
+	delete(f.counts, key)
+	switch {
+	case !errors.Is(err, errOnlyWrite):
+		return err
+	case count == maxFaults:
+		return source.Permanent(fmt.Errorf("trailbase: %d times in a row, %w", count, err))
+	case len(f.counts) == maxFaulty:
+		clear(f.counts)
+	}
+	f.counts[key] = count
+	return err
 }
 
 // A write is one call that changes a record.
@@ -109,11 +147,14 @@ func (a *api) send(ctx context.Context, w write) error {
 		return nil
 	}
 	// A missing record gets 403 or 500, as other things do, so the status alone says little.
-	answer, ok := errors.AsType[*source.HTTPError](failure)
-	if ok && (answer.Status == http.StatusInternalServerError || errors.Is(answer, source.ErrPermanent)) {
+	faulty := retry.HasStatus(failure, http.StatusInternalServerError)
+	if faulty || errors.Is(failure, source.ErrPermanent) {
 		if decided, err := a.judge(ctx, w); decided || err != nil {
 			return err
 		}
+	}
+	if faulty {
+		return fmt.Errorf("%w; %w", failure, errOnlyWrite)
 	}
 	return failure
 }

@@ -211,3 +211,35 @@ func TestAWriteWaitsWhenItIsNotToBlame(t *testing.T) {
 		})
 	}
 }
+
+func TestAWriteThatAlwaysGets500IsHandedToTheApp(t *testing.T) {
+	r := newRig(t, "id INTEGER PRIMARY KEY", "v INTEGER CHECK (v < 10)")
+	r.put(1, 1)
+	r.put(2, 2)
+	run := r.synced()
+	bad, err := run.Mutate(r.ctx, mutate.Update("", "1", row{"v": 99}))
+	must(t, err)
+	good, err := run.Mutate(r.ctx, mutate.Update("", "2", row{"v": 3}))
+	must(t, err)
+	r.until("the second write", time.Second, func() bool { return r.table() == "1=1 2=3" })
+	must(t, run.WaitConfirmed(r.ctx, good))
+	if refused, ok := errors.AsType[*cache.RefusedError](run.WaitConfirmed(r.ctx, bad)); !ok || !strings.Contains(refused.Error(), "constraint") {
+		t.Errorf("the first write got %v", refused)
+	}
+	equal(t, "rows", r.show(run, query.All()), "1=1 2=3")
+}
+
+func TestAServerThatFailsEverythingRefusesNoWrite(t *testing.T) {
+	r := newRig(t)
+	r.onRequest(func(w http.ResponseWriter, _ *http.Request) bool {
+		w.WriteHeader(http.StatusInternalServerError)
+		return true
+	})
+	sender, call := r.records.SendFunc(source.Env{}), mutate.Update("", "1", row{"v": 1})
+	for attempt := range 20 {
+		_, err := sender(t.Context(), source.Mutation{Key: "k", Name: call.Mutator.Name(), Args: mustJSON(t, call.Args)})
+		if err == nil || errors.Is(err, source.ErrPermanent) {
+			t.Fatalf("attempt %d got %v", attempt, err)
+		}
+	}
+}

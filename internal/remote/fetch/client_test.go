@@ -251,6 +251,24 @@ func TestIdentity(t *testing.T) {
 	}
 }
 
+func TestSecretHasWhatTellsUsersApart(t *testing.T) {
+	for text, want := range map[string]string{
+		"https://h/x?a=1&sig=2&hmac=3&Signature=4": "",
+		"https://h/x?token=%42&a=1&key=A":          "key=A&token=B",
+		"https://h/x?key=A%26token%3DB":            "key=A%26token%3DB",
+		"https://ann:p%40ss@h/x?key=a;b":           "ann:p%40ss&key=a%3Bb",
+		"https://h/x?X-Amz-Credential=AK%2F20260102%2Feu%2Fs3&X-Amz-Date=1&X-Amz-Expires=2&X-Amz-Signature=3": "X-Amz-Credential=AK",
+	} {
+		u, err := url.Parse(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := fetch.Secret(u, u); got != want {
+			t.Errorf("Secret(%s) = %s, want %s", text, got, want)
+		}
+	}
+}
+
 // net/http returns a context's cause, but a cancelled call must end with the context's error.
 func TestACancelledCallEndsWithTheContextsError(t *testing.T) {
 	for _, inBody := range []bool{false, true} {

@@ -29,6 +29,37 @@ func Identity(u *url.URL) string {
 	return clean.String()
 }
 
+// signingName fits the credentials that are new each time that a URL is signed.
+var signingName = regexp.MustCompile(`(?i)^(sig|hmac|x-(amz|goog)-(algorithm|content-sha256|date|expires|security-token|signedheaders))$|signature$`)
+
+// scopedName fits the credentials that name a key, and after a slash the day of signing.
+var scopedName = regexp.MustCompile(`(?i)^x-(amz|goog)-credential$`)
+
+// Secret returns the credentials in URLs that tell users apart, for [source.Info.Secret]. They
+// are what [Identity] leaves out, less signatures and their times. Their order and escaping do
+// not count. Stored digests depend on this text, so it must never change.
+func Secret(urls ...*url.URL) string {
+	var found []string
+	for _, u := range urls {
+		if u.User != nil {
+			password, _ := u.User.Password()
+			found = append(found, url.QueryEscape(u.User.Username())+":"+url.QueryEscape(password))
+		}
+		for pair := range strings.SplitSeq(u.RawQuery, "&") {
+			name, value, _ := strings.Cut(pair, "=")
+			name, value = unescape(name), unescape(value)
+			if scopedName.MatchString(name) {
+				value, _, _ = strings.Cut(value, "/")
+			}
+			if isSecret(name) && !signingName.MatchString(name) {
+				found = append(found, url.QueryEscape(name)+"="+url.QueryEscape(value))
+			}
+		}
+	}
+	slices.Sort(found)
+	return strings.Join(slices.Compact(found), "&")
+}
+
 // without drops parameters from a query. Unlike [url.Values] it leaves the rest
 // byte for byte, those with a semicolon too.
 func without(query string, drop func(name, value string) bool) string {
