@@ -1,23 +1,19 @@
 package fetch
 
 import (
-	"errors"
 	"html"
 	"io"
 	"net/http"
 	"net/url"
 	"regexp"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/claimcache/claimcache/source"
 )
 
 const (
-	failureBytes  = 32 << 10 // how much of a failed response is read
-	messageRunes  = 300      // how much of it is quoted
-	maxRetryAfter = time.Hour
+	failureBytes = 32 << 10 // how much of a failed response is read
+	messageRunes = 300      // how much of it is quoted
 )
 
 // CacheBuster names a parameter that is new in each request. Errors leave it out, so that
@@ -34,7 +30,7 @@ func (c *Client) Failure(resp *http.Response) error {
 		Status:     resp.StatusCode,
 		URL:        c.quote(resp.Request.URL),
 		Message:    c.Summary(string(text)),
-		RetryAfter: retryAfter(resp.Header, c.env.Clock.Now()),
+		RetryAfter: c.RetryAfter(resp),
 	}
 }
 
@@ -54,23 +50,6 @@ func (c *Client) Summary(text string) string {
 		runes = append(runes[:messageRunes], '…')
 	}
 	return Escape(string(runes))
-}
-
-// retryAfter reads seconds or a date. A date counts from the server's own Date if
-// it sent one, so that the two clocks need not agree.
-func retryAfter(header http.Header, now time.Time) time.Duration {
-	value := header.Get("Retry-After")
-	if seconds, err := strconv.ParseUint(value, 10, 32); err == nil || errors.Is(err, strconv.ErrRange) {
-		return min(time.Duration(seconds)*time.Second, maxRetryAfter)
-	}
-	until, err := http.ParseTime(value)
-	if err != nil {
-		return 0
-	}
-	if date, err := http.ParseTime(header.Get("Date")); err == nil {
-		now = date
-	}
-	return min(max(until.Sub(now), 0), maxRetryAfter)
 }
 
 // quote returns u as an error shows it.

@@ -21,14 +21,14 @@ func FuzzRetryAfter(f *testing.F) {
 	f.Add("Sun, 06 Nov 9994 08:49:37 GMT", int32(1e9))
 	f.Fuzz(func(t *testing.T, value string, ahead int32) {
 		now := time.Unix(1e9, 0).UTC()
-		got := retryAfter(http.Header{"Retry-After": {value}}, now)
+		got := retryAfter(http.StatusTooManyRequests, http.Header{"Retry-After": {value}}, now)
 		if seconds, ok := new(big.Int).SetString(value, 10); got < 0 || got > time.Hour ||
 			ok && strings.Trim(value, "0123456789") == "" && got.Seconds() != min(float(seconds), 3600) {
 			t.Fatalf("%q asks for %v", value, got)
 		}
 		want := time.Duration(ahead) * time.Second
 		header := http.Header{"Date": {now.Format(http.TimeFormat)}, "Retry-After": {now.Add(want).Format(http.TimeFormat)}}
-		if got := retryAfter(header, time.Time{}); got != min(max(want, 0), time.Hour) {
+		if got := retryAfter(http.StatusTooManyRequests, header, time.Time{}); got != min(max(want, 0), time.Hour) {
 			t.Fatalf("%v asks for %v", header, got)
 		}
 	})

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 
@@ -40,6 +41,8 @@ type Request struct {
 	Params url.Values
 	// Body, unless it is nil, is sent as JSON.
 	Body any
+	// Header has any other headers.
+	Header http.Header
 	// Accept is the media type to ask for.
 	Accept string
 	// Cacheable lets a cache on the way answer without asking the server.
@@ -88,6 +91,7 @@ func (r Request) build(ctx context.Context) (*http.Request, error) {
 			header.Set("Expect", "100-continue")
 		}
 	}
+	maps.Copy(header, r.Header)
 	if r.Accept != "" {
 		header.Set("Accept", r.Accept)
 	}

@@ -27,6 +27,10 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	} else {
 		t.strip(hop)
 	}
+	hop.URL.RawQuery = escapeQuery(hop.URL.RawQuery)
+	if hop.Header.Get("Accept-Encoding") != "identity" {
+		hop.Header.Del("Accept-Encoding") // net/http then asks for gzip itself, and unpacks it
+	}
 	t.dog.watchUpload(hop)
 	next := t.next
 	if next == nil {
