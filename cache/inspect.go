@@ -60,6 +60,8 @@ type GenerationInfo struct {
 	Failure      string    `json:"failure,omitempty"` // as its last leader reported it
 	Permanent    bool      `json:"permanent,omitempty"`
 	FailingSince time.Time `json:"failing_since,omitzero"`
+	// RetryAt is as in a [Status].
+	RetryAt time.Time `json:"retry_at,omitzero"`
 	// Lease is when a follower may replace its leader, unless that renews it first.
 	Lease time.Time `json:"lease,omitzero"`
 	// Resync says that a request to fetch everything again has not been answered.
@@ -157,7 +159,7 @@ func (db *DB) describe(g generation.Generation, a admit.Admission) (GenerationIn
 		Generation: g, Role: s.Role, Evidence: s.Evidence,
 		Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
 		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
-		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }), Resync: s.Resync != 0,
+		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }), Resync: s.Resync != 0, RetryAt: s.RetryAt(a.Now()),
 	}
 	if s.Leader != "" {
 		info.Lease = s.Lease.Time

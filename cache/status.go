@@ -55,6 +55,9 @@ type Status struct {
 	// from another process keeps only its text, and whether it is [source.ErrPermanent].
 	Err   error     `json:"-"`
 	Since time.Time `json:"since,omitzero"`
+	// RetryAt is the end of a wait that the source's server has asked for, or zero. No process
+	// calls the source before it, not even for [Run.WaitFresh]. It can be set in any state.
+	RetryAt time.Time `json:"retry_at,omitzero"`
 
 	// Unconfirmed counts the mutations that are pending or accepted, and Undecided those
 	// that are refused or doubtful. SendErr is why sending fails, if it does.
@@ -96,7 +99,7 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.State.Staged, Received: rep.Received, Written: rep.Written,
 		ConfirmedAt: rep.State.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.State.Version, Recoveries: rep.Recoveries,
 		Unconfirmed: rep.Outbox.Pending + rep.Outbox.Accepted, Undecided: rep.Outbox.Refused + rep.Outbox.Doubtful, SendErr: rep.SendErr,
-		OldestUnconfirmed: rep.Outbox.Oldest.Time,
+		OldestUnconfirmed: rep.Outbox.Oldest.Time, RetryAt: rep.RetryAt,
 	}
 	if rep.Failure != nil {
 		s.Err, s.Since = rep.Failure.Err, rep.Failure.Since

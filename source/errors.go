@@ -35,10 +35,11 @@ func (p permanent) Unwrap() []error { return []error{p.error, ErrPermanent} }
 
 // An HTTPError is a response whose status is a failure.
 type HTTPError struct {
-	Status     int
-	URL        string        // without credentials
-	Message    string        // the start of what the server said, safe to print
-	RetryAfter time.Duration // the engine waits at least this long
+	Status  int
+	URL     string // without credentials
+	Message string // the start of what the server said, safe to print
+	// RetryAfter is how long the server has asked to be left alone, as with [Result.Pause].
+	RetryAfter time.Duration
 }
 
 // Error gives the URL, the status and the message.
@@ -50,12 +51,13 @@ func (e *HTTPError) Error() string {
 	return text
 }
 
-// Is makes a status [ErrPermanent] if it blames the request.
+// Is makes a status [ErrPermanent] if it blames the request. No status does if the server has
+// said when to try again.
 func (e *HTTPError) Is(target error) bool {
 	switch e.Status {
 	case http.StatusRequestTimeout, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests:
 		return false
 	default:
-		return target == ErrPermanent && e.Status/100 == 4
+		return target == ErrPermanent && e.Status/100 == 4 && e.RetryAfter <= 0
 	}
 }

@@ -167,6 +167,10 @@ type Result struct {
 	// urgent rows show at once. The subsets that the step loaded are whole. The engine
 	// commits, confirms nothing, and pulls again.
 	Early bool
+	// Pause says that the server will take no request for this long, as when a rate limit has
+	// been used up. Once the step has committed, no process calls the source until then, whatever
+	// waits for it. The engine cuts it to an hour.
+	Pause time.Duration
 	// Transactions lists the server's transactions whose changes the pull wrote.
 	Transactions []uint64
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.

@@ -117,6 +117,9 @@ func (p statusPage) generation(g cache.GenerationInfo) {
 	if g.Failure != "" {
 		p.item("failing", "since %s: %s", p.when(g.FailingSince), g.Failure)
 	}
+	if !g.RetryAt.IsZero() {
+		p.item("waiting", "until %s, as the server asked", p.when(g.RetryAt))
+	}
 	for _, c := range g.Claims {
 		verb := "expired"
 		if p.now.Before(c.Expiry) {

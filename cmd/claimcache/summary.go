@@ -89,6 +89,8 @@ func (p statusPage) verdict(g cache.GenerationInfo) string {
 		why = "nothing is syncing"
 	case !p.now.Before(g.Lease):
 		why = fmt.Sprintf("pid %d leads but may be frozen; its lease ended %s", pid, p.ago(g.Lease))
+	case !g.RetryAt.IsZero():
+		why = fmt.Sprintf("pid %d waits until %s, as the server asked", pid, p.when(g.RetryAt))
 	case g.Failure != "":
 		why = fmt.Sprintf("pid %d is retrying a failure that began %s: %s", pid, p.ago(g.FailingSince), g.Failure)
 	case stale != "stale" || g.Resync || g.Staged > 0:

@@ -19,6 +19,10 @@ const (
 	Longest  = 30 * time.Second
 )
 
+// LongestAsked bounds a wait that a server asks for. Nothing cuts such a wait short, so a wrong
+// one must not stop a copy for long, and asking once an hour harms no server.
+const LongestAsked = time.Hour
+
 const maxReasonBytes = 2 << 10
 
 // A Backoff doubles its pause with each failure. The zero value has no pause.
@@ -49,7 +53,7 @@ func (b Backoff) Due(now time.Time) time.Time {
 // After returns how long the server has asked to be left alone, or 0.
 func After(err error) time.Duration {
 	if answer, ok := errors.AsType[*source.HTTPError](err); ok {
-		return answer.RetryAfter
+		return min(max(answer.RetryAfter, 0), LongestAsked)
 	}
 	return 0
 }

@@ -58,6 +58,7 @@ func TestWhichFailuresArePermanent(t *testing.T) {
 		{&source.HTTPError{Status: 400}, true, true},
 		{&source.HTTPError{Status: 401}, true, false},
 		{&source.HTTPError{Status: 403}, true, true},
+		{&source.HTTPError{Status: 403, RetryAfter: time.Second}, false, false},
 		{&source.HTTPError{Status: 429}, false, false},
 		{&source.HTTPError{Status: 503}, false, false},
 	} {

@@ -118,6 +118,7 @@ func (s *step) load(ctx context.Context, subset demand.Subset) (contested []dema
 	default:
 		return nil, loadError{err}
 	}
+	s.pause = max(s.pause, result.Pause)
 	if s.filter.upkeep != byLoads {
 		s.token = result.Token
 	}

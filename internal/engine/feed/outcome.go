@@ -158,9 +158,6 @@ func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {
 		return verdict{remedy: giveUp, err: err}
 	}
 
-	if pause := retry.After(err); pause > 0 {
-		p.hold = retry.Backoff{}.AtLeast(o.now, pause)
-	}
 	load, inLoad := errors.AsType[loadError](err)
 	if inLoad {
 		err = load.error
@@ -178,6 +175,8 @@ func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {
 	return verdict{blameSource, err, forgotten}
 }
 
-// unrecorded takes note that a failure could not be written down. The file then still shows a
-// load as untried, which would start it again at once.
-func (p *planner) unrecorded(now time.Time) { p.hold = p.hold.AtLeast(now, retry.Shortest) }
+// unrecorded takes note that a failure could not be written down, nor the pause that its server
+// asked for. The file then still shows a load as untried, which would start it again at once.
+func (p *planner) unrecorded(now time.Time, pause time.Duration) {
+	p.hold = p.hold.AtLeast(now, max(pause, retry.Shortest))
+}

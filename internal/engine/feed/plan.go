@@ -63,6 +63,11 @@ type action interface{ isAction() }
 type (
 	// sleep waits until a time, or until the file changes.
 	sleep struct{ until time.Time }
+	// sitOut waits until the wait that the server has asked for is over, or the file changes.
+	sitOut struct{}
+	// movePause gives that wait another end, because the clock has stepped back. The zero time
+	// removes a wait that is over, so that no later step of the clock lands in it.
+	movePause struct{ to time.Time }
 	// nameClient creates the outbox, because a pusher's pulls need the client's name.
 	nameClient struct{}
 	// invalidate marks every subset as stale, which is how a source with no stream gets fresh.
@@ -84,6 +89,8 @@ type (
 )
 
 func (sleep) isAction()         {}
+func (sitOut) isAction()        {}
+func (movePause) isAction()     {}
 func (nameClient) isAction()    {}
 func (invalidate) isAction()    {}
 func (answerTickets) isAction() {}
@@ -127,6 +134,19 @@ func (p *planner) next(at look) action {
 	if chore := p.nextChore(at); chore != nil {
 		return chore
 	}
+	retryAt := at.RetryAt(at.now)
+	if !retryAt.Equal(at.NotBefore.Time) {
+		return movePause{retryAt}
+	}
+	due := p.nextDue(at)
+	if _, local := due.(answerTickets); !local && !retryAt.IsZero() {
+		return sitOut{}
+	}
+	return due
+}
+
+// nextDue returns what the source's schedule calls for, whatever its server has asked.
+func (p *planner) nextDue(at look) action {
 	if until := p.hold.Due(at.now); at.now.Before(until) {
 		return sleep{until}
 	}

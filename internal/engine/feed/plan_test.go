@@ -59,6 +59,10 @@ func backsOff(s *scene)  { s.p.stream, s.p.backoff = unsure, pause(time.Second) 
 func onHold(s *scene)    { s.p.hold = pause(time.Minute) }
 func aside(s *scene)     { empty(s); s.p.info.Mode, s.p.role = source.Progressive, sideWorker }
 
+func paused(from, to time.Duration) edit {
+	return func(s *scene) { s.at.PausedAt, s.at.NotBefore = ago(-from), ago(-to) }
+}
+
 func stands(stream standing) edit { return func(s *scene) { s.p.stream = stream } }
 
 func stores(subsets ...demand.Subset) edit {
@@ -113,6 +117,11 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"a new ticket cuts the backoff short":        {[]edit{backsOff, ticket}, plan{}},
 		"but only once":                              {[]edit{backsOff, ticket, tried}, inASecond},
 		"no ticket cuts a hold short":                {[]edit{onHold, ticket}, sleep{now.Add(time.Minute)}},
+		"nor a wait that the server asked for":       {[]edit{paused(0, time.Minute), resync}, sitOut{}},
+		"which stops loads too":                      {[]edit{paused(0, time.Minute), aside, stores(first)}, sitOut{}},
+		"but not what needs no server":               {[]edit{paused(0, time.Minute), refetches, func(s *scene) { s.p.synced = false }}, answerTickets{}},
+		"it is removed at its very end":              {[]edit{paused(-time.Minute, 0)}, movePause{}},
+		"and follows a clock that steps back":        {[]edit{paused(time.Hour, time.Hour+time.Minute)}, movePause{now.Add(time.Minute)}},
 		"a pusher needs a name first":                {[]edit{func(s *scene) { s.p.info.PushBatch = 1 }}, nameClient{}},
 		"a first load starts from nothing":           {[]edit{empty}, plan{start: fromNothing, pace: strict}},
 		"so does a resync":                           {[]edit{resync}, plan{start: fromNothing, pace: strict}},

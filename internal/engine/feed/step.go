@@ -3,8 +3,10 @@ package feed
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
@@ -31,6 +33,7 @@ type step struct {
 	filter *subsetFilter // nil unless the step stores subsets
 	token  []byte        // where the next call begins
 	ending ending        // of the last pull: upToDate or early
+	pause  time.Duration // the longest that the source has asked for
 	update store.Update
 	proof  proof
 }
@@ -142,7 +145,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 		return errTooEarly
 	}
 
-	s.token = result.Token
+	s.token, s.pause = result.Token, max(s.pause, result.Pause)
 	s.proof.notePull(req, result)
 	if s.w.resets != resets {
 		s.update.Transactions, s.update.Horizon = nil, nil
@@ -167,6 +170,9 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 	}
 	return s.w.commit(ctx, u, func(g store.Writer) error {
 		if err := updateSubsets(g); err != nil {
+			return err
+		}
+		if err := g.Pause(min(s.pause, retry.LongestAsked)); err != nil {
 			return err
 		}
 		return s.proof.confirm(g)

@@ -22,6 +22,7 @@ type worker struct {
 	config  Config
 	binding *session.Binding
 	planner planner
+	pause   pauseTimer
 
 	// The worker lends these to each step, and leaves them alone until that has ended.
 	conn    source.Conn // nil until the first step
@@ -76,12 +77,16 @@ func (w *worker) turn(ctx context.Context) error {
 	switch action := w.planner.next(at).(type) {
 	case plan:
 		o := w.takeStep(ctx, action, at, changed)
-		if ctx.Err() != nil && o.err != nil {
+		if ctx.Err() != nil && o.err != nil && retry.After(o.err) == 0 {
 			return o.err
 		}
 		return w.conclude(ctx, action, at, o)
 	case sleep:
 		w.sleep(ctx, action.until, changed)
+	case sitOut:
+		return w.sitOut(ctx, at, changed)
+	case movePause:
+		return w.movePause(ctx, at, action.to)
 	case nameClient:
 		return createOutbox(ctx, w.binding)
 	case invalidate:
@@ -130,7 +135,7 @@ func (w *worker) takeStep(ctx context.Context, p plan, at look, changed <-chan s
 	if w.watch(ctx, p, at, s.w.written.Load, changed, done) {
 		cancel()
 		<-done
-		if o.err != nil {
+		if o.err != nil && retry.After(o.err) == 0 {
 			o.ending = cancelled
 		}
 	}
@@ -204,7 +209,14 @@ func (w *worker) record(ctx context.Context, subset *demand.Subset, o outcome, v
 		progress.sourceFailed(v.err, o.now)
 		defer progress.changed()
 	}
+	pause := retry.After(v.err)
+	if pause > 0 {
+		ctx = context.WithoutCancel(ctx) // a program that gives up at the failure must still store the wait
+	}
 	err := o.term.Write(ctx, func(g store.Writer) error {
+		if err := g.Pause(pause); err != nil {
+			return err
+		}
 		if subset != nil {
 			if err := demand.Fail(g, *subset, reason); err != nil || !general {
 				return err
@@ -213,7 +225,7 @@ func (w *worker) record(ctx context.Context, subset *demand.Subset, o outcome, v
 		return g.Fail(reason, permanent)
 	})
 	if err != nil && !errors.Is(err, generation.ErrFenced) {
-		w.planner.unrecorded(o.now)
+		w.planner.unrecorded(o.now, pause)
 	}
 	if general && permanent {
 		return resignation{v.err}

@@ -1,9 +1,13 @@
 package run
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/store"
@@ -19,6 +23,7 @@ var (
 // A health is all that a run knows, at one moment, of whether its copy is being kept up to date.
 // Its methods are pure.
 type health struct {
+	now       time.Time
 	hasSource bool
 	claim     claimState
 	claimID   string
@@ -30,7 +35,7 @@ type health struct {
 // health returns the run's health, with the generation's state as the observer last saw it.
 func (r *Run) health() health {
 	posted, b := r.board.read(), r.session.Binding()
-	h := health{hasSource: r.hasSource(), claim: stateOf(b), state: posted.seen.state, own: r.progress.Tally().Failure, trouble: posted.trouble}
+	h := health{now: wall.Now(r.clock), hasSource: r.hasSource(), claim: stateOf(b), state: posted.seen.state, own: r.progress.Tally().Failure, trouble: posted.trouble}
 	if b != nil {
 		h.claimID = b.Claim.ID()
 	}
@@ -86,6 +91,15 @@ func (h health) fatal() error {
 // canLoad reports whether a demand would reach a source.
 func (h health) canLoad() bool { return h.fatal() == nil && !h.unled() }
 
+// pause returns an error while the source's server has asked to be left alone.
+func (h health) pause() error {
+	until := h.state.RetryAt(h.now)
+	if until.IsZero() {
+		return nil
+	}
+	return fmt.Errorf("the server has asked not to be called before %s", until.UTC().Format(time.RFC3339))
+}
+
 // obstacle returns the best known reason why a wait has not ended.
 func (h health) obstacle() error {
 	switch failure := h.failure(); {
@@ -98,17 +112,17 @@ func (h health) obstacle() error {
 	case h.unled():
 		return errNoLeader
 	}
-	return errLoading
+	return cmp.Or(h.pause(), errLoading)
 }
 
 // setback returns why the copy cannot be confirmed just now. A failure that a former
-// leader left in the file does not count, since the present one has yet to try.
+// leader left in the file does not count, since the present one has yet to try, unless it may not.
 func (h health) setback() error {
 	switch failure := h.failure(); {
 	case h.unled():
 		return errNoLeader
-	case failure != nil && (h.own != nil || h.trouble != nil || h.ledByPeer()):
+	case failure != nil && (h.own != nil || h.trouble != nil || h.ledByPeer() || h.pause() != nil):
 		return failure.Err
 	}
-	return nil
+	return h.pause()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
@@ -29,6 +30,7 @@ type Report struct {
 	Received, Written int64
 	Recoveries        int64
 	Failure           *feed.Failure
+	RetryAt           time.Time
 	Outbox            outbox.Counts
 	SendErr           error
 }
@@ -101,6 +103,7 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	}
 	rep.Recoveries = r.board.read().recoveries
 	rep.Failure = r.health().at(rep.State).failure()
+	rep.RetryAt = rep.State.RetryAt(wall.Now(r.clock))
 	rep.Fresh = rep.Ready && rep.Failure == nil && r.confirmed(rep.State)
 	return rep, nil
 }

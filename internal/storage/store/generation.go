@@ -188,8 +188,12 @@ func create(tx *sqlite.Tx, f generation.Fingerprint, role generation.Role, setti
 	if err != nil {
 		return Grant{}, err
 	}
-	_, err = tx.Exec(`INSERT INTO positions (physical_id, table_set, indexes) VALUES (?, ?, ?)`,
-		g.PhysicalID, set, indexList(settings.Indexes))
+	// A wait that the server has asked for holds for the new generation too. SQLite takes paused_at
+	// from the row that has the maximum, and gives NULLs if there is none.
+	_, err = tx.Exec(`INSERT INTO positions (physical_id, table_set, indexes, not_before, paused_at)
+		SELECT ?, ?, ?, max(not_before), paused_at FROM positions JOIN generations USING (physical_id)
+		WHERE collection = ? AND scope = ? AND identity = ?`,
+		g.PhysicalID, set, indexList(settings.Indexes), f.Collection, f.Scope, f.Identity)
 	if err != nil {
 		return Grant{}, err
 	}

@@ -85,13 +85,17 @@ type State struct {
 	Failure      string    `db:"failure"`
 	Permanent    bool      `db:"permanent"`
 	FailingSince wall.Time `db:"failing_since"`
+
+	// At PausedAt the source's server asked not to be called until NotBefore. See [State.RetryAt].
+	PausedAt  wall.Time `db:"paused_at"`
+	NotBefore wall.Time `db:"not_before"`
 }
 
 // ReadState returns the generation's state.
 func ReadState(a admit.Admission) (s State, err error) {
 	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease, heartbeat, received,
 		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync,
-		staging != 0 AS staging, staging_ticket, staged, failure, permanent, failing_since
+		staging != 0 AS staging, staging_ticket, staged, failure, permanent, failing_since, paused_at, not_before
 		FROM positions JOIN generations USING (physical_id) WHERE physical_id = ?`)
 	return s, err
 }
