@@ -200,14 +200,14 @@ func startNoticeRun(r *rig) *noticeRun {
 	})
 	src, env := n.line.source(), source.Env{Clock: r.clock, Logger: slog.New(slog.DiscardHandler)}
 	n.Run = must(run.Start(r.ctx, s, run.Config{Feed: feed.Config{Source: src, Info: must(src.Describe()), Env: env, SubsetBytes: 1 << 20}}))
-	n.watcher = must(live.Watch(n.Run, func() query.Query { return demandFor(everything) }, false))
+	n.watcher = live.Watch(must(n.LiveReader(nil)), func() query.Query { return demandFor(everything) }, false)
 	r.closers = append(r.closers, func() { do(n.Close()) }, n.watcher.Close, n.observer.release)
 	n.observer.attach(s.Store.Bell)
 	return n
 }
 
 func (n *noticeRun) demand() {
-	must(n.NewReader(nil, nil)).Keep(map[run.Need]int{{Key: demand.KeyOf(demandFor(everything))}: 1})
+	must(n.LiveReader(nil)).Keep(map[live.Need]int{{Key: demand.KeyOf(demandFor(everything))}: 1})
 }
 
 // rotate makes the run rotate as it does in production: its claim expires beside a warm peer.
