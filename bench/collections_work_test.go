@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -22,10 +21,10 @@ func TestAFirstSyncChangesTheSchemaThreeTimesAtMost(t *testing.T) {
 	changing, changes := map[int64]bool{}, 0
 	f := newCollections(t, n, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
 		mu.Lock()
-		switch verb, _, _ := strings.Cut(s.SQL, " "); {
-		case verb == "BEGIN":
+		switch {
+		case s.Begins():
 			changing[s.Conn] = false
-		case (verb == "CREATE" || verb == "DROP") && strings.Contains(s.SQL, "rows_") && !changing[s.Conn]:
+		case s.Defines("rows_*") && !changing[s.Conn]:
 			changing[s.Conn] = true
 			changes++
 		}
@@ -49,9 +48,9 @@ func TestACommitCostsOtherCollectionsNothing(t *testing.T) {
 	}
 	var reads, sweeps atomic.Int64
 	f := newCollections(t, n, cache.Clock(clock.NewMock()), cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-		if s.SQL == "BEGIN" {
+		if s.BeginsRead() {
 			reads.Add(1)
-		} else if strings.Contains(s.SQL, "signal FROM positions") {
+		} else if s.ReadsColumn("positions", "signal") && len(s.Args) == 0 { // of every generation
 			sweeps.Add(1)
 		}
 		return run()

@@ -76,12 +76,12 @@ type lockHolds struct {
 func (h *lockHolds) connector() cache.OpenOption {
 	connect := sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
 		err := run()
-		if err != nil || s.SQL != "BEGIN IMMEDIATE" && s.SQL != "COMMIT" {
+		if err != nil || !s.BeginsWrite() && !s.Commits() {
 			return err
 		}
 		h.mu.Lock()
 		defer h.mu.Unlock()
-		if s.SQL != "COMMIT" {
+		if !s.Commits() {
 			h.began, h.conn = time.Now(), s.Conn
 		} else if s.Conn == h.conn {
 			h.all = append(h.all, time.Since(h.began))

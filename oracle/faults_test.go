@@ -104,15 +104,11 @@ type fault struct {
 	atCommit  bool
 	fired     string // how, or "" if the step had fewer ways
 	at        statement
-	writing   bool
 	committed bool
 }
 
 func (f *fault) intercept(s statement, run func() error) error {
-	if s.begins() {
-		f.writing = s.beginsWrite()
-	}
-	if !s.commits() || !f.writing {
+	if !s.Commits() || !s.InWrite {
 		if f.atCommit {
 			return run()
 		}

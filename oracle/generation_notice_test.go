@@ -196,7 +196,7 @@ func startNoticeRun(r *rig) *noticeRun {
 		case approachesHead(s):
 			return errStayPrivate
 		}
-		return n.observer.hook(statement(s.SQL), run)
+		return n.observer.hook(statement{s}, run)
 	})
 	src, env := n.line.source(), source.Env{Clock: r.clock, Logger: slog.New(slog.DiscardHandler)}
 	n.Run = must(run.Start(r.ctx, s, run.Config{Feed: feed.Config{Source: src, Info: must(src.Describe()), Env: env, SubsetBytes: 1 << 20}}))
@@ -271,10 +271,10 @@ func (n *noticeRun) reread() {
 	defer cancel()
 	commits := 0
 	_, err := n.watcher.Next(context.WithValue(ctx, tapped{}, sqltap.Hook(func(_ context.Context, s sqltap.Statement, run func() error) error {
-		if statement(s.SQL).readsPosition() {
+		if (statement{s}).readsPosition() {
 			n.saw.rereads = append(n.saw.rereads, n.name(fmt.Sprint(s.Args[0].Value)))
 		}
-		if statement(s.SQL).commits() {
+		if s.Commits() {
 			if commits++; commits == 2 {
 				defer cancel()
 			}

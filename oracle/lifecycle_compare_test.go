@@ -57,7 +57,7 @@ func (tr *trial) step(s step) error {
 	finish := tr.model.begin(s, data)
 	var meanwhile error
 	saw := tr.workers[s.Run].take(s, data, func(next statement, run func() error) error {
-		if waiting != nil && (next.beginsWrite() || s.Do == read && next.generationSpecific()) {
+		if waiting != nil && (next.BeginsWrite() || s.Do == read && next.generationSpecific()) {
 			meanwhile, waiting = tr.play(waiting), nil
 		}
 		return run()

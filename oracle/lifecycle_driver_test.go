@@ -76,7 +76,7 @@ func (w *worker) hook(_ context.Context, s sqltap.Statement, run func() error) e
 	if w.intercept == nil {
 		return run()
 	}
-	return w.intercept(statement(s.SQL), run)
+	return w.intercept(statement{s}, run)
 }
 
 func (w *worker) call(do verb, data write) (_ contents, err error) {

@@ -120,7 +120,7 @@ func (h claimRead) drive(r *rig) (saw readings) {
 	var watching bool
 	cut := sync.OnceFunc(func() { r.setClock(h.cutAt()) })
 	db := r.open(func(_ context.Context, s sqltap.Statement, run func() error) error {
-		if s := statement(s.SQL); watching {
+		if s := (statement{s}); watching {
 			saw.ran = append(saw.ran, s)
 			if s.queriesClaim() {
 				cut()

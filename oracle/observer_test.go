@@ -33,7 +33,8 @@ func (o *heldObserver) hook(s statement, run func() error) error {
 	if !calledFrom("(*Run).observe") {
 		return err
 	}
-	if o.looked = o.looked && !s.begins() || s.generationSpecific(); s.commits() {
+	o.looked = o.looked && !s.Begins() || s.generationSpecific()
+	if s.Commits() {
 		select {
 		case o.stopped <- o.looked:
 		case <-o.free:

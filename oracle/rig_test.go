@@ -177,7 +177,7 @@ func (r *rig) tap(killed <-chan struct{}, hook sqltap.Hook) func(string) (driver
 // announce runs a statement, and tells [rig.await] of a commit.
 func (r *rig) announce(_ context.Context, s sqltap.Statement, run func() error) error {
 	err := run()
-	if statement(s.SQL).commits() {
+	if s.Commits() {
 		select {
 		case r.commits <- struct{}{}:
 		default:

@@ -96,5 +96,5 @@ func (r *rig) find(run *cache.Run, keys ...string) stamps {
 var errStayPrivate = errors.New("the way back to the head is shut")
 
 func approachesHead(s sqltap.Statement) bool {
-	return statement(s.SQL).beginsWrite() && calledFrom(".Approach")
+	return s.BeginsWrite() && calledFrom(".Approach")
 }

@@ -174,10 +174,10 @@ func (p *startupPause) seen() int {
 
 func (p *startupPause) hook(_ context.Context, s sqltap.Statement, run func() error) error {
 	p.mu.Lock()
-	switch text := statement(s.SQL); {
-	case text.begins():
+	switch text := (statement{s}); {
+	case text.Begins():
 		p.underFirst[s.Conn] = false
-	case text.commits():
+	case text.Commits():
 		p.claimed = p.first != nil
 	case text.queriesClaim() && !p.claimed:
 		p.first = s.Args[0].Value

@@ -77,7 +77,7 @@ func TestStoredIndexesServeQueries(t *testing.T) {
 	eachFormat(t, func(t *testing.T, dir string) {
 		var last atomic.Pointer[sqltap.Statement]
 		db := reopen(t, dir, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-			if strings.Contains(s.SQL, "json_extract(value") {
+			if s.Selects("rows_*") && s.Calls("json_extract") {
 				s.Args = slices.Clone(s.Args)
 				last.Store(&s)
 			}

@@ -64,10 +64,10 @@ func (r *slowRig) hook() sqltap.Hook {
 		err := run()
 		switch wrote, ours := ctx.Value(inserted{}).(*bool); {
 		case !ours:
-		case strings.HasPrefix(s.SQL, "INSERT INTO rows_"):
+		case s.Inserts("rows_*"):
 			*wrote = true
 			time.Sleep(time.Second)
-		case s.SQL == "COMMIT" && *wrote:
+		case s.Commits() && *wrote:
 			*wrote = false
 			r.committed()
 		}

@@ -3,7 +3,6 @@ package sqlite
 import (
 	"context"
 	"path/filepath"
-	"strings"
 	"sync"
 	"testing"
 
@@ -15,7 +14,7 @@ import (
 func TestShortReadsWithoutPauseLetTheWALStartOver(t *testing.T) {
 	endRead := func() {}
 	tap := sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-		if strings.Contains(s.SQL, "wal_checkpoint") {
+		if s.Pragma("wal_checkpoint", "*") {
 			defer endRead()
 		}
 		return run()
