@@ -84,13 +84,13 @@ func (h startup) state() string {
 // Model
 
 type started struct {
-	acquired   []int     // when each claim in the file was taken
-	roles      []string  // of the generations in the file
-	evidence   string    // of the head
-	unadmitted statement // one that ran under the first claim after it had expired
-	offline    stamps    // what a read gives before the source has answered, on a warm file
-	resumed    bool      // the first pull went on from a stored token
-	online     stamps    // what a read gives after
+	acquired   []int    // when each claim in the file was taken
+	roles      []string // of the generations in the file
+	evidence   string   // of the head
+	unadmitted string   // one that ran under the first claim after it had expired
+	offline    stamps   // what a read gives before the source has answered, on a warm file
+	resumed    bool     // the first pull went on from a stored token
+	online     stamps   // what a read gives after
 }
 
 func (h startup) model() started {
@@ -163,7 +163,7 @@ type startupPause struct {
 	first      any            // that claim's ID, as its queries give it
 	queries    int            // of it, since
 	underFirst map[int64]bool // by connection: its transaction has asked for that claim since the cut
-	unadmitted statement
+	unadmitted string
 }
 
 func (p *startupPause) seen() int {
@@ -187,7 +187,7 @@ func (p *startupPause) hook(_ context.Context, s sqltap.Statement, run func() er
 		}
 		p.underFirst[s.Conn] = p.queries >= p.Query
 	case text.generationSpecific() && p.underFirst[s.Conn] && p.Cut >= 0:
-		p.unadmitted = text
+		p.unadmitted = s.SQL
 	}
 	p.mu.Unlock()
 	return run()

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
@@ -37,23 +38,28 @@ func (f fault) String() string {
 func (f fault) onNetwork() bool { return f.At == "push" || f.At == "pull" }
 func (f fault) onServer() bool  { return strings.HasPrefix(f.At, "server") }
 
-// points are where a trap can be set. A change to the SQL that one quotes fails the lane that
-// uses it, since its fault no longer strikes.
+// points are where a trap can be set. Renaming a table or a column that one names fails the lane
+// that uses it, since its fault no longer strikes.
 func points() map[string]point {
-	commit := func(request string, follows ...string) point { return point{request, "COMMIT", follows} }
+	commit := func(request string, follows ...kind) point { return point{request, sqltap.Statement.Commits, follows} }
+	inserts := func(table string) kind { return func(s sqltap.Statement) bool { return s.Inserts(table) } }
+	sets := func(table, column string) kind {
+		return func(s sqltap.Statement) bool { return s.Updates(table, column) }
+	}
 	return map[string]point{
-		"enqueue-commit": commit("", "INTO mutations"),
-		"attempt-commit": commit("", "SET attempted"),
-		"accept-commit":  commit("", "SET state = 'accepted'"),
-		"patch-commit":   commit("", "INTO changes", "token = "),
+		"enqueue-commit": commit("", inserts("mutations")),
+		"attempt-commit": commit("", sets("mutations", "attempted")),
+		"accept-commit":  commit("", sets("mutations", "accepted_at")),
+		"patch-commit":   commit("", inserts("changes"), sets("positions", "token")),
 		"statement":      {},
 
-		"server-push-commit":    commit("push", "INTO journal"),
+		"server-push-commit":    commit("push", inserts("journal")),
 		"server-pull-commit":    commit("pull"), // only a client's first pull writes
-		"server-row-commit":     commit("row", "INTO claimcache_rows"),
-		"server-push-statement": {Request: "push"},
-		"server-pull-statement": {Request: "pull"},
-		"server-rollback":       {Request: "push", Statement: "ROLLBACK TO"},
+		"server-row-commit":     commit("row", inserts("claimcache_rows")),
+		"server-write-commit":   commit("write"),
+		"server-push-statement": {request: "push"},
+		"server-pull-statement": {request: "pull"},
+		"server-rollback":       {request: "push", statement: sqltap.Statement.RollsBackToSavepoint},
 	}
 }
 
@@ -183,8 +189,8 @@ func (w *world) set(f fault, cache *machine, n, lasts int) *injection {
 }
 
 func (w *world) setTrap(in *injection, at point) {
-	t := trap{ID: in.Set, point: at, After: in.After, Hold: in.Kind != "fail"}
-	if at.Statement == "" {
+	t := trap{ID: in.Set, At: in.At, After: in.After, Hold: in.Kind != "fail"}
+	if at.statement == nil {
 		t.Skip = in.n
 	}
 	armed := in.on.running()

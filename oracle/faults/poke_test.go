@@ -37,7 +37,7 @@ func TestPokeAfterCommit(t *testing.T) {
 		}
 		expect("on subscribing", 1)
 
-		hold := trap{ID: 1, point: point{Request: "write", Statement: "COMMIT"}, Hold: true}
+		hold := trap{ID: 1, At: "server-write-commit", Hold: true}
 		tap.arm(hold)
 		written, ctx := make(chan error), context.WithValue(t.Context(), purpose{}, "write")
 		go func() {

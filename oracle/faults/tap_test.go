@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -27,19 +26,21 @@ var (
 
 // A trap springs once, at one of a child's real statements.
 type trap struct {
-	ID history.Stamp
-	point
-	Skip  int // matches to let by
+	ID    history.Stamp
+	At    string // one of points
+	Skip  int    // matches to let by
 	After bool
 	Hold  bool // until it is disarmed, where it would otherwise fail
 }
 
 // A point says which statements a trap is for.
 type point struct {
-	Request   string   // that the server is serving, if it matters
-	Statement string   // how it starts
-	Follows   []string // parts of earlier statements in its transaction
+	request   string // that the server is serving, if it matters
+	statement kind   // nil for any
+	follows   []kind // of earlier statements in its transaction
 }
+
+type kind func(sqltap.Statement) bool
 
 // purpose is the context key for what a statement is run for: a request, or evidence.
 type purpose struct{}
@@ -51,19 +52,18 @@ func forEvidence() context.Context {
 
 // A tap sees every statement of a child.
 type tap struct {
-	emit        func(event)
-	connections atomic.Int64
-	running     atomic.Int64
-	ran         atomic.Bool
+	emit    func(event)
+	running atomic.Int64
+	ran     atomic.Bool
 
 	mu           sync.Mutex
 	armed        []*trap
 	holding      map[history.Stamp]chan struct{}
-	transactions map[int64][]string // the statements so far, by connection
+	transactions map[int64][]sqltap.Statement // the statements so far, by connection
 }
 
 func newTap(emit func(event)) *tap {
-	return &tap{emit: emit, holding: map[history.Stamp]chan struct{}{}, transactions: map[int64][]string{}}
+	return &tap{emit: emit, holding: map[history.Stamp]chan struct{}{}, transactions: map[int64][]sqltap.Statement{}}
 }
 
 // busy reports whether any statement has run since the last call.
@@ -89,12 +89,12 @@ func (t *tap) disarm(id history.Stamp) {
 func (t *tap) spring(request string, s sqltap.Statement) (sprung *trap, release <-chan struct{}) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if strings.HasPrefix(s.SQL, "BEGIN") {
+	if s.Begins() {
 		t.transactions[s.Conn] = nil
 	}
-	t.transactions[s.Conn] = append(t.transactions[s.Conn], s.SQL)
+	t.transactions[s.Conn] = append(t.transactions[s.Conn], s)
 	for i, tr := range t.armed {
-		if !tr.matches(request, t.transactions[s.Conn]) {
+		if !points()[tr.At].matches(request, t.transactions[s.Conn]) {
 			continue
 		}
 		if tr.Skip--; tr.Skip < 0 {
@@ -105,12 +105,11 @@ func (t *tap) spring(request string, s sqltap.Statement) (sprung *trap, release 
 	return nil, nil
 }
 
-func (p point) matches(request string, transaction []string) bool {
-	if p.Request != "" && p.Request != request || !strings.HasPrefix(transaction[len(transaction)-1], p.Statement) {
+func (p point) matches(request string, transaction []sqltap.Statement) bool {
+	if p.request != "" && p.request != request || p.statement != nil && !p.statement(transaction[len(transaction)-1]) {
 		return false
 	}
-	all := strings.Join(transaction, "\n")
-	return !slices.ContainsFunc(p.Follows, func(part string) bool { return !strings.Contains(all, part) })
+	return !slices.ContainsFunc(p.follows, func(k kind) bool { return !slices.ContainsFunc(transaction, k) })
 }
 
 func (t *tap) hook(ctx context.Context, s sqltap.Statement, run func() error) error {
@@ -161,68 +160,5 @@ func storageError(marker error) error {
 	return fmt.Errorf("%w: %w", marker, err)
 }
 
-// wrap is the server's connector. Unlike the cache, the authority begins and commits through
-// the driver's methods, and not with statements.
-func (t *tap) wrap(inner driver.Connector) driver.Connector { return tapConnector{inner, t} }
-
-type tapConnector struct {
-	driver.Connector
-	tap *tap
-}
-
-type fullConn interface {
-	driver.Conn
-	driver.ConnBeginTx
-	driver.ExecerContext
-	driver.QueryerContext
-	driver.Validator
-	driver.SessionResetter
-}
-
-type tapConn struct {
-	fullConn
-	tap *tap
-	id  int64
-}
-
-func (c tapConnector) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := c.Connector.Connect(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return tapConn{conn.(fullConn), c.tap, c.tap.connections.Add(1)}, nil
-}
-
-func (c tapConn) hook(ctx context.Context, query string, run func() error) error {
-	return c.tap.hook(ctx, sqltap.Statement{Conn: c.id, SQL: query}, run)
-}
-
-func (c tapConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
-	var tx driver.Tx
-	err := c.hook(ctx, "BEGIN", func() (err error) { tx, err = c.fullConn.BeginTx(ctx, options); return err })
-	return tapTx{tx, c, ctx}, err
-}
-
-func (c tapConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	err = c.hook(ctx, query, func() (err error) { result, err = c.fullConn.ExecContext(ctx, query, args); return err })
-	return result, err
-}
-
-func (c tapConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
-	err = c.hook(ctx, query, func() (err error) { rows, err = c.fullConn.QueryContext(ctx, query, args); return err })
-	return rows, err
-}
-
-type tapTx struct {
-	driver.Tx
-	conn tapConn
-	ctx  context.Context
-}
-
-func (tx tapTx) Commit() error {
-	err := tx.conn.hook(tx.ctx, "COMMIT", tx.Tx.Commit)
-	if errors.Is(err, errBefore) {
-		_ = tx.Rollback() // as the driver does after a commit that fails
-	}
-	return err
-}
+// wrap is the server's connector.
+func (t *tap) wrap(inner driver.Connector) driver.Connector { return sqltap.Wrap(inner, t.hook) }

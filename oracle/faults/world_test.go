@@ -227,7 +227,7 @@ func (w *world) converge() {
 // commitMarker holds the marker's commit back until the clients are at rest. Whatever tells of
 // it too early is then seen, or leaves them waiting for a poke that has come and gone.
 func (w *world) commitMarker() (id int) {
-	server, hold := w.server.processes[0], trap{ID: w.stamp(), point: point{Request: "write", Statement: "COMMIT"}, Hold: true}
+	server, hold := w.server.processes[0], trap{ID: w.stamp(), At: "server-write-commit", Hold: true}
 	w.sprung[hold.ID] = func(p *process) { p.held = true }
 	w.ask(server, order{Do: "arm", Trap: hold})
 	id = w.submit(w.server, write{Append: []string{markerKey}})
