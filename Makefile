@@ -1,7 +1,11 @@
-.PHONY: test race lint api api-baseline bench bench-paths fuzz mutants tla tla-quick soak dist
+.PHONY: test check race lint bench bench-paths fuzz mutants tla tla-quick soak dist
 
 test:
 	go test ./...
+
+# These read files outside their module, which go test's cache does not watch.
+check:
+	go test -C tools -count=1 ./...
 
 # `go test -race ./...` runs a spread of the tests. Naming them all takes about a quarter of an hour.
 race:
@@ -10,17 +14,7 @@ race:
 lint:
 	go vet ./...
 	golangci-lint run ./...
-	for example in encrypted prometheus; do (cd examples/$$example && go vet . && golangci-lint run .) || exit; done
-
-# The baselines in api/ have a promise on each line. Routes are added to theirs by hand.
-api:
-	go run ./internal/api/exports -baseline api/go.txt
-	go test -C cmd/claimcache -run '^TestBaseline$$' -baseline ../../api/cli.txt
-	go test ./authority -run '^TestEveryPromisedRouteIsServed$$'
-
-api-baseline:
-	go run ./internal/api/exports -baseline api/go.txt -record
-	go test -C cmd/claimcache -run '^TestBaseline$$' -baseline ../../api/cli.txt -record
+	for module in tools examples/encrypted examples/prometheus; do (cd $$module && go vet ./... && golangci-lint run ./...) || exit; done
 
 bench:
 	go run ./bench $(BENCH_FLAGS)
@@ -33,7 +27,7 @@ fuzz:
 	oracle/fuzz $(FUZZ_TIME)
 
 mutants:
-	go run ./internal/mutants
+	go run -C tools ./mutants
 
 tla:
 	tla/check full

@@ -17,13 +17,10 @@ require (
 	github.com/tidwall/btree v1.8.2
 	github.com/tidwall/gjson v1.21.0
 	github.com/tmaxmax/go-sse v0.12.0
-	github.com/yuin/goldmark v1.8.7
 	go.uber.org/goleak v1.3.0
-	golang.org/x/mod v0.43.0
 	golang.org/x/sync v0.25.0
 	golang.org/x/term v0.49.0
 	golang.org/x/text v0.45.0
-	golang.org/x/tools v0.53.0
 	modernc.org/sqlite v1.63.0
 	pgregory.net/rapid v1.3.0
 )

@@ -14,7 +14,7 @@ import (
 
 // A route that is served gets as far as asking who the caller is.
 func TestEveryPromisedRouteIsServed(t *testing.T) {
-	routes, err := os.ReadFile("../api/routes.txt")
+	routes, err := os.ReadFile("testdata/routes.txt")
 	check(t, err)
 	server, err := authority.Open(t.Context(), authority.SQLite(filepath.Join(t.TempDir(), "server.db")), authority.Config{
 		Authenticate: func(*http.Request) (authority.Identity, error) { return authority.Identity{}, errors.New("who?") },

@@ -1,23 +1,18 @@
 package main
 
 import (
-	"errors"
 	"flag"
 	"fmt"
-	"path/filepath"
+	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-
-	"github.com/claimcache/claimcache/internal/api"
 )
 
-var (
-	baselinePath   = flag.String("baseline", "", "the baseline of commands and flags")
-	recordBaseline = flag.Bool("record", false, "rewrite the baseline")
-)
+var record = flag.Bool("record", false, "rewrite testdata/promises.txt, as a release does")
 
 // promisesOf lists what a script can rely on in a command and those under it.
 func promisesOf(cmd *cobra.Command) []string {
@@ -53,12 +48,26 @@ func promisesOf(cmd *cobra.Command) []string {
 	return promises
 }
 
-func TestBaseline(t *testing.T) {
-	if *baselinePath == "" {
-		t.Skip("make api runs it")
+// without returns the promises of all that are not among these.
+func without(all, these []string) []string {
+	return slices.DeleteFunc(slices.Clone(all), func(line string) bool { return slices.Contains(these, line) })
+}
+
+func TestEveryPromisedCommandAndFlagIsThere(t *testing.T) {
+	const path = "testdata/promises.txt"
+	present := slices.Sorted(slices.Values(promisesOf(rootCommand())))
+	if *record {
+		if err := os.WriteFile(path, []byte(strings.Join(present, "\n")+"\n"), 0o644); err != nil {
+			t.Fatal(err)
+		}
 	}
-	if err := api.Check(*baselinePath, promisesOf(rootCommand()), *recordBaseline); err != nil {
-		t.Fatal(err)
+	text, err := os.ReadFile(path)
+	promised := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' || r == '\r' })
+	if err != nil || len(promised) == 0 {
+		t.Fatalf("%s has no promises: %v", path, err)
+	}
+	if broken := without(promised, present); len(broken) > 0 {
+		t.Errorf("these promises are broken:\n- %s", strings.Join(broken, "\n- "))
 	}
 }
 
@@ -70,10 +79,7 @@ func TestEachBreakOfTheCommandLineIsCaught(t *testing.T) {
 		change(get)
 		return promisesOf(root)
 	}
-	baseline := filepath.Join(t.TempDir(), "cli.txt")
-	if err := api.Record(baseline, changed(func(*cobra.Command) {})); err != nil {
-		t.Fatal(err)
-	}
+	released := changed(func(*cobra.Command) {})
 	for name, change := range map[string]func(*cobra.Command){
 		"a command goes":           func(c *cobra.Command) { c.Parent().RemoveCommand(c) },
 		"an alias goes":            func(c *cobra.Command) { c.Aliases = nil },
@@ -84,12 +90,12 @@ func TestEachBreakOfTheCommandLineIsCaught(t *testing.T) {
 		"a shorthand goes":         func(c *cobra.Command) { c.Flag("limit").Shorthand = "" },
 		"a flag becomes required":  func(c *cobra.Command) { _ = c.MarkFlagRequired("limit") },
 	} {
-		if _, err := api.Compare(baseline, changed(change)); !errors.Is(err, api.ErrBroken) {
-			t.Errorf("%s: got %v", name, err)
+		if len(without(released, changed(change))) == 0 {
+			t.Errorf("%s: no promise is broken", name)
 		}
 	}
-	added, err := api.Compare(baseline, changed(func(c *cobra.Command) { c.Flags().Bool("all", false, "") }))
-	if err != nil || len(added) != 1 {
-		t.Errorf("a new flag: got %q and %v", added, err)
+	grown := changed(func(c *cobra.Command) { c.Flags().Bool("all", false, "") })
+	if added, broken := without(grown, released), without(released, grown); len(added) != 1 || len(broken) > 0 {
+		t.Errorf("a new flag added %q and broke %q", added, broken)
 	}
 }

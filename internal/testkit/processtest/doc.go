@@ -1,3 +1,3 @@
 // Package processtest runs the test binary again as a child process, which a test drives over
-// its pipes, kills and freezes. Its own tests share one cache file among such processes.
+// its pipes, kills and freezes.
 package processtest

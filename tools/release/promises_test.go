@@ -1,4 +1,4 @@
-package main
+package release
 
 import (
 	"errors"
@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/claimcache/claimcache/internal/api"
 )
 
 const (
@@ -54,12 +52,12 @@ type imported map[string]*types.Package
 
 func (i imported) Import(path string) (*types.Package, error) { return i[path], nil }
 
-func promises(t *testing.T, text string) []string {
+func promises(t *testing.T, text string, released ...string) []string {
 	t.Helper()
 	files, known := token.NewFileSet(), imported{}
 	var all []*types.Package
 	for i, source := range strings.Split(text, "\f") {
-		path := []string{"m/internal/deep", "m/lib"}[i]
+		path := []string{"m/internal/deep", "m/lib", "m/outer"}[i]
 		file, err := parser.ParseFile(files, path, source, 0)
 		if err == nil {
 			known[path], err = (&types.Config{Importer: known}).Check(path, files, []*ast.File{file}, nil)
@@ -69,17 +67,35 @@ func promises(t *testing.T, text string) []string {
 		}
 		all = append(all, known[path])
 	}
-	return promisesOf("m", all)
+	return promisesOf("m", all, released)
 }
 
 // compare judges the module after some replacements.
-func compare(t *testing.T, replacements ...string) (added []string, err error) {
+func compare(t *testing.T, replacements ...string) (added, broken []string) {
 	t.Helper()
-	baseline, changed := filepath.Join(t.TempDir(), "go.txt"), strings.NewReplacer(replacements...).Replace(module)
-	if err := api.Record(baseline, promises(t, module)); err != nil || changed == module {
-		t.Fatalf("%q changes nothing, or %v", replacements, err)
+	changed := strings.NewReplacer(replacements...).Replace(module)
+	if changed == module {
+		t.Fatalf("%q changes nothing", replacements)
 	}
-	return api.Compare(baseline, promises(t, changed))
+	released := promises(t, module)
+	present := promises(t, changed, released...)
+	return without(present, released), without(released, present)
+}
+
+func TestATypeMayMoveIfItLeavesAnAlias(t *testing.T) {
+	const before = "package deep\fpackage lib\fpackage outer\ntype Span struct { Name string }\nfunc Start() (s Span) { return }"
+	const after = "package deep\fpackage lib\ntype Trace struct { Name string }\fpackage outer\nimport \"m/lib\"\n" +
+		"type Span = lib.Trace\nfunc Start() (s lib.Trace) { return }"
+	released := promises(t, before)
+	for text, want := range map[string]int{
+		after: 0,
+		strings.Replace(after, "Name string", "Name int", 1): 1,
+		strings.Replace(after, "Span = lib", "Span lib", 1):  1, // Start no longer returns a Span
+	} {
+		if broken := without(released, promises(t, text, released...)); len(broken) != want {
+			t.Errorf("%q broke %q", text, broken)
+		}
+	}
 }
 
 func TestEachKindOfBreakIsCaught(t *testing.T) {
@@ -116,8 +132,9 @@ func TestEachKindOfBreakIsCaught(t *testing.T) {
 		"a type behind an alias changes":      {"Text string", "Text int", "internal/deep.Cause.Text"},
 		"a package becomes a program":         {"package lib", "package main", "lib.Row"},
 	} {
-		if _, err := compare(t, c.old, c.changed); !errors.Is(err, api.ErrBroken) || !strings.Contains(err.Error(), "- "+c.broken) {
-			t.Errorf("%s: got %v", name, err)
+		_, broken := compare(t, c.old, c.changed)
+		if !slices.ContainsFunc(broken, func(line string) bool { return strings.HasPrefix(line, c.broken) }) {
+			t.Errorf("%s: got %q", name, broken)
 		}
 	}
 }
@@ -136,8 +153,8 @@ func TestWhatBreaksNobodyPasses(t *testing.T) {
 		"internals change":                  {[]string{"Helper", "Other", "Level int", "Depth int", "Settings", "Config", "secret", "hush"}, 0},
 		"an alias becomes the definition":   {[]string{"Hook = deep.Hook", "Hook interface { Call() }"}, 0},
 	} {
-		if added, err := compare(t, c.replacements...); err != nil || len(added) != c.added {
-			t.Errorf("%s: got %q and %v", name, added, err)
+		if added, broken := compare(t, c.replacements...); len(broken) > 0 || len(added) != c.added {
+			t.Errorf("%s: got %q and %q", name, added, broken)
 		}
 	}
 }
@@ -151,7 +168,7 @@ func TestAModuleIsLoadedFromItsDirectory(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if got, err := load(dir); err != nil || !slices.Equal(got, promises(t, module)) {
+	if got, err := load(dir, nil); err != nil || !slices.Equal(got, promises(t, module)) {
 		t.Errorf("got %q and %v", got, err)
 	}
 }

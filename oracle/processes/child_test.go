@@ -1,4 +1,4 @@
-package processtest
+package processes
 
 import (
 	"context"
@@ -7,17 +7,18 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 )
 
 func TestMain(m *testing.M) {
-	if Role() == "" {
+	if processtest.Role() == "" {
 		os.Exit(m.Run())
 	}
 	var c child
-	Serve(func(o order) (a answer, err error) {
+	processtest.Serve(func(o order) (a answer, err error) {
 		err = c.obey(o, &a)
 		return a, err
 	})

@@ -1,4 +1,4 @@
-package main
+package release
 
 import (
 	"fmt"
@@ -12,12 +12,18 @@ import (
 type surface struct {
 	module   string
 	promises []string
-	aliases  map[*types.TypeName]string // the public names of internal types
+	aliases  map[*types.TypeName]string // the names of types that are listed under an alias
 	queued   map[*types.TypeName]bool
 	queue    []*types.Named
 }
 
-func promisesOf(module string, all []*types.Package) []string {
+// promisesOf lists a module's promises. Given those of an earlier release, it lists a type that
+// has since moved to another package under the name that it had, if that remains as an alias.
+func promisesOf(module string, all []*types.Package, released []string) []string {
+	wasReleased := map[string]bool{}
+	for _, promise := range released {
+		wasReleased[subject(promise)] = true
+	}
 	s := &surface{module: module, aliases: map[*types.TypeName]string{}, queued: map[*types.TypeName]bool{}}
 	var exported []types.Object
 	for _, p := range all {
@@ -30,7 +36,12 @@ func promisesOf(module string, all []*types.Package) []string {
 	slices.SortFunc(exported, func(a, b types.Object) int { return strings.Compare(s.qualified(a), s.qualified(b)) })
 	for _, o := range slices.Backward(exported) {
 		_, isType := o.(*types.TypeName)
-		if named, ok := types.Unalias(o.Type()).(*types.Named); ok && isType && s.hidden(named.Obj()) {
+		named, ok := types.Unalias(o.Type()).(*types.Named)
+		if !ok || !isType || wasReleased[s.aliases[named.Obj()]] && !wasReleased[s.qualified(o)] {
+			continue
+		}
+		moved := s.ours(named.Obj()) && wasReleased[s.qualified(o)] && !wasReleased[s.qualified(named.Obj())]
+		if moved || s.hidden(named.Obj()) {
 			s.aliases[named.Obj()] = s.qualified(o)
 		}
 	}

@@ -36,7 +36,7 @@ func (m mutant) wanted() verdict {
 func load(root string, filter *regexp.Regexp) ([]mutant, error) {
 	entries, err := os.ReadDir(filepath.Join(root, patchDir))
 	if err != nil {
-		return nil, fmt.Errorf("run this from the root of the module: %w", err)
+		return nil, fmt.Errorf("run this as go run -C tools ./mutants: %w", err)
 	}
 	var mutants []mutant
 	for _, entry := range entries {

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 const (
@@ -60,7 +58,7 @@ func toyModule(t *testing.T) string {
 }
 
 func TestRunOnAModule(t *testing.T) {
-	if racetest.Short() {
+	if testing.Short() {
 		t.Skip("builds test binaries")
 	}
 	root := toyModule(t)

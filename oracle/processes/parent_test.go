@@ -1,4 +1,4 @@
-package processtest
+package processes
 
 import (
 	"cmp"
@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
 
@@ -73,12 +74,12 @@ func (w *world) whole(rows []item, n int) int {
 
 type process struct {
 	*world
-	*Child[order, answer]
+	*processtest.Child[order, answer]
 	watched, shown int
 }
 
 func (w *world) spawn() *process {
-	child, err := Start[order, answer]("client")
+	child, err := processtest.Start[order, answer]("client")
 	w.ok(err)
 	p := &process{world: w, Child: child, shown: -1}
 	w.Cleanup(func() { p.kill() })

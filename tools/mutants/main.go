@@ -1,7 +1,7 @@
 // Command mutants plants each known bug of testdata/mutants in turn, and checks that the intended
-// law catches it. It never changes the work tree. Run it from the root of the module:
+// law catches it. It never changes the work tree. Run it from the root of the repository:
 //
-//	go run ./internal/mutants [flags] [regexp of names]
+//	go run -C tools ./mutants [flags] [regexp of names]
 package main
 
 import (
@@ -20,7 +20,7 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	status := run(ctx, ".", os.Args[1:], os.Stdout, os.Stderr)
+	status := run(ctx, "..", os.Args[1:], os.Stdout, os.Stderr)
 	stop()
 	os.Exit(status)
 }

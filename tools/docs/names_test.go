@@ -63,8 +63,12 @@ func has(o types.Object, members []string) bool {
 func (a api) unexplainedErrors(text string) (faults []string) {
 	isError := regexp.MustCompile(`^Err[A-Z]|^[A-Z]\w*Error$`)
 	for _, pkg := range slices.Sorted(maps.Keys(a)) {
+		owners := pkg
+		if slices.Contains([]string{"claim", "generation", "notice", "resume"}, pkg) {
+			owners += "|cache" // which has their errors under the same names
+		}
 		for _, name := range a[pkg].Scope().Names() {
-			row := fmt.Sprintf("(?m)^\\|[^|\n]*`\\*?%s\\.%s`", pkg, name)
+			row := fmt.Sprintf("(?m)^\\|[^|\n]*`\\*?(%s)\\.%s`", owners, name)
 			if isError.MatchString(name) && !regexp.MustCompile(row).MatchString(text) {
 				faults = append(faults, fmt.Sprintf("docs/reference/errors.md has no row for %s.%s", pkg, name))
 			}

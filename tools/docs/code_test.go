@@ -13,8 +13,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // A compiler type-checks against the module's packages, and all that they import.
@@ -40,7 +38,8 @@ func newCompiler(t *testing.T) *compiler {
 
 	list := exec.CommandContext(t.Context(), "go", "list", "-deps", "-export", "-f",
 		"{{.ImportPath}}\t{{.Export}}\t{{if and .Module .Module.Main}}{{.Dir}}{{end}}",
-		"./authority/...", "./cache/...", "./mutate/...", "./query/...", "./source/...", "./oracle/campaign", "net/http/httptest", "os/signal")
+		"./authority/...", "./cache/...", "./claim", "./generation", "./mutate/...", "./notice", "./query/...", "./resume",
+		"./source/...", "./oracle/campaign", "net/http/httptest", "os/signal")
 	list.Dir, list.Stderr = root, t.Output()
 	out, err := list.Output()
 	if err != nil {
@@ -51,11 +50,7 @@ func newCompiler(t *testing.T) *compiler {
 		fields := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
 		path, export, dir := fields[0], fields[1], fields[2]
 		exports[path] = export
-		if dir == "" {
-			continue
-		}
-		_, _ = os.ReadDir(dir) // so that go test does not reuse its result once the package has changed
-		if !strings.Contains(path, "/internal/") {
+		if dir != "" && !strings.Contains(path, "/internal/") {
 			c.public = append(c.public, path)
 		}
 	}
@@ -112,7 +107,6 @@ func (c *compiler) check(files []*ast.File, excused func(message string) bool) (
 }
 
 func TestCode(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	c, pages := newCompiler(t), manual(t)
 	api := c.api(t)
 

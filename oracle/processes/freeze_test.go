@@ -1,6 +1,6 @@
 //go:build unix
 
-package processtest
+package processes
 
 import (
 	"flag"
@@ -10,13 +10,14 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
 var tableRows = flag.Int("rows", 2000, "rows on the server in TestFourWatchers")
 
-func (p *process) freeze() { p.ok(UnderWriteLock(p.Context(), p.path, p.Freeze)) }
+func (p *process) freeze() { p.ok(processtest.UnderWriteLock(p.Context(), p.path, p.Freeze)) }
 
 func (p *process) thaw() { p.ok(p.Thaw()) }
 

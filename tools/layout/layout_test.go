@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 const module = "github.com/claimcache/claimcache"
@@ -70,7 +68,6 @@ func TestAPackageImportsOnlyThoseAboveIt(t *testing.T) {
 }
 
 func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
-	racetest.Skip(t, "it only asks go list")
 	unwanted := regexp.MustCompile(`^testing|rapid|goleak|porcupine|pgx|cobra|pflag|^\./(source/|authority|oracle)|^\./.*test$|sqltap`)
 	for _, adapter := range []string{"", "electric", "poll", "pushpull", "powersync", "trailbase", "rxdb"} {
 		own := "./source/" + adapter
