@@ -34,6 +34,9 @@ func check(t *testing.T, err error) {
 // checkOut returns a directory with the files of the last release.
 func checkOut(t *testing.T) string {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("it compiles the release")
+	}
 	if err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", commit).Run(); err != nil && os.Getenv("CI") == "" {
 		t.Skipf("this is not a git clone that has the commit %s: %v", commit, err)
 	}
@@ -82,7 +85,7 @@ func TestTheReleasedExamplesCompileUnchanged(t *testing.T) {
 	check(t, err)
 	check(t, os.WriteFile(overlay, text, 0o600))
 	for _, dir := range modules {
-		run(t, dir, "go", "build", "-overlay", overlay, "-o", os.DevNull, "./...")
+		run(t, dir, "go", "list", "-export", "-overlay", overlay, "./...") // compiles, and does not link
 	}
 }
 
