@@ -30,7 +30,7 @@ func holdObserver(r *rig) *heldObserver {
 
 func (o *heldObserver) hook(s statement, run func() error) error {
 	err := run()
-	if !calledFrom("(*Run).observe") {
+	if !calledFrom("run.observer.look") {
 		return err
 	}
 	o.looked = o.looked && !s.Begins() || s.generationSpecific()

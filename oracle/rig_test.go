@@ -140,9 +140,9 @@ func (r *rig) open(hook sqltap.Hook) *process {
 // openSession starts a process one level below the public API, where steps can be taken singly.
 func (r *rig) openSession(mode source.Mode, lifetime int, log slog.Handler, hook sqltap.Hook) *session.Session {
 	killed := make(chan struct{})
-	store := must(session.Open(r.ctx, r.path, sqlite.Config{Connector: r.tap(killed, hook)}, r.clock, slog.New(log)))
-	r.killer(killed, file)
-	return must(session.New(file, session.Config{
+	opened := must(session.Open(r.ctx, r.path, sqlite.Config{Connector: r.tap(killed, hook)}, r.clock, slog.New(log)))
+	r.killer(killed, opened)
+	return must(session.New(opened, session.Config{
 		Fingerprint: generation.Fingerprint{Collection: collection, Identity: identity, Mode: mode},
 		Lifetime:    millis(lifetime), Lease: millis(lifetime),
 	}))

@@ -13,7 +13,6 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -85,10 +84,9 @@ func (r *rig) file() (f file) {
 }
 
 func storedOf(g generation.Generation, a admit.Admission) stored {
-	state, at := must(store.ReadState(a)), must(resume.Read(a, true))
-	snapshot := cache.Snapshot{Rows: at.Rows, Token: at.Token, Metadata: at.Metadata, Version: at.Version, Evidence: cache.Evidence(at.Evidence)}
+	state, at := must(store.ReadState(a)), must(store.Resume(a, true))
 	s := stored{
-		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(snapshot),
+		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(at),
 		Indexed: must(store.ReadView(a)).Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
 	}
 	for _, c := range must(admit.List(a, g.PhysicalID)) {
