@@ -16,12 +16,7 @@ func decode[T any](stored []byte, row *T) error {
 		*raw = bytes.Clone(text)
 		return nil
 	}
-	if rowjson.Unmarshal(text, row) == nil {
-		return nil
-	}
-	// The standard decoder has the last word on a refusal, and its errors are those that callers know.
-	*row = *new(T)
-	if err := json.Unmarshal(text, row); err != nil {
+	if err := rowjson.Unmarshal(text, row); err != nil {
 		*row = *new(T)
 		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
 	}

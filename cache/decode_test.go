@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"encoding/json"
+	"errors"
 	"math/big"
 	"net/netip"
 	"reflect"
@@ -70,7 +71,7 @@ func TestRowsAreDecodedAsByTheStandardLibrary(t *testing.T) {
 		`{"UserID":1.5}`, `{"UserID":1e2}`, `{"UserID":"1"}`, `{"UserID":9223372036854775808}`, `{"UserID":null}`,
 		`{"quoted":"9007199254740993"}`, `{"quoted":1}`, `{"Shadowed":"\ud800 \u00e9 \u0000"}`,
 		`{"Number":1.50}`, `{"Number":"12"}`, `{"Number":"x"}`, `{"Number":null}`, `{"Number":true}`, `{"Numbers":{"a":[1e400,null]}}`,
-		`{"Digits":"1.0"}`, `{"Digits":1}`, `{"Serial":"42"}`, `{"ByNumber":{"x":1}}`,
+		`{"Digits":"1.0"}`, `{"Digits":1}`, `{"Serial":"42"}`, `{"ByNumber":{"1.5":1}}`,
 		`{"Raw":{"a":[1.0]}}`, `{"Raw":null}`, `{"Any":{"a":[1,"b",null]}}`, `{"Any":1e400}`,
 		`{"Bytes":"YQ=="}`, `{"Bytes":[1,2]}`, `{"Bytes":"!"}`, `{"Pair":[1]}`, `{"Pair":[1,2,3]}`, `{"ByID":{"7":"a"}}`, `{"ByID":{"x":"a"}}`,
 		`{"When":"2024-01-02T03:04:05.5Z"}`, `{"When":"2024-01-02"}`, `{"For":1500}`, `{"For":"1s"}`,
@@ -90,5 +91,10 @@ func agreesWithStandard[T any](t *testing.T, from cache.Readable) {
 	got, err := cache.View[T](from).Get(t.Context(), "1")
 	if (err == nil) != (refusal == nil) || err == nil && !reflect.DeepEqual(got, want) {
 		t.Errorf("%s gives %+v, %v; want %+v, %v", text, got, err, want, refusal)
+	}
+	if standard, ok := errors.AsType[*json.UnmarshalTypeError](refusal); ok {
+		if ours, ok := errors.AsType[*json.UnmarshalTypeError](err); !ok || ours.Type != standard.Type {
+			t.Errorf("%s fails with %v; want %v", text, err, refusal)
+		}
 	}
 }

@@ -15,7 +15,7 @@ import (
 
 // Conditions of the file.
 var (
-	// ErrBusy says that another process has held the write lock for the whole [BusyTimeout].
+	// ErrBusy says that other writers have held the write lock for the whole [BusyTimeout].
 	ErrBusy = sqlite.ErrBusy
 	// ErrFull says that the disk is full. What is stored can still be read.
 	ErrFull = sqlite.ErrFull
@@ -26,6 +26,9 @@ var (
 	ErrDamaged = sqlite.ErrDamaged
 	// ErrForeign says that the file is another program's database. It is left untouched.
 	ErrForeign = sqlite.ErrForeign
+	// ErrMoved fails a mutation, or another write to the outbox, once the file or its WAL has been
+	// deleted or replaced. Close the [DB] and open it again.
+	ErrMoved = sqlite.ErrMoved
 	// ErrNewer says that a later release has written the file. It is left untouched.
 	ErrNewer = sqlite.ErrNewer
 )

@@ -19,9 +19,10 @@ type OpenOption func(*fileSettings)
 
 type fileSettings struct {
 	sqlite.Config
-	clock source.Clock
-	log   *slog.Logger
-	trace func(context.Context, session.Span) (context.Context, func(error))
+	forceRebuild bool
+	clock        source.Clock
+	log          *slog.Logger
+	trace        func(context.Context, session.Span) (context.Context, func(error))
 }
 
 func resolveFile(options []OpenOption) fileSettings {
@@ -48,9 +49,9 @@ func Logger(l *slog.Logger) OpenOption { return func(s *fileSettings) { s.log = 
 // [DB.Check]. It works on a full disk and in a read-only directory.
 func ReadOnly() OpenOption { return func(s *fileSettings) { s.ReadOnly = true } }
 
-// BusyTimeout sets how long a write waits for another process's write lock before it
-// fails with [ErrBusy], and how long [Open] and [Rebuild] wait for each other. The default
-// is 10 seconds, in real time.
+// BusyTimeout sets how long a write waits in all for other writers, in this process or another,
+// before it fails with [ErrBusy], and how long [Open] and [Rebuild] wait for each other. The
+// default is 10 seconds, in real time.
 func BusyTimeout(d time.Duration) OpenOption { return func(s *fileSettings) { s.BusyTimeout = d } }
 
 // Connector sets how SQLite connections are made, to wrap or replace the driver. dsn is

@@ -21,9 +21,13 @@ type Rebuilt struct {
 	Lost bool
 }
 
+// ForceRebuild has [Rebuild] replace a file that is damaged beyond recognition.
+func ForceRebuild() OpenOption { return func(s *fileSettings) { s.forceRebuild = true } }
+
 // Rebuild replaces a file that fails with [ErrDamaged] by one that has no rows and whatever
 // could be read of the outboxes. The old file is kept beside it. A file that passes
-// [DB.Check] is left alone, so several processes may call Rebuild at once.
+// [DB.Check] is left alone, so several processes may call Rebuild at once. So is one that
+// shows no sign of having been a cache file, unless given [ForceRebuild]: that is [ErrForeign].
 //
 // Close the file first, in every process. Rebuild waits for that, or for another Rebuild, and
 // fails with [ErrBusy] after its [BusyTimeout].
@@ -32,6 +36,7 @@ func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, 
 	var r Rebuilt
 	var whole bool
 	kept, err := sqlite.Rebuild(ctx, path, s.Config, sqlite.Rescue{
+		Force: s.forceRebuild,
 		Check: func(path string, config sqlite.Config) error {
 			db, err := Open(ctx, path, func(o *fileSettings) { *o = s; o.Config = config })
 			if err != nil {

@@ -275,9 +275,28 @@ func TestRebuildKnowsThatAFileIsOpen(t *testing.T) {
 		reader := sure(cache.Open(r.Ctx, r.Path, cache.ReadOnly()))(r)
 		r.OK(os.WriteFile(r.Path+".new", bytes.Repeat([]byte("x"), wreckPage), 0o600))
 		r.OK(errors.Join(os.Rename(r.Path+".new", r.Path), os.Remove(r.Path+"-wal"), os.Remove(r.Path+"-shm")))
-		r.Is(errOnly(cache.Rebuild(r.Ctx, r.Path, cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
+		r.Is(errOnly(cache.Rebuild(r.Ctx, r.Path, cache.ForceRebuild(), cache.BusyTimeout(time.Millisecond))), cache.ErrBusy)
 		r.OK(reader.Close())
-		r.Same("what is kept", filepath.Ext(sure(cache.Rebuild(r.Ctx, r.Path))(r).Kept), ".damaged")
+		r.Same("what is kept", filepath.Ext(sure(cache.Rebuild(r.Ctx, r.Path, cache.ForceRebuild()))(r).Kept), ".damaged")
+	}
+}
+
+func TestRebuildReplacesAnUnrecognisableFileOnlyByForce(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	foreign := enginetest.Path(t)
+	r.Tamper(foreign, `CREATE TABLE mine AS SELECT zeroblob(50000)`)
+	for name, content := range map[string][]byte{
+		"JSON":                        []byte(`{"CREATE TABLE outboxes":1}`),
+		"pages of noise":              bytes.Repeat([]byte{0x9d, 0x31}, 4*wreckPage),
+		"another database, cut short": sure(os.ReadFile(foreign))(r)[:2*wreckPage+100],
+	} {
+		path := enginetest.Path(t)
+		r.OK(os.WriteFile(path, content, 0o600))
+		r.Is(errOnly(cache.Rebuild(r.Ctx, path)), cache.ErrForeign)
+		r.Same(name+" is as it was", bytes.Equal(sure(os.ReadFile(path))(r), content), true)
+		r.Same("the files beside "+name, len(sure(os.ReadDir(filepath.Dir(path)))(r)), 1)
+		r.Same("what is kept of "+name, filepath.Ext(sure(cache.Rebuild(r.Ctx, path, cache.ForceRebuild()))(r).Kept), ".damaged")
 	}
 }
 

@@ -27,7 +27,8 @@ func backupCommand() *cobra.Command {
 }
 
 func rebuildCommand() *cobra.Command {
-	return &cobra.Command{
+	var force bool
+	cmd := &cobra.Command{
 		Use:   "rebuild DB",
 		Short: "Replace a damaged file, and rescue what can be read of its outbox",
 		Long: "Replace a damaged file by one with no rows and whatever can be read of its outbox. The old\n" +
@@ -38,7 +39,11 @@ func rebuildCommand() *cobra.Command {
 			if err := checkExists(args[0]); err != nil {
 				return err
 			}
-			r, err := cache.Rebuild(cmd.Context(), args[0])
+			var options []cache.OpenOption
+			if force {
+				options = append(options, cache.ForceRebuild())
+			}
+			r, err := cache.Rebuild(cmd.Context(), args[0], options...)
 			switch {
 			case err != nil:
 				return failed(err)
@@ -53,4 +58,6 @@ func rebuildCommand() *cobra.Command {
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&force, "force", false, "also replace a file that does not look like a cache file")
+	return cmd
 }

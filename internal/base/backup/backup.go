@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/claimcache/claimcache/internal/base/dbpath"
 )
 
 // Write copies one snapshot of conn's database to a new file at path, with mode 0600. It
@@ -33,8 +35,8 @@ func Write(ctx context.Context, conn *sql.Conn, path string, finish func(draft s
 // Vacant fails with [fs.ErrExist] if there is a file at path, or a journal that SQLite
 // would apply to one.
 func Vacant(path string) error {
-	if path == "" {
-		return errors.New("the path is empty")
+	if err := dbpath.Check(path); err != nil {
+		return err
 	}
 	for _, name := range []string{path, path + "-wal", path + "-journal"} {
 		if _, err := os.Lstat(name); err == nil {

@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/bell"
@@ -45,23 +46,36 @@ func NewGroup() *Group {
 // WriteOutbox is a durable [Binding.WriteOutbox] of about so many bytes. fn may be called
 // on another goroutine, and again if what it did has been rolled back.
 func (g *Group) WriteOutbox(ctx context.Context, b *Binding, bytes int, fn func(admit.Admission, outbox.Box) error) error {
+	ctx, deadline := b.Store.DB.Bound(ctx)
 	err := errUndone
 	for errors.Is(err, errUndone) {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
 		w := &groupWrite{run: b.onOutbox(fn), topic: b.topic, bytes: bytes, done: make(chan struct{})}
-		select {
-		case g.turn <- struct{}{}:
-			err = g.commit(ctx, b.Store, w)
-		case g.waiting <- w:
-			<-w.done // as for any write that has begun, ctx no longer counts
-			err = w.err
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+		err = g.submit(ctx, b.Store, w, deadline)
 	}
 	return b.explain(ctx, err)
+}
+
+// submit opens a transaction for w or hands it to one that is open, unless the deadline comes first.
+func (g *Group) submit(ctx context.Context, store *Store, w *groupWrite, deadline time.Time) error {
+	select {
+	case g.turn <- struct{}{}:
+		return g.commit(ctx, store, w)
+	default:
+	}
+	select {
+	case g.turn <- struct{}{}:
+		return g.commit(ctx, store, w)
+	case g.waiting <- w:
+		<-w.done // as for any write that has begun, ctx no longer counts
+		return w.err
+	case <-time.After(time.Until(deadline)):
+		return sqlite.ErrBusy
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 // commit runs its caller's write and then others, and tells each of those how it went.
@@ -86,14 +100,16 @@ func (g *Group) commit(ctx context.Context, store *Store, own *groupWrite) error
 			if w == nil {
 				break
 			}
-			if joined, bytes = append(joined, w), bytes+w.bytes; !w.runAside(tx) {
+			joined, bytes = append(joined, w), bytes+w.bytes
+			if !w.runAside(tx) {
 				return errUndone
 			}
 		}
 		outcome = errCommitPanicked
 		return nil
 	})
-	if outcome = err; err == nil {
+	outcome = err
+	if err == nil {
 		store.Bell.Ring(own.topic)
 		for _, w := range joined {
 			if w.topic != own.topic {
@@ -117,10 +133,12 @@ func (g *Group) next() *groupWrite {
 // runAside runs w so that its failure undoes nothing else, and reports whether that held.
 // Some failures, such as a full disk, make SQLite roll back the whole transaction.
 func (w *groupWrite) runAside(tx *sqlite.Tx) (intact bool) {
-	if _, w.err = tx.Exec(`SAVEPOINT joined`); w.err != nil {
+	_, w.err = tx.Exec(`SAVEPOINT joined`)
+	if w.err != nil {
 		return false
 	}
-	if w.err = w.run(tx); w.err != nil {
+	w.err = w.run(tx)
+	if w.err != nil {
 		if _, err := tx.Exec(`ROLLBACK TO joined`); err != nil {
 			return false
 		}

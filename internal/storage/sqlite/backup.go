@@ -18,7 +18,7 @@ func (db *DB) Backup(ctx context.Context, path string, finish func(*Tx) error) e
 	}
 	// The pool's readers are query-only, which would keep them from writing the copy too.
 	p := newPool(1, func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) })
-	c, err := p.take(ctx, db.closed)
+	c, err := db.take(ctx, p)
 	if err != nil {
 		return err
 	}

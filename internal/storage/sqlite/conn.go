@@ -5,11 +5,11 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"io"
 	"net/url"
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/jmoiron/sqlx"
 )
@@ -25,9 +25,9 @@ type conn struct {
 	conn       *sqlx.Conn
 	raw        driver.Conn // what conn wraps, until database/sql has discarded it
 	statements map[string]*statement
-	reflective map[string]*sqlx.Stmt // for results that are scanned into structs
-	durable    bool                  // synchronous is FULL, not NORMAL
+	durable    bool // synchronous is FULL, not NORMAL
 	turn       turn
+	wal, shm   held // the files beside the database that it has open
 }
 
 func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
@@ -35,6 +35,9 @@ func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
 	if !strings.HasPrefix(path, "/") {
 		path = "/" + path // a drive letter
 	}
+	// On macOS a plain fsync leaves the data in the drive's own cache. Every connection needs this,
+	// since the last one to close moves the WAL's commits into the file.
+	params.Add("_pragma", "fullfsync(1)")
 	dsn := url.URL{Scheme: "file", Path: path, RawQuery: params.Encode()}
 	connector, err := db.config.Connector(dsn.String())
 	if err != nil {
@@ -45,7 +48,7 @@ func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
 	if err != nil {
 		return nil, errors.Join(classify(err), pool.Close())
 	}
-	opened := &conn{pool: pool, conn: c, statements: map[string]*statement{}, reflective: map[string]*sqlx.Stmt{}}
+	opened := &conn{pool: pool, conn: c, statements: map[string]*statement{}}
 	// Keeping the driver's connection is safe, since nobody else has this pool of one.
 	err = c.Raw(func(raw any) error {
 		opened.raw, _ = raw.(driver.Conn)
@@ -57,18 +60,6 @@ func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
 	return opened, nil
 }
 
-// through runs step with the query's database/sql statement.
-func (c *conn) through(ctx context.Context, query string, step func(*sqlx.Stmt) error) (err error) {
-	stmt := c.reflective[query]
-	if stmt == nil {
-		if stmt, err = c.conn.PreparexContext(ctx, query); err != nil {
-			return c.classify(err)
-		}
-		c.reflective[query] = stmt
-	}
-	return c.classify(step(stmt))
-}
-
 // classify is for errors that came through database/sql, which closes a bad connection.
 func (c *conn) classify(err error) error {
 	if errors.Is(err, driver.ErrBadConn) {
@@ -78,10 +69,6 @@ func (c *conn) classify(err error) error {
 	return classify(err)
 }
 
-func (c *conn) get(ctx context.Context, dest any, query string, args ...any) error {
-	return c.through(ctx, query, func(stmt *sqlx.Stmt) error { return stmt.GetContext(ctx, dest, args...) })
-}
-
 // synchronize sets how the next commits reach the disk. The pragma acts when it is
 // compiled, so it cannot be a prepared statement.
 func (c *conn) synchronize(ctx context.Context, durable bool) error {
@@ -89,28 +76,24 @@ func (c *conn) synchronize(ctx context.Context, durable bool) error {
 		return nil
 	}
 	pragma := "PRAGMA synchronous = NORMAL"
-	if c.durable = durable; durable {
+	c.durable = durable
+	if durable {
 		pragma = "PRAGMA synchronous = FULL"
 	}
 	_, err := c.conn.ExecContext(ctx, pragma)
 	return c.classify(err)
 }
 
-// trim closes prepared statements until at most keep of each kind are left. None may be running.
+// trim closes prepared statements until at most keep are left. None may be running. It picks in
+// the map's random order: when more collections than fit take turns, the oldest is needed next.
 func (c *conn) trim(keep int) {
-	trim(c.statements, keep)
-	trim(c.reflective, keep)
-}
-
-// trim picks in a map's random order. Closing the oldest would keep none that is about to be
-// used when more collections than fit take turns.
-func trim[S io.Closer](statements map[string]S, keep int) {
-	if len(statements) <= keep {
+	if len(c.statements) <= keep {
 		return
 	}
-	for query, stmt := range statements {
+	for query, stmt := range c.statements {
 		_ = stmt.Close() // it can only repeat the statement's last error
-		if delete(statements, query); len(statements) == keep {
+		delete(c.statements, query)
+		if len(c.statements) == keep {
 			return
 		}
 	}
@@ -135,21 +118,10 @@ func newPool(size int, open func(context.Context) (*conn, error)) *pool {
 	return &pool{slots: make(chan struct{}, size), open: open}
 }
 
-func (p *pool) take(ctx context.Context, closed <-chan struct{}) (*conn, error) {
-	select {
-	case <-closed:
-		return nil, ErrClosed
-	default:
-	}
-	if err := ctx.Err(); err != nil {
+// take waits for a connection. It fails with [ErrBusy] at the deadline, unless that is zero.
+func (p *pool) take(ctx context.Context, closed <-chan struct{}, deadline time.Time) (*conn, error) {
+	if err := p.reserve(ctx, closed, deadline); err != nil {
 		return nil, err
-	}
-	select {
-	case p.slots <- struct{}{}:
-	case <-closed:
-		return nil, ErrClosed
-	case <-ctx.Done():
-		return nil, ctx.Err()
 	}
 	if c := p.pop(); c != nil {
 		return c, nil
@@ -159,6 +131,36 @@ func (p *pool) take(ctx context.Context, closed <-chan struct{}) (*conn, error) 
 		<-p.slots
 	}
 	return c, err
+}
+
+func (p *pool) reserve(ctx context.Context, closed <-chan struct{}, deadline time.Time) error {
+	select {
+	case <-closed:
+		return ErrClosed
+	default:
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	select {
+	case p.slots <- struct{}{}:
+		return nil
+	default:
+	}
+	var late <-chan time.Time
+	if !deadline.IsZero() {
+		late = time.After(time.Until(deadline))
+	}
+	select {
+	case p.slots <- struct{}{}:
+		return nil
+	case <-late:
+		return ErrBusy
+	case <-closed:
+		return ErrClosed
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (p *pool) pop() (c *conn) {

@@ -49,6 +49,7 @@ func (c Config) withDefaults() Config {
 // A DB is an open cache file: one write connection and a small read pool.
 type DB struct {
 	path     string
+	file     held
 	config   Config
 	writer   *pool
 	readers  *pool
@@ -56,8 +57,8 @@ type DB struct {
 	closed   chan struct{}
 	closing  sync.Once
 
-	noRebuild *flock.Flock // rebuildLock, shared
-	pinnedWAL int64        // its size when a long read kept it from starting over; for who has the writer
+	noRebuild *flock.Flock // a shared hold on rebuildLock
+	pinnedWAL int64        // the WAL's size when a long read last kept it from starting over; guarded by the write connection
 }
 
 // Open opens the file at path. Unless config is read-only, it creates or migrates it.
@@ -68,6 +69,7 @@ func Open(ctx context.Context, path string, config Config) (*DB, error) {
 		_ = db.Close() // the first error is the one to act on
 		return nil, fmt.Errorf("open %q: %w", path, err)
 	}
+	db.file = hold(db.path)
 	return db, nil
 }
 

@@ -1,11 +1,9 @@
 package sqlite
 
 import (
-	"cmp"
 	"database/sql"
 	"errors"
 
-	"github.com/jmoiron/sqlx"
 	modernc "modernc.org/sqlite"
 )
 
@@ -40,19 +38,17 @@ func (tx *Tx) Untrusted(query string, args []any, readable func(schema, table st
 
 // query goes through database/sql, which knows the types that users pass as arguments.
 func (tx *Tx) query(query string, args []any, fn func(*sql.Rows) error) error {
-	var stopped error
-	err := tx.conn.through(tx.ctx, query, func(stmt *sqlx.Stmt) error {
-		rows, err := stmt.QueryContext(tx.scans, args...)
-		if err != nil {
+	rows, err := tx.conn.conn.QueryContext(tx.scans, query, args...)
+	if err != nil {
+		return tx.conn.classify(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := fn(rows); err != nil {
 			return err
 		}
-		defer rows.Close()
-		for stopped == nil && rows.Next() {
-			stopped = fn(rows)
-		}
-		return rows.Err()
-	})
-	return cmp.Or(stopped, err)
+	}
+	return tx.conn.classify(rows.Err())
 }
 
 func (c *conn) authorize(fn modernc.AuthorizerFn) error {

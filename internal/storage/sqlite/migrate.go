@@ -43,6 +43,7 @@ func (db *DB) pinning(open func(context.Context) (*conn, error)) func(context.Co
 		if err != nil {
 			return nil, errors.Join(err, c.close())
 		}
+		db.holdJournals(c)
 		return c, nil
 	}
 }

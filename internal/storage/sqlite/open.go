@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/claimcache/claimcache/internal/base/dbpath"
 )
 
 const (
@@ -17,7 +19,9 @@ const (
 )
 
 func (db *DB) open(ctx context.Context, path string) (err error) {
-	if db.path, err = resolve(path); err != nil {
+	ctx, _ = db.Bound(ctx)
+	db.path, err = dbpath.Resolve(path)
+	if err != nil {
 		return err
 	}
 	db.noRebuild = db.lock(rebuildLock, flock.SetFlag(os.O_RDONLY))
@@ -42,9 +46,9 @@ func (db *DB) examine(ctx context.Context) (ready bool, err error) {
 	case !info.Mode().IsRegular():
 		return false, errors.New("it is not a file")
 	case info.Size() > 0 && info.Size() < smallestPage:
-		return false, ErrDamaged // SQLite would take a file of one byte for an empty database
+		return false, ErrDamaged // SQLite would take a file of one byte for an empty database.
 	case info.Size()%smallestPage != 0 && db.WALSize() == 0:
-		return false, ErrDamaged // and would fill a cut-off last page with zeros
+		return false, ErrDamaged // SQLite would fill a cut-off last page with zeros.
 	case !db.config.ReadOnly && info.Mode()&0o200 != 0:
 		db.unprotectWAL()
 	}
@@ -169,7 +173,7 @@ func configure(ctx context.Context, c *conn) error {
 // DSN and a file system may refuse WAL.
 func verify(ctx context.Context, c *conn) error {
 	var got string
-	err := c.get(ctx, &got, `SELECT format('journal_mode=%s synchronous=%d foreign_keys=%d', journal_mode, synchronous, foreign_keys)
+	_, err := c.get(ctx, &got, `SELECT format('journal_mode=%s synchronous=%d foreign_keys=%d', journal_mode, synchronous, foreign_keys)
 		FROM pragma_journal_mode, pragma_synchronous, pragma_foreign_keys`)
 	if want := "journal_mode=wal synchronous=1 foreign_keys=1"; err == nil && got != want {
 		return fmt.Errorf("SQLite runs with %s, not %s; use a local file system and a connector that obeys its DSN", got, want)

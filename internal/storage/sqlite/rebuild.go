@@ -8,6 +8,7 @@ import (
 	"os"
 
 	"github.com/claimcache/claimcache/internal/base/backup"
+	"github.com/claimcache/claimcache/internal/base/dbpath"
 )
 
 // A Rescue is the engine's part in a [Rebuild].
@@ -18,6 +19,8 @@ type Rescue struct {
 	Copy func(*Tx, *Wreck) error
 	// Finish runs on the new file after that has been migrated to the current format.
 	Finish func(*Tx) error
+	// Force also replaces a file that shows no sign of having been a cache file.
+	Force bool
 }
 
 // Rebuild replaces the file at path with a new one, if it is damaged. The old one is kept under
@@ -26,7 +29,7 @@ func Rebuild(ctx context.Context, path string, config Config, rescue Rescue) (ke
 	if config.ReadOnly {
 		return "", ErrReadOnly
 	}
-	if path, err = resolve(path); err != nil {
+	if path, err = dbpath.Resolve(path); err != nil {
 		return "", err
 	}
 	reader := config
@@ -36,6 +39,11 @@ func Rebuild(ctx context.Context, path string, config Config, rescue Rescue) (ke
 		return "", err
 	}
 	damaged := &DB{path: path, config: config.withDefaults()}
+	if !rescue.Force {
+		if err := damaged.recognize(ctx); err != nil {
+			return "", err
+		}
+	}
 	if err := damaged.createRebuildLock(); err != nil {
 		return "", classifyOS(err)
 	}

@@ -23,8 +23,9 @@ func (db *DB) alone(ctx context.Context, step func(context.Context, *conn) error
 	if db.config.ReadOnly {
 		return ErrReadOnly
 	}
+	ctx, _ = db.Bound(ctx)
 	return db.retry(ctx, func() error {
-		c, err := db.writer.take(ctx, db.closed)
+		c, err := db.take(ctx, db.writer)
 		if err != nil {
 			return err
 		}
@@ -86,7 +87,7 @@ func checkpoint(ctx context.Context, c *conn, last string) (done bool, err error
 	var result struct{ Busy, Log, Checkpointed int }
 	// The passive pass does the copying without the write lock.
 	for _, mode := range []string{"PASSIVE", last} {
-		err := c.get(ctx, &result, "PRAGMA wal_checkpoint("+mode+")")
+		_, err := c.get(ctx, &result, "PRAGMA wal_checkpoint("+mode+")")
 		if err != nil || result.Busy != 0 || result.Checkpointed < result.Log {
 			return false, err
 		}

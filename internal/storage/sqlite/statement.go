@@ -2,10 +2,8 @@ package sqlite
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"io"
 )
 
@@ -14,6 +12,7 @@ import (
 type statement struct {
 	preparedStatement
 	args    []driver.NamedValue
+	columns []string
 	row     Row
 	running bool
 }
@@ -91,7 +90,8 @@ func (c *conn) exec(ctx context.Context, query string, args ...any) (int64, erro
 // errFirst ends a loop that wanted only one row.
 var errFirst = errors.New("one row is enough")
 
-func (c *conn) each(ctx context.Context, query string, args []any, fn func(Row) error) (err error) {
+// each calls fn with the statement at each of its rows.
+func (c *conn) each(ctx context.Context, query string, args []any, fn func(*statement) error) (err error) {
 	s, err := c.bind(ctx, query, args)
 	if err != nil {
 		return err
@@ -106,17 +106,18 @@ func (c *conn) each(ctx context.Context, query string, args []any, fn func(Row) 
 			err = classify(closed)
 		}
 	}()
-	if columns := len(rows.Columns()); columns != len(s.row) {
-		s.row = make(Row, columns)
+	s.columns = rows.Columns()
+	if len(s.columns) != len(s.row) {
+		s.row = make(Row, len(s.columns))
 	}
-	for row := s.row; err == nil; {
-		switch err = rows.Next(row); {
+	for err == nil {
+		switch err = rows.Next(s.row); {
 		case err == io.EOF: //nolint:errorlint // drivers return it bare, and it ends nothing when wrapped
 			return nil
 		case err != nil:
 			return classify(err)
 		}
-		if err = fn(row); err == nil {
+		if err = fn(s); err == nil {
 			err = ctx.Err()
 		}
 	}
@@ -124,56 +125,4 @@ func (c *conn) each(ctx context.Context, query string, args []any, fn func(Row) 
 		return nil
 	}
 	return err
-}
-
-// A Row is one row of a result. It is valid until the next.
-type Row []driver.Value
-
-// Scan copies each column to a *int64, *int, *string, *[]byte or [sql.Scanner]. A
-// *[sql.RawBytes] is overwritten in place.
-func (r Row) Scan(columns ...any) error {
-	for i, column := range columns {
-		ok := false
-		switch dest := column.(type) {
-		case *int64:
-			*dest, ok = r[i].(int64)
-		case *int:
-			var n int64
-			n, ok = r[i].(int64)
-			*dest = int(n)
-		case *string:
-			if *dest, ok = r[i].(string); !ok {
-				var text []byte
-				text, ok = r[i].([]byte)
-				*dest = string(text)
-			}
-		case *[]byte:
-			*dest, ok = appendValue(nil, r[i])
-		case *sql.RawBytes:
-			*dest, ok = appendValue((*dest)[:0], r[i])
-		case sql.Scanner:
-			if err := dest.Scan(r[i]); err != nil {
-				return err
-			}
-			continue
-		}
-		if !ok {
-			return fmt.Errorf("%w (column %d is a %T)", ErrDamaged, i+1, r[i])
-		}
-	}
-	return nil
-}
-
-// appendValue returns nil only for NULL.
-func appendValue(dst []byte, value driver.Value) (_ []byte, ok bool) {
-	if dst == nil {
-		dst = []byte{}
-	}
-	switch value := value.(type) {
-	case string:
-		return append(dst, value...), true
-	case []byte:
-		return append(dst, value...), true
-	}
-	return nil, value == nil
 }

@@ -14,14 +14,15 @@ const (
 // A turn spaces a connection's write transactions. SQLite keeps no queue, so steps that follow
 // one another at once would starve every other process, however short each is.
 type turn struct {
-	changed time.Time // when the lock was last taken or let go
-	owed    time.Duration
+	changed time.Time     // when the lock was last taken or let go
+	owed    time.Duration // how long other writers are still due to find the lock free
 }
 
 // pause returns how long to leave the lock alone, from now, before the next transaction.
 func (t *turn) pause(now time.Time) time.Duration {
 	idle := now.Sub(t.changed)
-	if t.owed = max(0, t.owed-idle); t.owed+idle < gap || idle >= gap {
+	t.owed = max(0, t.owed-idle)
+	if t.owed+idle < gap || idle >= gap {
 		return 0
 	}
 	t.owed = 0

@@ -3,20 +3,18 @@ package sqlite
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"time"
-
-	"github.com/jmoiron/sqlx"
 )
 
 // A Tx is a transaction. It works only inside the callback that was given it.
 type Tx struct {
-	conn     *conn
-	ctx      context.Context // never cancelled: an interrupted statement may still complete
-	scans    context.Context // ends a long scan in a read transaction
-	writable bool
-	durable  bool
+	conn      *conn
+	ctx       context.Context // never cancelled: an interrupted statement may still complete
+	scans     context.Context // ends a long scan in a read transaction
+	writable  bool
+	durable   bool
+	committed bool // though the transaction may yet be reported as failed
 }
 
 // Read runs fn on one snapshot.
@@ -31,7 +29,8 @@ func (db *DB) Read(ctx context.Context, fn func(*Tx) error) error {
 // ctx ends the wait for the lock, not a write that has begun.
 func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error { return db.write(ctx, false, fn) }
 
-// WriteDurably is [DB.Write] for what must survive a power cut.
+// WriteDurably is [DB.Write] for what must survive a power cut. It fails with [ErrMoved] if the
+// file has been deleted or replaced.
 func (db *DB) WriteDurably(ctx context.Context, fn func(*Tx) error) error {
 	return db.write(ctx, true, fn)
 }
@@ -40,12 +39,18 @@ func (db *DB) write(ctx context.Context, durable bool, fn func(*Tx) error) error
 	if db.config.ReadOnly {
 		return ErrReadOnly
 	}
+	if durable { // or a new connection would open whatever has the path now
+		if err := db.file.inPlace(); err != nil {
+			return err
+		}
+	}
+	ctx, _ = db.Bound(ctx)
 	tx := &Tx{scans: context.WithoutCancel(ctx), writable: true, durable: durable}
 	return db.transact(ctx, db.writer, tx, fn)
 }
 
 func (db *DB) transact(ctx context.Context, p *pool, tx *Tx, fn func(*Tx) error) error {
-	c, err := p.take(ctx, db.closed)
+	c, err := db.take(ctx, p)
 	if err != nil {
 		return err
 	}
@@ -70,31 +75,16 @@ func (db *DB) transact(ctx context.Context, p *pool, tx *Tx, fn func(*Tx) error)
 	}
 	if tx.writable {
 		c.turn.took(time.Now())
+		db.holdJournals(c) // which a new file has only now
 	}
 	if err = fn(tx); err == nil {
-		err = tx.run("COMMIT")
+		err = db.commit(tx)
 	}
-	ended = err == nil || tx.run("ROLLBACK") == nil
+	ended = err == nil || tx.committed || tx.run("ROLLBACK") == nil
 	if tx.writable {
-		if c.turn.left(time.Now()); err == nil {
+		c.turn.left(time.Now())
+		if err == nil {
 			db.rewindWAL(tx.ctx, c)
-		}
-	}
-	return err
-}
-
-// retry repeats step while the file is busy. It polls briskly, where SQLite's own
-// back-off would starve behind a writer that leaves only short gaps. Locks are
-// held in real time, so this alone does not use the injected clock.
-func (db *DB) retry(ctx context.Context, step func() error) error {
-	err := step()
-	for start := time.Now(); errors.Is(err, ErrBusy) && time.Since(start) < db.config.BusyTimeout; err = step() {
-		select {
-		case <-time.After(pollEvery):
-		case <-db.closed:
-			return ErrClosed
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), ErrBusy)
 		}
 	}
 	return err
@@ -123,11 +113,7 @@ func (tx *Tx) Get(dest any, query string, args ...any) (found bool, err error) {
 	if tx.finished() {
 		return false, errFinished
 	}
-	err = tx.conn.get(tx.ctx, dest, query, args...)
-	if errors.Is(err, sql.ErrNoRows) {
-		return false, nil
-	}
-	return err == nil, err
+	return tx.conn.get(tx.ctx, dest, query, args...)
 }
 
 // Scan is [Tx.Get] into one variable for each column, as [Row.Scan] takes them. It spares
@@ -136,9 +122,9 @@ func (tx *Tx) Scan(columns []any, query string, args ...any) (found bool, err er
 	if tx.finished() {
 		return false, errFinished
 	}
-	err = tx.conn.each(tx.ctx, query, args, func(row Row) error {
+	err = tx.conn.each(tx.ctx, query, args, func(s *statement) error {
 		found = true
-		return cmp.Or(row.Scan(columns...), errFirst)
+		return cmp.Or(s.row.Scan(columns...), errFirst)
 	})
 	return found && err == nil, err
 }
@@ -148,7 +134,7 @@ func (tx *Tx) Select(dest any, query string, args ...any) error {
 	if tx.finished() {
 		return errFinished
 	}
-	return tx.conn.through(tx.ctx, query, func(stmt *sqlx.Stmt) error { return stmt.SelectContext(tx.ctx, dest, args...) })
+	return tx.conn.all(tx.ctx, dest, query, args...)
 }
 
 // Each calls fn at each row of a query that may be long.
@@ -156,5 +142,5 @@ func (tx *Tx) Each(query string, args []any, fn func(Row) error) error {
 	if tx.finished() {
 		return errFinished
 	}
-	return tx.conn.each(tx.scans, query, args, fn)
+	return tx.conn.each(tx.scans, query, args, func(s *statement) error { return fn(s.row) })
 }

@@ -37,7 +37,7 @@ func openWreck(ctx context.Context, db *DB) (*Wreck, error) {
 		"busy_timeout(0)", "locking_mode(EXCLUSIVE)", "writable_schema(1)", "cell_size_check(1)",
 	}})
 	if err == nil {
-		err = w.conn.get(ctx, &w.format, `PRAGMA user_version`) // which takes the lock
+		_, err = w.conn.get(ctx, &w.format, `PRAGMA user_version`) // which takes the lock
 	}
 	if w.format < 1 || w.format > FormatVersion {
 		w.format = FormatVersion
