@@ -129,6 +129,8 @@ type Request struct {
 	// reports transactions then returns a [Horizon], the only proof of a write that changed nothing.
 	Confirm bool
 	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
+	// With Confirm it lets a source that cannot yet prove the write commit other changes. The
+	// engine then asks again, and now and then without Early, cancelling a pull that takes long.
 	Early bool
 	// Lagging says that the pull only completes a load, and nobody waits for it to
 	// confirm anything. A source with an open stream need not ask the server.

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// A source that answers this many waiting pulls in a row within idleStep, with nothing, is not
-	// really waiting. It is then pulled once in each idlePause.
+	// A source that answers this many pulls in a row within idleStep, with nothing, is not really
+	// waiting for a change or a proof. It is then pulled once in each idlePause.
 	maxIdleSteps = 20
 	idleStep     = 100 * time.Millisecond
 	idlePause    = time.Second
@@ -26,6 +26,8 @@ type ending uint8
 const (
 	upToDate  ending = iota // it committed all that the source had
 	early                   // it committed, with more to come
+	unproven                // likewise, and it was to prove a mutation
+	timedOut                // it was insistent, and its worker lost patience
 	cancelled               // its worker stopped it, to do something else
 	failed
 	claimEnded // it failed because the run's own claim is over
@@ -90,7 +92,7 @@ func (e loadError) Unwrap() error { return e.error }
 // the step was planned on.
 func (p *planner) judge(step plan, at look, o outcome) verdict {
 	p.tried = at.Asked
-	if o.ending == upToDate || o.ending == early {
+	if o.err == nil {
 		return p.judgeCommit(step, at, o)
 	}
 	switch p.stream {
@@ -99,7 +101,10 @@ func (p *planner) judge(step plan, at look, o outcome) verdict {
 	case behind:
 		p.stream = behindUnsure
 	}
-	if o.ending == cancelled {
+	if o.ending == timedOut {
+		p.unproven++
+	}
+	if o.ending == cancelled || o.ending == timedOut {
 		return verdict{remedy: carryOn}
 	}
 	return p.judgeFailure(step, at, o)
@@ -114,7 +119,14 @@ func (p *planner) judgeCommit(step plan, at look, o outcome) verdict {
 		return verdict{remedy: carryOn}
 	}
 	p.backoff = retry.Backoff{}
-	if o.ending == early {
+	p.noteIdleness(step, at, o)
+	switch {
+	case o.ending != unproven:
+		p.unproven = 0
+	case step.subset == nil || p.unproven == 0: // loads must not use up the turn of an insistent pull
+		p.unproven++
+	}
+	if o.ending != upToDate {
 		p.stream = behind
 		return verdict{remedy: carryOn}
 	}
@@ -124,17 +136,22 @@ func (p *planner) judgeCommit(step plan, at look, o outcome) verdict {
 	if p.releasing {
 		p.releasing, p.size = false, size{}
 	}
+	return verdict{remedy: announce}
+}
 
+// noteIdleness slows down a source that keeps returning at once, with nothing, from pulls that
+// are followed by another at once.
+func (p *planner) noteIdleness(step plan, at look, o outcome) {
+	repeats := step.pace == waiting || step.subset == nil && o.ending != upToDate
 	broughtNews := o.written && !o.replaced
-	if step.pace != waiting || broughtNews || o.now.Sub(at.now) >= idleStep {
+	if !repeats || broughtNews || o.now.Sub(at.now) >= idleStep {
 		p.idleSteps = 0
-	} else {
-		p.idleSteps++
+		return
 	}
+	p.idleSteps++
 	if p.idleSteps > maxIdleSteps {
 		p.backoff = p.backoff.AtLeast(o.now, idlePause)
 	}
-	return verdict{remedy: announce}
 }
 
 func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {

@@ -72,6 +72,8 @@ func TestASourceThatDoesNotWaitIsSlowedDown(t *testing.T) {
 	}{
 		"nothing, at once":       {outcome{now: now}, true},
 		"a reset, at once":       {outcome{now: now, written: true, replaced: true}, true},
+		"an early end, at once":  {outcome{now: now, ending: early}, true},
+		"no proof, at once":      {outcome{now: now, ending: unproven}, true},
 		"changes, at once":       {outcome{now: now, written: true}, false},
 		"nothing, after a while": {outcome{now: now.Add(time.Second)}, false},
 	} {

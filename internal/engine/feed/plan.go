@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"math/bits"
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
@@ -43,7 +44,8 @@ type planner struct {
 	synced    bool          // the source has called the copy up to date since began
 	backoff   retry.Backoff // of the stream; a new ticket cuts it short
 	hold      retry.Backoff // of every step; nothing cuts it short
-	idleSteps int           // waiting pulls in a row that came back at once, with nothing
+	idleSteps int           // pulls in a row that came back at once, with nothing, when they need not have
+	unproven  int           // pulls in a row that were to prove a mutation, and ended before they had
 
 	tried       int64 // the last ticket that a step has begun for
 	invalidated int64 // the last ticket that every subset was invalidated for
@@ -85,6 +87,8 @@ type (
 		pace   pace
 		// lagging says that the pull after the load need not ask the server.
 		lagging bool
+		// patience is how long an insistent step may take.
+		patience time.Duration
 	}
 )
 
@@ -111,9 +115,10 @@ const (
 type pace uint8
 
 const (
-	prompt  pace = iota // as soon as they are up to date, or earlier
-	waiting             // whenever they like: they may wait for a change
-	strict              // as soon as they are up to date, and no earlier
+	prompt    pace = iota // as soon as they are up to date, or earlier
+	waiting               // whenever they like: they may wait for a change
+	strict                // only when up to date, unless they may prove a mutation, which can take long
+	insistent             // only when up to date, even then; the worker cancels the step after its patience
 )
 
 // observe brings the planner up to a look. It comes before each decision on that look.
@@ -177,7 +182,7 @@ func (p *planner) nextPull(at look) time.Time {
 		return time.Time{}
 	case unanswered && at.Asked > p.tried:
 		return time.Time{} // somebody has just begun to wait, and should not sit out a backoff
-	case unanswered || incomplete || p.stream == broken:
+	case unanswered || incomplete || p.stream == broken || p.unproven > 0:
 		return p.backoff.Due(at.now)
 	}
 	pause := p.maxAge
@@ -199,13 +204,30 @@ func (p *planner) planStep(at look, subset *demand.Subset) plan {
 	case step.start != fromToken:
 		step.pace = strict
 	case subset != nil:
-		step.lagging = p.synced && !subset.Settled && unhurried
+		step.lagging = p.synced && !subset.Settled && unhurried && p.unproven == 0
+	case p.unproven > 0:
+		step.pace, step.patience = provingPace(p.unproven)
 	case streams && lastFinished && unhurried && !p.releasing:
 		step.pace = waiting
 	case p.stream == behind || p.stream == behindUnsure:
 		step.pace = strict // a stream of urgent rows must not keep a ticket waiting for ever
 	}
 	return step
+}
+
+// maxPatience bounds how long an insistent step keeps changes out of sight.
+const maxPatience = 5 * time.Minute
+
+// provingPace returns the pace of the next pull after so many have ended short of a mutation's proof.
+//
+// Most such pulls may end early, so that changes still show while the proof cannot be had. But a
+// source with urgent rows might always end early. So the pulls after 2, 4, 8 and so on must reach
+// the proof, and each gets twice as long for that as the one before.
+func provingPace(unproven int) (pace, time.Duration) {
+	if unproven < 2 || bits.OnesCount(uint(unproven)) != 1 {
+		return prompt, 0
+	}
+	return insistent, min(time.Duration(unproven)*time.Second, maxPatience)
 }
 
 func (p *planner) startOf(at look) start {
@@ -228,15 +250,15 @@ func (p *planner) startOf(at look) start {
 }
 
 // obsolete reports whether a step that began at one look should be cancelled at a later one:
-// nobody wants its load any more, or its pull is only waiting and is in the way of other work.
+// nobody wants its load any more, or its pull may wait for long and is in the way of other work.
 func (p *planner) obsolete(step plan, began, at look, written bool) bool {
 	if s := step.subset; s != nil {
 		now, _ := at.catalog.Find(s.Key)
 		return !s.Settled && s.Demands > 0 && now.Demands == 0
 	}
-	if step.pace != waiting || written {
-		return false
-	}
 	subset, _ := p.nextLoad(at)
-	return subset != nil || at.Asked > began.Asked
+	if step.pace == insistent {
+		return subset != nil
+	}
+	return step.pace == waiting && !written && (subset != nil || at.Asked > began.Asked)
 }

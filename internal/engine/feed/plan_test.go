@@ -63,6 +63,8 @@ func paused(from, to time.Duration) edit {
 	return func(s *scene) { s.at.PausedAt, s.at.NotBefore = ago(-from), ago(-to) }
 }
 
+func lacksProof(pulls int) edit { return func(s *scene) { s.p.stream, s.p.unproven = behind, pulls } }
+
 func stands(stream standing) edit { return func(s *scene) { s.p.stream = stream } }
 
 func stores(subsets ...demand.Subset) edit {
@@ -109,6 +111,11 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"after an early end it may wait":             {[]edit{stands(behind)}, plan{pace: waiting}},
 		"a ticket sits through one early end only":   {[]edit{ticket, stands(behind)}, plan{pace: strict}},
 		"a failure does not undo that":               {[]edit{stands(behindUnsure)}, plan{pace: strict}},
+		"a missing proof is pulled for at once":      {[]edit{polls, lacksProof(1)}, plan{}},
+		"and never in a waiting pull":                {[]edit{lacksProof(3)}, plan{}},
+		"now and then the worker insists":            {[]edit{lacksProof(2)}, plan{pace: insistent, patience: 2 * time.Second}},
+		"each time for longer":                       {[]edit{lacksProof(16)}, plan{pace: insistent, patience: 16 * time.Second}},
+		"up to a bound":                              {[]edit{lacksProof(1 << 20)}, plan{pace: insistent, patience: maxPatience}},
 		"a poller sleeps out its pause":              {[]edit{polls}, sleep{now.Add(59 * time.Second)}},
 		"a poller's first pull is at once":           {[]edit{polls, func(s *scene) { s.p.synced = false }}, plan{}},
 		"MaxAge spares even the first pull":          {[]edit{func(s *scene) { s.p.synced, s.p.maxAge = false, 2*time.Second }}, inASecond},
@@ -174,6 +181,8 @@ func TestWhichStepsAreCancelled(t *testing.T) {
 		"a waiting pull, for a ticket":     {plan{pace: waiting}, ticket, false, true},
 		"a waiting pull, for a load":       {plan{pace: waiting}, stores(first), false, true},
 		"a waiting pull that has written":  {plan{pace: waiting}, ticket, true, false},
+		"an insistent pull, for a load":    {plan{pace: insistent}, stores(first), true, true},
+		"an insistent pull, for a ticket":  {plan{pace: insistent}, ticket, false, false},
 		"a pull that does not wait":        {plan{}, ticket, false, false},
 		"a load that is still wanted":      {plan{subset: &first}, stores(first), false, false},
 		"a load that nobody wants":         {plan{subset: &first}, stores(dropped), true, true},

@@ -32,7 +32,7 @@ type step struct {
 	w      *writer
 	filter *subsetFilter // nil unless the step stores subsets
 	token  []byte        // where the next call begins
-	ending ending        // of the last pull: upToDate or early
+	ending ending        // of the last pull: upToDate, early or unproven
 	pause  time.Duration // the longest that the source has asked for
 	update store.Update
 	proof  proof
@@ -128,7 +128,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	if err := s.proof.preparePull(ctx, s.binding, &req); err != nil {
 		return err
 	}
-	req.Early = s.w.extent == changes && s.plan.pace != strict && (s.plan.subset != nil || !req.Confirm)
+	req.Early = s.w.extent == changes && s.plan.pace != insistent && (s.plan.pace != strict || req.Confirm)
 
 	resets := s.w.resets
 	traced, end := s.binding.Trace(ctx, "pull", req.Wait)
@@ -139,10 +139,12 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 		return err
 	case !result.Early:
 		s.ending = upToDate
-	case req.Early && !s.w.replaces():
-		s.ending = early
-	default:
+	case !req.Early || s.w.replaces():
 		return errTooEarly
+	case req.Confirm:
+		s.ending = unproven
+	default:
+		s.ending = early
 	}
 
 	s.token, s.pause = result.Token, max(s.pause, result.Pause)

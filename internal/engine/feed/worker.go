@@ -121,7 +121,7 @@ func (w *worker) takeStep(ctx context.Context, p plan, at look, changed <-chan s
 		w.conn = conn
 	}
 	s := w.newStep(p, at)
-	if p.pace != waiting && p.subset == nil {
+	if p.pace != waiting && p.pace != insistent && p.subset == nil {
 		return s.run(ctx, ctx)
 	}
 	work, cancel := context.WithCancel(ctx)
@@ -132,27 +132,32 @@ func (w *worker) takeStep(ctx context.Context, p plan, at look, changed <-chan s
 		defer close(done)
 		o = s.run(ctx, work)
 	}()
-	if w.watch(ctx, p, at, s.w.written.Load, changed, done) {
+	if ending, stop := w.watch(ctx, p, at, s.w.written.Load, changed, done); stop {
 		cancel()
 		<-done
 		if o.err != nil && retry.After(o.err) == 0 {
-			o.ending = cancelled
+			o.ending = ending
 		}
 	}
 	return o
 }
 
-// watch returns false once a step is done, or true as soon as it should be cancelled.
-func (w *worker) watch(ctx context.Context, p plan, began look, written func() bool, changed, done <-chan struct{}) bool {
-	var loadDue <-chan time.Time
-	if p.pace == waiting {
+// watch returns once a step is done, or as soon as it should be stopped.
+func (w *worker) watch(ctx context.Context, p plan, began look, written func() bool, changed, done <-chan struct{}) (why ending, stop bool) {
+	var loadDue, impatient <-chan time.Time
+	switch p.pace {
+	case insistent:
+		impatient = wall.Until(w.config.Env.Clock, began.now.Add(p.patience))
+	case waiting:
 		_, due := w.planner.nextLoad(began)
 		loadDue = wall.Alarm(w.config.Env.Clock, due)
 	}
 	for obsolete := false; !obsolete; {
 		select {
 		case <-done:
-			return false
+			return 0, false
+		case <-impatient:
+			return timedOut, true
 		case <-w.config.Jumped: // the connection has probably not survived
 			obsolete = p.pace == waiting && !written()
 		case <-loadDue:
@@ -163,7 +168,7 @@ func (w *worker) watch(ctx context.Context, p plan, began look, written func() b
 			obsolete = err == nil && w.planner.obsolete(p, began, at, written())
 		}
 	}
-	return true
+	return cancelled, true
 }
 
 // conclude carries out the planner's verdict on a step.
