@@ -49,7 +49,8 @@ type Config struct {
 	Mutators []mutate.Mutator
 	// Queries are what clients may ask for, by name.
 	Queries []Query
-	// Default is what a client gets that lists no queries.
+	// Default is what a client gets that lists no queries. [Open] calls it once with the zero
+	// Identity, to learn its tables.
 	Default func(Identity) []query.Query
 	// Permission narrows every query. With none, queries alone decide.
 	Permission Permission
@@ -63,10 +64,16 @@ type Config struct {
 	SchemaVersions []string
 	// History is how long changes are kept: 7 days by default. An older cookie gets a reset.
 	History time.Duration
+	// ClientLifetime is how long a client whose ID shows its age is remembered after its last
+	// mutation: 180 days by default. Mutations that it still holds by then are handed to its app.
+	ClientLifetime time.Duration
+	// AlsoInSQL lists the tables that have the name of one of the app's SQL tables on purpose. The
+	// authority never syncs an SQL table, so it refuses such a name while it has no rows under it.
+	AlsoInSQL []string
 
 	// Clock is the system's by default.
 	Clock source.Clock
-	// Logger gets storage faults. It is [slog.Default] by default.
+	// Logger gets storage faults, panics and the database's messages. It is [slog.Default] by default.
 	Logger *slog.Logger
 	// WrapConnector wraps the database driver, to trace or fail its statements.
 	WrapConnector func(driver.Connector) driver.Connector
@@ -76,9 +83,10 @@ func (c *Config) complete() error {
 	if c.Authenticate == nil {
 		return errors.New("set Config.Authenticate; authority.Anonymous lets everyone in")
 	}
-	if c.History < 0 {
-		return errors.New("Config.History cannot be negative")
+	if c.History < 0 || c.ClientLifetime < 0 {
+		return errors.New("Config.History and Config.ClientLifetime cannot be negative")
 	}
+	c.ClientLifetime = cmp.Or(c.ClientLifetime, 180*24*time.Hour)
 	c.History = cmp.Or(c.History, 7*24*time.Hour)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	if c.Clock == nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"mime"
 	"net/http"
 	"path"
@@ -97,10 +98,11 @@ func (s *Server) explain(r *http.Request, err error) *failure {
 		return fail(http.StatusBadRequest, "%v", err)
 	case errors.Is(err, ErrClosed):
 		return fail(http.StatusServiceUnavailable, "the server is shutting down")
-	case r.Context().Err() == nil:
-		s.config.Logger.ErrorContext(r.Context(), "the authority could not serve a request", "request", path.Base(r.URL.Path), "error", err)
+	case r.Context().Err() != nil:
+		return fail(http.StatusServiceUnavailable, "the request was cancelled; try again")
 	}
-	return fail(http.StatusServiceUnavailable, "the server cannot do this now, and its log says why; try again")
+	reference := s.report(r.Context(), "the authority could not serve a request", slog.String("request", path.Base(r.URL.Path)), slog.Any("error", err))
+	return fail(http.StatusServiceUnavailable, "the server cannot do this now, and its log says why %s; try again", reference)
 }
 
 func (s *Server) checkRequest(kind string, version int, schema, group string) error {

@@ -31,12 +31,13 @@ func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity)
 	if err := s.checkRequest("pull", p.PullVersion, p.SchemaVersion, p.ClientGroupID); err != nil {
 		return err
 	}
-	if p.asked, err = s.resolve(who, p.Queries); err != nil {
+	p.asked, err = s.resolve(ctx, who, p.Queries)
+	if err != nil {
 		return err
 	}
 	answer := func(tx *store.Tx) error { return p.answer(ctx, tx) }
 	if err = s.db.Read(ctx, answer); errors.Is(err, errUnowned) {
-		if err = s.db.Write(ctx, func(tx *store.Tx) error { return tx.Own(who.User, p.ClientGroupID) }); err == nil {
+		if err = s.db.Write(ctx, p.own); err == nil {
 			err = s.db.Read(ctx, answer)
 		}
 	}
@@ -46,9 +47,17 @@ func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity)
 	return err
 }
 
+func (p *pull) own(tx *store.Tx) error {
+	_, err := tx.Own(p.who.User, p.ClientGroupID)
+	return err
+}
+
 func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	from, now, usable, err := p.start(tx)
 	if err != nil {
+		return err
+	}
+	if err := p.checkSynced(ctx, tx); err != nil {
 		return err
 	}
 	wanted, err := p.guard(p.who, newReader(tx)).view(ctx, p.asked)
@@ -62,7 +71,7 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 		packed: from.packed,
 	}
 	if usable && from.sealed == to.sealed && from.Version == to.Version && from.Group == to.Group {
-		return p.out.begin(p.Cookie, map[string]int64{}, nil)
+		return p.out.begin(p.Cookie, wire.Progress{})
 	}
 	if from.Version == to.Version {
 		to.Step = from.Step + 1
@@ -81,7 +90,7 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	case now.Advanced:
 		err = p.confirm(tx, next, from.Version)
 	default:
-		err = p.out.begin(next, map[string]int64{}, nil)
+		err = p.out.begin(next, wire.Progress{})
 	}
 	if err != nil {
 		return err
@@ -96,7 +105,8 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 // start returns the request's cookie, how that stands, and whether a patch can start from it.
 func (p *pull) start(tx *store.Tx) (from cookie, now store.Standing, usable bool, err error) {
 	from, ours := p.cookies.read(p.Cookie)
-	switch now, err = tx.Standing(p.who.User, p.ClientGroupID, from.commit()); {
+	now, err = tx.Standing(p.who.User, p.ClientGroupID, from.commit())
+	switch {
 	case err != nil:
 	case !now.Owned:
 		err = errUnowned
@@ -112,9 +122,9 @@ func (p *pull) start(tx *store.Tx) (from cookie, now store.Standing, usable bool
 }
 
 func (p *pull) confirm(tx *store.Tx, cookie json.RawMessage, since int64) error {
-	last, refusals, err := tx.Progress(p.ClientGroupID, since)
+	progress, err := tx.Progress(p.ClientGroupID, since)
 	if err != nil {
 		return err
 	}
-	return p.out.begin(cookie, last, refusals)
+	return p.out.begin(cookie, progress)
 }

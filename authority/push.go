@@ -1,16 +1,16 @@
 package authority
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
+	"runtime/debug"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/mutate"
 )
 
 // A mutation is checked as it is decoded, so that a body of junk fills no memory.
@@ -101,19 +101,23 @@ func (p push) runSingly(ctx context.Context, mutations []mutation) error {
 
 // admit returns the mutations that are not replays, as many as one push may apply.
 func (p push) admit(tx *store.Tx, mutations []mutation) (fresh []mutation, more bool, err error) {
-	if err := tx.Own(p.who.User, p.group); err != nil {
+	group, err := tx.Own(p.who.User, p.group)
+	if err != nil {
 		return nil, false, err
 	}
 	last := map[string]int64{}
 	for _, m := range mutations {
 		if _, known := last[m.ClientID]; !known {
-			if last[m.ClientID], err = tx.LastMutation(p.group, m.ClientID); err != nil {
+			last[m.ClientID], err = tx.LastMutation(p.group, m.ClientID)
+			if err != nil {
 				return nil, false, err
 			}
 		}
 		switch next := last[m.ClientID] + 1; {
 		case m.ID < next:
 			continue
+		case next == 1 && group.MayHaveForgotten(m.ClientID):
+			return nil, false, forgotten("the client %q is as old as others that the server has forgotten", m.ClientID)
 		case m.ID > next:
 			return nil, false, forgotten("the client %q sent mutation %d, and the server expects %d", m.ClientID, m.ID, next)
 		case len(fresh) == wire.Mutations:
@@ -130,27 +134,35 @@ func (p push) apply(ctx context.Context, b *batch, mutations []mutation, refuse 
 	var refusals []wire.Refusal
 	for _, m := range mutations {
 		refusal, fault := b.attempt(ctx, p.who, func(tx *Tx) error {
-			switch mutator := p.mutators[m.Name]; {
-			case refuse != nil || m.Name == wire.Void:
+			if refuse != nil {
 				return refuse
-			case mutator == nil:
-				return fmt.Errorf("the server has no mutator named %.80q", m.Name)
-			default:
-				return mutator.Run(ctx, tx, m.Args)
 			}
+			return p.runMutator(ctx, tx, m)
 		})
 		if fault != nil {
 			return fault
 		}
 		if refusal != nil {
-			refusals = append(refusals, wire.Refusal{ClientID: m.ClientID, ID: m.ID, Reason: clip(refusal.Error())})
+			refusals = append(refusals, wire.Refusal{ClientID: m.ClientID, ID: m.ID, Reason: p.reason(ctx, m.Name, refusal), Code: codeOf(refusal)})
 		}
 		last[m.ClientID], b.advanced = m.ID, true
 	}
-	return b.tx.Advance(p.group, last, refusals)
+	return b.tx.Advance(p.group, last, refusals, p.age())
 }
 
-// clip makes text fit to be a reason.
-func clip(text string) string {
-	return cmp.Or(strings.ToValidUTF8(text[:min(len(text), wire.ReasonBytes)], ""), "no reason was given")
+func (p push) runMutator(ctx context.Context, tx *Tx, m mutation) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil { // in a Mutator that is not a mutate.Definition
+			err = &mutate.PanicError{Mutator: m.Name, Value: cause, Stack: debug.Stack()}
+		}
+	}()
+	switch mutator := p.mutators[m.Name]; {
+	case m.Name == wire.Void:
+		// Another copy of the client's file may still hold the mutation, and wait to hear of it.
+		return errors.New(wire.Discarded)
+	case mutator == nil:
+		return fmt.Errorf("the server has no mutator named %.80q", m.Name)
+	default:
+		return mutator.Run(ctx, tx, m.Args)
+	}
 }

@@ -70,8 +70,8 @@ func TestRefusalAdvancesWithNoEffects(t *testing.T) {
 		).ok(t)
 		for _, c := range []*client{c, lost} {
 			c.sees(8, rows{"t/a": `{"n":2}`})
-			equal(t, "refusals", len(c.refusals), 5)
-			for id, want := range map[int64]string{2: "sold\x00out", 3: "oh no", 4: `no mutator named "insert"`, 5: "arguments", 7: "key size"} {
+			equal(t, "refusals", len(c.refusals), 6)
+			for id, want := range map[int64]string{2: "sold\x00out", 3: "the server failed", 4: `no mutator named "insert"`, 5: "arguments", 6: wire.Discarded, 7: "key size"} {
 				equal(t, c.refusals[id]+" says "+want, strings.Contains(c.refusals[id], want), true)
 			}
 		}

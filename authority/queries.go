@@ -20,7 +20,8 @@ type Query struct {
 }
 
 // DefineQuery names a query whose arguments are an A. Every pull that lists it calls build,
-// and an error from that goes to the client with status 400. The query's relations are to
+// and an error from that goes to the client with status 400, unless it wraps [ErrTemporary].
+// The query's relations are to
 // tables of the authority, so they name no collection.
 func DefineQuery[A any](name string, build func(who Identity, args A) (query.Query, error)) Query {
 	return Query{name, func(who Identity, text json.RawMessage) (query.Query, error) {
@@ -62,7 +63,7 @@ func (s *Server) SetPermission(p Permission) {
 }
 
 // resolve returns the queries that a pull asks for.
-func (s *Server) resolve(who Identity, listed []wire.Query) ([]query.Query, error) {
+func (s *Server) resolve(ctx context.Context, who Identity, listed []wire.Query) ([]query.Query, error) {
 	if listed == nil && s.config.Default != nil {
 		queries := s.config.Default(who)
 		for _, q := range queries {
@@ -85,8 +86,11 @@ func (s *Server) resolve(who Identity, listed []wire.Query) ([]query.Query, erro
 		if err == nil {
 			err = checkQuery(q)
 		}
+		if s.passing(err) {
+			return nil, fmt.Errorf("the query %q: %w", call.Name, err)
+		}
 		if err != nil {
-			return nil, fail(http.StatusBadRequest, "the query %q: %v", call.Name, err)
+			return nil, fail(http.StatusBadRequest, "the query %q: %s", call.Name, s.reason(ctx, call.Name, err))
 		}
 		queries[i] = q
 	}

@@ -82,7 +82,8 @@ func (s *Server) swap(ctx context.Context, table, key string, value []byte, hold
 		if written, err = holds(b.tx, row); err != nil {
 			return err
 		}
-		if written = written && (value != nil || row.Value != nil); written {
+		written = written && (value != nil || row.Value != nil)
+		if written {
 			b.writes[row.Name] = value
 			row.Revision, row.Value = b.tx.Next(), value
 		}

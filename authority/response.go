@@ -25,14 +25,18 @@ type response struct {
 	operations int
 }
 
-func (r *response) begin(cookie json.RawMessage, last map[string]int64, refusals []wire.Refusal) error {
-	text, err := json.Marshal(wire.PullResponse{Cookie: cookie, LastMutationIDChanges: last, Refusals: refusals, Patch: []wire.Operation{}})
+func (r *response) begin(cookie json.RawMessage, progress wire.Progress) error {
+	if progress.LastMutationIDChanges == nil {
+		progress.LastMutationIDChanges = map[string]int64{} // a stock client ignores a response with null
+	}
+	text, err := json.Marshal(wire.PullResponse{Cookie: cookie, Progress: progress, Patch: []wire.Operation{}})
 	r.buffer = bytes.TrimSuffix(text, []byte(patchEnd))
 	return err
 }
 
 func (r *response) operation(op string) {
-	if r.operations++; r.operations > 1 {
+	r.operations++
+	if r.operations > 1 {
 		r.buffer = append(r.buffer, ',')
 	}
 	r.buffer = append(append(append(r.buffer, `{"op":"`...), op...), '"')

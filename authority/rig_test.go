@@ -2,6 +2,7 @@ package authority_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -81,7 +82,7 @@ func (p place) open(t testing.TB, config authority.Config) *authority.Server {
 	if config.Default == nil {
 		config.Default = authority.Tables("t")
 	}
-	config.Logger = slog.New(slog.DiscardHandler)
+	config.Logger = cmp.Or(config.Logger, slog.New(slog.DiscardHandler))
 	s, err := authority.Open(t.Context(), p.store, config)
 	check(t, err)
 	t.Cleanup(func() { check(t, s.Close()) })

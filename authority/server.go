@@ -45,6 +45,7 @@ type Server struct {
 	mutators   map[string]mutate.Mutator
 	queries    map[string]Query
 	permission atomic.Pointer[Permission]
+	sqlTables  map[string]bool // in lower case, without those of Config.AlsoInSQL
 	cookies    cookieJar
 	pokes      broadcast
 
@@ -77,10 +78,12 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 	if err := s.config.complete(); err != nil {
 		return err
 	}
-	if s.mutators, err = s.config.mutatorsByName(); err != nil {
+	s.mutators, err = s.config.mutatorsByName()
+	if err != nil {
 		return err
 	}
-	if s.queries, err = s.config.queriesByName(); err != nil {
+	s.queries, err = s.config.queriesByName()
+	if err != nil {
 		return err
 	}
 	indexes, err := s.config.indexList()
@@ -95,7 +98,13 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 		backend.Writer, backend.Reader = wrap(backend.Writer), wrap(backend.Reader)
 	}
 	s.db, err = store.Open(ctx, backend, indexes)
-	return err
+	if err != nil {
+		return err
+	}
+	if err := s.db.Read(ctx, s.findSQLTables); err != nil {
+		return errors.Join(err, s.db.Close())
+	}
+	return nil
 }
 
 // Close ends the poke streams, lets running transactions finish, and closes the store.
@@ -107,16 +116,25 @@ func (s *Server) Close() error {
 	return s.db.Close()
 }
 
-// Prune forgets the changes that are at least age old. The server does so by itself, with
-// Config.History as the age.
+// Prune forgets the changes that are at least age old, and the clients that have outlived
+// Config.ClientLifetime. The server does so by itself, with Config.History as the age.
 func (s *Server) Prune(ctx context.Context, age time.Duration) error {
-	cutoff := s.config.Clock.Now().Add(-age)
-	for more := true; more; {
-		if err := s.db.Write(ctx, func(tx *store.Tx) (err error) { more, err = tx.Prune(cutoff); return err }); err != nil {
-			return err
+	clients := s.age()
+	for _, step := range []func(*store.Tx) (more bool, err error){
+		func(tx *store.Tx) (bool, error) { return tx.Prune(clients.Now.Add(-age)) },
+		func(tx *store.Tx) (bool, error) { return tx.ForgetClients(clients) },
+	} {
+		for more := true; more; {
+			if err := s.db.Write(ctx, func(tx *store.Tx) (err error) { more, err = step(tx); return err }); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+func (s *Server) age() store.Age {
+	return store.Age{Now: s.config.Clock.Now(), Lifetime: s.config.ClientLifetime}
 }
 
 func (s *Server) keepPruning(ctx context.Context) {

@@ -7,6 +7,7 @@ import (
 	"database/sql"
 	"encoding/json"
 	"errors"
+	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
@@ -28,7 +29,7 @@ type Tx struct {
 	savepoint bool
 }
 
-// prior is what the rows' overlay held for a name before this Tx wrote it.
+// A prior is what the batch had written to a row before this Tx did, if anything.
 type prior struct {
 	value    []byte
 	replaced bool
@@ -125,21 +126,22 @@ func (s *Server) Write(ctx context.Context, fn func(*Tx) error) error {
 
 // A batch is one database transaction, which makes at most one version.
 type batch struct {
-	db       *store.DB
+	*Server
 	tx       *store.Tx
 	writes   map[store.Name][]byte
-	advanced bool // a client has, so there is news even with no writes
+	advanced bool // a client's last mutation ID has risen, which is news even with no writes
 }
 
 // commit runs fn, stores what it wrote, and pokes once that is durable.
 func (s *Server) commit(ctx context.Context, fn func(*batch) error) error {
 	var news bool
 	err := s.db.Write(ctx, func(tx *store.Tx) error {
-		b := &batch{db: s.db, tx: tx, writes: map[store.Name][]byte{}}
+		b := &batch{Server: s, tx: tx, writes: map[store.Name][]byte{}}
 		if err := fn(b); err != nil {
 			return err
 		}
-		if news = b.advanced || len(b.writes) > 0; !news {
+		news = b.advanced || len(b.writes) > 0
+		if !news {
 			return nil
 		}
 		rows := make([]store.Row, 0, len(b.writes))
@@ -164,8 +166,10 @@ var errIgnored = errors.New("an SQL statement failed, and its error was ignored"
 func (b *batch) attempt(ctx context.Context, who Identity, fn func(*Tx) error) (refusal, fault error) {
 	tx := &Tx{reader: newReader(b.tx), caller: who, undo: map[store.Name]prior{}}
 	tx.rows.Replaced = b.writes
+	b.db.Witness.Take() // which are not fn's
 	refusal = fn(tx)
 	tx.finished = true
+	driverErrors := b.db.Witness.Take()
 	if refusal == nil && tx.fault == nil && tx.savepoint {
 		tx.fault = b.tx.Exec("RELEASE SAVEPOINT claimcache")
 	}
@@ -177,9 +181,14 @@ func (b *batch) attempt(ctx context.Context, who Identity, fn func(*Tx) error) (
 	case refusal == nil:
 		return nil, nil
 	}
-	if ctx.Err() != nil || errors.Is(refusal, ErrTemporary) || b.db.Classify(refusal) == store.Passing {
+	if ctx.Err() != nil || b.passing(refusal) {
 		return nil, refusal
 	}
+	// The function may have passed on only the text of such a fault, or none of it.
+	if i := slices.IndexFunc(driverErrors, b.passing); i >= 0 {
+		return nil, errors.Join(refusal, driverErrors[i])
+	}
+	refusal = markQuoting(refusal, driverErrors)
 	return refusal, tx.rollBack()
 }
 

@@ -16,6 +16,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"runtime/debug"
 
 	"github.com/claimcache/claimcache/query"
 )
@@ -50,7 +51,7 @@ type Tx interface {
 type Mutator interface {
 	// Name returns the name that mutations are stored and sent under.
 	Name() string
-	// Run decodes args and runs the function. A panic in it is returned as an error.
+	// Run decodes args and runs the function. A panic in it is returned as a [*PanicError].
 	Run(ctx context.Context, tx Tx, args json.RawMessage) error
 }
 
@@ -73,7 +74,7 @@ func (d Definition[A]) Name() string { return d.name }
 func (d Definition[A]) Run(ctx context.Context, tx Tx, args json.RawMessage) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the mutator %q panicked: %v", d.name, cause)
+			err = &PanicError{Mutator: d.name, Value: cause, Stack: debug.Stack()}
 		}
 	}()
 	var decoded A

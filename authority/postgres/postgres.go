@@ -28,25 +28,22 @@ func Store(url string) authority.Store {
 			// The parser's error quotes the string, and cannot always find the password in it.
 			return store.Backend{}, errors.New("the PostgreSQL connection string is not valid, or names a file that cannot be read; its form is postgres://user:password@host:5432/database")
 		}
-		// A frozen replica must not hold up every other writer for good.
-		writer := config.Copy()
-		for name, value := range map[string]string{"lock_timeout": "10s", "idle_in_transaction_session_timeout": "30s"} {
-			if _, set := writer.RuntimeParams[name]; !set {
-				writer.RuntimeParams[name] = value
-			}
-		}
-		// A writer that has waited for the lock must see what its holder wrote.
-		writer.RuntimeParams["default_transaction_isolation"] = "read committed"
+		witness := new(store.Witness)
+		writer := writerConfig(config, witness)
+		setAfterConnecting(config)
 		return store.Backend{
-			Writer:       stdlib.GetConnector(*writer),
+			Writer:       planning(stdlib.GetConnector(*writer), writer),
 			Reader:       stdlib.GetConnector(*config),
 			Snapshot:     sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true},
 			Placeholders: sqlx.DOLLAR,
 			Bytes:        "bytea",
 			Lock:         " FOR UPDATE",
 			Setup:        "SELECT pg_advisory_xact_lock(hashtext('claimcache'), hashtext(current_schema()))",
-			Classify:     classify,
-			Notify:       "SELECT pg_notify(?, ?)",
+			Tables: `SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
+				AND relnamespace != 'pg_catalog'::regnamespace AND pg_table_is_visible(oid)`,
+			Classify: classify,
+			Witness:  witness,
+			Notify:   "SELECT pg_notify(?, ?)",
 			Listen: func(ctx context.Context, channel string, heard func(string)) error {
 				return listen(ctx, config, channel, heard)
 			},
@@ -77,7 +74,10 @@ func listen(ctx context.Context, config *pgx.ConnConfig, channel string, heard f
 func classify(err error) store.Fault {
 	failure, ok := errors.AsType[*pgconn.PgError](err)
 	if !ok {
-		return store.Other
+		if _, unreachable := errors.AsType[*pgconn.ConnectError](err); unreachable {
+			return store.Passing
+		}
+		return store.None
 	}
 	in := func(prefixes ...string) bool {
 		for _, prefix := range prefixes {
@@ -94,7 +94,9 @@ func classify(err error) store.Fault {
 		return store.Constraint
 	case in("08", "25", "40", "53", "55P03", "57", "58", "XX"): // connection, transaction state, deadlock, resources, lock, shutdown, I/O, damage
 		return store.Passing
+	case failure.Routine == "RevalidateCachedQuery": // a prepared statement that a change of its table has outdated
+		return store.Passing
 	default:
-		return store.Other
+		return store.Statement
 	}
 }

@@ -145,7 +145,7 @@ func FuzzToken(f *testing.F) {
 			return
 		}
 		back, err := parseToken(first.encode())
-		if err != nil || back.Client != first.Client || back.Applied != first.Applied || !sameCookie(back.Cookie, first.Cookie) ||
+		if err != nil || back.Group != first.Group || back.Applied != first.Applied || !sameCookie(back.Cookie, first.Cookie) ||
 			!slices.EqualFunc(named(back.Demands), named(first.Demands), sameQuery) {
 			t.Fatalf("%s came back as %s, %v", text, back.encode(), err)
 		}

@@ -52,15 +52,15 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 	return result, nil
 }
 
-// resume returns where a step starts. Under another client than the token's it starts over.
-func resume(ctx context.Context, stored []byte, client string, w source.Writer) (t token, restarted bool, err error) {
+// resume returns where a step starts. Under another client group than the token's it starts over.
+func resume(ctx context.Context, stored []byte, group string, w source.Writer) (t token, restarted bool, err error) {
 	if stored == nil {
-		return token{Client: client}, false, nil
+		return token{Group: group}, false, nil
 	}
-	if t, err = parseToken(stored); err != nil || t.Client == client {
+	if t, err = parseToken(stored); err != nil || t.Group == group {
 		return t, false, err
 	}
-	return token{Client: client}, true, w.Reset(ctx)
+	return token{Group: group}, true, w.Reset(ctx)
 }
 
 // exchange makes one pull request. If the response has a new cookie, it gives the patch
@@ -68,8 +68,8 @@ func resume(ctx context.Context, stored []byte, client string, w source.Writer) 
 func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, each sink) (moved bool, err error) {
 	schema := c.schemaVersion(c.env.SchemaVersion)
 	resp, err := c.client.Call(ctx, fetch.Request{URL: c.pull, Body: wire.PullRequest{
-		PullVersion: wire.Version, SchemaVersion: schema, ProfileID: t.Client, ClientGroupID: t.Client,
-		Cookie: t.Cookie, Queries: queries,
+		PullVersion: wire.Version, SchemaVersion: schema, ProfileID: t.Group, ClientGroupID: t.Group,
+		Cookie: t.Cookie, Queries: unescaped(queries),
 	}})
 	if err != nil {
 		return false, err
@@ -102,16 +102,29 @@ func (c *conn) ignore(t *token, r *response) error {
 	case r.operations > 0 && isNull(t.Cookie):
 		// Ignoring this one would pass off an empty copy as the whole data set.
 		return jsonstream.Malformed("the server sent a patch with a null cookie")
-	case r.operations > 0 || r.changes[t.Client] > t.Applied:
+	case r.operations > 0 || advances(t, r):
 		c.env.Logger.Warn("ignoring a pull that has changes but not a new cookie")
 	}
 	return nil
 }
 
+// advances reports whether a response has a later mutation than t knows of, for a client that t
+// remembers. A stock server may list all of a group's clients every time.
+func advances(t *token, r *response) bool {
+	for client, last := range r.changes {
+		if known := t.last(client); last > known && (known > 0 || len(t.Recent) < watchedClients) {
+			return true
+		}
+	}
+	return false
+}
+
 // behind says how a response is older than t, if it is.
 func behind(t *token, r *response) error {
-	if applied, listed := r.changes[t.Client]; listed && applied < t.Applied {
-		return fmt.Errorf("its last mutation ID went from %d to %d", t.Applied, applied)
+	for client, last := range r.changes {
+		if known := t.last(client); last < known {
+			return fmt.Errorf("a client's last mutation ID went from %d to %d", known, last)
+		}
 	}
 	if compareCookies(r.cookie, t.Cookie) < 0 {
 		return errors.New("its cookie is lower than the last")

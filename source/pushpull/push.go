@@ -1,6 +1,7 @@
 package pushpull
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -21,7 +22,8 @@ func (c *conn) Push(ctx context.Context, batch []source.Mutation) (source.PushRe
 	// Void mutations alone go under the run's version, so that discarding gets past an old one.
 	req := wire.PushRequest{PushVersion: wire.Version, SchemaVersion: c.schemaVersion(c.env.SchemaVersion)}
 	for _, m := range batch {
-		req.ProfileID, req.ClientGroupID = m.Client, m.Client
+		req.ClientGroupID = cmp.Or(m.Group, m.Client)
+		req.ProfileID = req.ClientGroupID
 		if m.Void {
 			m.Name = wire.Void
 		} else {
@@ -58,7 +60,8 @@ func (c *conn) send(ctx context.Context, req wire.PushRequest) error {
 	}
 	// A push confirms nothing, so its reply may be anything but one of the protocol's errors.
 	var failure wire.Failure
-	if _ = json.Unmarshal(reply, &failure); failure.Error == "" {
+	_ = json.Unmarshal(reply, &failure)
+	if failure.Error == "" {
 		return nil
 	}
 	return c.failure(failure, req.SchemaVersion)

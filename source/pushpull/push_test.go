@@ -22,18 +22,6 @@ func TestAPushConfirmsNothingAndTheServersVersionShows(t *testing.T) {
 	}
 }
 
-func TestOnlyThisClientsRefusalsUpToItsLastMutationCount(t *testing.T) {
-	s := primed(t)
-	one := inc.With(incArgs{K: "a", By: 1})
-	s.push(one, one, one)
-	s.must(s.pull(reply{body: `{"patch":[` + put("a", "1") + `],"cookie":1,"lastMutationIDChanges":{"$C":2,"other":9},"refusals":[
-		{"clientID":"other","id":1,"reason":"theirs"},{"clientID":"$C","id":2,"reason":"no\u001b"},{"clientID":"$C","id":3,"reason":"early"}]}`}))
-	list, err := s.db.Mutations(s.ctx, "c")
-	if s.must(err); s.outbox() != "refused waiting" || list[0].Reason != `no\x1b` {
-		t.Errorf("the outbox has %+v", list)
-	}
-}
-
 func TestWhatAFailedPushMeans(t *testing.T) {
 	p := newPuller(t, false)
 	for _, c := range []struct {

@@ -6,6 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
@@ -42,6 +45,22 @@ func (q Query) encode() (wire.Query, error) {
 		return wire.Query{}, fmt.Errorf("pushpull: the arguments of the named query %q: %w", q.Name, err)
 	}
 	return wire.Query{Name: q.Name, Args: args}, nil
+}
+
+// unescaped returns queries as they are sent. Their arguments are stored with the escapes that
+// encoding/json adds for HTML, which would count six bytes each against a server's limits.
+func unescaped(queries []wire.Query) []wire.Query {
+	queries = slices.Clone(queries)
+	for i, q := range queries {
+		if !bytes.Contains(q.Args, []byte(`\u`)) {
+			continue
+		}
+		// Text that cannot be respelt without loss, such as a lone surrogate, stays as it is.
+		if plain, err := jsontext.AppendFormat(nil, q.Args); err == nil {
+			queries[i].Args = plain
+		}
+	}
+	return queries
 }
 
 func compareQueries(a, b wire.Query) int {

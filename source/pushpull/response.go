@@ -16,12 +16,13 @@ type response struct {
 	each  sink            // gets the patch as it comes, once the cookie is known to be new
 	early backlog         // gets a patch that comes before its cookie
 
-	cookie     json.RawMessage
-	changes    map[string]int64
-	refusals   []wire.Refusal
-	failure    wire.Failure
-	hasPatch   bool
-	operations int
+	cookie      json.RawMessage
+	changes     map[string]int64
+	refusals    []wire.Refusal
+	unexplained map[string]int64
+	failure     wire.Failure
+	hasPatch    bool
+	operations  int
 }
 
 func (r *response) isNew() bool {
@@ -61,6 +62,8 @@ func (r *response) member(d *jsonstream.Decoder, name string) error {
 		return jsonstream.Decode(d, name, &r.changes)
 	case "refusals":
 		return jsonstream.Decode(d, name, &r.refusals)
+	case "unexplained":
+		return jsonstream.Decode(d, name, &r.unexplained)
 	case "error":
 		return jsonstream.Decode(d, name, &r.failure.Error)
 	case "versionType":

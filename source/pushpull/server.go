@@ -59,7 +59,7 @@ func (s Server) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, err
 	}
-	info := source.Info{Identity: fetch.Identity(settings.pull), Secret: fetch.Secret(settings.mount, settings.pull, settings.push), PushBatch: pushBatch}
+	info := source.Info{Identity: fetch.Identity(settings.pull), Secret: fetch.Secret(settings.mount, settings.pull, settings.push), PushBatch: pushBatch, Groups: true}
 	for _, q := range settings.queries {
 		info.Identity += fmt.Sprintf(" %q%s", q.Name, q.Args)
 	}

@@ -3,7 +3,9 @@ package store
 import (
 	"bytes"
 	"crypto/sha256"
+	"database/sql"
 	"errors"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/wire"
 )
@@ -20,16 +22,30 @@ func owns(user string, owner []byte) (bool, error) {
 	return owner != nil, nil
 }
 
+// A Group is what the store remembers of a client group.
+type Group struct {
+	// Every client that it has forgotten was born in this span, which is empty if there is none.
+	forgottenFrom, forgottenThrough sql.NullInt64
+}
+
+// MayHaveForgotten reports whether the group may once have had a client that it now lacks.
+func (g Group) MayHaveForgotten(client string) bool {
+	born, shown := wire.ClientBorn(client)
+	return shown && g.forgottenFrom.Valid && !born.Before(time.Unix(0, g.forgottenFrom.Int64)) && !born.After(time.Unix(0, g.forgottenThrough.Int64))
+}
+
 // Own gives a group to user, unless it has an owner.
-func (tx *Tx) Own(user, group string) error {
+func (tx *Tx) Own(user, group string) (g Group, err error) {
 	var owner []byte
-	if _, err := tx.get(`SELECT owner FROM claimcache_groups WHERE id = ?`, []any{[]byte(group)}, &owner); err != nil {
-		return err
+	_, err = tx.get(`SELECT owner, forgotten_from, forgotten_through FROM claimcache_groups WHERE id = ?`, []any{[]byte(group)},
+		&owner, &g.forgottenFrom, &g.forgottenThrough)
+	if err != nil {
+		return g, err
 	}
 	if owned, err := owns(user, owner); err != nil || owned {
-		return err
+		return g, err
 	}
-	return tx.Exec(`INSERT INTO claimcache_groups VALUES (?, ?)`, []byte(group), digest(user))
+	return g, tx.Exec(`INSERT INTO claimcache_groups (id, owner) VALUES (?, ?)`, []byte(group), digest(user))
 }
 
 // digest keeps a user's name out of the store, since an app may use a token as one.
@@ -45,15 +61,15 @@ func (tx *Tx) LastMutation(group, client string) (id int64, err error) {
 }
 
 // Advance stores the last mutation IDs of some of a group's clients, and their refusals.
-func (tx *Tx) Advance(group string, last map[string]int64, refusals []wire.Refusal) error {
+func (tx *Tx) Advance(group string, last map[string]int64, refusals []wire.Refusal, age Age) error {
 	id := []byte(group)
 	var values []any
 	for client, mutation := range last {
-		values = append(values, id, []byte(client), mutation, tx.Next())
+		values = append(values, id, []byte(client), mutation, tx.Next(), age.birth(client), age.Now.UnixNano())
 	}
-	const upsert = `INSERT INTO claimcache_clients VALUES %s
-		ON CONFLICT (group_id, id) DO UPDATE SET mutation = excluded.mutation, version = excluded.version`
-	if err := tx.insert(upsert, 4, values); err != nil || len(refusals) == 0 {
+	const upsert = `INSERT INTO claimcache_clients (group_id, id, mutation, version, born_at, used_at) VALUES %s
+		ON CONFLICT (group_id, id) DO UPDATE SET mutation = excluded.mutation, version = excluded.version, used_at = excluded.used_at`
+	if err := tx.insert(upsert, 6, values); err != nil || len(refusals) == 0 {
 		return err
 	}
 
@@ -64,25 +80,53 @@ func (tx *Tx) Advance(group string, last map[string]int64, refusals []wire.Refus
 	values = nil
 	for _, r := range refusals {
 		number++
-		values = append(values, id, number, tx.Next(), []byte(r.ClientID), r.ID, []byte(r.Reason))
+		values = append(values, id, number, tx.Next(), []byte(r.ClientID), r.ID, []byte(r.Reason), []byte(r.Code))
 	}
-	if err := tx.insert(`INSERT INTO claimcache_refusals VALUES %s`, 6, values); err != nil {
+	err := tx.insert(`INSERT INTO claimcache_refusals (group_id, number, version, client, mutation, reason, code) VALUES %s`, 7, values)
+	if err != nil || number <= wire.Refusals {
 		return err
 	}
-	return tx.Exec(`DELETE FROM claimcache_refusals WHERE group_id = ? AND number <= ?`, id, number-wire.Refusals)
+	return tx.dropRefusals(id, number-wire.Refusals)
 }
 
-// Progress returns what [Tx.Advance] has stored for a group after a version.
-func (tx *Tx) Progress(group string, since int64) (last map[string]int64, refusals []wire.Refusal, err error) {
-	last = map[string]int64{}
-	args := []any{[]byte(group), since}
-	var r wire.Refusal
-	err = tx.each(`SELECT id, mutation FROM claimcache_clients WHERE group_id = ? AND version > ?`, args,
-		[]any{&r.ClientID, &r.ID}, func() error { last[r.ClientID] = r.ID; return nil })
-	if err != nil || len(last) == 0 {
-		return last, nil, err
+// dropRefusals deletes a group's refusals up to a number. Each of their clients keeps a note of
+// the last, or a refusal would pass for a confirmation.
+func (tx *Tx) dropRefusals(group []byte, through int64) error {
+	err := tx.Exec(`UPDATE claimcache_clients SET unexplained = dropped.mutation, unexplained_version = dropped.version
+		FROM (SELECT client, max(mutation) AS mutation, max(version) AS version FROM claimcache_refusals
+			WHERE group_id = ? AND number <= ? GROUP BY client) AS dropped
+		WHERE group_id = ? AND id = dropped.client`, group, through, group)
+	if err != nil {
+		return err
 	}
-	err = tx.each(`SELECT client, mutation, reason FROM claimcache_refusals WHERE group_id = ? AND version > ? ORDER BY number`, args,
-		[]any{&r.ClientID, &r.ID, &r.Reason}, func() error { refusals = append(refusals, r); return nil })
-	return last, refusals, err
+	return tx.Exec(`DELETE FROM claimcache_refusals WHERE group_id = ? AND number <= ?`, group, through)
+}
+
+// Progress returns what [Tx.Advance] has stored for a group after a version. It reads only the
+// clients that have advanced since.
+func (tx *Tx) Progress(group string, since int64) (wire.Progress, error) {
+	p := wire.Progress{LastMutationIDChanges: map[string]int64{}, Unexplained: map[string]int64{}}
+	args := []any{[]byte(group), since}
+	var client string
+	var last, unexplained, version int64
+	err := tx.each(`SELECT id, mutation, unexplained, unexplained_version FROM claimcache_clients WHERE group_id = ? AND version > ? ORDER BY version`, args,
+		[]any{&client, &last, &unexplained, &version}, func() error {
+			p.LastMutationIDChanges[client] = last
+			if unexplained > 0 && version > since {
+				p.Unexplained[client] = unexplained
+			}
+			return nil
+		})
+	if err != nil || len(p.LastMutationIDChanges) == 0 {
+		return p, err
+	}
+	var r wire.Refusal
+	var code sql.NullString
+	err = tx.each(`SELECT client, mutation, reason, code FROM claimcache_refusals WHERE group_id = ? AND version > ? ORDER BY version, number`, args,
+		[]any{&r.ClientID, &r.ID, &r.Reason, &code}, func() error {
+			r.Code = code.String
+			p.Refusals = append(p.Refusals, r)
+			return nil
+		})
+	return p, err
 }

@@ -22,17 +22,6 @@ var ErrRejected = errors.New("the database rejected the transaction")
 
 const readers = 8
 
-// A Fault is what an error from the database means for a mutation.
-type Fault int
-
-// The faults.
-const (
-	Other      Fault = iota
-	Passing          // the same statement may work later
-	Constraint       // the data is to blame
-	Aborted          // an earlier statement has failed, and its error was ignored
-)
-
 // A Backend is all that differs between databases.
 type Backend struct {
 	Writer, Reader driver.Connector
@@ -42,7 +31,9 @@ type Backend struct {
 	Keyed          string        // ends the definition of a table that is read by its key
 	Lock           string        // ends a SELECT that must exclude other writers
 	Setup          string        // first statement of the transaction that creates the tables, if any
+	Tables         string        // lists the SQL tables and views that the app's statements can name
 	Classify       func(error) Fault
+	Witness        *Witness // of the errors that Writer gives
 
 	// Notify is the statement that signals a channel, given its name and the sender. Listen
 	// calls heard once it is subscribed and then at each signal, until it fails. Both are

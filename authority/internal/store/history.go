@@ -83,14 +83,15 @@ type Standing struct {
 func (tx *Tx) Standing(user, group string, from Commit) (s Standing, err error) {
 	const more = `, (SELECT owner FROM claimcache_groups WHERE id = ?),
 		(SELECT c.stamp FROM claimcache_commits c WHERE c.version = ?),
-		CASE WHEN version > ? THEN EXISTS (SELECT 1 FROM claimcache_clients c WHERE group_id = ? AND c.version > ?) ELSE FALSE END`
+		CASE WHEN version > ? THEN coalesce((SELECT max(c.version) FROM claimcache_clients c WHERE group_id = ?), 0) > ? ELSE FALSE END`
 	var owner []byte
 	var stamp sql.NullInt64
 	id := []byte(group)
 	if err := tx.loadHead(more, "", []any{id, from.Version, from.Version, id, from.Version}, &owner, &stamp, &s.Advanced); err != nil {
 		return s, err
 	}
-	switch s.Head = tx.head.Commit; {
+	s.Head = tx.head.Commit
+	switch {
 	case stamp.Valid && stamp.Int64 == from.Stamp:
 		s.Lineage = Kept
 	case stamp.Valid || from.Version > s.Head.Version:
@@ -151,7 +152,8 @@ func (tx *Tx) Prune(cutoff time.Time) (more bool, err error) {
 	var version, madeAt, floor int64
 	old, recent := 0, false
 	err = tx.each(`SELECT version, made_at FROM claimcache_commits ORDER BY version LIMIT ?`, []any{step}, []any{&version, &madeAt}, func() error {
-		if recent = recent || old > 0 && madeAt > cutoff.UnixNano(); !recent {
+		recent = recent || old > 0 && madeAt > cutoff.UnixNano()
+		if !recent {
 			old, floor = old+1, version
 		}
 		return nil

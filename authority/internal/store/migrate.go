@@ -7,12 +7,15 @@ import (
 	"strings"
 )
 
-//go:embed schema.sql
+//go:embed migrations/1.sql
 var format1 string
+
+//go:embed migrations/2.sql
+var format2 string
 
 // formats returns a script for each format, which makes it from the one before. A semicolon and
 // a blank line part its statements.
-func formats() []string { return []string{format1} }
+func formats() []string { return []string{format1, format2} }
 
 // migrate runs the scripts that the store lacks. It is one transaction, so one that is killed
 // leaves the old format whole.

@@ -207,7 +207,11 @@ func killAtEachStatement(t *testing.T, fresh func(*testing.T) place, later []str
 	racetest.Skip(t, "it has one goroutine")
 	before, want := fresh(t).state(t), fresh(t).state(t, later...)
 	for _, table := range []string{"rows", "history", "terms", "groups", "clients", "refusals"} {
-		if want[table] != before[table] {
+		// A migration may add columns, which come last.
+		old, now := strings.Split(before[table], "\n"), strings.Split(want[table], "\n")
+		if !slices.EqualFunc(old, now, func(a, b string) bool {
+			return a == b || a != "" && strings.HasPrefix(b, strings.TrimSuffix(a, "]")+" ")
+		}) {
 			t.Errorf("a migration changed %s from %q to %q", table, before[table], want[table])
 		}
 	}
@@ -237,6 +241,41 @@ func TestCreationIsKilledAtEachStatement(t *testing.T) {
 func TestAMigrationIsKilledAtEachStatement(t *testing.T) {
 	t.Run("sqlite", func(t *testing.T) { killAtEachStatement(t, sampleFile, later()) })
 	t.Run("postgres", func(t *testing.T) { killAtEachStatement(t, filledSchema, later()) })
+}
+
+func TestOurMigrationIsKilledAtEachStatement(t *testing.T) {
+	t.Run("sqlite", func(t *testing.T) { killAtEachStatement(t, sampleFile, store.Ours()) })
+	t.Run("postgres", func(t *testing.T) { killAtEachStatement(t, filledSchema, store.Ours()) })
+}
+
+func TestRefusalsThatFormat1DroppedAreUnexplained(t *testing.T) {
+	for name, fresh := range map[string]func(*testing.T) place{"sqlite": blankFile, "postgres": blankSchema} {
+		t.Run(name, func(t *testing.T) {
+			p := fresh(t)
+			ok(t, p.open(t).Write(t.Context(), func(tx *store.Tx) error {
+				lost, whole, a, b := []byte("lost"), []byte("whole"), []byte("a"), []byte("b")
+				return errors.Join(
+					tx.Exec(`INSERT INTO claimcache_clients VALUES (?, ?, 9, 8), (?, ?, 4, 2), (?, ?, 9, 8)`, lost, a, lost, b, whole, a),
+					tx.Exec(`INSERT INTO claimcache_refusals VALUES (?, 3, 5, ?, 7, ?), (?, 1, 5, ?, 7, ?)`, lost, a, b, whole, a, b))
+			}))
+			ok(t, p.open(t, store.Ours()...).Read(t.Context(), func(tx *store.Tx) error {
+				for _, c := range []struct {
+					group string
+					since int64
+					want  string
+				}{
+					{"lost", 0, "{map[a:9 b:4] [{a 7 b }] map[a:6 b:4]}"},
+					{"lost", 5, "{map[a:9] [] map[]}"},
+					{"whole", 0, "{map[a:9] [{a 7 b }] map[]}"},
+				} {
+					if got, err := tx.Progress(c.group, c.since); err != nil || fmt.Sprint(got) != c.want {
+						t.Errorf("%+v: got %v, %v", c, got, err)
+					}
+				}
+				return nil
+			}))
+		})
+	}
 }
 
 func TestAnOlderReplicaStopsOnceTheTablesAreMigrated(t *testing.T) {

@@ -9,13 +9,12 @@ import (
 	"modernc.org/sqlite"
 )
 
-// own marks the context of the store's own statements. They are few, and none runs inside
-// another, which cannot be said of the app's.
-type own struct{}
-
 // A preparing connector keeps the store's statements prepared, as pgx does by itself.
 // SQLite takes longer to prepare one of them than to run it.
-type preparing struct{ driver.Connector }
+type preparing struct {
+	driver.Connector
+	witness *Witness // nil for a reader
+}
 
 type sqliteConn interface {
 	driver.Conn
@@ -38,6 +37,7 @@ type sqliteStmt interface {
 type preparingConn struct {
 	sqliteConn
 	statements map[string]sqliteStmt
+	witness    *Witness
 }
 
 func (p preparing) Connect(ctx context.Context) (driver.Conn, error) {
@@ -45,7 +45,7 @@ func (p preparing) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &preparingConn{conn, map[string]sqliteStmt{}}, nil
+	return &preparingConn{conn, map[string]sqliteStmt{}, p.witness}, nil
 }
 
 func as[T any](opened interface{ Close() error }, err error) (full T, _ error) {
@@ -61,7 +61,7 @@ func as[T any](opened interface{ Close() error }, err error) (full T, _ error) {
 
 func (c *preparingConn) statement(ctx context.Context, query string) (stmt sqliteStmt, err error) {
 	if stmt = c.statements[query]; stmt == nil {
-		if stmt, err = as[sqliteStmt](c.PrepareContext(ctx, query)); err == nil {
+		if stmt, err = as[sqliteStmt](c.sqliteConn.PrepareContext(ctx, query)); err == nil {
 			c.statements[query] = stmt
 		}
 	}
@@ -69,8 +69,9 @@ func (c *preparingConn) statement(ctx context.Context, query string) (stmt sqlit
 }
 
 func (c *preparingConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	if ctx.Value(own{}) == nil {
-		return c.sqliteConn.ExecContext(ctx, query, args)
+	if !IsOwn(ctx) {
+		result, err := c.sqliteConn.ExecContext(ctx, query, args)
+		return result, c.witness.Note(err)
 	}
 	stmt, err := c.statement(ctx, query)
 	if err != nil {
@@ -80,14 +81,39 @@ func (c *preparingConn) ExecContext(ctx context.Context, query string, args []dr
 }
 
 func (c *preparingConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	if ctx.Value(own{}) == nil {
-		return c.sqliteConn.QueryContext(ctx, query, args)
+	if !IsOwn(ctx) {
+		rows, err := c.sqliteConn.QueryContext(ctx, query, args)
+		return rows, c.witness.Note(err)
 	}
 	stmt, err := c.statement(ctx, query)
 	if err != nil {
 		return nil, err
 	}
 	return stmt.QueryContext(ctx, args)
+}
+
+// PrepareContext serves the app's own prepared statements.
+func (c *preparingConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	stmt, err := as[sqliteStmt](c.sqliteConn.PrepareContext(ctx, query))
+	if err != nil {
+		return nil, c.witness.Note(err)
+	}
+	return witnessedStmt{stmt, c.witness}, nil
+}
+
+type witnessedStmt struct {
+	sqliteStmt
+	witness *Witness
+}
+
+func (s witnessedStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	result, err := s.sqliteStmt.ExecContext(ctx, args)
+	return result, s.witness.Note(err)
+}
+
+func (s witnessedStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	rows, err := s.sqliteStmt.QueryContext(ctx, args)
+	return rows, s.witness.Note(err)
 }
 
 func (c *preparingConn) Close() error {

@@ -164,3 +164,19 @@ func nullable(value []byte) any {
 	}
 	return value
 }
+
+// EverHad reports whether a row of table has ever been written.
+func (tx *Tx) EverHad(table string) (bool, error) {
+	first, end := bounds(table)
+	return tx.get(`SELECT id FROM claimcache_rows WHERE id >= ? AND id < ? ORDER BY id LIMIT 1`, []any{first, end}, new([]byte))
+}
+
+// SQLTables returns the names of the database's own tables and views.
+func (tx *Tx) SQLTables() (names []string, err error) {
+	var name string
+	err = tx.each(tx.db.Tables, nil, []any{&name}, func() error {
+		names = append(names, name)
+		return nil
+	})
+	return names, err
+}

@@ -3,7 +3,9 @@ package store
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"path/filepath"
+	"strings"
 	"testing"
 )
 
@@ -46,7 +48,7 @@ func TestSQLiteCompilesEachOfTheStoresStatementsOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	reader := &counting{Connector: backend.Reader.(preparing).Connector}
-	backend.Reader = preparing{reader}
+	backend.Reader = preparing{Connector: reader}
 	db, err := Open(t.Context(), backend, nil)
 	if err != nil {
 		t.Fatal(err)
@@ -59,5 +61,60 @@ func TestSQLiteCompilesEachOfTheStoresStatementsOnce(t *testing.T) {
 	}
 	if reader.compiled != 1 {
 		t.Errorf("it was compiled %d times", reader.compiled)
+	}
+}
+
+// planning stands under a preparing connector, and keeps the plan of each query.
+type planning struct {
+	driver.Connector
+	sqliteConn
+	plans []string
+}
+
+func (c *planning) Connect(ctx context.Context) (_ driver.Conn, err error) {
+	c.sqliteConn, err = as[sqliteConn](c.Connector.Connect(ctx))
+	return c, err
+}
+
+func (c *planning) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	args := make([]driver.NamedValue, strings.Count(query, "?"))
+	for i := range args {
+		args[i] = driver.NamedValue{Ordinal: i + 1, Value: int64(1)}
+	}
+	rows, err := c.QueryContext(ctx, "EXPLAIN QUERY PLAN "+query, args)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for row := make([]driver.Value, 4); rows.Next(row) == nil; {
+		c.plans = append(c.plans, row[3].(string))
+	}
+	return c.sqliteConn.PrepareContext(ctx, query)
+}
+
+func TestAPullSeeksTheClientsThatHaveAdvanced(t *testing.T) {
+	backend, err := SQLite(t.Context(), filepath.Join(t.TempDir(), "server.db"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	reader := &planning{Connector: backend.Reader.(preparing).Connector}
+	backend.Reader = preparing{Connector: reader}
+	db, err := Open(t.Context(), backend, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	err = errors.Join(db.Write(t.Context(), func(tx *Tx) error { return tx.Advance("g", map[string]int64{"c": 1}, nil, Age{}) }),
+		db.Read(t.Context(), func(tx *Tx) error {
+			_, standing := tx.Standing("ann", "g", Commit{})
+			_, progress := tx.Progress("g", 0)
+			return errors.Join(standing, progress)
+		}))
+	for _, want := range []string{
+		"claimcache_clients_by_version (group_id=?)", "claimcache_clients_by_version (group_id=? AND version>?)", "claimcache_refusals_by_version (group_id=? AND version>?)",
+	} {
+		if plans := strings.Join(reader.plans, "\n"); err != nil || !strings.Contains(plans, want) {
+			t.Errorf("no plan uses %s: %v\n%s", want, err, plans)
+		}
 	}
 }

@@ -32,11 +32,14 @@ const KeepAlive = 15 * time.Second
 
 // The names that the protocol reserves.
 const (
-	// Void is the mutation that only uses up its number.
+	// Void is the mutation that only uses up its number. The authority refuses it as [Discarded].
 	Void = "claimcache.void"
 	// Subset is the named query whose arguments are a query.Query.
 	Subset = "claimcache.subset"
 )
+
+// Discarded is the reason for which a void mutation is refused.
+const Discarded = "discarded"
 
 // A PushRequest is the body of a push.
 type PushRequest struct {
@@ -75,10 +78,17 @@ type Query struct {
 
 // A PullResponse answers a pull that did not end in a [Failure].
 type PullResponse struct {
-	Cookie                json.RawMessage  `json:"cookie"`
+	Cookie json.RawMessage `json:"cookie"`
+	Progress
+	Patch []Operation `json:"patch"`
+}
+
+// Progress is what a pull tells of the mutations of a group's clients.
+type Progress struct {
 	LastMutationIDChanges map[string]int64 `json:"lastMutationIDChanges"`
 	Refusals              []Refusal        `json:"refusals,omitempty"`
-	Patch                 []Operation      `json:"patch"`
+	// Unexplained has, by client, the last ID that may have been refused though Refusals lacks it.
+	Unexplained map[string]int64 `json:"unexplained,omitempty"`
 }
 
 // A Refusal says why a mutation had no effect.
@@ -86,6 +96,7 @@ type Refusal struct {
 	ClientID string `json:"clientID"`
 	ID       int64  `json:"id"`
 	Reason   string `json:"reason"`
+	Code     string `json:"code,omitempty"` // a mutate.Code
 }
 
 // An Operation is one step of a patch.
