@@ -125,9 +125,12 @@ type Request struct {
 	// server itself, not a cache in between, and returns as soon as it knows.
 	Wait bool
 	// Confirm says that the app's API has accepted a write which this pull will confirm.
-	// A source whose server lags behind that API must wait for it to catch up. One that
-	// reports transactions then returns a [Horizon], the only proof of a write that changed nothing.
+	// A source whose server lags behind that API must wait for it to catch up, or else set
+	// [Result.Unproven]. One that reports transactions then returns a [Horizon], the only
+	// proof of a write that changed nothing.
 	Confirm bool
+	// Accepted comes with Confirm, and rises whenever there is more to confirm. See [Result.Proven].
+	Accepted int64
 	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
 	// With Confirm it lets a source that cannot yet prove the write commit other changes. The
 	// engine then asks again, and now and then without Early, cancelling a pull that takes long.
@@ -173,6 +176,12 @@ type Result struct {
 	// been used up. Once the step has committed, no process calls the source until then, whatever
 	// waits for it. The engine cuts it to an hour.
 	Pause time.Duration
+	// Unproven answers [Request.Confirm]: the server calls the rows up to date, but they may lack
+	// an accepted write. The engine commits, confirms nothing for that, and asks again later.
+	Unproven bool
+	// Proven is the [Request.Accepted] of an earlier pull that was unproven, once the rows have
+	// all that it asked for.
+	Proven int64
 	// Transactions lists the server's transactions whose changes the pull wrote.
 	Transactions []uint64
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.

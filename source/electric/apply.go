@@ -16,19 +16,20 @@ func (s *step) apply(ctx context.Context, m *wire.Message) error {
 		s.reach(func(ahead wire.Snapshot) bool { return s.at.Last >= uint64(ahead.Max) })
 	}
 	switch m.Kind {
-	case wire.Insert, wire.Update, wire.Delete:
+	case wire.Insert, wire.Update, wire.Delete, wire.MoveIn, wire.MoveOut:
 		s.at.UpToDate = false
-		return s.change(ctx, m)
-	case wire.MoveIn, wire.MoveOut:
-		s.at.UpToDate = false
-		return s.move(ctx, m)
+		return s.write(ctx, m)
 	case wire.SnapshotEnd:
-		// Later ones end the rows of a move-in, and say nothing of other rows.
-		if s.at.Base == nil && !s.onDemand {
+		if s.inSnapshot() {
 			s.at.Base = new(m.Snapshot)
 		}
+		return s.endMoveIn(ctx, m.Snapshot)
 	case wire.UpToDate:
+		if err := s.endMoveIn(ctx, wire.Snapshot{}); err != nil {
+			return err
+		}
 		s.at.UpToDate, s.at.Distrust = true, false
+		s.read = max(s.read, m.LSN)
 		s.reach(func(ahead wire.Snapshot) bool { return m.LSN >= ahead.LSN })
 	case wire.MustRefetch:
 		return &goneError{}
@@ -36,9 +37,28 @@ func (s *step) apply(ctx context.Context, m *wire.Message) error {
 	return nil
 }
 
+// inSnapshot reports whether the log is still in the shape's first rows, each of which it has once.
+func (s *step) inSnapshot() bool { return s.at.Base == nil && !s.onDemand }
+
 // reach forgets the snapshots that the log has reached.
 func (s *step) reach(reached func(wire.Snapshot) bool) {
 	s.at.Ahead = slices.DeleteFunc(s.at.Ahead, reached)
+	if s.at.Floor != nil && reached(*s.at.Floor) {
+		s.at.Floor = nil
+	}
+}
+
+func (s *step) write(ctx context.Context, m *wire.Message) error {
+	logged := len(m.Transactions) > 0 // or else it comes from a query
+	switch {
+	case logged && s.at.Floor != nil && s.at.Floor.Holds(s.at.Last):
+		return nil
+	case m.Kind == wire.MoveIn, m.Kind == wire.MoveOut:
+		return s.move(ctx, m)
+	case !logged && m.Kind == wire.Insert && (s.at.Floor != nil || len(s.at.Ahead) > 0):
+		return s.movedIn.add(m)
+	}
+	return s.change(ctx, m)
 }
 
 func (s *step) change(ctx context.Context, m *wire.Message) error {
@@ -50,20 +70,15 @@ func (s *step) change(ctx context.Context, m *wire.Message) error {
 		c.Op = source.Patch
 	}
 	tagged := c.Op != source.Delete && len(m.Tags)+len(m.RemovedTags)+len(m.Active) > 0
-	behind := len(m.Transactions) > 0 && len(s.at.Ahead) > 0
-	inSnapshot := s.at.Base == nil && !s.onDemand // which has each row once
 
 	var meta rowMeta
-	if behind || tagged && !inSnapshot {
-		row, _, err := s.w.Lookup(ctx, "", m.Key)
-		if err != nil {
-			return err
-		}
-		if meta, err = parseMeta(row.Meta); err != nil {
+	if len(s.at.Ahead) > 0 || tagged && !s.inSnapshot() {
+		var err error
+		if meta, err = s.meta(ctx, m.Key); err != nil {
 			return err
 		}
 	}
-	if behind && s.holds(meta, s.at.Last) {
+	if s.holds(meta, m) {
 		return nil
 	}
 	if tagged {
@@ -73,12 +88,30 @@ func (s *step) change(ctx context.Context, m *wire.Message) error {
 	return s.w.Write(ctx, c)
 }
 
-// holds reports whether a row came from a subset whose snapshot had already seen
-// a transaction. Applying its change would take the row back in time.
-func (s *step) holds(meta rowMeta, id uint64) bool {
-	return slices.ContainsFunc(s.at.Ahead, func(ahead wire.Snapshot) bool {
-		return markOf(ahead) == meta.Snapshot && ahead.Holds(id)
-	})
+// insertion returns the change that stores a whole row with meta and the message's tags.
+func insertion(m *wire.Message, meta rowMeta) source.Change {
+	c := source.Change{Op: source.Put, Key: m.Key, Value: m.Row}
+	meta.retag(m)
+	if len(meta.Tags) > 0 || meta.Snapshot != (mark{}) {
+		c.Meta, c.Holders = meta.encode(), meta.holders()
+	}
+	return c
+}
+
+// meta returns what is stored beside a row, which is zero if there is no row.
+func (s *step) meta(ctx context.Context, key string) (rowMeta, error) {
+	row, _, err := s.w.Lookup(ctx, "", key)
+	if err != nil {
+		return rowMeta{}, err
+	}
+	return parseMeta(row.Meta)
+}
+
+// holds reports whether a row came from a subset whose snapshot had already seen a message's
+// transaction. Applying the message would take the row back in time.
+func (s *step) holds(meta rowMeta, m *wire.Message) bool {
+	from, ahead := s.at.snapshotOf(meta)
+	return ahead && len(m.Transactions) > 0 && from.Holds(s.at.Last)
 }
 
 // move applies a change in a subquery's result to the rows that it concerns.
@@ -91,6 +124,9 @@ func (s *step) move(ctx context.Context, m *wire.Message) error {
 			meta, err := parseMeta(row.Meta)
 			if err != nil {
 				return err
+			}
+			if s.holds(meta, m) {
+				continue
 			}
 			c := source.Change{Op: source.Delete, Key: row.Key}
 			meta.move(pattern, m.Kind == wire.MoveIn)

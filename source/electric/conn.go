@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
@@ -17,10 +18,14 @@ import (
 
 // A conn is a [source.Conn] and a [source.Loader] for one shape.
 type conn struct {
-	env      source.Env
-	client   *fetch.Client
-	endpoint *url.URL
-	onDemand bool
+	env        source.Env
+	client     *fetch.Client
+	endpoint   *url.URL
+	onDemand   bool
+	subqueries bool // the shape's where may have one
+	goals      goals
+
+	shortURLs atomic.Bool // something on the way has refused a long one
 
 	mu      sync.Mutex // a Load may run beside a Pull
 	header  string     // what schema was parsed from

@@ -3,10 +3,12 @@ package electric
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
 
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pushdown"
@@ -35,6 +37,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	if err != nil {
 		return source.Result{}, err
 	}
+	defer s.movedIn.close()
 	l := &load{step: s, buffering: req.Phase == source.Buffering}
 	if err := l.run(ctx, req.Subset); err != nil {
 		return source.Result{}, c.client.Redact(err)
@@ -87,22 +90,16 @@ func (l *load) follow(ctx context.Context, plan *pushdown.Plan) error {
 	return l.fetch(ctx, plan.Second(), func(string, []byte) {})
 }
 
-// fetch puts the rows of one request. The log's offset stays where it is: taking the
-// response's would skip changes to other subsets.
+// fetch puts the rows of one request.
 func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key string, row []byte)) error {
 	if r == nil {
 		return nil
 	}
-	params, body := l.encode(r)
-	bust(params) // a cached snapshot could be older than the offset
-	resp, err := l.send(ctx, params, body)
+	resp, err := l.subset(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	if err := l.accept(resp); err != nil {
-		return err
-	}
 	snapshot, err := wire.ReadSubset(resp.Body, l.schema, func(snapshot wire.Snapshot, m *wire.Message) error {
 		if m.Kind != wire.Insert {
 			return nil
@@ -116,8 +113,30 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 	return err
 }
 
-func (l *load) encode(r *pushdown.Request) (params url.Values, body any) {
-	params = l.position()
+// subset makes a subset request, and returns its response if that is a success. The log's offset
+// stays where it is: taking the response's would skip changes to other subsets.
+func (s *step) subset(ctx context.Context, r *pushdown.Request) (*http.Response, error) {
+	params, body := s.encode(r)
+	bust(params) // a cached snapshot could be older than the offset
+	resp, err := s.send(ctx, params, body)
+	if err != nil {
+		return nil, err
+	}
+	if err = s.accept(resp); err == nil {
+		return resp, nil
+	}
+	_ = resp.Body.Close()
+	tooLong := retry.HasStatus(err, http.StatusRequestURITooLong) || retry.HasStatus(err, http.StatusRequestHeaderFieldsTooLarge)
+	if tooLong && body == nil {
+		s.shortURLs.Store(true)
+		return s.subset(ctx, r)
+	}
+	return nil, err
+}
+
+// encode returns r as the parameters of a GET, or else as the body of a POST.
+func (s *step) encode(r *pushdown.Request) (params url.Values, body any) {
+	params = s.position()
 	params.Set("subset__where", r.Where)
 	if len(r.Params) > 0 {
 		values, _ := json.Marshal(r.Params) // strings always marshal
@@ -127,22 +146,18 @@ func (l *load) encode(r *pushdown.Request) (params url.Values, body any) {
 		params.Set("subset__order_by", r.OrderBy)
 		params.Set("subset__limit", strconv.Itoa(r.Limit))
 	}
-	if len(params.Encode()) <= maxQuery {
-		return params, nil
+	if len(params.Encode()) > maxQuery || s.shortURLs.Load() {
+		return s.position(), r
 	}
-	return l.position(), r
+	return params, nil
 }
 
 func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message) error {
-	c := source.Change{Op: source.Put, Key: m.Key, Value: m.Row}
 	if l.buffering {
 		l.served.add(m.Key, m.Row)
-		return l.w.Write(ctx, c)
+		return l.w.Write(ctx, source.Change{Op: source.Put, Key: m.Key, Value: m.Row})
 	}
-	meta := rowMeta{Snapshot: markOf(snapshot)}
-	meta.retag(m)
-	c.Meta, c.Holders = meta.encode(), meta.holders()
-	return l.w.Write(ctx, c)
+	return l.w.Write(ctx, insertion(m, rowMeta{Snapshot: markOf(snapshot)}))
 }
 
 func (l *load) remember(snapshot wire.Snapshot) {

@@ -31,6 +31,9 @@ type step struct {
 	at     token
 	schema *pg.Schema
 
+	read    wire.Number // how far Electric says that it has read Postgres's log
+	movedIn movedIn
+
 	bustNext bool   // the next request must reach the server
 	gone     string // the handle that the next request reports as expired
 	setbacks int
@@ -64,23 +67,29 @@ func (c *conn) origin() token {
 // Pull implements [source.Conn].
 func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
 	s, err := c.begin(req.Token, w)
-	if err == nil {
-		err = s.catchUp(ctx, req.Wait && len(req.Served) == 0)
-	}
-	if err == nil {
-		err = s.pass(ctx, req.Served)
-	}
 	if err != nil {
-		return source.Result{}, c.client.Redact(err)
+		return source.Result{}, err
 	}
-	return s.at.result(), nil
+	defer s.movedIn.close()
+	result, err := s.pull(ctx, req)
+	return result, c.client.Redact(err)
+}
+
+func (s *step) pull(ctx context.Context, req source.Request) (source.Result, error) {
+	if err := s.catchUp(ctx, req.Wait && len(req.Served) == 0); err != nil {
+		return source.Result{}, err
+	}
+	if err := s.pass(ctx, req.Served); err != nil {
+		return source.Result{}, err
+	}
+	return s.prove(ctx, req)
 }
 
 // catchUp follows the log until it is up to date. Without wait, only the server's
 // own word counts for that; the chunks of a snapshot may still come from a cache.
 func (s *step) catchUp(ctx context.Context, wait bool) error {
 	for {
-		inSnapshot := !s.onDemand && s.at.Base == nil && !s.at.UpToDate
+		inSnapshot := s.inSnapshot() && !s.at.UpToDate
 		direct := s.bustNext || s.at.Distrust || s.at.Offset == fromNow || !wait && !inSnapshot
 		err := s.exchange(ctx, wait && s.at.UpToDate, direct)
 		switch {
@@ -88,6 +97,7 @@ func (s *step) catchUp(ctx context.Context, wait bool) error {
 			if err = s.recover(ctx, err); err != nil {
 				return err
 			}
+		case s.movedIn.count > 0: // a checkpoint here would lose them
 		case !s.at.UpToDate:
 			if err := s.w.Checkpoint(ctx, s.at.checkpoint()); err != nil {
 				return err
@@ -125,7 +135,8 @@ func (s *step) recover(ctx context.Context, err error) error {
 		s.gone = s.at.Handle
 		s.expire(s.gone)
 	}
-	s.at = s.origin()
+	s.movedIn.close()
+	s.at, s.read = s.origin(), 0
 	s.at.Handle, s.at.Distrust = gone.next, gone.backwards
 	return s.w.Reset(ctx)
 }

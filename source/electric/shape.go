@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -86,8 +87,13 @@ func (s Shape) Open(_ context.Context, env source.Env) (source.Conn, error) {
 	if err != nil {
 		return nil, source.Permanent(fmt.Errorf("electric: %w", err))
 	}
-	return &conn{env: env, client: fetch.New(env, endpoint), endpoint: endpoint, onDemand: s.Mode == source.OnDemand}, nil
+	return &conn{
+		env: env, client: fetch.New(env, endpoint), endpoint: endpoint,
+		onDemand: s.Mode == source.OnDemand, subqueries: selectWord.MatchString(endpoint.Query().Get("where")),
+	}, nil
 }
+
+var selectWord = regexp.MustCompile(`(?i)\bselect\b`)
 
 // endpoint returns the URL that defines the shape. Its errors do not quote s.URL,
 // which may hold a secret.

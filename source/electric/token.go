@@ -1,6 +1,8 @@
 package electric
 
 import (
+	"slices"
+
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
@@ -30,6 +32,8 @@ type token struct {
 	Last uint64 `json:"last,omitempty"`
 	// Ahead lists the snapshots of subsets that the log may not have reached.
 	Ahead []wire.Snapshot `json:"ahead,omitempty"`
+	// Floor is a snapshot that every row holds, and that the log may not have reached.
+	Floor *wire.Snapshot `json:"floor,omitempty"`
 
 	// Reported says that a pull's result has had Base. Unreported lists the
 	// transactions since the last result.
@@ -52,6 +56,24 @@ func (t token) encode() []byte { return fetch.EncodeToken(t) }
 
 // placed reports whether t is at a place in a log.
 func (t *token) placed() bool { return t.Offset != fromStart && t.Offset != fromNow }
+
+// lsn returns where the log's last commit is in Postgres's own log, or 0.
+func (t *token) lsn() wire.Number {
+	offset, err := wire.ParseOffset(t.Offset)
+	if err != nil {
+		return 0
+	}
+	return wire.Number(offset[0])
+}
+
+// snapshotOf returns the snapshot that a row came from, if the log may not have reached it.
+func (t *token) snapshotOf(meta rowMeta) (wire.Snapshot, bool) {
+	i := slices.IndexFunc(t.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == meta.Snapshot })
+	if i < 0 {
+		return wire.Snapshot{}, false
+	}
+	return t.Ahead[i], true
+}
 
 // The most transactions that a result and a checkpoint list. The oldest go first,
 // since nobody is likely to be waiting for them still.
@@ -91,12 +113,17 @@ func (t token) checkpoint() []byte {
 func (t token) result() source.Result {
 	result := source.Result{Transactions: newest(t.Unreported, maxReported)}
 	if t.Base != nil && !t.Reported {
-		result.Horizon = &source.Horizon{Min: uint64(t.Base.Min), Max: uint64(t.Base.Max)}
-		for _, id := range t.Base.InProgress {
-			result.Horizon.InProgress = append(result.Horizon.InProgress, uint64(id))
-		}
+		result.Horizon = horizonOf(*t.Base)
 	}
 	t.Reported, t.Unreported = t.Base != nil, nil
 	result.Token = t.encode()
 	return result
+}
+
+func horizonOf(snapshot wire.Snapshot) *source.Horizon {
+	h := &source.Horizon{Min: uint64(snapshot.Min), Max: uint64(snapshot.Max)}
+	for _, id := range snapshot.InProgress {
+		h.InProgress = append(h.InProgress, uint64(id))
+	}
+	return h
 }

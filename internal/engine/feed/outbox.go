@@ -63,7 +63,7 @@ func (p *proof) preparePull(ctx context.Context, b *session.Binding, req *source
 	}
 	return b.Read(ctx, func(a admit.Admission) error {
 		view, err := store.ReadView(a)
-		req.Confirm = view.Overlaid()
+		req.Confirm, req.Accepted = view.Overlaid(), p.outbox.accepted
 		return err
 	})
 }
@@ -80,9 +80,10 @@ func (p *proof) notePull(req source.Request, result source.Result) {
 		}
 		f.Refused[r.Number] = retry.Reason(errors.New(r.Reason))
 	}
-	if !req.Wait && !req.Lagging && !result.Early {
+	if !req.Wait && !req.Lagging && !result.Early && !result.Unproven {
 		p.noteFetch()
 	}
+	f.Fetched = max(f.Fetched, min(result.Proven, p.outbox.accepted))
 }
 
 // noteFetch adds that the rows have all that the server had when the step began.

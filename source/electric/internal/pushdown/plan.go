@@ -25,6 +25,12 @@ type Request struct {
 	Limit   int               `json:"limit,omitempty"`
 }
 
+// Everything asks for every row of the shape.
+func Everything() *Request { return &Request{Where: sqlTrue} }
+
+// Nothing asks for no row, which still brings a snapshot.
+func Nothing() *Request { return &Request{Where: sqlFalse} }
+
 // A Plan loads one subset. Send First, show each of its rows to Saw, then send Second.
 type Plan struct {
 	translator

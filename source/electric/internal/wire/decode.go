@@ -2,11 +2,17 @@ package wire
 
 import (
 	"encoding/json"
+	"errors"
 	"io"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
+
+// ErrNoSubsets says that a subset request was answered as one for the log.
+var ErrNoSubsets = source.Permanent(errors.New("the server ignores the parameter subset__where; " +
+	"have any proxy pass on each subset__* parameter and the body of a POST, or upgrade Electric"))
 
 // ReadLog calls each with the messages of a response, until it fails. The message
 // is reused.
@@ -22,6 +28,9 @@ func ReadLog(r io.Reader, schema *pg.Schema, each func(*Message) error) error {
 // they come from, which Electric sends first.
 func ReadSubset(r io.Reader, schema *pg.Schema, each func(Snapshot, *Message) error) (Snapshot, error) {
 	d := newDecoder(r, schema)
+	if kind, _ := d.in.Peek(); kind == '[' { // the next read repeats any error
+		return Snapshot{}, ErrNoSubsets
+	}
 	var snapshot Snapshot
 	var hasData bool
 	err := d.object(func(name []byte) error {
