@@ -2,11 +2,15 @@ package electric
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
+
+var errPartialRow = source.Permanent(errors.New("Electric sent part of a row, but syncing on demand needs whole rows; " +
+	"have any proxy pass on the parameter replica"))
 
 // apply acts on one message of the log.
 func (s *step) apply(ctx context.Context, m *wire.Message) error {
@@ -38,11 +42,15 @@ func (s *step) apply(ctx context.Context, m *wire.Message) error {
 }
 
 // inSnapshot reports whether the log is still in the shape's first rows, each of which it has once.
-func (s *step) inSnapshot() bool { return s.at.Base == nil && !s.onDemand }
+func (s *step) inSnapshot() bool { return s.at.Base == nil && !s.onDemand() }
 
 // reach forgets the snapshots that the log has reached.
 func (s *step) reach(reached func(wire.Snapshot) bool) {
 	s.at.Ahead = slices.DeleteFunc(s.at.Ahead, reached)
+	s.at.Answers = slices.DeleteFunc(s.at.Answers, func(a answer) bool {
+		_, ahead := s.at.snapshotAt(a.Snapshot)
+		return !ahead
+	})
 	if s.at.Floor != nil && reached(*s.at.Floor) {
 		s.at.Floor = nil
 	}
@@ -66,8 +74,10 @@ func (s *step) change(ctx context.Context, m *wire.Message) error {
 	switch {
 	case m.Kind == wire.Delete:
 		c.Op, c.Value = source.Delete, nil
-	case m.Kind == wire.Update && !s.onDemand:
+	case m.Kind == wire.Update && !s.onDemand():
 		c.Op = source.Patch
+	case m.Kind == wire.Update && m.Partial:
+		return errPartialRow
 	}
 	tagged := c.Op != source.Delete && len(m.Tags)+len(m.RemovedTags)+len(m.Active) > 0
 
@@ -78,7 +88,7 @@ func (s *step) change(ctx context.Context, m *wire.Message) error {
 			return err
 		}
 	}
-	if s.holds(meta, m) {
+	if s.holds(meta, m) || s.hadLeft(m) {
 		return nil
 	}
 	if tagged {
@@ -110,7 +120,7 @@ func (s *step) meta(ctx context.Context, key string) (rowMeta, error) {
 // holds reports whether a row came from a subset whose snapshot had already seen a message's
 // transaction. Applying the message would take the row back in time.
 func (s *step) holds(meta rowMeta, m *wire.Message) bool {
-	from, ahead := s.at.snapshotOf(meta)
+	from, ahead := s.at.snapshotAt(meta.Snapshot)
 	return ahead && len(m.Transactions) > 0 && from.Holds(s.at.Last)
 }
 

@@ -191,13 +191,13 @@ func (s *step) reread(ctx context.Context, latest wire.Snapshot) error {
 	if err := s.w.Reset(ctx); err != nil {
 		return err
 	}
-	if !s.onDemand { // on demand, the engine loads the subsets again
+	if !s.onDemand() { // on demand, the engine loads the subsets again
 		var err error
 		if latest, err = s.putAll(ctx); err != nil {
 			return err
 		}
 	}
-	s.at.Base, s.at.Floor, s.at.Ahead = &latest, &latest, nil
+	s.at.Base, s.at.Floor, s.at.Ahead, s.at.Answers = &latest, &latest, nil, nil
 	s.at.Reported = false
 	return nil
 }

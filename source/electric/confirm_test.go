@@ -21,6 +21,7 @@ import (
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
 
@@ -40,14 +41,27 @@ func newPuller(t *testing.T, mode source.Mode, options electrictest.Options) *pu
 	p := &puller{app: &app{TB: t, ctx: t.Context()}, clock: clock.NewMock(), stored: map[string]source.Row{}}
 	srv, shape := p.server(options, 2)
 	p.ok(srv.CreateTable("other", "id int8 primary key"))
-	shape.Mode = mode
+	shape.Mode, p.srv = mode, srv
+	p.open(shape)
+	return p
+}
+
+// open starts a new copy of shape.
+func (p *puller) open(shape electric.Shape) {
 	client := &http.Client{Transport: &http.Transport{}}
-	t.Cleanup(client.CloseIdleConnections)
+	p.Cleanup(client.CloseIdleConnections)
 	conn, err := shape.Open(p.ctx, source.Env{Client: client, Clock: p.clock, Logger: slog.New(slog.DiscardHandler)})
 	p.ok(err)
-	p.srv, p.conn = srv, conn
+	p.conn, p.token = conn, nil
+	clear(p.stored)
 	p.pull(source.Request{})
-	return p
+}
+
+func (p *puller) load(subset query.Query) {
+	p.Helper()
+	result, err := p.conn.(source.Loader).Load(p.ctx, source.LoadRequest{Subset: subset, Phase: source.Streaming, Token: p.token}, p)
+	p.ok(err)
+	p.token = result.Token
 }
 
 func (p *puller) Write(_ context.Context, c source.Change) error {

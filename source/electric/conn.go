@@ -21,7 +21,8 @@ type conn struct {
 	env        source.Env
 	client     *fetch.Client
 	endpoint   *url.URL
-	onDemand   bool
+	mode       source.Mode
+	domains    map[string]string
 	subqueries bool // the shape's where may have one
 	goals      goals
 
@@ -33,6 +34,8 @@ type conn struct {
 	expired []expiredHandle
 }
 
+func (c *conn) onDemand() bool { return c.mode == source.OnDemand }
+
 // Close implements [source.Conn]. A conn holds nothing between its calls.
 func (*conn) Close() error { return nil }
 
@@ -40,7 +43,7 @@ func (c *conn) parseSchema(header string) (*pg.Schema, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.schema == nil || c.header != header {
-		schema, err := pg.ParseSchema(header)
+		schema, err := pg.ParseSchema(header, c.domains)
 		if err != nil {
 			return nil, err
 		}
@@ -53,7 +56,12 @@ func (c *conn) parseSchema(header string) (*pg.Schema, error) {
 func (c *conn) send(ctx context.Context, added url.Values, body any) (*http.Response, error) {
 	u := *c.endpoint
 	params := u.Query()
-	if c.onDemand {
+	if where := params.Get("where"); c.mode != source.Eager && !c.subqueries && orWord.MatchString(where) {
+		// Electric adds a subset's filter to the where by AND alone, so it would bind only to the
+		// last branch of an OR. It drops brackets around the whole. The new line ends any comment.
+		params.Set("where", "("+where+"\n) AND true")
+	}
+	if c.onDemand() {
 		// Whole rows, since a change may bring a row into a subset.
 		params.Set("log", "changes_only")
 		params.Set("replica", "full")

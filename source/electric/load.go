@@ -1,8 +1,11 @@
 package electric
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -29,6 +32,8 @@ type load struct {
 	*step
 	buffering bool
 	served    served
+	rows      *selection // of the attempt
+	oldest    mark       // of the attempt's snapshots, or zero
 }
 
 // Load implements [source.Loader].
@@ -75,12 +80,36 @@ func (l *load) attempt(ctx context.Context, subset query.Query) error {
 	if subset.Table != "" {
 		return nil // a shape's rows are all in the default table
 	}
-	plan := pushdown.New(l.schema, subset, true)
-	err := l.follow(ctx, plan)
-	if plan.Guessed() && refuses(err, `"subset"`) {
-		return l.follow(ctx, pushdown.New(l.schema, subset, false))
+	l.rows, l.oldest = newSelection(subset), mark{}
+	if err := l.followAll(ctx, subset); err != nil || l.oldest == (mark{}) {
+		return err
+	}
+	l.at.Answers = newest(append(l.at.Answers, answer{l.oldest, subsetDigest(subset), l.rows.edge()}), maxAhead)
+	return nil
+}
+
+// followAll makes the requests for a subset, and makes safer ones if a guess may have been wrong.
+func (l *load) followAll(ctx context.Context, subset query.Query) error {
+	guessedWrong, err := l.followPlans(ctx, pushdown.Plans(l.schema, subset, true))
+	if guessedWrong {
+		_, err = l.followPlans(ctx, pushdown.Plans(l.schema, subset, false))
 	}
 	return err
+}
+
+func (l *load) followPlans(ctx context.Context, plans []*pushdown.Plan) (guessedWrong bool, err error) {
+	for _, plan := range plans {
+		if err := l.follow(ctx, plan); err != nil {
+			return plan.Guessed() && refuses(err, `"subset"`) || plan.UsesLike() && ctx.Err() == nil && queryFailed(err), err
+		}
+	}
+	return false, nil
+}
+
+// queryFailed reports whether err is how Electric shows an error of Postgres's: by a 500, or by
+// cutting the response off.
+func queryFailed(err error) bool {
+	return retry.HasStatus(err, http.StatusInternalServerError) || errors.Is(err, source.ErrMalformed) || errors.Is(err, io.EOF)
 }
 
 func (l *load) follow(ctx context.Context, plan *pushdown.Plan) error {
@@ -105,6 +134,7 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 			return nil
 		}
 		saw(m.Key, m.Row)
+		l.rows.saw(m)
 		return l.put(ctx, snapshot, m)
 	})
 	if err == nil {
@@ -116,6 +146,9 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 // subset makes a subset request, and returns its response if that is a success. The log's offset
 // stays where it is: taking the response's would skip changes to other subsets.
 func (s *step) subset(ctx context.Context, r *pushdown.Request) (*http.Response, error) {
+	if err := s.checkSpelling(); err != nil {
+		return nil, err
+	}
 	params, body := s.encode(r)
 	bust(params) // a cached snapshot could be older than the offset
 	resp, err := s.send(ctx, params, body)
@@ -162,6 +195,7 @@ func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message)
 
 func (l *load) remember(snapshot wire.Snapshot) {
 	l.served.Snapshot = snapshot
+	l.oldest = cmp.Or(l.oldest, markOf(snapshot))
 	if l.at.Base == nil {
 		l.at.Base = &snapshot // every later subset holds what the first one does
 	}

@@ -49,7 +49,7 @@ func (s *step) endMoveIn(ctx context.Context, taken wire.Snapshot) error {
 		if err != nil {
 			return err
 		}
-		if from, ahead := s.at.snapshotOf(meta); ahead && isAsNew(from) {
+		if from, ahead := s.at.snapshotAt(meta.Snapshot); ahead && isAsNew(from) {
 			continue
 		}
 		meta.Snapshot = mark{}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
@@ -33,6 +34,9 @@ type step struct {
 
 	read    wire.Number // how far Electric says that it has read Postgres's log
 	movedIn movedIn
+
+	subsets    []query.Query         // that are stored, if the step is a pull
+	selections map[string]*selection // some of those by digest, once one is needed
 
 	bustNext bool   // the next request must reach the server
 	gone     string // the handle that the next request reports as expired
@@ -58,7 +62,7 @@ func (c *conn) begin(stored []byte, w source.Writer) (*step, error) {
 
 // origin is where a copy with no rows starts.
 func (c *conn) origin() token {
-	if c.onDemand {
+	if c.onDemand() {
 		return token{Offset: fromNow}
 	}
 	return token{Offset: fromStart}
@@ -71,6 +75,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 		return source.Result{}, err
 	}
 	defer s.movedIn.close()
+	s.subsets = req.Subsets
 	result, err := s.pull(ctx, req)
 	return result, c.client.Redact(err)
 }
@@ -154,6 +159,9 @@ func (s *step) position() url.Values {
 
 // exchange makes one request and writes its messages.
 func (s *step) exchange(ctx context.Context, live, direct bool) error {
+	if err := s.checkSpelling(); err != nil {
+		return err
+	}
 	params := s.position()
 	if live {
 		params.Set("live", "true")
@@ -191,6 +199,14 @@ func (s *step) exchange(ctx context.Context, live, direct bool) error {
 	return nil
 }
 
+// checkSpelling starts the same log over if the stored rows spell some column in another way than new ones would.
+func (s *step) checkSpelling() error {
+	if s.at.placed() && s.at.Spelling != s.schema.Spelling() {
+		return &goneError{next: s.at.Handle}
+	}
+	return nil
+}
+
 // accept checks that resp is a success from the log being followed, and takes its
 // handle and schema.
 func (s *step) accept(resp *http.Response) error {
@@ -217,7 +233,7 @@ func (s *step) accept(resp *http.Response) error {
 		if err != nil {
 			return err
 		}
-		s.at.Schema, s.schema = header, schema
+		s.at.Schema, s.at.Spelling, s.schema = header, schema.Spelling(), schema
 	}
 	s.at.Handle = handle
 	if s.at.Schema == "" {

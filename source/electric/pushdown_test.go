@@ -102,7 +102,7 @@ func TestALoadHasTheWholeAnswer(t *testing.T) {
 		rows := a.awkwardTable(srv, table)
 		shape := electric.Shape{URL: srv.URL, Table: table, Mode: source.OnDemand}
 		if table == "pairs" {
-			shape.Where = "ok = true OR true" // which lets other rows into each subset
+			shape.Where = "ok = true OR true"
 		}
 		load := a.loader(shape)
 		rapid.Check(t, func(t *rapid.T) {
@@ -112,16 +112,19 @@ func TestALoadHasTheWholeAnswer(t *testing.T) {
 	}
 }
 
-// Electric lets the first branch of a shape's OR into every subset. Here that is a row which
+// Electric lets the first branch of a proxy's OR into every subset. Here that is a row which
 // Postgres sorts first and the cache last.
 func TestAnOrInTheShapeDoesNotUseUpALimit(t *testing.T) {
 	a := newApp(t)
-	srv, _ := a.server(electrictest.Options{}, 0)
+	srv, _ := a.server(gateway(func(r *http.Request, _ string) int {
+		r.URL.RawQuery += "&where=grp+%3D+0+OR+grp+%3E+0"
+		return 0
+	}), 0)
 	a.ok(srv.CreateTable("f", "id int primary key, grp int, d float8"))
 	for id, d := range []any{"-Infinity", 1, 2} {
 		a.tx(srv.Insert("f", Row{"id": id, "grp": id, "d": d}))
 	}
-	a.sync(electric.Shape{URL: srv.URL, Table: "f", Where: "grp = 0 OR grp > 0", Mode: source.OnDemand})
+	a.sync(electric.Shape{URL: srv.URL, Table: "f", Mode: source.OnDemand})
 	a.expect(query.All().OrderBy("d").OrderBy("id").Limit(1), `{"id":1,"grp":1,"d":1}`)
 }
 

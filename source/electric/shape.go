@@ -39,6 +39,9 @@ type Shape struct {
 	// Columns lists the columns to copy, without SQL quotes, and must include the
 	// primary key. Empty means all.
 	Columns []string
+	// Domains gives the base types of domains by their names, such as {"flag": "bool"}.
+	// Electric does not describe them, so the values of any other are strings.
+	Domains map[string]string
 	// Mode is [source.Eager] if empty.
 	Mode source.Mode
 }
@@ -89,11 +92,14 @@ func (s Shape) Open(_ context.Context, env source.Env) (source.Conn, error) {
 	}
 	return &conn{
 		env: env, client: fetch.New(env, endpoint), endpoint: endpoint,
-		onDemand: s.Mode == source.OnDemand, subqueries: selectWord.MatchString(endpoint.Query().Get("where")),
+		mode: cmp.Or(s.Mode, source.Eager), domains: maps.Clone(s.Domains), subqueries: selectWord.MatchString(endpoint.Query().Get("where")),
 	}, nil
 }
 
-var selectWord = regexp.MustCompile(`(?i)\bselect\b`)
+var (
+	selectWord = regexp.MustCompile(`(?i)\bselect\b`)
+	orWord     = regexp.MustCompile(`(?i)\bor\b`)
+)
 
 // endpoint returns the URL that defines the shape. Its errors do not quote s.URL,
 // which may hold a secret.
@@ -109,6 +115,11 @@ func (s Shape) endpoint() (*url.URL, error) {
 	for _, name := range []string{"offset", "handle", "cursor", "live", "live_sse", "log"} {
 		if params.Has(name) {
 			return nil, fmt.Errorf("the URL has the parameter %q, which the protocol sets; remove it", name)
+		}
+	}
+	for domain, base := range s.Domains {
+		if err := pg.CheckDomain(domain, base); err != nil {
+			return nil, err
 		}
 	}
 	s.define(params)

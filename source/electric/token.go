@@ -20,6 +20,8 @@ type token struct {
 	Offset string `json:"offset"`
 	Cursor string `json:"cursor,omitempty"`
 	Schema string `json:"schema"` // the header, which live responses lack
+	// Spelling is the [pg.Schema.Spelling] of the stored rows.
+	Spelling string `json:"spelling,omitempty"`
 
 	UpToDate bool `json:"up_to_date,omitempty"` // so the next request may be live
 	// Distrust lasts from a server going backwards until the next up-to-date. Caches
@@ -32,6 +34,8 @@ type token struct {
 	Last uint64 `json:"last,omitempty"`
 	// Ahead lists the snapshots of subsets that the log may not have reached.
 	Ahead []wire.Snapshot `json:"ahead,omitempty"`
+	// Answers lists the subsets that were read at those snapshots.
+	Answers []answer `json:"answers,omitempty"`
 	// Floor is a snapshot that every row holds, and that the log may not have reached.
 	Floor *wire.Snapshot `json:"floor,omitempty"`
 
@@ -66,9 +70,9 @@ func (t *token) lsn() wire.Number {
 	return wire.Number(offset[0])
 }
 
-// snapshotOf returns the snapshot that a row came from, if the log may not have reached it.
-func (t *token) snapshotOf(meta rowMeta) (wire.Snapshot, bool) {
-	i := slices.IndexFunc(t.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == meta.Snapshot })
+// snapshotAt returns the snapshot that has a mark, if the log may not have reached it.
+func (t *token) snapshotAt(m mark) (wire.Snapshot, bool) {
+	i := slices.IndexFunc(t.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == m })
 	if i < 0 {
 		return wire.Snapshot{}, false
 	}

@@ -86,7 +86,7 @@ func FuzzSchema(f *testing.F) {
 		header, _ := json.Marshal(map[string]map[string]any{
 			a: {"type": "int8", "pk_index": aIndex}, b: {"type": "text", "pk_index": bIndex}, "other": {"type": "bool", "unknown": 1},
 		})
-		schema, err := pg.ParseSchema(string(header))
+		schema, err := pg.ParseSchema(string(header), nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -23,6 +23,9 @@ type Column struct {
 	Scale     int    `json:"scale,omitempty"`
 
 	Index int `json:"-"` // its place in Schema.Columns
+	// Domain says that Type is what the app has declared. Electric knows only the domain.
+	Domain     bool `json:"-"`
+	undeclared bool // Dims was inferred from the name of the type
 }
 
 // A Schema describes the columns of a shape.
@@ -32,8 +35,8 @@ type Schema struct {
 	ByName  map[string]*Column
 }
 
-// ParseSchema reads the electric-schema header.
-func ParseSchema(header string) (*Schema, error) {
+// ParseSchema reads the electric-schema header. domains has the base types of any domains, by name.
+func ParseSchema(header string, domains map[string]string) (*Schema, error) {
 	s := &Schema{}
 	if err := json.Unmarshal([]byte(header), &s.ByName); err != nil || len(s.ByName) == 0 {
 		return nil, jsonstream.Malformed("the electric-schema header %.60q does not list columns", header)
@@ -44,6 +47,7 @@ func ParseSchema(header string) (*Schema, error) {
 			return nil, jsonstream.Malformed("the electric-schema header gives column %.60q no type", name)
 		}
 		c.Name, c.Index = name, i
+		c.resolve(domains)
 		s.Columns = append(s.Columns, c)
 		if c.PKIndex != nil {
 			s.Key = append(s.Key, c)

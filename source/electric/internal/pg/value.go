@@ -17,7 +17,7 @@ var errSyntax = errors.New("invalid syntax")
 // JSON string that holds Postgres's text.
 func (c *Column) AppendWire(dst, wire []byte) ([]byte, error) {
 	switch {
-	case wire[0] == 'n', wire[0] == '"' && c.Dims == 0 && converter(c.Type) == nil:
+	case wire[0] == 'n', wire[0] == '"' && c.Dims == 0 && c.converter() == nil:
 		return append(dst, wire...), nil
 	case wire[0] != '"':
 		return nil, jsonstream.Malformed("column %.60q holds %s, where Electric sends a string or null",
@@ -37,11 +37,12 @@ func Unquote(quoted []byte) []byte {
 
 // Append appends the JSON for Postgres's text of a value that is not null.
 func (c *Column) Append(dst, text []byte) (out []byte, err error) {
-	convert := converter(c.Type)
+	convert := c.converter()
 	if convert == nil {
 		convert = appendString
 	}
-	if c.Dims > 0 {
+	// A type of the app's own may have a name that starts with an underscore, and be no array.
+	if c.Dims > 0 && (!c.undeclared || bytes.HasSuffix(text, []byte("}"))) {
 		out, err = appendArray(dst, text, c.delimiter(), convert)
 	} else {
 		out, err = convert(dst, text)
@@ -61,6 +62,13 @@ func (c *Column) delimiter() byte {
 
 type convertFunc func(dst, text []byte) ([]byte, error)
 
+func (c *Column) converter() convertFunc {
+	if c.Domain && c.Type == "bpchar" && c.Dims == 0 {
+		return appendUnpadded
+	}
+	return converter(c.Type)
+}
+
 // converter returns nil for the types that row_to_json writes as their text.
 func converter(typeName string) convertFunc {
 	switch typeName {
@@ -74,6 +82,10 @@ func converter(typeName string) convertFunc {
 		return appendJSON
 	case "timestamp", "timestamptz":
 		return appendTimestamp
+	case "inet":
+		return appendInet
+	case "xml":
+		return appendXML
 	}
 	return nil
 }

@@ -51,7 +51,7 @@ func TestValues(t *testing.T) {
 
 func TestBadSchemas(t *testing.T) {
 	for _, header := range []string{"", "{}", "null", "[]", `{"a":null}`, `{"a":{}}`, `{"a":{"type":1}}`} {
-		if _, err := pg.ParseSchema(header); !errors.Is(err, source.ErrMalformed) {
+		if _, err := pg.ParseSchema(header, nil); !errors.Is(err, source.ErrMalformed) {
 			t.Errorf("%q gives %v", header, err)
 		}
 	}

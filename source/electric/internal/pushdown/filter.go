@@ -12,11 +12,12 @@ import (
 
 // A translator turns conditions into SQL for one table.
 type translator struct {
-	schema     *pg.Schema
-	guessEnums bool
+	schema *pg.Schema
+	guess  bool // see [New]
 
-	guessed bool         // some SQL takes a type for an enum
-	uneven  []*pg.Column // the columns used whose types have irregular values
+	usesLike bool         // some SQL has LIKE on a column whose collation may refuse that
+	guessed  bool         // some SQL takes a type for an enum
+	uneven   []*pg.Column // the columns used whose types have irregular values
 }
 
 // column returns the column that decides field. It is nil if the field is null in
@@ -26,6 +27,8 @@ func (t *translator) column(field query.Path) (c *pg.Column, opaque bool) {
 	switch {
 	case c == nil:
 		return nil, false
+	case c.Domain:
+		return c, true // Electric has no operators for it
 	case c.Dims == 0 && (c.Type == "json" || c.Type == "jsonb"), strings.Contains(c.Name, hole):
 		return c, true // JSON's null is not SQL's, and Electric has no JSON operators
 	case len(field) > 1:
@@ -84,7 +87,7 @@ func (t *translator) present(c *pg.Column, set predicate.Set) cond {
 		return s.member(c, set)
 	}
 	if operand := t.textOperand(c); operand != "" {
-		return textMember(c, operand, set)
+		return t.textMember(c, operand, set)
 	}
 	return notNull(c).widened()
 }
@@ -105,7 +108,9 @@ func (t *translator) like(n predicate.Node) cond {
 	case opaque || operand == "" || slices.Contains(n.Pattern, 0):
 		return anything()
 	case n.Op == predicate.Like:
-		return like(operand, n.Pattern)
+		return t.pattern(c, operand, n.Pattern)
+	case hasCollation(c):
+		return anything()
 	}
 	return or(isNull(c), not(like(operand, n.Pattern)))
 }

@@ -52,10 +52,10 @@ type Plan struct {
 	stray bool           // the window has a row that it should not
 }
 
-// New plans a valid query. guessEnums takes the types that it does not know for
-// enums; [Plan.Guessed] tells whether that happened.
-func New(schema *pg.Schema, q query.Query, guessEnums bool) *Plan {
-	p := &Plan{translator: translator{schema: schema, guessEnums: guessEnums}, matcher: match.Compile(q.Filter)}
+// New plans a valid query. With guess it takes the types that it does not know for enums, and
+// sends LIKE whatever the collation. [Plan.Guessed] and [Plan.UsesLike] tell whether it did.
+func New(schema *pg.Schema, q query.Query, guess bool) *Plan {
+	p := &Plan{translator: translator{schema: schema, guess: guess}, matcher: match.Compile(q.Filter)}
 	p.filter = p.node(predicate.Of(q.Filter))
 	if q.Take != nil && *q.Take == 0 {
 		p.filter = constant(false)
@@ -78,6 +78,9 @@ func New(schema *pg.Schema, q query.Query, guessEnums bool) *Plan {
 
 // Guessed reports whether Electric may refuse the plan for a type that is no enum.
 func (p *Plan) Guessed() bool { return p.guessed }
+
+// UsesLike reports whether Postgres may fail on the plan for a column's collation.
+func (p *Plan) UsesLike() bool { return p.usesLike }
 
 func (p *Plan) planOrder(q query.Query) {
 	terms := q.Order
@@ -177,14 +180,15 @@ func (p *Plan) Saw(key string, value []byte) {
 	}
 	row := &match.Row{Key: key, Value: value}
 	position := query.Position{Values: row.Position(p.order).Values}
-	// Electric puts no parentheses around a shape's own where, so an OR there lets in
-	// rows that then use up the limit.
+	// Rows that do not match use up the limit. They come from a collation that ignores case, or
+	// from an OR in a proxy's own where, which Electric puts no parentheses around.
 	p.stray = p.stray || !p.matcher.Matches(row) || p.isIrregular(row)
 	if p.start != nil {
 		order := match.Compare(p.order, position, *p.start)
 		p.stray = p.stray || order < 0 || order == 0 && !p.unique
 	}
-	switch p.seen++; p.seen {
+	p.seen++
+	switch p.seen {
 	case p.size:
 		p.edge = position
 	case p.size + 1:

@@ -33,7 +33,7 @@ func show(r *pushdown.Request) string {
 
 func plan(t *testing.T, q query.Query) *pushdown.Plan {
 	t.Helper()
-	schema, err := pg.ParseSchema(columns)
+	schema, err := pg.ParseSchema(columns, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,7 +68,7 @@ func TestFirstRequest(t *testing.T) {
 		{query.Eq("s", "x'; drop table t; --"), `"s" = <x'; drop table t; -->`},
 		{query.Eq(`a"b`, "x"), `"a""b" = <x>`},
 		{query.Eq("s", "a\x00"), `none`},
-		{query.Not(query.In("s", "a", "b")), `NOT ("s" IN (<a>, <b>))`},
+		{query.Not(query.In("s", "a", "b")), `"s" IS NOT NULL`},
 		{query.Like("s", `10\%%`), `"s" LIKE <10\%%>`},
 		{query.Gt("s", "m"), `"s" IS NOT NULL`},
 		{query.Eq("mood", "sad"), `"mood"::text = <sad>`},

@@ -22,9 +22,9 @@ func (t *translator) textOperand(c *pg.Column) string {
 	switch {
 	case c.Dims > 0:
 		return ""
-	case c.Type == "text" || c.Type == "varchar":
+	case hasCollation(c):
 		return pg.Quote(c.Name)
-	case t.guessEnums && scaleOf(c) == nil && !slices.Contains(strings.Fields(builtIn), c.Type):
+	case t.guess && scaleOf(c) == nil && !slices.Contains(strings.Fields(builtIn), c.Type):
 		t.guessed = true
 		return pg.Quote(c.Name) + "::text"
 	}
@@ -34,14 +34,32 @@ func (t *translator) textOperand(c *pg.Column) string {
 // storable reports whether a Postgres string can be s.
 func storable(s string) bool { return utf8.ValidString(s) && !strings.Contains(s, "\x00") }
 
-// textMember uses only equality and LIKE. Ranges follow the database's collation,
-// and Electric takes no COLLATE.
-func textMember(c *pg.Column, operand string, set predicate.Set) cond {
-	if listed, ok := listText(operand, ofKind(set, query.String)); ok {
+// hasCollation reports whether c may have a collation under which different strings are equal,
+// such as one that ignores case. The schema does not say. Equality then selects too many rows,
+// which [Plan.Saw] notices, but its negation would select too few. An enum cast to text has the
+// database's own collation, which is never of that kind.
+func hasCollation(c *pg.Column) bool { return c.Type == "text" || c.Type == "varchar" }
+
+// pattern selects the rows that fit. Under a collation that ignores case, Postgres before 18
+// fails on LIKE, so sending it is a guess.
+func (t *translator) pattern(c *pg.Column, operand string, pattern predicate.Pattern) cond {
+	if hasCollation(c) && !t.guess {
+		return notNull(c).widened()
+	}
+	t.usesLike = t.usesLike || hasCollation(c)
+	return like(operand, pattern)
+}
+
+// textMember uses only equality and LIKE. Ranges follow the collation, and Electric takes no COLLATE.
+func (t *translator) textMember(c *pg.Column, operand string, set predicate.Set) cond {
+	if listed, ok := t.listText(c, operand, ofKind(set, query.String)); ok {
 		return listed
 	}
-	others := predicate.Node{Op: predicate.In, Set: set}.Not().Set
-	switch listed, ok := listText(operand, ofKind(others, query.String)); {
+	others := ofKind(predicate.Node{Op: predicate.In, Set: set}.Not().Set, query.String)
+	if len(others) > 0 && hasCollation(c) {
+		return notNull(c).widened()
+	}
+	switch listed, ok := t.listText(c, operand, others); {
 	case !ok:
 		return notNull(c).widened()
 	case listed.text == sqlFalse:
@@ -52,7 +70,7 @@ func textMember(c *pg.Column, operand string, set predicate.Set) cond {
 }
 
 // listText succeeds if set is made of single strings and of prefixes.
-func listText(operand string, set predicate.Set) (listed cond, ok bool) {
+func (t *translator) listText(c *pg.Column, operand string, set predicate.Set) (listed cond, ok bool) {
 	var points []string
 	var prefixes []cond
 	for _, span := range set {
@@ -64,7 +82,7 @@ func listText(operand string, set predicate.Set) (listed cond, ok bool) {
 		case span.IsPoint():
 			points = append(points, lo)
 		default:
-			prefixes = append(prefixes, like(operand, append(predicate.Pattern(lo), predicate.AnyText)))
+			prefixes = append(prefixes, t.pattern(c, operand, append(predicate.Pattern(lo), predicate.AnyText)))
 		}
 	}
 	return or(append(prefixes, oneOf(operand, points))...), true

@@ -2,8 +2,8 @@ package wire
 
 import (
 	"encoding/json"
-	"errors"
 	"io"
+	"slices"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
@@ -11,7 +11,7 @@ import (
 )
 
 // ErrNoSubsets says that a subset request was answered as one for the log.
-var ErrNoSubsets = source.Permanent(errors.New("the server ignores the parameter subset__where; " +
+var ErrNoSubsets = source.Permanent(jsonstream.Malformed("the server ignores the parameter subset__where; " +
 	"have any proxy pass on each subset__* parameter and the body of a POST, or upgrade Electric"))
 
 // ReadLog calls each with the messages of a response, until it fails. The message
@@ -112,6 +112,7 @@ func (d *decoder) next() error {
 	case !hasHeaders:
 		return jsonstream.Malformed("a message has no headers; check that the URL is Electric's")
 	case m.Kind == Insert, m.Kind == Update, m.Kind == Delete:
+		m.Partial = slices.Contains(d.row.values, span{})
 		m.Key, m.Row, err = d.row.finish()
 	case m.Kind == Unknown && d.row.started():
 		return jsonstream.Malformed("a message has a row but no operation")

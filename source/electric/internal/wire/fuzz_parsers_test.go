@@ -20,7 +20,7 @@ import (
 func FuzzChanges(f *testing.F) {
 	f.Add(`[{"key":"x","value":{"\u0061":null,"id":"\u00e9\""},"headers":{"operation":"update","txids":[7],"tags":["a/b"]}},{"headers":{"control":"up-to-date"}}]`)
 	f.Add(`[{"headers":{"operation":"insert"},"value":{"id":"1","a":"x"}},{"headers":{"operation":"delete"},"value":{"id":"1"}}]`)
-	schema, err := pg.ParseSchema(`{"id":{"type":"text","pk_index":0},"a":{"type":"text"}}`)
+	schema, err := pg.ParseSchema(`{"id":{"type":"text","pk_index":0},"a":{"type":"text"}}`, nil)
 	if err != nil {
 		f.Fatal(err)
 	}

@@ -34,6 +34,8 @@ type Message struct {
 
 	Key string // of the decoded key columns: Electric's own differs between snapshot and log
 	Row []byte // valid until the next message
+	// Partial says that the row lacks some column.
+	Partial bool
 
 	Transactions []uint64 // cut to 32 bits; empty in a snapshot
 	Tags         []string

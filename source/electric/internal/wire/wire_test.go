@@ -18,7 +18,7 @@ import (
 
 func schemaOf(tb testing.TB, header string) *pg.Schema {
 	tb.Helper()
-	schema, err := pg.ParseSchema(header)
+	schema, err := pg.ParseSchema(header, nil)
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -69,7 +69,7 @@ func FuzzResponse(f *testing.F) {
 		}
 	}
 	f.Fuzz(func(t *testing.T, header, body string) {
-		schema, err := pg.ParseSchema(header)
+		schema, err := pg.ParseSchema(header, nil)
 		if err != nil {
 			return
 		}

@@ -1,0 +1,76 @@
+package electric_test
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/electric"
+	"github.com/claimcache/claimcache/source/electric/electrictest"
+)
+
+func TestARowThatHadLeftASubsetDoesNotAppear(t *testing.T) {
+	for name, c := range map[string]struct {
+		subset query.Query
+		want   string // the rows that are stored once the log has brought 2 and 9
+	}{
+		"a filter":              {query.Eq("v", "in"), "[5]"},
+		"a window that is full": {query.Eq("v", "in").OrderBy("id").Limit(1), "[5 9]"}, // 9 may be right, and is out of sight
+		"a window that is not":  {query.Eq("v", "in").OrderBy("id").Limit(2), "[5]"},
+	} {
+		recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+		recorded.subset = made("0_inf")
+		recorded.subset.Body = `{"metadata":{"xmin":"20","xmax":"20","database_lsn":"900"},"data":[{"value":{"id":"5","v":"in"},"headers":{"operation":"insert"}}]}`
+		recorded.give(made("0_inf", upToDate))
+		p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+		p.load(c.subset)
+		const enters = `{"value":{"id":"%d","v":"in"},"headers":{"operation":"update","txids":[%d]}}`
+		recorded.give(made("1_0", fmt.Sprintf(enters, 2, 10), fmt.Sprintf(enters, 9, 11), upToDate))
+		p.pull(source.Request{Subsets: []query.Query{c.subset}})
+		if got := fmt.Sprint(slices.Sorted(maps.Keys(p.stored))); got != c.want {
+			t.Errorf("%s: it has %s, want %s", name, got, c.want)
+		}
+		recorded.give(made("2_0", fmt.Sprintf(enters, 2, 20), upToDate))
+		if p.pull(source.Request{Subsets: []query.Query{c.subset}}); p.stored["2"].Value == nil {
+			t.Errorf("%s: a change after the snapshot was skipped", name)
+		}
+	}
+}
+
+func TestTheNewerOfAMoveInAndASubsetWins(t *testing.T) {
+	for taken, want := range map[int]string{15: "subset", 25: "move-in"} {
+		recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+		const row = `{"value":{"id":"1","v":%q},"headers":{"operation":"insert","tags":["x"],"active_conditions":[true]}}`
+		recorded.subset = made("0_inf")
+		recorded.subset.Body = `{"metadata":{"xmin":"20","xmax":"20","database_lsn":"900"},"data":[` + fmt.Sprintf(row, "subset") + `]}`
+		recorded.give(made("0_inf", upToDate))
+		p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+		p.load(query.All())
+		recorded.give(made("1_0", fmt.Sprintf(row, "move-in")), // its snapshot comes in the next response
+			made("1_1", fmt.Sprintf(`{"headers":{"control":"snapshot-end","xmin":"%d","xmax":"%[1]d"}}`, taken), upToDate))
+		if p.pull(source.Request{}); !bytes.Contains(p.stored["1"].Value, []byte(want)) {
+			t.Errorf("after a move-in at %d the row is %s", taken, p.stored["1"].Value)
+		}
+	}
+}
+
+func TestRowsInAnotherSpellingAreLoadedAgain(t *testing.T) {
+	p := newPuller(t, source.Eager, electrictest.Options{})
+	p.ok(p.srv.CreateTable("flags", "id int primary key, ok flag"))
+	p.tx(p.srv.Insert("flags", Row{"id": 1, "ok": "t"}))
+	shape := electric.Shape{URL: p.srv.URL, Table: "flags"}
+	p.open(shape)
+	stored := p.token
+	shape.Domains = map[string]string{"flag": "bool"}
+	p.open(shape)
+	p.token, p.stored["1"] = stored, source.Row{}
+	for range 2 {
+		if p.pull(source.Request{}); p.resets != 1 || !bytes.Contains(p.stored["1"].Value, []byte(`"ok":true`)) {
+			t.Fatalf("the row is %s after %d resets", p.stored["1"].Value, p.resets)
+		}
+	}
+}
