@@ -18,22 +18,30 @@ type tester struct {
 	baselines sync.Map // target to func() testRun
 }
 
-func (t *tester) try(ctx context.Context, m mutant) result {
+// plant writes m's overlay into dir, and returns the setting of GOFLAGS that builds with it. Through the
+// environment, the overlay also reaches a replay command that is run as printed.
+func (t *tester) plant(m mutant, dir string) (goflags string, failed *result) {
 	files, err := patch(t.root, m.hunks)
 	if err != nil {
-		return result{verdict: stalePatch, note: err.Error()}
+		return "", &result{verdict: stalePatch, note: err.Error()}
 	}
+	overlay, err := writeOverlay(dir, files)
+	if err != nil {
+		return "", &result{verdict: setupError, note: err.Error()}
+	}
+	return fmt.Sprintf("GOFLAGS=%s '-overlay=%s' -vet=off -timeout=%s", os.Getenv("GOFLAGS"), overlay, t.timeout), nil
+}
+
+func (t *tester) try(ctx context.Context, m mutant) result {
 	dir, err := os.MkdirTemp("", "mutant")
 	if err != nil {
 		return result{verdict: setupError, note: err.Error()}
 	}
 	defer os.RemoveAll(dir)
-	overlay, err := writeOverlay(dir, files)
-	if err != nil {
-		return result{verdict: setupError, note: err.Error()}
+	goflags, failed := t.plant(m, dir)
+	if failed != nil {
+		return *failed
 	}
-	// Through the environment, the overlay also reaches a replay command that is run as printed.
-	goflags := fmt.Sprintf("GOFLAGS=%s '-overlay=%s' -vet=off -timeout=%s", os.Getenv("GOFLAGS"), overlay, t.timeout)
 	shrinkTime := "RAPID_SHRINKTIME=0s" // Only the replay check looks at the shrunk history.
 	if m.expect == expectReplay {
 		shrinkTime = "RAPID_SHRINKTIME=20s"
