@@ -50,7 +50,8 @@ func openBare(ctx context.Context, path string, writes bool) (store, error) {
 		return nil, err
 	}
 	b := &bare{statements: map[string]prepared{}}
-	if b.conn, err = connector.Connect(ctx); err != nil {
+	b.conn, err = connector.Connect(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if writes {

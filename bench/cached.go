@@ -53,18 +53,21 @@ func (c *cached) follow(ctx context.Context) error {
 }
 
 func (c *cached) lead(ctx context.Context) (err error) {
-	if c.claim, err = c.Claim(ctx, "tasks", "bench", cache.Index("project_id")); err != nil {
+	c.claim, err = c.Claim(ctx, "tasks", "bench", cache.Index("project_id"))
+	if err != nil {
 		return err
 	}
 	c.tasks = cache.View[task](c.claim)
-	if c.term, err = c.claim.Lead(ctx); err != nil {
+	c.term, err = c.claim.Lead(ctx)
+	if err != nil {
 		return err
 	}
 	at, err := c.claim.Resume(ctx)
 	if err != nil || at.Token != nil {
 		return err
 	}
-	return c.replace(ctx, func(func([]task) bool) {}) // only a reset makes a new copy readable
+	// A new copy is not readable until its first reset, so it gets an empty one.
+	return c.replace(ctx, func(func([]task) bool) {})
 }
 
 func (c *cached) encode(rows []task) (changes []source.Change, err error) {

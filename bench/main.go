@@ -46,7 +46,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (status i
 	return 0
 }
 
-// parse has told stderr of any error that it returns.
+// parse reads the flags. It has already printed any error that it returns.
 func parse(args []string, stderr io.Writer) (s settings, err error) {
 	flags := flag.NewFlagSet("bench", flag.ContinueOnError)
 	flags.SetOutput(stderr)
@@ -86,7 +86,7 @@ func (s *settings) choose(names []string) error {
 }
 
 func (s settings) run(ctx context.Context, stdout, stderr io.Writer) error {
-	// A long run should not end on a directory that is missing.
+	// The directories are made first, so that a long run does not fail at its end for want of one.
 	for _, dir := range []string{filepath.Clean(s.profiles), filepath.Dir(s.chart)} {
 		if err := os.MkdirAll(dir, 0o777); err != nil {
 			return err

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A measurement has the shape of the peer's.
+// A measurement is the figures of one workload, in the JSON form that peer.mjs prints.
 type measurement struct {
 	WallMS    float64 `json:"wall_ms"`
 	CPUMS     float64 `json:"cpu_ms"`

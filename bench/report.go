@@ -9,7 +9,7 @@ import (
 	"text/tabwriter"
 )
 
-// A column is a contender as people read of it.
+// A column is a contender, with the title that the report gives it.
 type column struct{ name, label, color string }
 
 func (r report) columns() []column {
@@ -35,7 +35,7 @@ func duration(ms float64) string {
 
 func megabytes(bytes float64) string { return fmt.Sprintf("%.1f MB", bytes/1e6) }
 
-// table prints each figure, then claimcache's over bare SQLite's, and the best peer's over that.
+// table prints each figure, and two ratios: claimcache to bare SQLite, and the best peer to claimcache.
 func (r report) table(out io.Writer, only []workload) error {
 	t := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, c := range r.columns() {

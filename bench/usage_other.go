@@ -4,6 +4,6 @@ package main
 
 import "time"
 
-// Here only wall time is measured.
+// On these systems only wall time is measured, and neither CPU time nor memory.
 func cpuTime() time.Duration { return 0 }
 func peakRSS() int64         { return 0 }

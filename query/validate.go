@@ -20,9 +20,10 @@ func (q Query) Validate() error { return new(validator).query(q, 1) }
 
 type validator struct{ conditions int }
 
-// enter counts one condition, relation or time.
+// enter counts one more condition, relation or time, and fails if the query is past a limit.
 func (c *validator) enter(depth int) error {
-	switch c.conditions++; {
+	c.conditions++
+	switch {
 	case depth > maxNesting:
 		return invalid("it is nested past the limit of %d levels", maxNesting)
 	case c.conditions > maxConditions:
@@ -71,7 +72,7 @@ func (c *validator) relation(r Relation, depth int) error {
 	case r.Query.Start != nil:
 		return invalid("the related rows %.40q cannot have a cursor", r.As)
 	}
-	// The filter of its query, even an empty one, counts for the relation.
+	// The relation is not counted here. Its query's filter is counted, even if empty, and stands for it.
 	return cmp.Or(Path{r.As}.validate(), r.Local.validate(), r.Foreign.validate(), c.query(r.Query, depth+1))
 }
 

@@ -75,7 +75,8 @@ func gcCommand() *cobra.Command {
 		Args:    arguments("DB"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx := cmd.Context()
-			// Opening for writing starts to reclaim, so the file is measured before that.
+			// Opening for writing starts to reclaim space, so the file is measured before it is opened that
+			// way.
 			var before cache.FileInfo
 			err := reading(ctx, args[0], func(db *cache.DB) (err error) {
 				before, err = db.Inspect(ctx)

@@ -27,7 +27,8 @@ func (f *format) String() string { return string(*f) }
 func (*format) Type() string     { return "format" }
 
 func (f *format) Set(text string) error {
-	if *f = format(text); !slices.Contains(formats(), text) {
+	*f = format(text)
+	if !slices.Contains(formats(), text) {
 		return errors.New("it is jsonl, table or csv")
 	}
 	return nil
@@ -86,11 +87,13 @@ func printCSV(out output, rows iter.Seq2[json.RawMessage, error]) error {
 		return inert(value)
 	}
 	return tabulate(rows, cell, func(cells []string, _ []int) error {
-		if len(cells) == 1 && cells[0] == "" { // readers skip a blank line
+		// CSV readers skip a blank line, so a lone empty cell must be written another way.
+		if len(cells) == 1 && cells[0] == "" {
 			w.Flush()
 			return out.line([]byte(`""`))
 		}
-		return w.Write(cells) // which shares out's buffer
+		// The CSV writer uses the buffer of out, so it needs no flush of its own.
+		return w.Write(cells)
 	})
 }
 
@@ -104,7 +107,8 @@ func inert(value gjson.Result) string {
 		if strings.ContainsAny(width.Fold.String(string(r)), "=+-@\t\r") {
 			return "'" + text
 		}
-		if unicode.IsGraphic(r) && !unicode.IsSpace(r) { // some importers trim the others
+		// Some importers trim spaces and invisible characters, so only a visible one ends the search.
+		if unicode.IsGraphic(r) && !unicode.IsSpace(r) {
 			break
 		}
 	}

@@ -78,8 +78,8 @@ func execute(ctx context.Context) int {
 	return exitFailure
 }
 
-// A failure is an error of a command that was called rightly. Every other error,
-// cobra's own among them, is a wrong call.
+// A failure is an error that a command met at its work, with valid arguments. Every other error, including
+// those of cobra, is a mistake in how the command was called.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }

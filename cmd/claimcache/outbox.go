@@ -108,7 +108,8 @@ func decisionCommand(name, short string, decide func(context.Context, *cache.DB,
 			ids := make([]int64, len(args)-1)
 			for i, text := range args[1:] {
 				var err error
-				if ids[i], err = strconv.ParseInt(text, 10, 64); err != nil {
+				ids[i], err = strconv.ParseInt(text, 10, 64)
+				if err != nil {
 					return errors.New(strconv.Quote(text) + " is not a mutation's ID; see 'claimcache outbox list'")
 				}
 			}

@@ -82,21 +82,23 @@ func (p *progress) clear() {
 // time out.
 type stall struct {
 	since, confirmed time.Time
-	failure          error // each attempt's is a value of its own
-	recoveries       int64 // each begins an attempt too
+	failure          error // the last one seen; each failed attempt has a new value
+	recoveries       int64 // the count at the last look; a recovery also begins a new attempt
 	base, last       int64 // what had been received when this attempt began, and at the last look
 	received, staged int64 // the most in any attempt
 }
 
 func (s *stall) observe(status cache.Status, now time.Time) time.Duration {
 	if !status.ConfirmedAt.Equal(s.confirmed) {
-		// The leader has ended a pass that began too early to count, and begins the next.
+		// The source has confirmed the copy, but by a pass that began too early for this wait. That is
+		// progress, and the next pass stages its rows from nothing.
 		s.since, s.confirmed, s.staged = now, status.ConfirmedAt, 0
 	}
 	if status.Err != s.failure || status.Recoveries != s.recoveries { //nolint:errorlint // it asks whether this is a new failure, not of what kind
 		s.failure, s.recoveries, s.base = status.Err, status.Recoveries, status.Received
 	}
-	if status.Received < s.last { // the lead has passed to a run with a count of its own
+	// The count has fallen, so another run has taken the lead and counts from its own start.
+	if status.Received < s.last {
 		s.base, s.received = status.Received, 0
 	}
 	s.last = status.Received

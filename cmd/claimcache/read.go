@@ -32,7 +32,8 @@ func rowsCommand() *cobra.Command {
 
 func printRows(ctx context.Context, db *cache.DB, name string, s *selection, f format) error {
 	if err := s.checkTable(ctx, db, name); err != nil {
-		// Only a copy that is known to lack the table makes that an error.
+		// A table without rows is an error only if the copy is whole. Otherwise its rows may be yet to
+		// load.
 		_, lacks := cache.View[json.RawMessage](db.Peek(name, cache.Scope(s.scope))).First(ctx, query.All().From(s.table))
 		if s.table != "" && !errors.Is(lacks, cache.ErrNotReady) {
 			return err
@@ -121,7 +122,8 @@ func watch(ctx context.Context, db *cache.DB, name string, s *selection, results
 		note("waiting for a sync to fill %q", name)
 	}
 	if err := s.checkTable(ctx, db, name); err != nil {
-		note("%v", err) // rows may yet come
+		// The error is only noted, since the table may get rows while it is watched.
+		note("%v", err)
 	}
 	if results {
 		return printEach(ctx, out, rows.Watch(ctx, q), func(result []json.RawMessage) error { return out.encode(result) })

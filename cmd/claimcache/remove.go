@@ -48,7 +48,8 @@ func scopesOf(info cache.FileInfo) []string {
 	return slices.Compact(scopes)
 }
 
-// otherScopes ends a message about a scope that has nothing, since it may be misspelt.
+// otherScopes returns a hint that lists the scopes in the file, if scope is not one of them. A scope that
+// has nothing may be misspelt.
 func otherScopes(info cache.FileInfo, scope string) string {
 	if scopes := scopesOf(info); len(scopes) > 0 && !slices.Contains(scopes, scope) {
 		return fmt.Sprintf("; the scopes with collections are %q", scopes)
@@ -56,7 +57,7 @@ func otherScopes(info cache.FileInfo, scope string) string {
 	return ""
 }
 
-// checkCollection keeps a mistake in a name from passing for success.
+// checkCollection fails if there is no such collection, so that a misspelt name does not pass for success.
 func checkCollection(info cache.FileInfo, name, scope string) error {
 	if names := collectionsOf(info, scope); !slices.Contains(names, name) {
 		return fmt.Errorf("the scope %q has no collection %q; it has %q%s", scope, name, names, otherScopes(info, scope))

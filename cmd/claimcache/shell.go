@@ -99,7 +99,8 @@ func completeScope(cmd *cobra.Command, args []string, prefix string) ([]string, 
 }
 
 func completeFrom(cmd *cobra.Command, path, prefix string, list func(cache.FileInfo) []string) (names []string, _ cobra.ShellCompDirective) {
-	_ = reading(cmd.Context(), path, func(db *cache.DB) error { // a file that cannot be read has nothing to offer
+	// The error is dropped, since a file that cannot be read simply offers no completions.
+	_ = reading(cmd.Context(), path, func(db *cache.DB) error {
 		info, err := db.Inspect(cmd.Context())
 		names = list(info)
 		return err

@@ -186,7 +186,8 @@ func (s *sourceFlags) pushpull(_ *cobra.Command, at string) (source.Source, erro
 
 func (s *sourceFlags) trailbase(_ *cobra.Command, at string) (_ source.Source, err error) {
 	s.records.URL, s.records.Every, s.records.PageSize = at, s.every, s.pageSize
-	if s.records.Mode, err = s.syncMode(); err == nil {
+	s.records.Mode, err = s.syncMode()
+	if err == nil {
 		s.records.Key, err = s.oneKey()
 	}
 	return s.records, err
@@ -202,7 +203,8 @@ func (s *sourceFlags) powersync(_ *cobra.Command, at string) (_ source.Source, e
 	for _, text := range s.streams {
 		var stream powersync.Stream
 		stream.Name, text, _ = strings.Cut(text, "=")
-		if stream.Parameters, err = object("--stream "+stream.Name, text); err != nil {
+		stream.Parameters, err = object("--stream "+stream.Name, text)
+		if err != nil {
 			return nil, err
 		}
 		s.service.Streams = append(s.service.Streams, stream)

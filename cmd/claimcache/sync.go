@@ -12,7 +12,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// How often the run's status is read while it loads, and once it has.
+// These say how often the run's status is read: while it loads, and once it has loaded.
 const (
 	loadingTick = 100 * time.Millisecond
 	settledTick = time.Second
@@ -99,14 +99,15 @@ func (s *syncFlags) sync(ctx context.Context, db *cache.DB, name string, src sou
 	if err := run.Close(); err != nil {
 		return err
 	}
-	// No process may be left to do this later.
+	// Space is reclaimed now, since no other process may have the file open to do it later.
 	if err := db.Reclaim(ctx); err != nil {
 		note("the copy is up to date, but unused space was not given back: %v", err)
 	}
 	return nil
 }
 
-// withoutProgress returns the giveUp of a wait that must end.
+// withoutProgress returns a giveUp function for await, which fails once the run has made no progress for
+// too long.
 func withoutProgress(timeout time.Duration) func(cache.Status) error {
 	stall := stall{since: time.Now()}
 	return func(status cache.Status) error {
@@ -176,7 +177,8 @@ func follow(ctx context.Context, run *cache.Run, p *progress) error {
 		}
 		status, err := run.Status(ctx)
 		if err == nil && status.State == cache.Failed {
-			// The failure may be a peer's, with other credentials, so this run tries too.
+			// The failure may be that of another process with other credentials, so this run tries for
+			// itself.
 			if err = run.WaitFresh(ctx); err == nil {
 				continue
 			}

@@ -49,7 +49,7 @@ func seedRapid(seed int) (restore func(), err error) {
 	if seedFlag == nil || noFile == nil {
 		return rapidFlags.Unlock, errors.New("rapid's flags are not in flag.CommandLine")
 	}
-	// Set once and for good: rapid reads this after its search, when the lock is long gone.
+	// This flag is never restored: rapid reads it after its search, when the lock has been released.
 	if noFile.Value.String() != "true" {
 		err = noFile.Value.Set("true")
 	}

@@ -84,14 +84,16 @@ func newRunner[H any](tb testing.TB, p Property[H], opts []Option) (r *runner[H]
 		return nil, err
 	}
 	r = &runner[H]{Property: p, tb: tb, ownSeed: p.Seed}
-	if r.settings, err = o.settings(); err != nil {
+	r.settings, err = o.settings()
+	if err != nil {
 		return nil, err
 	}
 	if r.settings.seed != nil {
 		r.Seed = *r.settings.seed
 	}
 	r.Runs *= r.settings.multiplier
-	if r.judged, err = NewTally(p.Reach, opts...); err != nil {
+	r.judged, err = NewTally(p.Reach, opts...)
+	if err != nil {
 		return nil, err
 	}
 	r.unjudged, err = NewTally(p.Reach, opts...)
@@ -114,7 +116,8 @@ func (r *runner[H]) run() error {
 	return nil
 }
 
-// luck keeps an unlucky seed from being taken for a broken law or a broken generator.
+// luck returns a hint for a run that missed its reach under a seed from the environment, so that an unlucky
+// seed is not taken for a broken law or a broken generator.
 func (r *runner[H]) luck(err error) string {
 	if missed, ok := errors.AsType[*ReachError](err); !ok || missed.Rare == nil || r.Seed == r.ownSeed {
 		return ""
@@ -175,7 +178,7 @@ func (r *runner[H]) campaign(kind string, seed uint64, tally *Tally) error {
 	r.tb.Helper()
 	seeds := rand.NewPCG(seed, 0)
 	for i := range r.Runs {
-		// It must fit an int everywhere, and rapid takes 0 to mean "random".
+		// The seed must fit a 32-bit int, and must not be 0, which rapid takes to mean "random".
 		drawSeed := max(1, int(seeds.Uint64()>>33))
 		history, err := draw(r.Generate, drawSeed)
 		if err != nil {

@@ -103,7 +103,8 @@ func (o options) settings() (settings, error) {
 		return s, errors.New(envPath + " needs " + envProperty + "; paste the whole replay command")
 	}
 	var err error
-	if s.history, err = decodePath(s.property, path); err != nil {
+	s.history, err = decodePath(s.property, path)
+	if err != nil {
 		return s, fmt.Errorf("%s is not a path of %s; paste the whole replay command: %w", envPath, s.property, err)
 	}
 	return s, nil

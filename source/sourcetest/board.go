@@ -23,7 +23,7 @@ func (b *board) update(change func()) {
 	b.changed = make(chan struct{})
 }
 
-// locked is update for what no waiter cares about.
+// locked runs a function under the lock as update does, but wakes no waiter.
 func (b *board) locked(f func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -36,7 +36,7 @@ func (b *board) is(condition func() bool) bool {
 	return condition()
 }
 
-// next is closed at the next change.
+// next returns a channel that is closed at the next change.
 func (b *board) next() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -37,7 +37,8 @@ func confirmScenes() []scene {
 			w.stop()
 			w.release()
 			w.update(func() { w.disturbed = true })
-			w.start() // and nothing demands the row
+			// The new run has no demand for the row, and must confirm the mutation all the same.
+			w.start()
 			w.waitConfirmed(id)
 		}},
 		{name: "a transaction", needs: []Capability{Transactions}, play: func(w *world) {

@@ -49,7 +49,8 @@ func (w *world) cancelHeld() {
 	cancels := w.harness.has(Cancellation)
 	var held *call
 	for held = w.reach(w.allReady); held != nil && !held.load && w.harness.Mode == source.OnDemand; held = w.reach(w.allReady) {
-		w.gate.hold(w.Stage) // a pull that is ahead of the load
+		// The held call is a pull that comes ahead of the load. It is let go, and the next call is held.
+		w.gate.hold(w.Stage)
 	}
 	if held == nil {
 		return
@@ -148,7 +149,8 @@ func (w *world) warmUnloadable(shapes []shape) []shape {
 // unload ends a shape's demands, and returns once the source has been told of their eviction.
 func (w *world) unload(s shape) {
 	w.drop(s)
-	w.do("WaitFresh", w.run.WaitFresh) // which stores the demands first
+	// The wait makes the run store its demands before they are ended.
+	w.do("WaitFresh", w.run.WaitFresh)
 	w.until("idle subsets to be evicted", func() bool {
 		info, err := w.db.Inspect(w.t.Context())
 		w.must(err)

@@ -32,7 +32,7 @@ type Gate struct {
 	*board
 	transport *http.Transport
 
-	holding stage // this one and those after it
+	holding stage // the first stage at which exchanges are held; later ones hold too
 	open    map[*exchange]bool
 	used    bool
 }
@@ -40,7 +40,7 @@ type Gate struct {
 // An exchange is one request with its response.
 type exchange struct {
 	ctx    context.Context // the adapter's
-	call   *call           // that made it, unless it has a context of its own
+	call   *call           // the one that made the request, or nil if it has a context of its own
 	cancel context.CancelCauseFunc
 	held   bool
 	cut    bool
@@ -134,7 +134,7 @@ type body struct {
 	exchange *exchange
 
 	rest []byte // of a piece whose first half has been read
-	err  error  // that came with it
+	err  error  // the error that came with that piece
 }
 
 func (b *body) Read(p []byte) (n int, err error) {
@@ -149,7 +149,8 @@ func (b *body) Read(p []byte) (n int, err error) {
 	if b.err != nil {
 		return 0, b.err
 	}
-	if n, b.err = b.ReadCloser.Read(p); n == 0 {
+	n, b.err = b.ReadCloser.Read(p)
+	if n == 0 {
 		return 0, b.err
 	}
 	if err := b.gate.pass(b.exchange, beforeResponse); err != nil {

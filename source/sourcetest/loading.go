@@ -67,7 +67,8 @@ func (w *world) serveWhileBuffering() {
 	w.await("subsets to be served while buffering", w.allReady)
 	w.require(!w.status().Ready, atReady, "the run is ready before its whole set is visible")
 	w.arrived()
-	w.update(func() { w.answered[everything] = true }) // its swap replaces answers
+	// The whole set's arrival will replace answers that subsets have given, so it counts as answered.
+	w.update(func() { w.answered[everything] = true })
 	w.apply(change{Num: 4, Group: 1, Pos: 1, Parent: 6})
 	w.release()
 }
@@ -200,6 +201,7 @@ func (w *world) follow() {
 	}
 	w.await("the live queries to show what reads do", w.converged)
 	if w.info.Refetch {
-		w.fresh() // so that no load spans the next move of the clock
+		// The run is brought up to date, so that no load is under way when the clock next moves.
+		w.fresh()
 	}
 }

@@ -31,7 +31,7 @@ const (
 // An observer sees one shape through a live query and through a skip-initial effect.
 type observer struct {
 	shape  shape
-	floor  int // when it was opened
+	floor  int // the oldest version that it may be shown, as of when it was opened
 	cancel context.CancelFunc
 	tasks  [2]*task
 
@@ -102,7 +102,8 @@ func (w *world) watch(ctx context.Context, o *observer, rows cache.Collection[it
 		w.update(func() {
 			w.judge(o.shape, floor, got, "a live query")
 			w.checkForward(o, got)
-			o.watched, o.result, floor = true, got, w.floor // its next read begins after this
+			// The query's next read begins after this result, so it is owed the present floor.
+			o.watched, o.result, floor = true, got, w.floor
 		})
 	}
 	return nil
@@ -178,7 +179,8 @@ func (w *world) effect(o *observer, old, row item) {
 		num := max(old.Num, row.Num)
 		o.guesses = slices.DeleteFunc(o.guesses, func(guess map[int]item) bool { return !guess[num].equal(old) })
 		for _, guess := range o.guesses {
-			if guess[num] = row; row.Num == 0 {
+			guess[num] = row
+			if row.Num == 0 {
 				delete(guess, num)
 			}
 		}
@@ -186,7 +188,9 @@ func (w *world) effect(o *observer, old, row item) {
 		fits = held && len(o.guesses) > 0
 	})
 	if !fits {
-		w.betweenSteps() // a wrong commit is the cause, whoever saw it first
+		// A wrong commit would be the real cause, so the stored rows are judged before this callback is
+		// blamed.
+		w.betweenSteps()
 		w.update(func() {
 			w.violate(atEffect, "the %s effect was told that %v became %v, which the server never did", o.shape, old, row)
 		})
@@ -247,7 +251,8 @@ func (w *world) fresh() {
 	w.betweenSteps()
 	w.exact(atFresh)
 	w.await("the live queries to show what reads do", w.converged)
-	if !w.info.Refetch { // which may serve a stale subset while it loads that again
+	// A source that refetches may serve a stale subset while it loads that again.
+	if !w.info.Refetch {
 		w.update(func() { w.floor = w.model.now() })
 	}
 }

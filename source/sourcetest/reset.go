@@ -46,7 +46,8 @@ func (w *world) replace(byServer bool) *task {
 		begin = w.expectStartOver(w.run)
 		w.reset()
 	}
-	w.cut() // what was on its way is of a state in between
+	// A response already on its way shows a state between the old rows and the new, so it is cut off.
+	w.cut()
 	w.gate.hold(w.Stage)
 	return w.begin("the reset", begin)
 }

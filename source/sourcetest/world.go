@@ -65,7 +65,8 @@ func newWorld(t *campaign.T, h Harness, law string, s scene, hist history) *worl
 	w := &world{board: newBoard(), history: hist, t: t, harness: h, law: law, scene: s, answered: map[shape]bool{}}
 	w.gate, w.clock, w.glimpses = newGate(w.board), &clock{now: time.Now()}, map[shape]glimpse{}
 	t.Cleanup(w.gate.transport.CloseIdleConnections)
-	if w.backend = h.Start(t, w.gate); w.backend.Source == nil {
+	w.backend = h.Start(t, w.gate)
+	if w.backend.Source == nil {
 		t.Fatal("the backend has no Source")
 	}
 	var err error
@@ -303,7 +304,8 @@ func (w *world) plan(rows state, c change) func() (source.Receipt, error) {
 	}
 	w.revision++
 	row, write := Row{c.Num, c.Group, c.Pos, c.Parent, w.revision}, w.backend.Insert
-	if rows[c.Num] = row; exists {
+	rows[c.Num] = row
+	if exists {
 		write = w.backend.Update
 	}
 	return func() (source.Receipt, error) { return write(row) }
@@ -372,7 +374,8 @@ func (w *world) holdFirstLoad() {
 		return
 	}
 	w.start()
-	w.do("WaitSynced", w.run.WaitSynced) // it finds its place in the stream first
+	// An on-demand run first finds its place in the stream, and that pull fetches no rows.
+	w.do("WaitSynced", w.run.WaitSynced)
 	w.gate.hold(w.Stage)
 }
 

@@ -95,7 +95,8 @@ func patch(root string, hunks []hunk) (map[string]string, error) {
 			files[h.file] = string(text)
 		}
 		var err error
-		if files[h.file], err = h.apply(files[h.file]); err != nil {
+		files[h.file], err = h.apply(files[h.file])
+		if err != nil {
 			return nil, err
 		}
 	}

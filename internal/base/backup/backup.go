@@ -49,7 +49,8 @@ func Vacant(path string) error {
 // Draft gives fill an empty file of mode 0600, in a new directory beside path. It then
 // removes that directory, with whatever fill has left there.
 func Draft(path string, fill func(draft string) error) error {
-	path, err := filepath.Abs(path) // or SQLite may take it for a URI
+	// The path is made absolute, or SQLite may take it for a URI.
+	path, err := filepath.Abs(path)
 	if err != nil {
 		return err
 	}
@@ -70,17 +71,19 @@ func Publish(draft, path string) error {
 	if err := flush(draft, os.O_RDWR); err != nil {
 		return err
 	}
-	err := os.Link(draft, path) // unlike a rename, it replaces nothing
+	// Unlike a rename, a link fails where it would replace a file.
+	err := os.Link(draft, path)
 	if err != nil && !errors.Is(err, fs.ErrExist) {
 		err = renameToNew(draft, path)
 	}
 	if err == nil {
-		_ = flush(filepath.Dir(path), os.O_RDONLY) // not every system can
+		// The error is dropped, since not every system can sync a directory.
+		_ = flush(filepath.Dir(path), os.O_RDONLY)
 	}
 	return err
 }
 
-// renameToNew serves file systems without hard links, such as exFAT.
+// renameToNew moves the file on a file system that has no hard links, such as exFAT.
 func renameToNew(from, to string) error {
 	reserved, err := os.OpenFile(to, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if err != nil {

@@ -76,7 +76,7 @@ func (x *Index[ID]) Remove(id ID, table string, m Matcher) {
 	}
 }
 
-// slots returns, for each field that m holds to a list of values, the slots of those.
+// slots finds each field that m restricts to a list of values, and returns the slots of those values.
 func (m Matcher) slots(table string) (choices [][]Slot) {
 	for _, n := range m.root.Operands(predicate.And) {
 		if values, _ := n.Set.Points(); len(values) > 0 {
@@ -90,7 +90,7 @@ func (m Matcher) slots(table string) (choices [][]Slot) {
 	return choices
 }
 
-// crowd counts what is filed under a slot, as far as it is worth counting.
+// crowd counts the IDs under a slot. It stops at 64, so that choosing a slot stays cheap.
 func (x *Index[ID]) crowd(s Slot) (n int) {
 	x.under(s, func(ID) bool { n++; return n < 64 })
 	return n
@@ -109,7 +109,8 @@ func (x *Index[ID]) Covering(table string, m Matcher) iter.Seq[ID] {
 		if len(values) == 0 {
 			return first.Value, true
 		}
-		return values[0].Lo.Value, values[0].IsPoint() // a cover is filed under them all
+		// A filter that m implies is filed under each of m's values, so looking under one is enough.
+		return values[0].Lo.Value, values[0].IsPoint()
 	})
 }
 

@@ -25,7 +25,8 @@ type field struct {
 	value query.Value
 }
 
-// remembered keeps the search of seen cheaper than reading the row again.
+// remembered is the most fields that a Row keeps. With more, searching them would cost more than reading
+// the row again.
 const remembered = 32
 
 // Field returns the value at path, or null if there is none.

@@ -8,12 +8,13 @@ func (n Node) Implies(m Node) bool {
 	return p.implies(n, m)
 }
 
-// A prover gives up when it runs out of steps, since deep conditions can need
+// A prover has a budget of steps and gives up when it is spent, since deeply nested conditions can need
 // exponentially many.
 type prover struct{ steps int }
 
 func (p *prover) implies(a, b Node) bool {
-	if p.steps--; p.steps < 0 {
+	p.steps--
+	if p.steps < 0 {
 		return false
 	}
 	switch {

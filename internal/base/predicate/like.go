@@ -40,7 +40,8 @@ func parsePattern(source string) Pattern {
 	return p
 }
 
-// like turns a literal prefix into a set, which an index can seek.
+// like returns the condition for a pattern. A literal prefix becomes a set of values, which an index can
+// seek.
 func like(field query.Path, source string) Node {
 	p := parsePattern(source)
 	wild := slices.IndexFunc(p, func(r rune) bool { return r < 0 })
@@ -49,7 +50,8 @@ func like(field query.Path, source string) Node {
 	}
 	span := OfKind(query.String)
 	if prefix := string(p[:wild]); prefix != "" {
-		span = Span{Before(text(prefix)), Before(text(prefix + "\xff"))} // no string has that byte
+		// No valid string has the byte 0xff, so this span ends after every string with the prefix.
+		span = Span{Before(text(prefix)), Before(text(prefix + "\xff"))}
 	}
 	if wild == len(p)-1 && p[wild] == AnyText {
 		return member(field, Set{span})

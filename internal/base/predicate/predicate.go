@@ -97,7 +97,8 @@ func equal(values []query.Value) Set {
 }
 
 func ordered(op query.Op, v query.Value) Set {
-	// Lte and Gt part the values of a kind after v; Lt and Gte part them before it.
+	// Each comparison cuts the values of v's kind in two. For Lte and Gt the cut is just after v, and for
+	// Lt and Gte just before it.
 	after := op == query.OpLte || op == query.OpGt
 	var kind Span
 	var below Set

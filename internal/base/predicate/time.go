@@ -37,7 +37,8 @@ func spell(v query.Value) spellings {
 	return s
 }
 
-// below returns the strings that are before the instant, or else not after it.
+// below returns the strings that are before the instant. With inclusive, those for the instant itself are
+// added.
 func (s spellings) below(inclusive bool) Set {
 	spans := slices.Concat(s.earlier, []Span{{Before(text("")), Before(s.first)}})
 	if inclusive {

@@ -19,7 +19,8 @@ func Field(row []byte, path query.Path) query.Value {
 	case len(row) == 0:
 		return query.Value{}
 	case row[0] == '{' || row[0] == '[':
-		row = []byte("[]") // they are all one value, and this is quick to parse
+		// All arrays and objects compare as one value, so the shortest stands in for this one.
+		row = []byte("[]")
 	}
 	value, _ := query.ParseValue(row) // Append has checked it
 	return value
@@ -54,7 +55,7 @@ func With(row []byte, name string, value []byte) []byte {
 }
 
 func merge(row, patch []byte) []byte {
-	// A value turns nil once written, which drops later members of that name.
+	// A patch's value is set to nil once it is written, so that a later member of the same name is dropped.
 	values := make(map[string][]byte)
 	for name, value := range members(patch) {
 		if name := unquote(name); values[string(name)] == nil {

@@ -20,7 +20,9 @@ func Now(c Clock) time.Time { return c.Now().Round(0) }
 func Until(c Clock, t time.Time) <-chan time.Time {
 	if d := t.Sub(Now(c)); d > 0 {
 		timer := c.After(d)
-		if Now(c).Before(t) { // else the clock jumped while the timer was being set
+		// If t has passed by now, the clock jumped while the timer was being set, and the timer would fire
+		// late.
+		if Now(c).Before(t) {
 			return timer
 		}
 	}

@@ -244,10 +244,12 @@ func (e *encoder) start(rows *sql.Rows) error {
 func marshal(value any) ([]byte, error) {
 	switch v := value.(type) {
 	case string:
-		text, _ := jsontext.AppendQuote(nil, v) // what is not UTF-8 is replaced
+		// Bytes that are not UTF-8 are replaced, which is all that the error reports.
+		text, _ := jsontext.AppendQuote(nil, v)
 		return text, nil
 	case float64:
-		number, err := query.ValueOf(v) // which can write an infinity
+		// Unlike encoding/json, a Value can write an infinity.
+		number, err := query.ValueOf(v)
 		return []byte(number.String()), err
 	}
 	return json.Marshal(value)

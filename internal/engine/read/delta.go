@@ -47,7 +47,8 @@ func (c Changed) fill(v store.View) (err error) {
 	bytes := 0
 	for table, rows := range c {
 		for key, row := range rows {
-			if row.Value, err = v.Get(table, key); err != nil {
+			row.Value, err = v.Get(table, key)
+			if err != nil {
 				return err
 			}
 			if bytes += len(row.Value); bytes > maxDeltaBytes {

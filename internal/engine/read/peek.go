@@ -59,7 +59,8 @@ func (p Peek) beside(own *Copy, others []string, fn func(Copies) error) (err err
 	snapshots := Copies{"": own, p.Collection: own}
 	for _, name := range others {
 		if snapshots[name] == nil {
-			if snapshots[name], err = p.Take(own.Admission(), name); err != nil {
+			snapshots[name], err = p.Take(own.Admission(), name)
+			if err != nil {
 				return err
 			}
 		}

@@ -72,7 +72,7 @@ type Copy struct {
 
 	// Partial answers from whatever rows are stored.
 	Partial bool
-	// Patient holds out for a subset that is to be loaded again, unless that has failed.
+	// Patient makes a read wait for a subset that is due to be loaded again, unless that load has failed.
 	Patient bool
 
 	// Provisional says that pending mutations have left a window short. More rows may
@@ -83,7 +83,8 @@ type Copy struct {
 
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
-	// Missing lists the subsets that answers lack. True asks to load one again.
+	// Missing lists the subsets that answers lack. A subset that maps to true is stored, but must be loaded
+	// again.
 	Missing map[demand.Key]bool
 }
 
@@ -137,7 +138,8 @@ func (s *Copy) lack(key demand.Key, again bool) error {
 // came from. It can find that rows are missing after it has called fn.
 func (s *Copy) Select(q query.Query, fn func(key string, value []byte) error) (demand.Key, error) {
 	if q.Take != nil && *q.Take == 0 {
-		q.Skip, q.Take = 0, new(1) // as ready as its first row is
+		// A query for no rows is ready when a query for its first row would be.
+		q.Skip, q.Take = 0, new(1)
 		fn = func(string, []byte) error { return nil }
 	}
 	subset, err := s.Require(q)
@@ -198,7 +200,8 @@ func (s *Copy) Get(table, key string) ([]byte, error) {
 	}
 	if s.Overlaid() {
 		if confirmed, err := s.Confirmed().Get(table, key); err != nil || !bytes.Equal(confirmed, value) {
-			return value, err // it is as a pending mutation has made it
+			// A pending mutation has written this row, so the answer does not depend on what is loaded.
+			return value, err
 		}
 	}
 	// A row that a settled subset holds is right, whichever query asked for it.

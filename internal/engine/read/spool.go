@@ -55,7 +55,8 @@ func (s *Spool) Add(sortKey string, row []byte) error {
 	}
 	s.entries = append(s.entries, entry{binary.BigEndian.Uint64(prefix[:]), len(s.tail)})
 	if need := len(sortKey) + len(row) + 2*binary.MaxVarintLen32; cap(s.tail)-len(s.tail) < need {
-		s.tail = slices.Grow(s.tail, max(need, len(s.tail), 4<<10)) // append grows too timidly
+		// The buffer at least doubles, since append would grow it in smaller steps and copy more.
+		s.tail = slices.Grow(s.tail, max(need, len(s.tail), 4<<10))
 	}
 	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(sortKey))), sortKey...)
 	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(row))), row...)
@@ -149,7 +150,8 @@ func (s *Spool) each(fn func(row []byte) error) error {
 	return heads.drain(fn)
 }
 
-// A run has read its next key, but not that key's row, which may be large.
+// A run is one sorted stretch of the file, as it is being merged. It has read its next key, but not that
+// key's row, which may be large.
 type run struct {
 	number int
 	from   *bufio.Reader

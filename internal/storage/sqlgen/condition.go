@@ -27,8 +27,8 @@ func (p *params) condition(n predicate.Node) string {
 	switch n.Op {
 	case predicate.In:
 		if n.Field == nil && n.Set.Contains(query.Value{}) {
-			// These are all keys but some. A range would not do: the column's
-			// affinity turns a bound that is a number into text.
+			// The set is every key except some, so the exceptions are tested. A range would not do: the
+			// column's affinity turns a bound that is a number into text.
 			return "NOT " + p.condition(n.Not())
 		}
 		return p.member(column(n.Field), n.Set)
@@ -50,7 +50,8 @@ func (p *params) condition(n predicate.Node) string {
 func all(terms ...string) string    { return balanced(terms, " AND ", "1") }
 func either(terms ...string) string { return balanced(terms, " OR ", "0") }
 
-// balanced keeps a long list far from SQLite's limit on the depth of an expression.
+// balanced joins terms as a balanced tree, so that a long list stays far from SQLite's limit on the depth
+// of an expression.
 func balanced(terms []string, op, empty string) string {
 	switch half := len(terms) / 2; len(terms) {
 	case 0:
@@ -115,7 +116,7 @@ func (p *params) lower(expr string, span predicate.Span) string {
 	}
 }
 
-// upper is lower for the upper bound.
+// upper returns the term for a span's upper bound, as lower does for its lower bound.
 func (p *params) upper(expr string, span predicate.Span) string {
 	switch hi := span.Hi; {
 	case hi == predicate.End():

@@ -67,8 +67,8 @@ func narrows(span predicate.Span) bool {
 
 const maxAlternatives = 32
 
-// alternatives returns seeks that together find every row that filter selects, if
-// best is no seek and an or in the filter has one for each of its branches.
+// alternatives returns one seek for each branch of an OR in the filter, which together find every row that
+// the filter selects. It returns nil if best is a seek already, or if no OR has a seek for each branch.
 func alternatives(indexes []Index, filter predicate.Node, best plan) []plan {
 	if best.seeks() {
 		return nil
@@ -85,15 +85,16 @@ func alternatives(indexes []Index, filter predicate.Node, best plan) []plan {
 	return nil
 }
 
-// branches returns the operands of a short or. Null is a branch of its own, because no
-// list or range finds it.
+// branches returns the operands of a short OR. A test for null becomes a branch of its own, because no list
+// or range finds null.
 func branches(n predicate.Node) (list []predicate.Node) {
 	for _, branch := range n.Operands(predicate.Or) {
 		if branch.Op == predicate.In && branch.Set.Contains(query.Value{}) {
 			null := branch
 			null.Set = predicate.Set{predicate.Point(query.Value{})}
 			list = append(list, null)
-			if branch.Set = branch.Set.Intersect(notNull()); branch.Set == nil {
+			branch.Set = branch.Set.Intersect(notNull())
+			if branch.Set == nil {
 				continue
 			}
 		}

@@ -97,7 +97,8 @@ func newStatement(table string, indexes []Index, q query.Query, also []string) *
 	s.plan = choose(indexes, s.filter, s.order)
 	tbl := s.bind(q.Table)
 	plans := alternatives(indexes, s.filter, s.plan)
-	if s.scans = plans == nil && s.fields == nil; plans != nil {
+	s.scans = plans == nil && s.fields == nil
+	if plans != nil {
 		selects := make([]string, len(plans))
 		for i, p := range plans {
 			selects[i] = "SELECT rowid" + s.seek(table, tbl, p) + s.bounds(p)
@@ -185,5 +186,6 @@ func (s *statement) window(q query.Query) string {
 	}
 }
 
-// integer casts, because SQLite compiles a statement again whenever a bare limit is bound.
+// integer binds a limit inside a cast, because SQLite compiles a statement again whenever a bare limit is
+// bound.
 func (s *statement) integer(n int) string { return "CAST(" + s.bind(int64(n)) + " AS INTEGER)" }

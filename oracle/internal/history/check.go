@@ -13,7 +13,8 @@ type checker struct {
 	check func(*model) error
 }
 
-// checkers has causes before their consequences, since a campaign shrinks to the first law broken.
+// checkers lists the laws with causes before their consequences, since a campaign shrinks to the first law
+// broken.
 func checkers() []checker {
 	return []checker{
 		{"ExactlyOnce", exactlyOnce},
@@ -47,13 +48,14 @@ func Check(h History) error {
 	return h.counts()
 }
 
-// counts reports why a run that broke no law is no pass.
+// counts returns an error if the run proves nothing, even though it broke no law.
 func (h History) counts() error {
 	writes := map[string]bool{}
 	for _, txn := range h.Txns {
 		writes[txn.Copy] = true
 	}
-	// A writer pulls after each push, which would hide a client that never hears of others.
+	// A client that writes pulls after each push, so it would converge even if it never heard of others'
+	// writes. Some client must only read.
 	onlyReads := func(s Session) bool {
 		return !writes[s.Copy] && slices.ContainsFunc(s.Views, func(v View) bool { return h.precedesMarker(v.Got) })
 	}
@@ -68,5 +70,6 @@ func (h History) counts() error {
 	return nil
 }
 
-// precedesMarker leaves out the brand-new clients, which come once it is all over.
+// precedesMarker reports whether an event came before the first marker. The brand-new clients start only
+// after that.
 func (h History) precedesMarker(at Stamp) bool { return at < h.Txns[h.Markers[0].Txn].Earliest }

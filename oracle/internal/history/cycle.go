@@ -58,8 +58,8 @@ func (h History) listReads() (reads []listRead) {
 	return reads
 }
 
-// noCycle: the dependencies that the lists alone imply have no cycle. It does not use the
-// journal, so it holds that to account as well.
+// noCycle: the dependencies that the lists alone imply have no cycle. It does not use the journal, so it
+// would catch a wrong journal too.
 func noCycle(m *model) error {
 	reads := m.listReads()
 	order, err := m.versionOrder(reads)

@@ -27,7 +27,8 @@ func (o offset) String() string {
 func parseOffset(text string) (o offset, err error) {
 	lsn, op, _ := strings.Cut(text, "_")
 	o[0], err = strconv.ParseUint(lsn, 10, 64)
-	if o[1] = inf; err == nil && op != "inf" {
+	o[1] = inf
+	if err == nil && op != "inf" {
 		o[1], err = strconv.ParseUint(op, 10, 64)
 	}
 	return o, err

@@ -15,7 +15,7 @@ import (
 type response struct {
 	status   int
 	header   http.Header
-	body     []byte // or else:
+	body     []byte // the whole body, unless the fields below give it
 	shape    *shape
 	entries  []entry
 	metadata []byte // of a subset
@@ -33,7 +33,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	asked, err := readSubsetParams(r)
 	resp := badRequest(refuse("subset", err))
 	s.update(func() {
-		if s.stats.Requests++; err == nil {
+		s.stats.Requests++
+		if err == nil {
 			s.wake()
 			resp = s.respond(r, asked)
 		}
@@ -116,7 +117,8 @@ func (s *Server) nextFailure() *response {
 	if f.retryAfter > 0 {
 		resp.header.Set("Retry-After", fmt.Sprint(math.Ceil(f.retryAfter.Seconds())))
 	}
-	if f.count--; f.count == 0 {
+	f.count--
+	if f.count == 0 {
 		s.failures = s.failures[1:]
 	}
 	return resp

@@ -154,7 +154,8 @@ func (s *shape) tags(v *version) (tags []string) {
 	for _, branch := range s.branches {
 		slots := make([]string, len(s.conditions))
 		for _, pos := range branch {
-			if slots[pos] = "1"; s.conditions[pos].sub != nil {
+			slots[pos] = "1"
+			if s.conditions[pos].sub != nil {
 				slots[pos] = s.hash(v.cells[s.conditions[pos].sub.column])
 			}
 		}

@@ -134,7 +134,8 @@ func (s *Server) Rows(name string) ([]json.RawMessage, error) {
 	slices.SortFunc(versions, order.compare)
 	rows := make([]json.RawMessage, len(versions))
 	for i, v := range versions {
-		if rows[i], err = t.rowToJSON(v.cells); err != nil {
+		rows[i], err = t.rowToJSON(v.cells)
+		if err != nil {
 			return nil, fmt.Errorf("electrictest: %w", err)
 		}
 	}

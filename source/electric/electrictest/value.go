@@ -77,7 +77,8 @@ func (c *column) array(list reflect.Value) (string, error) {
 	items := make([]string, list.Len())
 	for i := range items {
 		item := list.Index(i).Interface()
-		if items[i] = "NULL"; item == nil {
+		items[i] = "NULL"
+		if item == nil {
 			continue
 		}
 		_, isBytes := item.([]byte)
@@ -235,7 +236,8 @@ func compareNumbers(a, b string) int {
 	case x != y || a == b:
 		return cmp.Compare(x, y)
 	}
-	exactA, _ := new(big.Rat).SetString(a) // finite, since the two texts differ
+	// Both numbers are finite here, since equal infinities have the same text.
+	exactA, _ := new(big.Rat).SetString(a)
 	exactB, _ := new(big.Rat).SetString(b)
 	return exactA.Cmp(exactB)
 }

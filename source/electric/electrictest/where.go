@@ -9,7 +9,7 @@ import (
 	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
-// A truth is in the order that makes AND a minimum and OR a maximum.
+// A truth is one of SQL's three truth values. They are ordered so that AND is a minimum and OR a maximum.
 type truth int8
 
 const (
@@ -138,7 +138,8 @@ func constant(t truth) *expr { return &expr{test: func(cells) truth { return t }
 const maxDepth = 1000
 
 func (p *parser) factor(t *table) *expr {
-	if p.depth++; p.depth > maxDepth {
+	p.depth++
+	if p.depth > maxDepth {
 		p.fail("the clause is nested too deeply")
 	}
 	defer func() { p.depth-- }()
@@ -165,7 +166,7 @@ func (p *parser) factor(t *table) *expr {
 	return p.predicate(at, &c)
 }
 
-// isEnum goes by what Electric's own parser knows of types.
+// isEnum reports whether a type is taken for an enum, as any is that Electric's own parser does not know.
 func isEnum(typeName string) bool {
 	return !slices.Contains(strings.Fields(`bool int2 int4 int8 float4 float8 numeric text varchar bpchar name uuid date
 		time timetz timestamp timestamptz interval bytea json jsonb inet cidr citext money`), typeName)
