@@ -8,6 +8,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
@@ -15,14 +16,17 @@ import (
 	"github.com/claimcache/claimcache/notice"
 )
 
-// A Claim is the way in for a sync client that has its own loop. Nothing renews it but
-// [Claim.Renew]. Once it has expired its calls return [ErrExpired]: release it and take
-// another. Query it with [View].
+// A Claim is the way in for a sync client that has its own loop. Run the loop in [claim.Keep],
+// or call [Claim.Renew]: nothing else renews it. Once it has expired its calls return
+// [ErrExpired]: release it and take another. Query it with [View].
 type Claim struct {
-	db      *DB
-	session *session.Session
-	partial bool
+	db        *DB
+	session   *session.Session
+	partial   bool
+	stopPulse func()
 }
+
+var _ claim.Holder = (*Claim)(nil)
 
 // Claim claims the head of a collection, whose source the app names with identity. It
 // creates the head if there is none, and rotates it if its evidence is incompatible.
@@ -35,10 +39,13 @@ func (db *DB) Claim(ctx context.Context, collection, identity string, options ..
 	if s.Identity == "" {
 		return nil, fmt.Errorf("%w: a claim needs a source identity", ErrInvalidOption)
 	}
-	c := &Claim{db: db, partial: s.partial}
+	c := &Claim{db: db, partial: s.partial, stopPulse: func() {}}
 	c.session, err = session.New(db.store, s.Config)
 	if err == nil {
 		err = c.session.Open(ctx)
+	}
+	if err == nil && !db.ownClock {
+		c.stopPulse = c.session.Pulse()
 	}
 	if err == nil {
 		err = db.track(releaser{c})
@@ -74,6 +81,16 @@ func (c *Claim) ResumeWithRows(ctx context.Context) (Snapshot, error) {
 // Renew extends a live claim to its [Lifetime] from now.
 func (c *Claim) Renew(ctx context.Context) error { return c.session.Binding().Renew(ctx) }
 
+// Heartbeat starts the [Lease] again if the claim leads, and otherwise does nothing.
+// [claim.Keep] calls it.
+func (c *Claim) Heartbeat(ctx context.Context) error { return c.session.Binding().KeepLead(ctx) }
+
+// Standing returns what [claim.Keep] decides by.
+func (c *Claim) Standing() claim.Standing {
+	held := c.session.AfterMove().Claim
+	return claim.Standing{Clock: c.db.store.Clock, Schedule: c.session.Schedule(), Interval: held.Interval(), Ended: held.Err() != nil}
+}
+
 // Rotate moves the claim to a new, empty generation, and leaves the old one to its other
 // claims. The new one becomes the head if this claim was live and on the head. Otherwise
 // it is private, and is reclaimed when the claim ends.
@@ -82,6 +99,7 @@ func (c *Claim) Rotate(ctx context.Context) error { return c.session.Rotate(ctx)
 // Release gives the claim back, and the lead if it has it.
 func (c *Claim) Release(ctx context.Context) error {
 	defer c.db.untrack(releaser{c})
+	c.stopPulse()
 	return c.session.Release(ctx)
 }
 

@@ -166,7 +166,7 @@ func TestClaimRefusesWorkAfterReleaseOrClose(t *testing.T) {
 	released := r.claim()
 	old := r.lead(released)
 	r.OK(released.Release(r.Ctx))
-	open := r.claim()
+	open := r.load(r.claim())
 	term := r.lead(open)
 	r.Is(released.Release(r.Ctx), cache.ErrClosed)
 	r.Is(released.Rotate(r.Ctx), cache.ErrClosed)

@@ -14,6 +14,8 @@ import (
 // A DB is an open cache file. Any number of processes may have it open at once.
 type DB struct {
 	store *session.Store
+	// ownClock says that the app has given a [Clock], and so decides when time passes for a claim.
+	ownClock bool
 
 	mu     sync.Mutex
 	open   []io.Closer // runs and claims, oldest first
@@ -29,7 +31,7 @@ func Open(ctx context.Context, path string, options ...OpenOption) (*DB, error) 
 		return nil, err
 	}
 	store.Tracer.Begin = s.trace
-	return &DB{store: store}, nil
+	return &DB{store: store, ownClock: s.ownClock}, nil
 }
 
 // Close closes every run and claim that is still open, and then the file.

@@ -46,6 +46,8 @@ var (
 	ErrFollower = generation.ErrFollower
 	// ErrFenced refuses a write whose [Term] is over.
 	ErrFenced = generation.ErrFenced
+	// ErrNotLoaded refuses a [Term.Commit] before the generation's first [Reset].
+	ErrNotLoaded = generation.ErrNotLoaded
 )
 
 // Conditions of a read.

@@ -74,8 +74,9 @@ func TestRouteByIDDropsNoticesReadBeforeARotation(t *testing.T) {
 	r.commit(peer, keyed("old")...)
 	r.Same("the first of two", next(), "1 reset any")
 	r.OK(c.Rotate(r.Ctx))
-	r.commit(c, keyed("new")...)
-	r.Same("a lower version of the new generation", next(), "1 commit map[:[new]]")
+	r.commit(r.load(c), keyed("new")...)
+	r.Same("a lower version of the new generation", next(), "1 reset any")
+	r.Same("the new generation's second", next(), "2 commit map[:[new]]")
 }
 
 func TestNoticesEndWithWhatEndedThem(t *testing.T) {

@@ -21,6 +21,7 @@ type fileSettings struct {
 	sqlite.Config
 	forceRebuild bool
 	clock        source.Clock
+	ownClock     bool
 	log          *slog.Logger
 	trace        func(context.Context, session.Span) (context.Context, func(error))
 }
@@ -32,7 +33,8 @@ func resolveFile(options []OpenOption) fileSettings {
 			option(&s)
 		}
 	}
-	if s.clock == nil {
+	s.ownClock = s.clock != nil
+	if !s.ownClock {
 		s.clock = clock.New()
 	}
 	s.log = cmp.Or(s.log, slog.New(slog.DiscardHandler))
@@ -40,6 +42,8 @@ func resolveFile(options []OpenOption) fileSettings {
 }
 
 // Clock sets where all time comes from. The clocks of github.com/benbjohnson/clock fit.
+// With it, a [Claim] sends no heartbeat of its own accord, so that moving the clock past the
+// [Lease] stands for a frozen leader. claim.Keep works on any clock.
 func Clock(c source.Clock) OpenOption { return func(s *fileSettings) { s.clock = c } }
 
 // Logger sets where the engine and its sources log. By default they do not.

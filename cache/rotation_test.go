@@ -80,8 +80,9 @@ func TestHonestEvidenceComesOnlyFromAWholeReplacement(t *testing.T) {
 	r := newRig(t)
 	c := r.claim()
 	evidence := func() cache.Evidence { return sure(c.Resume(r.Ctx))(t).Evidence }
-	r.OK(r.lead(c).Commit(r.Ctx, cache.Commit{Changes: keyed("a"), Token: []byte("1")}))
+	r.Is(r.lead(c).Commit(r.Ctx, cache.Commit{Changes: keyed("a"), Token: []byte("1")}), cache.ErrNotLoaded)
 	r.Same("after a commit", evidence(), cache.Unknown)
+	r.storeWithoutEvidence(c, keyed("a")...)
 	r.Is(errOnly(cache.View[keyedRow](c).Count(r.Ctx, query.All())), cache.ErrNotReady)
 	r.shows(r.claim(cache.Partial()), "a")
 

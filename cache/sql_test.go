@@ -102,7 +102,7 @@ func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
 
 func TestSQLDoesNotPassOffAnUnloadedCollection(t *testing.T) {
 	r := newRig(t)
-	r.commit(r.claim(), keyed("a")...)
+	r.storeWithoutEvidence(r.claim(), keyed("a")...)
 	r.Is(errOnly(r.sql(`SELECT count(*) FROM todos`)), cache.ErrNotReady)
 	r.store("todos_done", keyed("b"))
 	r.Same("one whose name has the other's in it", sure(r.sql(`SELECT k FROM todos_done`))(t), `{"k":"b"}`)

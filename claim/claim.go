@@ -5,7 +5,7 @@
 // transaction on a generation checks its claim by [Interval.Live] first. That is why a copy can
 // be replaced under a process that is slow, asleep or dead.
 //
-// A claim itself comes from cache.DB.Claim.
+// A claim itself comes from cache.DB.Claim, and [Keep] keeps it alive.
 package claim
 
 import (

@@ -67,6 +67,9 @@ var (
 	ErrFenced = errors.New("the term is over, because another run leads or a reset has begun; drop this work and lead again")
 	// ErrFollower says that another run is the leader.
 	ErrFollower = errors.New("another run leads this generation; follow its notices, and try to lead again later")
+	// ErrNotLoaded refuses a commit to a generation that has had no reset. Its changes would lie
+	// over rows that were never loaded, and nothing would ever make the copy complete.
+	ErrNotLoaded = errors.New("nothing has been loaded into this generation; the first load must be a reset, so call Term.Reset and commit that")
 	// ErrRevoked ends the runs on a collection that was dropped or a scope that was purged.
 	ErrRevoked = errors.New("the collection was dropped or its scope purged; start a new run to copy it again")
 )

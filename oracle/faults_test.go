@@ -23,7 +23,7 @@ import (
 
 func TestFaults(t *testing.T) {
 	a, b := actor(0), actor(1)
-	filled := a.does(acquire, lead, commit)
+	filled := a.does(acquire, lead, reset, swap, lead, commit)
 	staged := then(filled, a.does(reset, stage))
 	everyOperation := []faulty{
 		{Last: step{Do: acquire}},
@@ -76,7 +76,7 @@ type faulty struct {
 var faultyHistories = rapid.Custom(func(t *rapid.T) faulty {
 	a := actor(rapid.IntRange(0, actors-1).Draw(t, "run"))
 	last := a.does(rapid.SampledFrom([][]verb{
-		{lead, commit}, {lead, reset, stage, swap}, {rotate}, {reclaim}, {acquireIndexed}, {lead, reset}, {lead}, {release},
+		{lead, reset, swap, lead, commit}, {lead, reset, stage, swap}, {rotate}, {reclaim}, {acquireIndexed}, {lead, reset}, {lead}, {release},
 	}).Draw(t, "last")...)
 	h := faulty{
 		Before:   then(episodes.Draw(t, "before"), a.does(acquire), last[:len(last)-1]),
@@ -92,7 +92,7 @@ var faultyHistories = rapid.Custom(func(t *rapid.T) faulty {
 })
 
 // aftermath uses the file in every way, in new processes.
-var aftermath = then(actor(0).does(acquire, read, lead, commit, reset, stage, swap, rotate), tick(lifetime), actor(0).does(reclaim))
+var aftermath = then(actor(0).does(acquire, read, lead, commit, reset, stage, swap, lead, commit, rotate), tick(lifetime), actor(0).does(reclaim))
 
 // Driver
 

@@ -44,6 +44,8 @@ func (r result) outcome() outcome {
 		return closed
 	case errors.Is(r.err, cache.ErrFollower):
 		return follower
+	case errors.Is(r.err, cache.ErrNotLoaded):
+		return unloaded
 	}
 	return failed
 }

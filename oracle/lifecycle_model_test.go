@@ -17,6 +17,7 @@ const (
 	revoked  outcome = "revoked"
 	fenced   outcome = "fenced"
 	follower outcome = "follower"
+	unloaded outcome = "not loaded"
 	failed   outcome = "failed" // with no typed error; the model never expects it
 )
 
@@ -357,6 +358,8 @@ func (w *world) write(t *termModel, do verb, data write) verdict {
 		return verdict{outcome: fenced, law: "NoLateFetch"}
 	case g.staged == nil && (do == stage || do == swap):
 		return verdict{outcome: fenced, law: "AtomicReset"}
+	case do == commit && g.contents.Evidence == "unknown":
+		return verdict{outcome: unloaded, law: "HonestEvidence"}
 	}
 	switch c := &g.contents; do {
 	case commit:

@@ -46,15 +46,16 @@ func TestLifecycle(t *testing.T) {
 			// So does one that another run has swept.
 			then(a.does(acquire), tick(100), b.does(reclaim), tick(-1), a.does(read, rotate)),
 			// A claim ends in the middle of a read.
-			then(a.does(acquire, lead, commit), a.does(read).while(tick(100))),
+			then(a.does(acquire, lead, reset, swap, lead, commit), a.does(read).while(tick(100))),
 			// The head moves under a warm peer, who can then only rotate privately.
-			then(a.does(acquire), b.does(acquire, lead, commit), a.does(rotate), b.does(commit, read, rotate), c.does(reclaim, acquire, read)),
+			then(a.does(acquire), b.does(acquire, lead, reset, swap, lead, commit), a.does(rotate), b.does(commit, read, rotate), c.does(reclaim, acquire, read)),
 			// An expired claim cannot move the head.
-			then(a.does(acquire, lead, commit), tick(100), a.does(rotate), b.does(acquire, read)),
+			then(a.does(acquire, lead, reset, swap, lead, commit), tick(100), a.does(rotate), b.does(acquire, read)),
 			// A frozen leader is replaced at the end of its lease, and a killed one at once.
-			then(a.does(acquire, lead), b.does(acquire, lead), tick(lease), b.does(lead), a.does(commit), b.does(reopen), a.does(lead, commit)),
-			// Work that began before a reset or a rotation does not land after it.
-			then(a.does(acquire, lead, commit, reset, commit, stage, read, swap, read, lead, rotate, commit)),
+			then(a.does(acquire, lead, reset, swap, lead), b.does(acquire, lead), tick(lease), b.does(lead), a.does(commit), b.does(reopen), a.does(lead, commit)),
+			// A commit before the first reset is refused. Work that began before a reset or a rotation
+			// does not land after it.
+			then(a.does(acquire, lead, commit, reset, swap, lead, commit, reset, commit, stage, read, swap, read, lead, rotate, commit)),
 			// A distrusted head is rotated by the next claim, and a swap sets evidence anew.
 			then(a.does(acquire, lead, distrust), b.does(acquire, read), a.does(reset, stage, abort, swap, lead, reset, swap, lead, resign, commit)),
 			// A drop ends every claim.
@@ -130,7 +131,7 @@ func (s steps) while(others ...steps) steps {
 var moves = [][]verb{
 	{lead, commit}, {commit}, {rotate}, {lead}, {read}, {acquire}, {reclaim}, {lead, reset, stage, swap},
 	{renew}, {lead, reset, stage}, {swap}, {stage}, {release, acquireIndexed}, {lead, distrust, acquire},
-	{reopen, acquire}, {release}, {resign}, {abort}, {reset}, {drop, read, acquire}, {acquire, lead, commit},
+	{reopen, acquire}, {release}, {resign}, {abort}, {reset}, {drop, read, acquire}, {acquire, lead, reset, swap, lead, commit},
 }
 
 // Ticks land on and beside the ends of leases and claims.
@@ -163,5 +164,5 @@ var episodes = rapid.Custom(func(t *rapid.T) steps {
 })
 
 var lifecycles = rapid.Map(rapid.SliceOfN(episodes, 1, 12), func(e []steps) steps {
-	return then(actor(0).does(acquire), actor(1).does(acquire), actor(2).does(acquire, lead), then(e...))
+	return then(actor(0).does(acquire), actor(1).does(acquire), actor(2).does(acquire, lead, reset, swap, lead), then(e...))
 })

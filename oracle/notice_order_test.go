@@ -90,10 +90,10 @@ func (h events) model(visit func(string)) (want traffic) {
 	delivered := map[hint]bool{}
 	for i, e := range h {
 		switch {
-		case e.Is == "commit":
+		case e.Is == "commit" && version > 0:
 			version++
 			want.emitted = append(want.emitted, hint{generation, version, "commit", fmt.Sprint(i)})
-		case e.Is == "reset":
+		case e.Is == "commit", e.Is == "reset": // a generation's first write has to be a reset
 			version++
 			want.emitted = append(want.emitted, hint{generation, version, "reset", ""})
 		case e.Is == "rotate":
@@ -172,7 +172,7 @@ func (h events) drive(r *rig) (saw traffic) {
 
 // emit writes rows, and returns the notice that the engine gives for it.
 func (r *rig) emit(writer *cache.Claim, kind string, rows stamps) notice.Notice {
-	if kind == "reset" {
+	if kind == "reset" || must(writer.Resume(r.ctx)).Version == 0 {
 		r.load(writer, contents{Rows: rows})
 	} else {
 		do(must(writer.Lead(r.ctx)).Commit(r.ctx, cache.Commit{Changes: puts(rows)}))

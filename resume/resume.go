@@ -20,6 +20,7 @@ type Snapshot struct {
 	// Token and Metadata are those of the last commit that set them.
 	Token, Metadata []byte
 	ConfirmedAt     time.Time    // zero if nothing has been committed
+	Resync          bool         // a peer has asked for everything to be fetched again
 	Rows            []source.Row // by table and key; nil unless they were asked for
 }
 
@@ -31,7 +32,8 @@ const (
 	Resume Decision = "resume"
 	// Reload fetches everything again, as a reset of this generation.
 	Reload Decision = "reload"
-	// Rotate leaves this generation for a new one.
+	// Rotate leaves this generation: release the claim and take another. The first new claim rotates
+	// the head, and the others join it, so clients that all decide this end up on one generation.
 	Rotate Decision = "rotate"
 )
 
@@ -40,6 +42,8 @@ func (s Snapshot) Decide(mode source.Mode) Decision {
 	switch {
 	case s.Evidence == generation.Incompatible:
 		return Rotate
+	case s.Resync:
+		return Reload
 	case s.Evidence == generation.Complete, mode == source.OnDemand:
 		return Resume
 	default:

@@ -1,66 +1,78 @@
-// Ownloop is a sync client with its own loop, on the low-level API. Each run of it
-// goes on from where the last one stopped.
+// Ownloop is a sync client with its own loop. Start it twice, and kill or suspend either.
 package main
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log"
-	"os"
-	"path/filepath"
 	"strconv"
+	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/claim"
+	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/notice"
+	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
 
-func main() {
-	if err := sync(context.Background(), filepath.Join(os.TempDir(), "claimcache-ownloop.db")); err != nil {
-		log.Fatal(err)
-	}
-}
+type fetcher func(ctx context.Context, token []byte, commit func(context.Context, generation.Commit) error) error
 
-func sync(ctx context.Context, path string) error {
+func main() { log.Fatal(sync(context.Background(), "ownloop.db", fetchEvents)) }
+
+func sync(ctx context.Context, path string, fetch fetcher) error {
 	db, err := cache.Open(ctx, path)
-	if err != nil {
-		return err
-	}
-	defer db.Close() // releases the claim too
-	claim, err := db.Claim(ctx, "events", "example-feed")
-	for i := 0; i < 3 && err == nil; i++ {
-		err = step(ctx, claim)
+	for err == nil || errors.Is(err, claim.ErrExpired) {
+		var c *cache.Claim
+		if c, err = db.Claim(ctx, "events", "example-feed"); err == nil {
+			go c.Notices(ctx)(show) // of every process's commits, until the claim ends
+			err = claim.Keep(ctx, c, func(ctx context.Context) error { return feed(ctx, c, fetch) })
+			_ = c.Release(ctx) // if this fails, the claim expires
+		}
 	}
 	return err
 }
 
-func step(ctx context.Context, claim *cache.Claim) error {
-	if err := claim.Renew(ctx); err != nil {
-		return err // on cache.ErrExpired, take a new claim
+func show(n notice.Notice, err error) bool {
+	if err == nil {
+		log.Println("version", n.Version, "changed", n.Keys)
 	}
-	term, err := claim.Lead(ctx) // ahead of the fetch, so that a late answer is refused
-	if err != nil {
-		return err // on cache.ErrFollower, range over claim.Notices instead
-	}
-	at, err := claim.Resume(ctx)
-	if err != nil {
-		return err
-	}
-	commit := fetch(at.Token)
-	fmt.Printf("version %d, token %q: committing token %q\n", at.Version, at.Token, commit.Token)
-	if at.Evidence == cache.Complete {
-		return term.Commit(ctx, commit)
-	}
-	reset, err := term.Reset(ctx) // only a whole replacement makes a copy complete
-	if err != nil {
-		return err
-	}
-	return reset.Commit(ctx, commit)
+	return true
 }
 
-// fetch stands in for a server that always has one more event.
-func fetch(token []byte) cache.Commit {
+// feed commits what it fetches, whenever c leads. It returns nil when it needs a new claim.
+func feed(ctx context.Context, c *cache.Claim, fetch fetcher) error {
+	for {
+		term, err := c.WaitLead(ctx) // ahead of the fetch, so that a late answer is refused
+		if err != nil {
+			return err
+		}
+		at, err := c.Resume(ctx)
+		if err != nil {
+			return err
+		}
+		switch at.Decide(source.Eager) {
+		case resume.Rotate:
+			return nil
+		case resume.Resume:
+			err = fetch(ctx, at.Token, term.Commit)
+		case resume.Reload:
+			var reset *cache.Reset
+			if reset, err = term.Reset(ctx); err == nil {
+				err = fetch(ctx, nil, reset.Commit)
+			}
+		}
+		if err != nil {
+			_ = c.Fail(ctx, err) // for followers and status; it is refused if c no longer leads
+			time.Sleep(time.Second)
+		}
+	}
+}
+
+// fetchEvents stands in for a long poll of a server that has one more event each second.
+func fetchEvents(ctx context.Context, token []byte, commit func(context.Context, generation.Commit) error) error {
+	time.Sleep(time.Second)
 	last, _ := strconv.Atoi(string(token))
 	id := strconv.Itoa(last + 1)
-	event := source.Change{Op: source.Put, Key: id, Value: []byte(`{"id":` + id + `}`)}
-	return cache.Commit{Changes: []source.Change{event}, Token: []byte(id)}
+	return commit(ctx, generation.Commit{Changes: []source.Change{{Key: id, Value: []byte(`{}`)}}, Token: []byte(id)})
 }

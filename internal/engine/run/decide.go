@@ -6,6 +6,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
@@ -15,8 +16,6 @@ import (
 // and a time: none reads a clock or the file, or changes anything.
 
 const (
-	// probeEvery is how often a follower looks at the leader's lock.
-	probeEvery = 250 * time.Millisecond
 	// A turn that comes this much later than it was due means that the machine slept.
 	jump = 5 * time.Second
 	// restFor is how long a run stays out of the lead after a failure that retrying cannot
@@ -197,7 +196,7 @@ func (p pace) every(s claim.Schedule) time.Duration {
 	if p.leading && !p.moving && !p.troubled {
 		return s.Every()
 	}
-	return max(time.Millisecond, min(probeEvery, s.Lifetime/3))
+	return max(time.Millisecond, min(session.ProbeEvery, s.Lifetime/3))
 }
 
 // jumped reports whether the clock has jumped, given the gap between two turns that were due

@@ -7,6 +7,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
@@ -152,9 +153,9 @@ func TestPace(t *testing.T) {
 		want     time.Duration
 	}{
 		"a leader":                      {pace{leading: true}, schedule, 4 * time.Second},
-		"a follower":                    {pace{}, schedule, probeEvery},
-		"a leader that moves":           {pace{leading: true, moving: true}, schedule, probeEvery},
-		"a leader in trouble":           {pace{leading: true, troubled: true}, schedule, probeEvery},
+		"a follower":                    {pace{}, schedule, session.ProbeEvery},
+		"a leader that moves":           {pace{leading: true, moving: true}, schedule, session.ProbeEvery},
+		"a leader in trouble":           {pace{leading: true, troubled: true}, schedule, session.ProbeEvery},
 		"a leader with a short claim":   {pace{leading: true}, short, 100 * time.Millisecond},
 		"a follower with a short claim": {pace{}, short, 100 * time.Millisecond},
 		"it never spins":                {pace{}, claim.Schedule{Lifetime: 1, Lease: 1}, time.Millisecond},

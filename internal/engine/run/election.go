@@ -84,10 +84,7 @@ func (c *coordinator) leadState(b *session.Binding, now time.Time) leadState {
 }
 
 func (c *coordinator) campaign(ctx context.Context, b *session.Binding, now time.Time) error {
-	if vacant, err := b.Vacant(ctx); !vacant {
-		return err
-	}
-	term, err := b.Lead(ctx)
+	term, err := b.TryLead(ctx)
 	if errors.Is(err, generation.ErrFollower) {
 		return nil
 	}

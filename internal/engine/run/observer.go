@@ -25,7 +25,7 @@ func (o observer) loop() {
 		if b != nil {
 			if err := o.look(b); err != nil {
 				r.noticed(err)
-				retry = r.clock.After(probeEvery)
+				retry = r.clock.After(session.ProbeEvery)
 			}
 		}
 		select {

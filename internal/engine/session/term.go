@@ -66,6 +66,34 @@ func (t Term) BeginReset(ctx context.Context) (Term, error) {
 	return next, nil
 }
 
+// ResumeReset goes on with the reset that is staged, if it can go on from a checkpoint, and
+// otherwise begins one. It returns the term that replaces t, and that checkpoint or nil.
+func (t Term) ResumeReset(ctx context.Context) (next Term, checkpoint []byte, err error) {
+	next = t
+	err = t.Write(ctx, func(w store.Writer) error {
+		state, err := store.ReadState(w.Admission())
+		if err != nil {
+			return err
+		}
+		tokens, err := store.ReadTokens(w.Admission())
+		if err != nil {
+			return err
+		}
+		// A resync that was asked for since the reset began wants every row fetched after it.
+		if !state.Staging || tokens.Checkpoint == nil || state.Resync > state.StagingTicket {
+			next.Number, err = w.BeginReset(t.Ticket)
+			return err
+		}
+		next.Ticket, checkpoint = state.StagingTicket, tokens.Checkpoint
+		next.Number, err = w.NextTerm()
+		return err
+	})
+	if err != nil {
+		return t, nil, err
+	}
+	return next, checkpoint, nil
+}
+
 // Stage writes a batch to a hidden area in short steps, and returns how many rows
 // changed. The checkpoint, if not nil, goes with the last step.
 func (t Term) Stage(ctx context.Context, area store.Area, b *change.Batch, checkpoint []byte) (changed int, err error) {

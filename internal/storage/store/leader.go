@@ -93,6 +93,12 @@ func Fence(a admit.Admission, term int64) (Writer, error) {
 	return w, nil
 }
 
+// NextTerm ends the leader's term and begins another, which it returns. What is staged stays.
+func (w Writer) NextTerm() (term int64, err error) {
+	_, err = w.a.Get(&term, `UPDATE positions SET term = term + 1, signal = signal + 1 WHERE physical_id = ? RETURNING term`, w.a.PhysicalID())
+	return term, err
+}
+
 // Fail tells every peer why the source is failing. The next confirmation clears it.
 func (w Writer) Fail(reason string, permanent bool) error {
 	_, err := w.a.Exec(`UPDATE positions

@@ -19,7 +19,7 @@ func Resume(a admit.Admission, withRows bool) (resume.Snapshot, error) {
 	}
 	s := resume.Snapshot{
 		PhysicalID: a.PhysicalID(), Version: state.Version, Evidence: state.Evidence,
-		Token: tokens.Token, Metadata: tokens.Metadata, ConfirmedAt: state.ConfirmedAt.Time,
+		Token: tokens.Token, Metadata: tokens.Metadata, ConfirmedAt: state.ConfirmedAt.Time, Resync: state.Resync != 0,
 	}
 	if withRows {
 		s.Rows, err = readRows(a)
