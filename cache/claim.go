@@ -22,7 +22,7 @@ import (
 type Claim struct {
 	db        *DB
 	session   *session.Session
-	partial   bool
+	peek      read.Peek
 	stopPulse func()
 }
 
@@ -39,7 +39,7 @@ func (db *DB) Claim(ctx context.Context, collection, identity string, options ..
 	if s.Identity == "" {
 		return nil, fmt.Errorf("%w: a claim needs a source identity", ErrInvalidOption)
 	}
-	c := &Claim{db: db, partial: s.partial, stopPulse: func() {}}
+	c := &Claim{db: db, peek: db.peek(s), stopPulse: func() {}}
 	c.session, err = session.New(db.store, s.Config)
 	if err == nil {
 		err = c.session.Open(ctx)
@@ -60,7 +60,7 @@ type releaser struct{ *Claim }
 
 func (r releaser) Close() error { return r.Release(context.Background()) }
 
-func (c *Claim) origin() read.Origin { return read.Claimed{Session: c.session, Partial: c.partial} }
+func (c *Claim) origin() read.Origin { return read.Claimed{Session: c.session, Peek: c.peek} }
 
 // Generation returns the generation that the claim is on.
 func (c *Claim) Generation() Generation { return c.session.Binding().Generation }

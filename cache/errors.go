@@ -75,16 +75,19 @@ var (
 	// ErrMutationState refuses to discard an accepted mutation, or to resend one that is
 	// neither refused nor doubtful.
 	ErrMutationState = outbox.ErrState
+	// ErrStranded says that mutations wait for a server that the run does not talk to. See [Run.Move].
+	ErrStranded = write.ErrStranded
 	// ErrNoSender refuses a mutation on a run whose source cannot push and that has no [Send].
 	ErrNoSender = write.ErrNoSender
 )
 
 // A RefusedError says that a mutation has been rolled back. Like the other error types it
-// comes as a pointer. Its fields are:
+// comes as a pointer. Under [errors.Is] it matches its Code. Its fields are:
 //
 //	ID       int64
-//	Reason   string // as the server or the app's API gave it
-//	Doubtful bool   // the server may or may not have applied it
+//	Reason   string      // as the server or the app's API gave it
+//	Code     mutate.Code // that the mutator or the Send function failed with, if any
+//	Doubtful bool        // the server may or may not have applied it
 type RefusedError = write.RefusedError
 
 // A NotReadyError says why a read could not be answered in full. Under [errors.Is] it matches

@@ -32,7 +32,7 @@ type FileInfo struct {
 type OutboxInfo struct {
 	Collection string    `json:"collection"`
 	Scope      string    `json:"scope"`
-	Identity   string    `json:"identity"`
+	Identity   string    `json:"identity"` // of its server
 	Pending    int       `json:"pending"`
 	Accepted   int       `json:"accepted"`
 	Refused    int       `json:"refused"`
@@ -41,6 +41,8 @@ type OutboxInfo struct {
 	Failure    string    `json:"failure,omitempty"` // why sending fails
 	// Sender is the ID of the claim that holds the lease to send, if one does.
 	Sender string `json:"sender,omitempty"`
+	// Stranded says that the collection has since been synced from another server.
+	Stranded bool `json:"stranded,omitempty"`
 }
 
 // GenerationInfo describes one generation.
@@ -115,10 +117,14 @@ func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {
 }
 
 func describeOutboxes(tx *sqlite.Tx, now time.Time) ([]OutboxInfo, error) {
-	boxes, err := outbox.All(tx)
+	boxes, err := outbox.All(tx, now)
 	all := []OutboxInfo{}
 	for _, box := range boxes {
 		c, err := box.Counts()
+		if err != nil {
+			return nil, err
+		}
+		inUse, err := box.InUse()
 		if err != nil {
 			return nil, err
 		}
@@ -126,7 +132,10 @@ func describeOutboxes(tx *sqlite.Tx, now time.Time) ([]OutboxInfo, error) {
 			box.Sender = ""
 		}
 		if c != (outbox.Counts{}) {
-			all = append(all, OutboxInfo{box.Collection, box.Scope, box.Identity, c.Pending, c.Accepted, c.Refused, c.Doubtful, c.Oldest.Time, box.Failure, box.Sender})
+			all = append(all, OutboxInfo{
+				Collection: box.Collection, Scope: box.Scope, Identity: box.Server, Pending: c.Pending, Accepted: c.Accepted,
+				Refused: c.Refused, Doubtful: c.Doubtful, Oldest: c.Oldest.Time, Failure: box.Failure, Sender: box.Sender, Stranded: !inUse,
+			})
 		}
 	}
 	return all, err

@@ -1,12 +1,13 @@
 package cache
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"slices"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/mutate"
@@ -17,15 +18,17 @@ import (
 // mutation change. Without its mutator a mutation keeps its last effects, and is still sent.
 func Mutators(mutators ...mutate.Mutator) Option {
 	return func(s *settings) {
-		if s.mutators = append(s.mutators, mutators...); slices.ContainsFunc(mutators, func(m mutate.Mutator) bool { return m == nil }) {
-			s.err = errors.New("a mutator is nil")
+		s.mutators = append(s.mutators, mutators...)
+		for _, m := range mutators {
+			s.err = cmp.Or(s.err, write.CheckMutator(m))
 		}
 	}
 }
 
 // Send sets how mutations reach the app's own API, for a source that only reads, such as
 // Electric or a poll. send gets them one at a time, in order. An error is retried with
-// backoff, unless it is [source.Permanent], which refuses the mutation.
+// backoff, unless it is [source.Permanent], which refuses the mutation. A call that takes over 45
+// seconds is cancelled and made again, with twice the time.
 //
 // Delivery is at least once. It is exactly once only if the API honours the mutation's Key.
 func Send(send func(context.Context, source.Mutation) (source.Receipt, error)) Option {
@@ -58,8 +61,15 @@ func (r *Run) WaitConfirmed(ctx context.Context, id int64) error {
 // WaitAllConfirmed returns once every mutation that was in the run's outbox at the call, from
 // whichever process, is confirmed or rolled back. Call it before an exit or a [DB.Purge].
 // A rollback is no error here: [DB.Mutations] lists those that are [Refused] or [Doubtful].
+// If mutations for another server are waiting as well, it then returns [ErrStranded].
 func (r *Run) WaitAllConfirmed(ctx context.Context) error {
 	return r.run.Writer().WaitAllConfirmed(ctx)
+}
+
+// Move puts a mutation that was made for another server at the end of the run's outbox, under a
+// new ID. See [Mutation.Stranded]. If it has been attempted, that server may have applied it too.
+func (r *Run) Move(ctx context.Context, id int64) (newID int64, err error) {
+	return r.run.Writer().Move(ctx, id)
 }
 
 // A MutationState is how far a mutation has got. A confirmed one has left the outbox.
@@ -85,12 +95,24 @@ type Mutation struct {
 	State     MutationState   `json:"state"`
 	Reason    string          `json:"reason,omitempty"` // why it is refused or doubtful
 	CreatedAt time.Time       `json:"created_at"`
-	// Identity is that of its source. Only a run with the same one sends it.
+	// Code is that of its refusal, if the server's mutator or the Send function gave one.
+	Code mutate.Code `json:"code,omitempty"`
+	// Rows lists the rows that it writes, or wrote before it was rolled back.
+	Rows []RowID `json:"rows,omitempty"`
+	// Identity names its server. Only a run on the same one sends it, whatever that run selects.
 	Identity string `json:"identity"`
+	// Stranded says that the collection has since been synced from another server. The mutation
+	// waits until a run on its own server sends it, or the app calls [Run.Move] or [DB.Discard].
+	Stranded bool `json:"stranded,omitempty"`
 }
 
-// Mutations lists the outbox of a collection in a [Scope], oldest first for each source
-// identity. It needs no run.
+// A RowID names a row. Its fields are:
+//
+//	Table, Key string
+type RowID = outbox.Row
+
+// Mutations lists the outbox of a collection in a [Scope], oldest first for each server.
+// It needs no run.
 func (db *DB) Mutations(ctx context.Context, collection string, options ...Option) ([]Mutation, error) {
 	s, err := resolve(collection, options)
 	if err != nil {
@@ -98,9 +120,9 @@ func (db *DB) Mutations(ctx context.Context, collection string, options ...Optio
 	}
 	all := []Mutation{}
 	err = db.store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		boxes, err := outbox.All(tx)
+		boxes, err := outbox.OfCollection(tx, s.Collection, s.Scope, wall.Now(db.store.Clock))
 		for _, box := range boxes {
-			if err == nil && box.Collection == s.Collection && box.Scope == s.Scope {
+			if err == nil {
 				all, err = appendMutations(all, box)
 			}
 		}
@@ -114,12 +136,23 @@ func (db *DB) Mutations(ctx context.Context, collection string, options ...Optio
 
 func appendMutations(all []Mutation, box outbox.Box) ([]Mutation, error) {
 	stored, err := box.List()
+	if err != nil {
+		return nil, err
+	}
+	touched, err := box.Touched(stored)
+	if err != nil {
+		return nil, err
+	}
+	inUse, err := box.InUse()
 	for _, m := range stored {
 		state := MutationState(m.State)
 		if m.State == outbox.Seen { // by one generation, and another has yet to
 			state = Accepted
 		}
-		all = append(all, Mutation{m.ID, m.Name, m.Args, state, m.Reason, m.CreatedAt.Time, box.Identity})
+		all = append(all, Mutation{
+			ID: m.ID, Name: m.Name, Args: m.Args, State: state, Reason: m.Reason, CreatedAt: m.CreatedAt.Time,
+			Code: m.Code, Rows: touched[m.ID], Identity: box.Server, Stranded: !inUse,
+		})
 	}
 	return all, err
 }
@@ -134,7 +167,7 @@ func (db *DB) Discard(ctx context.Context, id int64) error {
 // key. Its effects show once a run that has its mutator has run that again.
 func (db *DB) Resend(ctx context.Context, id int64) (newID int64, err error) {
 	err = db.store.Decide(ctx, id, func(box outbox.Box, m outbox.Mutation) (err error) {
-		newID, err = box.Resend(m)
+		newID, err = box.Resend(&db.store.Author, m)
 		return err
 	})
 	if err != nil {

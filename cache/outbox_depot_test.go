@@ -44,6 +44,8 @@ var addToBin = mutate.Define("add", func(ctx context.Context, tx mutate.Tx, args
 	return tx.Patch(ctx, "", args.ID, map[string]int{"n": row.N + args.N})
 })
 
+const errOutOfStock = mutate.Code("out of stock")
+
 var errDepotDown = errors.New("the depot is down")
 
 // A depot is a server of bins. It applies each mutation once, and refuses to leave a bin
@@ -110,7 +112,7 @@ func (d *depot) apply(m source.Mutation) (txid uint64, err error) {
 		row = bin{args.ID, d.bins[args.ID] + args.N}
 	}
 	if row.N < 0 {
-		return 0, errors.New("out of stock")
+		return 0, errOutOfStock
 	}
 	d.bins[row.ID] = row.N
 	return d.stream.Commit(row.put()), nil
@@ -179,14 +181,40 @@ func (d *depot) pusher(batch int) enginetest.Source {
 	}
 }
 
-func (d *depot) list(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
+// groupPusher is the same with a protocol that knows groups of clients, and reports on them all.
+func (d *depot) groupPusher(batch int) enginetest.Source {
+	src := d.pusher(batch)
+	src.Info.Groups = true
+	src.Answer = func(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+		return d.listFor(ctx, req, w, func() (result source.Result) {
+			result.Clients = maps.Clone(d.last)
+			for client := range d.refusals {
+				for _, refusal := range d.refusals[client] {
+					refusal.Client = client
+					result.Refused = append(result.Refused, refusal)
+				}
+			}
+			return result
+		})
+	}
+	return src
+}
+
+func (d *depot) list(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+	return d.listFor(ctx, req, w, func() source.Result {
+		return source.Result{Applied: d.last[req.Client], Refused: slices.Clone(d.refusals[req.Client])}
+	})
+}
+
+func (d *depot) listFor(ctx context.Context, req source.Request, w source.Writer, progress func() source.Result) (result source.Result, err error) {
 	if err := d.pull.Pass(ctx); err != nil {
 		return result, err
 	}
 	var bins []bin
 	d.locked(func() {
 		bins = d.rows()
-		result = source.Result{Token: []byte("token"), Applied: d.last[req.Client], Refused: slices.Clone(d.refusals[req.Client])}
+		result = progress()
+		result.Token = []byte("token")
 		if req.Token == nil {
 			d.reloads++
 		}
@@ -229,8 +257,12 @@ func (d *depot) take(ctx context.Context, batch []source.Mutation) (result sourc
 				continue
 			}
 			if _, err := d.apply(m); err != nil {
-				refusal := source.Refusal{Number: m.Number, Reason: err.Error()}
-				d.refusals[m.Client], result.Refused = append(d.refusals[m.Client], refusal), append(result.Refused, refusal)
+				refusal := source.Refusal{Number: m.Number, Reason: err.Error(), Code: mutate.CodeOf(err)}
+				d.refusals[m.Client] = append(d.refusals[m.Client], refusal)
+				if m.Client != batch[0].Client {
+					refusal.Client = m.Client
+				}
+				result.Refused = append(result.Refused, refusal)
 			}
 		}
 		return nil

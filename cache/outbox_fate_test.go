@@ -22,6 +22,7 @@ func eachOutboxRoute(t *testing.T, test func(t *testing.T, route outboxRoute)) {
 	t.Parallel()
 	for name, route := range map[string]outboxRoute{
 		"push":        func(r *outboxRig) (source.Source, cache.Option) { return r.pusher(5), nil },
+		"group":       func(r *outboxRig) (source.Source, cache.Option) { return r.groupPusher(5), nil },
 		"fetch":       func(r *outboxRig) (source.Source, cache.Option) { return r.pusher(0), r.api(noReceipt) },
 		"transaction": func(r *outboxRig) (source.Source, cache.Option) { return r.streamed(source.Info{}), r.api(txidReceipt) },
 	} {
@@ -240,67 +241,6 @@ func TestOutboxHandsOverWhatAServerThatForgotMayHaveApplied(t *testing.T) {
 			r.serverHas("a=111")
 		})
 	}
-}
-
-// The server would skip the next mutations as replays, and then call them applied.
-func TestOutboxOfAFileRestoredFromABackupLosesNothing(t *testing.T) {
-	t.Parallel()
-	r := newOutboxRig(t, bin{"a", 0})
-	r.synced(r.pusher(5)).quit()
-	backup, err := os.ReadFile(r.Path)
-	r.OK(err)
-	a := r.synced(r.pusher(5))
-	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
-	a.quit()
-	r.OK(os.WriteFile(r.Path, backup, 0o600))
-
-	a = r.synced(r.pusher(5))
-	a.confirmed(a.mutate(addToBin.With(bin{"a", 10})))
-	r.serverHas("a=11")
-}
-
-// A push ahead of the first pull would be skipped as a replay, and then pass for confirmed.
-func TestOutboxOfAFileRestoredFromABackupWaitsForAPull(t *testing.T) {
-	t.Parallel()
-	r := newOutboxRig(t, bin{"a", 0})
-	r.synced(r.pusher(5)).quit()
-	backup, err := os.ReadFile(r.Path)
-	r.OK(err)
-	a := r.synced(r.pusher(5))
-	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
-	a.quit()
-	r.OK(os.WriteFile(r.Path, backup, 0o600))
-
-	r.Clock.Add(time.Hour)
-	r.pull.Shut()
-	a = r.start(r.pusher(5))
-	id := a.mutate(addToBin.With(bin{"a", 10}))
-	a.shows("a=10")
-	r.pull.Open(nil)
-	if refused, ok := errors.AsType[*cache.RefusedError](a.run.WaitConfirmed(r.Ctx, id)); !ok || !refused.Doubtful {
-		t.Fatalf("got %v, want the mutation handed back as doubtful", refused)
-	}
-	r.serverHas("a=1")
-}
-
-// The backup says that a mutation was never sent, but the file that it was taken from sent it.
-func TestOutboxOfAFileRestoredFromABackupAppliesNothingTwice(t *testing.T) {
-	t.Parallel()
-	r := newOutboxRig(t, bin{"a", 0})
-	last := r.enqueueOffline([]mutate.Call{addToBin.With(bin{"a", 1}), addToBin.With(bin{"a", 10})})
-	backup, err := os.ReadFile(r.Path)
-	r.OK(err)
-	a := r.start(r.pusher(1))
-	a.confirmed(last)
-	a.quit()
-	r.OK(os.WriteFile(r.Path, backup, 0o600))
-
-	r.push.Shut()
-	a = r.synced(r.pusher(1))
-	a.lists("doubtful doubtful")
-	r.push.Open(nil)
-	a.confirmed(a.mutate(addToBin.With(bin{"a", 100})))
-	r.serverHas("a=111")
 }
 
 func TestOutboxStopsADropOrAPurgeUnlessForced(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
@@ -187,7 +186,7 @@ func TestOutboxCommitThatFailsFailsEveryCallerInIt(t *testing.T) {
 	c.shows("0=0")
 }
 
-func TestOutboxRebasesALargeOutboxInStepsAndThenRests(t *testing.T) {
+func TestOutboxRebasesALargeOutboxInSteps(t *testing.T) {
 	if racetest.Short() {
 		t.Skip("it syncs over a thousand mutations to disk")
 	}
@@ -220,11 +219,10 @@ func TestOutboxRebasesALargeOutboxInStepsAndThenRests(t *testing.T) {
 	r.set(bin{"a", 1000}, bin{"b", 2000}, bin{"d", 0})
 	a.fresh()
 	a.awaitRows("a=1550 b=2550 c=1 count=4 d=0")
-	for n := range 10 {
-		r.set(bin{"a", n})
-		a.fresh()
-	}
-	r.Same("runs of the mutator for 11 commits", runs.Load(), int64(pending))
+	r.Same("runs of the mutator", runs.Load(), int64(pending))
 	r.Same("the most effects in one transaction", most.Load(), int64(256))
-	r.Elapse("the next rebase", 10*time.Millisecond, func() bool { return a.find(a.view, query.ByKey("a")) == "a=559" })
+	r.set(bin{"a", 9})
+	a.fresh()
+	a.shows("a=559 b=2550 c=1 count=4 d=0")
+	r.Same("runs of the mutator after a commit to one row", runs.Load(), int64(pending+pending/2))
 }

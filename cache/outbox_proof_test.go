@@ -3,6 +3,7 @@ package cache_test
 import (
 	"context"
 	"encoding/json"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -104,7 +105,7 @@ func TestOutboxMatchIsNotShownARowThatOnlyAMutationTouched(t *testing.T) {
 	a.unconfirmed(back)
 }
 
-func TestOutboxWriteThatChangesNothingSettles(t *testing.T) {
+func TestOutboxWriteThatChangesNothingNeedsItsProof(t *testing.T) {
 	t.Parallel()
 	for name, receipt := range map[string]source.Receipt{
 		"transaction": {Transaction: 1000},
@@ -112,12 +113,30 @@ func TestOutboxWriteThatChangesNothingSettles(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newOutboxRig(t, bin{"a", 0})
-			a := r.synced(r.streamed(source.Info{}), cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) { return receipt, nil }))
+			var horizon, asked atomic.Uint64
+			src := r.pusher(0)
+			src.Answer = func(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+				result, err := r.list(ctx, req, w)
+				if req.Confirm {
+					result.Horizon = &source.Horizon{Min: horizon.Load(), Max: horizon.Load()}
+					asked.Add(1)
+				}
+				return result, err
+			}
+			a := r.synced(src, cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) { return receipt, nil }))
 			id := a.mutate(setBin("a", 1))
 			a.awaitStates("accepted")
 			a.fresh()
 			a.unconfirmed(id)
-			r.Clock.Add(30 * time.Second)
+			if receipt.Transaction != 0 {
+				horizon.Store(1000)
+				r.Elapse("three pulls that ask for the proof", 10*time.Second, func() bool { return asked.Load() >= 3 })
+				if a.fresh(); a.states() != "accepted" {
+					t.Fatal("law NoFalseConfirm violated: the passing of time confirmed a transaction")
+				}
+				horizon.Store(1001)
+			}
+			r.Elapse("the proof", 10*time.Second, func() bool { return a.states() == "" })
 			a.confirmed(id)
 			a.shows("a=0")
 			r.Same("undecided", a.status().Undecided, 0)

@@ -92,8 +92,8 @@ func TestOutboxBatchHasOneSchemaVersionAndBoundedBytes(t *testing.T) {
 	large := mutate.Update("", "a", map[string]any{"n": 1, "pad": strings.Repeat("x", 1200<<10)})
 	r.enqueueOffline([]mutate.Call{setBin("a", 1), large, setBin("a", 2)})
 	last := r.enqueueOffline([]mutate.Call{setBin("a", 3), setBin("a", 4)}, cache.SchemaVersion(1))
-	r.start(r.pusher(10), cache.SchemaVersion(1)).confirmed(last)
-	r.Same("the batches", r.batchNumbers(), "[[1] [2] [3] [4 5]]")
+	r.start(r.groupPusher(10), cache.SchemaVersion(1)).confirmed(last)
+	r.Same("the batches", r.batchNumbers(), "[[1] [2] [3] [1 2]]")
 }
 
 func TestOutboxIsNotBlockedByAPushThatIsTooLarge(t *testing.T) {
@@ -224,9 +224,12 @@ func TestOutboxNumbersHaveNoGapAcrossProcesses(t *testing.T) {
 	apps[1].awaitRows("a=21")
 	r.reply.Open(nil)
 	apps[1].awaitStates("")
-	for i, m := range r.tried() {
-		r.Same("the number", m.Number, int64(i+1))
+	last := map[string]int64{}
+	for _, m := range r.tried() {
+		last[m.Client]++
+		r.Same("the number", m.Number, last[m.Client])
 	}
+	r.Same("the clients", len(last), 2)
 	r.serverHas("a=21")
 	apps[0].shows("a=21")
 }
@@ -331,7 +334,7 @@ func TestOutboxIsNeverSentUnderAnotherScopeOrIdentity(t *testing.T) {
 			a.confirmed(a.mutate(insertBin("theirs", 2)))
 			r.serverHas("theirs=2")
 			a.shows("theirs=2")
-			r.Is(a.run.WaitConfirmed(r.Ctx, kept), cache.ErrNoMutation)
+			r.Is(a.run.WaitConfirmed(r.Ctx, kept), map[string]error{"scope": cache.ErrNoMutation, "identity": cache.ErrStranded}[name])
 			a.lists("pending")
 			r.Same("its source", a.mutations()[0].Identity, "depot")
 			a.scope = cache.Scope("bob")

@@ -53,7 +53,7 @@ func TestOutboxNeverTakesAnOldDiscardForAConfirmation(t *testing.T) {
 	defer file.Close()
 	_, err = file.ExecContext(r.Ctx, `WITH RECURSIVE copies (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM copies WHERE n < 1024)
 		INSERT INTO mutations (outbox, number, state, reads, created_at, schema_version, key, name, args)
-		SELECT outbox, number, state, reads, created_at, schema_version, n, name, args FROM mutations, copies WHERE id = ?`, first)
+		SELECT outbox, number, 'discarded', reads, created_at, schema_version, n, name, args FROM mutations, copies WHERE id = ?`, first)
 	r.OK(err)
 	discard()
 	r.push.Open(nil)

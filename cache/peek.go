@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"iter"
+	"slices"
 
 	"github.com/claimcache/claimcache/internal/engine/adhoc"
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -12,7 +13,7 @@ import (
 
 // A Peek reads the newest ready head of a collection without a claim. It writes nothing,
 // so it works on a full disk, in a [ReadOnly] file and behind a frozen writer. Each read
-// finds the head anew and does not wait. Read it with [View].
+// finds the head anew and does not wait for rows. Read it with [View].
 type Peek struct {
 	peek read.Peek
 	err  error
@@ -21,7 +22,43 @@ type Peek struct {
 // Peek returns a peek at a collection. It takes [Scope] and [Partial].
 func (db *DB) Peek(collection string, options ...Option) *Peek {
 	s, err := resolve(collection, options)
-	return &Peek{read.Peek{Store: db.store, Collection: s.Collection, Scope: s.Scope, Partial: s.partial}, err}
+	return &Peek{db.peek(s), err}
+}
+
+func (db *DB) peek(s settings) read.Peek {
+	return read.Peek{Store: db.store, Collection: s.Collection, Scope: s.Scope, Partial: s.partial, Behind: db.behind}
+}
+
+// behind finds an open run that is about to rebase what a copy shows, and returns the wait for that.
+func (db *DB) behind(c *read.Copy) (wait func(context.Context) error, err error) {
+	db.mu.Lock()
+	open := slices.Clone(db.open)
+	db.mu.Unlock()
+	for _, user := range open {
+		r, ok := user.(*Run)
+		if !ok || r.run.Err() != nil {
+			continue
+		}
+		b := r.run.Session().Binding()
+		if b == nil || b.PhysicalID != c.PhysicalID() || b.Claim.Err() != nil {
+			continue
+		}
+		switch behind, err := r.run.Writer().Behind(b, c.View); {
+		case err != nil:
+			return nil, err
+		case behind:
+			return r.awaitRebase, nil
+		}
+	}
+	return nil, nil
+}
+
+func (r *Run) awaitRebase(ctx context.Context) error {
+	err := r.run.Read(ctx, read.Request{}, func(read.Copies) error { return nil })
+	if r.run.Err() != nil { // nothing is left to wait for
+		return ctx.Err()
+	}
+	return err
 }
 
 func (p *Peek) origin() read.Origin {
@@ -33,7 +70,7 @@ func (p *Peek) origin() read.Origin {
 
 type refusal struct{ err error }
 
-func (r refusal) Read(context.Context, []string, func(read.Copies) error) error { return r.err }
+func (r refusal) Read(context.Context, read.Request, func(read.Copies) error) error { return r.err }
 
 // SQL runs one SQLite SELECT on a peek at every collection of a [Scope], and streams its
 // rows as JSON objects. Each collection is a table with a column for each top-level
@@ -47,6 +84,8 @@ func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...
 		if err := cmp.Or(p.err, adhoc.Single(statement)); err != nil {
 			return err
 		}
-		return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add("", row) })
+		return read.Rebased(ctx, func() error {
+			return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add("", row) })
+		})
 	})
 }

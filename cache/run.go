@@ -14,6 +14,7 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/run"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/engine/write"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -37,7 +38,8 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	if err != nil {
 		return nil, fmt.Errorf("sync %q: %w", collection, err)
 	}
-	s.Identity, s.Mode = cmp.Or(s.Identity, info.Identity), info.Mode
+	s.Server = serverOf(src, s.Identity, info)
+	s.Identity, s.Mode, s.Pushes, s.Groups = cmp.Or(s.Identity, info.Identity), info.Mode, info.PushBatch > 0, info.Groups
 	if s.Identity == "" {
 		return nil, fmt.Errorf("%w: the source of %q has no identity; give it one", ErrInvalidOption, collection)
 	}
@@ -56,6 +58,15 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	env := source.Env{Client: s.client, Credentials: s.credentials, Clock: db.store.Clock, Logger: db.store.Log.With("collection", collection)}
 	env.SchemaVersion = s.SchemaVersion
 	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes})
+}
+
+// serverOf says whose outbox a run has. An identity that the app has fixed names the server too.
+func serverOf(src source.Source, fixed string, info source.Info) outbox.Server {
+	of := func(identity string) string { return identity }
+	if selector, ok := src.(source.Selector); ok && fixed == "" {
+		of = selector.ServerOf
+	}
+	return outbox.Server{Name: of(cmp.Or(fixed, info.Identity)), Of: of}
 }
 
 func describe(src source.Source) (source.Info, error) {
@@ -92,10 +103,7 @@ func (r *Run) start(ctx context.Context, s settings, config feed.Config) (*Run, 
 	sess, err := session.New(r.db.store, s.Config)
 	if err == nil {
 		related := func(collection string) (*run.Run, error) { return r.db.related(collection, s) }
-		up := write.Config{Source: config.Source, Info: config.Info, Env: config.Env, MaxAge: s.maxAge, Mutators: s.mutators, OutboxLimit: s.outboxLimit}
-		if config.Source != nil {
-			up.Send = s.send
-		}
+		up := write.Config{Source: config.Source, Info: config.Info, Env: config.Env, Send: s.send, Mutators: s.mutators, OutboxLimit: s.outboxLimit}
 		r.run, err = run.Start(ctx, sess, run.Config{Feed: config, Write: up, Partial: s.partial, Related: related})
 	}
 	if err == nil {

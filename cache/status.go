@@ -64,6 +64,9 @@ type Status struct {
 	Unconfirmed int   `json:"unconfirmed"`
 	Undecided   int   `json:"undecided"`
 	SendErr     error `json:"-"`
+	// Stranded counts the pending mutations that were made for another server, or under other
+	// credentials. The run never sends them. See [Run.Move].
+	Stranded int `json:"stranded"`
 	// OldestUnconfirmed is when the oldest unconfirmed mutation was made, or zero.
 	OldestUnconfirmed time.Time `json:"oldest_unconfirmed,omitzero"`
 
@@ -99,7 +102,7 @@ func (r *Run) Status(ctx context.Context) (Status, error) {
 		Ready: rep.Ready, Leader: rep.Leading, Rows: rep.Rows, Staged: rep.State.Staged, Received: rep.Received, Written: rep.Written,
 		ConfirmedAt: rep.State.ConfirmedAt.Time, PhysicalID: rep.PhysicalID, Version: rep.State.Version, Recoveries: rep.Recoveries,
 		Unconfirmed: rep.Outbox.Pending + rep.Outbox.Accepted, Undecided: rep.Outbox.Refused + rep.Outbox.Doubtful, SendErr: rep.SendErr,
-		OldestUnconfirmed: rep.Outbox.Oldest.Time, RetryAt: rep.RetryAt,
+		OldestUnconfirmed: rep.Outbox.Oldest.Time, RetryAt: rep.RetryAt, Stranded: rep.Stranded,
 	}
 	if rep.Failure != nil {
 		s.Err, s.Since = rep.Failure.Err, rep.Failure.Since

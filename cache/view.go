@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
+	"unicode/utf8"
 
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/live"
@@ -24,6 +26,7 @@ type Collection[T any] struct {
 	from      Readable
 	table     string
 	confirmed bool
+	mark      string
 }
 
 // View returns the rows of from as values of type T.
@@ -43,6 +46,39 @@ func (c Collection[T]) within(q query.Query) query.Query { return q.From(cmp.Or(
 func (c Collection[T]) Confirmed() Collection[T] {
 	c.confirmed = true
 	return c
+}
+
+// Marked returns the same rows, with a top-level field set to true in each that has changes which
+// are not confirmed. That holds for related rows too, and a live query yields again when a mark
+// goes. The field is not stored, so a query cannot filter, order or relate by it.
+func (c Collection[T]) Marked(field string) Collection[T] {
+	c.mark = field
+	return c
+}
+
+// request checks q, and says how to read it.
+func (c Collection[T]) request(q query.Query) (read.Request, error) {
+	err := q.Validate()
+	switch {
+	case err != nil:
+	case c.mark != "" && uses(q, c.mark):
+		err = fmt.Errorf("%w: %q marks unconfirmed rows, and is not stored; list those rows with DB.Mutations", query.ErrInvalid, c.mark)
+	case !utf8.ValidString(c.mark):
+		err = fmt.Errorf("%w: the name of the mark is not UTF-8", query.ErrInvalid)
+	}
+	if err != nil {
+		return read.Request{}, err
+	}
+	return read.Request{Others: live.Collections(q), Confirmed: c.confirmed, Mark: c.mark}, nil
+}
+
+// uses reports whether a query or one of its relations looks at a top-level field.
+func uses(q query.Query, field string) bool {
+	is := func(p query.Path) bool { return len(p) > 0 && p[0] == field }
+	var filters func(query.Filter) bool
+	filters = func(f query.Filter) bool { return is(f.Field) || slices.ContainsFunc(f.Of, filters) }
+	return filters(q.Filter) || slices.ContainsFunc(q.Order, func(s query.Sort) bool { return is(s.Field) }) ||
+		slices.ContainsFunc(q.Related, func(r query.Relation) bool { return is(r.Local) || is(r.Foreign) || uses(r.Query, field) })
 }
 
 // Get returns the row that has key, or [ErrNotFound]. [query.Key] makes a key from numbers
@@ -171,15 +207,11 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 }
 
 func (c Collection[T]) read(ctx context.Context, q query.Query, fn func(read.Copies) error) error {
-	if err := q.Validate(); err != nil {
+	req, err := c.request(q)
+	if err != nil {
 		return err
 	}
-	return c.from.origin().Read(ctx, live.Collections(q), func(s read.Copies) error {
-		if c.confirmed {
-			s.HidePending()
-		}
-		return fn(s)
-	})
+	return c.from.origin().Read(ctx, req, fn)
 }
 
 // pour passes the stored form of each row to a sink. A read that has to wait starts again.

@@ -80,10 +80,11 @@ func (w *Window[T]) start() (watcher *live.Watcher, stop func(), err error) {
 	if !ok {
 		return nil, nil, errNotLive
 	}
-	if err := w.current().Validate(); err != nil {
+	req, err := w.of.request(w.current())
+	if err != nil {
 		return nil, nil, err
 	}
-	reader, err := r.run.LiveReader(live.Collections(w.current()))
+	reader, err := r.run.LiveReader(req)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -14,17 +14,35 @@ type Code string
 // Error returns the code.
 func (c Code) Error() string { return string(c) }
 
+// Err returns the error that has the code, or nil for the empty one.
+func (c Code) Err() error {
+	switch c {
+	case "":
+		return nil
+	case notFound:
+		return ErrNotFound
+	case exists:
+		return ErrExists
+	}
+	return c
+}
+
+const (
+	notFound Code = "claimcache.not_found"
+	exists   Code = "claimcache.exists"
+)
+
 // CodeOf returns the code in err's chain, or "" if it has none. [ErrNotFound] and
-// [ErrExists] have the codes "not_found" and "exists".
+// [ErrExists] have codes of their own.
 func CodeOf(err error) Code {
 	code, found := errors.AsType[Code](err)
 	switch {
 	case found:
 		return code
 	case errors.Is(err, ErrNotFound):
-		return "not_found"
+		return notFound
 	case errors.Is(err, ErrExists):
-		return "exists"
+		return exists
 	}
 	return ""
 }

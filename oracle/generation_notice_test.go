@@ -200,14 +200,14 @@ func startNoticeRun(r *rig) *noticeRun {
 	})
 	src, env := n.line.source(), source.Env{Clock: r.clock, Logger: slog.New(slog.DiscardHandler)}
 	n.Run = must(run.Start(r.ctx, s, run.Config{Feed: feed.Config{Source: src, Info: must(src.Describe()), Env: env, SubsetBytes: 1 << 20}}))
-	n.watcher = live.Watch(must(n.LiveReader(nil)), func() query.Query { return demandFor(everything) }, false)
+	n.watcher = live.Watch(must(n.LiveReader(reads.Request{})), func() query.Query { return demandFor(everything) }, false)
 	r.closers = append(r.closers, func() { do(n.Close()) }, n.watcher.Close, n.observer.release)
 	n.observer.attach(s.Store.Bell)
 	return n
 }
 
 func (n *noticeRun) demand() {
-	must(n.LiveReader(nil)).Keep(map[live.Need]int{{Key: demand.KeyOf(demandFor(everything))}: 1})
+	must(n.LiveReader(reads.Request{})).Keep(map[live.Need]int{{Key: demand.KeyOf(demandFor(everything))}: 1})
 }
 
 // rotate makes the run rotate as it does in production: its claim expires beside a warm peer.
@@ -253,7 +253,7 @@ func (n *noticeRun) position() mark {
 }
 
 func (n *noticeRun) find() (found stamps) {
-	do(n.Read(n.ctx, nil, func(s reads.Copies) error {
+	do(n.Read(n.ctx, reads.Request{}, func(s reads.Copies) error {
 		results, err := live.Evaluate(s, demandFor(everything), false)
 		found = stampsOfResults(results)
 		return err

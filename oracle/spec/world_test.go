@@ -102,7 +102,7 @@ func newWorld(t *testing.T, mode source.Mode) *world {
 func (w *world) openStore() *session.Store {
 	file, err := session.Open(w.ctx, w.path, sqlite.Config{Connector: newGate}, w.clock, slog.New(slog.DiscardHandler))
 	w.must(err)
-	return store
+	return file
 }
 
 func (w *world) must(err error) {

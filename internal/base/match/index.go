@@ -3,6 +3,7 @@ package match
 import (
 	"cmp"
 	"iter"
+	"math"
 	"slices"
 
 	"github.com/tidwall/btree"
@@ -88,6 +89,22 @@ func (m Matcher) slots(table string) (choices [][]Slot) {
 		}
 	}
 	return choices
+}
+
+// Slots returns slots of which each row that m selects is in one, or nil if there are none such.
+// It prefers few, and then those of a field that has many values.
+func (m Matcher) Slots(table string) []Slot {
+	cost := func(slots []Slot) int {
+		if kind := slots[0].Value.Kind(); kind == query.Bool || kind == query.Null {
+			return math.MaxInt32
+		}
+		return len(slots)
+	}
+	choices := m.slots(table)
+	if len(choices) == 0 {
+		return nil
+	}
+	return slices.MinFunc(choices, func(a, b []Slot) int { return cost(a) - cost(b) })
 }
 
 // crowd counts the IDs under a slot. It stops at 64, so that choosing a slot stays cheap.

@@ -42,6 +42,9 @@ func (b Backoff) AtLeast(now time.Time, d time.Duration) Backoff {
 	return Backoff{b.failures, now, wall.Later(b.Due(now), now.Add(d))}
 }
 
+// Cut returns the backoff with its pause over. The next is still twice as long.
+func (b Backoff) Cut() Backoff { return Backoff{failures: b.failures} }
+
 // Due returns when the pause ends. That is at once if the clock has stepped back.
 func (b Backoff) Due(now time.Time) time.Time {
 	if now.Before(b.since) {

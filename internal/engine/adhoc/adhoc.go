@@ -99,7 +99,7 @@ func (o *offer) build() error {
 }
 
 func (o *offer) add(collection string) error {
-	s, err := o.peek.Take(admit.Peek(o.tx, "", wall.Now(o.peek.Store.Clock)), collection)
+	s, err := o.peek.Take(admit.Peek(o.tx, "", wall.Now(o.peek.Store.Clock)), collection, read.Request{})
 	if err != nil {
 		return err
 	}

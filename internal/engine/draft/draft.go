@@ -11,6 +11,7 @@ import (
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
@@ -23,8 +24,9 @@ type Version struct {
 
 // A Draft is rows with the effects of one mutation after another. It implements [mutate.Tx].
 type Draft struct {
-	// Read runs fn on a snapshot of the rows under the effects.
-	Read func(ctx context.Context, fn func(*read.Copy) error) error
+	// Read runs fn on a snapshot of the rows under the effects. Unless waits is set it must not
+	// wait for anything, not even for a rebase.
+	Read func(ctx context.Context, waits bool, fn func(*read.Copy) error) error
 	// Earlier, if set, finds effects that lie between those rows and the draft's own.
 	Earlier func(*read.Copy) (Earlier, error)
 	// Version is what has been read, and Torn says that another was read too.
@@ -36,8 +38,8 @@ type Draft struct {
 	ledgers  map[string]*ledger // by table
 	basis    basis
 	own      change.Batch
-	reads    bool
-	checks   bool
+	reads    []outbox.Read
+	decided  bool
 	unread   error
 }
 
@@ -50,18 +52,17 @@ type Earlier interface {
 
 // An Outcome is what one run of a mutator did.
 type Outcome struct {
-	Effects []change.Checked
-	Reads   bool  // the effects depend on the rows
-	Checks  bool  // they depend on whether some row exists
+	outbox.Trial
+	Decided bool  // it has acted on what it read, beyond the checks of an insert or a patch that passed
 	Unread  error // a read failed, so the mutator's own result says nothing
 }
 
 // Run runs a mutator. If it fails, it has no effects.
 func (d *Draft) Run(ctx context.Context, m mutate.Mutator, args []byte) (Outcome, error) {
-	d.own, d.reads, d.checks, d.unread = change.Batch{}, false, false, nil
+	d.own, d.reads, d.decided, d.unread = change.Batch{}, nil, false, nil
 	d.basis = basis{}
 	err := m.Run(ctx, d, args)
-	outcome := Outcome{Reads: d.reads, Checks: d.checks, Unread: d.unread}
+	outcome := Outcome{Trial: outbox.Trial{Reads: d.reads}, Decided: d.decided, Unread: d.unread}
 	if err == nil {
 		outcome.Effects = d.own.Changes()
 	}
@@ -142,9 +143,9 @@ func (d *Draft) effect(table, key string) (c change.Checked, touched bool) {
 	return then(c, own), true
 }
 
-func (d *Draft) read(ctx context.Context, fn func(*read.Copy) error) error {
+func (d *Draft) read(ctx context.Context, waits bool, fn func(*read.Copy) error) error {
 	var at Version
-	err := d.Read(ctx, func(s *read.Copy) error {
+	err := d.Read(ctx, waits, func(s *read.Copy) error {
 		at = Version{s.PhysicalID(), s.Version}
 		return fn(s)
 	})
@@ -165,14 +166,24 @@ func (d *Draft) over(table, key string, stored []byte) []byte {
 	return stored
 }
 
-// lookup returns a row's value, or nil. Unless sure is set it does not wait for rows, and
-// then reports whether an absent row is known to be so.
-func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value []byte, known bool, err error) {
-	d.checks = true
+// A need is how sure a mutator must be of a row.
+type need int
+
+const (
+	glance  need = iota // whether it is stored, with no wait
+	recheck             // the same, after any rebase that is due
+	sure                // its value, for which the row is loaded if need be
+)
+
+// lookup returns a row's value, or nil, and reports whether an absent row is known to be so.
+func (d *Draft) lookup(ctx context.Context, table, key string, n need) (value []byte, known bool, err error) {
+	if own, touched := d.own.Find(table, key); !touched || own.Op == source.Patch {
+		d.reads = append(d.reads, outbox.Read{Row: outbox.Row{Table: table, Key: key}, Exists: n != sure})
+	}
 	if c, touched := d.effect(table, key); touched && c.Op != source.Patch {
 		return c.Value, true, nil
 	}
-	err = d.read(ctx, func(s *read.Copy) (err error) {
+	err = d.read(ctx, n != glance, func(s *read.Copy) (err error) {
 		if err := d.recall(s, table, key); err != nil {
 			return err
 		}
@@ -180,7 +191,8 @@ func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value
 			known = true
 			return nil
 		}
-		if known = sure || s.Whole(); sure {
+		known = n == sure || s.Whole()
+		if n == sure {
 			value, err = s.Get(table, key)
 		} else {
 			value, err = s.Rows.Get(table, key)
@@ -193,8 +205,8 @@ func (d *Draft) lookup(ctx context.Context, table, key string, sure bool) (value
 
 // Get implements [mutate.Tx].
 func (d *Draft) Get(ctx context.Context, table, key string, row any) error {
-	d.reads = true
-	value, _, err := d.lookup(ctx, table, key, true)
+	d.decided = true
+	value, _, err := d.lookup(ctx, table, key, sure)
 	switch {
 	case err != nil:
 		return err
@@ -207,12 +219,15 @@ func (d *Draft) Get(ctx context.Context, table, key string, row any) error {
 // Insert implements [mutate.Tx]. Like Patch it judges by what is stored, and leaves the
 // rest to the server, so it works offline on a cold copy.
 func (d *Draft) Insert(ctx context.Context, table, key string, row any) error {
-	value, _, err := d.lookup(ctx, table, key, false)
+	value, _, err := d.lookup(ctx, table, key, glance)
+	if value != nil && err == nil {
+		value, _, err = d.lookup(ctx, table, key, recheck)
+	}
 	switch {
 	case err != nil:
 		return err
 	case value != nil:
-		d.reads = true
+		d.decided = true
 		return fault(table, key, mutate.ErrExists)
 	}
 	return d.Put(ctx, table, key, row)
@@ -225,12 +240,15 @@ func (d *Draft) Put(_ context.Context, table, key string, row any) error {
 
 // Patch implements [mutate.Tx].
 func (d *Draft) Patch(ctx context.Context, table, key string, fields any) error {
-	value, known, err := d.lookup(ctx, table, key, false)
+	value, known, err := d.lookup(ctx, table, key, glance)
+	if value == nil && known && err == nil {
+		value, known, err = d.lookup(ctx, table, key, recheck)
+	}
 	switch {
 	case err != nil:
 		return err
 	case value == nil && known:
-		d.reads = true
+		d.decided = true
 		return fault(table, key, mutate.ErrNotFound)
 	}
 	return d.write(source.Patch, table, key, fields)
@@ -242,7 +260,7 @@ func (d *Draft) Delete(_ context.Context, table, key string) error {
 }
 
 func (d *Draft) write(op source.Op, table, key string, value any) error {
-	text, err := json.Marshal(value)
+	text, err := rowjson.Marshal(value)
 	if err != nil {
 		return fault(table, key, err)
 	}

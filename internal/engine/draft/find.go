@@ -12,12 +12,14 @@ import (
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // Find implements [mutate.Tx].
 func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
-	d.reads, d.basis.unknown = true, true
+	d.decided, d.basis.unknown = true, true
 	if err := q.Validate(); err != nil {
 		return err
 	}
@@ -25,7 +27,7 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 		return fmt.Errorf("%w: a mutator cannot read relations", query.ErrInvalid)
 	}
 	var found []*match.Row
-	err := d.read(ctx, func(s *read.Copy) (err error) {
+	err := d.read(ctx, true, func(s *read.Copy) (err error) {
 		found, err = d.candidates(s, q)
 		return err
 	})
@@ -33,11 +35,35 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 		return err
 	}
 	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
+	d.noteFind(q, found)
 	found = found[min(q.Skip, len(found)):]
 	if q.Take != nil {
 		found = found[:min(*q.Take, len(found))]
 	}
 	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
+}
+
+// needed returns how many rows a query reads, with those that it skips.
+func needed(q query.Query) int {
+	if q.Take != nil && *q.Take <= math.MaxInt32 && q.Skip <= math.MaxInt32 {
+		return q.Skip + *q.Take
+	}
+	return math.MaxInt
+}
+
+// noteFind records the read of a query that has found some rows, in order.
+func (d *Draft) noteFind(q query.Query, found []*match.Row) {
+	asked := outbox.Read{Row: outbox.Row{Table: q.Table}, Query: &query.Query{Filter: q.Filter, Order: q.Order, Start: q.Start}}
+	if n := needed(q); n > 0 && len(found) >= n {
+		asked.Edge = new(found[n-1].Position(q.Order))
+	}
+	d.reads = append(d.reads, asked)
+	// The mutator's own patch may be what makes the query select a row.
+	for _, c := range d.own.Changes() {
+		if c.Table == q.Table && c.Op == source.Patch {
+			d.reads = append(d.reads, outbox.Read{Row: outbox.Row{Table: c.Table, Key: c.Key}})
+		}
+	}
 }
 
 // candidates returns at least the rows of q, in no order.
@@ -46,19 +72,12 @@ func (d *Draft) candidates(s *read.Copy, q query.Query) (rows []*match.Row, err 
 	if err != nil {
 		return nil, err
 	}
-	enough, matcher := math.MaxInt, match.Compile(q.Filter)
-	if q.Take != nil && *q.Take <= math.MaxInt32 && q.Skip <= math.MaxInt32 {
-		enough = q.Skip + *q.Take
-	}
+	enough, matcher := needed(q), match.Compile(q.Filter)
 	selects := func(row *match.Row) bool {
 		return row.Value != nil && matcher.Matches(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
 	}
-	if rows, err = d.untouched(s, l, q, enough); err != nil {
-		return nil, err
-	}
-	stored := len(rows)
 	for row := range l.candidates(q) {
-		if len(rows)-stored >= enough {
+		if len(rows) >= enough {
 			break
 		}
 		if _, own := d.own.Find(q.Table, row.Key); !own && selects(row) {
@@ -73,37 +92,56 @@ func (d *Draft) candidates(s *read.Copy, q query.Query) (rows []*match.Row, err 
 		if err != nil {
 			return nil, err
 		}
-		if row.Value = change.Over(row.Value, c); selects(row) {
+		row.Value = change.Over(row.Value, c)
+		if selects(row) {
 			rows = append(rows, row)
 		}
 	}
-	return rows, nil
+	stored, err := d.untouched(s, l, q, rows)
+	return append(rows, stored...), err
 }
 
 var errEnough = errors.New("enough rows")
 
-// untouched returns the first rows of q that no effect is on.
-func (d *Draft) untouched(s *read.Copy, l *ledger, q query.Query, enough int) ([]*match.Row, error) {
-	wider := q.Offset(0)
-	if wider.Take = nil; enough == math.MaxInt {
+// untouched returns rows of q that no effect is on: enough to answer it, with those that are touched.
+func (d *Draft) untouched(s *read.Copy, l *ledger, q query.Query, touched []*match.Row) ([]*match.Row, error) {
+	enough, wider := needed(q), q.Offset(0)
+	wider.Take = nil
+	if enough == math.MaxInt {
 		rows, _, err := d.untouchedAmong(s, l, wider, enough)
 		return rows, err
 	}
 	window := enough + len(d.own.Changes())
-	if !s.Whole() && len(l.rows) > 0 { // only the window that the mutator first asked for may be stored
-		rows, passed, err := d.untouchedAmong(s, l, wider.Limit(window), enough)
-		if err != nil || len(rows) >= enough || passed < window {
+	if s.Whole() || len(l.rows) == 0 {
+		rows, _, err := d.untouchedAmong(s, l, wider.Limit(window+len(l.rows)), enough)
+		return rows, err
+	}
+	// Only the window that the mutator first asked for may be stored, so a wider one is a last resort.
+	for ; ; window *= 2 {
+		rows, edge, err := d.untouchedAmong(s, l, wider.Limit(window), enough)
+		if err != nil || edge == nil {
 			return rows, err
 		}
+		within := len(rows)
+		for _, row := range touched {
+			if match.Compare(q.Order, row.Position(q.Order), *edge) <= 0 {
+				within++
+			}
+		}
+		if within >= enough {
+			return rows, nil
+		}
 	}
-	rows, _, err := d.untouchedAmong(s, l, wider.Limit(window+len(l.rows)), enough)
-	return rows, err
 }
 
-// untouchedAmong also returns how many rows of q it has passed.
-func (d *Draft) untouchedAmong(s *read.Copy, l *ledger, q query.Query, enough int) (rows []*match.Row, passed int, err error) {
+// untouchedAmong also returns the position of the last row of q, if it has reached its limit.
+func (d *Draft) untouchedAmong(s *read.Copy, l *ledger, q query.Query, enough int) (rows []*match.Row, edge *query.Position, err error) {
+	passed := 0
 	_, err = s.Select(q, func(key string, value []byte) error {
 		passed++
+		if q.Take != nil && passed == *q.Take {
+			edge = new((&match.Row{Key: key, Value: value}).Position(q.Order))
+		}
 		if _, own := d.own.Find(q.Table, key); !own && l.rows[key] == nil {
 			rows = append(rows, &match.Row{Key: key, Value: slices.Clone(value)})
 		}
@@ -115,7 +153,7 @@ func (d *Draft) untouchedAmong(s *read.Copy, l *ledger, q query.Query, enough in
 	if errors.Is(err, errEnough) {
 		err = nil
 	}
-	return rows, passed, err
+	return rows, edge, err
 }
 
 // ledger brings a table's ledger up to date. It is empty unless the draft is of a rebase.
@@ -129,7 +167,8 @@ func (d *Draft) ledger(s *read.Copy, table string) (*ledger, error) {
 	}
 	l := d.ledgers[table]
 	if l == nil {
-		if l = newLedger(); d.ledgers == nil {
+		l = newLedger()
+		if d.ledgers == nil {
 			d.ledgers = map[string]*ledger{}
 		}
 		d.ledgers[table] = l

@@ -26,11 +26,9 @@ func (w *worker) invalidate(ctx context.Context, at look) error {
 func (w *worker) answerTickets(ctx context.Context, at look) error {
 	fetch := proof{outbox: at.outbox}
 	fetch.noteFetch()
-	err := w.binding.Term(at.State).Write(ctx, func(g store.Writer) error {
-		if _, err := g.Commit(&change.Batch{}, store.Update{Ticket: at.Asked}); err != nil {
-			return err
-		}
-		return fetch.confirm(g)
+	err := w.binding.Term(at.State).Commit(ctx, fetch.findings, func(g store.Writer) error {
+		_, err := g.Commit(&change.Batch{}, store.Update{Ticket: at.Asked})
+		return err
 	})
 	if err == nil {
 		w.planner.synced = true
@@ -95,7 +93,7 @@ func (w *worker) sweep(ctx context.Context) error {
 			continue
 		}
 		err = term.Write(ctx, func(g store.Writer) error {
-			_, err := g.Commit(&batch, store.Update{})
+			_, err := g.Commit(&batch, store.Update{Evicts: true})
 			return err
 		})
 		if err != nil {

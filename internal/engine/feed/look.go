@@ -54,7 +54,7 @@ func readLook(a admit.Admission, b *session.Binding, info source.Info) (at look,
 	if at.Leader != a.ClaimID() {
 		return at, errDeposed
 	}
-	at.outbox, err = readOutbox(a)
+	at.outbox, err = readOutbox(a, info)
 	if err != nil {
 		return at, err
 	}

@@ -1,8 +1,8 @@
 package feed
 
 import (
+	"cmp"
 	"context"
-	"errors"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/engine/session"
@@ -12,15 +12,19 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// outboxState is what a look has of the outbox.
+// outboxState is what a look has of the outbox. It is zero until there is one.
 type outboxState struct {
-	client   string // the name that the server knows it by; empty until there is an outbox
-	accepted int64  // rises with each mutation that the app's API accepts
+	name     string
+	client   string // that a pull asks about: the whole group, or the one client that is being sent
+	accepted int64  // rises with each request for a fetch
 }
 
-func readOutbox(a admit.Admission) (outboxState, error) {
+func readOutbox(a admit.Admission, info source.Info) (outboxState, error) {
 	box, _, err := outbox.Of(a, a.PhysicalID(), a.Now())
-	return outboxState{client: box.Client, accepted: box.Accepted}, err
+	if info.Groups {
+		box.Sending = ""
+	}
+	return outboxState{name: box.Name, client: cmp.Or(box.Sending, box.Name), accepted: box.Accepted}, err
 }
 
 // eachAcceptedRow calls fn for each row that an accepted mutation wrote.
@@ -32,15 +36,10 @@ func eachAcceptedRow(a admit.Admission, fn func(table, key string) error) error 
 	return box.EachAccepted(fn)
 }
 
-// createOutbox gives the client its name.
-func createOutbox(ctx context.Context, b *session.Binding) error {
-	return b.WriteOutbox(ctx, true, func(admit.Admission, outbox.Box) error { return nil })
-}
-
 // forgetClient tells the outbox that the server no longer knows the client of a step.
 func forgetClient(ctx context.Context, b *session.Binding, began outboxState, cause error) error {
 	return b.WriteOutbox(ctx, true, func(_ admit.Admission, box outbox.Box) error {
-		return box.Forget(began.client, retry.Reason(cause))
+		return box.Forget(began.name, retry.Reason(cause))
 	})
 }
 
@@ -73,17 +72,26 @@ func (p *proof) prepareLoad(req *source.LoadRequest) { req.Client = p.outbox.cli
 // notePull adds what a pull has returned.
 func (p *proof) notePull(req source.Request, result source.Result) {
 	f := &p.findings
-	f.Client, f.Applied = req.Client, max(f.Applied, result.Applied)
-	for _, r := range result.Refused {
-		if f.Refused == nil {
-			f.Refused = map[int64]string{}
-		}
-		f.Refused[r.Number] = retry.Reason(errors.New(r.Reason))
+	if result.Applied != 0 {
+		f.Applied = highest(f.Applied, map[string]int64{req.Client: result.Applied})
 	}
+	f.Applied, f.Unexplained = highest(f.Applied, result.Clients), highest(f.Unexplained, result.Unexplained)
+	f.Name, f.Refused = p.outbox.name, append(f.Refused, outbox.OfClient(req.Client, result.Refused)...)
 	if !req.Wait && !req.Lagging && !result.Early && !result.Unproven {
 		p.noteFetch()
 	}
 	f.Fetched = max(f.Fetched, min(result.Proven, p.outbox.accepted))
+}
+
+// highest adds numbers by client to all, and keeps the higher of two.
+func highest(all, more map[string]int64) map[string]int64 {
+	for client, number := range more {
+		if all == nil {
+			all = map[string]int64{}
+		}
+		all[client] = max(all[client], number)
+	}
+	return all
 }
 
 // noteFetch adds that the rows have all that the server had when the step began.
@@ -96,17 +104,4 @@ func (p *proof) noteMatches(ctx context.Context, w *writer, match func(source.Ch
 		return nil
 	}
 	return w.eachChange(ctx, func(c source.Change) { p.findings.Matched = max(p.findings.Matched, match(c)) })
-}
-
-// confirm retires the mutations that the rows being committed reflect.
-func (p *proof) confirm(g store.Writer) error {
-	if !g.Pending && p.findings.Applied == 0 {
-		return nil
-	}
-	a := g.Admission()
-	box, found, err := outbox.Of(a, a.PhysicalID(), a.Now())
-	if !found {
-		return err
-	}
-	return box.Confirm(a.PhysicalID(), p.findings)
 }

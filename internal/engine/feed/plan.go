@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
@@ -70,8 +71,6 @@ type (
 	// movePause gives that wait another end, because the clock has stepped back. The zero time
 	// removes a wait that is over, so that no later step of the clock lands in it.
 	movePause struct{ to time.Time }
-	// nameClient creates the outbox, because a pusher's pulls need the client's name.
-	nameClient struct{}
 	// invalidate marks every subset as stale, which is how a source with no stream gets fresh.
 	invalidate struct{}
 	// answerTickets ends that, once every subset that is demanded has been loaded again.
@@ -95,7 +94,6 @@ type (
 func (sleep) isAction()         {}
 func (sitOut) isAction()        {}
 func (movePause) isAction()     {}
-func (nameClient) isAction()    {}
 func (invalidate) isAction()    {}
 func (answerTickets) isAction() {}
 func (measure) isAction()       {}
@@ -133,9 +131,6 @@ func (p *planner) observe(at look) {
 
 // next returns what to do now. It changes nothing.
 func (p *planner) next(at look) action {
-	if p.info.PushBatch > 0 && at.outbox.client == "" {
-		return nameClient{}
-	}
 	if chore := p.nextChore(at); chore != nil {
 		return chore
 	}
@@ -175,6 +170,8 @@ func (p *planner) nextPull(at look) time.Time {
 	switch {
 	case p.role == sideWorker:
 		return wall.Never()
+	case at.OvertakenAt.Within(store.HoldFor, at.now): // commits keep overtaking a rebase that reads are waiting for
+		return at.OvertakenAt.Add(store.HoldFor)
 	case p.info.Refetch && at.Resync == 0:
 		if p.synced && !unanswered || p.loadsPending(at) {
 			return wall.Never()

@@ -129,7 +129,7 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"but not what needs no server":               {[]edit{paused(0, time.Minute), refetches, func(s *scene) { s.p.synced = false }}, answerTickets{}},
 		"it is removed at its very end":              {[]edit{paused(-time.Minute, 0)}, movePause{}},
 		"and follows a clock that steps back":        {[]edit{paused(time.Hour, time.Hour+time.Minute)}, movePause{now.Add(time.Minute)}},
-		"a pusher needs a name first":                {[]edit{func(s *scene) { s.p.info.PushBatch = 1 }}, nameClient{}},
+		"a starved rebase holds back the pulls":      {[]edit{ticket, func(s *scene) { s.at.OvertakenAt = wall.At(now.Add(time.Second - store.HoldFor)) }}, inASecond},
 		"a first load starts from nothing":           {[]edit{empty}, plan{start: fromNothing, pace: strict}},
 		"so does a resync":                           {[]edit{resync}, plan{start: fromNothing, pace: strict}},
 		"a first load goes on from its checkpoint":   {[]edit{empty, staged, marked}, plan{start: fromStaging, pace: strict}},

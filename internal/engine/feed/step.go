@@ -170,14 +170,11 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 	if u.Confirmed && !s.config.Info.Refetch {
 		u.Ticket = s.at.Asked
 	}
-	return s.w.commit(ctx, u, func(g store.Writer) error {
+	return s.w.commit(ctx, u, s.proof.findings, func(g store.Writer) error {
 		if err := updateSubsets(g); err != nil {
 			return err
 		}
-		if err := g.Pause(min(s.pause, retry.LongestAsked)); err != nil {
-			return err
-		}
-		return s.proof.confirm(g)
+		return g.Pause(min(s.pause, retry.LongestAsked))
 	})
 }
 

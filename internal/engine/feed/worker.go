@@ -87,8 +87,6 @@ func (w *worker) turn(ctx context.Context) error {
 		return w.sitOut(ctx, at, changed)
 	case movePause:
 		return w.movePause(ctx, at, action.to)
-	case nameClient:
-		return createOutbox(ctx, w.binding)
 	case invalidate:
 		return w.invalidate(ctx, at)
 	case answerTickets:

@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
@@ -204,7 +205,7 @@ func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error)
 }
 
 // commit makes the step visible. also runs in the same transaction.
-func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Writer) error) error {
+func (w *writer) commit(ctx context.Context, u store.Update, f outbox.Findings, also func(store.Writer) error) error {
 	if err := w.finishListing(ctx); err != nil {
 		return err
 	}
@@ -215,7 +216,7 @@ func (w *writer) commit(ctx context.Context, u store.Update, also func(store.Wri
 		}
 	}
 	var changed int
-	err := w.term.Write(ctx, func(g store.Writer) (err error) {
+	err := w.term.Commit(ctx, f, func(g store.Writer) (err error) {
 		switch {
 		case w.area == store.Visible:
 			changed, err = g.Commit(&w.batch, u)

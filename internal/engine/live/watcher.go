@@ -17,7 +17,6 @@ import (
 type Watcher struct {
 	reader      Reader
 	query       func() query.Query
-	confirmed   bool                      // pending mutations are hidden
 	subscribers map[*Registry]*subscriber // one for each run that the query reads
 
 	asked       query.Query
@@ -31,9 +30,10 @@ type Watcher struct {
 }
 
 // Watch starts to follow the valid query that q returns. Only its offset and limit may
-// differ from one call to the next. reader must have the query's [Collections].
+// differ from one call to the next. reader must have the query's [Collections], and
+// confirmed says that it hides pending mutations.
 func Watch(reader Reader, q func() query.Query, confirmed bool) *Watcher {
-	w := &Watcher{reader: reader, query: q, confirmed: confirmed, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}}
+	w := &Watcher{reader: reader, query: q, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}}
 	for _, name := range append(Collections(q()), "") {
 		if registry := reader.Registry(name); w.subscribers[registry] == nil {
 			w.subscribers[registry] = registry.subscribe(reader.Wake, confirmed)
@@ -101,9 +101,6 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 	}
 	w.current = false
 	err := w.reader.Read(ctx, func(snapshots read.Copies) error {
-		if w.confirmed {
-			snapshots.HidePending()
-		}
 		err := w.catchUp(snapshots)
 		if err == nil {
 			err = w.tree.fill(snapshots)

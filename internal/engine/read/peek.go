@@ -24,22 +24,58 @@ type Peek struct {
 	Store             *session.Store
 	Collection, Scope string
 	Partial           bool
+	// Behind returns nil unless a run of this process is about to rebase what a copy shows. Then
+	// it returns the wait for that.
+	Behind func(*Copy) (wait func(context.Context) error, err error)
+}
+
+// A behindError ends a transaction whose read is to be made again after a rebase.
+type behindError struct{ wait func(context.Context) error }
+
+func (behindError) Error() string { return "pending mutations are being run again" }
+
+// Rebased calls read until none of the copies that it takes is waiting for a rebase.
+func Rebased(ctx context.Context, read func() error) error {
+	for {
+		err := read()
+		behind, ok := errors.AsType[behindError](err)
+		if !ok {
+			return err
+		}
+		if err := behind.wait(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// show applies a request to a copy, unless that has to wait for a rebase.
+func (p Peek) show(s *Copy, req Request) error {
+	s.Show(req)
+	if !s.Overlaid() {
+		return nil
+	}
+	wait, err := p.Behind(s)
+	if wait != nil {
+		return behindError{wait}
+	}
+	return err
 }
 
 // Read implements [Origin]. It never waits for rows.
-func (p Peek) Read(ctx context.Context, others []string, fn func(Copies) error) error {
-	return p.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		a := admit.Peek(tx, "", wall.Now(p.Store.Clock))
-		own, err := p.Take(a, p.Collection)
-		if err != nil {
-			return err
-		}
-		return p.beside(own, others, fn)
+func (p Peek) Read(ctx context.Context, req Request, fn func(Copies) error) error {
+	return Rebased(ctx, func() error {
+		return p.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
+			own, err := p.Take(admit.Peek(tx, "", wall.Now(p.Store.Clock)), p.Collection, req)
+			if err != nil {
+				return err
+			}
+			return p.beside(own, req, fn)
+		})
 	})
 }
 
 // Take peeks at a collection of p's scope, in the read transaction of a.
-func (p Peek) Take(a admit.Admission, collection string) (*Copy, error) {
+func (p Peek) Take(a admit.Admission, collection string, req Request) (*Copy, error) {
 	head, found, err := store.Newest(a, collection, p.Scope)
 	switch {
 	case err != nil:
@@ -48,18 +84,19 @@ func (p Peek) Take(a admit.Admission, collection string) (*Copy, error) {
 		return nil, &NotReadyError{Collection: collection, Cause: session.ErrNoHead}
 	}
 	s, err := Take(a.Beside(head.PhysicalID), &demand.Cache{})
-	if err == nil {
-		s.Partial = p.Partial && head.Readable
+	if err != nil {
+		return nil, err
 	}
-	return s, err
+	s.Partial = p.Partial && head.Readable
+	return s, p.show(s, req)
 }
 
 // beside runs fn on own and on a peek at each other collection.
-func (p Peek) beside(own *Copy, others []string, fn func(Copies) error) (err error) {
+func (p Peek) beside(own *Copy, req Request, fn func(Copies) error) (err error) {
 	snapshots := Copies{"": own, p.Collection: own}
-	for _, name := range others {
+	for _, name := range req.Others {
 		if snapshots[name] == nil {
-			snapshots[name], err = p.Take(own.Admission(), name)
+			snapshots[name], err = p.Take(own.Admission(), name, req)
 			if err != nil {
 				return err
 			}
@@ -97,18 +134,23 @@ func (s *Copy) NotReady(collection string) error {
 // Claimed reads under the claim of a session whose loop belongs to the app.
 type Claimed struct {
 	Session *session.Session
-	Partial bool
+	Peek    Peek // at the same collection
 }
 
 // Read implements [Origin]. It never waits for rows, and peeks at other collections.
-func (c Claimed) Read(ctx context.Context, others []string, fn func(Copies) error) error {
+func (c Claimed) Read(ctx context.Context, req Request, fn func(Copies) error) error {
 	b := c.Session.Binding()
-	return b.Read(ctx, func(a admit.Admission) error {
-		own, err := Take(a, &b.Subsets)
-		if err != nil {
-			return err
-		}
-		own.Partial = c.Partial
-		return Peek{b.Store, b.Collection, b.Scope, c.Partial}.beside(own, others, fn)
+	return Rebased(ctx, func() error {
+		return b.Read(ctx, func(a admit.Admission) error {
+			own, err := Take(a, &b.Subsets)
+			if err != nil {
+				return err
+			}
+			own.Partial = c.Peek.Partial
+			if err := c.Peek.show(own, req); err != nil {
+				return err
+			}
+			return c.Peek.beside(own, req, fn)
+		})
 	})
 }

@@ -51,18 +51,28 @@ func (e *NotReadyError) Unwrap() []error {
 // collection that is being read.
 type Copies map[string]*Copy
 
-// HidePending makes the snapshots show confirmed rows only.
-func (all Copies) HidePending() {
-	for _, s := range all {
+// A Request says what a read covers, and how it shows pending mutations.
+type Request struct {
+	Others    []string // the collections that it reads besides the origin's own
+	Confirmed bool     // it hides their effects
+	Mark      string   // if not empty, a field that is set to true in each row that they have effects on
+	// Unrebased takes their effects as they are, where a read would wait for a rebase.
+	Unrebased bool
+}
+
+// Show has the copy show pending mutations as a request says.
+func (s *Copy) Show(req Request) {
+	if req.Confirmed {
 		s.View = s.Confirmed()
 	}
+	s.View = s.Marked(req.Mark)
 }
 
 // An Origin is something that can be read.
 type Origin interface {
-	// Read runs fn on the origin and on the other collections named. If fn returns
+	// Read runs fn on the origin and on the other collections of req. If fn returns
 	// ErrMissing, Read runs it again once the rows are there, or fails.
-	Read(ctx context.Context, others []string, fn func(Copies) error) error
+	Read(ctx context.Context, req Request, fn func(Copies) error) error
 }
 
 // A Copy is one generation in one transaction.

@@ -21,7 +21,8 @@ import (
 type Reader struct {
 	runs  []*Run         // the first is the reader's own
 	names map[string]int // indexes into runs, by collection
-	live  bool           // it serves a live query
+	req   read.Request
+	live  bool // it serves a live query
 	held  map[need]hold
 
 	// These last until a read succeeds.
@@ -29,9 +30,10 @@ type Reader struct {
 	impatient bool // a load has failed, so a read takes stored rows as they are
 
 	// These last while one read waits.
-	waiting atomic.Bool // read by whoever wakes it
-	awaited set[need]
-	reloads set[reload]
+	waiting  atomic.Bool // read by whoever wakes it
+	rebasing bool        // its last attempt found a rebase due
+	awaited  set[need]
+	reloads  set[reload]
 
 	wake       signal
 	registered bool // with the sleepers of its runs
@@ -61,10 +63,11 @@ func (r *Run) newReader() *Reader {
 	return &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, wake: newSignal()}
 }
 
-// include has the reader read other collections too.
-func (rd *Reader) include(others []string) error {
+// serve has the reader read as req says.
+func (rd *Reader) serve(req read.Request) error {
+	rd.req = req
 	own := rd.runs[0]
-	for _, name := range others {
+	for _, name := range req.Others {
 		other := own
 		if name != own.session.Collection {
 			var err error
@@ -80,10 +83,10 @@ func (rd *Reader) include(others []string) error {
 	return nil
 }
 
-// LiveReader returns the reader for a live query on r and on the other collections named.
-func (r *Run) LiveReader(others []string) (live.Reader, error) {
+// LiveReader returns the reader for a live query on r and on the other collections of req.
+func (r *Run) LiveReader(req read.Request) (live.Reader, error) {
 	rd := r.newReader()
-	if err := rd.include(others); err != nil {
+	if err := rd.serve(req); err != nil {
 		return nil, err
 	}
 	rd.live = true
@@ -92,9 +95,9 @@ func (r *Run) LiveReader(others []string) (live.Reader, error) {
 }
 
 // Read implements [read.Origin].
-func (r *Run) Read(ctx context.Context, others []string, fn func(read.Copies) error) error {
+func (r *Run) Read(ctx context.Context, req read.Request, fn func(read.Copies) error) error {
 	rd := r.newReader()
-	if err := rd.include(others); err != nil {
+	if err := rd.serve(req); err != nil {
 		return err
 	}
 	defer rd.Close()
@@ -213,9 +216,18 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Copies) error) error {
 		if !rd.waiting.Swap(true) || len(rd.awaited) > awaited {
 			rd.register() // the loop then looks again, so that no change falls in the gap
 		} else if err != nil || rd.Wait(ctx) != nil {
-			return blocker.notReady(blocker.health().obstacle(), ctx.Err())
+			return blocker.notReady(rd.obstacle(blocker), ctx.Err())
 		}
 	}
+}
+
+var errRebasing = errors.New("pending mutations are being run again on new rows")
+
+func (rd *Reader) obstacle(blocker *Run) error {
+	if rd.rebasing {
+		return errRebasing
+	}
+	return blocker.health().obstacle()
 }
 
 // attempt reads once. If that has to be repeated, it returns the run that it waits for. These are
@@ -223,6 +235,7 @@ func (rd *Reader) Read(ctx context.Context, fn func(read.Copies) error) error {
 //
 //   - A run has no claim yet, or its claim has died.
 //   - A run is catching up, and this is a live query.
+//   - A mutator that the run has is due to run again, and the read would show its old effects.
 //   - Rows of the answer are missing.
 func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run, error) {
 	bindings := make([]*session.Binding, len(rd.runs))
@@ -236,8 +249,12 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 		}
 	}
 	var taken []*read.Copy
+	var rebasing *Run
 	err := session.Read(ctx, bindings, func(admissions []admit.Admission) (err error) {
 		if taken, err = rd.take(bindings, admissions); err != nil {
+			return err
+		}
+		if rebasing, err = rd.behind(bindings, taken); rebasing != nil || err != nil {
 			return err
 		}
 		snapshots := make(read.Copies, len(rd.names))
@@ -246,7 +263,13 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 		}
 		return fn(snapshots)
 	})
+	if err == nil || errors.Is(err, read.ErrMissing) {
+		rd.rebasing = rebasing != nil
+	}
 	switch {
+	case err == nil && rebasing != nil:
+		rd.await(need{rebasing, anyNews})
+		return rebasing, nil
 	case err == nil:
 		rd.touch(taken)
 		return nil, nil
@@ -273,9 +296,26 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission
 			return nil, err
 		}
 		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.health().canLoad() && !rd.impatient
+		s.Show(rd.req)
 		taken[i] = s
 	}
 	return taken, nil
+}
+
+// behind returns a run whose rebase the read has to wait for, or nil.
+func (rd *Reader) behind(bindings []*session.Binding, taken []*read.Copy) (*Run, error) {
+	if rd.req.Unrebased {
+		return nil, nil
+	}
+	for i, r := range rd.runs {
+		switch behind, err := r.writer.Behind(bindings[i], taken[i].View); {
+		case err != nil:
+			return nil, err
+		case behind:
+			return r, nil
+		}
+	}
+	return nil, nil
 }
 
 // touch keeps the subsets that a read has used from being evicted or going stale unseen.

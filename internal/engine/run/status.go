@@ -32,6 +32,7 @@ type Report struct {
 	Failure           *feed.Failure
 	RetryAt           time.Time
 	Outbox            outbox.Counts
+	Stranded          int
 	SendErr           error
 }
 
@@ -119,6 +120,14 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 		return err
 	}
 	rep.State, err = store.ReadState(a)
+	if err != nil {
+		return err
+	}
+	server, err := store.ServerOf(a, b.Generation)
+	if err != nil {
+		return err
+	}
+	rep.Stranded, err = outbox.Stranded(a, b.Collection, b.Scope, server)
 	if err != nil {
 		return err
 	}

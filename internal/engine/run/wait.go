@@ -221,5 +221,5 @@ func (r *Run) Barrier(ctx context.Context) func(*session.Binding) (bool, error) 
 	return func(b *session.Binding) (bool, error) { return req.answered(ctx, r, b) }
 }
 
-// Synced implements [write.Host].
-func (r *Run) Synced() bool { return r.progress.Tally().Synced }
+// CanLoad implements [write.Host].
+func (r *Run) CanLoad() bool { return r.health().canLoad() }

@@ -9,6 +9,19 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
 
+// attachOutbox has a binding that has just been claimed show the session's outbox.
+func (s *Session) attachOutbox(tx *sqlite.Tx, b *Binding) error {
+	now := b.Claim.Interval().Acquired
+	if err := outbox.Attach(tx, b.Generation, s.Server, now); err != nil || !s.Pushes {
+		return err
+	}
+	box, err := outbox.Open(tx, b.PhysicalID, now) // a pull needs its name
+	if err != nil || s.Groups {
+		return err
+	}
+	return box.Expect(&s.Store.Author, b.Claim.ID())
+}
+
 // WriteOutbox runs fn on the binding's outbox in an admitted transaction, and then wakes
 // every generation that may show it. A durable write survives a power cut.
 func (b *Binding) WriteOutbox(ctx context.Context, durable bool, fn func(admit.Admission, outbox.Box) error) error {
@@ -29,7 +42,7 @@ func (b *Binding) onOutbox(fn func(admit.Admission, outbox.Box) error) func(*sql
 		if err != nil {
 			return err
 		}
-		box, err := outbox.Open(tx, b.Generation, a.Now())
+		box, err := outbox.Open(tx, b.PhysicalID, a.Now())
 		if err != nil {
 			return err
 		}

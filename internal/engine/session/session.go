@@ -22,6 +22,11 @@ import (
 // Config is what a session copies, and how it claims that.
 type Config struct {
 	generation.Fingerprint
+	// Server names the outbox. It is zero in a session that follows whichever head is newest.
+	Server outbox.Server
+	// Pushes says that the source numbers mutations, and Groups that it takes any number of clients.
+	Pushes, Groups bool
+
 	Lifetime time.Duration
 	Lease    time.Duration
 	Indexes  []sqlgen.Index
@@ -194,7 +199,7 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 		if err != nil {
 			return err
 		}
-		return outbox.Show(tx, b.Generation, b.Claim.Interval().Acquired)
+		return s.attachOutbox(tx, b)
 	})
 	if err != nil {
 		return nil, err

@@ -22,6 +22,7 @@ type Store struct {
 	Log   *slog.Logger
 	Bell  *bell.Bell // nil if the file is open read-only
 
+	Author outbox.Author // numbers the mutations of all its sessions
 	Tracer Tracer
 	events hub
 

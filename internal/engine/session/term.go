@@ -30,11 +30,27 @@ func (b *Binding) Term(state store.State) Term {
 
 // Write runs fn in a transaction that has checked the claim and the term.
 func (t Term) Write(ctx context.Context, fn func(store.Writer) error) error {
+	return t.Commit(ctx, outbox.Findings{}, fn)
+}
+
+// Commit is [Term.Write] for rows that come with findings about mutations. The same transaction
+// confirms or refuses those, and lays the effects of the rest over the new rows.
+func (t Term) Commit(ctx context.Context, f outbox.Findings, fn func(store.Writer) error) error {
 	return t.Binding.Write(ctx, t.fenced(func(w store.Writer) error {
-		if err := fn(w); err != nil || !w.Pending {
+		if !w.Pending {
+			return fn(w)
+		}
+		c, changed, err := outbox.Begin(w.Admission(), f)
+		if err == nil && changed {
+			w, err = store.Fence(w.Admission(), t.Number)
+		}
+		if err == nil {
+			err = fn(w.Watched(c))
+		}
+		if err != nil {
 			return err
 		}
-		return outbox.Overlay(w.Admission(), w.Version)
+		return c.End()
 	}))
 }
 

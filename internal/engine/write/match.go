@@ -34,7 +34,8 @@ func (m *matches) set(id int64, a awaited) {
 	if m.byID == nil {
 		m.byID = map[int64]awaited{}
 	}
-	if m.byID[id] = a; a.match == nil {
+	m.byID[id] = a
+	if a.match == nil {
 		delete(m.byID, id)
 	}
 }
@@ -108,7 +109,8 @@ func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
 		}
 	}
 	for id, a := range all {
-		if a.tested = news.version; !waiting[id] {
+		a.tested = news.version
+		if !waiting[id] {
 			a.match = nil
 		}
 		m.set(id, a)
@@ -135,7 +137,8 @@ func readNews(a admit.Admission, box outbox.Box, all map[int64]awaited) (sourceN
 		if !ours || err != nil {
 			continue
 		}
-		if news.changed[id] = nil; waits.physicalID != a.PhysicalID() {
+		news.changed[id] = nil
+		if waits.physicalID != a.PhysicalID() {
 			continue
 		}
 		if _, known := since[waits.tested]; !known {

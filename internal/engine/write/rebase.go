@@ -1,216 +1,308 @@
 package write
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/base/change"
-	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/draft"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
+	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/source"
 )
 
-// A rebase that has run more than freeReplays mutators rests for each further one. A stream
-// of commits then costs a large outbox a share of the time, and not one rebase for each.
+// The law is AtomicRebase: a read shows the confirmed rows of one commit with the pending
+// mutations run on those rows, in order. No lock is held while a mutator runs, so it takes three
+// parts:
+//
+//  1. The commit marks as stale the mutations whose reads it has touched.
+//  2. A read that would show a stale mutation, whose mutator the run has, waits. See [Writer.Behind].
+//  3. The rebaser runs those mutators again, in steps. It stores a step only if nothing has changed
+//     under it meanwhile, and the new effects may in turn make later mutations stale.
+
+// A step covers few mutations at first, since most commits touch few. It doubles while more follow.
 const (
-	freeReplays   = 1000
-	restPerReplay = 500 * time.Microsecond
+	firstStep = 4
+	lastStep  = 256
 )
 
-// A pass runs the pending mutators again, in steps. It goes on when the rows change under
-// it, since starting over might never end, and leaves the next pass due.
-type pass struct {
-	binding *session.Binding
-	after   int64 // the last mutation that it has done
-	upsets  int64 // the generation's count when it began
-	whole   bool  // it began at the first mutation
-	replays int
-	// A mixed pass has stored effects that rest on steps from before an upset. Another process
-	// may have finished a rebase just before, so the next is owed even if the file has none due.
-	mixed, owed bool
+const (
+	// A rebase that commits have overtaken this often asks the leader to hold back its pulls.
+	maxOvertaken = 2
+	// maxLoads is how often in a row the rows of one mutator are loaded, only to be missing again.
+	maxLoads = 3
+)
 
-	draft   *draft.Draft // of its last step, if that was stored
-	drafted int64        // the count of upsets then
+// Behind reports whether a generation shows effects that this run's rebaser is going to replace.
+// If so, the generation's bell rings once it has got further.
+func (w *Writer) Behind(b *session.Binding, view store.View) (bool, error) {
+	if !view.Overlaid() {
+		return false, nil
+	}
+	first, err := outbox.NextStale(view.Admission(), b.Number, w.runnable)
+	if first != 0 {
+		select {
+		case w.behind <- struct{}{}:
+		default:
+		}
+	}
+	return first != 0, err
 }
 
-// keepRebased runs pending mutators again whenever the rows under them have changed.
-func (r *Writer) keepRebased(life context.Context) {
-	var p pass
+// runnable leaves out the mutations of another version of the app, since a mutator of the same
+// name may now mean something else.
+func (w *Writer) runnable() outbox.Runnable {
+	return outbox.Runnable{Names: w.mutators.names(), SchemaVersion: w.session.SchemaVersion}
+}
+
+// A rebaser is the goroutine that runs stale mutators again.
+type rebaser struct {
+	w    *Writer
+	pass pass
+}
+
+// A pass is the steps from when a mutation is found stale until none is.
+type pass struct {
+	binding   *session.Binding
+	size      int // of the next step
+	overtaken int
+	heldAt    wall.Time // when it last asked the leader to hold back
+
+	end   int64        // the last mutation of the last step that was stored
+	basis int64        // the generation's after that
+	draft *draft.Draft // of that step
+
+	loads int // since that step, or maxLoads once one has failed
+}
+
+// stepSize returns how many mutations the next step covers.
+func (p pass) stepSize() int { return min(max(firstStep, p.size), lastStep) }
+
+// wantsHold reports whether to ask the leader to hold back now.
+func (p pass) wantsHold(now time.Time) bool {
+	return p.overtaken >= maxOvertaken && !p.heldAt.Within(store.HoldFor/2, now)
+}
+
+func (r *rebaser) run(life context.Context) {
+	w := r.w
+	defer r.endPass(context.WithoutCancel(life))
 	for life.Err() == nil {
-		b, changed := r.session.Watch()
-		if p.binding != b {
-			p = pass{binding: b, whole: true, owed: p.mixed}
+		var changed <-chan struct{}
+		b := w.session.Binding()
+		if w.route != noRoute || len(w.config.Mutators) > 0 { // any other run rebases only for its own reads
+			b, changed = w.session.Watch()
 		}
 		var again <-chan time.Time
-		switch done, err := r.rebaseStep(life, &p); {
-		case errors.Is(err, errMoved):
-		case err != nil:
-			again = r.session.Store.Clock.After(time.Second)
-		case !done:
+		more, err := r.step(life, b)
+		switch {
+		case errors.Is(err, outbox.ErrMoved):
+			r.pass.overtaken++
 			continue
-		case p.replays > freeReplays:
-			changed, again = nil, r.session.Store.Clock.After(time.Duration(p.replays-freeReplays)*restPerReplay)
-			p = pass{mixed: p.mixed}
-		case p.replays > 0: // the rows may have changed before its last step
-			p = pass{mixed: p.mixed}
+		case err != nil:
+			w.session.Log.Debug("cannot rebase; trying again", "error", err)
+			again = w.session.Store.Clock.After(time.Second)
+		case more:
 			continue
 		default:
-			p.owed = false
+			r.endPass(life)
 		}
 		select {
 		case <-changed:
+		case <-w.behind:
 		case <-again:
 		case <-life.Done():
 		}
 	}
 }
 
-// rebaseFrom takes one step, for a sender that cannot wait for a pass to reach a mutation.
-func (r *Writer) rebaseFrom(ctx context.Context, b *session.Binding, id int64) error {
-	_, err := r.rebaseStep(ctx, &pass{binding: b, after: id - 1})
-	return err
-}
-
-// canRun leaves a mutation from another version of the app with the effects that it has,
-// since a mutator of the same name may now mean something else.
-func (r *Writer) canRun(name string, schemaVersion int) bool {
-	_, known := r.mutators.find(name)
-	return known && schemaVersion == r.session.SchemaVersion
-}
-
-// mayHaveLanded reports whether the confirmed rows may hold a mutation's change with
-// nothing to say so. Running it again on those would show it twice.
-func (r *Writer) mayHaveLanded(m outbox.Mutation) bool {
-	return m.Attempted && r.config.Send != nil && m.Proof != outbox.ByTransaction
-}
-
-// rebaseStep runs the next mutators of a pass again, and stores the effects that differ.
-func (r *Writer) rebaseStep(ctx context.Context, p *pass) (done bool, err error) {
-	b, can := p.binding, outbox.Runnable{Names: r.mutators.names(), SchemaVersion: r.session.SchemaVersion}
-	var step []outbox.Replay
-	var upsets int64
-	err = b.ReadOutbox(ctx, func(_ admit.Admission, box outbox.Box) (err error) {
-		var due bool
-		if upsets, due, err = box.Upsets(b.PhysicalID); err != nil || !due && !p.owed {
-			return err
-		}
-		first, err := box.NextToReplay(b.PhysicalID, can, p.after)
-		if err == nil && first != 0 {
-			step, err = box.Replays(first)
-		}
-		return err
-	})
-	if err != nil || len(step) == 0 {
-		return true, err
+func (r *rebaser) endPass(ctx context.Context) {
+	if !r.pass.heldAt.IsZero() {
+		_ = r.hold(ctx, false) // or the hold lapses
 	}
-	if p.after == 0 {
-		p.upsets = upsets
+	r.pass = pass{}
+}
+
+func (r *rebaser) hold(ctx context.Context, held bool) error {
+	b := r.pass.binding
+	return b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) error { return box.HoldPulls(b.PhysicalID, held) })
+}
+
+// step runs the next stale mutators and stores what they did. It reports whether there were any.
+func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err error) {
+	if b == nil {
+		return false, nil
 	}
-	last := step[len(step)-1].ID
-	d := draftUnder(b, step[0].ID, upsets)
-	if p.draft != nil && p.drafted == upsets {
+	p := &r.pass
+	if p.binding != b {
+		r.endPass(ctx)
+		p.binding = b
+	}
+	step, err := r.nextStep(ctx)
+	if err != nil || len(step.Replays) == 0 {
+		return false, err
+	}
+	first := step.Replays[0].ID
+	d := draftUnder(b, first, step.Basis)
+	switch {
+	case first <= p.end: // a commit has sent the pass back
+		p.overtaken++
+		p.end = 0
+	case p.draft != nil && p.basis == step.Basis:
 		d.Follow(p.draft)
 	}
 	p.draft = nil
-	changed, err := r.replay(ctx, d, step)
+	if now := wall.Now(b.Store.Clock); p.wantsHold(now) {
+		p.heldAt = wall.At(now)
+		if err := r.hold(ctx, true); err != nil {
+			return false, err
+		}
+	}
+
+	mayLoad := p.loads < maxLoads && b.Mode != source.Eager && r.w.host.CanLoad()
+	redos, done, err := r.w.replay(ctx, d, step.Replays, mayLoad)
 	if err != nil {
 		return false, err
 	}
-	err = b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) error {
-		if err := r.storeReplays(box, b, changed, upsets); err != nil {
-			return err
-		}
-		next, err := box.NextToReplay(b.PhysicalID, can, last)
-		if done = next == 0; err != nil || !done || !p.whole {
-			return err
-		}
-		return box.Rebased(b.PhysicalID, p.upsets)
-	})
-	if err == nil {
-		p.after, p.replays, p.draft, p.drafted = last, p.replays+len(step), d, upsets
-		p.mixed = p.mixed || len(changed) > 0 && upsets != p.upsets
+	if done == 0 {
+		r.load(ctx, step.Replays[0])
+		return true, nil
 	}
-	return done, err
+	last := step.Replays[done-1].ID
+	err = b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) (err error) {
+		if p.basis, err = box.Rebase(b.PhysicalID, step.Basis, last, redos); err != nil || r.w.route != rowsCall {
+			return err
+		}
+		return fixEdits(box, b.PhysicalID, redos)
+	})
+	if err != nil {
+		return false, err
+	}
+	p.end, p.draft, p.size = last, d, 2*p.stepSize()
+	if p.loads < maxLoads {
+		p.loads = 0
+	}
+	return true, nil
 }
 
-// replay returns the mutations of a step whose effects have changed.
-func (r *Writer) replay(ctx context.Context, d *draft.Draft, step []outbox.Replay) (changed []outbox.Replay, err error) {
-	for _, m := range step {
-		if mutator, _ := r.mutators.find(m.Name); m.Reads && r.canRun(m.Name, m.SchemaVersion) && !r.mayHaveLanded(m.Mutation) {
-			outcome, failure := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
-			switch {
-			case errors.Is(outcome.Unread, read.ErrMissing): // its rows are not stored, so its effects stand
-			case outcome.Unread != nil:
-				return nil, outcome.Unread
-			case r.config.SendsEdits() || !slices.EqualFunc(outcome.Effects, m.Effects, sameEffect):
-				m.Effects, m.Failure = outcome.Effects, failure
-				changed = append(changed, m)
-			}
+func (r *rebaser) nextStep(ctx context.Context) (step outbox.Step, err error) {
+	b := r.pass.binding
+	err = b.Read(ctx, func(a admit.Admission) error {
+		first, err := outbox.NextStale(a, b.Number, r.w.runnable)
+		if first == 0 {
+			return err
 		}
-		d.Keep(m.Effects)
+		box, _, err := outbox.Of(a, b.PhysicalID, a.Now())
+		if err == nil {
+			step, err = box.Step(b.PhysicalID, first, r.pass.stepSize())
+		}
+		return err
+	})
+	return step, err
+}
+
+// replay runs again those of some mutations that are stale, or have read what one of those now
+// writes otherwise. If mayLoad is set it stops ahead of one whose rows are not stored. It returns
+// how many it has been through.
+func (w *Writer) replay(ctx context.Context, d *draft.Draft, step []outbox.Replay, mayLoad bool) (redos []outbox.Redo, done int, err error) {
+	rewritten := map[string]map[string]bool{}
+	for i, m := range step {
+		if (!m.Stale || m.Parked) && !m.HasRead(rewritten) {
+			d.Keep(m.Effects)
+			continue
+		}
+		redo, err := w.rerun(ctx, d, m)
+		if err != nil || redo.Fate == outbox.Parked && mayLoad {
+			return redos, i, err
+		}
+		redos = append(redos, redo)
+		if !redo.Changed() {
+			d.Keep(m.Effects)
+			continue
+		}
+		d.Keep(redo.Trial.Effects)
+		for _, e := range slices.Concat(m.Effects, redo.Trial.Effects) {
+			if rewritten[e.Table] == nil {
+				rewritten[e.Table] = map[string]bool{}
+			}
+			rewritten[e.Table][e.Key] = true
+		}
 	}
-	return changed, nil
+	return redos, len(step), nil
+}
+
+func (w *Writer) rerun(ctx context.Context, d *draft.Draft, m outbox.Replay) (outbox.Redo, error) {
+	mutator := w.mutators.find(m.Name)
+	if mutator == nil || m.SchemaVersion != w.session.SchemaVersion || !m.MayRunAgain() {
+		return outbox.Redo{Replay: m, Fate: outbox.Skipped}, nil
+	}
+	outcome, failure := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
+	if errors.Is(outcome.Unread, read.ErrMissing) {
+		return outbox.Redo{Replay: m, Fate: outbox.Parked}, nil
+	}
+	return outbox.Redo{Replay: m, Fate: outbox.Rerun, Trial: outcome.Trial, Failure: failure}, cmp.Or(outcome.Unread, ctx.Err())
+}
+
+// load runs a mutator only for its reads, which demand the rows that are missing and wait for them.
+func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
+	d := &draft.Draft{
+		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
+			return r.w.host.Read(ctx, read.Request{Confirmed: true}, func(all read.Copies) error {
+				all[""].Patient = false
+				return fn(all[""])
+			})
+		},
+		Earlier: func(c *read.Copy) (draft.Earlier, error) {
+			earlier, _, err := outbox.Under(c.Admission(), m.ID)
+			return earlier, err
+		},
+	}
+	r.pass.loads++
+	if outcome, _ := d.Run(ctx, r.w.mutators.find(m.Name), m.Args); outcome.Unread != nil {
+		r.pass.loads = maxLoads
+	}
 }
 
 // draftUnder returns a draft of the rows that lie under a mutation. Its reads fail with
-// errMoved after another upset.
-func draftUnder(b *session.Binding, id, upsets int64) *draft.Draft {
+// [outbox.ErrMoved] once the generation has another basis.
+func draftUnder(b *session.Binding, id, basis int64) *draft.Draft {
 	return &draft.Draft{
-		Read: func(ctx context.Context, fn func(*read.Copy) error) error {
+		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
 			return b.Read(ctx, func(a admit.Admission) error {
-				s, err := read.Take(a, &b.Subsets)
+				c, err := read.Take(a, &b.Subsets)
 				if err != nil {
 					return err
 				}
-				s.View = s.Confirmed()
-				return fn(s)
+				c.View = c.Confirmed()
+				return fn(c)
 			})
 		},
-		Earlier: func(s *read.Copy) (draft.Earlier, error) {
-			earlier, stands, err := outbox.Under(s.Admission(), id, upsets)
-			if err == nil && !stands {
-				err = errMoved
+		Earlier: func(c *read.Copy) (draft.Earlier, error) {
+			earlier, found, err := outbox.Under(c.Admission(), id)
+			if err == nil && (!found || earlier.Basis != basis) {
+				err = outbox.ErrMoved
 			}
 			return earlier, err
 		},
 	}
 }
 
-func (r *Writer) storeReplays(box outbox.Box, b *session.Binding, changed []outbox.Replay, upsets int64) error {
-	now, _, err := box.Upsets(b.PhysicalID)
-	if err != nil {
-		return err
-	}
-	if now != upsets {
-		return errMoved
-	}
-	if changed, err = box.Replace(changed); err != nil || !r.config.SendsEdits() {
-		return err
-	}
-	return base(box, b.PhysicalID, changed)
-}
-
-// base fixes the edits of mutations that had none yet, as after a resend. One whose
-// mutator has failed is refused, since the server would get nothing to decide on.
-func base(box outbox.Box, physicalID string, changed []outbox.Replay) (err error) {
-	for _, m := range changed {
+// fixEdits fixes the edits of mutations that had none yet, as after a resend. One whose mutator has
+// failed is refused, since the server would get nothing to decide on.
+func fixEdits(box outbox.Box, physicalID string, redos []outbox.Redo) (err error) {
+	for _, r := range redos {
 		switch {
-		case err != nil:
-		case m.Failure != nil:
-			err = box.Refuse(m.ID, retry.Reason(m.Failure))
+		case err != nil || r.Fate != outbox.Rerun:
+		case r.Failure != nil:
+			err = box.Refuse(r.ID, outbox.RefusalOf(r.Failure))
 		default:
-			err = box.Base(physicalID, m.ID)
+			_, err = box.Fix(physicalID, r.ID)
 		}
 	}
 	return err
-}
-
-func sameEffect(a, b change.Checked) bool {
-	return a.Op == b.Op && a.Table == b.Table && a.Key == b.Key && bytes.Equal(a.Value, b.Value)
 }

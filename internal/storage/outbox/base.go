@@ -4,29 +4,27 @@ import (
 	"bytes"
 
 	"github.com/claimcache/claimcache/internal/base/change"
-	"github.com/claimcache/claimcache/internal/storage/store"
-	"github.com/claimcache/claimcache/source"
 )
 
 // An Edit is an effect with the row that it was made on, for a source that sends rows.
 type Edit struct {
 	effect
-	Mutation int64
-	Base     []byte // nil if there was no row
+	Mutation   int64
+	Generation int64
+	Base       []byte // nil if there was no row
 }
 
-const editColumns = `SELECT mutation, tbl, key, op, value, base FROM effects `
+const editColumns = `SELECT mutation, generation, tbl, key, op, value, base FROM effects `
 
 // After returns the row as the edit leaves it, or nil.
-func (e Edit) After() []byte { return e.over(e.Base) }
-
-func (e effect) over(row []byte) []byte {
-	return change.Over(row, change.Checked{Change: source.Change{Op: e.Op, Value: e.Value}})
-}
+func (e Edit) After() []byte { return change.Over(e.Base, e.checked()) }
 
 // Edits returns a mutation's edits, in the order in which they were made.
 func (b Box) Edits(id int64) (edits []Edit, err error) {
-	err = b.tx.Select(&edits, editColumns+`WHERE mutation = ? ORDER BY rowid`, id)
+	set, err := b.completeSet("") // edits are the same in every set
+	if err == nil {
+		err = b.tx.Select(&edits, editColumns+`WHERE mutation = ? AND +generation = ? ORDER BY rowid`, id, set)
+	}
 	return edits, err
 }
 
@@ -40,7 +38,7 @@ func (b Box) Base(physicalID string, id int64) error {
 	edits, err := b.Edits(id)
 	for _, e := range edits {
 		if err == nil {
-			e.Base, err = b.under(e, v)
+			e.Base, err = v.valueAfter(e.Row, id-1)
 		}
 		if err == nil {
 			err = b.setBase(e)
@@ -52,21 +50,14 @@ func (b Box) Base(physicalID string, id int64) error {
 	if err == nil {
 		_, err = b.tx.Exec(`UPDATE mutations SET reads = 0 WHERE id = ? AND reads`, id)
 	}
+	if err == nil {
+		_, err = b.tx.Exec(`DELETE FROM stale WHERE mutation = ?`, id)
+	}
 	return err
 }
 
-// under returns an edit's row as the mutations ahead of it leave it in a view.
-func (b Box) under(e Edit, v store.Viewer) ([]byte, error) {
-	row, err := v.Confirmed(e.Table, e.Key)
-	if err != nil {
-		return nil, err
-	}
-	earlier, err := chain{b, e.row, v.Seen, e.Mutation}.effects()
-	return change.Over(row, earlier...), err
-}
-
 func (b Box) setBase(e Edit) error {
-	_, err := b.tx.Exec(`UPDATE effects SET base = ? WHERE outbox = ? AND tbl = ? AND key = ? AND mutation = ?`, e.Base, b.ID, e.Table, e.Key, e.Mutation)
+	_, err := b.tx.Exec(`UPDATE effects SET base = ? WHERE +tbl = ? AND key = ? AND mutation = ?`, e.Base, e.Table, e.Key, e.Mutation)
 	return err
 }
 
@@ -86,8 +77,8 @@ func (b Box) unchain(id int64) error {
 func (b Box) replaceBase(e Edit, from, to []byte) error {
 	for !bytes.Equal(from, to) {
 		var next Edit
-		found, err := b.tx.Get(&next, editColumns+`WHERE outbox = ? AND tbl = ? AND key = ? AND mutation > ? ORDER BY mutation LIMIT 1`,
-			b.ID, e.Table, e.Key, e.Mutation)
+		found, err := b.tx.Get(&next, editColumns+`WHERE outbox = ? AND generation = ? AND tbl = ? AND key = ? AND mutation > ? ORDER BY mutation LIMIT 1`,
+			b.ID, e.Generation, e.Table, e.Key, e.Mutation)
 		if err != nil || !found || !bytes.Equal(next.Base, from) {
 			return err
 		}

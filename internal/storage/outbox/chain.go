@@ -3,7 +3,6 @@ package outbox
 import (
 	"cmp"
 	"crypto/sha256"
-	"math"
 	"slices"
 
 	"github.com/tidwall/gjson"
@@ -29,10 +28,11 @@ func fieldsOf(e change.Checked) []byte {
 	return hash.Sum(nil)[:16]
 }
 
-// A chain is the effects on one row of the mutations between two IDs.
+// A chain is the effects on one row, in one generation, of the mutations between two IDs.
 type chain struct {
-	Box
-	row
+	tx            sqlite.Querier
+	outbox, set   int64
+	row           Row
 	after, before int64
 }
 
@@ -42,29 +42,45 @@ type link struct {
 	mutation int64
 }
 
-func (b Box) chain(r row, after int64) chain { return chain{b, r, after, math.MaxInt64} }
+func (v viewer) chain(r Row, after, before int64) chain {
+	return chain{v.box.tx, v.box.ID, v.Number, r, after, before}
+}
 
 const (
-	inChain  = ` WHERE outbox = ?1 AND tbl = ?2 AND key = ?3 AND mutation > ?4 AND mutation < ?5 `
+	inChain  = ` WHERE outbox = ?1 AND generation = ?2 AND tbl = ?3 AND key = ?4 AND mutation > ?5 AND mutation < ?6 `
 	byRow    = `SELECT mutation, op, value FROM effects INDEXED BY effects_by_row` + inChain
-	byFields = `SELECT mutation, op, value FROM effects INDEXED BY effects_by_fields` + inChain + `AND fields = ?6 `
+	byFields = `SELECT mutation, op, value FROM effects INDEXED BY effects_by_fields` + inChain + `AND fields = ?7 `
 )
 
 func (c chain) links(query string, more ...any) (links []link, err error) {
-	err = c.tx.Each(query, append([]any{c.ID, c.Table, c.Key, c.after, c.before}, more...), func(r sqlite.Row) error {
+	err = c.tx.Each(query, append([]any{c.outbox, c.set, c.row.Table, c.row.Key, c.after, c.before}, more...), func(r sqlite.Row) error {
 		var l link
 		var op int
 		err := r.Scan(&l.mutation, &op, (*[]byte)(&l.Value))
-		l.Op, l.Table, l.Key = source.Op(op), c.Table, c.Key
+		l.Op, l.Table, l.Key = source.Op(op), c.row.Table, c.row.Key
 		links = append(links, l)
 		return err
 	})
 	return links, err
 }
 
+// first returns the chain's first n links.
+func (c chain) first(n int) ([]link, error) {
+	return c.links(byRow+`ORDER BY mutation LIMIT CAST(?7 AS INTEGER)`, n)
+}
+
+// nextReplacement returns the first mutation that puts or deletes the row, or else the chain's end.
+func (c chain) nextReplacement() (int64, error) {
+	links, err := c.links(byFields+`ORDER BY mutation LIMIT 1`, []byte{})
+	if len(links) == 0 {
+		return c.before, err
+	}
+	return links[0].mutation, err
+}
+
 // effects returns a few effects that leave the row as the whole chain does.
 func (c chain) effects() ([]change.Checked, error) {
-	links, err := c.links(byRow+`ORDER BY mutation LIMIT CAST(?6 AS INTEGER)`, shortChain+1)
+	links, err := c.first(shortChain + 1)
 	if err == nil && len(links) > shortChain {
 		links, err = c.decisive()
 	}
@@ -86,8 +102,8 @@ func (c chain) decisive() ([]link, error) {
 	}
 	for err == nil {
 		var more bool
-		more, err = c.tx.Scan([]any{&fields}, `SELECT fields FROM effects WHERE outbox = ? AND tbl = ? AND key = ? AND fields > ?
-			ORDER BY fields LIMIT 1`, c.ID, c.Table, c.Key, fields)
+		more, err = c.tx.Scan([]any{&fields}, `SELECT fields FROM effects WHERE outbox = ? AND generation = ? AND tbl = ? AND key = ? AND fields > ?
+			ORDER BY fields LIMIT 1`, c.outbox, c.set, c.row.Table, c.row.Key, fields)
 		if !more {
 			break
 		}

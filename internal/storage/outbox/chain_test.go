@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -70,7 +71,7 @@ func TestLongChainShowsAsIfEveryEffectWereApplied(t *testing.T) {
 			} else {
 				e, n := randomEdit(rng, 1), rng.IntN(3)
 				confirmed, pending, applied = confirmed.after(e), pending[n:], applied+int64(n)
-				r.ok(r.box.Attempt(applied))
+				r.ok(r.box.Attempt(applied, outbox.ByNumber))
 				r.commit(applied, checked(e.op, "k", e.fields.String()))
 			}
 			want := confirmed

@@ -1,66 +1,110 @@
 package outbox
 
 import (
+	"errors"
 	"math"
 
-	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/source"
 )
 
-// A Proof is what will show that an accepted mutation has come back from the source.
+// A Proof is what will show that an attempted mutation has come back from the source.
+//
+// The law is NoFalseConfirm: a mutation is confirmed only on its protocol's own proof that the
+// server processed that very mutation. The passing of time is none.
 type Proof string
 
 // The proofs.
 const (
-	ByNumber      Proof = "number"      // a pull says how far the server has got
+	ByNumber      Proof = "number"      // a pull says how far the server has got with its client
 	ByTransaction Proof = "transaction" // its server transaction is visible
 	ByMatch       Proof = "match"       // the app's function knows its change
 	ByFetch       Proof = "fetch"       // a fetch that began after its acceptance commits
 )
 
-// Findings is what one commit of the source shows about mutations.
+// Findings are what one commit of the source shows about mutations.
 type Findings struct {
 	Fetched int64 // the outbox's Accepted when a fetch that did not wait began
 	Matched int64 // the ID of a mutation whose change is in the commit
 
-	Client  string // that the next two are about
-	Applied int64
-	Refused map[int64]string // reasons by number
+	Name        string           // of the outbox when the pull began; the rest is void under another
+	Applied     map[string]int64 // by client, the last number that the server has used up
+	Unexplained map[string]int64 // and the last of which it no longer knows whether it refused it
+	Refused     []source.Refusal // each with its client
 }
 
-// Confirm records which mutations a generation's visible rows now reflect, and stops
-// showing their effects there. It belongs in the transaction that commits those rows.
-func (b Box) Confirm(physicalID string, e Findings) error {
-	if e.Client != b.Client {
-		e.Applied, e.Refused = 0, nil
+// A verdict is what findings say of one mutation.
+type verdict int
+
+const (
+	unproven     verdict = iota // and so is every later one
+	unprovenYet                 // but a later one may vouch for it
+	provenAlone                 // if every earlier one is
+	provenInTurn                // and so is every earlier one, since the server had those first
+)
+
+// judge says what findings show of a mutation. arrived says that its transaction is visible.
+func (f Findings) judge(m Mutation, arrived bool) verdict {
+	switch {
+	case m.ID == f.Matched, arrived:
+		return provenInTurn
+	case m.Proof == ByFetch && m.Mark <= f.Fetched:
+		return provenAlone
+	case m.Waiver == NoWaiver || m.Waiver == Held || m.Void:
+		if m.Number > 0 && m.Number <= f.Applied[m.Client] {
+			return provenAlone
+		}
 	}
-	if behind, err := b.isBehind(e.Applied); err != nil {
-		return err
-	} else if behind {
-		return b.forgetUpTo(e.Applied)
+	if m.State == Pending || m.Proof == ByNumber {
+		return unproven
 	}
-	if err := b.refuseWaived(e.Applied); err != nil {
-		return err
+	return unprovenYet
+}
+
+var errUnproven = errors.New("no later mutation is proven")
+
+// proven returns the last mutation that the generation is known to reflect.
+func (v viewer) proven(f Findings) (through int64, err error) {
+	through, unbroken := v.Seen, true
+	err = v.box.tx.Each(`SELECT id, client, number, state, proof, mark, waiver, void FROM mutations INDEXED BY mutations_live
+		WHERE outbox = ? AND `+live+` AND id > ? ORDER BY id`, []any{v.box.ID, v.Seen}, func(row sqlite.Row) error {
+		var m Mutation
+		var void int
+		err := row.Scan(&m.ID, &m.Client, &m.Number, (*string)(&m.State), (*string)(&m.Proof), &m.Mark, (*string)(&m.Waiver), &void)
+		m.Void = void != 0
+		arrived := false
+		if err == nil && m.Proof == ByTransaction {
+			arrived, err = v.HasTransaction(uint64(m.Mark), m.ID)
+		}
+		switch verdict := f.judge(m, arrived); {
+		case err != nil:
+			return err
+		case verdict == unproven:
+			return errUnproven
+		case verdict == provenInTurn, verdict == provenAlone && unbroken:
+			through, unbroken = m.ID, true
+		default:
+			unbroken = false
+		}
+		return nil
+	})
+	if errors.Is(err, errUnproven) {
+		err = nil
 	}
-	if err := b.releaseWaived(e); err != nil {
-		return err
-	}
-	if err := b.RefuseNumbers(e.Refused); err != nil {
-		return err
-	}
-	v, err := b.viewer(physicalID)
-	if err != nil {
-		return err
-	}
-	through, err := b.proven(v, e)
-	if err != nil || through <= v.Seen {
-		return err
-	}
-	var rows []row
-	if err := b.tx.Select(&rows, `SELECT tbl, key FROM effects WHERE mutation > ? AND mutation <= ? AND +outbox = ?`, v.Seen, through, b.ID); err != nil {
-		return err
-	}
+	return through, err
+}
+
+// see records that the generation's rows reflect the mutations up to an ID.
+func (v viewer) see(through int64) error {
+	b := v.box
 	if err := v.See(through); err != nil {
 		return err
+	}
+	for _, table := range []string{"reads", "stale"} {
+		if _, err := b.tx.Exec(`DELETE FROM `+table+` WHERE mutation > ? AND mutation <= ? AND +generation = ?`, v.Seen, through, v.Number); err != nil {
+			return err
+		}
 	}
 	// Other generations may not get the same proof, such as a match, but a fetch will do.
 	viewers, err := b.viewers()
@@ -70,68 +114,45 @@ func (b Box) Confirm(physicalID string, e Findings) error {
 	if err != nil {
 		return err
 	}
-	if _, err := b.tx.Exec(`UPDATE mutations INDEXED BY mutations_by_state SET state = 'seen' WHERE outbox = ? AND `+unconfirmed+` AND id <= ?`, b.ID, through); err != nil {
-		return err
-	}
-	if err := b.clearFailure(); err != nil {
-		return err
-	}
-	v.Seen = through
-	if err := b.showIn(v, rows); err != nil {
-		return err
-	}
-	return b.Retire()
-}
-
-// isBehind reports whether the server has applied a number that the outbox has not sent.
-// It would skip the next mutations as replays, and then call them applied.
-func (b Box) isBehind(applied int64) (bool, error) {
-	if applied == 0 || applied > b.Number {
-		return applied != 0, nil
-	}
-	return b.tx.Get(new(int), `SELECT 1 FROM (SELECT number FROM mutations WHERE outbox = ? AND state = 'pending' AND NOT attempted
-		ORDER BY id LIMIT 1) WHERE number <= ?`, b.ID, applied)
-}
-
-// forgetUpTo starts over in a file that is behind its server. Another copy of the file may
-// have sent the mutations whose numbers are used up, so they are doubtful too.
-func (b Box) forgetUpTo(applied int64) error {
-	if _, err := b.tx.Exec(`UPDATE mutations SET attempted = 1 WHERE outbox = ? AND state = 'pending' AND number <= ?`, b.ID, applied); err != nil {
-		return err
-	}
-	return b.Forget(b.Client, "the server has mutations from this client that the file does not know of, as after restoring or copying it")
-}
-
-// proven returns the last mutation that the generation is known to reflect. Proof of one
-// is proof of all before it, except that a fetch does not vouch for a lagging stream.
-func (b Box) proven(v store.Viewer, e Findings) (through int64, err error) {
-	_, err = b.tx.Get(&through, `SELECT id FROM mutations INDEXED BY mutations_sent
-		WHERE outbox = ? AND `+live+` AND attempted AND number BETWEEN 1 AND ? ORDER BY number DESC LIMIT 1`, b.ID, e.Applied)
+	_, err = b.tx.Exec(`UPDATE mutations INDEXED BY mutations_by_state SET state = 'seen', proof = iif(attempted, proof, 'number')
+		WHERE outbox = ? AND `+unconfirmed+` AND id <= ?`, b.ID, through)
 	if err != nil {
-		return 0, err
+		return err
 	}
-	through = max(through, v.Seen, e.Matched)
-	var accepted []Mutation
-	err = b.tx.Select(&accepted, `SELECT id, proof, mark FROM mutations INDEXED BY mutations_by_state
-		WHERE outbox = ? AND state IN ('accepted', 'seen') AND proof != 'number' AND id > ? ORDER BY id`, b.ID, through)
-	unbroken := true
-	for _, m := range accepted {
-		unbroken = unbroken && m.Proof == ByFetch && m.Mark <= e.Fetched
-		if m.Proof == ByTransaction && err == nil {
-			unbroken, err = v.HasTransaction(uint64(m.Mark))
+	return b.clearFailure()
+}
+
+// overtaken deals with mutations that the server has applied ahead of an earlier one, which it has
+// skipped. No pull may name them again, so a fetch is to confirm them once their turn has come.
+func (b Box) overtaken(f Findings) error {
+	for client, applied := range f.Applied {
+		ahead, err := b.numbered(client, 1, applied)
+		for _, m := range ahead {
+			if err == nil && m.Proof != ByFetch {
+				err = b.Accept(m.ID, m.ID, ByFetch, 0)
+			}
 		}
-		if unbroken {
-			through = m.ID
+		if err != nil {
+			return err
 		}
 	}
-	return through, err
+	return nil
+}
+
+// Confirm records what findings show of a generation's rows as they stand.
+func (b Box) Confirm(physicalID string, f Findings) error {
+	c, err := b.begin(physicalID, f)
+	if err != nil {
+		return err
+	}
+	return c.End()
 }
 
 // byFetch lets the next fetch confirm the accepted mutations that a condition selects,
 // and asks every generation for one.
 func (b Box) byFetch(where string, args ...any) (found bool, err error) {
-	n, err := b.tx.Exec(`UPDATE mutations SET proof = 'fetch', mark = (SELECT accepted + 1 FROM outboxes WHERE id = outbox)
-		WHERE outbox = ? AND state IN ('accepted', 'seen') AND `+where, append([]any{b.ID}, args...)...)
+	n, err := b.tx.Exec(`UPDATE mutations SET proof = 'fetch', accepted_at = ?, mark = (SELECT accepted + 1 FROM outboxes WHERE id = outbox)
+		WHERE outbox = ? AND state IN ('accepted', 'seen') AND `+where, append([]any{wall.At(b.now), b.ID}, args...)...)
 	if err != nil || n == 0 {
 		return false, err
 	}
@@ -147,29 +168,23 @@ func (b Box) askFetch() error {
 }
 
 func (b Box) ask(resync bool) error {
-	viewers, err := b.viewers()
-	for _, v := range viewers {
-		if err == nil {
-			err = v.Ask(resync)
-		}
-	}
-	return err
+	return b.eachViewer(func(v viewer) error { return v.Ask(resync) })
 }
 
 // retirable returns the last mutation that every claimed generation has seen.
 func (b Box) retirable() (through int64, found bool, err error) {
-	viewers, err := b.viewers()
-	if err != nil {
+	var first int64
+	if found, err := b.tx.Scan([]any{&first}, `SELECT id FROM mutations WHERE outbox = ? AND state = 'seen' ORDER BY id LIMIT 1`, b.ID); !found {
 		return 0, false, err
 	}
 	through = math.MaxInt64
-	for _, v := range viewers {
+	err = b.eachViewer(func(v viewer) error {
 		if v.Claimed {
 			through = min(through, v.Seen)
 		}
-	}
-	found, err = b.tx.Get(new(int), `SELECT 1 FROM mutations WHERE outbox = ? AND state = 'seen' AND id <= ?`, b.ID, through)
-	return through, found, err
+		return nil
+	})
+	return through, err == nil && first <= through, err
 }
 
 // Retire deletes mutations that every claimed generation has seen. [Box.Due] tells of any that
@@ -184,27 +199,17 @@ func (b Box) Retire() error {
 	if err != nil {
 		return err
 	}
-	rows, err := b.removeEffects(`state = 'seen' AND id <= ?`, through)
-	if err != nil {
+	if err := b.removeEffects(`state = 'seen' AND id <= ?`, through); err != nil {
 		return err
 	}
-	if _, err := b.tx.Exec(`UPDATE mutations SET state = 'discarded' WHERE outbox = ? AND state = 'seen' AND id <= ? AND void`, b.ID, through); err != nil {
+	_, err = b.tx.Exec(`UPDATE mutations SET state = 'discarded' WHERE outbox = ? AND state = 'seen' AND id <= ? AND void`, b.ID, through)
+	if err != nil {
 		return err
 	}
 	if _, err := b.tx.Exec(`DELETE FROM mutations WHERE outbox = ? AND state = 'seen' AND id <= ?`, b.ID, through); err != nil {
 		return err
 	}
-	viewers, err := b.viewers()
-	for _, v := range viewers {
-		switch {
-		case err != nil:
-		case v.Seen < through: // it has no claim
-			err = b.showIn(v, rows)
-		default:
-			err = b.showIn(v, nil)
-		}
-	}
-	return err
+	return b.refresh()
 }
 
 // Seen returns the last mutation that a generation's visible rows reflect.

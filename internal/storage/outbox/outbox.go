@@ -1,8 +1,9 @@
-// Package outbox stores local mutations until they are confirmed, and keeps each
-// generation's overlay in step with them.
+// Package outbox stores local mutations until they are confirmed, and keeps each generation's
+// overlay in step with them.
 //
-// Mutations are sent and confirmed in order, so what a generation has seen is one number:
-// it shows the effects of every live mutation after that.
+// Mutations are sent and confirmed in order, so what a generation has seen is one number: it
+// shows the effects of every live mutation after that. With those effects it keeps what their
+// mutators read, so that a commit can tell which of them must run again.
 package outbox
 
 import (
@@ -11,10 +12,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/claimcache/claimcache/generation"
-	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/mutate"
 )
 
 // A State is how far a mutation has got. Package cache documents each.
@@ -45,75 +45,100 @@ var (
 
 // A Mutation is one entry.
 type Mutation struct {
-	ID            int64     `db:"id"`
-	Outbox        int64     `db:"outbox"`
-	Number        int64     `db:"number"`
-	State         State     `db:"state"`
-	Attempted     bool      `db:"attempted"`
-	Void          bool      `db:"void"`
-	Reads         bool      `db:"reads"`
-	Proof         Proof     `db:"proof"`
-	Mark          int64     `db:"mark"`
-	AcceptedAt    wall.Time `db:"accepted_at"`
-	CreatedAt     wall.Time `db:"created_at"`
-	SchemaVersion int       `db:"schema_version"`
-	Key           string    `db:"key"`
-	Reason        string    `db:"reason"`
+	ID     int64  `db:"id"`
+	Outbox int64  `db:"outbox"`
+	Key    string `db:"key"`
+	Client string `db:"client"`
+	Number int64  `db:"number"`
+
 	Name          string    `db:"name"`
 	Args          []byte    `db:"args"`
+	SchemaVersion int       `db:"schema_version"`
+	CreatedAt     wall.Time `db:"created_at"`
+	Reads         bool      `db:"reads"` // its effects depend on the rows, so its mutator may have to run again
+
+	State      State     `db:"state"`
+	Attempted  bool      `db:"attempted"`
+	Void       bool      `db:"void"` // it is discarded, but its number must be used up
+	Waiver     Waiver    `db:"waiver"`
+	Proof      Proof     `db:"proof"`
+	Mark       int64     `db:"mark"` // the transaction or the fetch that it waits for
+	AcceptedAt wall.Time `db:"accepted_at"`
+
+	Reason  string      `db:"reason"`
+	Code    mutate.Code `db:"code"`
+	Touched []byte      `db:"touched"` // the rows that it had effects on when it was rolled back
 }
 
 // A Box is one outbox in one transaction.
 type Box struct {
-	ID         int64     `db:"id"`
-	Collection string    `db:"collection"`
-	Scope      string    `db:"scope"`
-	Identity   string    `db:"identity"`
-	Client     string    `db:"client"`
-	Since      int64     `db:"since"`
-	Number     int64     `db:"number"`
-	Accepted   int64     `db:"accepted"`
-	Sender     string    `db:"sender"`
-	Lease      wall.Time `db:"lease"`
-	Failure    string    `db:"failure"`
+	ID         int64
+	Collection string
+	Scope      string
+	Server     string
+	Name       string // of its group of clients, at the server
+	Since      int64  // the fate of a missing mutation up to this ID is unknown
+	Accepted   int64  // numbers the requests for a fetch
+	Sender     string // the claim that holds the lease to send
+	Lease      wall.Time
+	Failure    string
+
+	Sending     string // the client that pulls ask about, for a source that knows no groups
+	Unheard     int64  // the fetch that must tell about that client before its first push, or 0
+	ForgottenAt wall.Time
 
 	tx  sqlite.Querier
 	now time.Time
 }
 
+func boxes(tx sqlite.Querier, now time.Time, where string, args ...any) (all []Box, err error) {
+	err = tx.Each(`SELECT id, collection, scope, server, name, since, accepted, sender, lease, failure, sending, unheard, forgotten_at
+		FROM outboxes WHERE `+where, args, func(row sqlite.Row) error {
+		b := Box{tx: tx, now: now}
+		err := row.Scan(&b.ID, &b.Collection, &b.Scope, &b.Server, &b.Name, &b.Since, &b.Accepted, &b.Sender, &b.Lease, &b.Failure,
+			&b.Sending, &b.Unheard, &b.ForgottenAt)
+		all = append(all, b)
+		return err
+	})
+	return all, err
+}
+
 func find(tx sqlite.Querier, now time.Time, where string, args ...any) (b Box, found bool, err error) {
-	found, err = tx.Get(&b, `SELECT * FROM outboxes WHERE `+where, args...)
-	b.tx, b.now = tx, now
-	return b, found, err
+	all, err := boxes(tx, now, where, args...)
+	if err != nil || len(all) == 0 {
+		return Box{tx: tx, now: now}, false, err
+	}
+	return all[0], true, nil
 }
 
 // Of returns the outbox whose mutations a generation shows, if it has been made.
 func Of(tx sqlite.Querier, physicalID string, now time.Time) (Box, bool, error) {
-	return find(tx, now, `(collection, scope, identity) = (SELECT collection, scope, identity FROM generations WHERE physical_id = ?)`, physicalID)
+	return find(tx, now, `(collection, scope, server) = (SELECT collection, scope, server FROM generations WHERE physical_id = ?)`, physicalID)
 }
 
 // Open is [Of], but makes an outbox that is missing.
-func Open(tx sqlite.Querier, g generation.Generation, now time.Time) (Box, error) {
-	if b, found, err := Of(tx, g.PhysicalID, now); found || err != nil {
+func Open(tx sqlite.Querier, physicalID string, now time.Time) (Box, error) {
+	if b, found, err := Of(tx, physicalID, now); found || err != nil {
 		return b, err
 	}
-	_, err := tx.Exec(`INSERT INTO outboxes (collection, scope, identity, client, since)
-		VALUES (?, ?, ?, ?, (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations'))`,
-		g.Collection, g.Scope, g.Identity, rand.Text())
+	_, err := tx.Exec(`INSERT INTO outboxes (collection, scope, server, name, since)
+		SELECT collection, scope, server, ?, (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations')
+		FROM generations WHERE physical_id = ?`, rand.Text(), physicalID)
 	if err != nil {
 		return Box{}, err
 	}
-	b, _, err := Of(tx, g.PhysicalID, now)
+	b, _, err := Of(tx, physicalID, now)
 	return b, err
 }
 
 // All returns every outbox in the file.
-func All(tx sqlite.Querier) (all []Box, err error) {
-	err = tx.Select(&all, `SELECT * FROM outboxes ORDER BY collection, scope, id`)
-	for i := range all {
-		all[i].tx = tx
-	}
-	return all, err
+func All(tx sqlite.Querier, now time.Time) ([]Box, error) {
+	return boxes(tx, now, `true ORDER BY collection, scope, id`)
+}
+
+// OfCollection returns the outboxes of a collection in a scope, one for each server.
+func OfCollection(tx sqlite.Querier, collection, scope string, now time.Time) ([]Box, error) {
+	return boxes(tx, now, `collection = ? AND scope = ? ORDER BY id`, collection, scope)
 }
 
 // Get returns a mutation with its outbox, or [ErrNoMutation].
@@ -140,6 +165,13 @@ func (b Box) List() (all []Mutation, err error) {
 	return all, err
 }
 
+// LastLive returns the newest mutation up to limit whose effects some generation shows, or 0.
+func (b Box) LastLive(limit int64) (id int64, err error) {
+	_, err = b.tx.Get(&id, `SELECT id FROM mutations INDEXED BY mutations_live WHERE outbox = ? AND `+live+` AND NOT void AND id <= ?
+		ORDER BY id DESC LIMIT 1`, b.ID, limit)
+	return id, err
+}
+
 // Counts sums up an outbox.
 type Counts struct {
 	Pending, Accepted, Refused, Doubtful int
@@ -156,28 +188,16 @@ func (b Box) Counts() (c Counts, err error) {
 	return c, err
 }
 
-// Enqueue stores a mutation under the outbox's next number, and shows its effects in
-// every generation. Of m it takes the name, arguments, schema version and Reads.
-func (b Box) Enqueue(m Mutation, effects []change.Checked, limit int) (id int64, err error) {
-	var size int
-	if _, err := b.tx.Scan([]any{&size}, `SELECT coalesce(sum(n), 0) FROM tallies WHERE outbox = ? AND +`+kept, b.ID); err != nil {
-		return 0, err
-	}
-	if size >= limit {
-		return 0, fmt.Errorf("%w (its limit is %d mutations)", ErrFull, limit)
-	}
-	if _, err := b.tx.Scan([]any{&m.Number}, `UPDATE outboxes SET number = number + 1 WHERE id = ? RETURNING number`, b.ID); err != nil {
-		return 0, err
-	}
-	_, err = b.tx.Scan([]any{&id}, `INSERT INTO mutations (outbox, number, reads, created_at, schema_version, key, name, args)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id`, b.ID, m.Number, m.Reads, wall.At(b.now), m.SchemaVersion, rand.Text(), m.Name, m.Args)
-	if err != nil {
-		return 0, err
-	}
-	if _, err := b.addEffects(id, effects); err != nil {
-		return 0, err
-	}
-	return id, b.showLast(effects)
+// Tally counts the mutations in each state, with those that are void.
+func (b Box) Tally() (map[State]int, error) {
+	counts := map[State]int{}
+	return counts, b.tx.Each(`SELECT state, n FROM tallies WHERE outbox = ?`, []any{b.ID}, func(row sqlite.Row) error {
+		var state string
+		var n int
+		err := row.Scan(&state, &n)
+		counts[State(state)] += n
+		return err
+	})
 }
 
 // Drop deletes the outboxes of a scope, or of one collection in it. Unless forced, it

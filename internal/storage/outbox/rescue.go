@@ -33,6 +33,7 @@ func Revive(tx *sqlite.Tx, whole bool, now time.Time) (rescued int, err error) {
 	r := rescue{tx: tx}
 	r.exec(`UPDATE outboxes SET sender = '', lease = NULL`)
 	r.exec(`DELETE FROM mutations WHERE state = 'seen'`) // the first load brings their changes
+	r.eachBox(now, Box.keepOneSet)
 	if !whole {
 		r.handBack(now)
 	}
@@ -70,13 +71,30 @@ func (r *rescue) handBack(now time.Time) {
 	r.exec(`UPDATE mutations SET attempted = 1 WHERE state = 'pending'`)
 	// A wait must not take the absence of a lost mutation for its confirmation.
 	r.exec(`UPDATE outboxes SET since = (SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'mutations')`)
-	var boxes []Box
+	r.eachBox(now, func(b Box) error { return b.Forget(b.Name, rescuedReason) })
+}
+
+func (r *rescue) eachBox(now time.Time, fn func(Box) error) {
+	var all []Box
 	if r.err == nil {
-		boxes, r.err = All(r.tx)
+		all, r.err = All(r.tx, now)
 	}
-	for _, b := range boxes {
-		if b.now = now; r.err == nil {
-			r.err = b.Forget(b.Client, rescuedReason)
+	for _, b := range all {
+		if r.err == nil {
+			r.err = fn(b)
 		}
 	}
+}
+
+// keepOneSet leaves one set of effects, under a number that no generation of the new file will have.
+func (b Box) keepOneSet() error {
+	set, err := b.newestSet()
+	if err != nil {
+		return err
+	}
+	if _, err := b.tx.Exec(`DELETE FROM effects WHERE outbox = ? AND generation != ?`, b.ID, set); err != nil {
+		return err
+	}
+	_, err = b.tx.Exec(`UPDATE effects SET generation = 0 WHERE outbox = ?`, b.ID)
+	return err
 }

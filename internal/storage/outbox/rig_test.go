@@ -30,9 +30,12 @@ import (
 type rig struct {
 	*testing.T
 	admit.Admission
-	box    outbox.Box
-	term   int64
-	writer driver.Conn
+	box        outbox.Box
+	author     outbox.Author
+	client     string // of its mutations
+	generation generation.Generation
+	term       int64
+	writer     driver.Conn
 }
 
 type spy struct {
@@ -68,7 +71,7 @@ func withRig(t *testing.T, fn func(*rig)) {
 	term, err := b.Lead(ctx)
 	r.ok(err)
 	r.ok(b.WriteOutbox(ctx, false, func(a admit.Admission, box outbox.Box) error {
-		r.Admission, r.box, r.term = a, box, term.Number
+		r.Admission, r.box, r.term, r.generation = a, box, term.Number, b.Generation
 		fn(r)
 		return nil
 	}))
@@ -91,8 +94,15 @@ func checked(op source.Op, key, value string) change.Checked {
 }
 
 func (r *rig) enqueue(effects ...change.Checked) int64 {
-	id, err := r.box.Enqueue(outbox.Mutation{Name: "m", Args: []byte("1"), Reads: true}, effects, 1<<20)
+	trial := outbox.Trial{On: r.PhysicalID(), Effects: effects}
+	for _, e := range effects {
+		trial.Reads = append(trial.Reads, outbox.Read{Row: outbox.Row{Key: e.Key}})
+	}
+	id, err := r.box.Enqueue(&r.author, outbox.Mutation{Name: "m", Args: []byte("1"), Reads: true}, trial)
 	r.ok(err)
+	m, _, err := outbox.Get(r.Admission, id, r.Now())
+	r.ok(err)
+	r.client = m.Client
 	return id
 }
 
@@ -102,15 +112,12 @@ func (r *rig) commit(applied int64, changes ...change.Checked) {
 	for _, c := range changes {
 		r.ok(batch.Add(c))
 	}
+	c, _, err := outbox.Begin(r.Admission, outbox.Findings{Name: r.box.Name, Applied: map[string]int64{r.client: applied}, Fetched: 1})
+	r.ok(err)
 	w, err := store.Fence(r.Admission, r.term)
 	r.ok(err)
-	r.sure(w.Commit(&batch, store.Update{}))
-	r.box, _, err = outbox.Of(r.Admission, r.PhysicalID(), r.Now())
-	r.ok(err)
-	if w.Pending {
-		r.ok(r.box.Confirm(r.PhysicalID(), outbox.Findings{Client: r.box.Client, Applied: applied, Fetched: 1}))
-		r.ok(outbox.Overlay(r.Admission, w.Version))
-	}
+	r.sure(w.Watched(c).Commit(&batch, store.Update{}))
+	r.ok(c.End())
 }
 
 func (r *rig) view() store.View {

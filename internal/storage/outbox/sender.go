@@ -12,8 +12,8 @@ import (
 const (
 	// resendAfter is how long a pushed mutation may go unconfirmed before it is pushed again.
 	resendAfter = 5 * time.Second
-	// graceFor is how long a transaction or a match is waited for. A write that changed
-	// nothing in the collection never brings one, so after that a fetch confirms it.
+	// graceFor is how long any other proof is waited for before the source is asked for it. A write
+	// that changed nothing in the collection brings neither a transaction nor a change to match.
 	graceFor = 30 * time.Second
 
 	// retireEvery is how often a seen mutation is looked at again. The end of a claim on
@@ -27,14 +27,14 @@ const (
 	// one commit of the source has to confirm.
 	mostAhead = wire.Refusals
 
-	anyPending = `EXISTS (SELECT 1 FROM mutations WHERE outbox = outboxes.id AND state = 'pending')`
+	anyPending = `EXISTS (SELECT 1 FROM mutations WHERE outbox = outboxes.id AND state = 'pending' AND NOT void)`
 )
 
 // Next returns the mutations to send next: at most n, of one schema version, and no more
 // bytes than one request should have.
 func (b Box) Next(n int) (batch []Mutation, err error) {
-	room, err := b.room()
-	if err != nil {
+	var ahead int
+	if _, err := b.tx.Scan([]any{&ahead}, `SELECT coalesce(sum(n), 0) FROM tallies WHERE outbox = ? AND state = 'accepted'`, b.ID); err != nil {
 		return nil, err
 	}
 	var sizes []struct {
@@ -43,7 +43,7 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 		SchemaVersion int `db:"schema_version"`
 	}
 	err = b.tx.Select(&sizes, `SELECT id, octet_length(args) AS bytes, schema_version FROM mutations
-		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT CAST(? AS INTEGER)`, b.ID, min(n, room))
+		WHERE outbox = ? AND state = 'pending' ORDER BY id LIMIT CAST(? AS INTEGER)`, b.ID, min(n, max(0, mostAhead-ahead)))
 	if err != nil || len(sizes) == 0 {
 		return nil, err
 	}
@@ -55,19 +55,10 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 		last = s.ID
 	}
 	err = b.tx.Select(&batch, `SELECT * FROM mutations WHERE outbox = ? AND state = 'pending' AND id <= ? ORDER BY id`, b.ID, last)
-	if i := slices.IndexFunc(batch, Mutation.held); i >= 0 {
+	if i := slices.IndexFunc(batch, func(m Mutation) bool { return m.Waiver == Held }); i >= 0 {
 		batch = batch[:i]
 	}
 	return batch, err
-}
-
-// room returns how many more mutations may be sent before some are confirmed.
-func (b Box) room() (int, error) {
-	var ahead int
-	_, err := b.tx.Get(&ahead, `SELECT max(0, next.number - oldest.number)
-		FROM (SELECT number FROM mutations WHERE outbox = ?1 AND state = 'pending' ORDER BY id LIMIT 1) AS next,
-			(SELECT number FROM mutations WHERE outbox = ?1 AND state = 'accepted' ORDER BY id LIMIT 1) AS oldest`, b.ID)
-	return max(0, mostAhead-ahead), err
 }
 
 // A Rival is another claim that holds the sender's lease.
@@ -97,10 +88,14 @@ func (b Box) Hold(claimID string, lease time.Duration) error {
 	return err
 }
 
-// Attempt records that the mutations up to an ID may reach the server.
-func (b Box) Attempt(through int64) error {
-	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1 WHERE outbox = ? AND state = 'pending' AND id <= ? AND NOT attempted`, b.ID, through)
-	return err
+// Attempt records that the mutations up to an ID may reach the server. A pusher names its proof
+// now, since a pull can bring that before the push has been answered.
+func (b Box) Attempt(through int64, proof Proof) error {
+	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1, proof = ? WHERE outbox = ? AND state = 'pending' AND id <= ?`, proof, b.ID, through)
+	if err != nil || proof == ByNumber {
+		return err
+	}
+	return b.eachViewer(func(v viewer) error { return v.Attempt(through) })
 }
 
 // Fail records why sending fails. The empty reason says that it works.
@@ -109,7 +104,7 @@ func (b Box) Fail(reason string) error {
 	if err != nil || n == 0 {
 		return err
 	}
-	return b.show(nil)
+	return b.refresh()
 }
 
 // clearFailure forgets why sending failed once there is nothing left to send.
@@ -138,17 +133,12 @@ func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
 	case ByMatch:
 		return nil
 	}
-	viewers, err := b.viewers()
-	for _, v := range viewers {
-		arrived := false
-		if err == nil {
-			arrived, err = v.HasTransaction(transaction)
+	return b.eachViewer(func(v viewer) error {
+		if arrived, err := v.HasTransaction(transaction, last); !arrived {
+			return err
 		}
-		if arrived && err == nil {
-			err = b.Confirm(v.PhysicalID, Findings{})
-		}
-	}
-	return err
+		return b.Confirm(v.PhysicalID, Findings{})
+	})
 }
 
 // Unmatched returns the mutations that a match is awaited for.
@@ -163,35 +153,50 @@ func (b Box) Fetch(through int64) error {
 	return err
 }
 
-// Due returns when [Box.Chase] may next have something to do, if ever.
-func (b Box) Due() (due time.Time, found bool, err error) {
+// Due returns when [Box.Chase] next has something to do, which may be [wall.Never].
+func (b Box) Due() (due time.Time, err error) {
 	if _, found, err := b.retirable(); found || err != nil {
-		return b.now, found, err
+		return b.now, err
 	}
 	var at wall.Time
 	const awaited = ` FROM mutations INDEXED BY mutations_awaited WHERE outbox = ?4 AND state IN ('accepted', 'seen') AND state = column1 AND proof = column2`
 	// A time ahead of now means that the clock has stepped back.
 	_, err = b.tx.Get(&at, `SELECT min(iif((SELECT max(accepted_at)`+awaited+`) > ?1, ?1, (SELECT min(accepted_at)`+awaited+`) + column3))
-		FROM (VALUES ('accepted', 'number', ?2), ('accepted', 'transaction', ?3), ('accepted', 'match', ?3), ('seen', 'transaction', ?3), ('seen', 'match', ?3))`,
+		FROM (VALUES ('accepted', 'number', ?2), ('accepted', 'transaction', ?3), ('accepted', 'match', ?3), ('accepted', 'fetch', ?3),
+			('seen', 'transaction', ?3), ('seen', 'match', ?3), ('seen', 'fetch', ?3))`,
 		wall.At(b.now), resendAfter, graceFor, b.ID)
 	if err != nil {
-		return due, false, err
+		return due, err
+	}
+	due = wall.Never()
+	if !at.IsZero() {
+		due = at.Time
 	}
 	seen, err := b.tx.Get(new(int), `SELECT 1 FROM mutations WHERE outbox = ? AND state = 'seen'`, b.ID)
-	if next := b.now.Add(retireEvery); seen && (at.IsZero() || next.Before(at.Time)) {
-		return next, true, err
+	if seen {
+		due = wall.Earlier(due, b.now.Add(retireEvery))
 	}
-	return at.Time, !at.IsZero(), err
+	return due, err
 }
 
 // Chase restarts each wait for a proof that has gone on too long, and retires what it can.
 func (b Box) Chase() error {
 	const overdue = `(accepted_at <= ? OR accepted_at > ?)`
-	now := wall.At(b.now)
-	if _, err := b.byFetch(`proof IN ('transaction', 'match') AND `+overdue, wall.At(b.now.Add(-graceFor)), now); err != nil {
+	now, longAgo := wall.At(b.now), wall.At(b.now.Add(-graceFor))
+	if _, err := b.byFetch(`proof = 'match' AND `+overdue, longAgo, now); err != nil {
 		return err
 	}
-	_, err := b.tx.Exec(`UPDATE mutations SET state = 'pending' WHERE outbox = ?1 AND state = 'accepted' AND proof = 'number'
+	// These keep their proofs. The fetch that is asked for may bring a horizon that covers a transaction.
+	n, err := b.tx.Exec(`UPDATE mutations SET accepted_at = ?3 WHERE outbox = ?1 AND state IN ('accepted', 'seen') AND proof IN ('transaction', 'fetch')
+		AND EXISTS (SELECT 1 FROM mutations WHERE outbox = ?1 AND state IN ('accepted', 'seen') AND proof IN ('transaction', 'fetch')
+		AND (accepted_at <= ?2 OR accepted_at > ?3))`, b.ID, longAgo, now)
+	if err == nil && n > 0 {
+		err = b.askFetch()
+	}
+	if err != nil {
+		return err
+	}
+	_, err = b.tx.Exec(`UPDATE mutations SET state = 'pending' WHERE outbox = ?1 AND state = 'accepted' AND proof = 'number'
 		AND EXISTS (SELECT 1 FROM mutations WHERE outbox = ?1 AND state = 'accepted' AND proof = 'number' AND `+overdue+`)`,
 		b.ID, wall.At(b.now.Add(-resendAfter)), now)
 	if err != nil {

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/store"
@@ -35,15 +34,15 @@ func (r *rig) send(proof outbox.Proof) {
 	batch, err := r.box.Next(1)
 	r.ok(err)
 	id := batch[0].ID
-	r.ok(r.box.Attempt(id))
+	r.ok(r.box.Attempt(id, proof))
 	r.ok(r.box.Accept(id, id, proof, uint64(id)))
 }
 
 func (r *rig) look() {
 	r.sure(r.box.Counts())
 	r.sure(r.box.Next(1))
-	_, _, err := r.box.Due()
-	r.ok(err)
+	r.sure(r.box.Tally())
+	r.sure(r.box.Due())
 }
 
 // wantFlat fails for each step that takes more work in a large outbox than in a small one.
@@ -73,19 +72,17 @@ func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
 				step("enqueueing", func() { last = r.enqueue(numbered(source.Patch, 1, 7)) })
 				step("fixing a base", func() { r.ok(r.box.Base(r.PhysicalID(), last)) })
 				step("status, and the sender's look", r.look)
-				step("a restart", func() { r.ok(outbox.Show(r.Admission, generation.Generation{PhysicalID: r.PhysicalID()}, r.Now())) })
+				step("a restart", func() { r.ok(outbox.Attach(r.Admission, r.generation, outbox.Server{}, r.Now())) })
 				step("a commit", func() { r.commit(0, numbered(source.Put, 0, 9)) })
 				step("sending", func() { r.send(outbox.ByNumber) })
 				step("confirming", func() { r.commit(1, numbered(source.Put, 0, 0)) })
 				r.send(outbox.ByNumber)
-				step("refusing", func() { r.ok(r.box.RefuseNumbers(map[int64]string{2: "no"})) })
+				step("refusing", func() { r.ok(r.box.RefuseNumbers([]source.Refusal{{Client: r.client, Number: 2, Reason: "no"}})) })
 				step("finding nothing to replay", func() {
-					r.sure(r.box.NextToReplay(r.PhysicalID(), outbox.Runnable{Names: []string{"other"}}, 0))
+					r.sure(outbox.NextStale(r.Admission, r.generation.Number, func() outbox.Runnable { return outbox.Runnable{Names: []string{"other"}} }))
 				})
 				step("a read in a rebase", func() {
-					upsets, _, err := r.box.Upsets(r.PhysicalID())
-					r.ok(err)
-					earlier, _, err := outbox.Under(r.Admission, last, upsets)
+					earlier, _, err := outbox.Under(r.Admission, last)
 					r.ok(err)
 					r.sure(earlier.Effects("", "0"))
 				})
@@ -101,7 +98,7 @@ func TestWorkDoesNotGrowWithAcceptedMutations(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
 	wantFlat(t, func(r *rig, size int, step func(string, func())) {
 		r.fill(2, size+2)
-		r.ok(r.box.Attempt(int64(size)))
+		r.ok(r.box.Attempt(int64(size), ""))
 		r.ok(r.box.Accept(1, int64(size), outbox.ByTransaction, 1))
 		step("status, and the sender's look", r.look)
 		step("sending", func() { r.send(outbox.ByTransaction) })
@@ -114,7 +111,7 @@ func TestSendingStopsAThousandAheadWhateverTheProof(t *testing.T) {
 	}
 	withRig(t, func(r *rig) {
 		r.fill(1, 1001)
-		r.ok(r.box.Attempt(999))
+		r.ok(r.box.Attempt(999, ""))
 		r.ok(r.box.Accept(1, 999, outbox.ByTransaction, 1))
 		r.send(outbox.ByTransaction)
 		if batch, err := r.box.Next(1); err != nil || len(batch) != 0 {

@@ -53,12 +53,10 @@ func CheckCatalog(tx *sqlite.Tx) ([]string, error) {
 			FROM positions WHERE checkpoint NOTNULL AND NOT staging`},
 		{name: "OutboxSurvives", query: `SELECT format('mutation %d has effects that no longer count', id) FROM mutations
 			WHERE (void OR state IN ('refused', 'doubtful', 'discarded')) AND id IN (SELECT mutation FROM effects)`},
-		{name: "OutboxSurvives", query: `SELECT format('mutation %d is numbered out of turn', m.id) FROM mutations AS m
-			JOIN outboxes AS o ON o.id = outbox WHERE state = 'pending' AND (m.number > o.number OR m.number < 1)
-			UNION ALL SELECT format('two mutations have the number %d', number) FROM mutations
-			WHERE state = 'pending' GROUP BY outbox, number HAVING count(*) > 1`},
+		{name: "NoFalseConfirm", query: `SELECT format('two mutations of the client %s have the number %d', client, number) FROM mutations
+			WHERE state = 'pending' GROUP BY outbox, client, number HAVING count(*) > 1 OR number < 1`},
 		{name: "OutboxSurvives", query: `SELECT format('generation %s does not show mutation %d', physical_id, m.id)
-			FROM positions JOIN generations USING (physical_id) JOIN outboxes AS o USING (collection, scope, identity)
+			FROM positions JOIN generations USING (physical_id) JOIN outboxes AS o USING (collection, scope, server)
 			JOIN mutations AS m ON m.outbox = o.id WHERE m.id > seen AND state IN ('pending', 'accepted', 'seen') AND NOT (pending AND overlay)`},
 		{name: "UnloadOwnership", query: `SELECT format('claim %s has a demand in another generation', c.id) FROM demands AS d
 			JOIN claims AS c ON c.id = d.claim JOIN subsets AS s ON s.id = d.subset WHERE c.physical_id != s.physical_id`},

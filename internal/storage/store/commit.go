@@ -13,14 +13,33 @@ type Update struct {
 
 	Confirmed    bool  // the source has just called the rows up to date
 	Ticket       int64 // the last ticket asked before the source's step began
+	Evicts       bool  // rows leave because no subset holds them, which is no news of the server
 	Settled      bool  // a subset has settled, which is news even with no row
 	Transactions []uint64
 	Horizon      *source.Horizon
 }
 
+// A Watcher is told of a writer's changes to the visible rows, before they are made.
+type Watcher interface {
+	Changing([]change.Checked, Update) error
+	// Swapping says that other rows are about to replace them all.
+	Swapping()
+}
+
+// Watched returns the writer with a watcher.
+func (w Writer) Watched(by Watcher) Writer {
+	w.watcher = by
+	return w
+}
+
 // Commit writes b to the visible rows, with u. It returns how many rows changed. A
 // commit that changes nothing a reader can see keeps the version and logs nothing.
 func (w Writer) Commit(b *change.Batch, u Update) (int, error) {
+	if w.watcher != nil {
+		if err := w.watcher.Changing(b.Changes(), u); err != nil {
+			return 0, err
+		}
+	}
 	changed, err := w.apply(b)
 	if err != nil {
 		return 0, err
@@ -41,9 +60,10 @@ func (w Writer) advance(version int64, u Update) error {
 	if u.Confirmed {
 		confirmed, recovered = wall.At(w.admission.Now()), `, failure = '', permanent = 0, failing_since = NULL`
 	}
-	_, err := w.a.Exec(`UPDATE positions SET version = ?, token = coalesce(?, token), metadata = coalesce(?, metadata),
-		confirmed_at = coalesce(?, confirmed_at), served = max(served, ?), horizon = coalesce(?, horizon),
-		signal = signal + 1`+recovered+` WHERE physical_id = ?`,
+	_, err := w.a.Exec(`UPDATE positions SET version = ?1, rebase = rebase + (version != ?1), token = coalesce(?2, token),
+		metadata = coalesce(?3, metadata), confirmed_at = coalesce(?4, confirmed_at), served = max(served, ?5),
+		horizon = coalesce(?6, horizon), horizon_attempted = iif(?6 ISNULL, horizon_attempted, attempted),
+		signal = signal + 1`+recovered+` WHERE physical_id = ?7`,
 		version, u.Token, u.Metadata, confirmed, u.Ticket, (*storedHorizon)(u.Horizon), w.a.PhysicalID())
 	if err != nil {
 		return err

@@ -178,8 +178,8 @@ func create(tx *sqlite.Tx, f generation.Fingerprint, role generation.Role, setti
 		PhysicalID: rand.Text(),
 	}
 	_, err := tx.Get(&g.Number, `INSERT INTO generations
-		(physical_id, collection, scope, identity, mode, schema_version, role, opened, claimed_at)
-		VALUES (?, ?, ?, ?, ?, ?, ?, (SELECT coalesce(max(opened), 0) + 1 FROM generations), 0) RETURNING number`,
+		(physical_id, collection, scope, identity, server, mode, schema_version, role, opened, claimed_at)
+		VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, (SELECT coalesce(max(opened), 0) + 1 FROM generations), 0) RETURNING number`,
 		g.PhysicalID, f.Collection, f.Scope, f.Identity, f.Mode, f.SchemaVersion, role)
 	if err != nil {
 		return Grant{}, err

@@ -34,7 +34,7 @@ func (w Writer) record(ids []uint64) error {
 	}
 	for _, id := range ids[max(0, len(ids)-keptTransactions):] {
 		last++
-		if _, err := w.a.Exec(`INSERT INTO transactions VALUES (?, ?, ?)`, w.a.PhysicalID(), last, uint32(id)); err != nil {
+		if _, err := w.a.Exec(`INSERT INTO transactions SELECT ?1, ?2, ?3, attempted FROM positions WHERE physical_id = ?1`, w.a.PhysicalID(), last, uint32(id)); err != nil {
 			return err
 		}
 	}
@@ -44,16 +44,21 @@ func (w Writer) record(ids []uint64) error {
 
 // HasTransaction reports whether the visible rows are known to hold the effects of a
 // server transaction.
-func HasTransaction(a admit.Admission, id uint64) (bool, error) { return hasTransaction(a, id) }
+func HasTransaction(a admit.Admission, id uint64) (bool, error) { return hasTransaction(a, id, 0) }
 
-func hasTransaction(a access, id uint64) (bool, error) {
-	seen, err := a.Get(new(int), `SELECT 1 FROM transactions WHERE physical_id = ? AND id = ?`, a.PhysicalID(), uint32(id))
+// hasTransaction counts only what has arrived since a mutation was attempted.
+func hasTransaction(a access, id uint64, mutation int64) (bool, error) {
+	seen, err := a.Get(new(int), `SELECT 1 FROM transactions WHERE physical_id = ? AND id = ? AND attempted >= ?`, a.PhysicalID(), uint32(id), mutation)
 	if seen || err != nil {
 		return seen, err
 	}
 	var p struct{ Horizon *storedHorizon }
-	if err := getPosition(a, &p, `SELECT horizon FROM positions WHERE physical_id = ?`); err != nil {
-		return false, err
-	}
-	return p.Horizon != nil && p.Horizon.covers(uint32(id)), nil
+	_, err = a.Get(&p, `SELECT horizon FROM positions WHERE physical_id = ? AND horizon_attempted >= ?`, a.PhysicalID(), mutation)
+	return err == nil && p.Horizon != nil && p.Horizon.covers(uint32(id)), err
+}
+
+// forgetTransactions is for a reset, after which the server may use their IDs again.
+func (w Writer) forgetTransactions() error {
+	_, err := w.a.Exec(`DELETE FROM transactions WHERE physical_id = ?`, w.a.PhysicalID())
+	return err
 }

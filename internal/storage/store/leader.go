@@ -71,6 +71,7 @@ type Writer struct {
 	fenced              // the confirmed rows
 	Pending        bool // the generation shows mutations that it has not seen
 	staging, spill tableSet
+	watcher        Watcher // may be nil
 }
 
 // fenced is embedded under a private name, so that no other package can make a [Writer] of a view.

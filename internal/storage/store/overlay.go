@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/notice"
 	"github.com/claimcache/claimcache/query"
 )
@@ -36,6 +37,19 @@ func (r Rows) notOverlaid() string {
 func (v View) Confirmed() View {
 	v.overlay = 0
 	return v
+}
+
+// Marked returns the view with a field set to true in each row that pending mutations have effects on.
+func (v View) Marked(field string) View {
+	v.mark = field
+	return v
+}
+
+func (r Rows) marked(value []byte) []byte {
+	if r.mark == "" {
+		return value
+	}
+	return rowjson.With(value, r.mark, []byte("true"))
 }
 
 // SourceNotices is [View.Notices] without those that only pending mutations have caused.

@@ -19,7 +19,7 @@ type Overlay struct {
 
 // Overlay returns the generation's overlay, which it makes if there is none yet.
 func (v Viewer) Overlay() (*Overlay, error) {
-	a := v.access
+	a := v.confirmed.a
 	view, err := readView(a, "")
 	if err != nil {
 		return nil, err

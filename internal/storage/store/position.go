@@ -82,6 +82,9 @@ type State struct {
 	StagingTicket int64 `db:"staging_ticket"`
 	Staged        int64 `db:"staged"`
 
+	// OvertakenAt is when a rebase that commits keep overtaking last asked the leader not to pull.
+	OvertakenAt wall.Time `db:"overtaken_at"`
+
 	Failure      string    `db:"failure"`
 	Permanent    bool      `db:"permanent"`
 	FailingSince wall.Time `db:"failing_since"`
@@ -95,7 +98,7 @@ type State struct {
 func ReadState(a admit.Admission) (s State, err error) {
 	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease, heartbeat, received,
 		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync,
-		staging != 0 AS staging, staging_ticket, staged, failure, permanent, failing_since, paused_at, not_before
+		staging != 0 AS staging, staging_ticket, staged, overtaken_at, failure, permanent, failing_since, paused_at, not_before
 		FROM positions JOIN generations USING (physical_id) WHERE physical_id = ?`)
 	return s, err
 }

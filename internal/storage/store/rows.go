@@ -17,6 +17,7 @@ type Rows struct {
 	set     tableSet
 	indexes indexList
 	overlay tableSet // if not 0, Select, Count and Get show pending mutations
+	mark    string   // if not empty, a field that is set to true in each row that they have effects on
 }
 
 // Select calls fn with each row of a valid query. value is valid only until fn returns.
@@ -29,7 +30,10 @@ func (r Rows) Select(q query.Query, fn func(key string, value []byte) error) err
 
 func (r Rows) selectFrom(set tableSet, q query.Query, fn func(key string, value []byte) error, also ...string) error {
 	text, args := sqlgen.Select(set.table(), r.indexes, q, also...)
-	return r.pairs(text, args, true, fn)
+	if set != r.overlay || r.mark == "" {
+		return r.pairs(text, args, true, fn)
+	}
+	return r.pairs(text, args, true, func(key string, value []byte) error { return fn(key, r.marked(value)) })
 }
 
 // Values is [Rows.Select] for a caller that can sort. Either the rows come in order with
@@ -104,14 +108,19 @@ func (r Rows) Indexed(field query.Path) bool {
 
 // Get returns the value of the row under (table, key), or nil if there is none.
 func (r Rows) Get(table, key string) (value []byte, err error) {
-	for _, set := range []tableSet{r.overlay, r.set} {
-		if set != 0 && value == nil && err == nil {
-			_, err = r.a.Scan([]any{&value}, `SELECT value FROM `+set.table()+` WHERE tbl = ? AND key = ?`, table, key)
+	if r.overlay != 0 {
+		switch value, err = r.getFrom(r.overlay, table, key); {
+		case err != nil, string(value) == tombstone:
+			return nil, err
+		case value != nil:
+			return r.marked(value), nil
 		}
 	}
-	if string(value) == tombstone {
-		return nil, err
-	}
+	return r.getFrom(r.set, table, key)
+}
+
+func (r Rows) getFrom(set tableSet, table, key string) (value []byte, err error) {
+	_, err = r.a.Scan([]any{&value}, `SELECT value FROM `+set.table()+` WHERE tbl = ? AND key = ?`, table, key)
 	return value, err
 }
 

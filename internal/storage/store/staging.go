@@ -131,8 +131,14 @@ func (w Writer) Swap(area Area, evidence generation.Evidence, u Update) error {
 	if err != nil {
 		return err
 	}
+	if w.watcher != nil {
+		w.watcher.Swapping()
+	}
 	forget := ``
 	if area == Staging {
+		if err := w.forgetTransactions(); err != nil {
+			return err
+		}
 		forget = `, token = NULL, metadata = NULL, horizon = NULL, resync = iif(resync > staging_ticket, resync, 0), ` + noStaging
 	}
 	_, err = w.a.Exec(`UPDATE positions SET table_set = ?, evidence = ?, spill = 0`+forget+` WHERE physical_id = ?`,

@@ -1,0 +1,176 @@
+package cache_test
+
+import (
+	"context"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/source"
+)
+
+// eachPusher runs a test on a protocol that knows groups of clients, and on one that does not.
+func eachPusher(t *testing.T, test func(r *outboxRig, src enginetest.Source)) {
+	t.Parallel()
+	for name, src := range map[string]func(*depot, int) enginetest.Source{"one client": (*depot).pusher, "groups": (*depot).groupPusher} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newOutboxRig(t, bin{"a", 0})
+			test(r, src(r.depot, 2))
+		})
+	}
+}
+
+// copied returns a rig on a copy of the file as it is now, with the same depot and clock.
+func (r *outboxRig) copied() *outboxRig {
+	other := *r.Rig
+	other.Path = enginetest.Path(r)
+	_, err := r.Raw(r.Path).ExecContext(r.Ctx, `VACUUM INTO ?`, other.Path)
+	r.OK(err)
+	return &outboxRig{&other, r.depot}
+}
+
+func TestCopiesOfAFileEachHaveTheirLaterWritesApplied(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		a := r.synced(src, cache.MaxAge(time.Hour))
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+		copied := r.copied() // while the original is open, and goes on counting
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 10})))
+		b := copied.start(src, cache.MaxAge(time.Hour))
+		b.confirmed(b.mutate(addToBin.With(bin{"a", 100})))
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 1000})))
+		r.serverHas("a=1111")
+	})
+}
+
+func TestCopiesOfAFileApplyWhatTheyShareOnce(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		r.push.Shut()
+		a := r.synced(src)
+		first, refused := a.mutate(addToBin.With(bin{"a", 1})), a.mutate(addToBin.With(bin{"a", -5}))
+		last := a.mutate(addToBin.With(bin{"a", 10}))
+		a.quit()
+		copied := r.copied()
+		r.push.Open(nil)
+		a = r.start(src)
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 100})))
+
+		b := copied.start(src)
+		b.confirmed(b.mutate(addToBin.With(bin{"a", 1000})))
+		b.confirmed(first)
+		b.confirmed(last)
+		r.Same("the reason", b.refusal(refused).Reason, "out of stock")
+		r.serverHas("a=1111")
+		b.shows("a=1111")
+	})
+}
+
+// Renumbering behind a discard would give the copy's next mutation a number that the original has used.
+func TestADiscardInOneCopyLosesNoOtherWrite(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		r.push.Shut()
+		a := r.synced(src)
+		a.mutate(addToBin.With(bin{"a", 1}))
+		r.UntilHeld(&r.push)
+		discarded := a.mutate(addToBin.With(bin{"a", 10}))
+		shared := a.mutate(addToBin.With(bin{"a", 100}))
+		copied := r.copied()
+		r.OK(a.DB.Discard(r.Ctx, discarded))
+		own := a.mutate(addToBin.With(bin{"a", 1000}))
+		r.push.Open(nil)
+		a.confirmed(own)
+
+		copied.start(src).confirmed(shared)
+		r.serverHas("a=1101")
+	})
+}
+
+// SQLite's backup API can restore a file under a process that has it open.
+func TestAnOpenFileThatGoesBackReusesNoNumber(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		a := r.synced(src)
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+		r.Tamper(r.Path, `UPDATE clients SET number = 0`)
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 10})))
+		r.serverHas("a=11")
+	})
+}
+
+func TestAMutationThatTheServerHasSkippedIsNotConfirmedByALaterOne(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	r.push.Shut()
+	src := r.groupPusher(5)
+	a, b := r.synced(src), r.synced(src)
+	skipped, later := a.mutate(addToBin.With(bin{"a", 1})), b.mutate(addToBin.With(bin{"a", 10}))
+	var client string
+	r.OK(r.Raw(r.Path).QueryRowContext(r.Ctx, `SELECT client FROM mutations WHERE id = ?`, later).Scan(&client))
+	r.locked(func() { r.last[client], r.bins["a"] = 1, 10 })
+	a.fresh()
+	if a.states() != "pending accepted" {
+		t.Fatalf("law NoFalseConfirm violated: the outbox is [%s]", a.states())
+	}
+	r.push.Open(nil)
+	a.confirmed(skipped)
+	r.Elapse("the later one", 10*time.Second, func() bool { return a.states() == "" })
+	r.serverHas("a=11")
+}
+
+func TestARefusalThatTheServerHasForgottenIsNoConfirmation(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	r.reply.Shut()
+	src := r.groupPusher(5)
+	answer := src.Answer
+	src.Answer = func(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+		result, err := answer(ctx, req, w)
+		result.Refused, result.Unexplained = nil, result.Clients
+		return result, err
+	}
+	a := r.synced(src)
+	id := a.mutate(addToBin.With(bin{"a", -1}))
+	r.UntilHeld(&r.reply)
+	a.fresh()
+	r.Same("it is doubtful", a.refusal(id).Doubtful, true)
+}
+
+func TestATransactionIDFromBeforeTheWriteProvesNothing(t *testing.T) {
+	t.Parallel()
+	// A restored server gives a new write an ID that the copy has had, in its log or in a snapshot.
+	for name, earlier := range map[string]source.Result{
+		"in the log":    {Transactions: []uint64{105}},
+		"in a snapshot": {Horizon: &source.Horizon{Min: 200, Max: 200}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newOutboxRig(t, bin{"a", 0})
+			var next atomic.Pointer[source.Result]
+			next.Store(&earlier)
+			src := r.pusher(0)
+			src.Answer = func(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
+				result, err := r.list(ctx, req, w)
+				if told := next.Swap(nil); told != nil {
+					result.Transactions, result.Horizon = told.Transactions, told.Horizon
+				}
+				return result, err
+			}
+			a := r.synced(src, cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) {
+				return source.Receipt{Transaction: 105}, nil
+			}))
+			id := a.mutate(setBin("a", 1))
+			r.Until("the answer", func() bool { return a.states() != "pending" })
+			if a.fresh(); a.states() != "accepted" {
+				t.Fatal("law NoFalseConfirm violated: a transaction from before the write has confirmed it")
+			}
+			next.Store(&earlier)
+			a.fresh()
+			a.confirmed(id)
+
+			r.OK(a.run.Resync(r.Ctx))
+			ended, cancel := context.WithTimeout(r.Ctx, 20*time.Millisecond)
+			defer cancel()
+			r.Is(a.run.WaitTransaction(ended, 105), context.DeadlineExceeded)
+		})
+	}
+}

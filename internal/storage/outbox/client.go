@@ -1,0 +1,153 @@
+package outbox
+
+import (
+	"crypto/sha256"
+	"encoding/base32"
+	"fmt"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/remote/wire"
+)
+
+// A server skips a mutation whose client and number it has had before. A file can be copied at
+// any moment, so the file must not hand out the next number: both copies would hand out the
+// same. Numbers come from an Author in memory instead, under a client that nobody else uses.
+// What was pending at the copy has one number in both, and is applied once.
+
+const (
+	// clientLife keeps a client in use far younger than any that a server would forget.
+	clientLife = 24 * time.Hour
+	// After a server has forgotten a client, new ones show no age for this long. This machine's
+	// clock may be why.
+	agelessFor = 30 * 24 * time.Hour
+	// keptClients bounds an outbox's clients that can go on. The author of another starts anew.
+	keptClients = 64
+)
+
+// An Author numbers the mutations that one opening of the file makes. It is used only under the
+// write lock. The zero value is ready.
+type Author struct{ clients map[int64]client } // by outbox
+
+type client struct {
+	name   string
+	number int64 // of its last mutation
+	began  wall.Time
+}
+
+// current returns the author's client, which is new unless the file agrees on its last number.
+// It does not after a rollback, or if the file has been restored meanwhile.
+func (a *Author) current(b Box) (client, error) {
+	c := a.clients[b.ID]
+	agrees, err := b.tx.Scan(nil, `SELECT 1 FROM clients WHERE outbox = ? AND name = ? AND number = ?`, b.ID, c.name, c.number)
+	if err != nil || agrees && b.now.Sub(c.began.Time) < clientLife {
+		return c, err
+	}
+	born := b.now
+	if b.ForgottenAt.Within(agelessFor, b.now) {
+		born = time.Time{}
+	}
+	c = client{name: wire.NewClient(born), began: wall.At(b.now)}
+	if a.clients == nil {
+		a.clients = map[int64]client{}
+	}
+	a.clients[b.ID] = c
+	if _, err := b.tx.Exec(`INSERT INTO clients (outbox, name, number) VALUES (?, ?, 0)`, b.ID, c.name); err != nil {
+		return c, err
+	}
+	_, err = b.tx.Exec(`DELETE FROM clients WHERE id IN (SELECT id FROM clients WHERE outbox = ? ORDER BY id DESC LIMIT -1 OFFSET ?)`, b.ID, keptClients)
+	return c, err
+}
+
+func (a *Author) next(b Box) (name string, number int64, err error) {
+	c, err := a.current(b)
+	if err != nil {
+		return "", 0, err
+	}
+	c.number++
+	a.clients[b.ID] = c
+	_, err = b.tx.Exec(`UPDATE clients SET number = ? WHERE outbox = ? AND name = ?`, c.number, b.ID, c.name)
+	return c.name, c.number, err
+}
+
+// Inherited reports whether a mutation was numbered by the file itself, in format 1. Another copy
+// of that file may have given its number to another mutation.
+func (b Box) Inherited(m Mutation) bool { return m.Client == b.Name }
+
+// Introduce has pulls ask about a client from now on. Its first push waits for one of those.
+func (b Box) Introduce(client string) error {
+	// What earlier clients made is with the server, but a generation that lags would never hear so.
+	if _, err := b.byFetch(`state = 'seen' AND proof != 'fetch'`); err != nil {
+		return err
+	}
+	if _, err := b.tx.Exec(`UPDATE outboxes SET sending = ?, unheard = accepted + 1 WHERE id = ?`, client, b.ID); err != nil {
+		return err
+	}
+	return b.askFetch()
+}
+
+// Expect has pulls ask about an author's client from the start, which spares its first push the
+// wait of [Box.Introduce]. It does nothing while a mutation is live or another run may be pulling.
+func (b Box) Expect(by *Author, claimID string) error {
+	busy, err := b.tx.Scan(nil, `SELECT 1 FROM mutations WHERE outbox = ? AND `+live+` UNION ALL
+		SELECT 1 FROM claims JOIN generations USING (physical_id) WHERE collection = ? AND scope = ? AND id != ? LIMIT 1`,
+		b.ID, b.Collection, b.Scope, claimID)
+	if busy || err != nil {
+		return err
+	}
+	c, err := by.current(b)
+	if err == nil {
+		_, err = b.tx.Exec(`UPDATE outboxes SET sending = ?, unheard = 0 WHERE id = ?`, c.name, b.ID)
+	}
+	return err
+}
+
+// Forget gives the outbox and its clients new names, unless it is no longer called name. The
+// mutations that the old server may have applied become doubtful, and every generation starts
+// over, since its token is of that server too.
+func (b Box) Forget(name, reason string) error {
+	if name != b.Name {
+		return nil
+	}
+	_, err := b.tx.Exec(`UPDATE outboxes SET name = ?, sending = '', unheard = 0, forgotten_at = ? WHERE id = ?`, successor(name, 0), wall.At(b.now), b.ID)
+	if err != nil {
+		return err
+	}
+	if _, err := b.tx.Exec(`DELETE FROM clients WHERE outbox = ?`, b.ID); err != nil {
+		return err
+	}
+	if err := b.withdraw(Doubtful, Refusal{Reason: reason}, unconfirmed+` AND attempted`); err != nil {
+		return err
+	}
+	// Numbers of the old clients prove nothing now, but each generation is about to reload.
+	if _, err := b.byFetch(`true`); err != nil {
+		return err
+	}
+	if err := b.renameClients(); err != nil {
+		return err
+	}
+	return b.ask(true)
+}
+
+// renameClients numbers each client's pending mutations from 1 again. None has been attempted.
+func (b Box) renameClients() error {
+	var clients []struct {
+		Client string
+		First  int64
+	}
+	err := b.tx.Select(&clients, `SELECT client, min(number) AS first FROM mutations WHERE outbox = ? AND state = 'pending' GROUP BY client`, b.ID)
+	for _, c := range clients {
+		if err == nil {
+			_, err = b.tx.Exec(`UPDATE mutations SET client = ?, number = number - ? + 1 WHERE outbox = ? AND `+unconfirmed+` AND client = ?`,
+				wire.RenameClient(c.Client, successor(c.Client, c.First)), c.First, b.ID, c.Client)
+		}
+	}
+	return err
+}
+
+// successor returns the name that replaces another from a number on. Every copy of the file
+// finds the same, so what they share is still applied once.
+func successor(name string, from int64) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d", name, from))
+	return base32.StdEncoding.EncodeToString(sum[:])[:26]
+}
