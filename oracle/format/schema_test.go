@@ -46,7 +46,7 @@ var (
 func distinct(t *testing.T, file, statement string) []string {
 	values := column(t, file, statement)
 	for i, value := range values {
-		values[i] = spacing.ReplaceAllString(tableSet.ReplaceAllString(value, "rows_N"), " ")
+		values[i] = spacing.ReplaceAllString(tableSet.ReplaceAllString(value, "rows_N"), "")
 	}
 	slices.Sort(values)
 	return slices.Compact(values)

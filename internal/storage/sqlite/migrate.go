@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -17,6 +18,11 @@ var format1 string
 
 //go:embed migrations/2.sql
 var format2 string
+
+// schema makes the last format from nothing, several times as fast as the migrations do.
+//
+//go:embed schema.sql
+var schema string
 
 // migrations holds a script for each format, which makes it from the one before.
 type migrations []string
@@ -81,9 +87,13 @@ func (m migrations) apply(tx *Tx) error {
 	if err := h.read(tx, m); err != nil || h.Version == len(m) {
 		return err
 	}
+	script := strings.Join(m[h.Version:], "\n")
+	if h.Version == 0 && slices.Equal(m, formats()) {
+		script = schema
+	}
 	run := func() error {
 		stamp := fmt.Sprintf("PRAGMA application_id = %d;\nPRAGMA user_version = %d", applicationID, len(m))
-		for _, statement := range statements(strings.Join(m[h.Version:], "\n") + "\n" + stamp) {
+		for _, statement := range statements(script + "\n" + stamp) {
 			if _, err := tx.conn.conn.ExecContext(tx.ctx, statement); err != nil {
 				return tx.conn.classify(err)
 			}
