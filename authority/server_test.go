@@ -19,6 +19,7 @@ import (
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/testkit/clocktest"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/mutate"
 )
@@ -118,12 +119,6 @@ func TestBadRequests(t *testing.T) {
 	equal(t, "bytes read of it", body.read, 0)
 }
 
-// timers is a clock that stands still, and lets a test fire the waits of each length.
-type timers map[time.Duration]chan time.Time
-
-func (c timers) Now() time.Time                         { return time.Unix(0, 0) }
-func (c timers) After(d time.Duration) <-chan time.Time { return c[d] }
-
 // listen opens a poke stream, and returns a function that reads its next event.
 func listen(t *testing.T, s *authority.Server) func() string {
 	web := httptest.NewServer(s)
@@ -151,7 +146,7 @@ const poke = "data: poke"
 
 func TestPokes(t *testing.T) {
 	t.Parallel()
-	clock := timers{wire.KeepAlive: make(chan time.Time)}
+	clock := new(clocktest.Clock)
 	s := newPlace(t, "sqlite").open(t, authority.Config{Clock: clock})
 	next, c := listen(t, s), newClient(t, s, "ann", "g")
 	equal(t, "on subscribing", next(), poke)
@@ -161,7 +156,7 @@ func TestPokes(t *testing.T) {
 	equal(t, "after new permissions", next(), poke)
 	c.push(call(1, "refuse", "no")).ok(t)
 	c.pull()
-	clock[wire.KeepAlive] <- time.Time{}
+	clock.Add(wire.KeepAlive)
 	equal(t, "after a replay, a pull and a silence", next(), ":")
 	check(t, s.Close())
 	equal(t, "after Close", next(), "")
@@ -169,13 +164,14 @@ func TestPokes(t *testing.T) {
 
 func TestPokesCrossReplicas(t *testing.T) {
 	t.Parallel()
-	p, clock := newPlace(t, "postgres"), timers{time.Second: make(chan time.Time)}
+	p, clock := newPlace(t, "postgres"), new(clocktest.Clock)
 	source, err := url.Parse(p.source)
 	check(t, err)
 	listeners := "pg_stat_activity WHERE state = 'idle' AND query LIKE 'LISTEN%' AND application_name = '" + source.Query().Get("application_name") + "'"
 	listening := func() {
 		for ctx := enginetest.Context(t); p.count(t, listeners) < 2; {
 			check(t, ctx.Err())
+			clock.Add(100 * time.Millisecond) // ends the pause before a replica listens again
 		}
 	}
 	a, b := p.open(t, authority.Config{Clock: clock}), p.open(t, authority.Config{Clock: clock})
@@ -188,27 +184,29 @@ func TestPokesCrossReplicas(t *testing.T) {
 		equal(t, "after another replica's commit", next(), poke)
 	}
 	p.exec(t, "SELECT pg_terminate_backend(pid, 60000) FROM "+listeners)
-	clock[time.Second] <- time.Time{}
-	clock[time.Second] <- time.Time{}
 	listening()
 	for range 5 {
 		write(t, a, rows{"t/b": `{}`})
-		equal(t, "after listening again", next(), poke)
+		event := next()
+		for event == ":" { // the clock may have moved far enough for a keep-alive
+			event = next()
+		}
+		equal(t, "after listening again", event, poke)
 	}
 	c.sees(0, rows{"t/a": `{}`, "t/b": `{}`})
 }
 
 func TestHistoryIsPrunedUnasked(t *testing.T) {
-	t.Parallel()
-	const every = 10 * time.Minute
-	p, clock := newPlace(t, "sqlite"), timers{every: make(chan time.Time)}
+	p, clock := newPlace(t, "sqlite"), new(clocktest.Clock)
 	s := p.open(t, authority.Config{Clock: clock, History: time.Hour})
 	for range 3 {
 		write(t, s, rows{"t/a": `{}`})
 	}
 	p.exec(t, "UPDATE claimcache_commits SET made_at = made_at - 3600e9 WHERE version < 3")
-	clock[every] <- time.Time{}
-	clock[every] <- time.Time{}
+	ctx := enginetest.Context(t)
+	check(t, clocktest.Idle(ctx))
+	clock.Add(10 * time.Minute)
+	check(t, clocktest.Idle(ctx))
 	check(t, s.Close())
 	equal(t, "history", p.count(t, "claimcache_history"), 1)
 }

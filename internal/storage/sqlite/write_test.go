@@ -34,7 +34,7 @@ func TestADurableWriteFailsOnceItsFileHasGone(t *testing.T) {
 					path := blank(t)
 					var armed atomic.Bool
 					db := open(t, path, sqlite.Config{Connector: sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-						if s.SQL == "COMMIT" && armed.Swap(false) {
+						if s.Commits() && armed.Swap(false) {
 							ok(t, harm(path+suffix))
 						}
 						return run()
