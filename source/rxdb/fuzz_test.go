@@ -21,7 +21,7 @@ func FuzzParsers(f *testing.F) {
 			return nil
 		}
 		if end, err := readPage(bytes.NewReader(text), "id", each); err == nil {
-			if again, err := parseCheckpoint(end.token(end.LWT + 1)); err != nil || again != end {
+			if again, err := parseToken((token{checkpoint: end, Streamed: end.LWT + 1}).encode()); err != nil || again.checkpoint != end {
 				t.Fatalf("the checkpoint %v came back as %v, %v", end, again, err)
 			}
 		}

@@ -3,8 +3,10 @@ package rxdb
 import (
 	"encoding/json"
 	"io"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
@@ -28,17 +30,30 @@ func parseCheckpoint(text []byte) (checkpoint, error) {
 	return checkpoint{*c.ID, *c.LWT}, nil
 }
 
-// token also holds the time of the newest event, if that is later. Nothing resumes from that
-// time: it only tells a step that wrote events from the step before.
-func (c checkpoint) token(streamed float64) []byte {
-	if streamed <= c.LWT {
-		streamed = 0
+// A token is a checkpoint with two times.
+type token struct {
+	checkpoint
+	// Streamed is the time of the newest event, if that is later. Nothing resumes from it: it only
+	// tells a step that wrote events from the step before.
+	Streamed float64 `json:"streamed,omitzero"`
+	// Whole is when the last pull of the whole collection ended, by this machine's clock. It is
+	// zero during such a pull, and in a token of the first release.
+	Whole time.Time `json:"whole,omitzero"`
+}
+
+func parseToken(text []byte) (t token, err error) {
+	if _, err := parseCheckpoint(text); err != nil || json.Unmarshal(text, &t) != nil {
+		return token{}, fetch.ErrToken
 	}
-	token, _ := json.Marshal(struct { // it came from JSON
-		checkpoint
-		Streamed float64 `json:"streamed,omitzero"`
-	}{c, streamed})
-	return token
+	return t, nil
+}
+
+func (t token) encode() []byte {
+	if t.Streamed <= t.LWT {
+		t.Streamed = 0
+	}
+	text, _ := json.Marshal(t) // it came from JSON
+	return text
 }
 
 // readPage reads the answer to a pull, or an event of the stream.

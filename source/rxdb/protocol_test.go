@@ -10,10 +10,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -241,4 +246,31 @@ func refusalsDoNotBlock(r *rig) {
 		r.refused(id, reason)
 	}
 	equal(r, "the row", encode(r.row("a")), `{"id":"a","n":2,"owner":"u1"}`)
+}
+
+func TestADocumentThatLeftUnreportedGoesAtTheNextReconciling(t *testing.T) {
+	r, mock := newRig(t, startFake(t)), clock.NewMock()
+	r.db = enginetest.Open(t, rigPath(t), cache.Clock(mock))
+	r.src.Reconcile = 10 * time.Second
+	r.sync(todo("a", 1), todo("b", 1), todo("c", 1))
+	sees := func(want int) {
+		for rows, err := range cache.View[doc](r.run).Watch(r.ctx, query.All()) {
+			if check(t, err); len(rows) == want {
+				return
+			}
+		}
+		t.Fatalf("it never had %d rows", want)
+	}
+	r.put(with(todo("a", 1), "owner", "u2"))
+	check(t, r.run.WaitFresh(r.ctx))
+	sees(3)
+	mock.Add(r.src.Reconcile)
+	sees(2)
+
+	r.stop() // the schedule outlasts a run
+	r.put(with(todo("b", 1), "_deleted", true))
+	check(t, r.other.cleanup())
+	mock.Add(r.src.Reconcile)
+	r.start()
+	sees(1)
 }

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strconv"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
@@ -34,28 +35,39 @@ func (c *conn) Close() error {
 }
 
 // Pull implements [source.Conn].
-func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (_ source.Result, err error) {
+func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
 	// Events that went into a step which was not committed are gone, so it must pull.
 	follows := req.Wait && req.Token != nil && bytes.Equal(req.Token, c.last)
 	c.last = nil
-	var at checkpoint
-	if req.Token == nil {
-		err = w.Reset(ctx)
-	} else if at, err = parseCheckpoint(req.Token); err != nil {
-		err = fetch.ErrToken
-	}
+	t, err := c.begin(ctx, req.Token, w)
 	switch {
 	case err != nil:
-	case follows:
-		at, err = c.follow(ctx, at, w)
+	case follows && !t.Whole.IsZero():
+		t.checkpoint, err = c.follow(ctx, t, w)
 	default:
-		at, err = c.catchUp(ctx, at, w)
+		t.checkpoint, err = c.catchUp(ctx, t.checkpoint, w)
 	}
 	if err != nil {
 		return source.Result{}, c.client.Redact(err)
 	}
-	c.last = at.token(c.streamed)
+	if t.Whole.IsZero() {
+		t.Whole = wall.Now(c.env.Clock).UTC()
+	}
+	t.Streamed = c.streamed
+	c.last = t.encode()
 	return source.Result{Token: bytes.Clone(c.last)}, nil
+}
+
+// begin returns where a pull starts. That is from nothing once it is time to reconcile, since the
+// server does not report every removal.
+func (c *conn) begin(ctx context.Context, stored []byte, w source.Writer) (token, error) {
+	if stored != nil {
+		t, err := parseToken(stored)
+		if err != nil || t.Whole.IsZero() || wall.At(t.Whole).Within(c.Reconcile, wall.Now(c.env.Clock)) {
+			return t, err
+		}
+	}
+	return token{}, w.Reset(ctx)
 }
 
 // catchUp writes every document after a checkpoint.
@@ -71,7 +83,7 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 		case n < c.PageSize:
 			return next, nil
 		}
-		if err := w.Checkpoint(ctx, next.token(0)); err != nil {
+		if err := w.Checkpoint(ctx, (token{checkpoint: next}).encode()); err != nil {
 			return at, err
 		}
 		at = next
@@ -93,9 +105,10 @@ func (c *conn) page(ctx context.Context, at checkpoint, w source.Writer) (next c
 }
 
 // follow waits for news, and writes that with the events which are queued behind it.
-func (c *conn) follow(ctx context.Context, at checkpoint, w source.Writer) (checkpoint, error) {
+func (c *conn) follow(ctx context.Context, from token, w source.Writer) (checkpoint, error) {
+	at, reconcile := from.checkpoint, wall.Until(c.env.Clock, from.Whole.Add(c.Reconcile))
 	for written := 0; written == 0 || written < queuedEvents && c.stream.ready(); {
-		e, err := c.stream.next(ctx)
+		e, err := c.stream.next(ctx, reconcile)
 		if e.opens {
 			c.opened = at.LWT
 		}

@@ -15,13 +15,17 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 )
 
-const defaultPageSize = 1000
+const (
+	defaultPageSize  = 1000
+	defaultReconcile = time.Hour
+)
 
 // A Server is a source that replicates one RxDB collection. Only URL is required.
 type Server struct {
@@ -33,6 +37,9 @@ type Server struct {
 	// PageSize is how many documents a pull asks for. The default is 1,000. A shorter page means
 	// that there are no more, so it must not exceed a limit that the server imposes.
 	PageSize int
+	// Reconcile is the pause between pulls of the whole collection. Only those find the documents
+	// that have left the user's filter, or whose tombstones are gone. The default is an hour.
+	Reconcile time.Duration
 
 	// Resolve decides a conflict: a mutation changed a row from base to ours, but the server
 	// has theirs. It returns the row that the server should have. Nil stands for no row
@@ -79,8 +86,8 @@ func (s Server) check() (*url.URL, error) {
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("rxdb: %w", err)
-	case s.PageSize < 0:
-		return nil, errors.New("rxdb: PageSize must not be negative")
+	case s.PageSize < 0 || s.Reconcile < 0:
+		return nil, errors.New("rxdb: PageSize must not be negative, nor Reconcile")
 	case reserved(s.Key):
 		return nil, fmt.Errorf("rxdb: Key cannot be %s, which is RxDB's own field", s.Key)
 	}
@@ -101,6 +108,7 @@ func (s Server) endpoint(env source.Env) (endpoint, error) {
 		return endpoint{}, source.Permanent(err)
 	}
 	s.Key, s.PageSize = cmp.Or(s.Key, "id"), cmp.Or(s.PageSize, defaultPageSize)
+	s.Reconcile = cmp.Or(s.Reconcile, defaultReconcile)
 	return endpoint{s, u, env, fetch.New(env, u)}, nil
 }
 

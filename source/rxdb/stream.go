@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"strings"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 )
@@ -47,11 +48,14 @@ func newStream(ctx context.Context, e endpoint) *stream {
 
 func (s *stream) ready() bool { return len(s.events) > 0 }
 
-func (s *stream) next(ctx context.Context) (event, error) {
+// next waits for an event. At a deadline it returns a RESYNC, which ends the step.
+func (s *stream) next(ctx context.Context, deadline <-chan time.Time) (event, error) {
 	s.listener.Start()
 	select {
 	case e := <-s.events:
 		return e, nil
+	case <-deadline:
+		return event{resync: true}, nil
 	case <-ctx.Done():
 		return event{}, ctx.Err()
 	}

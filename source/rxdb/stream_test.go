@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/rxdb"
 )
@@ -36,7 +37,7 @@ func (*listener) Now() time.Time { return time.Unix(0, 0) }
 
 func (l *listener) After(d time.Duration) <-chan time.Time {
 	end := make(chan time.Time, 1)
-	if d != 45*time.Second { // a request's idle deadline
+	if d < fetch.IdleTimeout { // the longer ones are a request's deadline and the time to reconcile
 		l.pauses <- pause{d, end}
 	}
 	return end
