@@ -1,20 +1,16 @@
 package trailbase
 
 import (
-	"context"
-	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"net/url"
 	"strconv"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/claimcache/claimcache/internal/base/limit"
 	"github.com/claimcache/claimcache/internal/base/wall"
-	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 )
@@ -24,31 +20,15 @@ type api struct {
 	Records  // with its defaults
 	env      source.Env
 	endpoint *url.URL
+	status   *url.URL // tells whether a token is accepted
+
+	accepted atomic.Pointer[string] // the token that the server accepted last
+	// isTable says that a page has had a cursor, or an event has come. A view has neither, although
+	// a subscription to it opens.
+	isTable atomic.Bool
 }
 
 func (a *api) now() time.Time { return wall.Now(a.env.Clock) }
-
-// client returns a new client, so that each request asks for credentials again.
-func (a *api) client() *fetch.Client {
-	env := a.env
-	if env.Credentials != nil {
-		env.Credentials = a.unexpired
-	}
-	return fetch.New(env, a.endpoint)
-}
-
-// unexpired returns the app's credentials, unless their token has expired. The server sends no
-// 401 for that: it answers as it would to a stranger, which may be with an empty list.
-func (a *api) unexpired(ctx context.Context) (source.Credentials, error) {
-	credentials, err := a.env.Credentials(ctx)
-	_, token, _ := strings.Cut(credentials.Header.Get("Authorization"), ".")
-	payload, _, _ := strings.Cut(token, ".")
-	claims, _ := base64.RawURLEncoding.DecodeString(payload) // any other token is the server's to judge
-	if exp := gjson.GetBytes(claims, "exp"); err == nil && exp.Type == gjson.Number && exp.Int() <= a.now().Unix() {
-		err = fmt.Errorf("the token expired at %s; renew it, or correct this machine's clock", time.Unix(exp.Int(), 0).UTC().Format(time.RFC3339))
-	}
-	return credentials, err
-}
 
 // A record is a row with its key. The row may be valid only until the next is read.
 type record struct {

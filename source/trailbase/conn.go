@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -73,7 +75,7 @@ func (c *conn) next(ctx context.Context, mustList bool) ([]string, error) {
 			return nil, err
 		}
 		pause := c.Every
-		if c.follower.live {
+		if c.follower.live && c.isTable.Load() {
 			pause = c.Relist
 		}
 		now, listAt := c.now(), c.buffer.listAt(c.listedAt.Add(pause))
@@ -163,6 +165,10 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 
 // cover yields at least the records that wanted selects, and may yield one twice.
 func (c *conn) cover(ctx context.Context, wanted condition, yield func(record) error) error {
+	wanted, err := c.withoutHiddenColumns(ctx, wanted)
+	if err != nil {
+		return err
+	}
 	filters := wanted.filters()
 	if len(filters) == 0 { // it still finds out whether the server can be read
 		_, err := c.page(ctx, url.Values{"limit": {"0"}}, yield)
@@ -186,4 +192,21 @@ func (c *conn) cover(ctx context.Context, wanted condition, yield func(record) e
 		}
 	}
 	return nil
+}
+
+// withoutHiddenColumns drops the tests for null on columns that records do not show, which are null
+// to the cache. The server does not check those names. It fails on an unknown column, and tests
+// one that the API excludes.
+func (c *conn) withoutHiddenColumns(ctx context.Context, wanted condition) (condition, error) {
+	if !wanted.testsNull() {
+		return wanted, nil
+	}
+	shown := map[string]bool{}
+	_, err := c.page(ctx, url.Values{"limit": {"1"}}, func(r record) error {
+		for column := range gjson.ParseBytes(r.row).Map() {
+			shown[column] = true
+		}
+		return nil
+	})
+	return wanted.testingNullOnly(shown), err
 }

@@ -17,7 +17,7 @@ const (
 	// filterBytes keeps a request's line within what proxies commonly take.
 	filterBytes = 6 << 10
 
-	and, or = "$and", "$or"
+	and, or, is = "$and", "$or", "$is"
 )
 
 // A condition is a filter in the server's terms. The zero value selects every record.
@@ -94,7 +94,7 @@ func (a *api) superset(f query.Filter) condition {
 	}
 	switch column := f.Field[0]; f.Op {
 	case query.OpNull:
-		return condition{op: "$is", column: column, value: "NULL"}
+		return condition{op: is, column: column, value: "NULL"}
 	case query.OpEq, query.OpIn:
 		return combine(or, each(f.Values, func(v query.Value) condition { return equal(column, v) })...)
 	case query.OpLt, query.OpLte, query.OpGt, query.OpGte:
@@ -137,6 +137,21 @@ func bound(column string, op query.Op, v query.Value) condition {
 		op += "e"
 	}
 	return condition{op: "$" + string(op), column: column, value: v.String()}
+}
+
+func (c condition) testsNull() bool {
+	return c.op == is || slices.ContainsFunc(c.of, condition.testsNull)
+}
+
+// testingNullOnly widens c by its tests for null on any but these columns.
+func (c condition) testingNullOnly(columns map[string]bool) condition {
+	switch {
+	case c.op == is && !columns[c.column]:
+		return condition{}
+	case len(c.of) == 0:
+		return c
+	}
+	return combine(c.op, each(c.of, func(operand condition) condition { return operand.testingNullOnly(columns) })...)
 }
 
 // within widens c until it has no more than depth levels and fits in a request.

@@ -95,13 +95,16 @@ func (f *follower) start() {
 // listen reads one subscription to its end. It sets no filter, because the server would not
 // announce a record that leaves one.
 func (f *follower) listen(ctx context.Context, s *subscription) error {
-	stream, err := f.client().Subscribe(ctx, f.endpoint.JoinPath("subscribe/*"))
+	stream, err := f.caller().Subscribe(ctx, f.endpoint.JoinPath("subscribe/*"))
 	if err != nil {
 		return err
 	}
 	defer stream.Close()
 	close(s.opened)
-	return readEvents(stream, f.Key, func(r record) { f.buffer.add(r, f.now()) })
+	return readEvents(stream, f.Key, func(r record) {
+		f.isTable.Store(true)
+		f.buffer.add(r, f.now())
+	})
 }
 
 // finish acts on the end of the current subscription. It returns an error for the engine to retry.

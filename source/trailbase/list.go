@@ -107,7 +107,8 @@ func (a *api) read(ctx context.Context, keys []string, yield func(record) error)
 }
 
 func (a *api) page(ctx context.Context, params url.Values, yield func(record) error) (page, error) {
-	resp, err := a.client().Call(ctx, fetch.Request{URL: a.endpoint, Params: params})
+	c := a.caller()
+	resp, err := c.Call(ctx, fetch.Request{URL: a.endpoint, Params: params})
 	switch answer, ok := errors.AsType[*source.HTTPError](err); {
 	case ok && strings.HasPrefix(answer.Message, "limit exceeds"):
 		return page{}, fmt.Errorf("%w; set PageSize to the API's listing_hard_limit", err)
@@ -117,7 +118,14 @@ func (a *api) page(ctx context.Context, params url.Values, yield func(record) er
 		return page{}, err
 	}
 	defer resp.Body.Close()
-	return readPage(resp.Body, a.Key, yield)
+	p, err := readPage(resp.Body, a.Key, yield)
+	if err != nil {
+		return p, err
+	}
+	if p.cursor != "" {
+		a.isTable.Store(true)
+	}
+	return p, c.vouch(ctx, p.rows < a.PageSize)
 }
 
 // readPage holds one record in memory at a time.

@@ -2,12 +2,16 @@ package trailbase_test
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/trailbase"
@@ -118,6 +122,56 @@ func TestOnDemandFetchesOnlyItsSubsets(t *testing.T) {
 	must(t, err)
 	equal(t, "stored rows", text(rows), "3=0")
 
-	equal(t, "rows by a column that is not there", r.show(run, query.And(query.IsNull("nothing"), query.Eq("v", 7))), "7=7")
+	equal(t, "rows by a column that is not there", r.show(run, query.Or(query.Eq("nothing", 1), query.Eq("v", 7))), "7=7")
 	equal(t, "warnings", strings.Count(r.log.String(), "turned a filter down"), 1)
+}
+
+func TestARejectedTokenLosesNoRowAndNoWrite(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	token := func(context.Context) (source.Credentials, error) {
+		return source.Credentials{Header: http.Header{"authorization": {"Bearer signed-long-ago"}}}, nil
+	}
+	run := r.synced(cache.Credentials(token))
+	r.set(func() { r.stranger = true })
+	r.put(1, "b") // its event leads to a read, and the failure of that to a listing
+	r.until("a failure", 0, func() bool { return r.status(run).Err != nil || r.show(run, query.All()) == "" })
+	r.until("a listing", time.Second, func() bool { return r.listings() > 2 })
+	equal(t, "rows", r.show(run, query.All()), "1=a")
+
+	r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+		if req.Method != http.MethodGet {
+			w.WriteHeader(http.StatusForbidden)
+		}
+		return req.Method != http.MethodGet
+	})
+	call := mutate.Delete("", "1")
+	_, sendErr := r.records.SendFunc(source.Env{Credentials: token})(r.ctx, source.Mutation{Name: call.Mutator.Name(), Args: mustJSON(t, call.Args)})
+	for _, err := range []error{r.status(run).Err, sendErr} {
+		if err == nil || errors.Is(err, source.ErrPermanent) || !strings.Contains(err.Error(), "does not accept the token") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestIsNullHoldsForAColumnThatRecordsDoNotShow(t *testing.T) {
+	r := newRig(t, "id INTEGER PRIMARY KEY", "v ANY", "secret TEXT")
+	r.exec("", "INSERT INTO t VALUES (1, 'a', NULL), (2, 'b', 'x'), (3, 'c', 'x')")
+	r.set(func() { r.hidden = "secret" })
+	r.records.Mode = source.OnDemand
+	run := r.synced()
+	equal(t, "an excluded column", r.show(run, query.And(query.IsNull("secret"), query.Lt("id", 3))), "1=a 2=b")
+	equal(t, "an unknown column", r.show(run, query.IsNull("unknown")), "1=a 2=b 3=c")
+}
+
+func TestAViewIsPolled(t *testing.T) {
+	r := newRig(t)
+	r.set(func() { r.view = true })
+	r.records.Every = 5 * time.Second
+	run := r.synced()
+	for id, want := range []string{"0=a", "0=a 1=a"} { // it starts empty, when a table would look the same
+		r.exec("", "INSERT INTO t VALUES (?, 'a')", id)
+		r.clock.advance(r.records.Every)
+		r.sees(run, want)
+	}
 }

@@ -30,8 +30,8 @@ type Records struct {
 	// PageSize is how many records one request asks for. It must be within the API's
 	// listing_hard_limit. The default is the same as for that: 1,024.
 	PageSize int
-	// Every is the pause between listings while there is no subscription. The default
-	// is 30 seconds.
+	// Every is the pause between listings while there is no subscription, and for a view,
+	// which sends no events. The default is 30 seconds.
 	Every time.Duration
 	// Relist is the pause between listings while there is one. They find the changes
 	// that the server does not announce. The default is 10 minutes.
@@ -92,5 +92,5 @@ func (r Records) api(env source.Env) (*api, error) {
 	if err != nil {
 		return nil, fmt.Errorf("trailbase: %w", err)
 	}
-	return &api{Records: r, env: env, endpoint: base.JoinPath("api/records/v1", r.API)}, nil
+	return &api{Records: r, env: env, endpoint: base.JoinPath("api/records/v1", r.API), status: base.JoinPath("api/auth/v1/status")}, nil
 }

@@ -141,7 +141,7 @@ func (a *api) send(ctx context.Context, w write) error {
 	if w.fields != nil {
 		request.Body = w.fields
 	}
-	resp, failure := a.client().Call(ctx, request)
+	resp, failure := a.caller().Call(ctx, request)
 	if failure == nil {
 		_ = resp.Body.Close() // the status is the whole answer
 		return nil

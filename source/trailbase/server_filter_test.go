@@ -78,10 +78,7 @@ func (s *server) comparison(column string, n *node, args *[]any) (string, error)
 	text := n.children[op].value
 	if op == "$is" {
 		// The column is not checked, so SQLite fails on an unknown one.
-		if s.types[column] == "" {
-			return "", badRequest("rejected")
-		}
-		return `"` + column + `" IS ` + strings.Replace(text, "!", "NOT ", 1), nil
+		return `t."` + column + `" IS ` + strings.Replace(text, "!", "NOT ", 1), nil
 	}
 	value, err := s.value(column, text)
 	*args = append(*args, value)

@@ -42,6 +42,9 @@ type settings struct {
 	replace   bool // an insert takes the place of a record with its key
 	forbid    bool // subscriptions
 	token     string
+	view      bool   // pages have no cursor
+	hidden    string // a column that the API excludes
+	stranger  bool   // tokens are rejected, and only those see any record
 	// intercept sees each request first, and reports whether it has answered it.
 	intercept func(http.ResponseWriter, *http.Request) bool
 }
@@ -91,6 +94,15 @@ func newServer(t testing.TB, columns ...string) *server {
 	mux.Handle("PATCH "+root+"/{key}", s.handle(s.update))
 	mux.Handle("DELETE "+root+"/{key}", s.handle(s.delete))
 	mux.HandleFunc("GET "+root+"/subscribe/*", s.subscribe)
+	mux.HandleFunc("GET /api/auth/v1/status", func(w http.ResponseWriter, r *http.Request) {
+		answer := row{"auth_token": nil}
+		s.set(func() {
+			if !s.stranger {
+				answer["auth_token"] = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+			}
+		})
+		_ = json.NewEncoder(w).Encode(answer)
+	})
 	web := httptest.NewServer(mux)
 	t.Cleanup(web.Close)
 	s.URL = web.URL
@@ -177,6 +189,9 @@ func (s *server) list(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.stranger {
+		where += " AND FALSE"
+	}
 	limit, err := strconv.Atoi(cmp.Or(params.Get("limit"), "50"))
 	if err != nil || limit > s.hardLimit {
 		return nil, badRequest("limit exceeds max limit of 1024")
@@ -201,9 +216,13 @@ func (s *server) list(r *http.Request) (any, error) {
 		where, args = where+" AND _rowid_ "+beyond+" ?", append(args, id)
 	}
 	rows, last, err := s.query(fmt.Sprintf("SELECT _rowid_, * FROM t WHERE %s ORDER BY %s LIMIT %d", where, order, limit), args...)
-	if page["records"] = rows; len(rows) == 0 {
+	for _, r := range rows {
+		delete(r, s.hidden)
+	}
+	page["records"] = rows
+	if len(rows) == 0 {
 		page["total_count"] = 0
-	} else {
+	} else if !s.view {
 		page["cursor"] = fmt.Sprintf("%d=%d", s.boots, last)
 	}
 	return page, err
