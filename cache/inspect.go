@@ -48,6 +48,8 @@ type OutboxInfo struct {
 // GenerationInfo describes one generation.
 type GenerationInfo struct {
 	Generation
+	// Server is the [OutboxInfo.Identity] of the outbox that it shows.
+	Server string `json:"server"`
 	Role     Role     `json:"role"`
 	Evidence Evidence `json:"evidence"`
 	Version  int64    `json:"version"`
@@ -161,11 +163,12 @@ func (db *DB) describe(g generation.Generation, a admit.Admission) (GenerationIn
 	bytes, bytesErr := snapshot.Bytes()
 	tables, tablesErr := snapshot.Tables()
 	claims, claimsErr := admit.List(a, g.PhysicalID)
-	if err := errors.Join(stateErr, rowsErr, bytesErr, tablesErr, claimsErr); err != nil {
+	server, serverErr := store.ServerOf(a, g)
+	if err := errors.Join(serverErr, stateErr, rowsErr, bytesErr, tablesErr, claimsErr); err != nil {
 		return GenerationInfo{}, err
 	}
 	info := GenerationInfo{
-		Generation: g, Role: s.Role, Evidence: s.Evidence,
+		Generation: g, Server: server, Role: s.Role, Evidence: s.Evidence,
 		Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,
 		ConfirmedAt: s.ConfirmedAt.Time, Failure: s.Failure, Permanent: s.Permanent, FailingSince: s.FailingSince.Time, Claims: []ClaimInfo{},
 		Tables: slices.DeleteFunc(tables, func(name string) bool { return name == "" }), Resync: s.Resync != 0, RetryAt: s.RetryAt(a.Now()),

@@ -145,8 +145,9 @@ type Request struct {
 	// has loaded. A source can stop following one that is no longer listed.
 	// It must not change the slice.
 	Subsets []query.Query
-	// Client names the outbox. It changes after [ErrForgotten]. Unless the source is a
-	// [Pusher], it is empty until the first mutation.
+	// Client names the outbox or, for a [Pusher] without [Info.Groups], the client whose mutations
+	// are being sent. It changes after [ErrForgotten]. Unless the source is a Pusher, it is empty
+	// until the first mutation.
 	Client string
 }
 
@@ -187,7 +188,7 @@ type Result struct {
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.
 	Horizon *Horizon
 	// Applied is the number of the client's last mutation that the pull's rows reflect, or
-	// 0 if that has not changed. Refused lists those up to it that had no effect.
+	// 0 if that has not changed since a pull for the same client. Refused lists those up to it that had no effect.
 	Applied int64
 	Refused []Refusal
 	// Clients is Applied for a source with [Info.Groups], by client.

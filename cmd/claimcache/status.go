@@ -84,6 +84,9 @@ func (p statusPage) outbox(o cache.OutboxInfo, info cache.FileInfo) {
 	}
 	p.item("source", "%s", o.Identity)
 	p.item("mutations", "%d pending, %d accepted, %d refused, %d doubtful", o.Pending, o.Accepted, o.Refused, o.Doubtful)
+	if o.Stranded && o.Pending > 0 {
+		p.item("waiting", "the collection is now synced from another server, so nothing sends these")
+	}
 	if !o.Oldest.IsZero() {
 		p.item("oldest", "%s", p.when(o.Oldest))
 	}

@@ -101,10 +101,16 @@ func (p statusPage) verdict(g cache.GenerationInfo) string {
 	return stale + ": " + why
 }
 
-// unsent sums up the outbox that a generation shows.
+// unsent sums up the outbox that a generation shows, and those of its collection that are stranded.
 func unsent(g cache.GenerationInfo, outboxes []cache.OutboxInfo) (text string) {
 	for _, o := range outboxes {
-		if o.Collection != g.Collection || o.Scope != g.Scope || o.Identity != g.Identity {
+		if o.Collection != g.Collection || o.Scope != g.Scope {
+			continue
+		}
+		if o.Identity != g.Server {
+			if o.Stranded && o.Pending > 0 {
+				text += "; " + count(int64(o.Pending), "mutation") + " waiting for another server"
+			}
 			continue
 		}
 		if n := o.Pending + o.Accepted; n > 0 {
