@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/claimcache/claimcache/query"
 )
 
 var (
@@ -14,6 +16,12 @@ var (
 	// ErrIncompatible says that the stored token or rows can no longer be trusted.
 	// The run moves to a new, empty generation.
 	ErrIncompatible = errors.New("the stored copy is incompatible with its source")
+
+	// ErrTooManySubsets from a pull or a load says that the server will not follow so many
+	// subsets at once. The engine evicts idle ones and asks again. When none is left, it fails
+	// the subset that was being loaded, or else the newest. A subset that is too large even by
+	// itself should get a [Permanent] error from Load instead, which costs the others nothing.
+	ErrTooManySubsets = errors.New("the server will follow no more subsets; close some live queries, or use fewer and wider ones")
 
 	// ErrMalformed says that a response or a file is not what the source should
 	// send: cut off, not JSON, or with a row that has no key.
@@ -32,6 +40,20 @@ func Permanent(err error) error {
 type permanent struct{ error }
 
 func (p permanent) Unwrap() []error { return []error{p.error, ErrPermanent} }
+
+// A SubsetError from a pull or a load says that the server no longer serves some of the request's
+// Subsets. The engine drops them with their rows, and asks again without them. One that is still
+// demanded is then loaded anew, and its readers get the error of that load.
+type SubsetError struct {
+	Subsets []query.Query
+	Err     error
+}
+
+// Error gives the reason.
+func (e *SubsetError) Error() string { return fmt.Sprintf("a subset is no longer served: %v", e.Err) }
+
+// Unwrap returns Err.
+func (e *SubsetError) Unwrap() error { return e.Err }
 
 // An HTTPError is a response whose status is a failure.
 type HTTPError struct {

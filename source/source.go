@@ -71,6 +71,10 @@ type Info struct {
 	// buckets, and deletes a row when the last of them has let it go. The engine then keeps
 	// every row that it writes, so a Load may leave the writing to the Pull after it.
 	Holders bool
+	// IdleSubsets is the most subsets that stay stored while nobody demands them. An on-demand
+	// source sets it if each one makes every request dearer. The default is 100 with Holders,
+	// and otherwise 1,000, or as many as are demanded. See also [ErrTooManySubsets].
+	IdleSubsets int
 	// PushBatch is the most mutations in one push, if the Conn is a [Pusher].
 	PushBatch int
 	// Groups says that a [Pusher]'s protocol knows an outbox as a group of clients, as
@@ -161,6 +165,9 @@ type LoadRequest struct {
 	// Load returns and commits both steps together. It is nil while buffering, for a
 	// source that refetches, and at the start for one with [Info.Holders].
 	Token []byte
+	// Subsets is as in a [Request], without this one unless it is being loaded again. It is nil
+	// while buffering, and for a source that refetches.
+	Subsets []query.Query
 	// Client is as in a [Request].
 	Client string
 }

@@ -114,7 +114,7 @@ func TestAStoredSubsetThatLosesItsStreamIsNotSettled(t *testing.T) {
 
 	r.start()
 	r.stream(map[string]int{"n": 1, "a": 2}).subscribes(true, "todos").send(`{"checkpoint":{"streams":[]}}`)
-	r.stream(nil).subscribes(true, "").whole(newBucket("n", notes.ops...))
+	r.stream(map[string]int{"n": 1, "a": 2}).subscribes(true, "").whole(notes)
 	r.shows("notes/n1")
 	if rows, err := cache.View[object](r.db.Peek("app")).Find(r.ctx, q); !errors.Is(err, cache.ErrNotReady) {
 		t.Errorf("the subset reads as %v, %v", rows, err)

@@ -19,7 +19,11 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, _ source.Writer
 		return source.Result{}, source.Permanent(err)
 	}
 	if slices.ContainsFunc(subs, func(sub subscription) bool { return !c.follows(sub) && !slices.Contains(t.Owed, sub) }) {
-		if err := c.try(ctx, interest{client: req.Client, subs: subs}, t); err != nil {
+		err := c.try(ctx, interest{client: req.Client, subs: subs}, t)
+		if pastLimit(err) {
+			err = source.Permanent(err) // it is too large by itself, so evicting others would not help
+		}
+		if err != nil {
 			return source.Result{}, c.client.Redact(err)
 		}
 	}

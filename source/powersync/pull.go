@@ -18,6 +18,7 @@ var errAgain = errors.New("the stream must be opened again")
 type pull struct {
 	*conn
 	*replica
+	subsets []query.Query
 	want    interest
 	awaited uint64 // the write checkpoint to wait for
 
@@ -34,7 +35,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (r
 	if c.stream != nil && c.stream.at == nil {
 		c.hangUp()
 	}
-	return source.Result{}, c.client.Redact(err)
+	return source.Result{}, c.client.Redact(crowded(err, req.Subsets))
 }
 
 func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (result source.Result, err error) {
@@ -43,8 +44,8 @@ func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (r
 		return result, err
 	}
 	r.mayStop = req.Early
-	p := &pull{conn: c, replica: r, want: interest{req.Client, c.fixed, c.defaults}, refetched: map[string]bool{}}
-	if err := p.subscribe(ctx, req.Subsets); err != nil {
+	p := &pull{conn: c, replica: r, subsets: req.Subsets, want: interest{req.Client, c.fixed, c.defaults}, refetched: map[string]bool{}}
+	if err := p.subscribe(); err != nil {
 		return result, err
 	}
 	if req.Confirm {
@@ -67,25 +68,17 @@ func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (r
 }
 
 // subscribe adds the subscriptions of the stored subsets.
-func (p *pull) subscribe(ctx context.Context, subsets []query.Query) error {
+func (p *pull) subscribe() error {
 	all := slices.Clone(p.fixed)
-	for _, subset := range subsets {
+	for _, subset := range p.subsets {
 		subs, err := p.serving(subset)
 		if err != nil {
-			return p.dropSubsets(ctx, err)
+			return &source.SubsetError{Subsets: []query.Query{subset}, Err: err}
 		}
 		all = append(all, subs...)
 	}
 	p.want.subs = distinct(all)
 	return nil
-}
-
-// dropSubsets starts over, since a stored subset can no longer be followed and must not
-// pass for settled. The engine loads the demanded ones again, and that one fails alone.
-func (p *pull) dropSubsets(ctx context.Context, cause error) error {
-	p.env.Logger.Warn("a stored subset has lost its stream; starting over", "error", cause)
-	p.want.subs = p.fixed
-	return p.restart(ctx)
 }
 
 func (p *pull) follow(ctx context.Context) (early bool, err error) {
@@ -139,10 +132,7 @@ func (p *pull) begin(ctx context.Context, first *checkpoint) error {
 		}
 	}
 	if len(refused) > 0 {
-		if err := p.dropSubsets(ctx, refused[0]); err != nil {
-			return err
-		}
-		return errAgain
+		return p.lostSubsets(refused)
 	}
 	p.stream.goal = map[string]bucket{}
 	return p.aim(ctx, &diff{Write: first.Write, Updated: first.Buckets})

@@ -41,21 +41,26 @@ func named(demands []demand) []wire.Query {
 	return queries
 }
 
-// follow pulls the named queries that a stored subset still needs.
-func (c *conn) follow(ctx context.Context, t *token, subsets []query.Query, w source.Writer) error {
+// needed returns the demands that a stored subset still needs.
+func needed(demands []demand, subsets []query.Query) (kept []demand) {
 	stored := make(map[string]bool, len(subsets))
 	for _, subset := range subsets {
 		stored[digest(subset)] = true
 	}
-	var kept []demand
-	for _, d := range t.Demands {
-		d.Subsets = slices.DeleteFunc(d.Subsets, func(s string) bool { return !stored[s] })
+	for _, d := range demands {
+		d.Subsets = slices.DeleteFunc(slices.Clone(d.Subsets), func(s string) bool { return !stored[s] })
 		if len(d.Subsets) > 0 {
 			kept = append(kept, d)
 		}
 	}
-	err := c.want(ctx, t, kept, func(op *wire.Operation) error { return apply(ctx, w, op) })
-	return c.startOverIfCleared(ctx, t, w, err)
+	return kept
+}
+
+// follow pulls the named queries of the stored subsets.
+func (c *conn) follow(ctx context.Context, t *token, subsets []query.Query, w source.Writer) error {
+	kept := needed(t.Demands, subsets)
+	_, err := c.want(ctx, t, kept, func(op *wire.Operation) error { return apply(ctx, w, op) })
+	return c.startOverIfCleared(ctx, t, w, c.blame(ctx, *t, kept, subsets, err))
 }
 
 // Load implements [source.Loader].
@@ -70,7 +75,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	case restarted:
 		err = errCleared
 	default:
-		err = c.load(ctx, &t, q, digest(req.Subset), w)
+		err = c.load(ctx, &t, q, req, w)
 	}
 	if err = c.startOverIfCleared(ctx, &t, w, err); err != nil {
 		return source.Result{}, c.client.Redact(err)
@@ -87,27 +92,48 @@ func (c *conn) name(subset query.Query) (wire.Query, error) {
 }
 
 // load writes the whole answer to q, and whatever else has changed.
-func (c *conn) load(ctx context.Context, t *token, q wire.Query, subset string, w source.Writer) error {
-	write := func(op *wire.Operation) error { return apply(ctx, w, op) }
-	i := slices.IndexFunc(t.Demands, func(d demand) bool { return sameQuery(d.Query, q) })
-	if i < 0 {
-		return c.want(ctx, t, append(t.Demands, demand{q, []string{subset}}), write)
+func (c *conn) load(ctx context.Context, t *token, q wire.Query, req source.LoadRequest, w source.Writer) error {
+	isQ := func(d demand) bool { return sameQuery(d.Query, q) }
+	followed := slices.ContainsFunc(t.Demands, isQ)
+	d, others := demand{Query: q}, needed(t.Demands, req.Subsets)
+	if followed {
+		if i := slices.IndexFunc(others, isQ); i >= 0 {
+			d = others[i]
+			others = slices.Delete(others, i, i+1)
+		}
 	}
-	d := t.Demands[i]
-	if !slices.Contains(d.Subsets, subset) {
+	if subset := digest(req.Subset); !slices.Contains(d.Subsets, subset) {
 		d.Subsets = append(d.Subsets, subset)
 	}
+	write := func(op *wire.Operation) error { return apply(ctx, w, op) }
+	add := c.add
+	if followed {
+		add = c.addAgain
+	}
+	return c.blameLoad(ctx, *t, d, others, req.Subsets, add(ctx, t, d, others, write))
+}
 
-	// The engine has kept only part of q's answer, and the server sends a whole answer only
-	// to a query that is new. So q is dropped and added again. An answer lists each row
+// add pulls a named query that is new to the server, beside others.
+func (c *conn) add(ctx context.Context, t *token, d demand, others []demand, write sink) error {
+	moved, err := c.want(ctx, t, append(slices.Clip(others), d), write)
+	if err == nil && !moved {
+		return errNoQueries
+	}
+	return err
+}
+
+// addAgain is add for a named query that the server follows already.
+func (c *conn) addAgain(ctx context.Context, t *token, d demand, others []demand, write sink) error {
+	// The engine has kept only part of its answer, and the server sends a whole answer only
+	// to a query that is new. So it is dropped and added again. An answer lists each row
 	// once, so the first patch waits, and yields to the second.
 	var first backlog
 	defer first.close()
-	if err := c.want(ctx, t, slices.Concat(t.Demands[:i], t.Demands[i+1:]), first.add); err != nil {
+	if _, err := c.want(ctx, t, others, first.add); err != nil {
 		return err
 	}
 	written := map[[16]byte]bool{}
-	err := c.want(ctx, t, append(t.Demands, d), func(op *wire.Operation) error {
+	err := c.add(ctx, t, d, others, func(op *wire.Operation) error {
 		written[keyDigest(op)] = true
 		return write(op)
 	})
@@ -128,9 +154,9 @@ func keyDigest(op *wire.Operation) [16]byte {
 }
 
 // want pulls with demands in place of t's.
-func (c *conn) want(ctx context.Context, t *token, demands []demand, each sink) error {
-	fresh, added := isNull(t.Cookie), len(demands) > len(t.Demands)
-	moved, err := c.exchange(ctx, t, named(demands), func(op *wire.Operation) error {
+func (c *conn) want(ctx context.Context, t *token, demands []demand, each sink) (moved bool, err error) {
+	fresh := isNull(t.Cookie)
+	moved, err = c.exchange(ctx, t, named(demands), func(op *wire.Operation) error {
 		switch {
 		case op.Op == wire.OpClear && fresh:
 			return nil // there is nothing to clear
@@ -143,14 +169,10 @@ func (c *conn) want(ctx context.Context, t *token, demands []demand, each sink) 
 		}
 		return each(op)
 	})
-	switch {
-	case err != nil:
-		return err
-	case added && !moved:
-		return errNoQueries
+	if err == nil {
+		t.Demands = demands
 	}
-	t.Demands = demands
-	return nil
+	return moved, err
 }
 
 // startOverIfCleared takes a new cookie for no named queries. The engine then loads the
@@ -163,5 +185,6 @@ func (c *conn) startOverIfCleared(ctx context.Context, t *token, w source.Writer
 		return err
 	}
 	t.Cookie, t.Demands = nil, nil
-	return c.want(ctx, t, nil, func(*wire.Operation) error { return nil })
+	_, err = c.want(ctx, t, nil, func(*wire.Operation) error { return nil })
+	return err
 }

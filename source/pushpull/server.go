@@ -64,7 +64,7 @@ func (s Server) Describe() (source.Info, error) {
 		info.Identity += fmt.Sprintf(" %q%s", q.Name, q.Args)
 	}
 	if s.OnDemand != nil {
-		info.Mode, info.Subsets = source.OnDemand, source.Streaming
+		info.Mode, info.Subsets, info.IdleSubsets = source.OnDemand, source.Streaming, maxIdleSubsets
 	}
 	return info, nil
 }

@@ -65,7 +65,7 @@ func After(err error) time.Duration {
 func Permanent(err error) bool {
 	_, tooLarge := errors.AsType[*limit.Error](err)
 	return tooLarge || errors.Is(err, source.ErrPermanent) || errors.Is(err, source.ErrIncompatible) ||
-		errors.Is(err, source.ErrInvalidRow) || errors.Is(err, source.ErrDuplicateKey)
+		errors.Is(err, source.ErrInvalidRow) || errors.Is(err, source.ErrDuplicateKey) || errors.Is(err, source.ErrTooManySubsets)
 }
 
 // BlamesRequest reports whether err is permanent for what was asked, and says nothing about

@@ -49,6 +49,7 @@ func (s *subsetFilter) load(ctx context.Context, loader source.Loader, subset de
 		a.load.Token = result.Token
 	}
 	s.current()[subset.Key] = a.load
+	s.list.add(subset)
 	if s.upkeep != byLoads {
 		return result, nil, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/claimcache/claimcache/internal/base/change"
-	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/store"
 )
@@ -50,61 +49,41 @@ func (w *worker) measure(ctx context.Context, at look) error {
 }
 
 func (w *worker) evict(ctx context.Context, at look, e evict) error {
-	if len(e.settled) > 0 {
-		w.subsets = subsetList{}
-	}
 	err := w.binding.Term(at.State).Write(ctx, func(g store.Writer) error { return demand.Forget(g, e.ids()) })
 	if err != nil {
 		return err
 	}
-	w.planner.evicted(e)
-	if len(e.settled) == 0 || w.config.Info.Holders {
-		return nil
+	for _, id := range e.ids() {
+		delete(w.planner.loadBackoff, id)
 	}
-	return w.sweep(ctx)
+	return w.release(ctx, at, e.settled)
 }
 
-// sweep deletes the rows that no subset holds, in short steps. No query reads those,
-// so one that is left behind by a crash does no harm until the next sweep.
-func (w *worker) sweep(ctx context.Context) error {
-	at, err := w.look(ctx)
+func (w *worker) drop(ctx context.Context, at look, d drop) error {
+	w.config.Env.Logger.Warn("dropping subsets that the source cannot follow", "subsets", len(d.ids))
+	err := w.binding.Term(at.State).Write(ctx, func(g store.Writer) error {
+		if err := demand.Drop(g, d.ids); err != nil {
+			return err
+		}
+		_, err := g.Commit(&change.Batch{}, store.Update{Unsettled: true})
+		return err
+	})
 	if err != nil {
 		return err
 	}
-	term := w.binding.Term(at.State)
-	defer w.binding.Store.Untidy()
-	for after := int64(0); ; {
-		var page []store.Stored
-		err := term.Read(ctx, func(g store.Writer) (err error) {
-			page, err = g.Page(after)
-			return err
-		})
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		var batch change.Batch
-		for _, stored := range page {
-			if !held(at.catalog, stored) {
-				_ = batch.Add(change.Deletion(stored.Table, stored.Key)) // each key comes once
-			}
-			after = stored.ID
-		}
-		if len(batch.Changes()) == 0 {
-			continue
-		}
-		err = term.Write(ctx, func(g store.Writer) error {
-			_, err := g.Commit(&batch, store.Update{Evicts: true})
-			return err
-		})
-		if err != nil {
-			return err
-		}
-	}
+	return w.release(ctx, at, d.ids)
 }
 
-func held(c *demand.Catalog, stored store.Stored) bool {
-	for range c.Holding(stored.Table, &match.Row{Key: stored.Key, Value: stored.Value}) {
-		return true
+// release gives up the rows of subsets that were settled at a look, and no longer are.
+func (w *worker) release(ctx context.Context, at look, ids []int64) (err error) {
+	if len(ids) == 0 {
+		return nil
 	}
-	return false
+	w.subsets = subsetList{}
+	var bytes int64
+	if !w.config.Info.Holders {
+		bytes, err = w.sweep(ctx, at.catalog, ids)
+	}
+	w.planner.released(bytes)
+	return err
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // maxIdleSubsets bounds the subsets that nobody demands, however small they are. There may
-// be as many as are demanded, so that an eviction always frees a fair share of what it reads.
+// be as many as are demanded, because each eviction reads the IDs of all subsets again.
 const maxIdleSubsets = 1000
 
 // maxIdleHeld is that bound for a source with holders, whose server follows each subset.
@@ -43,6 +43,12 @@ func (p *planner) nextChore(at look) action {
 	if p.info.Refetch && at.Asked > max(at.Served, p.invalidated) {
 		return invalidate{}
 	}
+	if lost := settledAmong(at, p.refused); len(lost) > 0 {
+		return drop{lost}
+	}
+	if chore := p.makeRoom(at); chore != nil {
+		return chore
+	}
 	var chore evict
 	if len(p.queue.idle) > 0 && !p.releasing {
 		if p.size.known == unmeasured || p.size.known == atMost && p.size.bytes > p.subsetBytes {
@@ -59,12 +65,61 @@ func (p *planner) nextChore(at look) action {
 	return chore
 }
 
+// A crowding is what the server last had no room for.
+type crowding uint8
+
+const (
+	roomy         crowding = iota
+	noRoomForLoad          // one more subset
+	noRoomForPull          // the stored subsets
+)
+
+// makeRoom returns what to give up because the server is full, or nil. Its limit is unknown, so the
+// oldest quarter of the idle subsets goes each time. A subset in use never yields to a newer one.
+func (p *planner) makeRoom(at look) action {
+	if p.crowding == roomy {
+		return nil
+	}
+	if idle := oldestFirst(at, p.queue.idle); len(idle) > 0 {
+		var chore evict
+		for _, usage := range idle[:(len(idle)+3)/4] {
+			chore.settled = append(chore.settled, usage.ID)
+		}
+		return chore
+	}
+	if id, found := newestSettled(at); found && p.crowding == noRoomForPull {
+		return drop{[]int64{id}}
+	}
+	return nil
+}
+
+func newestSettled(at look) (id int64, found bool) {
+	for s := range at.catalog.Since(0) {
+		if s.Settled {
+			id, found = max(id, s.ID), true
+		}
+	}
+	return id, found
+}
+
+func settledAmong(at look, keys []demand.Key) (ids []int64) {
+	for _, key := range keys {
+		if s, _ := at.catalog.Find(key); s.Settled {
+			ids = append(ids, s.ID)
+		}
+	}
+	return ids
+}
+
 // victims picks the idle subsets to evict, oldest first. It makes some room beyond the
-// bound, because each eviction reads every stored row.
+// bound, so that one eviction serves many loads.
 func (p *planner) victims(at look) (ids []int64) {
 	bytes, count := p.size.bytes, len(p.queue.idle)
 	most := max(maxIdleSubsets, len(p.queue.tasks)-count)
-	if p.info.Holders {
+	switch {
+	case p.info.IdleSubsets > 0:
+		most = p.info.IdleSubsets
+	case p.info.Holders:
 		most = maxIdleHeld
 	}
 	if bytes <= p.subsetBytes && count <= most {
@@ -94,13 +149,12 @@ func oldestFirst(at look, keys map[demand.Key]bool) (all []demand.Usage) {
 
 func (e evict) ids() []int64 { return slices.Concat(e.unsettled, e.settled) }
 
-// evicted takes note of an eviction. A source with holders deletes the rows itself, in its next pull.
-func (p *planner) evicted(e evict) {
-	for _, id := range e.ids() {
-		delete(p.loadBackoff, id)
-	}
-	if len(e.settled) > 0 {
-		p.size = size{}
-		p.releasing = p.info.Holders
+// released takes note that settled subsets are gone, and that their rows took so many bytes. A
+// source with holders deletes the rows itself, in its next pull.
+func (p *planner) released(bytes int64) {
+	p.crowding, p.refused = roomy, nil
+	p.size = p.size.plus(-bytes)
+	if p.info.Holders {
+		p.releasing, p.size = true, size{}
 	}
 }

@@ -10,7 +10,7 @@
 //
 // The decisions do no I/O and read no clock. They are methods of the planner: plan.go says what
 // to do next, outcome.go what to make of a step's end, queue.go when each subset is due, and
-// evict.go which subsets to drop.
+// evict.go which subsets to give up.
 //
 // Two things can stand between the source and the batch. If the source lists its whole data set,
 // listing.go lets through only what differs. If it serves subsets, load.go calls its Load, and

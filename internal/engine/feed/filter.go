@@ -30,12 +30,16 @@ type subsetFilter struct {
 	upkeep upkeep
 	stored *demand.Catalog            // when the step began
 	loads  map[demand.Key]demand.Load // what the step has loaded; read it through current
-	resets int                        // the writer's count when loads was last emptied
+	list   *subsetList
+	resets int // the writer's count when loads was last emptied
 }
 
-func newSubsetFilter(w *writer, stored *demand.Catalog, upkeep upkeep) *subsetFilter {
-	s := &subsetFilter{w: w, upkeep: upkeep, stored: stored, loads: map[demand.Key]demand.Load{}}
+func newSubsetFilter(w *writer, stored *demand.Catalog, list *subsetList, upkeep upkeep) *subsetFilter {
+	s := &subsetFilter{w: w, upkeep: upkeep, stored: stored, list: list, loads: map[demand.Key]demand.Load{}}
 	w.partial, w.divert = true, s.add
+	if w.replaces() {
+		*list = subsetList{}
+	}
 	return s
 }
 
@@ -44,6 +48,7 @@ func (s *subsetFilter) current() map[demand.Key]demand.Load {
 	if s.resets != s.w.resets {
 		s.resets = s.w.resets
 		clear(s.loads)
+		*s.list = subsetList{}
 	}
 	return s.loads
 }
@@ -61,25 +66,26 @@ type subsetList struct {
 }
 
 func (r *subsetList) add(s demand.Subset) {
-	if !r.listed[s.Key] {
+	if r.listed != nil && !r.listed[s.Key] {
 		r.listed[s.Key], r.queries = true, append(r.queries, s.Query)
 	}
 }
 
 // queries returns the subsets that will be stored if the step commits now.
-func (s *subsetFilter) queries(r *subsetList) []query.Query {
-	if r.listed == nil || s.w.replaces() {
-		*r = subsetList{listed: map[demand.Key]bool{}}
+func (s *subsetFilter) queries() []query.Query {
+	loads := s.current()
+	if s.list.listed == nil {
+		s.list.listed = map[demand.Key]bool{}
 		for _, subset := range s.stored.Subsets {
-			if subset.Settled && !s.w.replaces() || s.loaded(subset.Key) {
-				r.add(subset)
+			if subset.Settled && !s.w.replaces() {
+				s.list.add(subset)
 			}
 		}
+		for _, load := range loads {
+			s.list.add(load.Subset)
+		}
 	}
-	for _, load := range s.current() {
-		r.add(load.Subset)
-	}
-	return slices.Clip(r.queries)
+	return slices.Clip(s.list.queries)
 }
 
 // holders returns the stored subsets that hold a row and have not been loaded again.

@@ -7,6 +7,7 @@ import (
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -28,7 +29,7 @@ func (s *step) fetchSubsets(ctx context.Context) (func(store.Writer) error, erro
 	case s.config.Info.Holders:
 		upkeep = byHolders
 	}
-	s.filter = newSubsetFilter(s.w, s.at.catalog, upkeep)
+	s.filter = newSubsetFilter(s.w, s.at.catalog, s.subsets, upkeep)
 
 	// A load needs a place in the stream to go on from, unless the source follows sets of its own.
 	needsPlace := upkeep == byStream && s.token == nil
@@ -107,6 +108,9 @@ func (s *step) load(ctx context.Context, subset demand.Subset) (contested []dema
 	if s.role == sideWorker {
 		req.Phase = source.Buffering
 	}
+	if s.filter.upkeep != byLoads {
+		req.Subsets = s.filter.queries()
+	}
 	s.proof.prepareLoad(&req)
 
 	result, contested, err := s.filter.load(ctx, loader, subset, req)
@@ -115,6 +119,9 @@ func (s *step) load(ctx context.Context, subset demand.Subset) (contested []dema
 	case err == nil:
 	case s.w.replaces() && !own && retry.BlamesRequest(err):
 		return nil, nil // it is left unsettled, so that one bad query cannot hold up a reset
+	case !own && withdrawn(err):
+		// It shares rows with the step's own subset, which must not fail for it.
+		return nil, &source.SubsetError{Subsets: []query.Query{subset.Query}, Err: err}
 	default:
 		return nil, loadError{err}
 	}

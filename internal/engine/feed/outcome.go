@@ -2,12 +2,15 @@ package feed
 
 import (
 	"errors"
+	"net/http"
+	"slices"
 	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/source"
 )
@@ -91,7 +94,7 @@ func (e loadError) Unwrap() error { return e.error }
 // judge takes note of how a step has ended, and returns what to do about it. at is the look that
 // the step was planned on.
 func (p *planner) judge(step plan, at look, o outcome) verdict {
-	p.tried = at.Asked
+	p.tried, p.crowding, p.refused = at.Asked, roomy, nil
 	if o.err == nil {
 		return p.judgeCommit(step, at, o)
 	}
@@ -175,6 +178,9 @@ func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {
 		return verdict{remedy: giveUp, err: err}
 	}
 
+	if p.role == mainWorker && p.servesSubsets() && p.shedSubsets(step, at, err) {
+		return verdict{remedy: carryOn}
+	}
 	load, inLoad := errors.AsType[loadError](err)
 	if inLoad {
 		err = load.error
@@ -185,11 +191,49 @@ func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {
 	if step.subset != nil {
 		p.loadBackoff[step.subset.ID] = p.loadBackoff[step.subset.ID].Failed(o.now)
 	}
-	if p.role == sideWorker || inLoad && retry.BlamesRequest(err) {
+	if p.role == sideWorker || inLoad && retry.BlamesRequest(err) || step.subset != nil && unfit(*step.subset, err) {
 		return verdict{blameSubset, err, forgotten}
 	}
 	p.backoff = p.backoff.Failed(o.now)
 	return verdict{blameSource, err, forgotten}
+}
+
+// shedSubsets reports whether giving up stored subsets may mend a failure, and plans that if so.
+// Each time leaves fewer, so the step can be tried again at once.
+func (p *planner) shedSubsets(step plan, at look, err error) bool {
+	if errors.Is(err, source.ErrTooManySubsets) {
+		p.crowding = noRoomForPull
+		if step.subset != nil && !step.subset.Settled {
+			p.crowding = noRoomForLoad
+		}
+		_, stored := newestSettled(at)
+		return len(p.queue.idle) > 0 || stored && p.crowding == noRoomForPull
+	}
+	p.refused = refusedKeys(err)
+	if _, inLoad := errors.AsType[loadError](err); inLoad && p.refused == nil && step.subset != nil && withdrawn(err) {
+		p.refused = []demand.Key{step.subset.Key}
+	}
+	return len(settledAmong(at, p.refused)) > 0
+}
+
+// withdrawn reports whether a load's answer says that the user may no longer have the subset.
+func withdrawn(err error) bool {
+	return retry.Permanent(err) &&
+		(retry.HasStatus(err, http.StatusForbidden) || retry.HasStatus(err, http.StatusNotFound) || retry.HasStatus(err, http.StatusGone))
+}
+
+func refusedKeys(err error) (keys []demand.Key) {
+	if refusal, ok := errors.AsType[*source.SubsetError](err); ok {
+		for _, q := range refusal.Subsets {
+			keys = append(keys, demand.KeyOf(q))
+		}
+	}
+	return keys
+}
+
+// unfit reports whether the pull after a subset's load has failed because of that subset.
+func unfit(subset demand.Subset, err error) bool {
+	return errors.Is(err, source.ErrTooManySubsets) || slices.Contains(refusedKeys(err), subset.Key)
 }
 
 // unrecorded takes note that a failure could not be written down, nor the pause that its server

@@ -15,6 +15,7 @@ func TestWhatAWorkerMakesOfAnOutcome(t *testing.T) {
 	fails := func(err error) outcome { return outcome{ending: failed, err: err} }
 	status := func(code int) error { return &source.HTTPError{Status: code} }
 	pushes := func(s *scene) { s.p.info.PushBatch = 1 }
+	full := fails(source.ErrTooManySubsets)
 	pull, load := plan{}, plan{subset: new(wanted(1))}
 
 	type result struct {
@@ -28,27 +29,32 @@ func TestWhatAWorkerMakesOfAnOutcome(t *testing.T) {
 		o     outcome
 		want  result
 	}{
-		"success ends a backoff":          {[]edit{backsOff}, pull, outcome{}, result{announce, current, false, false}},
-		"success mends a broken stream":   {[]edit{stands(broken)}, pull, outcome{}, result{announce, current, false, false}},
-		"an early end is not announced":   {nil, pull, outcome{ending: early}, result{carryOn, behind, false, false}},
-		"nor is a load on the side":       {[]edit{aside}, load, outcome{}, result{carryOn, current, false, false}},
-		"a cancelled step is no failure":  {nil, pull, outcome{ending: cancelled, err: down}, result{carryOn, unsure, false, false}},
-		"a failure backs off":             {nil, pull, fails(down), result{blameSource, unsure, false, true}},
-		"a failure while behind":          {[]edit{stands(behind)}, pull, fails(down), result{blameSource, behindUnsure, false, true}},
-		"a failure while broken":          {[]edit{stands(broken)}, pull, fails(down), result{blameSource, broken, false, true}},
-		"a bad row is permanent":          {nil, pull, fails(source.ErrInvalidRow), result{blameSource, unsure, true, true}},
-		"a fenced step is not the source": {nil, pull, fails(generation.ErrFenced), result{giveUp, unsure, false, false}},
-		"nor is the run's own expiry":     {nil, pull, outcome{ending: claimEnded, err: claim.ErrExpired}, result{giveUp, unsure, false, false}},
-		"but another claim's expiry is":   {nil, pull, fails(claim.ErrExpired), result{blameSource, unsure, false, true}},
-		"an incompatible token rotates":   {nil, pull, fails(source.ErrIncompatible), result{distrust, unsure, false, false}},
-		"with no token that is useless":   {[]edit{empty}, pull, fails(source.ErrIncompatible), result{blameSource, unsure, true, true}},
-		"a patch of no row starts over":   {nil, pull, fails(source.ErrAbsentRow), result{carryOn, broken, false, false}},
-		"and backs off if it had":         {nil, pull, outcome{ending: failed, err: source.ErrAbsentRow, replaced: true}, result{blameSource, broken, false, true}},
-		"a forgotten client starts over":  {[]edit{pushes}, pull, fails(source.ErrForgotten), result{blameSource, broken, false, true}},
-		"a refused load fails alone":      {[]edit{onDemand}, load, fails(loadError{status(400)}), result{blameSubset, unsure, true, false}},
-		"bad credentials fail all":        {[]edit{onDemand}, load, fails(loadError{status(401)}), result{blameSource, unsure, true, true}},
-		"an outage in a load fails all":   {[]edit{onDemand}, load, fails(loadError{down}), result{blameSource, unsure, false, true}},
-		"except on the side":              {[]edit{aside}, load, fails(loadError{down}), result{blameSubset, unsure, false, false}},
+		"success ends a backoff":                 {[]edit{backsOff}, pull, outcome{}, result{announce, current, false, false}},
+		"success mends a broken stream":          {[]edit{stands(broken)}, pull, outcome{}, result{announce, current, false, false}},
+		"an early end is not announced":          {nil, pull, outcome{ending: early}, result{carryOn, behind, false, false}},
+		"nor is a load on the side":              {[]edit{aside}, load, outcome{}, result{carryOn, current, false, false}},
+		"a cancelled step is no failure":         {nil, pull, outcome{ending: cancelled, err: down}, result{carryOn, unsure, false, false}},
+		"a failure backs off":                    {nil, pull, fails(down), result{blameSource, unsure, false, true}},
+		"a failure while behind":                 {[]edit{stands(behind)}, pull, fails(down), result{blameSource, behindUnsure, false, true}},
+		"a failure while broken":                 {[]edit{stands(broken)}, pull, fails(down), result{blameSource, broken, false, true}},
+		"a bad row is permanent":                 {nil, pull, fails(source.ErrInvalidRow), result{blameSource, unsure, true, true}},
+		"a fenced step is not the source":        {nil, pull, fails(generation.ErrFenced), result{giveUp, unsure, false, false}},
+		"nor is the run's own expiry":            {nil, pull, outcome{ending: claimEnded, err: claim.ErrExpired}, result{giveUp, unsure, false, false}},
+		"but another claim's expiry is":          {nil, pull, fails(claim.ErrExpired), result{blameSource, unsure, false, true}},
+		"an incompatible token rotates":          {nil, pull, fails(source.ErrIncompatible), result{distrust, unsure, false, false}},
+		"with no token that is useless":          {[]edit{empty}, pull, fails(source.ErrIncompatible), result{blameSource, unsure, true, true}},
+		"a patch of no row starts over":          {nil, pull, fails(source.ErrAbsentRow), result{carryOn, broken, false, false}},
+		"and backs off if it had":                {nil, pull, outcome{ending: failed, err: source.ErrAbsentRow, replaced: true}, result{blameSource, broken, false, true}},
+		"a forgotten client starts over":         {[]edit{pushes}, pull, fails(source.ErrForgotten), result{blameSource, broken, false, true}},
+		"a refused load fails alone":             {[]edit{onDemand}, load, fails(loadError{status(400)}), result{blameSubset, unsure, true, false}},
+		"bad credentials fail all":               {[]edit{onDemand}, load, fails(loadError{status(401)}), result{blameSource, unsure, true, true}},
+		"an outage in a load fails all":          {[]edit{onDemand}, load, fails(loadError{down}), result{blameSource, unsure, false, true}},
+		"a full server is no failure yet":        {[]edit{onDemand, stores(idle(2, 0))}, load, full, result{carryOn, unsure, false, false}},
+		"until nothing is idle":                  {[]edit{onDemand, stores(inUse(2, 0))}, load, full, result{blameSubset, unsure, true, false}},
+		"or, for a pull, nothing is stored":      {[]edit{onDemand}, pull, full, result{blameSource, unsure, true, true}},
+		"a withdrawn subset is dropped first":    {[]edit{refetches, stores(inUse(1, 0))}, load, fails(loadError{status(403)}), result{carryOn, unsure, false, false}},
+		"a refusal of nothing stored is general": {[]edit{onDemand}, pull, fails(&source.SubsetError{Err: down}), result{blameSource, unsure, false, true}},
+		"except on the side":                     {[]edit{aside}, load, fails(loadError{down}), result{blameSubset, unsure, false, false}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(c.given...)

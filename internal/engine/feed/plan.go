@@ -55,7 +55,9 @@ type planner struct {
 	queue       loadQueue
 	loadBackoff map[int64]retry.Backoff // by subset ID
 	size        size
-	releasing   bool // the source has yet to delete the rows of evicted subsets
+	crowding    crowding
+	refused     []demand.Key // stored subsets that the server no longer serves
+	releasing   bool         // the source has yet to delete the rows of evicted subsets
 }
 
 func (p *planner) servesSubsets() bool { return p.role == sideWorker || p.info.Mode == source.OnDemand }
@@ -77,8 +79,10 @@ type (
 	answerTickets struct{}
 	// measure finds how many bytes the stored rows take.
 	measure struct{}
-	// evict forgets subsets that nobody demands. Only the settled ones have rows.
+	// evict forgets subsets, unless somebody has come to demand them. Only the settled ones have rows.
 	evict struct{ settled, unsettled []int64 }
+	// drop takes away subsets that the source cannot follow, whoever demands them.
+	drop struct{ ids []int64 }
 	// A plan is a step of the source.
 	plan struct {
 		subset *demand.Subset // to load, or nil
@@ -98,6 +102,7 @@ func (invalidate) isAction()    {}
 func (answerTickets) isAction() {}
 func (measure) isAction()       {}
 func (evict) isAction()         {}
+func (drop) isAction()          {}
 func (plan) isAction()          {}
 
 // A start is where a step begins.

@@ -65,6 +65,8 @@ func paused(from, to time.Duration) edit {
 
 func lacksProof(pulls int) edit { return func(s *scene) { s.p.stream, s.p.unproven = behind, pulls } }
 
+func crowded(c crowding) edit { return func(s *scene) { s.p.crowding = c } }
+
 func stands(stream standing) edit { return func(s *scene) { s.p.stream = stream } }
 
 func stores(subsets ...demand.Subset) edit {
@@ -94,6 +96,8 @@ func idle(id int64, age time.Duration) demand.Subset {
 func TestWhatAWorkerDoesNext(t *testing.T) {
 	first, stale, failing, abandoned := wanted(1), inUse(2, 2*time.Minute), wanted(3), wanted(4)
 	failing.Failed, abandoned.Demands = 1, 0
+	refused := failing
+	refused.Failure = "forbidden"
 	invalid := idle(5, time.Second)
 	invalid.Asked++
 	failedLately := func(s *scene) { s.p.loadBackoff[1], s.p.loadBackoff[3] = pause(time.Second), pause(time.Second) }
@@ -151,6 +155,7 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		},
 		"with no stream a ticket invalidates":    {[]edit{refetches, ticket}, invalidate{}},
 		"and is answered when nothing is due":    {[]edit{refetches, ticket, func(s *scene) { s.p.invalidated = 1 }}, answerTickets{}},
+		"or only a refused subset is":            {[]edit{refetches, ticket, stores(refused), failedLately, func(s *scene) { s.p.invalidated = 1 }}, answerTickets{}},
 		"but not while a load backs off":         {[]edit{refetches, ticket, stores(failing), failedLately, func(s *scene) { s.p.invalidated = 1 }}, inASecond},
 		"an abandoned subset is forgotten":       {[]edit{onDemand, stores(abandoned)}, evict{unsettled: []int64{4}}},
 		"idle subsets need a measurement":        {[]edit{onDemand, three, takes(0, unmeasured)}, measure{}},
@@ -158,6 +163,11 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"a high estimate evicts nothing":         {[]edit{onDemand, three, takes(1200, atMost)}, measure{}},
 		"the least recently used subset goes":    {[]edit{onDemand, three, takes(1200, exactly)}, evict{settled: []int64{2}}},
 		"one that is demanded never does":        {[]edit{onDemand, three, takes(9000, exactly)}, evict{settled: []int64{2, 1}}},
+		"a source can bound its idle subsets":    {[]edit{onDemand, three, func(s *scene) { s.p.info.IdleSubsets = 1 }}, evict{settled: []int64{2}}},
+		"a full server costs an idle subset":     {[]edit{onDemand, three, crowded(noRoomForPull)}, evict{settled: []int64{2}}},
+		"or else the newest":                     {[]edit{onDemand, stores(inUse(1, 0), inUse(2, 0), wanted(3)), crowded(noRoomForPull)}, drop{[]int64{2}}},
+		"but none in use yields to a load":       {[]edit{onDemand, stores(inUse(1, 0)), crowded(noRoomForLoad)}, plan{pace: waiting}},
+		"a refused subset goes, though in use":   {[]edit{onDemand, three, func(s *scene) { s.p.refused = []demand.Key{"3", "9"} }}, drop{[]int64{3}}},
 		"holders must release before more leave": {[]edit{onDemand, three, takes(9000, exactly), func(s *scene) { s.p.releasing = true }}, plan{}},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -104,7 +104,9 @@ func (p *planner) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 // loadsPending reports whether a subset that is demanded needs loading, now or after its backoff.
 func (p *planner) loadsPending(at look) bool {
 	for s := range at.catalog.Since(0) {
-		if at.demands(s) && !p.staleAt(at, s).After(at.now) {
+		// One that has no rows and fails while the source works holds up nothing but its own reads.
+		hopeless := !s.Settled && s.Failed == s.Asked && s.Failure != at.Failure
+		if at.demands(s) && !hopeless && !p.staleAt(at, s).After(at.now) {
 			return true
 		}
 	}

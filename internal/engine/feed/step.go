@@ -123,7 +123,7 @@ func (s *step) pullBehindSubsets(ctx context.Context) error {
 func (s *step) pull(ctx context.Context, req source.Request) error {
 	req.Token = s.token
 	if s.filter != nil {
-		req.Subsets = s.filter.queries(s.subsets)
+		req.Subsets = s.filter.queries()
 	}
 	if err := s.proof.preparePull(ctx, s.binding, &req); err != nil {
 		return err

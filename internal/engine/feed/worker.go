@@ -22,6 +22,7 @@ type worker struct {
 	config  Config
 	binding *session.Binding
 	planner planner
+	swept   bool // no stored row is left over from a subset that has gone
 	pause   pauseTimer
 
 	// The worker lends these to each step, and leaves them alone until that has ended.
@@ -93,6 +94,8 @@ func (w *worker) turn(ctx context.Context) error {
 		return w.answerTickets(ctx, at)
 	case measure:
 		return w.measure(ctx, at)
+	case drop:
+		return w.drop(ctx, at, action)
 	case evict:
 		return w.evict(ctx, at, action)
 	}

@@ -88,7 +88,15 @@ func Unsettle(w store.Writer) error {
 	if err := forget(a, idle); err != nil {
 		return err
 	}
-	return update(a, `served = 0, loaded_at = NULL, boundary = NULL`, `true`)
+	return update(a, unsettled, `true`)
+}
+
+// Drop is [Unsettle] for some subsets.
+func Drop(w store.Writer, ids []int64) error {
+	if err := Forget(w, ids); err != nil {
+		return err
+	}
+	return update(w.Admission(), unsettled, listed, list(ids))
 }
 
 // Clear forgets every subset and demand, once the whole set is there.
@@ -102,9 +110,10 @@ func Forget(w store.Writer, ids []int64) error {
 }
 
 const (
-	idle     = `NOT EXISTS (SELECT 1 FROM demands WHERE subset = id)`
-	listed   = `id IN (SELECT value FROM json_each(?2))`
-	revision = `(SELECT subsets_rev FROM positions WHERE physical_id = ?1)`
+	unsettled = `served = 0, loaded_at = NULL, boundary = NULL`
+	idle      = `NOT EXISTS (SELECT 1 FROM demands WHERE subset = id)`
+	listed    = `id IN (SELECT value FROM json_each(?2))`
+	revision  = `(SELECT subsets_rev FROM positions WHERE physical_id = ?1)`
 )
 
 func list(ids []int64) string { return text(append([]int64{}, ids...)) }

@@ -15,6 +15,7 @@ type Update struct {
 	Ticket       int64 // the last ticket asked before the source's step began
 	Evicts       bool  // rows leave because no subset holds them, which is no news of the server
 	Settled      bool  // a subset has settled, which is news even with no row
+	Unsettled    bool  // a subset that is in use no longer is, so every live query must read again
 	Transactions []uint64
 	Horizon      *source.Horizon
 }
@@ -45,9 +46,13 @@ func (w Writer) Commit(b *change.Batch, u Update) (int, error) {
 		return 0, err
 	}
 	version := w.Version
-	if len(changed) > 0 || u.Settled || u.Metadata != nil {
+	if len(changed) > 0 || u.Settled || u.Unsettled || u.Metadata != nil {
 		version++
-		if err := w.logChange(version, false, listKeys(changed)); err != nil {
+		keys := listKeys(changed)
+		if u.Unsettled {
+			keys = nil
+		}
+		if err := w.logChange(version, false, keys); err != nil {
 			return 0, err
 		}
 	}
