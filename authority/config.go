@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/benbjohnson/clock"
@@ -58,8 +59,11 @@ type Config struct {
 	// method on a row. Permission applies as well, to both the old value and the new.
 	AllowRow func(who Identity, method, table, key string) bool
 
-	// Indexes lists for each table the fields that queries and relations test for equality.
+	// Indexes lists for each table the fields that queries and relations filter or order by.
 	Indexes map[string][]string
+	// CompoundIndexes lists for each table the indexes of several fields. {"list", "due"} serves
+	// query.Eq("list", 4).OrderBy("due").
+	CompoundIndexes map[string][][]string
 	// SchemaVersions lists those that clients may have. With none, any will do.
 	SchemaVersions []string
 	// History is how long changes are kept: 7 days by default. An older cookie gets a reset.
@@ -124,13 +128,35 @@ func (c *Config) queriesByName() (map[string]Query, error) {
 }
 
 func (c *Config) indexList() (indexes []store.Index, err error) {
+	lists := map[string][][]string{}
 	for table, fields := range c.Indexes {
-		for _, field := range fields {
-			if err := checkQuery(query.IsNull(field).From(table)); err != nil {
-				return nil, fmt.Errorf("the index on %q: %w", field, err)
+		lists[table] = slices.Collect(slices.Chunk(fields, 1))
+	}
+	for table, compound := range c.CompoundIndexes {
+		lists[table] = append(lists[table], compound...)
+	}
+	for table, list := range lists {
+		for _, fields := range list {
+			index, err := indexOn(table, fields)
+			if err != nil {
+				return nil, fmt.Errorf("the index on %q: %w", fields, err)
 			}
-			indexes = append(indexes, store.Index{Table: table, Field: query.ParsePath(field)})
+			indexes = append(indexes, index)
 		}
 	}
 	return indexes, nil
+}
+
+func indexOn(table string, fields []string) (store.Index, error) {
+	if len(fields) == 0 {
+		return store.Index{}, errors.New("it has no field")
+	}
+	var paths []query.Path
+	for _, field := range fields {
+		if err := checkQuery(query.IsNull(field).From(table)); err != nil {
+			return store.Index{}, err
+		}
+		paths = append(paths, query.ParsePath(field))
+	}
+	return store.Index{Table: table, Field: paths[0], Then: paths[1:]}, nil
 }

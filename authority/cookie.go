@@ -1,8 +1,6 @@
 package authority
 
 import (
-	"bytes"
-	"compress/flate"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hmac"
@@ -11,25 +9,19 @@ import (
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/json"
-	"io"
 	"strings"
 	"sync"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/authority/internal/view"
 )
 
-const (
-	cookiePrefix = "v" // it sorts after any number that an earlier server gave out
-	// packedBytes keeps a cookie within 64 KiB.
-	packedBytes = 39 << 10
-)
+const cookiePrefix = "v" // it sorts after any number that an earlier server gave out
 
-// A cookie says which rows a client holds, so that the server need not remember.
+// A cookie says which rows a client holds, so that the server need remember only long queries.
 type cookie struct {
 	label
 	sealed
-	packed []byte // the view's text, compressed; empty if that would not fit
+	packed []byte // see packing
 }
 
 // A label is readable without the secret, so that a server which has lost its data can
@@ -109,29 +101,4 @@ func (j *cookieJar) read(raw json.RawMessage) (c cookie, ours bool) {
 	n, err = binary.Decode(body, binary.BigEndian, &c.sealed)
 	c.packed = body[n:]
 	return c, err == nil
-}
-
-func (j *cookieJar) pack(text []byte) []byte {
-	w, ok := j.compressors.Get().(*flate.Writer)
-	if !ok {
-		w, _ = flate.NewWriter(nil, flate.DefaultCompression) // the level is valid
-	}
-	defer j.compressors.Put(w)
-	var packed bytes.Buffer
-	w.Reset(&packed)
-	_, _ = w.Write(text) // a buffer takes everything
-	if w.Close() != nil || packed.Len() > packedBytes {
-		return nil
-	}
-	return packed.Bytes()
-}
-
-// unpack returns the cookie's view, if it has it.
-func (c cookie) unpack() (view.View, bool) {
-	text, err := io.ReadAll(flate.NewReader(bytes.NewReader(c.packed)))
-	if err != nil {
-		return nil, false
-	}
-	v, err := view.Parse(text)
-	return v, err == nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
@@ -17,9 +18,11 @@ var errUnowned = errors.New("the client group has no owner yet")
 type pull struct {
 	*Server
 	wire.PullRequest
-	who   Identity
-	asked []query.Query
-	out   response
+	who     Identity
+	asked   []asked
+	out     response
+	ends    []wire.End
+	unsaved store.Parts // what the new cookie needs the store to have
 }
 
 func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity) (err error) {
@@ -41,6 +44,9 @@ func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity)
 			err = s.db.Read(ctx, answer)
 		}
 	}
+	if err == nil && len(p.unsaved) > 0 {
+		err = s.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveParts(p.unsaved, s.config.Clock.Now()) })
+	}
 	if err == nil {
 		p.out.send(w)
 	}
@@ -60,28 +66,34 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	if err := p.checkSynced(ctx, tx); err != nil {
 		return err
 	}
-	wanted, err := p.guard(p.who, newReader(tx)).view(ctx, p.asked)
+	wanted, err := p.view(ctx, tx)
 	if err != nil {
 		return err
 	}
-	text := wanted.Text()
+	text, _ := wanted.Text()
 	to := cookie{
 		label:  label{Era: from.Era, Version: now.Head.Version, Group: tagOf(p.ClientGroupID)},
 		sealed: sealed{Stamp: now.Head.Stamp, User: tagOf(p.who.User), View: tagOf(text)},
 		packed: from.packed,
 	}
-	if usable && from.sealed == to.sealed && from.Version == to.Version && from.Group == to.Group {
-		return p.out.begin(p.Cookie, wire.Progress{})
+	samePacking := usable && from.View == to.View && !p.stale(from)
+	if samePacking && from.sealed == to.sealed && from.Version == to.Version && from.Group == to.Group && !wanted.AsksAgain() {
+		return p.out.begin(p.Cookie, wire.Progress{}, nil)
 	}
 	if from.Version == to.Version {
 		to.Step = from.Step + 1
 	}
 	held := wanted
-	if from.View != to.View {
-		to.packed = p.cookies.pack(text)
-		if usable {
-			held, usable = from.unpack()
+	if !samePacking {
+		var stored []string
+		if usable && from.View != to.View {
+			held, stored, err = from.unpack(tx, wanted)
+			usable = err == nil
 		}
+		if err != nil && !errors.Is(err, view.ErrLost) {
+			return err
+		}
+		to.packed = p.repack(wanted, from, stored)
 	}
 
 	switch next := p.cookies.write(to); {
@@ -90,7 +102,7 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	case now.Advanced:
 		err = p.confirm(tx, next, from.Version)
 	default:
-		err = p.out.begin(next, wire.Progress{})
+		err = p.out.begin(next, wire.Progress{}, p.ends)
 	}
 	if err != nil {
 		return err
@@ -100,6 +112,60 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	}
 	p.out.clear()
 	return view.Whole(tx, wanted, p.out.change)
+}
+
+// stale reports whether the parts of a cookie's view should be saved again, before they are pruned.
+func (p *pull) stale(c cookie) bool {
+	at, hasParts := c.saved()
+	return hasParts && p.config.Clock.Now().Sub(at) > p.config.History/2
+}
+
+// repack returns a view as the next cookie has it. The old cookie's stored parts need no saving.
+func (p *pull) repack(v *view.View, old cookie, stored []string) []byte {
+	packed, saved := p.cookies.pack(v), p.config.Clock.Now()
+	p.unsaved = maps.Clone(packed.parts)
+	if len(stored) > 0 && !p.stale(old) {
+		saved, _ = old.saved()
+		for _, id := range stored {
+			delete(p.unsaved, id)
+		}
+	}
+	return packed.bytes(saved)
+}
+
+// view returns the rows asked for, as far as the user may see them. It gives each window its end.
+func (p *pull) view(ctx context.Context, tx *store.Tx) (*view.View, error) {
+	v, guard := view.New(), p.guard(p.who, newReader(tx))
+	for _, table := range p.tables() {
+		condition, err := guard.condition(ctx, table)
+		if err == nil {
+			err = v.Restrict(table, condition)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	for i, a := range p.asked {
+		if a.take > 0 {
+			last, err := v.Last(tx, a.query.Limit(a.take))
+			if err != nil {
+				return nil, err
+			}
+			a.through, p.ends = last, append(p.ends, wire.End{Query: i, Through: last})
+		}
+		if err := v.Add(a.query, a.through, a.again); err != nil {
+			return nil, err
+		}
+	}
+	return v, nil
+}
+
+func (p *pull) tables() []string {
+	queries := make([]query.Query, len(p.asked))
+	for i, a := range p.asked {
+		queries[i] = a.query
+	}
+	return view.Tables(queries...)
 }
 
 // start returns the request's cookie, how that stands, and whether a patch can start from it.
@@ -126,5 +192,5 @@ func (p *pull) confirm(tx *store.Tx, cookie json.RawMessage, since int64) error 
 	if err != nil {
 		return err
 	}
-	return p.out.begin(cookie, progress)
+	return p.out.begin(cookie, progress, p.ends)
 }

@@ -282,10 +282,10 @@ func TestLargeAnswersAndViews(t *testing.T) {
 		c := newClient(t, s, "ann", "g").want(query.Or(query.Eq("list", 1), query.In("s", texts...)).From("t"))
 		c.pull()
 		equal(t, "a spilled response is whole", maps.Equal(c.rows, want), true)
-		equal(t, "the cookie is short", len(c.cookie) <= 64<<10, true)
+		equal(t, "the cookie is short", len(c.cookie) <= 1300, true)
 		write(t, s, rows{"t/0": `{"list":2}`})
 		equal(t, "operations", len(c.pull().Patch), 1)
-		equal(t, "a reset", c.want(inList(2)).sees(0, rows{"t/0": `{"list":2}`}).resets(), true)
+		equal(t, "a reset", c.want(inList(2)).sees(0, rows{"t/0": `{"list":2}`}).resets(), false)
 	})
 }
 

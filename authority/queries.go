@@ -1,14 +1,13 @@
 package authority
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 
-	"github.com/claimcache/claimcache/authority/internal/view"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 )
@@ -62,21 +61,49 @@ func (s *Server) SetPermission(p Permission) {
 	s.pokes.send()
 }
 
+// An asked query is one of a pull's, with its window applied.
+type asked struct {
+	query   query.Query
+	through *query.Position // the end of its window, if that is known
+	take    int             // or how many rows that is to have
+	again   bool
+}
+
+// windowed narrows q to a window. A query that has its own limit, cursor or relations stays whole.
+func windowed(q query.Query, w *wire.Window) (asked, error) {
+	if w == nil {
+		return asked{query: q}, nil
+	}
+	from := query.Query{Filter: w.Filter, Order: w.Order, Start: w.Start, Take: &w.Take}
+	if err := cmp.Or(from.Validate(), query.Query{Order: w.Order, Start: w.Through}.Validate()); err != nil {
+		return asked{}, fmt.Errorf("its window: %w", err)
+	}
+	a := asked{query: q, again: w.Take > 0}
+	if q.Take != nil || q.Skip > 0 || q.Start != nil || len(q.Related) > 0 {
+		return a, nil
+	}
+	if w.Filter.Op != query.OpAll {
+		a.query.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{q.Filter, w.Filter}}
+	}
+	a.query.Order, a.query.Start, a.through, a.take = w.Order, w.Start, w.Through, w.Take
+	return a, nil
+}
+
 // resolve returns the queries that a pull asks for.
-func (s *Server) resolve(ctx context.Context, who Identity, listed []wire.Query) ([]query.Query, error) {
+func (s *Server) resolve(ctx context.Context, who Identity, listed []wire.Query) (queries []asked, err error) {
 	if listed == nil && s.config.Default != nil {
-		queries := s.config.Default(who)
-		for _, q := range queries {
+		for _, q := range s.config.Default(who) {
 			if err := checkQuery(q); err != nil {
 				return nil, fmt.Errorf("a default query: %w", err)
 			}
+			queries = append(queries, asked{query: q})
 		}
 		return queries, nil
 	}
 	if len(listed) > wire.Queries {
 		return nil, fail(http.StatusRequestEntityTooLarge, "the pull is past the limit of %d queries", wire.Queries)
 	}
-	queries := make([]query.Query, len(listed))
+	queries = make([]asked, len(listed))
 	for i, call := range listed {
 		named, ok := s.queries[call.Name]
 		if !ok {
@@ -86,13 +113,16 @@ func (s *Server) resolve(ctx context.Context, who Identity, listed []wire.Query)
 		if err == nil {
 			err = checkQuery(q)
 		}
+		if err == nil {
+			queries[i], err = windowed(q, call.Window)
+		}
 		if s.passing(err) {
 			return nil, fmt.Errorf("the query %q: %w", call.Name, err)
 		}
 		if err != nil {
 			return nil, fail(http.StatusBadRequest, "the query %q: %s", call.Name, s.reason(ctx, call.Name, err))
 		}
-		queries[i] = q
+		queries[i].again = queries[i].again || call.Again
 	}
 	return queries, nil
 }
@@ -121,16 +151,15 @@ type guard struct {
 	permission Permission
 	who        Identity
 	rows       *reader
-	conditions map[string]query.Filter
 }
 
 func (s *Server) guard(who Identity, rows *reader) guard {
-	return guard{*s.permission.Load(), who, rows, map[string]query.Filter{}}
+	return guard{*s.permission.Load(), who, rows}
 }
 
 func (g guard) condition(ctx context.Context, table string) (query.Filter, error) {
-	if filter, known := g.conditions[table]; known || g.permission == nil {
-		return filter, nil
+	if g.permission == nil {
+		return query.Filter{}, nil
 	}
 	q, err := g.permission(ctx, g.who, table, g.rows)
 	if err = errors.Join(err, g.rows.fault, q.Validate()); err != nil {
@@ -139,37 +168,5 @@ func (g guard) condition(ctx context.Context, table string) (query.Filter, error
 	if q.Take != nil || q.Skip > 0 || q.Start != nil || q.Related != nil {
 		return query.Filter{}, fmt.Errorf("the permission for the table %q must be a filter, with no limit or relation", table)
 	}
-	g.conditions[table] = q.Filter
 	return q.Filter, nil
-}
-
-// view returns queries as far as the user may see them.
-func (g guard) view(ctx context.Context, queries []query.Query) (view.View, error) {
-	v := view.View{}
-	for _, q := range queries {
-		if err := g.narrow(ctx, &q); err != nil {
-			return nil, err
-		}
-		if err := v.Add(q); err != nil {
-			return nil, err
-		}
-	}
-	return v, nil
-}
-
-func (g guard) narrow(ctx context.Context, q *query.Query) error {
-	condition, err := g.condition(ctx, q.Table)
-	if err != nil {
-		return err
-	}
-	if condition.Op != query.OpAll {
-		q.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{q.Filter, condition}}
-	}
-	q.Related = slices.Clone(q.Related)
-	for i := range q.Related {
-		if err := g.narrow(ctx, &q.Related[i].Query); err != nil {
-			return err
-		}
-	}
-	return nil
 }

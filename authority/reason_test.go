@@ -69,7 +69,7 @@ func TestPanicsAndDriversMessagesGoOnlyToTheLog(t *testing.T) {
 		}
 		equal(t, "a code beside a driver's error", refusals[6].Code, "taken")
 		equal(t, "the app's own words", refusals[7], wire.Refusal{ClientID: "g", ID: 8, Reason: "choose another name: taken", Code: "taken"})
-		equal(t, "a built-in's code", refusals[8].Code, "not_found")
+		equal(t, "a built-in's code", refusals[8].Code, string(mutate.CodeOf(mutate.ErrNotFound)))
 	})
 }
 

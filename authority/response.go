@@ -25,11 +25,11 @@ type response struct {
 	operations int
 }
 
-func (r *response) begin(cookie json.RawMessage, progress wire.Progress) error {
+func (r *response) begin(cookie json.RawMessage, progress wire.Progress, ends []wire.End) error {
 	if progress.LastMutationIDChanges == nil {
 		progress.LastMutationIDChanges = map[string]int64{} // a stock client ignores a response with null
 	}
-	text, err := json.Marshal(wire.PullResponse{Cookie: cookie, Progress: progress, Patch: []wire.Operation{}})
+	text, err := json.Marshal(wire.PullResponse{Cookie: cookie, Progress: progress, Ends: ends, Patch: []wire.Operation{}})
 	r.buffer = bytes.TrimSuffix(text, []byte(patchEnd))
 	return err
 }

@@ -122,6 +122,8 @@ func (s *Server) Prune(ctx context.Context, age time.Duration) error {
 	clients := s.age()
 	for _, step := range []func(*store.Tx) (more bool, err error){
 		func(tx *store.Tx) (bool, error) { return tx.Prune(clients.Now.Add(-age)) },
+		// A cookie may be given out when its parts are half of History old.
+		func(tx *store.Tx) (bool, error) { return tx.PruneParts(clients.Now.Add(-age).Add(-age / 2)) },
 		func(tx *store.Tx) (bool, error) { return tx.ForgetClients(clients) },
 	} {
 		for more := true; more; {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/authority/internal/view"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -34,7 +35,7 @@ func (s *Server) findSQLTables(tx *store.Tx) error {
 	for _, name := range s.config.AlsoInSQL {
 		delete(s.sqlTables, strings.ToLower(name))
 	}
-	named := slices.Concat(slices.Sorted(maps.Keys(s.config.Indexes)), tablesOf(s.defaultQueries()))
+	named := slices.Concat(slices.Sorted(maps.Keys(s.config.Indexes)), slices.Sorted(maps.Keys(s.config.CompoundIndexes)), view.Tables(s.defaultQueries()...))
 	table, found, err := s.onlyInSQL(tx, named)
 	if found {
 		return errSQLTable(table)
@@ -53,7 +54,7 @@ func (s *Server) defaultQueries() []query.Query {
 
 // checkSynced fails a pull for such a table, which a named query does not show until it is called.
 func (p *pull) checkSynced(ctx context.Context, tx *store.Tx) error {
-	table, found, err := p.onlyInSQL(tx, tablesOf(p.asked))
+	table, found, err := p.onlyInSQL(tx, p.tables())
 	if found {
 		reference := p.report(ctx, "a client asked for a table that is not synced", slog.Any("error", errSQLTable(table)))
 		return fail(http.StatusBadRequest, "the server does not sync the table %q %s", table, reference)
@@ -72,16 +73,4 @@ func (s *Server) onlyInSQL(tx *store.Tx, tables []string) (table string, found b
 		}
 	}
 	return "", false, nil
-}
-
-// tablesOf returns the tables that queries and their relations read, each once.
-func tablesOf(queries []query.Query) (tables []string) {
-	for _, q := range queries {
-		tables = append(tables, q.Table)
-		for _, r := range q.Related {
-			tables = append(tables, tablesOf([]query.Query{r.Query})...)
-		}
-	}
-	slices.Sort(tables)
-	return slices.Compact(tables)
 }

@@ -76,7 +76,7 @@ func TestANewFileIsWrittenAsTheLastSampleWas(t *testing.T) {
 			schema,
 			`SELECT json_array(format, indexes) FROM claimcache_head`,
 			`SELECT json_array(hex(id), CAST(value AS TEXT)) FROM claimcache_rows`,
-			`SELECT json_array(term, hex(id)) FROM claimcache_terms`,
+			`SELECT json_array(hex(term), hex(id)) FROM claimcache_terms`,
 			`SELECT hex(owner) FROM claimcache_groups`,
 		},
 	} {

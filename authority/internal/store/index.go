@@ -1,46 +1,34 @@
 package store
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
+	"bytes"
 	"encoding/json"
-	"fmt"
 	"slices"
 
-	"github.com/claimcache/claimcache/internal/base/predicate"
-	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
-// An Index finds the rows of a table by the value of a field. Indexes are listed in the
-// store, so a replica that was not told of one still keeps it right.
+// An Index orders the rows of a table by the values of some fields, and then by key. Indexes are
+// listed in the store, so a replica that was not told of one still keeps it right.
 type Index struct {
-	Table string     `json:"table"`
-	Field query.Path `json:"field"`
+	Table string       `json:"table"`
+	Field query.Path   `json:"field"`
+	Then  []query.Path `json:"then,omitempty"`
 }
 
-// term is part of the stored format. Values that are equal have one kind and one text.
-func (ix Index) term(v query.Value) int64 {
-	sum := sha256.Sum256(fmt.Appendf(nil, "%s/%d:%s%d%s", ix.Table, len(ix.Field.String()), ix.Field, v.Kind(), v))
-	return int64(binary.BigEndian.Uint64(sum[:]))
-}
+func (ix Index) fields() []query.Path { return append([]query.Path{ix.Field}, ix.Then...) }
 
-// seek returns the fewest terms that find every row which filter selects.
-func seek(indexes []Index, table string, filter predicate.Node) (terms []any, ok bool) {
-	for _, ix := range indexes {
-		if ix.Table != table {
-			continue
-		}
-		values, listed := filter.Values(ix.Field).Points()
-		if !listed || ok && len(values) >= len(terms) {
-			continue
-		}
-		terms, ok = make([]any, len(values)), true
-		for i, v := range values {
-			terms[i] = ix.term(v)
-		}
+// term returns nil for an absent row.
+func (ix Index) term(row []byte) []byte {
+	if row == nil {
+		return nil
 	}
-	return terms, ok
+	fields := Row{Value: row}.Fields()
+	term := ix.prefix()
+	for _, field := range ix.fields() {
+		term = extend(term, fields.Field(field))
+	}
+	return cut(term)
 }
 
 // termChanges holds pairs of a term and an ID.
@@ -49,14 +37,18 @@ type termChanges struct{ gone, made []any }
 func (c *termChanges) add(indexes []Index, name Name, before, after []byte) {
 	table, _ := name.Split()
 	for _, ix := range indexes {
-		if ix.Table != table || before != nil && after != nil && rowjson.Field(before, ix.Field) == rowjson.Field(after, ix.Field) {
+		if ix.Table != table {
 			continue
 		}
-		if before != nil {
-			c.gone = append(c.gone, ix.term(rowjson.Field(before, ix.Field)), name.id())
+		old, next := ix.term(before), ix.term(after)
+		if bytes.Equal(old, next) {
+			continue
 		}
-		if after != nil {
-			c.made = append(c.made, ix.term(rowjson.Field(after, ix.Field)), name.id())
+		if old != nil {
+			c.gone = append(c.gone, old, name.id())
+		}
+		if next != nil {
+			c.made = append(c.made, next, name.id())
 		}
 	}
 }
@@ -70,9 +62,18 @@ func (c *termChanges) write(tx *Tx) error {
 	return tx.insert(`INSERT INTO claimcache_terms VALUES %s`, 2, c.made)
 }
 
+// addIndexes builds those that are new, and those that a migration has left unbuilt.
 func (tx *Tx) addIndexes(indexes []Index) error {
-	for _, ix := range indexes {
-		if slices.ContainsFunc(tx.head.indexes, func(o Index) bool { return o.Table == ix.Table && slices.Equal(o.Field, ix.Field) }) {
+	var text []byte
+	if _, err := tx.get(`SELECT unbuilt FROM claimcache_head`, nil, &text); err != nil {
+		return err
+	}
+	var unbuilt []Index
+	if err := json.Unmarshal(text, &unbuilt); err != nil || len(unbuilt)+len(indexes) == 0 {
+		return err
+	}
+	for _, ix := range append(unbuilt, indexes...) {
+		if slices.ContainsFunc(tx.head.indexes, func(o Index) bool { return bytes.Equal(o.prefix(), ix.prefix()) }) {
 			continue
 		}
 		if err := tx.fill(ix); err != nil {
@@ -84,7 +85,7 @@ func (tx *Tx) addIndexes(indexes []Index) error {
 	if err != nil {
 		return err
 	}
-	return tx.Exec(`UPDATE claimcache_head SET indexes = ?`, string(list))
+	return tx.Exec(`UPDATE claimcache_head SET indexes = ?, unbuilt = '[]'`, string(list))
 }
 
 func (tx *Tx) fill(ix Index) error {

@@ -11,11 +11,18 @@ import (
 
 // Open connects, creates or migrates the tables, and adds the indexes that are new.
 func Open(ctx context.Context, backend Backend, indexes []Index) (*DB, error) {
-	return openAs(ctx, backend, indexes, formats())
+	db, err := openAs(ctx, backend, formats())
+	if err != nil {
+		return nil, err
+	}
+	if err := db.Write(ctx, func(tx *Tx) error { return tx.addIndexes(indexes) }); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
 }
 
 // openAs opens the store in the last of formats.
-func openAs(ctx context.Context, backend Backend, indexes []Index, formats []string) (*DB, error) {
+func openAs(ctx context.Context, backend Backend, formats []string) (*DB, error) {
 	db := &DB{
 		Backend: backend,
 		format:  len(formats),
@@ -30,9 +37,6 @@ func openAs(ctx context.Context, backend Backend, indexes []Index, formats []str
 	err := db.writer.PingContext(ctx)
 	if err == nil {
 		err = db.transact(ctx, func(tx *Tx) error { return tx.migrate(formats) })
-	}
-	if err == nil && len(indexes) > 0 {
-		err = db.Write(ctx, func(tx *Tx) error { return tx.addIndexes(indexes) })
 	}
 	if err != nil {
 		return nil, errors.Join(err, db.Close())

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/base/predicate"
-	"github.com/claimcache/claimcache/query"
 )
 
 const (
@@ -58,32 +56,6 @@ func (tx *Tx) Get(name Name) (Row, error) {
 	row := Row{Name: name}
 	_, err := tx.get(`SELECT revision, value FROM claimcache_rows WHERE id = ?`, []any{name.id()}, &row.Revision, &row.Value)
 	return row, err
-}
-
-// Candidates calls fn with the rows of a table that filter may select, and perhaps others.
-func (tx *Tx) Candidates(table string, filter query.Filter, fn func(Row) error) error {
-	present := func(row Row) error {
-		if row.Value == nil {
-			return nil
-		}
-		return fn(row)
-	}
-	node := predicate.Of(filter)
-	if keys, ok := node.Values(nil).Points(); ok {
-		ids := make([]any, len(keys))
-		for i, key := range keys {
-			ids[i] = NameOf(table, key.String()).id()
-		}
-		return tx.among(`id IN (%s)`, ids, present)
-	}
-	if _, err := tx.Head(); err != nil {
-		return err
-	}
-	if terms, ok := seek(tx.head.indexes, table, node); ok {
-		return tx.among(`id IN (SELECT id FROM claimcache_terms WHERE term IN (%s))`, terms, present)
-	}
-	first, end := bounds(table)
-	return tx.rows(`id >= ? AND id < ? AND value IS NOT NULL`, []any{first, end}, fn)
 }
 
 // bounds returns the half-open range of a table's IDs.

@@ -3,15 +3,14 @@ package view
 import (
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/query"
 )
 
 // An Emit takes one operation of a patch: a put, or a delete if value is nil.
 type Emit func(name store.Name, value []byte) error
 
 // Whole emits every row of v.
-func Whole(tx *store.Tx, v View, emit Emit) error {
-	d := newDiff(tx, nil, v, emit)
+func Whole(tx *store.Tx, v *View, emit Emit) error {
+	d := newDiff(tx, New(), v, emit)
 	return d.compare()
 }
 
@@ -20,7 +19,7 @@ func Whole(tx *store.Tx, v View, emit Emit) error {
 //
 // Filter queries that both views have cost one look at each changed row. Any other query is
 // answered twice, then and now, but only if a changed row passes one of its filters.
-func Diff(tx *store.Tx, since int64, old, next View, emit Emit) error {
+func Diff(tx *store.Tx, since int64, old, next *View, emit Emit) error {
 	d := newDiff(tx, old, next, emit)
 	if err := tx.Changes(since, d.change); err != nil {
 		return err
@@ -32,8 +31,9 @@ func Diff(tx *store.Tx, since int64, old, next View, emit Emit) error {
 }
 
 type diff struct {
-	old, next View
-	then, now Rows // then is right only for the queries in watched
+	old, next map[string]*selection
+	again     map[string]bool // the queries of next to answer whole, though old has them
+	then, now Rows            // the rows at the two versions; then is right only for the queries in watched
 	emit      Emit
 
 	held, wanted filters            // the filter queries of old and of next
@@ -46,22 +46,23 @@ type diff struct {
 	read    map[string]bool       // the queries of next whose rows are all in settled
 }
 
-func newDiff(tx *store.Tx, old, next View, emit Emit) *diff {
+func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
 	d := &diff{
-		old: old, next: next, emit: emit,
-		then: Rows{tx, map[store.Name][]byte{}}, now: Rows{Tx: tx},
-		held: filters{}, wanted: filters{}, watched: map[string]filters{}, touched: map[string]bool{},
+		old: old.identified(), next: next.identified(), again: map[string]bool{}, emit: emit,
+		then: Rows{tx, map[store.Name][]byte{}, old.conditions}, now: Rows{Tx: tx, conditions: next.conditions},
+		held: newFilters(old.conditions), wanted: newFilters(next.conditions), watched: map[string]filters{}, touched: map[string]bool{},
 		current: map[store.Name][]byte{}, leavers: map[store.Name][]byte{}, settled: map[store.Name]bool{}, read: map[string]bool{},
 	}
-	for text, q := range old {
-		if _, kept := next[text]; kept && isFilter(q) {
+	for text, q := range d.old {
+		if _, kept := d.next[text]; kept && q.isFilter() {
 			d.held.add(q)
 		} else {
-			d.watched[text] = filters{}.add(q)
+			d.watched[text] = newFilters(old.conditions).add(q)
 		}
 	}
-	for _, q := range next {
-		if isFilter(q) {
+	for text, q := range d.next {
+		d.again[text] = next.again[q.line]
+		if q.isFilter() {
 			d.wanted.add(q)
 		}
 	}
@@ -109,6 +110,9 @@ func (d *diff) compare() error {
 			d.read[text] = true
 			err = d.refresh(q)
 		}
+		if _, had := d.old[text]; had && d.again[text] && err == nil {
+			err = d.now.each(q, d.put)
+		}
 		if err != nil {
 			return err
 		}
@@ -123,8 +127,8 @@ func (d *diff) compare() error {
 	return nil
 }
 
-func (d *diff) refresh(q query.Query) error {
-	had, err := d.then.answer(q)
+func (d *diff) refresh(q *selection) error {
+	had, err := d.then.answer(q.Query)
 	if err != nil {
 		return err
 	}
@@ -159,7 +163,7 @@ func (d *diff) deleteLeavers() error {
 		}
 	}
 	for text, q := range d.next {
-		if d.read[text] || isFilter(q) || !d.mayHoldLeaver(d.watched[text]) {
+		if d.read[text] || q.isFilter() || !d.mayHoldLeaver(d.watched[text]) {
 			continue
 		}
 		if err := d.now.each(q, func(name store.Name, _ []byte) error { delete(d.leavers, name); return nil }); err != nil {
@@ -184,11 +188,11 @@ func (d *diff) mayHoldLeaver(f filters) bool {
 }
 
 // each calls fn with each row that q selects. Those of a filter query are not kept in memory.
-func (r Rows) each(q query.Query, fn Emit) error {
-	if isFilter(q) {
-		return r.scan(q.Table, q.Filter, func(row store.Row, _ *match.Row) error { return fn(row.Name, row.Value) })
+func (r Rows) each(q *selection, fn Emit) error {
+	if q.isFilter() {
+		return r.scan(q, store.All, func(row store.Row, _ *match.Row) error { return fn(row.Name, row.Value) })
 	}
-	rows, err := r.answer(q)
+	rows, err := r.answer(q.Query)
 	if err != nil {
 		return err
 	}

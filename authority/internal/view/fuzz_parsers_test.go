@@ -1,12 +1,11 @@
 package view_test
 
 import (
+	"bytes"
 	"encoding/json"
-	"maps"
-	"reflect"
-	"slices"
 	"testing"
 
+	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/authority/internal/view"
 	"github.com/claimcache/claimcache/query"
 )
@@ -20,20 +19,27 @@ func FuzzView(f *testing.F) {
 		if json.Unmarshal([]byte(list), &queries) != nil {
 			return
 		}
-		v := view.View{}
-		for _, q := range queries {
-			if q.Validate() != nil || v.Add(q) != nil {
+		v := view.New()
+		for i, q := range queries {
+			if q.Validate() != nil || v.Add(q, []*query.Position{nil, q.Start}[i%2], false) != nil || v.Restrict(q.Table, q.Filter) != nil {
 				return
 			}
 		}
-		back, err := view.Parse(v.Text())
-		if err != nil || !slices.Equal(slices.Sorted(maps.Keys(back)), slices.Sorted(maps.Keys(v))) {
-			t.Fatalf("%s came back as %s, %v", v.Text(), back.Text(), err)
-		}
-		for text, q := range back {
-			var want query.Query
-			if err := json.Unmarshal([]byte(text), &want); err != nil || !reflect.DeepEqual(q, want) {
-				t.Fatalf("%s came back as %+v", text, q)
+		want, _ := v.Text()
+		for _, form := range []func() ([]byte, store.Parts){v.Text, v.Split} {
+			text, parts := form()
+			back, _, err := view.Parse(text, view.New(), func(ids []string) (store.Parts, error) {
+				some := store.Parts{}
+				for _, id := range ids {
+					some[id] = parts[id]
+				}
+				return some, nil
+			})
+			if err != nil {
+				t.Fatalf("%s: %v", text, err)
+			}
+			if got, _ := back.Text(); !bytes.Equal(got, want) {
+				t.Fatalf("%s came back as %s", want, got)
 			}
 		}
 	})

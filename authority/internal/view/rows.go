@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -15,6 +16,8 @@ import (
 type Rows struct {
 	Tx       *store.Tx
 	Replaced map[store.Name][]byte // nil for an absent row
+
+	conditions conditions
 }
 
 // Get returns the value of a row, or nil.
@@ -26,27 +29,38 @@ func (r Rows) Get(name store.Name) ([]byte, error) {
 	return row.Value, err
 }
 
-// scan calls fn with each row of a table that filter selects, in any order.
-func (r Rows) scan(table string, filter query.Filter, fn func(store.Row, *match.Row) error) error {
-	matcher := match.Compile(filter)
-	test := func(row store.Row) error {
-		if fields := row.Fields(); matcher.Matches(fields) {
-			return fn(row, fields)
-		}
-		return nil
-	}
+// scan calls fn with rows that s admits and the user may see, in any order. Among them are the first
+// that are wanted in its order, or all.
+func (r Rows) scan(s *selection, want int, fn func(store.Row, *match.Row) error) error {
+	q := s.Query
+	visible := func(fields *match.Row) bool { return s.admits(fields) && r.conditions.allow(q.Table, fields) }
 	for name, value := range r.Replaced {
-		if in, _ := name.Split(); in == table && value != nil {
-			if err := test(store.Row{Name: name, Value: value}); err != nil {
+		if in, _ := name.Split(); in != q.Table || value == nil {
+			continue
+		}
+		row := store.Row{Name: name, Value: value}
+		if fields := row.Fields(); visible(fields) {
+			if err := fn(row, fields); err != nil {
 				return err
 			}
 		}
 	}
-	return r.Tx.Candidates(table, filter, func(row store.Row) error {
-		if _, replaced := r.Replaced[row.Name]; replaced {
+	search := store.Search{Table: q.Table, Filter: s.filter(), Order: q.Order, Start: q.Start, Through: s.Through, Want: want}
+	if condition := r.conditions[q.Table]; condition != nil {
+		search.Filter = predicate.Node{Op: predicate.And, Of: []predicate.Node{search.Filter, condition.filter()}}
+	}
+	found, ended := 0, false
+	return r.Tx.Candidates(search, func(row store.Row, apart bool) error {
+		if apart && (found >= want || ended) {
+			return store.ErrEnough
+		}
+		fields := row.Fields()
+		ended = ended || s.beyond(fields)
+		if _, replaced := r.Replaced[row.Name]; replaced || !visible(fields) {
 			return nil
 		}
-		return test(row)
+		found++
+		return fn(row, fields)
 	})
 }
 
@@ -78,16 +92,16 @@ func (r Rows) load(q query.Query, by query.Path) (map[query.Value][]candidate, e
 		return group[:min(keep, len(group))]
 	}
 	groups := map[query.Value][]candidate{}
-	err := r.scan(q.Table, q.Filter, func(row store.Row, fields *match.Row) error {
-		position := fields.Position(q.Order)
-		if q.Start != nil && match.Compare(q.Order, position, *q.Start) <= 0 {
-			return nil
-		}
+	want := keep
+	if by != nil {
+		want = store.All // each group has a limit of its own
+	}
+	err := r.scan(&selection{Query: q}, want, func(row store.Row, fields *match.Row) error {
 		var value query.Value
 		if by != nil {
 			value = fields.Field(by)
 		}
-		group := append(groups[value], candidate{row, position})
+		group := append(groups[value], candidate{row, fields.Position(q.Order)})
 		if len(group)/2 > keep {
 			group = trim(group)
 		}

@@ -81,6 +81,9 @@ type Matcher struct{ root predicate.Node }
 // Compile returns the matcher for f.
 func Compile(f query.Filter) Matcher { return Matcher{predicate.Of(f)} }
 
+// Of returns the matcher for a filter that is in normal form already.
+func Of(n predicate.Node) Matcher { return Matcher{n} }
+
 // Matches reports whether the filter selects r.
 func (m Matcher) Matches(r *Row) bool { return r.satisfies(&m.root) }
 

@@ -4,6 +4,8 @@ package wire
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/claimcache/claimcache/query"
 )
 
 // Version is the pushVersion and the pullVersion.
@@ -19,7 +21,7 @@ const (
 // The authority's limits.
 const (
 	PushBytes   = 32 << 20
-	PullBytes   = 1 << 20
+	PullBytes   = 32 << 20
 	Mutations   = 1000 // new ones in one push
 	Queries     = 1000 // in one pull
 	Refusals    = 1000 // kept for one client group
@@ -74,12 +76,33 @@ type PullRequest struct {
 type Query struct {
 	Name string          `json:"name"`
 	Args json.RawMessage `json:"args,omitempty"`
+	// Again asks for the whole answer, even if the cookie was given for this query.
+	Again bool `json:"again,omitempty"`
+	// Window asks for only part of the answer. A server may ignore it.
+	Window *Window `json:"window,omitempty"`
+}
+
+// A Window is the rows of a named query that pass a filter, and lie between two places in an order.
+type Window struct {
+	Filter  query.Filter    `json:"filter,omitzero"`
+	Order   []query.Sort    `json:"order,omitempty"`
+	Start   *query.Position `json:"start,omitempty"`   // only rows after this one
+	Through *query.Position `json:"through,omitempty"` // and up to this one
+	// Take, in place of Through, has the server end the window at that many rows, and say where that is.
+	Take int `json:"take,omitempty"`
+}
+
+// An End is where the server has ended a window that had a Take.
+type End struct {
+	Query   int             `json:"query"`   // its index in the request
+	Through *query.Position `json:"through"` // nil if it has fewer rows, and so no end
 }
 
 // A PullResponse answers a pull that did not end in a [Failure].
 type PullResponse struct {
 	Cookie json.RawMessage `json:"cookie"`
 	Progress
+	Ends  []End       `json:"ends,omitempty"`
 	Patch []Operation `json:"patch"`
 }
 

@@ -27,4 +27,26 @@ UPDATE claimcache_clients SET
 	unexplained = coalesce((SELECT min(r.mutation) - 1 FROM claimcache_refusals r
 		WHERE r.group_id = claimcache_clients.group_id AND r.client = claimcache_clients.id), mutation),
 	unexplained_version = (SELECT min(r.version) FROM claimcache_refusals r WHERE r.group_id = claimcache_clients.group_id)
-WHERE group_id IN (SELECT group_id FROM claimcache_refusals GROUP BY group_id HAVING min(number) > 1)
+WHERE group_id IN (SELECT group_id FROM claimcache_refusals GROUP BY group_id HAVING min(number) > 1);
+
+-- The text of queries and permissions that is too long for a cookie, by its hash.
+CREATE TABLE claimcache_views (
+	id       BYTES PRIMARY KEY,
+	saved_at BIGINT NOT NULL,
+	text     BYTES NOT NULL
+);
+
+CREATE INDEX claimcache_views_by_age ON claimcache_views (saved_at);
+
+-- Terms now sort as their values do. Open builds the indexes of format 1 again.
+DROP TABLE claimcache_terms;
+
+CREATE TABLE claimcache_terms (
+	term BYTES NOT NULL,
+	id   BYTES NOT NULL,
+	PRIMARY KEY (term, id)
+) KEYED;
+
+ALTER TABLE claimcache_head ADD COLUMN unbuilt TEXT NOT NULL DEFAULT '[]';
+
+UPDATE claimcache_head SET unbuilt = indexes, indexes = '[]'

@@ -1,0 +1,180 @@
+package store
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/query"
+)
+
+// All is the [Search.Want] of a search with no limit.
+const All = math.MaxInt
+
+// few is how many rows it is better to read and sort than to look for in order among the rest.
+const few = 2000
+
+// ErrEnough from a [Visit] ends a search without an error.
+var ErrEnough = errors.New("enough rows have been seen")
+
+// A Search says which rows are wanted, so that an index may spare the reading of others.
+type Search struct {
+	Table          string
+	Filter         predicate.Node
+	Order          []query.Sort
+	Start, Through *query.Position // only rows after the one, and up to the other
+	Want           int             // how many of the first
+}
+
+// A Visit takes a row. If it is apart, it and all later ones sort after all that came before.
+type Visit func(row Row, apart bool) error
+
+// Candidates visits each row that a search may select, and perhaps others.
+func (tx *Tx) Candidates(s Search, visit Visit) error {
+	if err := tx.search(s, visit); !errors.Is(err, ErrEnough) {
+		return err
+	}
+	return nil
+}
+
+func (tx *Tx) search(s Search, visit Visit) error {
+	if _, err := tx.Head(); err != nil {
+		return err
+	}
+	indexes := slices.DeleteFunc(slices.Clone(tx.head.indexes), func(ix Index) bool { return ix.Table != s.Table })
+	narrow := s.narrowest(indexes)
+	if w, ok := s.bestWalk(indexes); ok {
+		// A walk stops early only if it soon meets rows that pass the filter.
+		sparse := false
+		if narrow != nil && !w.covers(narrow) {
+			n, err := narrow.count(tx)
+			if err != nil {
+				return err
+			}
+			sparse = n <= few
+		}
+		if !sparse {
+			return w.run(tx, visit)
+		}
+	}
+	present := func(row Row) error {
+		if row.Value == nil {
+			return nil
+		}
+		return visit(row, false)
+	}
+	if narrow != nil {
+		return narrow.read(tx, present)
+	}
+	first, end := bounds(s.Table)
+	return tx.rows(`id >= ? AND id < ? AND value IS NOT NULL`, []any{first, end}, present)
+}
+
+// A seek finds every row that a filter selects, in no order. It has IDs, terms or a range.
+type seek struct {
+	ids, terms []any
+	within     termRange
+	index      []byte // its prefix
+	rank       int    // a guess at its cost: the lower, the better
+}
+
+// narrowest returns the best seek, or nil if the whole table must be read.
+func (s Search) narrowest(indexes []Index) (best *seek) {
+	if keys, ok := s.Filter.Values(nil).Points(); ok {
+		best = &seek{ids: make([]any, len(keys)), rank: len(keys) - few} // since a key is at most one row
+		for i, key := range keys {
+			best.ids[i] = NameOf(s.Table, key.String()).id()
+		}
+	}
+	for _, ix := range indexes {
+		if k := s.seekIn(ix); k != nil && (best == nil || k.rank < best.rank) {
+			best = k
+		}
+	}
+	return best
+}
+
+func (s Search) seekIn(ix Index) *seek {
+	k := &seek{index: ix.prefix()}
+	if values, listed := s.Filter.Values(ix.Field).Points(); listed && (len(ix.Then) == 0 || len(values) == 0) {
+		k.terms, k.rank = make([]any, len(values)), len(values)
+		for i, v := range values {
+			k.terms[i] = cut(extend(k.index, v))
+		}
+		k.terms = slices.CompactFunc(k.terms, func(a, b any) bool { return bytes.Equal(a.([]byte), b.([]byte)) })
+		return k
+	}
+	pins := s.pins(ix)
+	k.within, k.rank = s.rangeAfter(ix, pins), 2-len(pins)
+	if len(pins) == 0 {
+		if span := hull(s.Filter.Values(ix.Field)); span.Lo == predicate.Start() && span.Hi == predicate.End() {
+			return nil
+		}
+		k.rank = All
+	}
+	return k
+}
+
+// pins returns the values of an index's first fields, as far as the filter allows each only one.
+func (s Search) pins(ix Index) (pins []query.Value) {
+	for _, field := range ix.fields() {
+		set := s.Filter.Values(field)
+		if len(set) != 1 || !set[0].IsPoint() {
+			break
+		}
+		pins = append(pins, set[0].Lo.Value)
+	}
+	return pins
+}
+
+// rangeAfter returns the terms that begin with pins, and go on with a value that the filter may allow.
+func (s Search) rangeAfter(ix Index, pins []query.Value) termRange {
+	start, rest := extend(ix.prefix(), pins...), ix.fields()[len(pins):]
+	if len(rest) == 0 {
+		return rangeUnder(start)
+	}
+	return rangeOf(start, hull(s.Filter.Values(rest[0])))
+}
+
+// hull returns the least span that holds a set. That of an empty one holds nothing.
+func hull(set predicate.Set) predicate.Span {
+	if len(set) == 0 {
+		return predicate.Span{Lo: predicate.End(), Hi: predicate.Start()}
+	}
+	return predicate.Span{Lo: set[0].Lo, Hi: set[len(set)-1].Hi}
+}
+
+func (k *seek) read(tx *Tx, fn func(Row) error) error {
+	switch {
+	case k.ids != nil:
+		return tx.among(`id IN (%s)`, k.ids, fn)
+	case k.terms != nil:
+		return tx.among(`id IN (SELECT id FROM claimcache_terms WHERE term IN (%s))`, k.terms, fn)
+	}
+	return tx.rows(`id IN (SELECT id FROM claimcache_terms WHERE term >= ? AND term < ?)`, []any{k.within.lo, k.within.hi}, fn)
+}
+
+// count returns about how many rows k finds. It stops once they are more than a few, and reads none.
+func (k *seek) count(tx *Tx) (n int, err error) {
+	add := func(where string, args ...any) error {
+		var some int
+		_, err := tx.get(`SELECT count(*) FROM (SELECT 1 FROM claimcache_terms WHERE `+where+` LIMIT ?) AS found`, append(slices.Clip(args), few+1), &some)
+		n += some
+		return err
+	}
+	switch {
+	case k.ids != nil || len(k.terms) > few:
+		return len(k.ids) + len(k.terms), nil
+	case k.terms == nil:
+		err = add(`term >= ? AND term < ?`, k.within.lo, k.within.hi)
+	}
+	for some := range slices.Chunk(k.terms, chunk) {
+		if err == nil && n <= few {
+			err = add(fmt.Sprintf(`term IN (%s)`, repeat("?", len(some))), some...)
+		}
+	}
+	return n, err
+}

@@ -1,0 +1,133 @@
+package view
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/claimcache/claimcache/authority/internal/store"
+)
+
+// The text of a view has a line for each query and each condition. It is part of the stored format.
+// A line is a query as JSON, or begins with one of these marks.
+const (
+	boundedMark   = ">" // a selection as JSON
+	conditionMark = "?" // a query as JSON, whose filter is the condition on its table
+	partMark      = "@" // the hash of a part, which the store keeps, and which has more lines
+)
+
+const (
+	// longLine is the length past which a line becomes a part of its own.
+	longLine = 1024
+	// shards is how many parts [View.Split] makes, so that a change of one query stores few others again.
+	shards = 32
+)
+
+// ErrLost says that the text of a view is no longer whole.
+var ErrLost = errors.New("part of the view is no longer stored")
+
+// shorten returns a line, or one that stands for it.
+func (v *View) shorten(line string) string {
+	if len(line) <= longLine {
+		return line
+	}
+	return addPart(v.parts, line+"\n")
+}
+
+func addPart(parts store.Parts, text string) (line string) {
+	part := []byte(text)
+	sum := sha256.Sum256(part)
+	line = partMark + hex.EncodeToString(sum[:16])
+	parts[line] = part
+	return line
+}
+
+func (v *View) lines() []string {
+	lines := slices.Collect(maps.Keys(v.selections))
+	for _, condition := range v.conditions {
+		lines = append(lines, condition.line)
+	}
+	slices.Sort(lines)
+	return lines
+}
+
+// Text returns the same bytes for views that are the same, and the parts that they refer to.
+func (v *View) Text() (text []byte, parts store.Parts) {
+	for _, line := range v.lines() {
+		text = append(append(text, line...), '\n')
+	}
+	return text, v.parts
+}
+
+// Split is [View.Text] with all the lines in parts, so that the text is short however many they are.
+func (v *View) Split() (text []byte, parts store.Parts) {
+	var sharded [shards]strings.Builder
+	for _, line := range v.lines() {
+		sharded[sha256.Sum256([]byte(line))[0]%shards].WriteString(line + "\n")
+	}
+	parts = maps.Clone(v.parts)
+	for i := range sharded {
+		if sharded[i].Len() > 0 {
+			text = append(append(text, addPart(parts, sharded[i].String())...), '\n')
+		}
+	}
+	return text, parts
+}
+
+// Parse is the inverse of [View.Text] and [View.Split], and also returns the names of the parts that
+// text refers to. It neither loads nor decodes what is in a view that is at hand.
+func Parse(text []byte, atHand *View, load func(ids []string) (store.Parts, error)) (v *View, parts []string, err error) {
+	v = New()
+	known := maps.Clone(atHand.selections)
+	conditions := map[string]*selection{}
+	for _, condition := range atHand.conditions {
+		conditions[condition.line] = condition
+	}
+	for texts := [][]byte{text}; len(texts) > 0; {
+		var missing []string
+		for line := range strings.Lines(string(slices.Concat(texts...))) {
+			line = strings.TrimSuffix(line, "\n")
+			isPart := strings.HasPrefix(line, partMark)
+			if isPart {
+				parts = append(parts, line)
+			}
+			switch {
+			case known[line] != nil:
+				v.selections[line] = known[line]
+			case conditions[line] != nil:
+				v.conditions[conditions[line].Query.Table] = conditions[line]
+			case isPart:
+				missing = append(missing, line)
+			case v.decode(line) != nil:
+				return nil, nil, ErrLost
+			}
+		}
+		loaded, err := load(missing)
+		if err != nil {
+			return nil, nil, err
+		}
+		if len(loaded) < len(missing) {
+			return nil, nil, ErrLost
+		}
+		texts = slices.Collect(maps.Values(loaded))
+	}
+	return v, parts, nil
+}
+
+func (v *View) decode(line string) error {
+	s := &selection{line: v.shorten(line)}
+	if text, ok := strings.CutPrefix(line, conditionMark); ok {
+		err := json.Unmarshal([]byte(text), &s.Query)
+		v.conditions[s.Query.Table] = s
+		return err
+	}
+	v.selections[s.line] = s
+	if text, ok := strings.CutPrefix(line, boundedMark); ok {
+		return json.Unmarshal([]byte(text), s)
+	}
+	return json.Unmarshal([]byte(line), &s.Query)
+}
