@@ -75,6 +75,10 @@ type Info struct {
 	// source sets it if each one makes every request dearer. The default is 100 with Holders,
 	// and otherwise 1,000, or as many as are demanded. See also [ErrTooManySubsets].
 	IdleSubsets int
+	// Paged says that a pull reads a list page by page, with a [Writer.Checkpoint] after each.
+	// Any pull that fails at a checkpoint then goes on from it, and counts as having begun with
+	// its first page. After a checkpoint, a listing may put a row again or delete it.
+	Paged bool
 	// PushBatch is the most mutations in one push, if the Conn is a [Pusher].
 	PushBatch int
 	// Groups says that a [Pusher]'s protocol knows an outbox as a group of clients, as
@@ -138,6 +142,7 @@ type Request struct {
 	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
 	// With Confirm it lets a source that cannot yet prove the write commit other changes. The
 	// engine then asks again, and now and then without Early, cancelling a pull that takes long.
+	// A paged reset gets it too when it goes on from a checkpoint, whose rows may be old.
 	Early bool
 	// Lagging says that the pull only completes a load, and nobody waits for it to
 	// confirm anything. A source with an open stream need not ask the server.

@@ -5,6 +5,10 @@ import (
 	"iter"
 )
 
+// Unlisted is a holder that no row can be given. After [Writer.Replace] it has the stored rows
+// that the step has not listed so far, which will be deleted unless it puts them.
+const Unlisted = "\xffunlisted"
+
 // A Writer takes the changes of one step. None is visible until the step has
 // returned nil, and any number fit. A step returns the errors that its Writer gives
 // it, wrapped or not. A Writer is for one goroutine.
@@ -25,7 +29,7 @@ type Writer interface {
 
 	// Checkpoint says that a first load or a reset that fails or is killed after
 	// this point can go on from token. Changes written after it may then be written
-	// again. At other times it has no effect.
+	// again. At other times it has no effect, but see [Info.Paged].
 	Checkpoint(ctx context.Context, token []byte) error
 
 	// Lookup returns a row as the step has left it so far.

@@ -25,13 +25,13 @@ type listing struct {
 }
 
 func (l *listing) add(ctx context.Context, c change.Checked) error {
-	if c.Op != source.Put {
+	if c.Op == source.Patch || c.Op == source.Delete && l.w.batch.Unique {
 		return errNotListed
 	}
 	if l.w.area == store.Spill {
 		return l.w.add(ctx, c)
 	}
-	l.waiting.Unique, l.w.batch.Unique = true, true
+	l.waiting.Unique = l.w.batch.Unique
 	if err := l.waiting.Add(c); err != nil || !l.waiting.FillsStep() {
 		return err
 	}
@@ -40,26 +40,34 @@ func (l *listing) add(ctx context.Context, c change.Checked) error {
 
 func (l *listing) compare(ctx context.Context) error {
 	defer l.waiting.Clear()
+	unique := l.w.batch.Unique // until a paged source sets a checkpoint
+	// needless has the changes that leave a row as it is stored, or as absent as it is.
+	needless := map[[2]string]bool{}
 	for _, c := range l.waiting.Changes() {
-		if _, differed := l.w.batch.Find(c.Table, c.Key); differed {
+		if _, differed := l.w.batch.Find(c.Table, c.Key); differed && unique {
 			return duplicate(c)
 		}
+		if c.Op == source.Delete {
+			needless[[2]string{c.Table, c.Key}] = true
+		}
 	}
-	equal := map[[2]string]bool{}
 	err := l.w.stored(ctx, func(rows store.Rows) error {
 		return rows.LookupAll(l.waiting.Changes(), func(old store.Stored) error {
 			switch c, _ := l.waiting.Find(old.Table, old.Key); {
-			case l.equal.has(old.ID):
+			case l.equal.has(old.ID) && unique:
 				return duplicate(c)
+			case c.Op == source.Delete:
+				delete(needless, [2]string{c.Table, c.Key})
 			case bytes.Equal(old.Value, c.Value) && bytes.Equal(old.Meta, c.Meta) && slices.Equal(old.Holders, c.Holders):
 				l.equal.add(old.ID)
-				equal[[2]string{c.Table, c.Key}] = true
+				needless[[2]string{c.Table, c.Key}] = true
 			}
 			return nil
 		})
 	})
 	for _, c := range l.waiting.Changes() {
-		if err == nil && !equal[[2]string{c.Table, c.Key}] {
+		_, differed := l.w.batch.Find(c.Table, c.Key)
+		if err == nil && (differed || !needless[[2]string{c.Table, c.Key}]) {
 			err = l.w.batch.Add(c)
 		}
 	}

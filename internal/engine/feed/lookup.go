@@ -91,6 +91,9 @@ func (w *writer) overlay(row source.Row, found bool) (source.Row, bool, error) {
 }
 
 func (w *writer) Held(ctx context.Context, holder string) iter.Seq2[source.Row, error] {
+	if holder == source.Unlisted {
+		return w.unlisted(ctx)
+	}
 	return func(yield func(source.Row, error) bool) {
 		h := heldRows{w: w, holder: holder, batched: map[[2]string]bool{}}
 		page, err := h.inBatch(ctx)

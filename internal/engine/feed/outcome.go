@@ -44,6 +44,7 @@ type outcome struct {
 	term   session.Term // that it ended under; a reset begins a new one
 
 	replaced bool  // it replaced every row, or was going to
+	advanced bool  // it failed, but the next step goes on from a later page than it did
 	written  bool  // the source wrote something
 	rows     int   // that it changed
 	bytes    int64 // that it wrote
@@ -193,6 +194,9 @@ func (p *planner) judgeFailure(step plan, at look, o outcome) verdict {
 	}
 	if p.role == sideWorker || inLoad && retry.BlamesRequest(err) || step.subset != nil && unfit(*step.subset, err) {
 		return verdict{blameSubset, err, forgotten}
+	}
+	if o.advanced {
+		p.backoff = retry.Backoff{} // or a long list would wait ever longer at each failure
 	}
 	p.backoff = p.backoff.Failed(o.now)
 	return verdict{blameSource, err, forgotten}

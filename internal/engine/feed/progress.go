@@ -12,6 +12,8 @@ import (
 type Tally struct {
 	// Received counts the changes that the source wrote, and Written the rows that they changed.
 	Received, Written int64
+	// Held counts the changes that a step of a paged source holds, as of its latest checkpoint.
+	Held int64
 	// Synced says that the source has called the copy up to date at least once.
 	Synced bool
 	// Failure is why the source is failing, and LoadFailure why a subset last failed to load.
@@ -61,6 +63,12 @@ func (p *Progress) count(received, written int) {
 	defer p.mu.Unlock()
 	p.tally.Received += int64(received)
 	p.tally.Written += int64(written)
+}
+
+func (p *Progress) hold(changes int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.tally.Held = changes
 }
 
 // sourceWorked clears the source's failure, and reports whether there was one.

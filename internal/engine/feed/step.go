@@ -36,6 +36,8 @@ type step struct {
 	pause  time.Duration // the longest that the source has asked for
 	update store.Update
 	proof  proof
+
+	suspended bool // it has failed, and the next step can go on from its writer
 }
 
 func (w *worker) newStep(p plan, at look) *step {
@@ -55,6 +57,9 @@ func (w *worker) newStep(p plan, at look) *step {
 		s.token = at.tokens.Checkpoint
 		s.w.continueStaging(int(at.Staged), s.token != nil)
 	}
+	if w.config.Info.Paged && w.config.Info.Mode != source.OnDemand && s.role == mainWorker {
+		s.goOn(w.suspended)
+	}
 	return s
 }
 
@@ -70,8 +75,13 @@ func (s *step) run(ctx, work context.Context) outcome {
 	}
 	if err == nil {
 		err = s.commit(ctx, updateSubsets)
+	} else {
+		s.suspended = s.suspends(err)
 	}
-	if err != nil {
+	if !s.suspended && s.w.paging != nil {
+		s.w.progress.hold(0)
+	}
+	if err != nil && !s.suspended {
 		s.w.abandon(ctx, err)
 	}
 	if s.w.replaces() || err != nil && s.filter != nil && len(s.filter.loads) > 0 {
@@ -129,6 +139,9 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 		return err
 	}
 	req.Early = s.w.extent == changes && s.plan.pace != insistent && (s.plan.pace != strict || req.Confirm)
+	// The first pages of a load that goes on from the file may be too old to call up to date.
+	resumed := s.w.paging != nil && s.w.extent == checkpointed
+	req.Early = req.Early || resumed
 
 	resets := s.w.resets
 	traced, end := s.binding.Trace(ctx, "pull", req.Wait)
@@ -139,7 +152,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 		return err
 	case !result.Early:
 		s.ending = upToDate
-	case !req.Early || s.w.replaces():
+	case !resumed && (!req.Early || s.w.replaces()):
 		return errTooEarly
 	case req.Confirm:
 		s.ending = unproven
@@ -188,7 +201,7 @@ func (s *step) outcome(err error) outcome {
 	case ends(err) && s.binding.Claim.Err() != nil:
 		o.ending = claimEnded
 	default:
-		o.ending = failed
+		o.ending, o.advanced = failed, s.advanced(err)
 	}
 	return o
 }

@@ -29,6 +29,8 @@ type worker struct {
 	conn    source.Conn // nil until the first step
 	subsets subsetList
 	side    *sideLoads // nil in the side worker
+
+	suspended *step // a failed step of a paged source that the next can go on from, or nil
 }
 
 func newWorker(b *session.Binding, config Config, role role, began time.Time) *worker {
@@ -122,6 +124,12 @@ func (w *worker) takeStep(ctx context.Context, p plan, at look, changed <-chan s
 		w.conn = conn
 	}
 	s := w.newStep(p, at)
+	defer func() {
+		w.suspended = nil
+		if s.suspended {
+			w.suspended = s
+		}
+	}()
 	if p.pace != waiting && p.pace != insistent && p.subset == nil {
 		return s.run(ctx, ctx)
 	}

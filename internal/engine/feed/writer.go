@@ -52,7 +52,8 @@ type writer struct {
 	// divert takes the changes before the batch does, to compare or to filter them.
 	divert  func(context.Context, change.Checked) error
 	listing *listing
-	partial bool // the generation keeps subsets, not a whole set
+	partial bool    // the generation keeps subsets, not a whole set
+	paging  *paging // nil unless the source is paged
 
 	changed int   // rows
 	bytes   int64 // that were added to the batch
@@ -84,6 +85,10 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 		return err
 	}
 	w.progress.count(1, 0)
+	if w.paging != nil {
+		w.paging.checkpoint = nil
+		w.paging.changes++
+	}
 	if w.divert != nil {
 		return w.divert(ctx, checked)
 	}
@@ -139,7 +144,7 @@ func (w *writer) Replace(ctx context.Context) error {
 		w.written.Store(true)
 		w.extent = changes
 		w.listing = &listing{w: w}
-		w.divert = w.listing.add
+		w.divert, w.batch.Unique = w.listing.add, true
 		return nil
 	}
 	var err error
@@ -151,6 +156,9 @@ func (w *writer) Replace(ctx context.Context) error {
 }
 
 func (w *writer) Checkpoint(ctx context.Context, token []byte) error {
+	if w.paging != nil && w.failed == nil && !w.partial && token != nil {
+		return w.endPage(ctx, token)
+	}
 	if w.failed != nil || !w.replaces() || w.partial || w.batch.Unique || token == nil {
 		return w.failed
 	}

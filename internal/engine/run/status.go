@@ -99,6 +99,9 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	rep.Leading = rep.Claimed && rep.State.Leader == b.Claim.ID()
 	tally := r.progress.Tally()
 	rep.Received, rep.Written = tally.Received, tally.Written
+	if rep.Leading {
+		rep.State.Staged = max(rep.State.Staged, tally.Held)
+	}
 	if rep.Claimed && !rep.Leading && rep.State.Leader != "" {
 		rep.Received = rep.State.Received
 	}

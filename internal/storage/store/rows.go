@@ -210,10 +210,12 @@ func (r Rows) each(clauses string, args []any, fn func(Stored) error) error {
 }
 
 // Keys calls fn with the ID, table and key of every row. It reads only the key's index.
-func (r Rows) Keys(fn func(id int64, table, key string) error) error {
+func (r Rows) Keys(fn func(id int64, table, key string) error) error { return r.keys("", fn) }
+
+func (r Rows) keys(where string, fn func(id int64, table, key string) error) error {
 	var id int64
 	var table, key string
-	return r.a.Each(`SELECT id, tbl, key FROM `+r.set.table(), nil, func(row sqlite.Row) error {
+	return r.a.Each(`SELECT id, tbl, key FROM `+r.set.table()+` AS r`+where, nil, func(row sqlite.Row) error {
 		if err := row.Scan(&id, &table, &key); err != nil {
 			return err
 		}

@@ -29,6 +29,23 @@ func (w Writer) In(area Area) (Rows, error) {
 	return Rows{a: w.a, set: set, indexes: w.indexes}, nil
 }
 
+// KeysOutside calls fn with the ID, table and key of each visible row whose key a hidden area
+// lacks. Given Visible, it calls fn for every row.
+func (w Writer) KeysOutside(area Area, fn func(id int64, table, key string) error) error {
+	rows, err := w.In(area)
+	switch {
+	case err != nil:
+		return err
+	case area == Visible:
+		return rows.Keys(fn)
+	}
+	visible, err := w.In(Visible)
+	if err != nil {
+		return err
+	}
+	return visible.keys(` WHERE NOT EXISTS (SELECT 1 FROM `+rows.Table()+` AS h WHERE h.tbl = r.tbl AND h.key = r.key)`, fn)
+}
+
 // BeginReset starts empty staging under a new term, which it returns. ticket is the
 // last one asked before the source began to send what will be staged.
 func (w Writer) BeginReset(ticket int64) (term int64, err error) {
