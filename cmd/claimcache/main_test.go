@@ -190,6 +190,10 @@ func TestRepeatingAFailedAttemptIsNoProgress(t *testing.T) {
 		{cache.Status{ConfirmedAt: began, Received: 500}, 0},
 		{cache.Status{ConfirmedAt: began, Received: 1}, 1},
 		{cache.Status{ConfirmedAt: began, Received: 2}, 0},
+		{cache.Status{ConfirmedAt: began, Received: 2}, 1},
+		{cache.Status{ConfirmedAt: began, Received: 2, RetryAt: began.Add(time.Hour)}, 1},
+		{cache.Status{ConfirmedAt: began, Received: 2, RetryAt: began.Add(time.Hour)}, 1},
+		{cache.Status{ConfirmedAt: began, Received: 2}, 2},
 	} {
 		if got := s.observe(step.status, began.Add(time.Duration(i))); got != step.want {
 			t.Errorf("step %d: stalled for %v, want %v", i, got, step.want)

@@ -18,8 +18,19 @@ type progress struct {
 	name     string
 	terminal bool
 	began    time.Time
-	width    int    // of the rewritten line
-	failure  string // the last one reported
+	width    int       // of the rewritten line
+	failure  string    // the last one reported
+	retryAt  time.Time // the end of the last wait reported
+}
+
+// notableWait is the shortest wait that is reported. A long list may have thousands of shorter ones.
+const notableWait = 2 * time.Second
+
+func because(err error) string {
+	if err == nil {
+		return ""
+	}
+	return ": " + err.Error()
 }
 
 func newProgress(name string) *progress {
@@ -28,6 +39,11 @@ func newProgress(name string) *progress {
 
 func (p *progress) show(status cache.Status) {
 	switch {
+	case time.Until(status.RetryAt) > 0:
+		if !status.RetryAt.Equal(p.retryAt) && time.Until(status.RetryAt) >= notableWait {
+			p.retryAt = status.RetryAt
+			p.event("waiting until %s, as the server has asked%s", status.RetryAt.Local().Format(time.TimeOnly), because(status.Err))
+		}
 	case status.State == cache.Offline && stalledBy(status).Error() != p.failure:
 		p.failure = stalledBy(status).Error()
 		p.event("will try again: %s", p.failure)
@@ -79,16 +95,21 @@ func (p *progress) clear() {
 
 // A stall measures the time without progress. An attempt that gets no further than
 // an earlier one is no progress, or a source that always fails halfway would never
-// time out.
+// time out. A wait that the server has asked for does not count.
 type stall struct {
 	since, confirmed time.Time
-	failure          error // the last one seen; each failed attempt has a new value
-	recoveries       int64 // the count at the last look; a recovery also begins a new attempt
-	base, last       int64 // what had been received when this attempt began, and at the last look
-	received, staged int64 // the most in any attempt
+	looked           time.Time // when the status was last observed
+	failure          error     // the last one seen; each failed attempt has a new value
+	recoveries       int64     // the count at the last look; a recovery also begins a new attempt
+	base, last       int64     // what had been received when this attempt began, and at the last look
+	received, staged int64     // the most in any attempt
 }
 
 func (s *stall) observe(status cache.Status, now time.Time) time.Duration {
+	if status.RetryAt.After(now) && !s.looked.IsZero() {
+		s.since = s.since.Add(now.Sub(s.looked))
+	}
+	s.looked = now
 	if !status.ConfirmedAt.Equal(s.confirmed) {
 		// The source has confirmed the copy, but by a pass that began too early for this wait. That is
 		// progress, and the next pass stages its rows from nothing.

@@ -30,12 +30,12 @@ type kind struct {
 }
 
 // pagingFlags are those that a poll of a file has no use for.
-const pagingFlags = "next cursor-param page-param more since-param since-field deleted-field whole-every"
+const pagingFlags = "body next cursor-param page-param offset-param more total since-param since-field deleted-field whole-every look-back"
 
 func kinds() []kind {
 	return []kind{
 		{"electric", "copy from the Electric server at `BASE_URL`", "table", "where param columns mode", (*sourceFlags).electric},
-		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty " + pagingFlags, (*sourceFlags).polled},
+		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty error-field " + pagingFlags, (*sourceFlags).polled},
 		{"pushpull", "copy from the Replicache push/pull server mounted at `URL`", "", "every pull push poke schema-version query", (*sourceFlags).pushpull},
 		{"trailbase", "copy from the TrailBase server at `BASE_URL`", "api", "key mode every page-size relist json-columns", (*sourceFlags).trailbase},
 		{"rxdb", "copy from the RxDB replication endpoint at `URL`", "", "key page-size", (*sourceFlags).rxdb},
@@ -77,16 +77,21 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f.StringArrayVar(&s.shape.Params, "param", nil, "the `VALUE` of $1 in --where, then of $2, and so on (repeatable)")
 	f.StringSliceVar(&s.shape.Columns, "columns", nil, "only these `COLUMNS`, with commas between them")
 
-	f.StringVar(&s.poll.Array, "array", "", "the `FIELD` that holds the rows, if the JSON is one object")
+	f.StringVar(&s.poll.Array, "array", "", "the `FIELD` that holds the rows, if the JSON is one object; FIELD.* or * if they are an object's members")
 	f.BoolVar(&s.poll.AllowEmpty, "allow-empty", false, "take empty input, or a missing --array, as no rows")
-	f.StringVar(&s.poll.Pages.Next, "next", "", "the `FIELD` with the next page's URL or cursor (default: the Link header)")
-	f.StringVar(&s.poll.Pages.CursorParam, "cursor-param", "", "the query `PARAMETER` that takes the cursor in --next")
-	f.StringVar(&s.poll.Pages.NumberParam, "page-param", "", "the query `PARAMETER` that takes a page number")
-	f.StringVar(&s.poll.Pages.More, "more", "", "the `FIELD` that is false on the last page")
-	f.StringVar(&s.poll.Incremental.Param, "since-param", "", "fetch only changes, with this query `PARAMETER`")
+	f.StringVar(&s.poll.ErrorField, "error-field", "", "the `FIELD` that reports a failure, or FIELD!=VALUE, or - for none (default: the usual names)")
+	f.StringVar(&s.poll.Body, "body", "", "POST this `JSON` object; a PARAMETER written as body:FIELD goes in it")
+	f.StringVar(&s.poll.Pages.Next, "next", "", "the `FIELD`, header:NAME or last:FIELD with the next page's URL or cursor (default: the Link header)")
+	f.StringVar(&s.poll.Pages.CursorParam, "cursor-param", "", "the `PARAMETER` that takes the cursor in --next")
+	f.StringVar(&s.poll.Pages.NumberParam, "page-param", "", "the `PARAMETER` that takes a page number")
+	f.StringVar(&s.poll.Pages.OffsetParam, "offset-param", "", "the `PARAMETER` that takes the number of rows to skip")
+	f.StringVar(&s.poll.Pages.More, "more", "", "the `FIELD` or header:NAME that is false on the last page, or - for none (default: the usual names)")
+	f.StringVar(&s.poll.Pages.Total, "total", "", "the `FIELD` or header:NAME with the number of rows, or - for none (default: the usual names)")
+	f.StringVar(&s.poll.Incremental.Param, "since-param", "", "fetch only changes, with this `PARAMETER`")
 	f.StringVar(&s.poll.Incremental.Field, "since-field", "", "the `FIELD` whose greatest value goes in --since-param")
 	f.StringVar(&s.poll.Incremental.Deleted, "deleted-field", "", "the `FIELD` that marks a deleted row among the changes")
 	f.DurationVar(&s.poll.Incremental.WholeEvery, "whole-every", 0, "with --since-param, the time between whole passes (default 1h)")
+	f.DurationVar(&s.poll.Incremental.LookBack, "look-back", 0, "with --since-param, how late the server may show a change (default 1m)")
 
 	f.StringVar(&s.server.Pull, "pull", "pull", "the pull endpoint's `PATH`, relative to the source's URL")
 	f.StringVar(&s.server.Push, "push", "push", "the push endpoint's `PATH`")
@@ -246,10 +251,7 @@ func namedValue(text string) (name string, value any) {
 var urlScheme = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9+.-]+://`)
 
 func (s *sourceFlags) polled(cmd *cobra.Command, at string) (source.Source, error) {
-	if urlScheme.MatchString(at) {
-		if s.poll.Array == "" && s.poll.Pages.Next+s.poll.Pages.More != "" {
-			return nil, errors.New("a response with paging fields is an object, so name its array field with --array")
-		}
+	if urlScheme.MatchString(strings.TrimSpace(at)) {
 		s.poll.URL, s.poll.Key, s.poll.Every = at, s.key, s.every
 		return s.poll, nil
 	}
@@ -263,7 +265,7 @@ func (s *sourceFlags) polled(cmd *cobra.Command, at string) (source.Source, erro
 	if err == nil && file.Mode().IsRegular() {
 		err = checkReadable(at)
 	}
-	return poll.File{Path: at, Key: s.key, Every: s.every, Array: s.poll.Array, AllowEmpty: s.poll.AllowEmpty}, failed(err)
+	return poll.File{Path: at, Key: s.key, Every: s.every, Array: s.poll.Array, AllowEmpty: s.poll.AllowEmpty, ErrorField: s.poll.ErrorField}, failed(err)
 }
 
 func checkReadable(path string) error {

@@ -57,7 +57,7 @@ func syncCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&s.once, "once", false, "exit once the source has confirmed that the copy is up to date")
-	flags.DurationVar(&s.timeout, "timeout", 30*time.Second, "with --once, give up after this long without progress")
+	flags.DurationVar(&s.timeout, "timeout", 30*time.Second, "with --once, give up after this long without progress, not counting waits that the server asks for")
 	flags.DurationVar(&s.ttl, "ttl", 5*time.Minute, "how long the claim lasts unless it is renewed")
 	flags.StringVar(&s.scope, "scope", "", "keep the copy under this `SCOPE`, such as a user")
 	flags.StringArrayVar(&s.indexes, "index", nil, "index `FIELD`, to speed up --eq and --order (repeatable)")

@@ -20,7 +20,8 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// A File is a source that reads a JSON array, JSON Lines, or an array at a field.
+// A File is a source that reads a JSON array, JSON Lines, or an array at a field, plain
+// or in gzip.
 //
 // Replace the file by renaming a new one over it. JSON Lines whose writer has paused
 // at the end of a line look whole.
@@ -32,11 +33,13 @@ type File struct {
 	Key []string
 	// Every is the pause between passes. The default is 30 seconds.
 	Every time.Duration
-	// Array is the field that holds the rows, if the file is one object.
+	// Array is the field that holds the rows, if the file is one object. See [URL.Array].
 	Array string
 	// AllowEmpty takes an empty file, or an Array that is null or missing, as no
 	// rows. By default that is an error, since a half-written file looks the same.
 	AllowEmpty bool
+	// ErrorField is as [URL.ErrorField].
+	ErrorField string
 }
 
 // Describe implements [source.Source].
@@ -48,13 +51,17 @@ func (f File) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, fmt.Errorf("poll: %w", err)
 	}
-	return describe(path, f.Key, f.Array, f.Every)
+	info, err := describe(path, f.Key, f.Array, f.Every)
+	info.Confirms = false // a file is an export, which may lag behind the app's API
+	return info, err
 }
+
+// ServerOf implements [source.Selector].
+func (File) ServerOf(identity string) string { return serverOf(identity) }
 
 // Open implements [source.Source].
 func (f File) Open(_ context.Context, env source.Env) (source.Conn, error) {
-	l := layout{key: parseKey(f.Key), array: parseField(f.Array), allowEmpty: f.AllowEmpty, quote: excerpt}
-	return &fileConn{path: f.Path, layout: l, clock: env.Clock}, nil
+	return &fileConn{path: f.Path, layout: newLayout(f.Key, f.Array, f.ErrorField, f.AllowEmpty), clock: env.Clock}, nil
 }
 
 func excerpt(text string) string {
@@ -79,7 +86,7 @@ type fileConn struct {
 
 	seen   fs.FileInfo
 	seenAt time.Time
-	hash   []byte // of the file as seen, once it can no longer change unnoticed
+	hash   []byte // the content's hash, set once a change can no longer leave size and mtime as seen
 }
 
 func (c *fileConn) Close() error { return nil }

@@ -1,6 +1,7 @@
 package poll_test
 
 import (
+	"compress/gzip"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -27,6 +28,29 @@ const (
 
 func array(rows ...string) string { return "[" + strings.Join(rows, ",") + "]" }
 
+func packed(text string) string {
+	var out strings.Builder
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write([]byte(text))
+	_ = w.Close()
+	return out.String()
+}
+
+func TestObjectKeyedByID(t *testing.T) {
+	r := newRig(t)
+	in := func(array, content string) poll.File {
+		file := r.file(content)
+		file.Array = array
+		return file
+	}
+	r.passes(in("*", `{"x":`+ann+`,"b":{ "n":1},"c":{ }}`), 3, ann+`{"id":"b","n":1}{"id":"c"}`)
+	_ = r.fails(in("*", `{"error":{"code":7}}`), source.ErrMalformed, `"error" is {"code":7}`)
+	_ = r.fails(in("*", `{"a":{},"a":{}}`), source.ErrDuplicateKey, `"a"`)
+	_ = r.fails(in("*", `{"a":{},"count":1}`), source.ErrMalformed, "must be an object")
+	r.passes(in("users.*", `{"ok":true,"users":{"1":`+ann+`}}`), 1, ann)
+	r.passes(in("users.*", `{"users":{}}`), 1, "")
+}
+
 func TestEveryWayOfSavingRowsReadsTheSame(t *testing.T) {
 	r := newRig(t)
 	r.passes(r.file(array(ann, bob)), 2, ann+bob)
@@ -38,6 +62,8 @@ func TestEveryWayOfSavingRowsReadsTheSame(t *testing.T) {
 		"{\n\t\"id\": 1,\n\t\"name\": \"Änn\"\n}\n{\n\t\"id\": 2,\n\t\"name\": \"Bob\"\n}\n",
 		array(ann) + array() + "\n" + array(bob),
 		wide,
+		packed(array(ann, bob)),
+		packed("\ufeff"+ann+"\n") + packed(bob),
 	} {
 		r.passes(r.file(content), 0, ann+bob)
 	}
@@ -64,10 +90,16 @@ func TestBadFileChangesNothing(t *testing.T) {
 		array(cy) + ann:                 "more data follows",
 		cy + "\n" + `{"name":"Di"}`:     `row 2 (line 2): malformed data: the key field "id" is missing: {"name":"Di"}`,
 		`{"id":null}`:                   `the key field "id" is null`,
+		`{"id":{}}`:                     `the key field "id" is an object`,
+		`{"a":{"id":1},"b":{"id":2}}`:   `name "*" as the array field`,
+		"PK\x03\x04":                    "a spreadsheet",
+		"\x1f\x8b\x08":                  "gzip data is damaged",
+		"\"id\";\"name\"\r\n":           "looks like CSV",
 		`{"id":[1]}`:                    `the key field "id" is an array`,
 		`{"total":1,"data":[{"id":1}]}`: `if the rows are in "data"`,
 		"<html><body>Sign in":           "HTML page",
-		"id,name\n1,Ann\n":              "not JSON at line 1",
+		"id,name\n1,Ann\n":              "looks like CSV; only JSON and JSON Lines are read",
+		"nothing":                       "not JSON at line 1",
 		"{\"id\":\"caf\xe9\"}":          "not UTF-8",
 	} {
 		_ = r.fails(r.file(content), source.ErrMalformed, want)
@@ -119,6 +151,8 @@ func TestKeys(t *testing.T) {
 		{id(), `{"\u0069d":"a\"/.\u0000😀"}`, "a\"/.\x00😀"},
 		{[]string{"a.b"}, `{"a.b":1,"a":{"b":2}}`, "2"},
 		{[]string{"a.b"}, `{"a.b":1,"a":3}`, "1"},
+		{id(), `{"id":{"$oid":"5f1"}}`, "5f1"},
+		{id(), `{"id":{"b":12345678901234567890,"a":"<"}}`, `{"a":"<","b":12345678901234567890}`},
 		{id(), `{"id":10.00}`, query.Key(10)},
 		{id(), `{"id":10.05}`, query.Key(10.05)},
 		{id(), `{"id":"10.0"}`, "10.0"},
@@ -147,7 +181,7 @@ func TestArrayField(t *testing.T) {
 	for content, want := range map[string]string{
 		`{"message":"slow down"}`:                 `the top-level fields are ["message"]`,
 		`{"result":{"items":null}}`:               "no array at",
-		`{"result":{"items":{}}}`:                 "an object where an array should be",
+		`{"result":{"items":{}}}`:                 `name "result.items.*" as the array field`,
 		`{"result":{"items":[]},"error":"no db"}`: "no db",
 		`{"result":{"items":` + array(bob) + `},`: "cut off",
 		array(bob): "an array where an object should be",

@@ -37,6 +37,9 @@ func (f Func[T]) Describe() (source.Info, error) {
 	return describe("func "+f.Name, f.Key, "", f.Every)
 }
 
+// ServerOf implements [source.Selector].
+func (Func[T]) ServerOf(identity string) string { return serverOf(identity) }
+
 // Open implements [source.Source].
 func (f Func[T]) Open(context.Context, source.Env) (source.Conn, error) {
 	return funcConn[T]{f}, nil

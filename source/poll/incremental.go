@@ -13,7 +13,8 @@ import (
 
 // Incremental describes an API that can list only the rows changed since some point.
 type Incremental struct {
-	// Param is the query parameter that takes the point, such as "updated_since".
+	// Param is the query parameter that takes the point, such as "updated_since", or
+	// "body:FIELD" for a field of the URL's Body.
 	Param string
 	// Field is the field that rises when a row changes: a time or a number. Its
 	// greatest value so far is the point.
@@ -24,12 +25,15 @@ type Incremental struct {
 	// WholeEvery is the time between whole passes, which find the deletions and
 	// late changes that the API did not list. The default is an hour.
 	WholeEvery time.Duration
+	// LookBack is how long the server may take to show a change that it has dated. A
+	// point that is a time stays so far behind. The default is a minute.
+	LookBack time.Duration
 }
 
 func (i Incremental) enabled() bool { return i != Incremental{} }
 
 func (i Incremental) check() error {
-	if i.enabled() && (i.Param == "" || i.Field == "" || i.WholeEvery < 0) {
+	if i.enabled() && (i.Param == "" || i.Field == "" || i.WholeEvery < 0 || i.LookBack < 0) {
 		return errors.New("poll: an incremental fetch needs a parameter and a field, and no negative period")
 	}
 	return nil
@@ -40,58 +44,80 @@ func (i Incremental) wholeDue(last token, now time.Time) bool {
 	return last.Since == "" || age < 0 || age >= cmp.Or(i.WholeEvery, time.Hour)
 }
 
-// overlap is how long a server may take to show a change that it has dated.
-const overlap = time.Minute
+// A peak is the greatest value of the incremental field so far.
+type peak struct {
+	Value  string `json:"value"`
+	Number bool   `json:"number,omitempty"` // the API writes it as a JSON number
+	// Known is when a look that had seen the value ended, by the local clock.
+	Known time.Time `json:"known,omitzero"`
 
-// changes finds the point from which the next pass should ask.
-type changes struct {
-	field, deleted field
-	newest         string
-	began          time.Time // by the server's clock; zero if unknown
+	time time.Time // the value, if it is a time and has been read as one
 }
 
-func newChanges(i Incremental) changes {
-	return changes{field: parseField(i.Field), deleted: parseField(i.Deleted)}
-}
-
-// see notes a row, and reports whether it is marked as deleted.
-func (c *changes) see(row []byte) (deleted bool, err error) {
-	if c.field.name == "" {
+// see raises the peak to a row's value, and reports whether the row is marked as deleted.
+func (p *peak) see(row []byte, changed, deleted field) (gone bool, err error) {
+	if changed.name == "" {
 		return false, nil
 	}
-	deleted = set(c.deleted.in(row))
-	switch value := c.field.in(row); {
+	gone = set(deleted.in(row))
+	switch value := unwrap(changed.in(row)); {
 	case value.Type == gjson.String, value.Type == gjson.Number:
-		if point := text(value); c.newest == "" || comparePoints(point, c.newest) > 0 {
-			c.newest = point
-		}
-	case !deleted && value.Raw != "null":
-		return false, jsonstream.Malformed("the field %q must hold a time or a number", c.field.name)
+		p.raise(text(value), value.Type == gjson.Number)
+	case !gone && value.Raw != "null":
+		return false, jsonstream.Malformed("the field %q must hold a time or a number", changed.name)
 	}
-	return deleted, nil
+	return gone, nil
 }
 
-// since keeps a time from coming close to the start of the pass. Otherwise a row that
-// changed on a page already read, or in the same second as the newest, would be missed.
-func (c *changes) since() string {
-	newest, err := time.Parse(time.RFC3339, c.newest)
-	if safe := c.began.Add(-overlap); err == nil && !c.began.IsZero() && newest.After(safe) {
-		return safe.UTC().Format(time.RFC3339)
+// raise compares two times as times, two numbers as numbers, and the rest as text.
+func (p *peak) raise(value string, number bool) {
+	if value == p.Value || value == "" {
+		return
 	}
-	return c.newest
+	if p.time.IsZero() {
+		before, _ := parseStamp(p.Value)
+		p.time = before.time
+	}
+	s, isTime := parseStamp(value)
+	var order int
+	if isTime && !p.time.IsZero() {
+		order = s.time.Compare(p.time)
+	}
+	if p.Value == "" || order > 0 || order == 0 && compareValues(value, p.Value) > 0 {
+		*p = peak{Value: value, Number: number, time: s.time}
+	}
 }
 
-// comparePoints compares two times as times, two numbers as numbers, and the rest as text.
-func comparePoints(a, b string) int {
-	if x, err := time.Parse(time.RFC3339, a); err == nil {
-		if y, err := time.Parse(time.RFC3339, b); err == nil {
-			return x.Compare(y)
-		}
-	}
+func compareValues(a, b string) int {
 	if x, err := query.ParseValue([]byte(a)); err == nil {
 		if y, err := query.ParseValue([]byte(b)); err == nil {
 			return x.Compare(y)
 		}
 	}
 	return cmp.Compare(a, b)
+}
+
+// farthestWest is the most by which a time without a zone can be behind UTC.
+const farthestWest = 12 * time.Hour
+
+// point returns the value to ask from once every row of l is known to have been seen. A time
+// stays LookBack behind the start of l. Otherwise a change that the server showed late, or
+// dated in the same second as the peak, would be missed.
+func (i Incremental) point(p peak, l *look) string {
+	s, isTime := parseStamp(p.Value)
+	if !isTime {
+		return p.Value
+	}
+	// age is how much older than the look the peak is, at least. The local clock can tell
+	// that in any zone, by how long the peak has been known.
+	age := l.Started.Sub(p.Known)
+	if byServer := l.Date.Sub(s.time); !l.Date.IsZero() && s.zoned {
+		age = byServer
+	} else if !l.Date.IsZero() {
+		age = min(byServer, max(age, byServer-farthestWest))
+	}
+	if lookBack := cmp.Or(i.LookBack, time.Minute) + s.grain; age < lookBack {
+		return s.spell(s.time.Add(age).Add(-lookBack))
+	}
+	return p.Value
 }

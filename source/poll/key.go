@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -40,11 +41,14 @@ func (k keyFields) of(row json.RawMessage) (string, error) {
 	}
 	parts := make([]any, 0, 4)
 	for _, f := range k {
-		switch value := f.in(row); {
+		switch value := unwrap(f.in(row)); {
 		case !value.Exists():
 			return "", &noKeyError{f.name}
+		case value.IsObject() && set(value):
+			object, _ := parseBody(value.Raw) // it is a valid object
+			parts = append(parts, string(marshal(object)))
 		case value.Type == gjson.JSON, value.Type == gjson.Null && len(k) == 1:
-			return "", jsonstream.Malformed("the key field %q is %s; it must be a string, a number or a boolean",
+			return "", jsonstream.Malformed("the key field %q is %s; it must be a string, a number, a boolean or an object with members",
 				f.name, jsonstream.Describe(kindOf([]byte(value.Raw))))
 		case value.Type == gjson.Null:
 			parts = append(parts, nil)
@@ -55,6 +59,33 @@ func (k keyFields) of(row json.RawMessage) (string, error) {
 		}
 	}
 	return query.Key(parts...), nil
+}
+
+// unwrap returns the value inside an object that only gives it a type, as {"$oid": "…"} does.
+func unwrap(value gjson.Result) gjson.Result {
+	if !value.IsObject() {
+		return value
+	}
+	members := value.Map()
+	for name, inner := range members {
+		if len(members) == 1 && strings.HasPrefix(name, "$") {
+			return unwrap(inner)
+		}
+	}
+	return value
+}
+
+// supply returns a member of a keyed object as a row. If that lacks its key field, the
+// member's name is put there.
+func (k keyFields) supply(row json.RawMessage, name string) json.RawMessage {
+	if row[0] != '{' || len(k) != 1 || len(k[0].path) != 1 || k[0].in(row).Exists() {
+		return row
+	}
+	rest, comma := bytes.TrimSpace(row[1:]), ","
+	if rest[0] == '}' {
+		comma = ""
+	}
+	return fmt.Appendf(nil, "{%s:%s%s%s", marshal(k[0].path[0]), marshal(name), comma, rest)
 }
 
 // withoutZeroFraction gives 7.0, as data frames and spreadsheets write it, the key of 7.

@@ -1,160 +1,306 @@
 package poll
 
 import (
+	"cmp"
 	"errors"
-	"hash/maphash"
+	"fmt"
 	"net/http"
-	"net/url"
-	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 )
 
 // Pages says how an API splits its rows. The zero value follows Link headers with
-// rel="next". Next and More are fields beside the URL's Array.
+// rel="next".
+//
+// Next, More and Total each name a field beside the URL's Array or, as "header:NAME", a
+// header. A parameter goes in the query or, as "body:FIELD", in the URL's Body.
 type Pages struct {
-	// Next is the field that holds the next page's URL, or its cursor if
-	// CursorParam is set. It is null, empty or missing on the last page.
+	// Next holds the next page's URL, or its cursor if CursorParam is set. It is null,
+	// empty or missing on the last page. "last:FIELD" is a field of the page's last row.
 	Next string
-	// CursorParam is the query parameter that takes the cursor.
+	// CursorParam is the parameter that takes the cursor.
 	CursorParam string
-	// NumberParam is the query parameter that takes a page number. It counts from 1,
-	// or from its value in the URL, until a page has no rows.
+	// NumberParam is the parameter that takes a page number. It counts from 1, or from
+	// its value in the URL.
 	NumberParam string
-	// More is a field that is false on the last page, for an API that has one.
+	// OffsetParam is the parameter that takes the number of rows to skip. It counts
+	// from 0, or from its value in the URL.
+	OffsetParam string
+	// More is false on the last page. By default it is a field with a usual name, such as
+	// has_more. "-" believes nothing with a usual name that says there are more rows.
 	More string
+	// Total is the number of rows on all pages. By default it is a field or a header with
+	// a usual name, such as total_count. "-" believes none.
+	Total string
 }
 
 func (p Pages) check(array string) error {
+	inEnvelope := func(setting string) bool {
+		return setting != "" && setting != off && !strings.HasPrefix(setting, inHeader) && !strings.HasPrefix(setting, inLastRow)
+	}
 	switch {
 	case p.CursorParam != "" && p.Next == "":
-		return errors.New("poll: a cursor parameter needs the field that holds the next cursor")
-	case p.NumberParam != "" && p.Next != "":
-		return errors.New("poll: pages go by number or by a next field, not both")
-	case array == "" && (p.Next != "" || p.More != ""):
-		return errors.New("poll: a response with paging fields is an object, so set Array to the field that holds its rows")
+		return errors.New("poll: a cursor parameter needs Pages.Next (--next), the field that holds the next cursor")
+	case p.counter() != "" && p.Next != "", p.NumberParam != "" && p.OffsetParam != "":
+		return errors.New("poll: pages go by number, by offset or by a next field, not by two of them")
+	case strings.HasPrefix(p.Next, inLastRow) && p.CursorParam == "":
+		return errors.New("poll: a field of the last row is a cursor, so set Pages.CursorParam (--cursor-param) to the parameter that takes it")
+	case strings.HasPrefix(p.More, inLastRow) || strings.HasPrefix(p.Total, inLastRow):
+		return errors.New("poll: only Pages.Next (--next) can be a field of the last row")
+	case (array == "" || array == "*") && (inEnvelope(p.Next) || inEnvelope(p.More) || inEnvelope(p.Total)):
+		return errors.New("poll: a response with paging fields is an object, so name its array field with Array (--array)")
 	}
 	return nil
 }
 
-func (p Pages) first(u *url.URL) *url.URL {
-	if p.NumberParam == "" || u.Query().Has(p.NumberParam) {
-		return u
-	}
-	return withParam(u, p.NumberParam, "1")
+// counter returns the parameter that counts pages or rows, if there is one.
+func (p Pages) counter() string { return cmp.Or(p.NumberParam, p.OffsetParam) }
+
+// A position names a page: by its URL without secrets, or by the JSON of its cursor, number or
+// offset. The first page's is empty.
+type position string
+
+// A pager finds the pages of one list.
+type pager struct {
+	Pages
+	client  *fetch.Client
+	first   address
+	start   int             // the first page's number or offset
+	size    int             // the rows asked for on each page, or 0 if that is not known
+	headers map[role]string // the headers that settings name
+	fields  map[role]field  // the fields of the envelope that settings name
+	inRow   field           // the field of the last row that is the cursor
 }
 
-// next returns the URL of the page after the one asked for at at, or nil.
-func (p Pages) next(at *url.URL, resp *http.Response, doc *document) (*url.URL, error) {
-	if doc.moreValue.Exists() && !set(doc.moreValue) {
-		return nil, nil
+func newPager(p Pages, first address) (pager, error) {
+	g := pager{Pages: p, first: first, size: first.pageSize(), headers: map[role]string{}, fields: map[role]field{}}
+	total := saysTotal
+	if name := p.Total[strings.LastIndexAny(p.Total, ".:")+1:]; strings.Contains(plain(name), "page") && !strings.Contains(plain(name), "item") {
+		total = saysPages
+	}
+	next := p.Next
+	if next == "" && p.counter() == "" {
+		next = inHeader + "Link"
+	}
+	for r, setting := range map[role]string{saysNext: next, saysMore: p.More, total: p.Total} {
+		if name, found := strings.CutPrefix(setting, inHeader); found {
+			g.headers[r] = name
+		} else if name, found := strings.CutPrefix(setting, inLastRow); found {
+			g.inRow = parseField(name)
+		} else if setting != "" && setting != off {
+			g.fields[r] = parseField(setting)
+		}
+	}
+	if p.counter() == "" {
+		return g, nil
+	}
+	if given := first.get(p.counter()); given.Type != gjson.Null {
+		var isCount bool
+		g.start, isCount = sign{value: given}.count()
+		if !isCount {
+			return g, fmt.Errorf("poll: the parameter %q counts pages or rows, so it must start as a whole number", p.counter())
+		}
+		return g, nil
 	}
 	if p.NumberParam != "" {
-		n, err := strconv.Atoi(at.Query().Get(p.NumberParam))
-		if err != nil || doc.rows == 0 && !set(doc.moreValue) {
-			return nil, err
-		}
-		return withParam(at, p.NumberParam, strconv.Itoa(n+1)), nil
+		g.start = 1
 	}
-	link := nextLink(resp.Header)
-	if p.Next != "" {
-		link = text(doc.nextValue)
-		if kind := doc.nextValue.Type; kind == gjson.Null || kind == gjson.False {
-			link = ""
-		} else if kind == gjson.JSON || kind == gjson.True {
-			return nil, jsonstream.Malformed("%q holds neither a URL nor a cursor: %s", p.Next, doc.quote(link))
+	g.first = first.with(p.counter(), gjson.Parse(strconv.Itoa(g.start)))
+	return g, nil
+}
+
+// address returns the request for the page at a position. first is that for the first page.
+func (g *pager) address(first address, at position) (address, error) {
+	if at == "" {
+		return first, nil
+	}
+	if param := cmp.Or(g.CursorParam, g.counter()); param != "" {
+		return first.with(param, gjson.Parse(string(at))), nil
+	}
+	link, err := fetch.ParseURL(string(at))
+	if err != nil {
+		return address{}, err
+	}
+	return address{g.client.Reveal(link), first.body}, nil
+}
+
+// short reports whether a page of so many rows is known to have room for more. A server may
+// cap the size that it is asked for, so a page of a usual size may be full all the same.
+func (g *pager) short(rows int, l *look) bool {
+	usualCap := rows == 20 || rows == 25 || rows == 30 || rows%50 == 0
+	return rows == 0 || rows < l.Largest || rows < g.size && !usualCap
+}
+
+// A turn is what a page says about the rest of its list.
+type turn struct {
+	Next position `json:"next,omitempty"` // empty after the last page
+	// Final says that the server itself called this page the last.
+	Final bool `json:"final,omitempty"`
+	// MayEnd says that the list seems to end here, so the server may refuse the next page.
+	MayEnd bool `json:"may_end,omitempty"`
+}
+
+// A reading is a page that has been read, with what its response said beside the rows.
+type reading struct {
+	envelope
+	resp    *http.Response
+	rows    int
+	lastKey uint64 // the hash of the last row's key
+}
+
+// noteHeaders adds what the response's headers say to r.
+func (g *pager) noteHeaders(r *reading) {
+	r.noteHeader(r.resp.Header)
+	for role, name := range g.headers {
+		if s := headerSign(r.resp.Header, name); s.exists() {
+			r.noteNamed(role, s)
 		}
+	}
+	// A field such as "count" may only repeat the page size that the request asked for.
+	if total := r.usual[saysTotal]; g.first.url.Query().Has(total.name[strings.LastIndex(total.name, ".")+1:]) {
+		if n, _ := total.count(); n == g.size {
+			delete(r.usual, saysTotal)
+		}
+	}
+	if g.Total == off || g.start > 1 || g.start > 0 && g.OffsetParam != "" { // a total includes the rows that are skipped
+		for _, role := range []role{saysTotal, saysPages} {
+			delete(r.usual, role)
+			delete(r.stated, role)
+		}
+	}
+	if g.More == off {
+		clear(r.usual)
+	}
+}
+
+// said returns the sign that a setting names for a role, or else the usual one.
+func (r *reading) said(role role) sign {
+	if s := r.stated[role]; s.exists() {
+		return s
+	}
+	return r.usual[role]
+}
+
+// more returns the flag that says whether there is another page, if the response has one.
+func (r *reading) more() (s sign, more bool) {
+	if s = r.said(saysMore); s.exists() {
+		return s, set(s.value) && text(s.value) != "False"
+	}
+	s = r.usual[saysLast]
+	return s, s.exists() && !s.value.Bool()
+}
+
+// turn says what follows r, which is the page at l.At.
+func (g *pager) turn(r *reading, l *look) (turn, error) {
+	flag, more := r.more()
+	if flag.exists() && !more {
+		return turn{Final: true}, nil
+	}
+	var t turn
+	var err error
+	if g.counter() != "" {
+		t = g.count(r, l, more)
+	} else if t.Next, err = g.follow(r); err != nil {
+		return turn{}, err
 	}
 	switch {
-	case link == "" && set(doc.moreValue):
-		return nil, jsonstream.Malformed("%q says that there are more rows, but no next page is named", p.More)
-	case link == "":
-		return nil, nil
-	case p.CursorParam != "":
-		return withParam(at, p.CursorParam, link), nil
+	case t.Next != "" && t.Next == l.At && g.counter() == "" && !more && (r.rows == 0 || l.onlyRepeatsLastRow(r)):
+		return turn{Final: true}, nil // this is how Solr and its kind say that a cursor is at the end
+	case t.Next == "" && more:
+		return turn{}, g.unfollowed(flag, r)
+	case t.Next != "" || t.Final || g.counter() != "" && l.Pages > 0:
+		return t, nil
 	}
-	next, err := resp.Request.URL.Parse(link)
-	if err != nil || !isHTTP(next) || !strings.ContainsAny(link, "/?") && p.Next != "" {
-		return nil, jsonstream.Malformed("the next page is not named by an HTTP URL; if that is a cursor, name the parameter that takes it")
+	if next := r.usual[saysNext]; next.exists() && (r.rows > 0 || l.Pages == 0) {
+		return turn{}, g.unfollowed(next, r)
 	}
-	return next, nil
+	// A cursor under a name that says less counts only if the settings have found none themselves.
+	cursor := r.usual[saysCursor]
+	echoed := strings.Contains(fmt.Sprint(g.first.url.Query(), g.first.body), text(cursor.value))
+	if cursor.exists() && r.rows > 0 && l.Pages == 0 && !echoed && (g.Next == "" || !r.stated[saysNext].exists()) {
+		return turn{}, g.unfollowed(cursor, r)
+	}
+	return t, nil
 }
 
-// withParam sets one parameter, and leaves the others byte for byte.
-func withParam(u *url.URL, name, value string) *url.URL {
-	pairs := slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(pair string) bool {
-		key, _, _ := strings.Cut(pair, "=")
-		key, _ = url.QueryUnescape(key)
-		return pair == "" || key == name
-	})
-	changed := *u
-	changed.RawQuery = strings.Join(append(pairs, url.Values{name: {value}}.Encode()), "&")
-	return &changed
+// count turns a page of a list that goes by number or by offset.
+func (g *pager) count(r *reading, l *look, more bool) turn {
+	pages, counted := r.said(saysPages).count()
+	if counted && g.NumberParam != "" && !more {
+		if g.start == 0 && strings.HasSuffix(plain(r.said(saysPages).name), "lastpage") {
+			pages++ // it is the last page's number
+		}
+		if l.Pages+1 >= pages {
+			return turn{Final: true}
+		}
+		more = true
+	}
+	total, counted := r.said(saysTotal).count()
+	reached, short := counted && l.Read+r.rows >= total, g.short(r.rows, l)
+	// A total with a usual name may be stale, or count only this page, so alone it ends nothing.
+	if r.rows == 0 && (!more || g.OffsetParam != "") || reached && !more && (short || r.stated[saysTotal].exists()) {
+		return turn{}
+	}
+	next := g.start + l.Pages + 1
+	if g.OffsetParam != "" {
+		next = g.start + l.Read + r.rows
+	}
+	return turn{Next: position(strconv.Itoa(next)), MayEnd: !more && (short || reached)}
 }
 
-// The grammar of RFC 8288, in which both a URL and a quoted value may hold a comma.
-var (
-	linkValue = regexp.MustCompile(`<([^>]*)>((?:"(?:[^"\\]|\\.)*"|[^",])*)`)
-	linkParam = regexp.MustCompile(`;\s*([^\s;=]+)\s*=\s*("(?:[^"\\]|\\.)*"|[^\s;]*)`)
-)
+// follow returns the position that a page names as the next, if it names one.
+func (g *pager) follow(r *reading) (position, error) {
+	value := r.stated[saysNext].value
+	if g.CursorParam == "" {
+		value = target(value)
+	}
+	switch {
+	case value.Type == gjson.Null && g.inRow.name != "" && r.rows > 0:
+		return "", jsonstream.Malformed("the last row has no cursor in its field %q", g.inRow.name)
+	case value.Type == gjson.Null, value.Type == gjson.False, text(value) == "":
+		return "", nil
+	case value.Type == gjson.JSON && strings.HasPrefix(g.CursorParam, inBody):
+		if !set(value) {
+			return "", nil
+		}
+	case value.Type == gjson.JSON, value.Type == gjson.True:
+		return "", jsonstream.Malformed("%q holds neither a URL nor a cursor: %s", g.Next, g.client.Summary(value.Raw))
+	}
+	if g.CursorParam != "" {
+		return position(value.Raw), nil
+	}
+	link := strings.TrimSpace(text(value))
+	next, err := r.resp.Request.URL.Parse(link)
+	if err != nil || !fetch.IsHTTP(next) || !strings.ContainsAny(link, "/?") && g.Next != "" {
+		return "", jsonstream.Malformed("the next page is not named by an HTTP URL; if that is a cursor, " +
+			"set Pages.CursorParam (--cursor-param) to the parameter that takes it")
+	}
+	return position(g.client.Conceal(next)), nil
+}
 
-func nextLink(header http.Header) string {
-	for _, link := range linkValue.FindAllStringSubmatch(strings.Join(header.Values("Link"), ","), -1) {
-		for _, param := range linkParam.FindAllStringSubmatch(strings.ToLower(link[2]), -1) {
-			if param[1] == "rel" && slices.Contains(strings.Fields(strings.Trim(param[2], `"'`)), "next") {
-				return link[1]
-			}
+// unfollowed returns the error for a list that would end although s says that it goes on.
+func (g *pager) unfollowed(s sign, r *reading) error {
+	advice := `set Pages.Next (--next) and Pages.CursorParam (--cursor-param), as in "last:id" and "starting_after", ` +
+		"or Pages.NumberParam (--page-param) or Pages.OffsetParam (--offset-param)"
+	next := r.usual[saysNext]
+	if !next.exists() {
+		next = r.usual[saysCursor]
+	}
+	if next.exists() {
+		advice = fmt.Sprintf("set Pages.Next (--next) to %q", next.name)
+		if g.CursorParam == "" && !strings.ContainsAny(text(target(next.value)), "/?") {
+			advice += ", and Pages.CursorParam (--cursor-param) to the parameter that takes it"
 		}
 	}
-	return ""
-}
-
-// The limits that end a pass through pages without end.
-const (
-	maxPages      = 1_000_000
-	maxEmptyPages = 1000 // in a row
-)
-
-// A trail remembers the pages of a pass, to notice a loop.
-type trail struct {
-	seed  maphash.Seed
-	seen  map[uint64]bool // hashes of URLs and of pages' rows
-	pages int
-	empty int
-}
-
-// hash returns a hash for one page's rows.
-func (t *trail) hash() *maphash.Hash {
-	if t.seen == nil {
-		t.seed, t.seen = maphash.MakeSeed(), map[uint64]bool{}
+	var where string
+	if g.Next != "" {
+		where = fmt.Sprintf(" in %q", g.Next)
 	}
-	h := new(maphash.Hash)
-	h.SetSeed(t.seed)
-	return h
-}
-
-// follow returns next, or nil if the page at at was the last after all.
-func (t *trail) follow(at, next *url.URL, rows int, content *maphash.Hash) (*url.URL, error) {
-	t.pages++
-	if t.empty++; rows > 0 {
-		t.empty = 0
-	}
-	t.seen[maphash.String(t.seed, at.String())] = true
-	switch {
-	case rows == 0 && next.String() == at.String():
-		return nil, nil // how Solr and its kind say that a cursor is at the end
-	case t.seen[maphash.String(t.seed, next.String())]:
-		return nil, jsonstream.Malformed("the pages form a loop: the next one has been read already")
-	case rows > 0 && t.seen[content.Sum64()]:
-		return nil, jsonstream.Malformed("this page repeats an earlier one; check the name of the paging parameter")
-	case t.pages >= maxPages || t.empty >= maxEmptyPages:
-		return nil, jsonstream.Malformed("the pages do not end: %d so far, the last %d of them empty", t.pages, t.empty)
-	}
-	t.seen[content.Sum64()] = true
-	return next, nil
+	return jsonstream.Malformed(`%q says that there are more rows, but no next page is named%s; %s (or Pages.More (--more) to "-", to ignore it)`,
+		s.name, where, advice)
 }

@@ -4,7 +4,8 @@
 //	run, err := db.Sync(ctx, "users", poll.URL{URL: "https://example.com/users", Key: []string{"id"}})
 //
 // Each pass streams, and only the rows that differ are written. A pass that fails
-// or is cut off changes nothing.
+// or is cut off changes nothing. A pass deletes a row only on evidence that the server no
+// longer has it, and calls the set whole only if nothing says that there is more (HonestPass).
 //
 // Key, Array and the other settings that name a field take the syntax of package
 // query, such as "owner.id". Where there is no such nested field, a top-level field
@@ -15,7 +16,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/claimcache/claimcache/source"
@@ -36,5 +39,22 @@ func describe(origin string, key []string, array string, every time.Duration) (s
 	if array != "" {
 		identity += fmt.Sprintf(" array=%q", array)
 	}
-	return source.Info{Identity: identity, Mode: source.Eager, Every: cmp.Or(every, defaultEvery)}, nil
+	return source.Info{Identity: identity, Mode: source.Eager, Every: cmp.Or(every, defaultEvery), Confirms: true}, nil
+}
+
+// selection fits the end of an identity that [describe] or [URL.Describe] has made.
+var selection = regexp.MustCompile(`(?s)^(.*?) key=\[".*"\]( array=".*")?( body=[0-9a-f]+)?$`)
+
+// serverOf returns an identity without what only selects rows or keys them: the key, the array
+// field, and a URL's query and body.
+func serverOf(identity string) string {
+	parts := selection.FindStringSubmatch(identity)
+	if parts == nil {
+		return identity
+	}
+	origin := parts[1]
+	if strings.HasPrefix(origin, "http://") || strings.HasPrefix(origin, "https://") {
+		origin, _, _ = strings.Cut(origin, "?")
+	}
+	return origin
 }

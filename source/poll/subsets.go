@@ -45,6 +45,9 @@ func (s Subsets[T]) Describe() (source.Info, error) {
 	return info, nil
 }
 
+// ServerOf implements [source.Selector].
+func (Subsets[T]) ServerOf(identity string) string { return serverOf(identity) }
+
 // Open implements [source.Source].
 func (s Subsets[T]) Open(context.Context, source.Env) (source.Conn, error) {
 	zero, _ := json.Marshal(new(T)) // a T that fails here only leaves the types unknown

@@ -1,36 +1,44 @@
 package poll
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/source"
 )
 
-// A URL is a source that GETs a JSON array, JSON Lines, or an array at a field. It
-// sends the run's credentials, and uses ETag or Last-Modified if the data set fits
-// one page.
+// A URL is a source that fetches a JSON array, JSON Lines, or an array at a field, page by page.
+// It sends the run's credentials, obeys rate limits, and uses each page's ETag.
 type URL struct {
 	// URL is the first page's. Its userinfo, and parameters with names such as token
 	// and api_key, are sent but never stored or shown.
 	URL string
+	// Body, if set, is a JSON object that is sent with each request, which is then a POST.
+	Body string
 	// Key lists the fields that identify a row.
 	Key []string
 	// Every is the pause between passes. The default is 30 seconds.
 	Every time.Duration
-	// Array is the field that holds the rows, if a response is one object.
+	// Array is the field that holds the rows, if a response is one object. "FIELD.*" takes
+	// each member of an object for a row, and "*" each member of the response.
 	Array string
 	// AllowEmpty takes an empty body, or an Array that is null or missing, as no
 	// rows. By default that is an error, since a failing server looks the same.
 	AllowEmpty bool
+	// ErrorField is the field beside Array that is empty unless the request failed, or
+	// "FIELD!=VALUE" for one that must have a value. By default error, errors and error_message
+	// must be empty, and success and ok must not be false. "-" checks nothing.
+	ErrorField string
 	// Pages says how to find the next page. By default that is the Link header.
 	Pages Pages
 	// Incremental, if set, fetches only the rows that changed.
@@ -39,116 +47,176 @@ type URL struct {
 
 // Describe implements [source.Source].
 func (u URL) Describe() (source.Info, error) {
-	first, err := u.parse()
-	if err = cmp.Or(err, u.Pages.check(u.Array), u.Incremental.check()); err != nil {
+	first, _, err := u.parse()
+	if err != nil {
 		return source.Info{}, err
 	}
-	info, err := describe(fetch.Identity(first), u.Key, u.Array, u.Every)
-	info.Secret = fetch.Secret(first)
-	return info, err
-}
-
-// parse does not quote the URL in its error, because it may hold a secret.
-func (u URL) parse() (*url.URL, error) {
-	first, err := url.Parse(u.URL)
-	if err != nil || !isHTTP(first) {
-		return nil, errors.New("poll: the URL must be a valid one that starts with http:// or https://")
+	info, err := describe(fetch.Identity(first.url), u.Key, u.Array, u.Every)
+	if err != nil {
+		return source.Info{}, err
 	}
-	return first, nil
+	if first.body != nil {
+		info.Identity += fmt.Sprintf(" body=%.8x", sha256.Sum256(marshal(first.body)))
+	}
+	info.Secret, info.Paged = fetch.Secret(first.url), true
+	return info, nil
 }
 
-func isHTTP(u *url.URL) bool { return (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" }
+// ServerOf implements [source.Selector]. The server is the URL without its query.
+func (URL) ServerOf(identity string) string { return serverOf(identity) }
+
+// parse checks the settings, and returns the request that they give.
+func (u URL) parse() (given address, g pager, err error) {
+	given.url, err = fetch.ParseURL(strings.TrimSpace(u.URL))
+	if err != nil {
+		return address{}, pager{}, errors.New("poll: the URL must be a valid one that starts with http:// or https://")
+	}
+	given.body, err = parseBody(u.Body)
+	if err = cmp.Or(err, u.Pages.check(u.Array), u.Incremental.check()); err != nil {
+		return address{}, pager{}, err
+	}
+	for _, param := range []string{u.Pages.CursorParam, u.Pages.counter(), u.Incremental.Param} {
+		if param == inBody || strings.HasPrefix(param, inBody) && given.body == nil {
+			return address{}, pager{}, fmt.Errorf("poll: the parameter %q needs a field's name, and a Body (--body) to go in", param)
+		}
+	}
+	g, err = newPager(u.Pages, given)
+	return given, g, err
+}
 
 // Open implements [source.Source].
 func (u URL) Open(_ context.Context, env source.Env) (source.Conn, error) {
-	first, err := u.parse()
+	given, g, err := u.parse()
 	if err != nil {
 		return nil, source.Permanent(err)
 	}
-	client := fetch.New(env, first)
-	settings := fmt.Appendf(nil, "%q", []any{fetch.Identity(first), u.Pages, u.Incremental.Param, u.Incremental.Field, u.Incremental.Deleted})
+	g.client = fetch.New(env, given.url)
+	l := newLayout(u.Key, u.Array, u.ErrorField, u.AllowEmpty)
+	l.paged, l.quote = true, g.client.Summary
+	maps.Copy(l.named, g.fields)
 	return &urlConn{
-		source:   u,
-		first:    first,
-		client:   client,
-		clock:    env.Clock,
-		settings: fmt.Sprintf("%.8x", sha256.Sum256(settings)),
-		layout: layout{
-			key:        parseKey(u.Key),
-			array:      parseField(u.Array),
-			next:       parseField(u.Pages.Next),
-			more:       parseField(u.Pages.More),
-			allowEmpty: u.AllowEmpty,
-			quote:      client.Summary,
-		},
+		source: u, client: g.client, clock: env.Clock, layout: l, pager: g, settings: u.settings(given),
+		changed: parseField(u.Incremental.Field), deleted: parseField(u.Incremental.Deleted),
 	}, nil
 }
 
-type urlConn struct {
-	source   URL
-	first    *url.URL
-	client   *fetch.Client
-	clock    source.Clock
-	layout   layout
-	settings string
+// settings returns a hash of what a token depends on. Settings that format 1 lacks count only
+// when they are set, so that its tokens stay valid.
+func (u URL) settings(given address) string {
+	p, i := u.Pages, u.Incremental
+	pages := struct{ next, cursor, number, more string }{p.Next, p.CursorParam, p.NumberParam, p.More}
+	text := fmt.Appendf(nil, "%q", []any{fetch.Identity(given.url), pages, i.Param, i.Field, i.Deleted})
+	if p.OffsetParam+p.Total+u.ErrorField+u.Body != "" {
+		text = fmt.Appendf(text, "%q", []string{p.OffsetParam, p.Total, u.ErrorField, string(marshal(given.body))})
+	}
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
 }
 
-// A token is what one pass leaves for the next.
-type token struct {
-	// Settings is a hash of the settings that the rest depends on.
-	Settings string `json:"settings"`
-	// Array says that the rows came in an array.
-	Array bool `json:"array,omitempty"`
-	validator
-	// Since is the value to ask from, and Whole when the last whole pass began.
-	Since string    `json:"since,omitempty"`
-	Whole time.Time `json:"whole,omitzero"`
+type urlConn struct {
+	source           URL
+	client           *fetch.Client
+	clock            source.Clock
+	layout           layout
+	pager            pager
+	changed, deleted field // of an incremental source
+	settings         string
+
+	pass *pass // the one that has not ended, or nil
+	// token is the latest pass's, and pages has all its pages, of which the token may hold only some.
+	token []byte
+	pages []page
+
+	unproven unproven // the oldest pull whose doubts remain
 }
 
 func (c *urlConn) Close() error { return nil }
 
 func (c *urlConn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
-	var last token
-	if json.Unmarshal(req.Token, &last) != nil || last.Settings != c.settings {
-		last = token{Settings: c.settings}
+	if c.pass == nil || c.pass.checkpoint == nil || !bytes.Equal(c.pass.checkpoint, req.Token) {
+		c.pass = c.newPass(req)
 	}
-	p := &pass{conn: c, w: w, last: last, direct: !req.Wait, whole: c.source.Incremental.wholeDue(last, c.clock.Now())}
-	next, err := p.run(ctx)
-	if failed, ok := errors.AsType[*source.HTTPError](err); ok && failed.Status == http.StatusGone && !p.whole && p.page == 1 {
-		// The server no longer has the changes since then.
-		p = &pass{conn: c, w: w, last: last, direct: p.direct, whole: true}
-		next, err = p.run(ctx)
-	}
+	p := c.pass
+	p.w = w
+	end, err := p.run(ctx)
 	if err != nil {
 		return source.Result{}, c.client.Redact(err)
 	}
-	text, err := json.Marshal(next)
-	return source.Result{Token: text}, err
+	c.pass, c.pages = nil, nil
+	if !c.source.Incremental.enabled() { // rows fetched since would make a page's 304 mean less
+		c.pages = p.Look.validated
+		for i := range c.pages {
+			c.pages[i].listed = false
+		}
+	}
+	storable := c.pages
+	if i := slices.IndexFunc(storable, func(p page) bool { return !c.client.Storable(string(p.Next)) }); i >= 0 {
+		storable = storable[:i]
+	}
+	end.token.Pages = packPages(storable)
+	c.token = marshal(end.token)
+	result := source.Result{Token: c.token, Early: p.aged && req.Early}
+	c.prove(req, end.doubted, &result)
+	if p.spent != nil {
+		result.Pause = p.spent.RetryAfter
+	}
+	return result, nil
 }
 
-// A validator lets the server answer 304 Not Modified.
-type validator struct {
-	ETag     string `json:"etag,omitempty"`
-	Modified string `json:"modified,omitempty"`
+// An unproven is a pull that could not confirm the writes before it, because it kept rows in
+// doubt, and a write may have deleted one of them.
+type unproven struct {
+	accepted int64 // its [source.Request.Accepted]
+	ended    time.Time
 }
 
-// validatorOf takes Last-Modified only if that second was over when the response was
-// made, since a second change within it would get the same time.
-func validatorOf(header http.Header) validator {
-	if etag := header.Get("ETag"); etag != "" {
-		return validator{ETag: etag}
+// prove says which writes a pass confirms. doubted is when the oldest doubt that it has left
+// began, or zero. Later doubts do not hold up earlier writes, or a busy list would confirm none.
+func (c *urlConn) prove(req source.Request, doubted time.Time, result *source.Result) {
+	if !req.Confirm || doubted.IsZero() {
+		c.unproven = unproven{}
+		return
 	}
-	modified, err := http.ParseTime(header.Get("Last-Modified"))
-	if date, _ := http.ParseTime(header.Get("Date")); err != nil || date.Sub(modified) <= time.Second {
-		return validator{}
+	result.Unproven = true
+	if doubted.After(c.unproven.ended) {
+		result.Proven = c.unproven.accepted
+		c.unproven = unproven{req.Accepted, c.clock.Now().UTC()}
 	}
-	return validator{Modified: header.Get("Last-Modified")}
 }
 
-func (v validator) addTo(header http.Header) {
-	if v.ETag != "" {
-		header.Set("If-None-Match", v.ETag)
-	} else if v.Modified != "" {
-		header.Set("If-Modified-Since", v.Modified)
+// agedAfter is the age from which a checkpoint's cursor may have expired, and its rows be stale.
+// A first load that goes on from it is not called up to date before another pass.
+const agedAfter = time.Hour
+
+func (c *urlConn) newPass(req source.Request) *pass {
+	var last token
+	if json.Unmarshal(req.Token, &last) != nil || last.Settings != c.settings {
+		last = token{}
 	}
+	now := c.clock.Now().UTC()
+	p := &pass{conn: c, whole: true, confirm: req.Confirm, cacheable: req.Wait}
+	if saved := last.Progress; saved != nil && saved.Complete {
+		p.progress, p.checkpoint, p.aged = *saved, req.Token, now.Sub(saved.Saved) >= agedAfter
+		p.firstLoad, p.replaced, p.mixed = true, true, true
+		if p.Look.Pages == 0 && p.aged {
+			p.restart()
+		}
+		return p
+	}
+
+	incremental := c.source.Incremental
+	p.last, p.firstLoad = last, req.Token == nil || last.Settings == "" || last.Progress != nil
+	// Changes alone cannot confirm a write that deleted a row, unless the API lists deletions.
+	p.whole = incremental.wholeDue(last, now) || req.Confirm && incremental.Deleted == ""
+	p.progress = progress{Seen: last.Seen, Array: last.Array, Began: now}
+	if !p.whole {
+		p.Peak = last.Peak
+		p.Peak.Value = cmp.Or(last.Peak.Value, last.Since)
+	}
+	if bytes.Equal(req.Token, c.token) {
+		p.known = byPosition(c.pages)
+	} else {
+		p.known = byPosition(last.pages())
+	}
+	p.newLook()
+	return p
 }

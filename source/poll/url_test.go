@@ -48,6 +48,40 @@ func TestPages(t *testing.T) {
 		"numbers": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann)), "p=2": ok(array(bob)), "p=3": ok(array()),
 		}, "?p=1 ?p=2 ?p=3"},
+		"offsets": {"", poll.Pages{OffsetParam: "o"}, map[string]reply{
+			"o=0": ok(array(ann, bob)), "o=2": ok(array()),
+		}, "?o=0 ?o=2"},
+		"the last row's key": {"data", poll.Pages{Next: "last:id", CursorParam: "after"}, map[string]reply{
+			"": envelope(`"has_more":true`, ann), "after=1": envelope(`"has_more":false`, bob),
+		}, "? ?after=1"},
+		"a cursor that includes its row": {"", poll.Pages{Next: "last:id", CursorParam: "from"}, map[string]reply{
+			"": ok(array(ann, bob)), "from=2": ok(array(bob)),
+		}, "? ?from=2"},
+		"cursor in a header": {"", poll.Pages{Next: "header:x-cursor", CursorParam: "c"}, map[string]reply{
+			"": ok(array(ann), "X-Cursor", "z"), "c=z": ok(array(bob)),
+		}, "? ?c=z"},
+		"link objects, and a space": {"data", poll.Pages{Next: "links"}, map[string]reply{
+			"":        envelope(`"links":[{"rel":"self","href":"?"},{"rel":"next","href":"?a=b c"}]`, ann),
+			"a=b%20c": envelope(`"links":[{"rel":"self","href":"?"}]`, bob),
+		}, "? ?a=b%20c"},
+		"numbers with a named total": {"data", poll.Pages{NumberParam: "p", Total: "n.all"}, map[string]reply{
+			"p=1": envelope(`"n":{"all":2}`, ann), "p=2": envelope(`"n":{"all":2}`, bob),
+		}, "?p=1 ?p=2"},
+		"numbers with a count of pages": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": ok(array(ann), "X-Total-Pages", "3"), "p=2": ok(array(), "X-Total-Pages", "3"), "p=3": ok(array(bob), "X-Total-Pages", "3"),
+		}, "?p=1 ?p=2 ?p=3"},
+		"a count of only this page": {"data", poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": envelope(`"count":1`, ann), "p=2": envelope(`"count":1`, bob), "p=3": envelope(`"count":0`),
+		}, "?p=1 ?p=2 ?p=3"},
+		"a 404 once the total is reached": {"data", poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": envelope(`"total":2`, ann), "p=2": envelope(`"total":2`, bob),
+		}, "?p=1 ?p=2 ?p=3"},
+		"a 400 after a short page": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": {status: 400},
+		}, "?p=1 ?p=2 ?p=3"},
+		"the last page again, past the end": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": ok(array(bob)),
+		}, "?p=1 ?p=2 ?p=3"},
 		"numbers with a flag": {"data", poll.Pages{NumberParam: "p", More: "more"}, map[string]reply{
 			"p=1": envelope(`"more":true`, ann), "p=2": envelope(`"more":true`), "p=3": envelope(`"more":false`, bob),
 		}, "?p=1 ?p=2 ?p=3"},
@@ -91,7 +125,7 @@ func TestPagesThatGoWrong(t *testing.T) {
 
 func TestFailedFetchDeletesNothing(t *testing.T) {
 	r := newRig(t)
-	a := r.api(map[string]reply{"": ok(array(ann, bob), "ETag", `"1"`)})
+	a := r.api(map[string]reply{"": ok(array(ann, bob), "ETag", `"1"`, "Accept-Ranges", "bytes")})
 	r.passes(a.URL, 2, ann+bob)
 	for want, bad := range map[string]reply{
 		"it is empty":          ok(""),
@@ -120,27 +154,13 @@ func TestFailedFetchDeletesNothing(t *testing.T) {
 	r.expectAsked(a, `?"1"`) // the token has not moved
 }
 
-func TestETagCoversOnePageOnly(t *testing.T) {
-	r := newRig(t)
-	a := r.api(map[string]reply{"": ok(array(ann), "ETag", `"1"`), "2": ok(array(bob))})
-	r.passes(a.URL, 1, ann)
-	r.passes(a.URL, 0, ann)
-	r.expectAsked(a, `? ?"1"`)
-
-	a.set("", ok(array(ann), "ETag", `"1"`, "Link", "<?2>; rel=next"))
-	r.passes(a.URL, 1, ann+bob)
-	r.expectAsked(a, `?"1" ? ?2`)
-	a.set("2", ok(array(cy)))
-	r.passes(a.URL, 2, ann+cy)
-	r.expectAsked(a, `? ?2`)
-}
-
 func TestETagIsForgottenWhenPagingIsSetUp(t *testing.T) {
 	r := newRig(t)
 	a := r.api(map[string]reply{"": ok(`{"next":"?2","data":`+array(ann)+`}`, "ETag", `"1"`), "2": envelope(`"next":null`, bob)})
 	a.Array = "data"
+	a.Pages.More = "-"
 	r.passes(a.URL, 1, ann)
-	a.Pages.Next = "next"
+	a.Pages = poll.Pages{Next: "next"}
 	r.passes(a.URL, 1, ann+bob)
 }
 
@@ -149,7 +169,7 @@ func TestLastModifiedCountsOnceItsSecondIsOver(t *testing.T) {
 	r := newRig(t)
 	a := r.api(map[string]reply{"": ok(array(ann), "Last-Modified", modified, "Date", modified)})
 	r.passes(a.URL, 1, ann)
-	a.set("", ok(array(bob), "Last-Modified", modified, "Date", later))
+	a.set("", ok(array(bob), "Last-Modified", modified, "Date", later, "Accept-Ranges", "bytes"))
 	r.passes(a.URL, 2, bob)
 	r.passes(a.URL, 0, bob)
 	r.expectAsked(a, "? ? ?"+modified)
@@ -258,6 +278,11 @@ func TestWrongSettingsAreRefused(t *testing.T) {
 		poll.URL{URL: u, Key: id(), Pages: poll.Pages{CursorParam: "c"}},
 		poll.URL{URL: u, Key: id(), Array: "a", Pages: poll.Pages{Next: "next", NumberParam: "p"}},
 		poll.URL{URL: u, Key: id(), Incremental: poll.Incremental{Param: "since"}},
+		poll.URL{URL: u, Key: id(), Pages: poll.Pages{NumberParam: "p", OffsetParam: "o"}},
+		poll.URL{URL: u, Key: id(), Pages: poll.Pages{Next: "last:id"}},
+		poll.URL{URL: u + "?p=first", Key: id(), Pages: poll.Pages{NumberParam: "p"}},
+		poll.URL{URL: u, Key: id(), Pages: poll.Pages{OffsetParam: "body:skip"}},
+		poll.URL{URL: u, Key: id(), Body: `["hunter2"]`},
 		poll.File{Key: id()},
 		poll.Func[item]{Name: "items", Key: id()},
 		poll.Subsets[item]{Name: "items", Key: id()},
