@@ -177,8 +177,7 @@ func stream[T any](ctx context.Context, unclaimed bool, produce func(read.Sink) 
 }
 
 // Page returns the rows of q, which must have a limit, and the cursor to pass to
-// [query.Query.After] for the next page. That is empty after a page that is not full,
-// unless pending mutations have taken rows out of it and more may follow.
+// [query.Query.After] for the next page. That is empty after a page that is not full.
 // A page does not part the results that a join makes of one row.
 func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next query.Cursor, err error) {
 	if q.Take == nil || *q.Take == 0 {
@@ -186,10 +185,8 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	}
 	q = c.within(q)
 	var results []*live.Result
-	var edge *query.Position // where a window ends that pending mutations have left short
 	err = c.read(ctx, q, func(s read.Copies) (err error) {
 		results, err = live.Evaluate(s, q, true)
-		edge = s[""].Edge
 		return err
 	})
 	if err == nil {
@@ -198,10 +195,8 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	if err != nil {
 		return nil, "", err
 	}
-	if n := len(results); n >= *q.Take || edge != nil && n > 0 {
+	if n := len(results); n >= *q.Take {
 		next = results[n-1].Position.Cursor()
-	} else if edge != nil && len(q.Related) == 0 {
-		next = edge.Cursor()
 	}
 	return rows, next, nil
 }

@@ -20,8 +20,6 @@ type Registry struct {
 	all subscribers
 	// These hide pending mutations, so a row that shows one tells them nothing.
 	confirmed subscribers
-	// These have a window that pending mutations left short, so any commit may concern them.
-	provisional subscribers
 
 	dependencies map[int64]*dependency
 	lastID       int64
@@ -55,7 +53,7 @@ func (r *Registry) subscribe(wake func(), confirmed bool) *subscriber {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.all == nil {
-		r.all, r.confirmed, r.provisional = subscribers{}, subscribers{}, subscribers{}
+		r.all, r.confirmed = subscribers{}, subscribers{}
 		r.dependencies = map[int64]*dependency{}
 		r.holdings = btree.NewBTreeGOptions(holding.less, btree.Options{NoLocks: true})
 	}
@@ -73,7 +71,6 @@ func (s *subscriber) close() {
 	defer r.mu.Unlock()
 	delete(r.all, s)
 	delete(r.confirmed, s)
-	delete(r.provisional, s)
 }
 
 // Empty reports whether there is no live query, so that a commit's rows need not be read.
@@ -85,16 +82,13 @@ func (r *Registry) Empty() bool {
 
 // sleep says that the query's result is right at a position, and stays as it is until
 // [subscriber.resume]. If a later commit has come already, the query is woken at once.
-func (s *subscriber) sleep(at position, provisional bool) {
+func (s *subscriber) sleep(at position) {
 	r := s.registry
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s.at, s.asleep = at, !r.last.after(at)
-	switch {
-	case !s.asleep:
+	if !s.asleep {
 		s.wake()
-	case provisional:
-		r.provisional[s] = struct{}{}
 	}
 }
 
@@ -112,7 +106,6 @@ func (s *subscriber) endSleep() {
 		s.at = r.last
 	}
 	s.asleep = false
-	delete(r.provisional, s)
 }
 
 // wakeFor wakes the query for the commit at a position, unless it has read that commit already.
@@ -145,7 +138,6 @@ func (r *Registry) Committed(n notice.Notice, rows read.Changed, overlaid bool) 
 	if before := (position{n.PhysicalID, n.Version - 1}); before != r.last {
 		r.all.wakeFor(before)
 	}
-	r.provisional.wakeFor(commit)
 	if overlaid {
 		r.confirmed.wakeFor(commit)
 	}

@@ -19,8 +19,8 @@ type sleeper struct {
 }
 
 type setup struct {
-	confirmed, provisional bool
-	field                  query.Path
+	confirmed bool
+	field     query.Path
 }
 
 func newSleeper(with setup) *sleeper {
@@ -30,7 +30,7 @@ func newSleeper(with setup) *sleeper {
 	takes := func(row *match.Row) bool { return row.Key != "far" }
 	s.dependency = s.subscriber.depend("t", match.Compile(query.Eq("open", true).Filter), with.field, takes)
 	s.dependency.hold("held")
-	s.subscriber.sleep(position{"g", 5}, with.provisional)
+	s.subscriber.sleep(position{"g", 5})
 	return s
 }
 
@@ -73,7 +73,6 @@ func TestWhichCommitWakesAQuery(t *testing.T) {
 		"a row past its window":             {commit: commit{next, "t", "far", open, false}},
 		"a commit was missed":               {commit: commit{position{"g", 7}, "t", "new", closed, false}, want: true},
 		"another generation":                {commit: commit{position{"h", 6}, "t", "new", closed, false}, want: true},
-		"a provisional window":              {setup: setup{provisional: true}, commit: commit{next, "u", "new", closed, false}, want: true},
 		"a row that shows a mutation":       {commit: commit{next, "t", "new", closed, true}},
 		"the same, with mutations hidden":   {setup: setup{confirmed: true}, commit: commit{next, "t", "new", closed, true}, want: true},
 		"mutations hidden, and none shown":  {setup: setup{confirmed: true}, commit: commit{next, "t", "new", closed, false}},
@@ -122,7 +121,7 @@ func TestAQueryThatHasMissedACommitDoesNotSleep(t *testing.T) {
 	s := newSleeper(setup{})
 	s.subscriber.resume()
 	commit{position{"g", 6}, "t", "new", closed, false}.tell(&s.registry)
-	s.subscriber.sleep(position{"g", 5}, false)
+	s.subscriber.sleep(position{"g", 5})
 	if version := s.subscriber.resume(); !s.woken || version != 5 {
 		t.Errorf("woken is %v, and it resumes after version %d", s.woken, version)
 	}

@@ -19,11 +19,10 @@ type Watcher struct {
 	query       func() query.Query
 	subscribers map[*Registry]*subscriber // one for each run that the query reads
 
-	asked       query.Query
-	tree        *tree
-	at          map[string]*position // by collection
-	current     bool                 // the tree is complete at those positions
-	provisional bool                 // pending mutations have left a window short
+	asked   query.Query
+	tree    *tree
+	at      map[string]*position // by collection
+	current bool                 // the tree is complete at those positions
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
@@ -105,10 +104,6 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 		if err == nil {
 			err = w.tree.fill(snapshots)
 		}
-		w.provisional = false
-		for _, s := range snapshots {
-			w.provisional = w.provisional || s.Provisional
-		}
 		if err != nil && !errors.Is(err, read.ErrMissing) {
 			w.plant(nil)
 		}
@@ -121,7 +116,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 	w.reader.Keep(w.tree.needs)
 	changes := w.diff() // before the sleep, during which another goroutine reads the tree
 	for name, at := range w.at {
-		w.subscriber(name).sleep(*at, w.provisional)
+		w.subscriber(name).sleep(*at)
 	}
 	return changes, nil
 }
@@ -130,7 +125,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 func (w *Watcher) catchUp(snapshots read.Copies) error {
 	q := w.query()
 	err := read.ErrReload
-	if w.tree != nil && !w.tree.bare() && !w.provisional && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
+	if w.tree != nil && !w.tree.bare() && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
 		err = w.applyChanges(snapshots)
 	}
 	if errors.Is(err, read.ErrReload) {

@@ -85,12 +85,6 @@ type Copy struct {
 	// Patient makes a read wait for a subset that is due to be loaded again, unless that load has failed.
 	Patient bool
 
-	// Provisional says that pending mutations have left a window short. More rows may
-	// be loaded into it once they are confirmed.
-	Provisional bool
-	// Edge is where that window ends.
-	Edge *query.Position
-
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
 	// Missing lists the subsets that answers lack. A subset that maps to true is stored, but must be loaded
@@ -153,32 +147,64 @@ func (s *Copy) Select(q query.Query, fn func(key string, value []byte) error) (d
 		fn = func(string, []byte) error { return nil }
 	}
 	subset, err := s.Require(q)
+	if err == nil && s.Overlaid() {
+		subset, err = s.widen(q, subset)
+	}
 	if err != nil {
 		return "", err
 	}
 	if subset.Boundary == nil {
 		return subset.Key, s.Rows.Select(q, fn)
 	}
-	within := 0
-	inside := func(fn func(key string, value []byte) error) func(string, []byte) error {
-		return func(key string, value []byte) error {
-			if !subset.Reaches(&match.Row{Key: key, Value: value}) {
-				return nil
-			}
-			within++
-			return fn(key, value)
-		}
-	}
-	err = s.Rows.Select(q, inside(fn))
-	if err == nil && within < *q.Take && s.Overlaid() {
-		// The source would only send again the rows that pending mutations have taken out.
-		within, s.Provisional, s.Edge = 0, true, subset.Boundary
-		err = s.Confirmed().Select(q, inside(func(string, []byte) error { return nil }))
-	}
-	if err == nil && within < *q.Take { // rows have left the window since it was loaded
-		err = s.lack(subset.Key, !subset.Wanted())
+	n, err := selectWithin(s.View, q, subset, fn)
+	if err == nil && n < *q.Take {
+		err = s.lackRefill(subset)
 	}
 	return subset.Key, err
+}
+
+// lackRefill asks for a window to be loaded again, because rows have left it at the server.
+func (s *Copy) lackRefill(window demand.Subset) error { return s.lack(window.Key, !window.Wanted()) }
+
+// widen returns a subset that has enough rows for q although pending mutations take some out of
+// it. Loading the same window again would only bring those rows back, so each step doubles it.
+// Later reads climb the same steps, and so find the wider windows that earlier ones have loaded.
+func (s *Copy) widen(q query.Query, window demand.Subset) (demand.Subset, error) {
+	ignore := func(string, []byte) error { return nil }
+	for window.Boundary != nil {
+		shown, err := selectWithin(s.View, q, window, ignore)
+		if err != nil || shown == *q.Take {
+			return window, err
+		}
+		size := *window.Query.Take
+		wider := window.Query.Limit(2 * size)
+		if _, stored := s.Catalog.Cover(wider); !stored {
+			confirmed, err := selectWithin(s.Confirmed(), window.Query, window, ignore)
+			if err != nil {
+				return window, err
+			}
+			if confirmed < size {
+				return window, s.lackRefill(window)
+			}
+		}
+		window, err = s.Require(wider)
+		if err != nil {
+			return window, err
+		}
+	}
+	return window, nil
+}
+
+// selectWithin calls fn with each row of q up to a window's boundary, and counts them.
+func selectWithin(v store.View, q query.Query, window demand.Subset, fn func(key string, value []byte) error) (n int, err error) {
+	err = v.Select(q, func(key string, value []byte) error {
+		if !window.Reaches(&match.Row{Key: key, Value: value}) {
+			return nil
+		}
+		n++
+		return fn(key, value)
+	})
+	return n, err
 }
 
 // Pour is [Copy.Select] into a sink.

@@ -1,0 +1,80 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// newQueue syncs one deck of so many cards. No mutation is ever delivered.
+func newQueue(t *testing.T, info source.Info, cards int) *cardRun {
+	var rows []source.Change
+	for id := 1; id <= cards; id++ {
+		rows = append(rows, putCard(id, 1, id))
+	}
+	return newRig(t).cards(rows...).sync("cards", info, cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+		<-ctx.Done()
+		return source.Receipt{}, ctx.Err()
+	}))
+}
+
+func (c *cardRun) moveCard(id, deck int) {
+	c.Helper()
+	_, err := c.Mutate(c.Ctx, mutate.Update("", query.Key(id), map[string]int{"deck": deck}))
+	c.OK(err)
+}
+
+func TestAWorkQueueDrainsUnderPendingMutations(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		c := newQueue(t, info, 20)
+		for id := 1; id <= 20; id++ {
+			job, err := c.First(c.Ctx, inDeck(1))
+			if err != nil || job.ID != id {
+				t.Fatalf("law WholeWindow violated: job %d is %v, %v", id, job, err)
+			}
+			c.moveCard(id, 2)
+		}
+		_, err := c.First(c.Ctx, inDeck(1))
+		c.Is(err, cache.ErrNotFound)
+		c.wantLoads(6) // windows of 1, 2, 4, 8, 16 and 32 rows
+	})
+}
+
+func TestEveryReadOfAWindowIsWhole(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		c := newQueue(t, info, 9)
+		q := inDeck(1).Offset(1).Limit(2)
+		live := c.watch(q).want(2, 3)
+		c.moveCard(1, 2)
+		live.want(3, 4)
+		c.moveCard(3, 2)
+		c.commit(dropCard(2), dropCard(4))
+		live.want(6, 7)
+
+		page, next, err := c.Page(c.Ctx, q)
+		c.OK(err)
+		wantCards(t, page, 6, 7)
+		c.wantFound(inDeck(1).After(next).Limit(5), 8, 9)
+		n, err := c.Count(c.Ctx, q)
+		c.OK(err)
+		c.Same("Count", n, 2)
+	})
+}
+
+func TestAWindowThatCannotBeFilledIsNotReady(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		c := newQueue(t, info, 9)
+		c.wantFound(inDeck(1).Limit(2), 1, 2)
+		c.hook(failCalls(isLoad, errCardsDown), nil)
+		c.moveCard(1, 2)
+		if rows, err := c.Find(c.Ctx, inDeck(1).Limit(2)); !errors.Is(err, cache.ErrNotReady) || !errors.Is(err, errCardsDown) {
+			t.Fatalf("law WholeWindow violated: the read gave %v, %v", rows, err)
+		}
+		c.wantFound(inDeck(1).Limit(1), 2)
+	})
+}
