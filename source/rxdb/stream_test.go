@@ -9,38 +9,41 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/testkit/clocktest"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/rxdb"
 )
 
-// A listener is a connection whose stream and pauses are in the test's hands. Its pulls find nothing.
+// A listener is a connection whose stream and clock are in the test's hands. Its pulls find nothing.
 type listener struct {
 	*testing.T
 	conn    source.Conn
 	token   []byte
 	pulls   []string            // where each began
 	streams chan *io.PipeWriter // one for each opening
-	pauses  chan pause
+	asked   atomic.Int64        // requests for the stream
+	clock   clocktest.Clock
 	broken  int // if set, the stream's request gets this status and no stream
 }
 
-type pause struct {
-	length time.Duration
-	end    chan time.Time
-}
-
-func (*listener) Now() time.Time { return time.Unix(0, 0) }
-
-func (l *listener) After(d time.Duration) <-chan time.Time {
-	end := make(chan time.Time, 1)
-	if d < fetch.IdleTimeout { // the longer ones are a request's deadline and the time to reconcile
-		l.pauses <- pause{d, end}
+// pause moves the clock from timer to timer until the stream is asked for again, and returns how long that took.
+func (l *listener) pause() time.Duration {
+	l.Helper()
+	ctx := enginetest.Context(l)
+	check(l, clocktest.Idle(ctx))
+	began, asked := l.clock.Now(), l.asked.Load()
+	for l.asked.Load() == asked {
+		if !l.clock.Next() {
+			l.Fatal("the stream is never asked for again")
+		}
+		check(l, clocktest.Idle(ctx))
 	}
-	return end
+	return l.clock.Now().Sub(began)
 }
 
 func (l *listener) serve(req *http.Request) (*http.Response, error) {
@@ -48,6 +51,7 @@ func (l *listener) serve(req *http.Request) (*http.Response, error) {
 		l.pulls = append(l.pulls, q.Get("lwt")+q.Get("id"))
 		return answer(http.StatusOK, fmt.Sprintf(`{"documents":[],"checkpoint":{"id":%q,"lwt":%s}}`, q.Get("id"), q.Get("lwt"))), nil
 	}
+	l.asked.Add(1)
 	if l.broken != 0 {
 		return answer(l.broken, ""), nil
 	}
@@ -61,9 +65,9 @@ const listenerBatch = 3
 
 // newListener has caught up at the time 10, with the document m.
 func newListener(t *testing.T) *listener {
-	l := &listener{T: t, streams: make(chan *io.PipeWriter, 2), pauses: make(chan pause, 2)}
+	l := &listener{T: t, streams: make(chan *io.PipeWriter, 2)}
 	env := newEnv(script(l.serve))
-	env.Clock = l
+	env.Clock = &l.clock
 	l.conn = open(t, rxdb.Server{URL: scripted, PageSize: listenerBatch}, env)
 	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":10}`)}, "")
 	l.pulls = nil
@@ -186,7 +190,7 @@ func TestStreamThatEndsIsPulledForAndOpenedAgain(t *testing.T) {
 			_, _ = io.WriteString(stream, text) // the reader may hang up first
 			check(t, stream.Close())
 			l.waits("", "10m")
-			(<-l.pauses).end <- time.Time{}
+			l.pause()
 			_, emit := l.listen()
 			emit(eventAt(30, "b"))
 			l.waits("b", "")
@@ -200,11 +204,10 @@ func TestStreamThatDoesNotWorkLeavesPolling(t *testing.T) {
 		l.broken = status
 		for _, ceiling := range []time.Duration{500, 1000, 2000, 4000, 8000, 16000, 30000, 30000} {
 			l.waits("", "10m")
-			p := <-l.pauses
-			if ceiling *= time.Millisecond; p.length < ceiling/2 || p.length > ceiling {
-				t.Fatalf("it pauses for %v, want up to %v", p.length, ceiling)
+			ceiling *= time.Millisecond
+			if length := l.pause(); length < ceiling/2 || length > ceiling {
+				t.Fatalf("it pauses for %v, want up to %v", length, ceiling)
 			}
-			p.end <- time.Time{}
 		}
 		l.waits("", "10m")
 	}
