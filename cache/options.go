@@ -43,7 +43,8 @@ func SchemaVersion(n int) Option { return func(s *settings) { s.SchemaVersion = 
 
 // Identity replaces the source's own name for what it copies, so that a server can move
 // without its clients starting over. No setting of the source then tells two copies apart,
-// so raise [SchemaVersion] with a change to the rows that it selects or to their keys.
+// so raise [SchemaVersion] with a change to the rows that it selects or to their keys. Nor does
+// a key in the source's URL then tell users apart, so give each a [Scope].
 func Identity(name string) Option { return func(s *settings) { s.Identity = name } }
 
 // Index declares an index on one field, or on several together. Declaring a new one on a

@@ -38,6 +38,9 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	if err != nil {
 		return nil, fmt.Errorf("sync %q: %w", collection, err)
 	}
+	if s.Identity != "" {
+		info.Secret = "" // the app has taken over telling copies apart
+	}
 	s.Server = serverOf(src, s.Identity, info)
 	s.Identity, s.Mode, s.Pushes, s.Groups = cmp.Or(s.Identity, info.Identity), info.Mode, info.PushBatch > 0, info.Groups
 	if s.Identity == "" {
@@ -45,6 +48,10 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	}
 	if s.send != nil && info.PushBatch > 0 {
 		return nil, fmt.Errorf("%w: the source of %q sends mutations itself, so leave out Send", ErrInvalidOption, collection)
+	}
+	s.Config, err = db.store.ForUser(ctx, s.Config, info.Secret)
+	if err != nil {
+		return nil, fmt.Errorf("sync %q: %w", collection, err)
 	}
 	r := &Run{db: db}
 	if s.client == nil {

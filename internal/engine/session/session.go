@@ -195,6 +195,9 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 				return err
 			}
 		}
+		if err := s.Server.Own(tx, s.Collection, s.Scope); err != nil {
+			return err
+		}
 		b.Grant, err = take(tx, from, settings)
 		if err != nil {
 			return err

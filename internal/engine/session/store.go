@@ -22,9 +22,10 @@ type Store struct {
 	Log   *slog.Logger
 	Bell  *bell.Bell // nil if the file is open read-only
 
-	Author outbox.Author // numbers the mutations of all its sessions
-	Tracer Tracer
-	events hub
+	Author  outbox.Author // numbers the mutations of all its sessions
+	Tracer  Tracer
+	events  hub
+	digests digests
 
 	untidy     chan struct{}
 	stop       context.CancelFunc

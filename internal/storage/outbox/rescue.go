@@ -14,6 +14,9 @@ func Salvage(tx *sqlite.Tx, wreck *sqlite.Wreck) (whole bool, err error) {
 	r := rescue{tx: tx, wreck: wreck}
 	r.copy("sqlite_sequence") // so that no ID is used twice
 	r.exec(`DELETE FROM sqlite_sequence WHERE name != 'mutations'`)
+	if wreck.Format() > 1 {
+		r.copy("salt") // without it, the mutations of each user wait for the app to move them
+	}
 	boxes, mutations := r.copy("outboxes"), r.copy("mutations")
 	garbled := r.exec(`DELETE FROM mutations WHERE name != '' AND NOT json_valid(CAST(args AS TEXT))`)
 	whole = boxes && mutations && garbled == 0

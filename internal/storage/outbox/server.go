@@ -13,6 +13,8 @@ import (
 // A Server says which outbox a run's generation shows.
 type Server struct {
 	Name string
+	// User ends the name, and the identities too, if the source has a secret. See [Server.For].
+	User string
 	// Of returns the server of an identity. Format 1 named each outbox by an identity.
 	Of func(identity string) string
 }
@@ -60,7 +62,7 @@ func adopt(tx sqlite.Querier, g generation.Generation, server Server, now time.T
 	if err != nil {
 		return err
 	}
-	i := slices.IndexFunc(all, func(b Box) bool { return b.Server == server.Name || server.Of(b.Server) == server.Name })
+	i := slices.IndexFunc(all, func(b Box) bool { return server.has(b.Server) })
 	if i < 0 || all[i].Server == server.Name {
 		return nil
 	}

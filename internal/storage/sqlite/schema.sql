@@ -12,10 +12,14 @@ CREATE TABLE generations (
   role           TEXT NOT NULL CHECK (role IN ('head', 'retired', 'private')),
   opened         INTEGER NOT NULL,        -- rises whenever a source claims a head
   claimed_at     INTEGER NOT NULL,        -- when a claim was last taken, renewed or released
-  server         TEXT NOT NULL DEFAULT '' -- whose outbox it shows
+  server         TEXT NOT NULL DEFAULT '', -- whose outbox it shows
+  unowned        INTEGER NOT NULL DEFAULT 0 -- format 1 stored it, and no user has come for it yet
 ) STRICT;
 CREATE UNIQUE INDEX heads ON generations (collection, scope, identity, mode, schema_version)
   WHERE role = 'head';
+
+-- For the digests that tell a source's users apart.
+CREATE TABLE salt (salt BLOB NOT NULL) STRICT;
 
 CREATE TABLE claims (
   id          TEXT PRIMARY KEY,
@@ -148,6 +152,7 @@ CREATE TABLE outboxes (
   sending      TEXT NOT NULL DEFAULT '',   -- the client that pulls ask about,
   unheard      INTEGER NOT NULL DEFAULT 0, -- and the fetch that its first push waits for
   forgotten_at INTEGER,                    -- when the server last forgot a client
+  unowned      INTEGER NOT NULL DEFAULT 0, -- as for a generation
   UNIQUE (collection, scope, server)
 ) STRICT;
 

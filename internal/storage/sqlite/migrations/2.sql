@@ -84,3 +84,11 @@ INSERT INTO stale (mutation, generation, schema_version, name)
   WHERE m.reads AND NOT m.void AND m.state IN ('pending', 'accepted', 'seen') AND m.id > p.seen;
 ALTER TABLE positions DROP COLUMN rebased;
 ALTER TABLE positions ADD COLUMN overtaken_at INTEGER; -- when a rebase that commits keep overtaking last asked the leader not to pull
+
+-- A salted digest of the secret in a source's settings tells its users apart. Format 1 did not, so
+-- what it stored is unowned until the first user of its server comes.
+CREATE TABLE salt (salt BLOB NOT NULL) STRICT;
+ALTER TABLE generations ADD COLUMN unowned INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE outboxes ADD COLUMN unowned INTEGER NOT NULL DEFAULT 0;
+UPDATE generations SET unowned = 1;
+UPDATE outboxes SET unowned = 1;
