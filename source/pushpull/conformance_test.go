@@ -33,9 +33,6 @@ const defaultTable = "rows"
 // harness declares the adapter, and leaves Start to the caller.
 func harness(mode source.Mode, table string) sourcetest.Harness {
 	lacks := map[sourcetest.Capability]string{sourcetest.Transactions: "a pull confirms mutations by number"}
-	if mode == source.OnDemand {
-		lacks[sourcetest.OrderedLoading] = "a named query has no limit"
-	}
 	return sourcetest.Harness{Name: "pushpull", Mode: mode, Table: table, Lacks: lacks}
 }
 

@@ -1,6 +1,7 @@
 package pushpull
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -25,6 +26,8 @@ var (
 type demand struct {
 	wire.Query
 	Subsets []string `json:"subsets"` // digests
+	// TakesNoWindow says that the server was asked for a window of it, and sent it whole.
+	TakesNoWindow bool `json:"whole,omitempty"`
 }
 
 func digest(subset query.Query) string {
@@ -88,12 +91,27 @@ func (c *conn) name(subset query.Query) (wire.Query, error) {
 	if err != nil {
 		return wire.Query{}, fmt.Errorf("no named query for this subset: %w", err)
 	}
-	return q.encode()
+	encoded, err := q.encode()
+	encoded.Window = windowOf(subset, q)
+	return encoded, err
 }
 
-// load writes the whole answer to q, and whatever else has changed.
+// sameAs returns the test of whether a demand has q's name and arguments.
+func sameAs(q wire.Query) func(demand) bool {
+	args := canonical(q.Args)
+	return func(d demand) bool { return d.Name == q.Name && bytes.Equal(canonical(d.Args), args) }
+}
+
+// load writes the answer to q, and whatever else has changed.
 func (c *conn) load(ctx context.Context, t *token, q wire.Query, req source.LoadRequest, w source.Writer) error {
-	isQ := func(d demand) bool { return sameQuery(d.Query, q) }
+	if q.Window != nil {
+		if err := c.loadWindow(ctx, t, q, req, w); !errors.Is(err, errNoWindow) {
+			return err
+		}
+		q.Window = nil
+	}
+	same := sameAs(q)
+	isQ := func(d demand) bool { return d.Window == nil && same(d) }
 	followed := slices.ContainsFunc(t.Demands, isQ)
 	d, others := demand{Query: q}, needed(t.Demands, req.Subsets)
 	if followed {
@@ -115,7 +133,10 @@ func (c *conn) load(ctx context.Context, t *token, q wire.Query, req source.Load
 
 // add pulls a named query that is new to the server, beside others.
 func (c *conn) add(ctx context.Context, t *token, d demand, others []demand, write sink) error {
-	moved, err := c.want(ctx, t, append(slices.Clip(others), d), write)
+	demands := append(slices.Clip(others), d)
+	demands[len(others)].Again = true // since another name may stand for the same query
+	moved, err := c.want(ctx, t, demands, write)
+	demands[len(others)].Again = false
 	if err == nil && !moved {
 		return errNoQueries
 	}

@@ -116,7 +116,7 @@ func TestARowThatChangesInsideALoadIsListedOnce(t *testing.T) {
 		}
 		return false
 	})
-	s.finds(run, inList(1).OrderBy("rank").Limit(1), "a")
+	s.finds(run, inList(1).Where(query.Lt("rank", 2)), "a")
 	s.finds(run, query.ByKey("c").Where(query.Eq("rank", 9)).From("t"), "c")
 }
 
@@ -127,7 +127,11 @@ func TestAnEvictedSubsetsQueryIsDropped(t *testing.T) {
 	var asked atomic.Pointer[string]
 	s.intercept(func(_ http.ResponseWriter, q request) bool {
 		if q.Method == http.MethodPost {
-			asked.Store(new(fmt.Sprintf("%s", q.pull().Queries)))
+			var names []string
+			for _, listed := range q.pull().Queries {
+				names = append(names, fmt.Sprintf("{%s %s}", listed.Name, listed.Args))
+			}
+			asked.Store(new(fmt.Sprint(names)))
 		}
 		return false
 	})

@@ -25,8 +25,9 @@ type Query struct {
 // AnySubset is a [Server.OnDemand] for a server that offers the named query
 // "claimcache.subset", which takes any query.
 func AnySubset(subset query.Query) (Query, error) {
-	// The engine counts on every row up to the last that it has seen, however many those become.
-	subset.Take = nil
+	if subset.Take != nil {
+		subset.Take, subset.Start = nil, nil // the adapter asks for those as a window
+	}
 	if subset.Start == nil {
 		subset.Order = nil
 	}

@@ -20,6 +20,7 @@ type response struct {
 	changes     map[string]int64
 	refusals    []wire.Refusal
 	unexplained map[string]int64
+	ends        []wire.End
 	failure     wire.Failure
 	hasPatch    bool
 	operations  int
@@ -64,6 +65,8 @@ func (r *response) member(d *jsonstream.Decoder, name string) error {
 		return jsonstream.Decode(d, name, &r.refusals)
 	case "unexplained":
 		return jsonstream.Decode(d, name, &r.unexplained)
+	case "ends":
+		return jsonstream.Decode(d, name, &r.ends)
 	case "error":
 		return jsonstream.Decode(d, name, &r.failure.Error)
 	case "versionType":

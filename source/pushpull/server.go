@@ -49,7 +49,8 @@ type Server struct {
 	// The list is part of the source identity.
 	Queries []Query
 	// OnDemand, in place of Queries, copies only the subsets that reads ask for. It returns
-	// a named query that selects every row that the subset would with no limit. See [AnySubset].
+	// a named query that selects every row that the subset would with no limit. For a subset
+	// with one, the server is asked for only that window of it. See [AnySubset].
 	OnDemand func(subset query.Query) (Query, error)
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
@@ -27,6 +28,16 @@ type token struct {
 	Demands []demand `json:"demands,omitempty"`
 	// Unreported is what loads have learnt of mutations. Only a pull's result confirms.
 	Unreported confirmation `json:"unreported,omitzero"`
+
+	ends []wire.End // of the last response
+}
+
+// clone returns a token that can advance without changing t.
+func (t token) clone() token {
+	t.Recent, t.ends = slices.Clone(t.Recent), nil
+	news := &t.Unreported
+	news.Clients, news.Refused, news.Unexplained = maps.Clone(news.Clients), slices.Clone(news.Refused), maps.Clone(news.Unexplained)
+	return t
 }
 
 type progress struct {
@@ -68,7 +79,7 @@ func (t *token) last(client string) int64 {
 
 // advance moves t to the end of a response that is to be applied.
 func (t *token) advance(r *response) {
-	t.Cookie = r.cookie
+	t.Cookie, t.ends = r.cookie, r.ends
 	news := &t.Unreported
 	for _, refusal := range r.refusals {
 		if t.last(refusal.ClientID) < refusal.ID && refusal.ID <= r.changes[refusal.ClientID] {
