@@ -80,7 +80,7 @@ func TestWhichCommitWakesAQuery(t *testing.T) {
 		"a related row with a parent":       {setup{field: list}, func(s *sleeper) { s.dependency.link(one) }, commit{next, "t", "new", open, false}, true},
 		"a related row whose parent left":   {setup{field: list}, func(s *sleeper) { s.dependency.link(one); s.dependency.unlink(one) }, commit{next, "t", "new", open, false}, false},
 		"a row that it has dropped":         {setup{}, func(s *sleeper) { s.dependency.drop("held") }, commit{next, "t", "held", "", false}, false},
-		"a commit that it has read":         {setup{}, func(s *sleeper) { s.subscriber.sleep(next, false) }, commit{next, "t", "held", "", false}, false},
+		"a commit that it has read":         {setup{}, func(s *sleeper) { s.subscriber.sleep(next) }, commit{next, "t", "held", "", false}, false},
 		"while it reads, its window is off": {setup{}, func(s *sleeper) { s.subscriber.resume() }, commit{next, "t", "far", open, false}, true},
 	} {
 		s := newSleeper(c.setup)
