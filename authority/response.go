@@ -54,7 +54,8 @@ func (r *response) change(name store.Name, value []byte) (err error) {
 	} else {
 		r.operation(wire.OpPut)
 	}
-	if r.buffer, err = jsontext.AppendQuote(append(r.buffer, `,"key":`...), wire.JoinKey(name.Split())); err != nil {
+	r.buffer, err = jsontext.AppendQuote(append(r.buffer, `,"key":`...), wire.JoinKey(name.Split()))
+	if err != nil {
 		return err
 	}
 	if value != nil {

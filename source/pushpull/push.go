@@ -1,7 +1,6 @@
 package pushpull
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -22,8 +21,7 @@ func (c *conn) Push(ctx context.Context, batch []source.Mutation) (source.PushRe
 	// Void mutations alone go under the run's version, so that discarding gets past an old one.
 	req := wire.PushRequest{PushVersion: wire.Version, SchemaVersion: c.schemaVersion(c.env.SchemaVersion)}
 	for _, m := range batch {
-		req.ClientGroupID = cmp.Or(m.Group, m.Client)
-		req.ProfileID = req.ClientGroupID
+		req.ProfileID, req.ClientGroupID = m.Group, m.Group
 		if m.Void {
 			m.Name = wire.Void
 		} else {

@@ -43,7 +43,7 @@ func TestWhatAFailedPushMeans(t *testing.T) {
 			}
 			return c.full
 		}
-		_, err := p.conn.(source.Pusher).Push(p.ctx, []source.Mutation{{Client: "c", Number: 1, Name: "m"}})
+		_, err := p.conn.(source.Pusher).Push(p.ctx, []source.Mutation{{Group: "g", Client: "c", Number: 1, Name: "m"}})
 		if !errors.Is(err, c.is) || c.not != nil && errors.Is(err, c.not) {
 			t.Errorf("%v gave %v, want %v and not %v", c.full, err, c.is, c.not)
 		}

@@ -101,9 +101,14 @@ func TestReactsAsTheRealClient(t *testing.T) {
 			switch {
 			case len(c.Exchanges) == 0:
 				s.failingMutator()
-			case c.Exchanges[0].Status == http.StatusOK && strings.Contains(c.Name, "ClientStateNotFound"), strings.Contains(c.Name, "ahead of client"):
-				s.forgotten(c.Exchanges[0]) // the real client leaves these to the app
+			case c.Exchanges[0].Status == http.StatusOK && strings.Contains(c.Name, "ClientStateNotFound"):
+				s.forgotten(c.Exchanges[0]) // the real client leaves this to the app
 				return
+			case strings.Contains(c.Name, "ahead of client"):
+				// This file is then a copy, and the original has gone on from the same first mutation.
+				s.push(inc.With(incArgs{K: "a", By: 1}))
+				s.must(s.pull(c.Exchanges[0].reply()))
+				c.After.Data, c.After.Pending = nil, nil
 			case c.Exchanges[0].Path == "/push":
 				s.onPush = func(request) reply { return c.Exchanges[0].reply() }
 				run := s.start(limited{s.server, 0})

@@ -1,6 +1,7 @@
 package pushpull_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/benbjohnson/clock"
@@ -133,7 +135,7 @@ func receive[T any](r *rig, c <-chan T) (value T) {
 	return value
 }
 
-// A reply is a status, 200 if it is 0, and a body in which $C stands for the client.
+// A reply is a status, 200 if it is 0, and a body in which $C stands for the client that pushed last.
 type reply struct {
 	status int
 	body   string
@@ -178,6 +180,7 @@ type script struct {
 	pushes  chan request
 	onPush  func(request) reply
 	onPoke  http.HandlerFunc
+	pusher  atomic.Pointer[string] // the client of the last mutation
 }
 
 func newScript(t *testing.T) *script {
@@ -202,6 +205,9 @@ func (s *script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		s.onPoke(w, r)
 		return
 	case strings.HasSuffix(r.URL.Path, "push"):
+		for _, m := range q.push().Mutations {
+			s.pusher.Store(&m.ClientID)
+		}
 		answer = s.onPush(q)
 		s.pushes <- q
 	default:
@@ -215,7 +221,7 @@ func (s *script) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if answer.status != 0 {
 		w.WriteHeader(answer.status)
 	}
-	_, _ = io.WriteString(w, strings.ReplaceAll(answer.body, "$C", q.pull().ClientGroupID))
+	_, _ = io.WriteString(w, strings.ReplaceAll(answer.body, "$C", *cmp.Or(s.pusher.Load(), new("nobody"))))
 }
 
 // pull makes one pull in a run of its own, and returns its failure.

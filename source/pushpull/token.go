@@ -124,5 +124,5 @@ func (t token) result() source.Result {
 	for i := range news.Refused {
 		news.Refused[i].Client = cmp.Or(news.Refused[i].Client, t.Group)
 	}
-	return source.Result{Token: t.encode(), Applied: news.Applied, Clients: news.Clients, Refused: news.Refused, Unexplained: news.Unexplained}
+	return source.Result{Token: t.encode(), Clients: news.Clients, Refused: news.Refused, Unexplained: news.Unexplained}
 }

@@ -40,7 +40,8 @@ func SQLite(ctx context.Context, path string) (b Backend, err error) {
 	if err != nil {
 		return b, err
 	}
-	if b.Reader, err = sqlite.NewConnector(dsn(path, "deferred", "query_only(1)")); err != nil {
+	b.Reader, err = sqlite.NewConnector(dsn(path, "deferred", "query_only(1)"))
+	if err != nil {
 		return b, err
 	}
 	b.Writer, b.Reader = preparing{b.Writer, b.Witness}, preparing{Connector: b.Reader}

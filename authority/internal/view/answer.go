@@ -113,7 +113,8 @@ func (e *evaluation) expand(row *store.Row, relations []query.Relation, related 
 			}
 		default:
 			count := min(most, len(results)*len(list.attached))
-			if e.joined += count; e.joined > maxJoined {
+			e.joined += count
+			if e.joined > maxJoined {
 				return nil, ErrTooCostly
 			}
 			product := make([]*result, count)
