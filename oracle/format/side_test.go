@@ -48,7 +48,9 @@ func TestALeaderIsKnownByItsLock(t *testing.T) {
 func TestACommitMarksItsTopicInTheBell(t *testing.T) {
 	const mark = 4 * 196 // of the collection "ledger" in the scope "ada"
 	dir := t.TempDir()
-	term := must(must(reopen(t, dir).Claim(t.Context(), "ledger", "the ledger", cache.Scope("ada"))).Lead(t.Context()))
+	c := must(reopen(t, dir).Claim(t.Context(), "ledger", "the ledger", cache.Scope("ada")))
+	check(t, must(must(c.Lead(t.Context())).Reset(t.Context())).Commit(t.Context(), cache.Commit{}))
+	term := must(c.Lead(t.Context()))
 	read := func() []byte {
 		return append(must(os.ReadFile(filepath.Join(dir, cacheFile+"-locks", "bell"))), make([]byte, 4096)...)[mark : mark+4]
 	}

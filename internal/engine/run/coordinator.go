@@ -114,6 +114,7 @@ func (c *coordinator) keepClaim(ctx context.Context) (err error) {
 	}
 	if b != nil && b != c.session.Binding() {
 		c.run.board.post(func(f *facts) { f.recoveries++ })
+		c.run.sleepers.wakeWaiting()
 	}
 	return err
 }
@@ -143,18 +144,22 @@ func (c *coordinator) rebind(ctx context.Context, take func(context.Context) err
 // report posts the outcome of a turn.
 func (c *coordinator) report(err error) {
 	r := c.run
-	post := func(trouble *feed.Failure) { r.board.post(func(f *facts) { f.trouble = trouble }) }
-	switch before := r.board.read().trouble; {
-	case r.life.Err() != nil:
-	case err == nil:
-		post(nil)
+	before := r.board.read().trouble
+	var trouble *feed.Failure
+	switch {
+	case r.life.Err() != nil, err == nil && before == nil:
+		return
 	case errors.Is(err, generation.ErrRevoked):
 		r.stop(err)
+		return
 	case before == nil:
 		c.session.Log.Warn("cannot use the cache file; trying again", "error", err)
-		post(&feed.Failure{Err: err, Since: c.now()})
-		r.sleepers.wakeWaiting() // TrySync gives up at this
-	default:
-		post(&feed.Failure{Err: err, Since: before.Since})
+		trouble = &feed.Failure{Err: err, Since: c.now()}
+	case err != nil:
+		trouble = &feed.Failure{Err: err, Since: before.Since}
+	}
+	r.board.post(func(f *facts) { f.trouble = trouble })
+	if before == nil || err == nil || err.Error() != before.Err.Error() {
+		r.sleepers.wakeWaiting() // this changes the status, and TrySync gives up at it
 	}
 }

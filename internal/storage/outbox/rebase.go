@@ -244,6 +244,9 @@ func (v viewer) store(r Redo) error {
 	if err := v.addReads(r.ID, r.Trial.Reads); err != nil || !r.Changed() {
 		return err
 	}
+	if err := v.box.reviseFor(r.Effects, r.Trial.Effects); err != nil {
+		return err
+	}
 	return v.addEffects(r.ID, r.Trial.Effects)
 }
 

@@ -153,6 +153,7 @@ CREATE TABLE outboxes (
   unheard      INTEGER NOT NULL DEFAULT 0, -- and the fetch that its first push waits for
   forgotten_at INTEGER,                    -- when the server last forgot a client
   unowned      INTEGER NOT NULL DEFAULT 0, -- as for a generation
+  revision     INTEGER NOT NULL DEFAULT 0, -- rises with each change to what is listed of its mutations
   UNIQUE (collection, scope, server)
 ) STRICT;
 
@@ -255,4 +256,13 @@ CREATE TRIGGER tally_update AFTER UPDATE OF state, void ON mutations BEGIN
 END;
 CREATE TRIGGER tally_delete AFTER DELETE ON mutations BEGIN
   UPDATE tallies SET n = n - 1 WHERE outbox = old.outbox AND state = old.state AND void = old.void;
+END;
+CREATE TRIGGER revise_insert AFTER INSERT ON mutations BEGIN
+  UPDATE outboxes SET revision = revision + 1 WHERE id = new.outbox;
+END;
+CREATE TRIGGER revise_update AFTER UPDATE OF state, void, reason, code, touched ON mutations BEGIN
+  UPDATE outboxes SET revision = revision + 1 WHERE id = new.outbox;
+END;
+CREATE TRIGGER revise_delete AFTER DELETE ON mutations BEGIN
+  UPDATE outboxes SET revision = revision + 1 WHERE id = old.outbox;
 END;

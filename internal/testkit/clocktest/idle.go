@@ -11,7 +11,7 @@ import (
 
 // blocked matches the stack of a goroutine that cannot go on until another one, or the outside
 // world, lets it. The goroutine that receives signals waits in a system call.
-var blocked = regexp.MustCompile(`^goroutine \d+ .*\[(chan |select|IO wait|sync\.)|^.*\nos/signal\.signal_recv`)
+var blocked = regexp.MustCompile(`^goroutine \d+ .*\[(chan |select|coroutine|IO wait|sync\.)|^.*\nos/signal\.signal_recv`)
 
 // Idle waits until every other goroutine of the process is blocked. By then each has set the timer
 // that it is going to wait for, and has acted on every timer that fired. So a test can tell that

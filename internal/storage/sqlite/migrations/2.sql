@@ -92,3 +92,14 @@ ALTER TABLE generations ADD COLUMN unowned INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE outboxes ADD COLUMN unowned INTEGER NOT NULL DEFAULT 0;
 UPDATE generations SET unowned = 1;
 UPDATE outboxes SET unowned = 1;
+-- A watch of the outbox lists it again only when this has changed.
+ALTER TABLE outboxes ADD COLUMN revision INTEGER NOT NULL DEFAULT 0;
+CREATE TRIGGER revise_insert AFTER INSERT ON mutations BEGIN
+  UPDATE outboxes SET revision = revision + 1 WHERE id = new.outbox;
+END;
+CREATE TRIGGER revise_update AFTER UPDATE OF state, void, reason, code, touched ON mutations BEGIN
+  UPDATE outboxes SET revision = revision + 1 WHERE id = new.outbox;
+END;
+CREATE TRIGGER revise_delete AFTER DELETE ON mutations BEGIN
+  UPDATE outboxes SET revision = revision + 1 WHERE id = old.outbox;
+END;
