@@ -23,16 +23,6 @@ type progress struct {
 	retryAt  time.Time // the end of the last wait reported
 }
 
-// notableWait is the shortest wait that is reported. A long list may have thousands of shorter ones.
-const notableWait = 2 * time.Second
-
-func because(err error) string {
-	if err == nil {
-		return ""
-	}
-	return ": " + err.Error()
-}
-
 func newProgress(name string) *progress {
 	return &progress{name: name, terminal: isTerminal(os.Stderr), began: time.Now()}
 }
@@ -40,10 +30,7 @@ func newProgress(name string) *progress {
 func (p *progress) show(status cache.Status) {
 	switch {
 	case time.Until(status.RetryAt) > 0:
-		if !status.RetryAt.Equal(p.retryAt) && time.Until(status.RetryAt) >= notableWait {
-			p.retryAt = status.RetryAt
-			p.event("waiting until %s, as the server has asked%s", status.RetryAt.Local().Format(time.TimeOnly), because(status.Err))
-		}
+		p.waiting(status)
 	case status.State == cache.Offline && stalledBy(status).Error() != p.failure:
 		p.failure = stalledBy(status).Error()
 		p.event("will try again: %s", p.failure)
@@ -63,6 +50,20 @@ func (p *progress) show(status cache.Status) {
 	}
 	fmt.Fprintf(os.Stderr, "\r%-*s", p.width, line)
 	p.width = max(p.width, len([]rune(line)))
+}
+
+// waiting reports a wait that the server has asked for, once.
+func (p *progress) waiting(status cache.Status) {
+	if status.RetryAt.Equal(p.retryAt) {
+		return
+	}
+	p.retryAt = status.RetryAt
+	text := fmt.Sprintf("waiting until %s, as the server asked", status.RetryAt.Local().Format(time.TimeOnly))
+	if status.Err != nil {
+		p.failure = status.Err.Error()
+		text += ": " + p.failure
+	}
+	p.event("%s", text)
 }
 
 func (p *progress) synced(status cache.Status) {

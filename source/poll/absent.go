@@ -28,11 +28,13 @@ type doubt struct {
 // longestDoubt is how long a row in doubt stays on a list from which rows keep leaving.
 const longestDoubt = time.Hour
 
-// survey finds the stored rows that the pass has not listed. before is the look before the latest.
-func (p *pass) survey(ctx context.Context, before sighting) (a absence, err error) {
-	unchanged := !p.replaced && p.last.Exact && !p.mixed && before.Keys == p.Look.Keys
-	if !p.whole || unchanged {
+// survey finds the stored rows that the pass has not listed.
+func (p *pass) survey(ctx context.Context) (a absence, err error) {
+	if !p.whole {
 		return absence{}, nil
+	}
+	if p.last.Exact && !p.mixed && p.last.Seen.Keys == p.Look.Keys { // the pages have just the keys that are stored
+		return absence{spared: p.replaced && p.Look.spared != 0}, nil
 	}
 	if err := p.replace(ctx); err != nil {
 		return absence{}, err

@@ -248,6 +248,21 @@ func TestUnchangedPagesCostA304(t *testing.T) {
 	r.expectCopy(l)
 }
 
+func TestPageThatRepeatsOneThatWasSpared(t *testing.T) {
+	r, l := newRig(t), &list{size: 1, etags: true, descending: true}
+	s := r.stepper(r.serve(l, 3))
+	s.pass()
+	l.before = func(_ http.ResponseWriter, offset int) bool {
+		if offset == 1 {
+			l.insert()
+			l.before = nil
+		}
+		return false
+	}
+	r.must(s.pull())
+	r.expectCopy(l)
+}
+
 func TestTokenStaysSmall(t *testing.T) {
 	const pages = 1100
 	r, l := newRig(t), &list{size: 1, etags: true}

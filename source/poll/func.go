@@ -92,7 +92,8 @@ func putAll[T any](ctx context.Context, w source.Writer, table string, key keyFi
 			return fmt.Errorf("%w: %w", source.ErrMalformed, err)
 		}
 		change := source.Change{Op: source.Put, Table: table, Value: bytes.TrimSpace(buf.Bytes())}
-		if change.Key, err = key.of(change.Value); err != nil {
+		change.Key, err = key.of(change.Value)
+		if err != nil {
 			return fmt.Errorf("%w: %s", err, excerpt(string(change.Value)))
 		}
 		last = change.Key

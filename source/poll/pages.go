@@ -198,15 +198,19 @@ func (r *reading) more() (s sign, more bool) {
 // turn says what follows r, which is the page at l.At.
 func (g *pager) turn(r *reading, l *look) (turn, error) {
 	flag, more := r.more()
-	if flag.exists() && !more {
+	// A name such as "truncated" or "last" may mean something else, so it does not outweigh a next page.
+	name := plain(flag.name[strings.LastIndex(flag.name, ".")+1:])
+	certain := r.stated[saysMore].exists() || strings.Contains(name, "has") || !set(target(r.stated[saysNext].value))
+	if flag.exists() && !more && certain {
 		return turn{Final: true}, nil
 	}
-	var t turn
-	var err error
+	next, err := g.follow(r)
+	if err != nil {
+		return turn{}, err
+	}
+	t := turn{Next: next}
 	if g.counter() != "" {
 		t = g.count(r, l, more)
-	} else if t.Next, err = g.follow(r); err != nil {
-		return turn{}, err
 	}
 	switch {
 	case t.Next != "" && t.Next == l.At && g.counter() == "" && !more && (r.rows == 0 || l.onlyRepeatsLastRow(r)):
@@ -216,8 +220,8 @@ func (g *pager) turn(r *reading, l *look) (turn, error) {
 	case t.Next != "" || t.Final || g.counter() != "" && l.Pages > 0:
 		return t, nil
 	}
-	if next := r.usual[saysNext]; next.exists() && (r.rows > 0 || l.Pages == 0) {
-		return turn{}, g.unfollowed(next, r)
+	if link := r.usual[saysNext]; link.exists() && (r.rows > 0 || l.Pages == 0) {
+		return turn{}, g.unfollowed(link, r)
 	}
 	// A cursor under a name that says less counts only if the settings have found none themselves.
 	cursor := r.usual[saysCursor]

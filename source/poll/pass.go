@@ -138,10 +138,7 @@ func (p *pass) walk(ctx context.Context) error {
 	for {
 		number := p.Look.Pages + 1
 		err := p.fetchPage(ctx)
-		if err != nil {
-			if p.recovers(err) {
-				continue
-			}
+		if err != nil && !p.recovers(err) {
 			if number > 1 {
 				err = fmt.Errorf("page %d: %w", number, err)
 			}
@@ -254,7 +251,7 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 		still, p.known = false, nil // a 304 would not repeat the total
 	}
 
-	absent, err := p.survey(ctx, before)
+	absent, err := p.survey(ctx)
 	if err != nil {
 		return outcome{}, false, err
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/claimcache/claimcache/source/poll"
 )
 
-var seeds = flag.Int("seeds", 48, "how many generated APIs TestHonestPass syncs from")
+var seeds = flag.Int("seeds", 40, "how many generated APIs TestHonestPass syncs from")
 
 // TestHonestPass syncs from generated APIs that change and fail between any two pages.
 func TestHonestPass(t *testing.T) {

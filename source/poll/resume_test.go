@@ -46,6 +46,23 @@ func TestPassGoesOnFromThePageThatFailed(t *testing.T) {
 	}
 }
 
+func TestPassThatIsHeldUpShowsHowFarItIs(t *testing.T) {
+	r, l := newRig(t), &list{size: 2}
+	s := r.stepper(r.serve(l, 7))
+	s.pass()
+	for _, want := range []int64{2, 6, 0} {
+		failOnce(l, int(want), 2)
+		if want == 0 {
+			l.before = nil
+		}
+		_ = s.pull()
+		status, err := s.run.Status(t.Context())
+		if r.must(err); status.Staged != want {
+			t.Errorf("%d changes are staged, want %d", status.Staged, want)
+		}
+	}
+}
+
 func TestFirstLoadGoesOnAfterARestart(t *testing.T) {
 	for pause, upToDate := range map[time.Duration]bool{time.Minute: true, 2 * time.Hour: false} {
 		r, l := newRig(t), &list{size: 2}

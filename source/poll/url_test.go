@@ -82,6 +82,9 @@ func TestPages(t *testing.T) {
 		"the last page again, past the end": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": ok(array(bob)),
 		}, "?p=1 ?p=2 ?p=3"},
+		"a flag that may be data": {"data", poll.Pages{Next: "next"}, map[string]reply{
+			"": envelope(`"truncated":false,"next":"?2"`, ann), "2": envelope(`"has_more":false,"next":"?3"`, bob),
+		}, "? ?2"},
 		"numbers with a flag": {"data", poll.Pages{NumberParam: "p", More: "more"}, map[string]reply{
 			"p=1": envelope(`"more":true`, ann), "p=2": envelope(`"more":true`), "p=3": envelope(`"more":false`, bob),
 		}, "?p=1 ?p=2 ?p=3"},

@@ -17,7 +17,7 @@ import (
 // paging is what a writer keeps for a source with [source.Info.Paged].
 type paging struct {
 	checkpoint []byte // the latest, or nil if the source has written since
-	changes    int64  // that the source has written, over all attempts
+	changes    int64  // as noteProgress counts them, over all attempts
 	advanced   bool   // this attempt has set a checkpoint
 }
 
@@ -38,14 +38,22 @@ func (w *writer) endPage(ctx context.Context, token []byte) error {
 	}
 	w.batch.Unique = false
 	if w.paging.checkpoint != nil || w.paging.changes == 0 { // a page without changes is progress too
-		w.paging.changes++
 		w.progress.count(1, 0)
+		w.noteProgress()
 	}
 	w.paging.checkpoint, w.paging.advanced = bytes.Clone(token), true
-	if !w.replaces() {
+	return nil
+}
+
+// noteProgress counts a change, or a page of rows that needed none, towards the run's status.
+func (w *writer) noteProgress() {
+	if w.paging == nil {
+		return
+	}
+	w.paging.changes++
+	if !w.replaces() { // or else the file counts them
 		w.progress.hold(w.paging.changes)
 	}
-	return nil
 }
 
 // suspends reports whether a step that has failed can go on from its writer as that stands. One
@@ -95,6 +103,7 @@ func (w *writer) unlisted(ctx context.Context) iter.Seq2[source.Row, error] {
 			if len(page) == 0 {
 				break
 			}
+			w.noteProgress()
 			for _, row := range page {
 				if len(ids) == 0 || row.ID != ids[0] {
 					continue

@@ -12,7 +12,7 @@ import (
 type Tally struct {
 	// Received counts the changes that the source wrote, and Written the rows that they changed.
 	Received, Written int64
-	// Held counts the changes that a step of a paged source holds, as of its latest checkpoint.
+	// Held counts the changes that a step of a paged source has taken so far, over all its attempts.
 	Held int64
 	// Synced says that the source has called the copy up to date at least once.
 	Synced bool

@@ -87,7 +87,7 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 	w.progress.count(1, 0)
 	if w.paging != nil {
 		w.paging.checkpoint = nil
-		w.paging.changes++
+		w.noteProgress()
 	}
 	if w.divert != nil {
 		return w.divert(ctx, checked)
