@@ -72,12 +72,15 @@ func (r *rig) diskBytes() int64 {
 
 func TestReclaimedSpaceGoesBackToTheFileSystem(t *testing.T) {
 	r := newRig(t)
-	c := r.load(r.claim(cache.Index("n")), padded(60, 100_000, "x")...)
+	c := r.claim(cache.Index("n"))
+	r.OK(r.DB.Reclaim(r.Ctx)) // this moves the schema out of the WAL
+	empty := r.diskBytes()
+	r.load(c, padded(60, 100_000, "x")...)
 	r.Same("the file holds the rows", r.diskBytes() > 6_000_000, true)
 	r.load(c)
 	r.Until("the file shrank", func() bool {
 		r.OK(r.DB.Reclaim(r.Ctx)) // a background read may be in the checkpoint's way
-		return r.diskBytes() < 200_000
+		return r.diskBytes() < empty+20_000
 	})
 }
 
