@@ -26,9 +26,9 @@ var (
 	ErrDamaged = sqlite.ErrDamaged
 	// ErrForeign says that the file is another program's database. It is left untouched.
 	ErrForeign = sqlite.ErrForeign
-	// ErrMoved fails a mutation, or another write to the outbox, once the file or its WAL has been
+	// ErrFileGone fails a mutation, or another write to the outbox, once the file or its WAL has been
 	// deleted or replaced. Close the [DB] and open it again.
-	ErrMoved = sqlite.ErrMoved
+	ErrFileGone = sqlite.ErrFileGone
 	// ErrNewer says that a later release has written the file. It is left untouched.
 	ErrNewer = sqlite.ErrNewer
 )

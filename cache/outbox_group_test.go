@@ -3,11 +3,15 @@ package cache_test
 import (
 	"context"
 	"fmt"
+	"os"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
@@ -225,4 +229,36 @@ func TestOutboxRebasesALargeOutboxInSteps(t *testing.T) {
 	a.fresh()
 	a.shows("a=559 b=2550 c=1 count=4 d=0")
 	r.Same("runs of the mutator after a commit to one row", runs.Load(), int64(pending+pending/2))
+}
+
+func TestTheBusyTimeoutEndsAWaitBehindAnotherMutation(t *testing.T) {
+	c := newCrowd(t, nil)
+	// A context that carries a spent timeout spares the test a short one, which its set-up could miss.
+	brief := sure(sqlite.Open(c.Ctx, enginetest.Path(t), sqlite.Config{BusyTimeout: time.Nanosecond}))(t)
+	spent, _ := brief.Bound(c.Ctx)
+	c.OK(brief.Close())
+	c.begin(c.Ctx)
+	c.call(spent, "late", insertBin("late", 1))
+	c.Is(c.result("late"), cache.ErrBusy)
+	c.finish()
+	c.shows("0=0 first=1")
+}
+
+func TestMutateFailsOnceTheFileHasGone(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("an open file cannot be deleted there")
+	}
+	c := newCrowd(t, nil)
+	c.begin(c.Ctx)
+	c.call(c.Ctx, "joined", insertBin("joined", 1))
+	c.awaitWaiting(1)
+	c.OK(os.Rename(c.Path, c.Path+".away"))
+	c.finish()
+	c.call(c.Ctx, "later", insertBin("later", 1))
+	for _, name := range []string{"first", "joined", "later"} {
+		c.Is(c.result(name), cache.ErrFileGone)
+	}
+	c.OK(os.Rename(c.Path+".away", c.Path))
+	c.mutate(insertBin("back", 1))
+	c.shows("0=0 back=1")
 }

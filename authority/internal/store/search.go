@@ -154,7 +154,8 @@ func (k *seek) read(tx *Tx, fn func(Row) error) error {
 	case k.terms != nil:
 		return tx.among(`id IN (SELECT id FROM claimcache_terms WHERE term IN (%s))`, k.terms, fn)
 	}
-	return tx.rows(`id IN (SELECT id FROM claimcache_terms WHERE term >= ? AND term < ?)`, []any{k.within.lo, k.within.hi}, fn)
+	var row Row
+	return tx.each(termRows+`term >= ? AND term < ?`, []any{k.within.lo, k.within.hi}, []any{new([]byte), &row.Name, &row.Value}, func() error { return fn(row) })
 }
 
 // count returns about how many rows k finds. It stops once they are more than a few, and reads none.

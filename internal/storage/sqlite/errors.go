@@ -15,7 +15,7 @@ var (
 	ErrReadOnly = errors.New("the cache file is read-only; make it and its directory writable, or peek to read it")
 	ErrDamaged  = errors.New("the file is damaged or is not a database; rebuild it, which keeps the old one, and sync again")
 	ErrForeign  = errors.New("the file is another program's database; choose another path")
-	ErrMoved    = errors.New("the cache file has been deleted or replaced while it was open, so a write would be lost; close it and open it again")
+	ErrFileGone = errors.New("the cache file has been deleted or replaced while it was open, so a write would be lost; close it and open it again")
 	ErrNewer    = errors.New("the cache file has a newer format; upgrade this program")
 
 	errFinished = errors.New("the transaction has finished")

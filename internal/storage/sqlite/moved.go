@@ -19,14 +19,14 @@ func hold(path string) held {
 	return held{path, info}
 }
 
-// inPlace fails with [ErrMoved] unless the path still names that file.
+// inPlace fails with [ErrFileGone] unless the path still names that file.
 func (h held) inPlace() error {
 	if h.info == nil {
 		return nil
 	}
 	switch now, err := os.Stat(h.path); {
 	case errors.Is(err, fs.ErrNotExist), err == nil && !os.SameFile(h.info, now):
-		return fmt.Errorf("%w (%s)", ErrMoved, h.path)
+		return fmt.Errorf("%w (%s)", ErrFileGone, h.path)
 	default:
 		return err
 	}

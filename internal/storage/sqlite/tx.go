@@ -29,7 +29,7 @@ func (db *DB) Read(ctx context.Context, fn func(*Tx) error) error {
 // ctx ends the wait for the lock, not a write that has begun.
 func (db *DB) Write(ctx context.Context, fn func(*Tx) error) error { return db.write(ctx, false, fn) }
 
-// WriteDurably is [DB.Write] for what must survive a power cut. It fails with [ErrMoved] if the
+// WriteDurably is [DB.Write] for what must survive a power cut. It fails with [ErrFileGone] if the
 // file has been deleted or replaced.
 func (db *DB) WriteDurably(ctx context.Context, fn func(*Tx) error) error {
 	return db.write(ctx, true, fn)

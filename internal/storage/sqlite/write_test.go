@@ -48,7 +48,7 @@ func TestADurableWriteFailsOnceItsFileHasGone(t *testing.T) {
 						want++
 					}
 					for range 3 {
-						if err := db.WriteDurably(t.Context(), addTableSet); !errors.Is(err, sqlite.ErrMoved) {
+						if err := db.WriteDurably(t.Context(), addTableSet); !errors.Is(err, sqlite.ErrFileGone) {
 							t.Fatalf("got %v", err)
 						}
 					}
