@@ -18,7 +18,11 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	adaptertest.Conform(t, harnesses(startFake)...)
+	all := harnesses(startFake)
+	for i := range all {
+		all[i].Restricts = true
+	}
+	adaptertest.Conform(t, all...)
 }
 
 // A server is a service with the streams of testdata/streams.yaml, and its source database.
@@ -28,11 +32,14 @@ type server struct {
 	// put and delete return once the service has the change. upload does not wait for that.
 	put, delete, upload func(sourcetest.Row) error
 	reset               func() error
+	// Only the fake has these.
+	limit  func(int) error
+	refuse func(int, bool) error
 }
 
 func startFake(t testing.TB) server {
 	f := newFake(t)
-	return server{url: f.url, put: f.put, delete: f.delete, upload: f.upload, reset: f.redeploy}
+	return server{url: f.url, put: f.put, delete: f.delete, upload: f.upload, reset: f.redeploy, limit: f.limit, refuse: f.refuse}
 }
 
 func harnesses(start func(testing.TB) server) []sourcetest.Harness {
@@ -73,7 +80,7 @@ func (s server) backend(src powersync.Service, gate *sourcetest.Gate) sourcetest
 	src.URL = s.url
 	counter := &subscriptionCounter{next: gate}
 	return sourcetest.Backend{
-		Source: src, Insert: plain(s.put), Update: plain(s.put), Delete: plain(s.delete), Reset: s.reset,
+		Source: src, Insert: plain(s.put), Update: plain(s.put), Delete: plain(s.delete), Reset: s.reset, Limit: s.limit, Refuse: s.refuse,
 		Options:  append(s.options, cache.Send(send), cache.HTTPClient(&http.Client{Transport: counter})),
 		Acquired: func() int { return int(counter.last.Load()) },
 	}

@@ -82,10 +82,12 @@ type fake struct {
 	buckets map[string][]op
 	writes  map[string]int // checkpoints, by client
 	lagging []sourcetest.Row
+	most    int             // buckets, if not 0
+	refused map[string]bool // groups
 }
 
 func newFake(t testing.TB) *fake {
-	f := &fake{changed: make(chan struct{}), rows: map[int]sourcetest.Row{}, buckets: map[string][]op{}, writes: map[string]int{}}
+	f := &fake{changed: make(chan struct{}), rows: map[int]sourcetest.Row{}, buckets: map[string][]op{}, writes: map[string]int{}, refused: map[string]bool{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /sync/stream", f.stream)
 	mux.HandleFunc("GET /write-checkpoint2.json", func(w http.ResponseWriter, r *http.Request) {
@@ -116,6 +118,29 @@ func (f *fake) edit(change func()) error {
 
 func (f *fake) put(row sourcetest.Row) error    { return f.edit(func() { f.set(row.Num, &row) }) }
 func (f *fake) delete(row sourcetest.Row) error { return f.edit(func() { f.set(row.Num, nil) }) }
+
+func (f *fake) limit(buckets int) error { return f.edit(func() { f.most = buckets }) }
+
+func (f *fake) refuse(group int, refused bool) error {
+	return f.edit(func() { f.refused[strconv.Itoa(group)] = refused })
+}
+
+// overflows reports whether a request is past the limit of buckets.
+func (f *fake) overflows(r request) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.most > 0 && len(f.resolve(r)) > f.most
+}
+
+// faults returns the errors of a request's subscriptions.
+func (f *fake) faults(r request) (all []object) {
+	for i, sub := range r.Streams.Subscriptions {
+		if f.refused[fmt.Sprint(sub.Parameters["grp"])] {
+			all = append(all, object{"subscription": i, "message": "not a member"})
+		}
+	}
+	return all
+}
 
 // upload makes a write that only a write checkpoint or a later change will bring.
 func (f *fake) upload(row sourcetest.Row) error {
@@ -191,6 +216,10 @@ func (f *fake) stream(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "not a request for raw data", http.StatusBadRequest)
 		return
 	}
+	if f.overflows(s.request) {
+		http.Error(w, `{"error":{"code":"PSYNC_S2305","description":"Too many buckets"}}`, http.StatusInternalServerError)
+		return
+	}
 	for s.after = s.positions(); ; {
 		lines, changed := f.news(&s)
 		if changed == nil {
@@ -253,7 +282,7 @@ func (f *fake) news(s *follower) (lines []object, changed <-chan struct{}) {
 		head["write_checkpoint"] = strconv.Itoa(s.write)
 	}
 	if first {
-		kind, head["buckets"], head["streams"] = "checkpoint", updated, []object{{"name": "groups"}, {"name": "group"}, {"name": "all"}}
+		kind, head["buckets"], head["streams"] = "checkpoint", updated, []object{{"name": "groups"}, {"name": "group", "errors": f.faults(s.request)}, {"name": "all"}}
 	} else {
 		head["updated_buckets"], head["removed_buckets"] = updated, []string{}
 	}

@@ -10,10 +10,12 @@ import (
 	"net/http/httptest"
 	"path"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/internal/testkit/adaptertest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
@@ -33,7 +35,7 @@ const defaultTable = "rows"
 // harness declares the adapter, and leaves Start to the caller.
 func harness(mode source.Mode, table string) sourcetest.Harness {
 	lacks := map[sourcetest.Capability]string{sourcetest.Transactions: "a pull confirms mutations by number"}
-	return sourcetest.Harness{Name: "pushpull", Mode: mode, Table: table, Lacks: lacks}
+	return sourcetest.Harness{Name: "pushpull", Mode: mode, Table: table, Restricts: true, Lacks: lacks}
 }
 
 func sqliteHarness(mode source.Mode) sourcetest.Harness {
@@ -91,11 +93,23 @@ func serve(t testing.TB, handler http.Handler) (url string) {
 // front returns a backend that copies a table of server, and counts the queries that it asks for.
 func front(t testing.TB, server http.Handler, mode source.Mode, table string) sourcetest.Backend {
 	var queries atomic.Int64 // that the last pull listed
+	var most atomic.Int64
+	var refused sync.Map // the JSON of a query's arguments
 	src := pushpull.Server{URL: serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		var pull struct{ Queries []json.RawMessage }
+		var pull struct{ Queries []wire.Query }
 		body, _ := io.ReadAll(r.Body)
 		if r.Body = io.NopCloser(bytes.NewReader(body)); path.Base(r.URL.Path) == "pull" && json.Unmarshal(body, &pull) == nil {
 			queries.Store(int64(len(pull.Queries)))
+		}
+		if n := most.Load(); n > 0 && len(pull.Queries) > int(n) {
+			http.Error(w, "too many queries", http.StatusRequestEntityTooLarge)
+			return
+		}
+		for _, q := range pull.Queries {
+			if is, _ := refused.Load(string(q.Args)); is == true {
+				http.Error(w, "not a member", http.StatusBadRequest)
+				return
+			}
 		}
 		server.ServeHTTP(w, r)
 	}))}
@@ -106,5 +120,13 @@ func front(t testing.TB, server http.Handler, mode source.Mode, table string) so
 		whole, _ := pushpull.AnySubset(query.All().From(table)) // it takes any query
 		src.Queries = []pushpull.Query{whole}
 	}
-	return sourcetest.Backend{Source: src, Acquired: func() int { return int(queries.Load()) }}
+	return sourcetest.Backend{
+		Source: src, Acquired: func() int { return int(queries.Load()) },
+		Limit: func(n int) error { most.Store(int64(n)); return nil },
+		Refuse: func(group int, is bool) error {
+			args, err := json.Marshal(query.Eq("grp", group).From(table))
+			refused.Store(string(args), is)
+			return err
+		},
+	}
 }

@@ -1,9 +1,11 @@
 package sourcetest
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -39,6 +41,11 @@ const (
 	unsubscribesAll
 	leavesARequest
 	confirmsEarly
+	failsWhenFull
+	failsWithARefusedSubset
+	cutsLongLists
+	capsWindows
+	replaysOldRows
 )
 
 // A toy is a server in memory and its adapter, in any mode. It is polled, sends a whole set
@@ -55,6 +62,10 @@ type toy struct {
 	epoch      int
 	subscribed map[string]bool
 	acquired   int
+	most       int          // subsets, if not 0
+	refused    map[int]bool // groups
+	former     map[int]Row  // each row before its last update
+	replayed   bool
 }
 
 type toyToken struct {
@@ -64,14 +75,19 @@ type toyToken struct {
 }
 
 func toyHarness(mode source.Mode, f flaw) Harness {
-	h := Harness{Name: "toy", Mode: mode, Lacks: map[Capability]string{OrderedLoading: "a load gets every row"}}
+	h := Harness{Name: "toy", Mode: mode, Restricts: true, Lacks: map[Capability]string{OrderedLoading: "a load gets every row"}}
 	h.Start = func(t testing.TB, gate *Gate) Backend {
 		y := &toy{mode: mode, flaw: f, gate: gate, history: t.Context(), rows: map[int]Row{}, epoch: 1, subscribed: map[string]bool{}}
-		put := func(r Row) (source.Receipt, error) { return y.commit(r.Num, func() { y.rows[r.Num] = r }) }
+		y.refused, y.former = map[int]bool{}, map[int]Row{}
+		put := func(r Row) (source.Receipt, error) {
+			return y.commit(r.Num, func() { y.former[r.Num], y.rows[r.Num] = y.rows[r.Num], r })
+		}
 		return Backend{
 			Source: y, Insert: put, Update: put,
 			Delete:   func(r Row) (source.Receipt, error) { return y.commit(r.Num, func() { delete(y.rows, r.Num) }) },
 			Reset:    func() error { y.locked(func() { y.epoch++ }); return nil },
+			Limit:    func(n int) error { y.locked(func() { y.most = n }); return nil },
+			Refuse:   func(group int, refused bool) error { y.locked(func() { y.refused[group] = refused }); return nil },
 			Acquired: func() (n int) { y.locked(func() { n = y.acquired }); return n },
 		}
 	}
@@ -158,8 +174,13 @@ func (c toyConn) Pull(ctx context.Context, req source.Request, w source.Writer) 
 		return source.Result{Token: req.Token}, nil
 	}
 	a, err := c.ask(ctx, func() { c.unsubscribe(req.Subsets) })
-	if err != nil {
+	if err = cmp.Or(err, c.admit(req.Subsets)); err != nil {
 		return source.Result{}, err
+	}
+	if c.flaw == replaysOldRows && req.Early && !req.Lagging && len(req.Subsets) > 0 && !c.replayed {
+		c.locked(func() { c.replayed, a.rows = true, maps.Clone(c.former) })
+		from.Seq = 0
+		return source.Result{Token: from.result().Token, Early: true}, c.write(ctx, w, a, hot)
 	}
 	switch {
 	case from.Epoch != a.at.Epoch || c.flaw == neverResumes:
@@ -233,7 +254,49 @@ func (c toyConn) Load(ctx context.Context, req source.LoadRequest, w source.Writ
 	case gone:
 		return a.at.result(), w.Reset(ctx)
 	}
-	return from.result(), c.write(ctx, w, a, slices.Sorted(maps.Keys(a.rows))...)
+	if c.refuses(req.Subset) {
+		return source.Result{}, source.Permanent(errRefused)
+	}
+	nums := slices.Sorted(maps.Keys(a.rows))
+	switch values := req.Subset.Filter.Values; {
+	case c.flaw == cutsLongLists && len(values) > 100:
+		nums = slices.DeleteFunc(nums, func(num int) bool { return !slices.ContainsFunc(values[:100], isNumber(num)) })
+	case c.flaw == capsWindows && req.Subset.Order != nil:
+		slices.SortStableFunc(nums, func(x, y int) int { return a.rows[x].Pos - a.rows[y].Pos })
+		nums = nums[:windowRows]
+	}
+	return from.result(), c.write(ctx, w, a, nums...)
+}
+
+func isNumber(n int) func(query.Value) bool {
+	return func(v query.Value) bool { return fmt.Sprint(v.Any()) == fmt.Sprint(n) }
+}
+
+var errRefused = errors.New("the server says no")
+
+func (y *toy) refuses(subset query.Query) (refused bool) {
+	y.locked(func() {
+		for group, is := range y.refused {
+			refused = refused || is && subset.Filter.Field.String() == "grp" && slices.ContainsFunc(subset.Filter.Values, isNumber(group))
+		}
+	})
+	return refused
+}
+
+// admit returns why the server will not follow subsets, if it will not.
+func (y *toy) admit(subsets []query.Query) error {
+	var full bool
+	y.locked(func() { full = y.most > 0 && len(subsets) > y.most })
+	refused := slices.DeleteFunc(slices.Clone(subsets), func(q query.Query) bool { return !y.refuses(q) })
+	switch {
+	case full && y.flaw == failsWhenFull, len(refused) > 0 && y.flaw == failsWithARefusedSubset:
+		return source.Permanent(errRefused)
+	case full:
+		return source.ErrTooManySubsets
+	case len(refused) > 0:
+		return &source.SubsetError{Subsets: refused, Err: errRefused}
+	}
+	return nil
 }
 
 func subscription(q query.Query) string {

@@ -54,19 +54,25 @@ func confirmScenes() []scene {
 	}
 }
 
-// prepareWrites starts a run that can send, and that has the hot row.
-func (w *world) prepareWrites() {
+// allowWrites lets the next run send, and has observers see only confirmed rows.
+func (w *world) allowWrites() {
 	w.confirmed = true
 	if !sends(w.backend.Source, w.info) {
 		w.options = append(w.options, cache.Send(w.send))
 	}
+}
+
+// prepareWrites starts a run that can send, and that has the hot row.
+func (w *world) prepareWrites() {
+	w.allowWrites()
 	w.apply(change{Num: hot, Group: 1, Pos: 1, Parent: 3})
 	w.During = slices.DeleteFunc(w.During, func(c change) bool { return c.Num == hot })
 	w.warm(slices.Concat(w.Shapes, []shape{oneRow})...)
 }
 
 // send is the app's own API.
-func (w *world) send(_ context.Context, m source.Mutation) (source.Receipt, error) {
+func (w *world) send(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+	w.block(ctx, func() bool { return !w.holdsSends })
 	var args struct{ Value Row }
 	if err := json.Unmarshal(m.Args, &args); err != nil {
 		return source.Receipt{}, source.Permanent(err)

@@ -58,7 +58,7 @@ func TestCheckTable(t *testing.T) {
 	if current("", a) {
 		t.Error("a changed declaration is current")
 	}
-	const row = `| a | eager | 3 of 5 | all | all | all | 2 of 4 | n/a | all | all | resets: x \| y |`
+	const row = `| a | eager | 3 of 5 | all | all | all | 2 of 4 | n/a | all | all | n/a | n/a | resets: x \| y |`
 	if current("1", a); !strings.Contains(readText(t, path), row) || strings.Count(readText(t, path), "\n| a |") != 1 {
 		t.Errorf("want the one row %s in:\n%s", row, readText(t, path))
 	}

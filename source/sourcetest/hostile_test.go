@@ -56,6 +56,11 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 		{"unsubscribes other demands", onDemand(unsubscribesAll), "UnloadOwnership", "unloading beside other demands", atFresh},
 		{"leaves a request open", eager(leavesARequest), "CleanRestart", "closed at rest", atClose},
 		{"confirms early", eager(confirmsEarly), "ConfirmAfterApply", "a mutation", atConfirm},
+		{"replays old rows", onDemand(replaysOldRows), "Freshness", "an effect on a quiet server", atEffect},
+		{"fails when the server is full", onDemand(failsWhenFull), "SubsetsApart", "more subsets than the server follows", atRead},
+		{"fails with a refused subset", onDemand(failsWithARefusedSubset), "SubsetsApart", "a subset refused later", atFresh},
+		{"cuts a long list short", onDemand(cutsLongLists), "SubsetsApart", "a long list of values", atRead},
+		{"caps a window", onDemand(capsWindows), "WholeWindow", "a window under pending mutations", atRead},
 	}
 	calibrated, controlled := map[string]bool{}, map[string]bool{}
 	for _, c := range cases {

@@ -26,6 +26,8 @@ func laws() []law {
 		{"UnloadOwnership", "source.unload-ownership", ownershipScenes()},
 		{"CleanRestart", "source.clean-restart", restartScenes()},
 		{"ConfirmAfterApply", "source.confirm-after-apply", confirmScenes()},
+		{"SubsetsApart", "source.subsets-apart", apartScenes()},
+		{"WholeWindow", "source.whole-window", windowScenes()},
 	}
 }
 
@@ -34,6 +36,8 @@ type scene struct {
 	name  string
 	mode  source.Mode // if it is for only one
 	needs []Capability
+	// restricts says that it needs [Harness.Restricts].
+	restricts bool
 	// stages lists where it may hold a request. With any, it needs [Holds].
 	stages []stage
 	// play calls world.arrived once the situation that the scene is named for has come about.
@@ -67,6 +71,9 @@ func (l law) scenesFor(h Harness) (played []scene, inMode int) {
 			continue
 		}
 		inMode++
+		if s.restricts && !h.Restricts {
+			continue
+		}
 		if (s.stages == nil || h.has(Holds)) && !slices.ContainsFunc(s.needs, func(c Capability) bool { return !h.has(c) }) {
 			played = append(played, s)
 		}

@@ -172,6 +172,7 @@ func freshnessScenes() []scene {
 			w.cut()
 			w.arrived()
 		}},
+		{name: "an effect on a quiet server", mode: source.OnDemand, stages: []stage{beforeRequest}, play: (*world).stayQuiet},
 		{name: "resuming from a position", needs: []Capability{Resume}, play: func(w *world) {
 			w.warm(w.Shapes...)
 			w.stop()

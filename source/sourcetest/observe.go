@@ -20,6 +20,7 @@ const (
 	atFresh     checkpoint = "fresh"      // the return of WaitFresh
 	atWindow    checkpoint = "window"     // the end of the declared window
 	atLoad      checkpoint = "load"       // the end of a load with a limit
+	atRead      checkpoint = "read"       // the return of a single read
 	atResume    checkpoint = "resume"     // the first confirmation after a restart
 	atCancel    checkpoint = "cancel"     // the end of a cancelled call
 	atWarmStart checkpoint = "warm start" // a start with a stored copy and a silent server
@@ -40,6 +41,7 @@ type observer struct {
 	revs    map[int]int // the newest of each row so far
 
 	// An effect is not told its first result, so it keeps each that fits its callbacks.
+	quiet    bool // the server has not changed since it began
 	reacting bool
 	guesses  []map[int]item
 }
@@ -176,6 +178,9 @@ func (w *world) firstResults(o *observer) (guesses []map[int]item) {
 func (w *world) effect(o *observer, old, row item) {
 	var fits bool
 	w.update(func() {
+		if o.quiet && row.Num != 0 && row.Rev < old.Rev {
+			w.violate(atEffect, "the %s effect was told that %v became %v, which it had been before the effect began", o.shape, old, row)
+		}
 		num := max(old.Num, row.Num)
 		o.guesses = slices.DeleteFunc(o.guesses, func(guess map[int]item) bool { return !guess[num].equal(old) })
 		for _, guess := range o.guesses {

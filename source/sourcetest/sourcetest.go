@@ -33,6 +33,9 @@ type Harness struct {
 	// Lacks gives the reason for each capability that is missing. Only the histories that
 	// need one are left out. Every other capability is taken as declared, and is checked.
 	Lacks map[Capability]string
+	// Restricts says that an on-demand server can be made to limit and to refuse subsets, by
+	// [Backend.Limit] and [Backend.Refuse]. Without it the histories that need that are left out.
+	Restricts bool
 	// Start returns a server that has no rows, for one history. It stops it in t.Cleanup.
 	// An adapter that uses Env.Client is behind gate already.
 	Start func(t testing.TB, gate *Gate) Backend
@@ -55,6 +58,11 @@ type Backend struct {
 	// Acquired counts what the adapter has acquired for subsets, less what it has given
 	// back. It is nil if the harness lacks [Subscriptions] or is not on demand.
 	Acquired func() int
+	// Limit makes the server follow no more than so many subsets at once, or any number for 0.
+	// Refuse makes it refuse, or serve again, the subset of the rows that have one Group. Both
+	// are needed only with [Harness.Restricts].
+	Limit  func(subsets int) error
+	Refuse func(group int, refused bool) error
 }
 
 // A Row is what the suite stores. The adapter's key for it is Num in decimal. Its JSON may
@@ -153,6 +161,8 @@ func (h Harness) agrees(b Backend, info source.Info) error {
 	switch {
 	case b.Insert == nil || b.Update == nil || b.Delete == nil:
 		return errors.New("a backend needs Insert, Update and Delete")
+	case h.Restricts && (b.Limit == nil || b.Refuse == nil):
+		return errors.New("a harness with Restricts needs a backend with Limit and Refuse")
 	case mode != h.Mode:
 		return fmt.Errorf("the harness declares the mode %q, and its source %q", h.Mode, mode)
 	case mode == source.OnDemand && info.Subsets&source.Streaming == 0:

@@ -49,16 +49,17 @@ type world struct {
 	tasks   sync.WaitGroup
 
 	// The rest is under the lock.
-	model     model
-	revision  int
-	floor     int // the oldest version that a new reader may be shown
-	observers []*observer
-	answered  map[shape]bool
-	glimpses  map[shape]glimpse
-	confirmed bool   // reads leave out pending mutations
-	invariant func() // checked between steps
-	disturbed bool   // something has been made to fail
-	failure   error
+	model      model
+	revision   int
+	floor      int // the oldest version that a new reader may be shown
+	observers  []*observer
+	answered   map[shape]bool
+	glimpses   map[shape]glimpse
+	confirmed  bool   // reads leave out pending mutations
+	invariant  func() // checked between steps
+	disturbed  bool   // something has been made to fail
+	holdsSends bool   // the suite's own Send delivers nothing
+	failure    error
 }
 
 func newWorld(t *campaign.T, h Harness, law string, s scene, hist history) *world {
@@ -333,7 +334,7 @@ func (w *world) cut() {
 }
 
 func (w *world) release() {
-	w.update(func() { w.spy.stalling = nil })
+	w.update(func() { w.spy.stalling, w.holdsSends = nil, false })
 	w.gate.hold(nowhere)
 }
 
