@@ -29,40 +29,41 @@ func TestADurableWriteFailsOnceItsFileHasGone(t *testing.T) {
 	}
 	for _, suffix := range []string{"", "-wal", "-shm"} {
 		for how, harm := range map[string]func(string) error{"deleted": os.Remove, "replaced": replaceByCopy} {
-			for _, when := range []string{"before the write", "in its commit"} {
-				t.Run("cache.db"+suffix+" is "+how+" "+when, func(t *testing.T) {
-					path := blank(t)
-					var armed atomic.Bool
-					db := open(t, path, sqlite.Config{Connector: sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-						if s.Commits() && armed.Swap(false) {
-							ok(t, harm(path+suffix))
-						}
-						return run()
-					})})
-					ok(t, db.WriteDurably(t.Context(), addTableSet))
-					want := 1
-					if when == "before the write" {
-						ok(t, harm(path+suffix))
-					} else {
-						armed.Store(true)
-						want++
-					}
-					for range 3 {
-						if err := db.WriteDurably(t.Context(), addTableSet); !errors.Is(err, sqlite.ErrFileGone) {
-							t.Fatalf("got %v", err)
-						}
-					}
-					var got int
-					ok(t, db.Write(t.Context(), func(tx *sqlite.Tx) error {
-						_, err := tx.Get(&got, `SELECT count(*) FROM table_sets`)
-						return err
-					}))
-					if got != want {
-						t.Errorf("%d writes were made, want %d", got, want)
-					}
-				})
-			}
+			t.Run("cache.db"+suffix+" is "+how+" before the write", func(t *testing.T) { writeAfterHarm(t, suffix, harm, false) })
+			t.Run("cache.db"+suffix+" is "+how+" in its commit", func(t *testing.T) { writeAfterHarm(t, suffix, harm, true) })
 		}
+	}
+}
+
+func writeAfterHarm(t *testing.T, suffix string, harm func(string) error, inCommit bool) {
+	path := blank(t)
+	var armed atomic.Bool
+	db := open(t, path, sqlite.Config{Connector: sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
+		if s.Commits() && armed.Swap(false) {
+			ok(t, harm(path+suffix))
+		}
+		return run()
+	})})
+	ok(t, db.WriteDurably(t.Context(), addTableSet))
+	want := 1
+	if !inCommit {
+		ok(t, harm(path+suffix))
+	} else {
+		armed.Store(true)
+		want++
+	}
+	for range 3 {
+		if err := db.WriteDurably(t.Context(), addTableSet); !errors.Is(err, sqlite.ErrFileGone) {
+			t.Fatalf("got %v", err)
+		}
+	}
+	var got int
+	ok(t, db.Write(t.Context(), func(tx *sqlite.Tx) error {
+		_, err := tx.Get(&got, `SELECT count(*) FROM table_sets`)
+		return err
+	}))
+	if got != want {
+		t.Errorf("%d writes were made, want %d", got, want)
 	}
 }
 
