@@ -41,7 +41,7 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	if s.Identity != "" {
 		info.Secret = "" // the app has taken over telling copies apart
 	}
-	s.Server = serverOf(src, s.Identity, info)
+	s.Server = serverOf(src, cmp.Or(s.Identity, info.Identity))
 	s.Identity, s.Mode, s.Pushes, s.Groups = cmp.Or(s.Identity, info.Identity), info.Mode, info.PushBatch > 0, info.Groups
 	if s.Identity == "" {
 		return nil, fmt.Errorf("%w: the source of %q has no identity; give it one", ErrInvalidOption, collection)
@@ -67,13 +67,13 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes})
 }
 
-// serverOf says whose outbox a run has. An identity that the app has fixed names the server too.
-func serverOf(src source.Source, fixed string, info source.Info) outbox.Server {
-	of := func(identity string) string { return identity }
-	if selector, ok := src.(source.Selector); ok && fixed == "" {
-		of = selector.ServerOf
+// serverOf says whose outbox a run has. An identity that the app has fixed is read as the source's
+// own would be, since it may be one that the source once had.
+func serverOf(src source.Source, identity string) outbox.Server {
+	if selector, ok := src.(source.Selector); ok {
+		return outbox.ServerOf(identity, selector.ServerOf)
 	}
-	return outbox.Server{Name: of(cmp.Or(fixed, info.Identity)), Of: of}
+	return outbox.ServerOf(identity, func(identity string) string { return identity })
 }
 
 func describe(src source.Source) (source.Info, error) {

@@ -81,3 +81,13 @@ func TestAUsersOutboxHasAnotherNameInEachFile(t *testing.T) {
 		t.Errorf("two files have the one name %v", servers)
 	}
 }
+
+func TestFixingTheOldIdentityKeepsTheCopyAndTheOutbox(t *testing.T) {
+	t.Parallel()
+	r := enginetest.NewRig(t, enginetest.Path(t)).Start()
+	visitAs(r, rowsOf("key=A", "a"), true)
+	old := sure(r.DB.Inspect(r.Ctx))(r).Generations[0].Identity
+	moved := rowsOf("key=another", "b")
+	moved.Info.Identity = "elsewhere"
+	r.Same("after the move", visitAs(r, moved, false, cache.Identity(old)), "rows of 5, 1 own, 0 stranded")
+}

@@ -13,6 +13,12 @@ import (
 // userMark fits the end of a name that belongs to the user of a secret.
 var userMark = regexp.MustCompile(` user=[0-9a-f]{32}$`)
 
+// ServerOf returns the server of an identity, which may end in a user's mark. of never gets that mark.
+func ServerOf(identity string, of func(identity string) string) Server {
+	user := userMark.FindString(identity)
+	return Server{Name: of(strings.TrimSuffix(identity, user)) + user, User: user, Of: of}
+}
+
 // For returns the server as the user with a digest of 16 bytes has it.
 func (s Server) For(digest []byte) Server {
 	s.User = fmt.Sprintf(" user=%x", digest)
@@ -22,8 +28,7 @@ func (s Server) For(digest []byte) Server {
 
 // has reports whether a stored identity or name is of this server and of its user.
 func (s Server) has(name string) bool {
-	user := userMark.FindString(name)
-	return name == s.Name || user == s.User && s.Of(strings.TrimSuffix(name, user))+user == s.Name
+	return name == s.Name || ServerOf(name, s.Of).Name == s.Name
 }
 
 // Own gives the server's user the copies and outboxes of that server which format 1 stored. That
