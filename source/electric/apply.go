@@ -9,7 +9,7 @@ import (
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
 
-var errPartialRow = source.Permanent(errors.New("Electric sent part of a row, but syncing on demand needs whole rows; " +
+var errPartialRow = source.Permanent(errors.New("the server sent part of a row, but syncing on demand needs whole rows; " +
 	"have any proxy pass on the parameter replica"))
 
 // apply acts on one message of the log.
@@ -64,7 +64,7 @@ func (s *step) write(ctx context.Context, m *wire.Message) error {
 	case m.Kind == wire.MoveIn, m.Kind == wire.MoveOut:
 		return s.move(ctx, m)
 	case !logged && m.Kind == wire.Insert && (s.at.Floor != nil || len(s.at.Ahead) > 0):
-		return s.movedIn.add(m)
+		return s.movedIn.Add(m)
 	}
 	return s.change(ctx, m)
 }
@@ -149,4 +149,26 @@ func (s *step) move(ctx context.Context, m *wire.Message) error {
 		}
 	}
 	return nil
+}
+
+// endMoveIn writes the rows of a move-in, given the snapshot that follows them in the log. They come
+// from a query of their own, so each may be older or newer than a row that is ahead of the log.
+// The newer wins.
+func (s *step) endMoveIn(ctx context.Context, taken wire.Snapshot) error {
+	defer s.movedIn.Close()
+	isAsNew := func(other wire.Snapshot) bool { return taken.Max != 0 && other.Covers(taken) }
+	if s.at.Floor != nil && isAsNew(*s.at.Floor) {
+		return nil
+	}
+	return s.movedIn.Each(func(m *wire.Message) error {
+		meta, err := s.meta(ctx, m.Key)
+		if err != nil {
+			return err
+		}
+		if from, ahead := s.at.snapshotAt(meta.Snapshot); ahead && isAsNew(from) {
+			return nil
+		}
+		meta.Snapshot = mark{}
+		return s.w.Write(ctx, insertion(m, meta))
+	})
 }

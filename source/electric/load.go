@@ -42,7 +42,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	if err != nil {
 		return source.Result{}, err
 	}
-	defer s.movedIn.close()
+	defer s.movedIn.Close()
 	l := &load{step: s, buffering: req.Phase == source.Buffering}
 	if err := l.run(ctx, req.Subset); err != nil {
 		return source.Result{}, c.client.Redact(err)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/query"
@@ -32,8 +33,8 @@ type step struct {
 	at     token
 	schema *pg.Schema
 
-	read    wire.Number // how far Electric says that it has read Postgres's log
-	movedIn movedIn
+	read    wire.Number               // how far Electric says that it has read Postgres's log
+	movedIn spool.Queue[wire.Message] // rows that wait for their snapshot; see [step.endMoveIn]
 
 	subsets    []query.Query         // that are stored, if the step is a pull
 	selections map[string]*selection // some of those by digest, once one is needed
@@ -74,7 +75,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 	if err != nil {
 		return source.Result{}, err
 	}
-	defer s.movedIn.close()
+	defer s.movedIn.Close()
 	s.subsets = req.Subsets
 	result, err := s.pull(ctx, req)
 	return result, c.client.Redact(err)
@@ -102,7 +103,7 @@ func (s *step) catchUp(ctx context.Context, wait bool) error {
 			if err = s.recover(ctx, err); err != nil {
 				return err
 			}
-		case s.movedIn.count > 0: // a checkpoint here would lose them
+		case s.movedIn.Len() > 0: // a checkpoint here would lose them
 		case !s.at.UpToDate:
 			if err := s.w.Checkpoint(ctx, s.at.checkpoint()); err != nil {
 				return err
@@ -140,7 +141,7 @@ func (s *step) recover(ctx context.Context, err error) error {
 		s.gone = s.at.Handle
 		s.expire(s.gone)
 	}
-	s.movedIn.close()
+	s.movedIn.Close()
 	s.at, s.read = s.origin(), 0
 	s.at.Handle, s.at.Distrust = gone.next, gone.backwards
 	return s.w.Reset(ctx)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -148,9 +149,9 @@ func (c *conn) addAgain(ctx context.Context, t *token, d demand, others []demand
 	// The engine has kept only part of its answer, and the server sends a whole answer only
 	// to a query that is new. So it is dropped and added again. An answer lists each row
 	// once, so the first patch waits, and yields to the second.
-	var first backlog
-	defer first.close()
-	if _, err := c.want(ctx, t, others, first.add); err != nil {
+	var first spool.Queue[wire.Operation]
+	defer first.Close()
+	if _, err := c.want(ctx, t, others, first.Add); err != nil {
 		return err
 	}
 	written := map[[16]byte]bool{}
@@ -161,7 +162,7 @@ func (c *conn) addAgain(ctx context.Context, t *token, d demand, others []demand
 	if err != nil {
 		return err
 	}
-	return first.replay(func(op *wire.Operation) error {
+	return first.Each(func(op *wire.Operation) error {
 		if written[keyDigest(op)] {
 			return nil
 		}

@@ -31,7 +31,7 @@ func FuzzPullResponse(f *testing.F) {
 		var got []string
 		collect := func(op *wire.Operation) error { got = append(got, showOperation(*op)); return nil }
 		r := &response{from: []byte("1"), each: collect}
-		defer r.early.close()
+		defer r.early.Close()
 		if err := r.read(jsonstream.New(strings.NewReader(body))); err != nil {
 			if _, past := errors.AsType[*limit.Error](err); !past && !errors.Is(err, source.ErrMalformed) {
 				t.Fatalf("an untyped error: %v", err)
@@ -50,7 +50,7 @@ func FuzzPullResponse(f *testing.F) {
 		for _, op := range whole.Patch {
 			want = append(want, showOperation(op))
 		}
-		err := r.early.replay(collect)
+		err := r.early.Each(collect)
 		if err != nil || !slices.Equal(got, want) || !bytes.Equal(r.cookie, whole.Cookie) || !maps.Equal(r.changes, whole.LastMutationIDChanges) {
 			t.Fatalf("%s gave %s, %v and %q, %v", body, r.cookie, r.changes, got, err)
 		}

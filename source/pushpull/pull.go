@@ -76,7 +76,7 @@ func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, eac
 	}
 	defer resp.Body.Close()
 	r := &response{from: t.Cookie, each: each}
-	defer r.early.close()
+	defer r.early.Close()
 	if err := r.read(jsonstream.New(resp.Body)); err != nil {
 		return false, err
 	}
@@ -93,7 +93,7 @@ func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, eac
 		r.refusals[i].Reason = c.client.Printable(r.refusals[i].Reason)
 	}
 	t.advance(r)
-	return true, r.early.replay(each)
+	return true, r.early.Each(each)
 }
 
 // ignore deals with a response whose cookie is the one sent. It confirms nothing.

@@ -3,6 +3,7 @@ package pushpull
 import (
 	"encoding/json"
 
+	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 )
@@ -12,9 +13,9 @@ type sink func(*wire.Operation) error
 
 // A response reads the answer to a pull, whose members come in any order.
 type response struct {
-	from  json.RawMessage // the cookie sent
-	each  sink            // gets the patch as it comes, once the cookie is known to be new
-	early backlog         // gets a patch that comes before its cookie
+	from  json.RawMessage             // the cookie sent
+	each  sink                        // gets the patch as it comes, once the cookie is known to be new
+	early spool.Queue[wire.Operation] // gets a patch that comes before its cookie
 
 	cookie      json.RawMessage
 	changes     map[string]int64
@@ -84,7 +85,7 @@ func (r *response) patch(d *jsonstream.Decoder) error {
 	case r.cookie == nil && isNull(r.from):
 		// Every cookie is new, but for a null one, with which a patch is an error.
 	case r.cookie == nil:
-		each = r.early.add
+		each = r.early.Add
 	case !r.isNew():
 		each = func(*wire.Operation) error { return nil }
 	}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
@@ -38,10 +39,10 @@ func (c *conn) loadWindow(ctx context.Context, t *token, q wire.Query, req sourc
 		return errNoWindow
 	}
 	d, others := demand{Query: q, Subsets: []string{digest(req.Subset)}}, needed(t.Demands, req.Subsets)
-	var patch backlog
-	defer patch.close()
+	var patch spool.Queue[wire.Operation]
+	defer patch.Close()
 	next := t.clone()
-	err := c.add(ctx, &next, d, others, patch.add)
+	err := c.add(ctx, &next, d, others, patch.Add)
 	if err != nil && !errors.Is(err, errNoQueries) {
 		return c.blameLoad(ctx, *t, d, others, req.Subsets, err)
 	}
@@ -61,7 +62,7 @@ func (c *conn) loadWindow(ctx context.Context, t *token, q wire.Query, req sourc
 	}
 	*t = next
 	t.Demands = widest(others, d)
-	return patch.replay(func(op *wire.Operation) error { return apply(ctx, w, op) })
+	return patch.Each(func(op *wire.Operation) error { return apply(ctx, w, op) })
 }
 
 // widest adds the demand of one subset. If that had one already, the one that reaches further stays,

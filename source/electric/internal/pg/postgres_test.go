@@ -3,6 +3,7 @@ package pg_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -58,18 +59,21 @@ func TestEveryTypeHasOneSpellingWhichIsThatOfRowToJSON(t *testing.T) {
 				if err := conn.QueryRow(ctx, fmt.Sprintf(spellings, fmt.Sprintf(form, sqlType)), value).Scan(&name, &want, &snapshot, &log); err != nil {
 					t.Fatalf("%s %s: %v", sqlType, value, err)
 				}
-				schema, err := pg.ParseSchema(fmt.Sprintf(`{"v":{"type":%q}}`, name), domains)
-				if err != nil {
-					t.Fatal(err)
-				}
-				var compact bytes.Buffer
-				_ = json.Compact(&compact, []byte(want))
-				for _, text := range []string{snapshot, log} {
-					if got, err := schema.Columns[0].Append(nil, []byte(text)); err != nil || string(got) != compact.String() {
-						t.Errorf("the %s %s is read as %s, %v; want %s", name, text, got, err, &compact)
-					}
-				}
+				expectSpelling(t, name, want, snapshot, log)
 			}
+		}
+	}
+}
+
+func expectSpelling(t *testing.T, typeName, want string, texts ...string) {
+	schema, err := pg.ParseSchema(fmt.Sprintf(`{"v":{"type":%q}}`, typeName), domains)
+	var compact bytes.Buffer
+	if err = errors.Join(err, json.Compact(&compact, []byte(want))); err != nil {
+		t.Fatal(err)
+	}
+	for _, text := range texts {
+		if got, err := schema.Columns[0].Append(nil, []byte(text)); err != nil || string(got) != compact.String() {
+			t.Errorf("the %s %s is read as %s, %v; want %s", typeName, text, got, err, &compact)
 		}
 	}
 }
