@@ -59,7 +59,8 @@ func (e *evaluation) results(q query.Query, by query.Path) (map[query.Value]*res
 	}
 	related := make([]map[query.Value]*result, len(q.Related))
 	for i, r := range q.Related {
-		if related[i], err = e.relatedTo(groups, r); err != nil {
+		related[i], err = e.relatedTo(groups, r)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -37,7 +37,8 @@ func (w *Writer) Mutate(ctx context.Context, call mutate.Call) (id int64, err er
 		return 0, err
 	}
 	m := outbox.Mutation{Name: call.Mutator.Name(), SchemaVersion: w.session.SchemaVersion}
-	if m.Args, err = encode(call.Args); err != nil {
+	m.Args, err = encode(call.Args)
+	if err != nil {
 		return 0, fmt.Errorf("the mutation %.80q: %w", m.Name, err)
 	}
 	w.mutators.add(call.Mutator)

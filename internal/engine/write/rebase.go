@@ -175,7 +175,8 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 	}
 	last := step.Replays[done-1].ID
 	err = b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) (err error) {
-		if p.basis, err = box.Rebase(b.PhysicalID, step.Basis, last, redos); err != nil || r.w.route != rowsCall {
+		p.basis, err = box.Rebase(b.PhysicalID, step.Basis, last, redos)
+		if err != nil || r.w.route != rowsCall {
 			return err
 		}
 		return fixEdits(box, b.PhysicalID, redos)

@@ -87,14 +87,16 @@ func (s *sender) look(b *session.Binding, a admit.Admission, box outbox.Box, mos
 	}
 	at.awaiting = counts[outbox.Accepted] > 0
 	if at.awaiting || counts[outbox.Seen] > 0 {
-		if at.chaseAt, err = box.Due(); err != nil {
+		at.chaseAt, err = box.Due()
+		if err != nil {
 			return at, err
 		}
 	}
 	if counts[outbox.Pending] == 0 {
 		return at, nil
 	}
-	if at.batch, err = box.Next(most); err != nil || len(at.batch) == 0 {
+	at.batch, err = box.Next(most)
+	if err != nil || len(at.batch) == 0 {
 		return at, err
 	}
 	if first := at.batch[0]; first.Reads && !s.rules.route.pushes() {
@@ -104,7 +106,8 @@ func (s *sender) look(b *session.Binding, a admit.Admission, box outbox.Box, mos
 		}
 		at.rebasing = stale != 0 && stale <= first.ID && first.MayRunAgain()
 	}
-	if at.state, err = store.ReadState(a); err != nil {
+	at.state, err = store.ReadState(a)
+	if err != nil {
 		return at, err
 	}
 	at.lead = lead{a.PhysicalID(), at.state.LeaderTerm}

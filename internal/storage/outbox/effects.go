@@ -172,7 +172,8 @@ func (v viewer) rewrite(rows []Row, last int64, edit func() error) error {
 	before := make([][]byte, len(rows))
 	for i, r := range rows {
 		var err error
-		if before[i], err = v.valueAfter(r, last); err != nil {
+		before[i], err = v.valueAfter(r, last)
+		if err != nil {
 			return err
 		}
 	}

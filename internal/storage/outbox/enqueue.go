@@ -33,7 +33,8 @@ func (b Box) CheckRoom(limit int) error {
 // Enqueue stores a mutation under its author's next number, and shows its effects in every
 // generation. Of m it takes the name, arguments, schema version, Reads and any key.
 func (b Box) Enqueue(by *Author, m Mutation, t Trial) (id int64, err error) {
-	if m.Client, m.Number, err = by.next(b); err != nil {
+	m.Client, m.Number, err = by.next(b)
+	if err != nil {
 		return 0, err
 	}
 	_, err = b.tx.Scan([]any{&id}, `INSERT INTO mutations (outbox, client, number, reads, created_at, schema_version, key, name, args)

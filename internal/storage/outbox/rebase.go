@@ -93,7 +93,8 @@ func (b Box) Step(physicalID string, first int64, n int) (step Step, err error) 
 }
 
 func (v viewer) fill(r *Replay) (err error) {
-	if r.Effects, err = v.box.effects(v.Number, r.ID); err != nil {
+	r.Effects, err = v.box.effects(v.Number, r.ID)
+	if err != nil {
 		return err
 	}
 	return v.box.tx.Each(`SELECT tbl, field, key FROM reads WHERE mutation = ? AND +generation = ?`, []any{r.ID, v.Number}, func(row sqlite.Row) error {
@@ -259,7 +260,8 @@ func (b Box) Fix(physicalID string, id int64) (fixed bool, err error) {
 	}
 	redo := Redo{Replay: step.Replays[0], Fate: Rerun, Trial: Trial{Effects: step.Replays[0].Effects}}
 	err = b.eachViewer(func(v viewer) (err error) {
-		if redo.Effects, err = b.effects(v.Number, id); err != nil {
+		redo.Effects, err = b.effects(v.Number, id)
+		if err != nil {
 			return err
 		}
 		return v.redo(id, []Redo{redo})
