@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,7 +35,7 @@ type taskServer struct {
 	mu      sync.Mutex
 	raised  map[int32]int32 // by row
 	unsent  map[int]bool
-	applied int64
+	applied map[string]int64 // by client
 }
 
 // A raise adds to the priority of a row. An update's fields carry one too.
@@ -59,7 +60,7 @@ func (n *raised) raiser() mutate.Definition[raise] {
 func update(row int) mutate.Call { return mutate.Update("", keyOf(row), raise{row}) }
 
 func (s *taskServer) Describe() (source.Info, error) {
-	return source.Info{Identity: "tasks", Every: time.Hour, PushBatch: pushBatch}, nil
+	return source.Info{Identity: "tasks", Every: time.Hour, PushBatch: pushBatch, Groups: true}, nil
 }
 
 func (s *taskServer) Open(context.Context, source.Env) (source.Conn, error) { return s, nil }
@@ -92,7 +93,7 @@ func (s *taskServer) Pull(ctx context.Context, req source.Request, w source.Writ
 		write(i)
 	}
 	clear(s.unsent)
-	return source.Result{Token: []byte("token"), Applied: s.applied}, err
+	return source.Result{Token: []byte("token"), Clients: maps.Clone(s.applied)}, err
 }
 
 func (s *taskServer) Push(ctx context.Context, batch []source.Mutation) (source.PushResult, error) {
@@ -110,9 +111,9 @@ func (s *taskServer) Push(ctx context.Context, batch []source.Mutation) (source.
 		if err := json.Unmarshal(m.Args, &args); err != nil {
 			return source.PushResult{}, err
 		}
-		if row := args.Row + args.Value.Row; m.Number > s.applied {
+		if row := args.Row + args.Value.Row; m.Number > s.applied[m.Client] {
 			s.raised[int32(row)]++
-			s.unsent[row], s.applied = true, m.Number
+			s.unsent[row], s.applied[m.Client] = true, m.Number
 		}
 	}
 	return source.PushResult{}, nil
@@ -129,7 +130,8 @@ type taskApp struct {
 }
 
 func newTaskApp(b *testing.B, rows int) *taskApp {
-	a := &taskApp{B: b, path: newPath(b), server: &taskServer{dataset: dataset(rows), raised: map[int32]int32{}, unsent: map[int]bool{}}}
+	server := &taskServer{dataset: dataset(rows), raised: map[int32]int32{}, unsent: map[int]bool{}, applied: map[string]int64{}}
+	a := &taskApp{B: b, path: newPath(b), server: server}
 	a.start()
 	b.Cleanup(func() { _ = a.db.Close() }) // it may be closed
 	check(b, a.run.WaitSynced(b.Context()))
@@ -198,14 +200,15 @@ func BenchmarkMutate(b *testing.B) {
 }
 
 // BenchmarkOutbox takes an outbox through its life, at a fiftieth of the full size and at
-// that size. The figures for enqueue, rebase and drain are for each mutation.
+// that size. The figures for enqueue and drain are for each mutation, and that for rebase is
+// for each that read the changed row.
 func BenchmarkOutbox(b *testing.B) {
 	for _, mutator := range []string{"update", "raise"} {
 		for _, rows := range []string{"distinct", "few"} {
 			for _, pending := range []int{*fullOutbox / 50, *fullOutbox} {
 				b.Run(fmt.Sprintf("%s/%s/%d", mutator, rows, pending), func(b *testing.B) {
 					for b.Loop() {
-						outboxLife(newTaskApp(b, max(pending, projectRows)), pending, mutator == "raise", rows == "few")
+						outboxLife(newTaskApp(b, pending+projectRows), pending, mutator == "raise", rows == "few")
 					}
 					b.ReportMetric(float64(peakRSS())/1e6, "peak-MB")
 				})
@@ -241,14 +244,12 @@ func outboxLife(a *taskApp, pending int, reads, few bool) {
 	}
 	restart() // the first Close checkpoints what was enqueued
 	a.repeat("restart", 5, restart)
-	commit := func() {
-		a.server.raise(0)
-		check(a, a.run.WaitFresh(ctx))
-	}
 	if reads {
-		a.each("rebase", pending, func() { a.awaitRebase(pending, commit) })
+		a.runs.Store(0)
+		a.each("rebase", (pending+rows-1)/rows, func() { a.commit(0) })
+		a.ReportMetric(float64(a.runs.Load()), "reruns")
 	}
-	a.repeat("commit", 100, commit)
+	a.repeat("commit", 100, func() { a.commit(rows) })
 
 	a.server.online.Store(true)
 	restart() // which ends the push that hangs
@@ -264,13 +265,36 @@ func outboxLife(a *taskApp, pending int, reads, few bool) {
 	check(a, a.db.Close())
 }
 
-// awaitRebase returns once a commit has had every pending mutator run again.
-func (a *taskApp) awaitRebase(pending int, commit func()) {
-	a.runs.Store(0)
-	commit()
-	for tick := time.Tick(5 * time.Millisecond); a.runs.Load() < int64(pending); {
-		<-tick
+// commit changes a row on the server, and reads it, which waits for any rebase.
+func (a *taskApp) commit(row int) {
+	a.server.raise(row)
+	check(a, a.run.WaitFresh(a.Context()))
+	_, err := cache.View[task](a.run).Get(a.Context(), keyOf(row))
+	check(a, err)
+}
+
+// BenchmarkCommitBesidePending reports the time of a commit beside a full outbox of mutators
+// that read other rows, over its time beside an empty one. The two take turns.
+func BenchmarkCommitBesidePending(b *testing.B) {
+	const repeats = 100
+	pending := *fullOutbox
+	plain, full := newTaskApp(b, pending+projectRows), newTaskApp(b, pending+projectRows)
+	full.mutate(pending, callers, func(k int) mutate.Call { return full.runs.raiser().With(raise{k}) })
+	var took [2][]measurement
+	for b.Loop() {
+		for turn := range 2 * 5 {
+			watch := startStopwatch()
+			for k := range repeats {
+				[]*taskApp{plain, full}[turn%2].commit(pending + k%projectRows)
+			}
+			took[turn%2] = append(took[turn%2], watch.stop())
+		}
 	}
+	without, with := median(took[0]), median(took[1])
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(1000*with.WallMS/repeats, "commit-µs")
+	b.ReportMetric(with.WallMS/without.WallMS, "ratio")
+	b.ReportMetric(with.CPUMS/without.CPUMS, "cpu-ratio")
 }
 
 // BenchmarkPendingReads reports the time of each read with 1,000 pending mutations over its

@@ -20,7 +20,7 @@ func TestCheckReportsEachBrokenInvariant(t *testing.T) {
 	r.OK(r.DB.Close())
 
 	const aClaim = `INSERT INTO claims SELECT 'c', physical_id, 1, 2, 0 FROM positions;`
-	const other = `INSERT INTO generations SELECT 9, 'other', 'x', '', '', mode, 0, role, 0, 0 FROM generations;
+	const other = `INSERT INTO generations SELECT 9, 'other', 'x', '', '', mode, 0, role, 0, 0, '', 0 FROM generations;
 		INSERT INTO table_sets VALUES (9); CREATE TABLE rows_9 (id);
 		INSERT INTO positions (physical_id, table_set, indexes) VALUES ('other', 9, '[]');`
 	for _, c := range []struct{ damage, want string }{

@@ -47,7 +47,7 @@ func TestOutboxRefusalRollsBackAndOutlivesARestart(t *testing.T) {
 		a.quit()
 
 		a = r.synced(route(r))
-		r.Same("the refusal", a.refusal(bad), cache.RefusedError{ID: bad, Reason: "out of stock"})
+		r.Same("the refusal", a.refusal(bad), cache.RefusedError{ID: bad, Reason: "out of stock", Code: errOutOfStock})
 		a.lists("refused")
 		m := a.mutations()[0]
 		r.Same("the entry", m.Name+string(m.Args)+m.Reason, `add{"id":"a","n":-5}out of stock`)

@@ -12,6 +12,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"testing"
@@ -151,7 +152,7 @@ type memoApp struct {
 func newMemoApp(r *rig) *memoApp {
 	a := &memoApp{rig: r, scope: "ann", servers: map[string]*memoServer{}, ids: map[string]map[int64]memo{}}
 	for _, scope := range []string{"ann", "bob"} {
-		a.servers[scope], a.ids[scope] = &memoServer{applied: make(chan int, 1)}, map[int64]memo{}
+		a.servers[scope], a.ids[scope] = &memoServer{last: map[string]int64{}, applied: make(chan int, 1)}, map[int64]memo{}
 	}
 	a.start(memoOffline)
 	return a
@@ -248,10 +249,12 @@ func (a *memoApp) standing() standing {
 	return s
 }
 
-// A memoServer serves one user. It takes whatever it is sent, once for each number.
+// A memoServer serves one user. It takes whatever it is sent, once for each client and number.
 type memoServer struct {
 	mu       sync.Mutex
-	received []memo // by number, from 1
+	received []memo
+	refused  []source.Refusal
+	last     map[string]int64 // by client
 	format   int
 	applied  chan int // how many were new in a push that got no reply
 }
@@ -283,7 +286,7 @@ type memoSource struct {
 }
 
 func (memoSource) Describe() (source.Info, error) {
-	return source.Info{Identity: identity, Every: time.Hour, PushBatch: 2}, nil
+	return source.Info{Identity: identity, Every: time.Hour, PushBatch: 2, Groups: true}, nil
 }
 
 func (s memoSource) Open(context.Context, source.Env) (source.Conn, error) { return s, nil }
@@ -297,15 +300,13 @@ func (s memoSource) Pull(ctx context.Context, req source.Request, w source.Write
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	result := source.Result{Token: fmt.Append(nil, s.format), Applied: int64(len(s.received))}
+	result := source.Result{Token: fmt.Append(nil, s.format), Clients: maps.Clone(s.last), Refused: slices.Clone(s.refused)}
 	if req.Token != nil && !slices.Equal(req.Token, result.Token) {
 		return result, source.ErrIncompatible
 	}
 	err := w.Replace(ctx)
-	for i, m := range s.received {
-		if m.Bad {
-			result.Refused = append(result.Refused, source.Refusal{Number: int64(i + 1), Reason: "bad"})
-		} else {
+	for _, m := range s.received {
+		if !m.Bad {
 			err = errors.Join(err, w.Write(ctx, source.Change{Key: fmt.Sprint(m.N), Value: must(json.Marshal(m))}))
 		}
 	}
@@ -328,10 +329,14 @@ func (s *memoServer) take(batch []source.Mutation) (n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, sent := range batch {
-		if sent.Number == int64(len(s.received)+1) {
-			var m memo
-			do(json.Unmarshal(sent.Args, &m))
-			s.received, n = append(s.received, m), n+1
+		if sent.Number != s.last[sent.Client]+1 {
+			continue
+		}
+		var m memo
+		do(json.Unmarshal(sent.Args, &m))
+		s.received, s.last[sent.Client], n = append(s.received, m), sent.Number, n+1
+		if m.Bad {
+			s.refused = append(s.refused, source.Refusal{Client: sent.Client, Number: sent.Number, Reason: "bad"})
 		}
 	}
 	return n
