@@ -41,7 +41,11 @@ func TestCopiesOfAFileEachHaveTheirLaterWritesApplied(t *testing.T) {
 		b := copied.start(src, cache.MaxAge(time.Hour))
 		b.confirmed(b.mutate(addToBin.With(bin{"a", 100})))
 		a.confirmed(a.mutate(addToBin.With(bin{"a", 1000})))
-		r.serverHas("a=1111")
+		var total int
+		r.locked(func() { total = r.bins["a"] })
+		if total != 1111 {
+			r.Fatalf("law NoFalseConfirm violated: the confirmed additions come to 1111, and the server has %d", total)
+		}
 	})
 }
 

@@ -43,7 +43,7 @@ func (w *Writer) Mutate(ctx context.Context, call mutate.Call) (id int64, err er
 	}
 	w.mutators.add(call.Mutator)
 	for drafts := 1; ; drafts++ {
-		if id, err = w.tryMutate(ctx, call.Mutator, m, drafts == maxDrafts); !errors.Is(err, outbox.ErrMoved) {
+		if id, err = w.tryMutate(ctx, call.Mutator, m, drafts == maxDrafts); !errors.Is(err, outbox.ErrOutdated) {
 			return id, err
 		}
 	}
@@ -100,7 +100,7 @@ func (w *Writer) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox
 	case err != nil:
 		return 0, err
 	case failure != nil && outcome.Decided && d.Torn && !last:
-		return 0, outbox.ErrMoved
+		return 0, outbox.ErrOutdated
 	case failure != nil:
 		return 0, failure
 	}
@@ -116,7 +116,7 @@ func (w *Writer) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox
 			case err != nil:
 				return err
 			case moved && outcome.Decided && !last:
-				return outbox.ErrMoved
+				return outbox.ErrOutdated
 			}
 			id, err = w.enqueue(a, box, m, outcome.Trial, moved)
 			return err

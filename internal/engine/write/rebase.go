@@ -101,7 +101,7 @@ func (r *rebaser) run(life context.Context) {
 		var again <-chan time.Time
 		more, err := r.step(life, b)
 		switch {
-		case errors.Is(err, outbox.ErrMoved):
+		case errors.Is(err, outbox.ErrOutdated):
 			r.pass.overtaken++
 			continue
 		case err != nil:
@@ -270,7 +270,7 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 }
 
 // draftUnder returns a draft of the rows that lie under a mutation. Its reads fail with
-// [outbox.ErrMoved] once the generation has another basis.
+// [outbox.ErrOutdated] once the generation has another basis.
 func draftUnder(b *session.Binding, id, basis int64) *draft.Draft {
 	return &draft.Draft{
 		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
@@ -286,7 +286,7 @@ func draftUnder(b *session.Binding, id, basis int64) *draft.Draft {
 		Earlier: func(c *read.Copy) (draft.Earlier, error) {
 			earlier, found, err := outbox.Under(c.Admission(), id)
 			if err == nil && (!found || earlier.Basis != basis) {
-				err = outbox.ErrMoved
+				err = outbox.ErrOutdated
 			}
 			return earlier, err
 		},

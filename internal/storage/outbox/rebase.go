@@ -162,15 +162,15 @@ func (r Redo) Changed() bool {
 	})
 }
 
-// ErrMoved says that the rows under a mutator have changed since it read them.
-var ErrMoved = errors.New("the rows have changed since the mutator read them")
+// ErrOutdated says that the rows under a mutator have changed since it read them.
+var ErrOutdated = errors.New("the rows have changed since the mutator read them")
 
 // Rebase stores a step that was made on a basis and ends at the mutation last. It returns the
-// basis now, or [ErrMoved] if the step came too late.
+// basis now, or [ErrOutdated] if the step came too late.
 func (b Box) Rebase(physicalID string, basis, last int64, redos []Redo) (int64, error) {
 	v, err := b.viewer(physicalID)
 	if err == nil && v.Basis != basis {
-		err = ErrMoved
+		err = ErrOutdated
 	}
 	if err == nil {
 		redos, err = b.stillLive(redos)
@@ -195,7 +195,7 @@ func (b Box) stillLive(redos []Redo) (left []Redo, err error) {
 		case counts:
 			left = append(left, r)
 		case r.Changed():
-			return nil, ErrMoved
+			return nil, ErrOutdated
 		}
 	}
 	return left, nil
