@@ -57,7 +57,7 @@ type Bell struct {
 	want   func()
 
 	mu      sync.Mutex
-	file    *os.File
+	file    *os.File // open only for reading
 	heard   marks // those that waiters have been woken for
 	waiting map[Topic]chan struct{}
 }
@@ -69,7 +69,10 @@ func New(dir string, log *slog.Logger) *Bell {
 	b.want = sync.OnceFunc(func() { close(b.wanted) })
 	err := os.MkdirAll(dir, 0o700)
 	if err == nil {
-		b.file, err = os.OpenFile(b.path, os.O_CREATE|os.O_RDWR, 0o600)
+		err = b.write(os.O_CREATE, nil, 0)
+	}
+	if err == nil {
+		b.file, err = os.Open(b.path)
 	}
 	if err != nil {
 		log.Warn("cannot wake other processes; they will poll", "error", err)
@@ -104,11 +107,22 @@ func (b *Bell) ring(first Topic, n int) {
 		binary.BigEndian.PutUint32(b.heard.of(t)[:], rand.Uint32())
 	}
 	if at := int(first.n) * markBytes; b.file != nil {
-		_, _ = b.file.WriteAt(b.heard[at:at+n*markBytes], int64(at)) // polling covers a lost ring
+		_ = b.write(0, b.heard[at:at+n*markBytes], at) // polling covers a lost ring
 	}
 	for t := first; int(t.n-first.n) < n; t.n++ {
 		b.wake(t)
 	}
+}
+
+// write has the side file open for writing no longer than it must. On Windows, fsnotify hears of a
+// write through the file's time, which is sure to be updated only once no writer has it open.
+func (b *Bell) write(flag int, marks []byte, at int) error {
+	file, err := os.OpenFile(b.path, flag|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(marks, int64(at))
+	return errors.Join(err, file.Close())
 }
 
 func (b *Bell) wake(t Topic) {
