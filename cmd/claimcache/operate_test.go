@@ -84,6 +84,14 @@ func TestOutbox(t *testing.T) {
 	u.prints("rows a.db users --scope ann", ann, bob)
 }
 
+func TestMutationsForAnotherServerAreSaidToWait(t *testing.T) {
+	u := withOutbox(t)
+	u.write("other.json", "["+ann+"]")
+	u.run(0, "not sending 1 mutation", "sync a.db users --scope ann --poll other.json --key id --once")
+	u.says("status a.db", "another server")
+	u.lists("a.db", "1 refused, 2 pending")
+}
+
 func TestDropAndPurge(t *testing.T) {
 	u := withOutbox(t)
 	u.run(1, `no collection "usres"; it has ["users"]`, "drop a.db usres")

@@ -69,6 +69,9 @@ func (p *progress) waiting(status cache.Status) {
 func (p *progress) synced(status cache.Status) {
 	p.failure = ""
 	p.event("up to date: %s, in %v", summary(status), time.Since(p.began).Round(time.Millisecond))
+	if status.Stranded > 0 {
+		p.event("not sending %s made for another server or user; see claimcache outbox list", count(int64(status.Stranded), "mutation"))
+	}
 }
 
 func summary(status cache.Status) string {
