@@ -112,7 +112,7 @@ func TestTwoNamesForOneQueryEachGetItsRows(t *testing.T) {
 
 func TestAQueryOfManyValuesStandsBesideOthers(t *testing.T) {
 	s := newSite(t)
-	ids := make([]string, racetest.Size(100_000, 3000))
+	ids := make([]string, racetest.Size(30_000, 3000)) // which make a request of over 1 MiB
 	for i := range ids {
 		ids[i] = fmt.Sprintf("%036x", i*i)
 	}
