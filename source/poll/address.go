@@ -61,14 +61,35 @@ func (a address) get(param string) gjson.Result {
 	return gjson.Result{}
 }
 
+// sends reports whether the address has value in a parameter that may be a cursor.
+func (a address) sends(value string) bool {
+	for name, values := range a.url.Query() {
+		if !isPageSize(name) && slices.Contains(values, value) {
+			return true
+		}
+	}
+	return holds(a.body, value)
+}
+
+// holds does the same for the members of a body, at any depth.
+func holds(object map[string]any, value string) bool {
+	for name, member := range object {
+		if inner, nested := member.(map[string]any); nested && holds(inner, value) || !isPageSize(name) && fmt.Sprint(member) == value {
+			return true
+		}
+	}
+	return false
+}
+
+func isPageSize(name string) bool {
+	return slices.Contains([]string{"perpage", "pagesize", "pagelimit", "pagelen", "limit", "size", "count", "maxresults", "top", "take", "rows"}, plain(name))
+}
+
 // pageSize returns the number of rows that the address asks for under a usual name, or 0.
 func (a address) pageSize() (size int) {
 	note := func(name, value string) {
-		switch plain(name) {
-		case "perpage", "pagesize", "pagelimit", "pagelen", "limit", "size", "count", "maxresults", "top", "take", "rows":
-			if n, err := strconv.Atoi(value); err == nil && n > 0 && (size == 0 || n < size) {
-				size = n
-			}
+		if n, err := strconv.Atoi(value); err == nil && isPageSize(name) && n > 0 && (size == 0 || n < size) {
+			size = n
 		}
 	}
 	for name, values := range a.url.Query() {

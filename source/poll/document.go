@@ -29,6 +29,7 @@ type layout struct {
 	paged       bool                     // fields with the usual names of paging are noted
 	allowEmpty  bool                     // an input without an array has no rows
 	changesOnly bool                     // an empty input lists no changes
+	pastEnd     bool                     // the page before seemed to be the last
 	quote       func(text string) string // makes input short and safe to print
 }
 
@@ -55,6 +56,9 @@ type document struct {
 	rows       int
 	arrays     int      // how many arrays or keyed objects of rows there were
 	otherNames []string // the first few top-level fields, for an error message
+	// otherRows is a field that holds what look like rows. It counts only if the array's own is missing.
+	otherRows string
+	hasField  bool // the array's field is there, if only as null
 }
 
 const namesInError = 8
@@ -75,6 +79,11 @@ func (l layout) read(r io.Reader, each func(key string, row json.RawMessage) err
 		return d, jsonstream.Malformed("it is empty; a data set with no rows must be [], unless empty input is allowed")
 	case err != nil:
 		return d, err
+	case kind == 'n' && (l.allowEmpty || l.changesOnly):
+		if err := d.json.Skip(); err != nil {
+			return d, err
+		}
+		return d, d.json.End()
 	case l.array.name != "":
 		return d, d.readEnvelope()
 	case kind == '[':
@@ -118,7 +127,11 @@ func (d *document) readRows() error {
 func (d *document) readWholeKeyed() error {
 	d.arrays++
 	err := d.json.Object(func(name string) error {
-		if role, named := d.roleOf(query.Path{name}, besideRows); role == saysFailure || role == saysSuccess {
+		kind, err := d.json.Peek()
+		if err != nil {
+			return err
+		}
+		if role, named := d.roleOf(query.Path{name}, besideRows); role == saysFailure || role == saysSuccess && kind != '{' {
 			return d.readSign(query.Path{name}, role, named)
 		}
 		return d.readRow(&name)
@@ -195,7 +208,7 @@ func (d *document) finish(err error) error {
 		return err
 	}
 	// A failure that the server reports explains a fault in what follows it.
-	return d.failure.judge(&d.envelope, d.quote)
+	return d.failure.judge(&d.envelope, d.rows == 0 && !d.pastEnd, d.quote)
 }
 
 // A surrounding says how an object in an envelope is related to the rows.
@@ -238,13 +251,36 @@ func (d *document) readMember(path query.Path, in surrounding) error {
 		return d.readObject(path, elsewhere)
 	case kind == '[' && role == saysLinks:
 		return d.readLinks(path)
-	case role != saysNothing && role != saysLinks && (kind != '[' && kind != '{' || role == saysFailure || role == saysNext):
+	case role == saysFailure, role == saysTrouble, role == saysNext, role == saysTotal && kind == '{' && lastName(path[len(path)-1]) == "total",
+		role != saysNothing && role != saysLinks && kind != '[' && kind != '{':
 		return d.readSign(path, role, false)
+	case kind == '[' && in == besideRows && d.allowEmpty && !d.hasField:
+		return d.readOtherArray(path)
 	}
 	return d.json.Skip()
 }
 
+// readOtherArray notes whether an array beside the one that the settings name starts with a row.
+func (d *document) readOtherArray(path query.Path) error {
+	started := false
+	return d.json.Array(func() error {
+		if started {
+			return d.json.Skip()
+		}
+		started = true
+		value, err := d.json.Value()
+		if err != nil {
+			return err
+		}
+		if _, err := d.key.of(json.RawMessage(value)); err == nil {
+			d.otherRows = strings.Join(path, ".")
+		}
+		return nil
+	})
+}
+
 func (d *document) readRowsField(kind jsontext.Kind) error {
+	d.hasField = true
 	switch {
 	case kind == 'n':
 		return d.json.Skip()
@@ -265,12 +301,18 @@ func (d *document) roleOf(path query.Path, in surrounding) (r role, named bool) 
 			return r, true
 		}
 	}
-	switch r := usualRole(path[len(path)-1]); {
-	case r == saysFailure || r == saysSuccess:
-		if in == besideRows && d.failure.usual {
-			return r, false
-		}
-	case in != elsewhere && d.paged:
+	name := path[len(path)-1]
+	r = usualRole(name)
+	if rows := lastName(d.array.name); r == saysNothing && rows != "" { // as in total_users, beside users
+		r = usualRole(strings.Replace(plain(name), rows, "items", 1))
+	}
+	switch {
+	case in == elsewhere, r.failing() && !d.failure.usual:
+	case r == saysFailure && in == aboutPages:
+		return saysTrouble, false
+	case r == saysSuccess && in == aboutPages:
+		return saysStatus, false
+	case r.failing() || d.paged:
 		return r, false
 	}
 	return saysNothing, false

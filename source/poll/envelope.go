@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/tidwall/gjson"
 
@@ -17,71 +16,6 @@ import (
 // off is the value of a setting that turns its check off.
 const off = "-"
 
-// A role is what a field or a header says about a response.
-type role int
-
-const (
-	saysNothing role = iota
-	saysMore         // true if there is another page
-	saysLast         // true if there is none
-	saysNext         // the next page's URL or cursor
-	saysCursor       // a cursor, which some APIs also repeat from the request or send on the last page
-	saysLinks        // a list of links, of which one may lead to the next page
-	saysTotal        // the number of rows on all pages
-	saysPages        // the number of pages
-	saysFailure      // empty unless the request failed
-	saysSuccess      // false if the request failed
-)
-
-// plain reduces a name to its letters, so that has_more, hasMore and Has-More are one.
-func plain(name string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsLetter(r) || unicode.IsDigit(r) {
-			return unicode.ToLower(r)
-		}
-		return -1
-	}, name)
-}
-
-// usualRole returns what APIs commonly mean by a name.
-func usualRole(name string) role {
-	switch plain(name) {
-	case "hasmore", "hasmorepages", "hasmoreitems", "hasmoreresults", "hasnext", "hasnextpage", "more", "moreresults",
-		"morerecords", "moreavailable", "truncated", "istruncated":
-		return saysMore
-	case "islast", "islastpage", "last", "endofstream":
-		return saysLast
-	case "next", "nextcursor", "nextpage", "nextpagetoken", "nextpagecursor", "nexttoken", "nextlink", "nextpagelink", "nexturl",
-		"nexturi", "nexthref", "nextpageurl", "nextpageuri", "nextrecordsurl", "nextoffset", "nextmarker", "nextkey",
-		"nextcursormark", "odatanextlink", "continuationtoken", "nextcontinuationtoken", "lastevaluatedkey":
-		return saysNext
-	case "cursor", "endcursor", "after", "aftercursor", "offset", "pagetoken", "continuation", "continue", "scrollid":
-		return saysCursor
-	case "links", "link":
-		return saysLinks
-	case "total", "totalcount", "totalitems", "totalresults", "totalrecords", "totalelements", "totalentries", "totalrows",
-		"totalsize", "totalhits", "count", "odatacount", "numfound":
-		return saysTotal
-	case "totalpages", "pages", "numpages", "nbpages", "lastpage":
-		return saysPages
-	case "error", "errors", "errormessage", "errormessages", "incompleteresults", "incompletesearch":
-		return saysFailure
-	case "success", "ok":
-		return saysSuccess
-	}
-	return saysNothing
-}
-
-// holdsPaging reports whether APIs commonly keep the fields of paging in an object of this name.
-func holdsPaging(name string) bool {
-	switch plain(name) {
-	case "meta", "metadata", "responsemetadata", "links", "paging", "pagination", "page", "pages", "pageinfo", "pagedetails",
-		"cursor", "cursors", "info", "resultinfo":
-		return true
-	}
-	return false
-}
-
 // A sign is a field or a header with its value. Its name is as a setting would give it.
 type sign struct {
 	name  string
@@ -90,22 +24,27 @@ type sign struct {
 
 func (s sign) exists() bool { return s.value.Exists() }
 
-// flag reads true and false, also where they are spelled as text or as 1 and 0.
+// flag reads true and false, also where they are spelled as text, as yes and no, or as 1 and 0.
 func (s sign) flag() (value, isFlag bool) {
-	value, err := strconv.ParseBool(text(s.value))
-	return value, err == nil
+	word := strings.ToLower(text(s.value))
+	value, err := strconv.ParseBool(word)
+	return value || word == "yes", err == nil || word == "yes" || word == "no"
 }
 
 func (s sign) count() (n int, isCount bool) {
-	n, err := strconv.Atoi(text(s.value))
+	n, err := strconv.Atoi(withoutZeroFraction(text(s.value)))
 	return n, err == nil && n >= 0
 }
+
+// mayCountRows reports whether a count of pages has a name that is also used for the rows of one page.
+func (s sign) mayCountRows() bool { return strings.HasSuffix(plain(s.name), "pagecount") }
 
 // An envelope is what a response says beside its rows.
 type envelope struct {
 	stated     map[role]sign // the fields that settings name
 	usual      map[role]sign // for each role, the field with a usual name that claims the most
 	complaints []sign
+	hints      []sign // these are complaints if there are no rows, and otherwise taken for data
 }
 
 func (e *envelope) noteNamed(r role, s sign) {
@@ -120,26 +59,41 @@ func (e *envelope) noteUsual(r role, s sign) {
 	if e.usual == nil {
 		e.usual = map[role]sign{}
 	}
+	if r == saysTotal && s.value.Get("relation").Exists() { // this is how Elasticsearch gives a total
+		s.value = s.value.Get("value")
+	}
 	flag, isFlag := s.flag()
 	n, isCount := s.count()
+	if r == saysPages && s.value.IsBool() && lastName(s.name) == "lastpage" {
+		r = saysLast
+	}
 	before, known := e.usual[r]
 	var keep bool
 	switch r {
 	case saysMore:
 		keep = isFlag && (flag || !known)
-	case saysLast:
-		keep = s.value.IsBool() && (!flag || !known)
+	case saysLast, saysFirst:
+		keep = isFlag && !isCount && (!flag || !known)
 	case saysNext:
-		keep = set(target(s.value)) && text(s.value) != "-1"
+		keep = set(target(s.value)) && !noCursor(s.value)
 	case saysCursor:
-		keep = s.value.Type == gjson.String && set(s.value) && !(isCount && strings.HasSuffix(s.name, "offset"))
+		keep = (s.value.Type == gjson.String || isCount) && set(s.value) && !noCursor(s.value) && !(isCount && strings.HasSuffix(plain(s.name), "offset"))
 	case saysTotal, saysPages:
 		most, _ := before.count()
 		keep = isCount && n >= most
+		if known && before.mayCountRows() != s.mayCountRows() {
+			keep = isCount && before.mayCountRows()
+		}
 	case saysFailure, saysSuccess:
 		failed := r == saysFailure && set(s.value) || r == saysSuccess && isFlag && !flag
 		if failed && len(e.complaints) < namesInError {
 			e.complaints = append(e.complaints, s)
+		}
+	case saysTrouble, saysStatus:
+		word := plain(text(s.value))
+		failed := r == saysTrouble && set(s.value) && !noTrouble.MatchString(word) || r == saysStatus && badStatus.MatchString(word)
+		if failed && len(e.hints) < namesInError {
+			e.hints = append(e.hints, s)
 		}
 	case saysNothing, saysLinks:
 	}
@@ -148,6 +102,9 @@ func (e *envelope) noteUsual(r role, s sign) {
 	}
 }
 
+// noCursor reports whether a value is one that APIs put in place of a cursor on their last page.
+func noCursor(value gjson.Result) bool { return text(value) == "0" || text(value) == "-1" }
+
 // noteHeader notes the headers with usual names, such as X-Total-Count and X-WP-TotalPages.
 func (e *envelope) noteHeader(header http.Header) {
 	for _, name := range slices.Sorted(maps.Keys(header)) {
@@ -155,16 +112,23 @@ func (e *envelope) noteHeader(header http.Header) {
 		for _, prefix := range []string{"X-", "Wp-", "Ms-", "Pagination-"} {
 			short = strings.TrimPrefix(short, prefix)
 		}
-		if r := usualRole(short); r != saysFailure && r != saysSuccess {
+		if r := usualRole(short); !r.failing() {
 			e.noteUsual(r, headerSign(header, name))
 		}
 	}
-	if unit, total, found := strings.Cut(header.Get("Content-Range"), "/"); found && !strings.HasPrefix(unit, "bytes") {
-		e.noteUsual(saysTotal, sign{inHeader + "Content-Range", stringValue(total)})
-	}
+	e.noteUsual(saysTotal, rangeTotal(header))
 	if link := nextLink(header); link != "" {
 		e.noteUsual(saysNext, sign{inHeader + "Link", stringValue(link)})
 	}
+}
+
+// rangeTotal returns the total in a Content-Range header that counts rows, if there is one.
+func rangeTotal(header http.Header) sign {
+	unit, total, found := strings.Cut(header.Get("Content-Range"), "/")
+	if !found || strings.HasPrefix(unit, "bytes") {
+		return sign{}
+	}
+	return sign{inHeader + "Content-Range", stringValue(total)}
 }
 
 func headerSign(header http.Header, name string) sign {
@@ -192,9 +156,12 @@ func parseFailureRule(setting string) failureRule {
 	return failureRule{field: parseField(name), good: good}
 }
 
-// judge returns an error if e reports a failure.
-func (f failureRule) judge(e *envelope, quote func(string) string) error {
+// judge returns an error if e reports a failure. lacking says that it has no rows where some may be due.
+func (f failureRule) judge(e *envelope, lacking bool, quote func(string) string) error {
 	complaints := e.complaints
+	if lacking {
+		complaints = slices.Concat(complaints, e.hints)
+	}
 	switch s := e.stated[saysFailure]; {
 	case f.good != "" && !s.exists():
 		return jsonstream.Malformed("it lacks the field %q, which must be %q", f.field.name, f.good)

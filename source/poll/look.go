@@ -38,6 +38,8 @@ type look struct {
 	Keys    uint64 `json:"keys"`
 	Content uint64 `json:"content"`
 	LastKey uint64 `json:"last_key"`
+	// Latest is the Keys of the latest page, by which a new process too can tell that it comes again.
+	Latest uint64 `json:"latest,omitempty"`
 
 	// Total is the lowest number of rows that a page has given for the whole list, and TotalName where.
 	Total      int    `json:"total,omitempty"`
@@ -70,13 +72,18 @@ func (l *look) onlyRepeatsLastRow(r *reading) bool {
 	return r.rows == 1 && l.Largest > 1 && r.lastKey == l.LastKey
 }
 
+// repeats reports whether a page has just the keys of an earlier one.
+func (l *look) repeats(p page) bool {
+	return p.Rows > 0 && (p.Keys == l.Latest || l.contents[p.Keys])
+}
+
 // add moves the look past a page. It changes nothing if it fails.
 func (l *look) add(p page) error {
 	empty := l.Empty + 1
 	if p.Rows > 0 {
 		empty = 0
 	}
-	switch repeated := p.Rows > 0 && l.contents[p.Keys]; {
+	switch repeated := l.repeats(p); {
 	case p.Next == "":
 	case repeated && l.MayEnd && (l.Pages > 1 || p.Rows < l.Largest):
 		p.Next = "" // the server answers with its last page for any that is past the end
@@ -98,7 +105,7 @@ func (l *look) add(p page) error {
 		l.validated = append(l.validated, p)
 	}
 	l.Pages, l.Read, l.Largest, l.Empty = l.Pages+1, l.Read+p.Rows, max(l.Largest, p.Rows), empty
-	l.Keys, l.Content = chain(l.Keys, p.Keys), chain(l.Content, p.Content)
+	l.Keys, l.Content, l.Latest = chain(l.Keys, p.Keys), chain(l.Content, p.Content), p.Keys
 	l.At, l.MayEnd, l.ended, l.final = p.Next, p.MayEnd, p.Next == "", p.Final
 	return nil
 }
@@ -119,9 +126,12 @@ func (l *look) note(r *reading) {
 
 // shortfall returns how many rows a look that has ended lacks by the server's own totals, and
 // the error that says so.
-func (l *look) shortfall() (rows int, err error) {
-	const advice = `set Pages.NumberParam (--page-param), Pages.OffsetParam (--offset-param) or Pages.Next (--next) ` +
-		`(or Pages.Total (--total) to "-", to ignore it)`
+func (l *look) shortfall(g *pager) (rows int, err error) {
+	advice := `set Pages.NumberParam (--page-param), Pages.OffsetParam (--offset-param) or Pages.Next (--next)`
+	if g.startGuessed {
+		advice = g.fromZero()
+	}
+	advice += ` (or set Pages.Total (--total) to "-", to ignore it)`
 	switch pages, counted := l.pageCount.count(); {
 	case l.final:
 	case l.Total > l.Read:

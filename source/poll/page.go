@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
@@ -91,8 +92,8 @@ func (p *pass) fetchPage(ctx context.Context) error {
 	}
 	defer resp.Body.Close()
 
-	switch resp.StatusCode {
-	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent:
+	switch {
+	case hasPage(resp, at):
 		err := p.readPage(ctx, resp, known)
 		if wait := p.conn.client.RetryAfter(resp); wait > 0 && errors.Is(err, source.ErrMalformed) {
 			// GraphQL servers report a spent quota in the body of a 200.
@@ -101,12 +102,26 @@ func (p *pass) fetchPage(ctx context.Context) error {
 			return fmt.Errorf("%s: %w", fetch.Identity(at.url), err)
 		}
 		return nil
-	case http.StatusBadRequest, http.StatusNotFound, http.StatusRequestedRangeNotSatisfiable:
+	case slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusRequestedRangeNotSatisfiable}, resp.StatusCode):
 		if p.Look.MayEnd && resp.Header.Get("Retry-After") == "" {
 			return p.Look.add(page{At: hashOf(p.Look.At)})
 		}
 	}
 	return p.conn.client.Failure(resp)
+}
+
+// hasPage reports whether a response's status says that it holds the page that was asked for.
+func hasPage(resp *http.Response, at address) bool {
+	switch resp.StatusCode {
+	case http.StatusOK, http.StatusNonAuthoritativeInfo, http.StatusNoContent:
+		return true
+	case http.StatusCreated: // some frameworks answer every POST with it
+		return at.body != nil
+	case http.StatusPartialContent: // a total shows whether the pages add up to the whole
+		_, counted := rangeTotal(resp.Header).count()
+		return counted
+	}
+	return false
 }
 
 // ask makes one request, unless the answer to the one before said that no requests remain.
@@ -156,6 +171,7 @@ func (p *pass) readPage(ctx context.Context, resp *http.Response, known page) er
 	var lastRow []byte
 
 	layout := c.layout
+	layout.pastEnd = l.MayEnd
 	layout.changesOnly = !p.whole && l.Pages == 0 || l.Pages > 0 && resp.StatusCode == http.StatusNoContent
 	doc, err := layout.read(resp.Body, func(key string, row json.RawMessage) error {
 		r.lastKey = hashOf(key)
@@ -180,9 +196,12 @@ func (p *pass) readPage(ctx context.Context, resp *http.Response, known page) er
 	case p.Array && doc.arrays == 0 && doc.rows == 1:
 		// An error object with status 200 can have a field named like the key.
 		return jsonstream.Malformed("a single object came where there was an array of rows before")
+	case !p.Array && !doc.hasField && doc.otherRows != "":
+		return jsonstream.Malformed("there is no field %q, but there are rows in %s; name that as the array field",
+			layout.array.name, c.client.Summary(strconv.Quote(doc.otherRows)))
 	}
 
-	r.envelope, r.rows = doc.envelope, doc.rows
+	r.envelope, r.rows, r.repeats = doc.envelope, doc.rows, l.repeats(got)
 	if lastRow != nil {
 		r.noteNamed(saysNext, sign{c.pager.Next, unwrap(c.pager.inRow.in(lastRow))})
 	}

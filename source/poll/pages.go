@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -75,12 +78,14 @@ type pager struct {
 	headers map[role]string // the headers that settings name
 	fields  map[role]field  // the fields of the envelope that settings name
 	inRow   field           // the field of the last row that is the cursor
+
+	startGuessed bool // pages go by number, and the URL does not say that of the first
 }
 
 func newPager(p Pages, first address) (pager, error) {
 	g := pager{Pages: p, first: first, size: first.pageSize(), headers: map[role]string{}, fields: map[role]field{}}
 	total := saysTotal
-	if name := p.Total[strings.LastIndexAny(p.Total, ".:")+1:]; strings.Contains(plain(name), "page") && !strings.Contains(plain(name), "item") {
+	if name := lastName(p.Total); strings.Contains(name, "page") && !strings.Contains(name, "item") {
 		total = saysPages
 	}
 	next := p.Next
@@ -108,10 +113,15 @@ func newPager(p Pages, first address) (pager, error) {
 		return g, nil
 	}
 	if p.NumberParam != "" {
-		g.start = 1
+		g.start, g.startGuessed = 1, true
 	}
 	g.first = first.with(p.counter(), gjson.Parse(strconv.Itoa(g.start)))
 	return g, nil
+}
+
+// fromZero is the advice for a list by numbers whose first page seems to have been left out.
+func (g *pager) fromZero() string {
+	return fmt.Sprintf("if the pages count from 0, give %q that value in the request", g.NumberParam)
 }
 
 // address returns the request for the page at a position. first is that for the first page.
@@ -126,7 +136,25 @@ func (g *pager) address(first address, at position) (address, error) {
 	if err != nil {
 		return address{}, err
 	}
-	return address{g.client.Reveal(link), first.body}, nil
+	return address{g.withOwnKeys(g.client.Reveal(link), at), first.body}, nil
+}
+
+// withOwnKeys adds the first URL's credentials to a link from which the server has left them out.
+// A link to another origin, or one that the server has signed itself, stays as it is.
+func (g *pager) withOwnKeys(link *url.URL, at position) *url.URL {
+	own := g.first.url
+	if link.Scheme != own.Scheme || link.Host != own.Host || !g.client.Storable(string(at)) {
+		return link
+	}
+	keys, _ := url.ParseQuery(fetch.Secret(&url.URL{RawQuery: own.RawQuery})) // it is escaped well
+	for _, name := range slices.Sorted(maps.Keys(keys)) {
+		probe := url.URL{Scheme: own.Scheme, Host: own.Host, RawQuery: url.QueryEscape(name) + "=x"}
+		namesAPage := g.client.Storable(probe.String()) // as page_token does
+		if !namesAPage && !link.Query().Has(name) {
+			link = withParam(link, name, own.Query().Get(name))
+		}
+	}
+	return link
 }
 
 // short reports whether a page of so many rows is known to have room for more. A server may
@@ -151,6 +179,7 @@ type reading struct {
 	resp    *http.Response
 	rows    int
 	lastKey uint64 // the hash of the last row's key
+	repeats bool   // an earlier page had just the same keys
 }
 
 // noteHeaders adds what the response's headers say to r.
@@ -165,6 +194,11 @@ func (g *pager) noteHeaders(r *reading) {
 	if total := r.usual[saysTotal]; g.first.url.Query().Has(total.name[strings.LastIndex(total.name, ".")+1:]) {
 		if n, _ := total.count(); n == g.size {
 			delete(r.usual, saysTotal)
+		}
+	}
+	if pages := r.usual[saysPages]; pages.mayCountRows() {
+		if n, _ := pages.count(); n == r.rows || n == g.size {
+			delete(r.usual, saysPages)
 		}
 	}
 	if g.Total == off || g.start > 1 || g.start > 0 && g.OffsetParam != "" { // a total includes the rows that are skipped
@@ -189,18 +223,29 @@ func (r *reading) said(role role) sign {
 // more returns the flag that says whether there is another page, if the response has one.
 func (r *reading) more() (s sign, more bool) {
 	if s = r.said(saysMore); s.exists() {
-		return s, set(s.value) && text(s.value) != "False"
+		more, isFlag := s.flag()
+		if !isFlag {
+			return s, set(s.value)
+		}
+		return s, more != (usualRole(lastName(s.name)) == saysLast) // a setting may name a flag such as is_last
 	}
 	s = r.usual[saysLast]
-	return s, s.exists() && !s.value.Bool()
+	last, _ := s.flag()
+	return s, s.exists() && !last
 }
 
 // turn says what follows r, which is the page at l.At.
 func (g *pager) turn(r *reading, l *look) (turn, error) {
+	if first := r.usual[saysFirst]; first.exists() && g.startGuessed && l.Pages == 0 {
+		if isFirst, _ := first.flag(); !isFirst {
+			return turn{}, jsonstream.Malformed("%q says that page 1 is not the first; %s", first.name, g.fromZero())
+		}
+	}
 	flag, more := r.more()
 	// A name such as "truncated" or "last" may mean something else, so it does not outweigh a next page.
-	name := plain(flag.name[strings.LastIndex(flag.name, ".")+1:])
-	certain := r.stated[saysMore].exists() || strings.Contains(name, "has") || !set(target(r.stated[saysNext].value))
+	name := lastName(flag.name)
+	goesOn := set(target(r.stated[saysNext].value)) || g.counter() != "" && name == "truncated"
+	certain := r.stated[saysMore].exists() || strings.Contains(name, "has") || !goesOn
 	if flag.exists() && !more && certain {
 		return turn{Final: true}, nil
 	}
@@ -208,13 +253,16 @@ func (g *pager) turn(r *reading, l *look) (turn, error) {
 	if err != nil {
 		return turn{}, err
 	}
-	t := turn{Next: next}
+	// A cursor of 0 mostly stands for none, but only asking for it can tell.
+	t := turn{Next: next, MayEnd: !more && g.inRow.name == "" && noCursor(r.stated[saysNext].value)}
 	if g.counter() != "" {
 		t = g.count(r, l, more)
 	}
 	switch {
 	case t.Next != "" && t.Next == l.At && g.counter() == "" && !more && (r.rows == 0 || l.onlyRepeatsLastRow(r)):
 		return turn{Final: true}, nil // this is how Solr and its kind say that a cursor is at the end
+	case g.counter() == "" && l.MayEnd && r.repeats:
+		return turn{}, nil // the cursor of 0 has led back to the start
 	case t.Next == "" && more:
 		return turn{}, g.unfollowed(flag, r)
 	case t.Next != "" || t.Final || g.counter() != "" && l.Pages > 0:
@@ -223,38 +271,56 @@ func (g *pager) turn(r *reading, l *look) (turn, error) {
 	if link := r.usual[saysNext]; link.exists() && (r.rows > 0 || l.Pages == 0) {
 		return turn{}, g.unfollowed(link, r)
 	}
-	// A cursor under a name that says less counts only if the settings have found none themselves.
-	cursor := r.usual[saysCursor]
-	echoed := strings.Contains(fmt.Sprint(g.first.url.Query(), g.first.body), text(cursor.value))
-	if cursor.exists() && r.rows > 0 && l.Pages == 0 && !echoed && (g.Next == "" || !r.stated[saysNext].exists()) {
+	if cursor := r.usual[saysCursor]; cursor.exists() && r.rows > 0 && l.Pages == 0 && !g.explains(cursor, r) {
 		return turn{}, g.unfollowed(cursor, r)
 	}
 	return t, nil
 }
 
+// explains reports whether a cursor under a name that does not say "next" has another reason
+// to be on the only page than that more follow.
+func (g *pager) explains(cursor sign, r *reading) bool {
+	if g.Next != "" && r.stated[saysNext].exists() {
+		return true
+	}
+	// The settings name a usual link beside it, as paging.next is beside paging.cursors.after.
+	holder, _, nested := strings.Cut(cursor.name, ".")
+	if nested && g.CursorParam == "" && g.Next == holder+".next" {
+		return true
+	}
+	return g.first.sends(text(cursor.value))
+}
+
 // count turns a page of a list that goes by number or by offset.
 func (g *pager) count(r *reading, l *look, more bool) turn {
+	next := position(strconv.Itoa(g.start + l.Pages + 1))
+	if g.OffsetParam != "" {
+		next = position(strconv.Itoa(g.start + l.Read + r.rows))
+	}
+	total, totalled := r.said(saysTotal).count()
+	if r.repeats {
+		// The server may be ignoring the parameter, so this page counts towards no total.
+		if totalled && l.Read >= total && !more && strings.Contains(lastName(r.said(saysTotal).name), "total") {
+			return turn{}
+		}
+		return turn{Next: next}
+	}
 	pages, counted := r.said(saysPages).count()
 	if counted && g.NumberParam != "" && !more {
 		if g.start == 0 && strings.HasSuffix(plain(r.said(saysPages).name), "lastpage") {
 			pages++ // it is the last page's number
 		}
 		if l.Pages+1 >= pages {
-			return turn{Final: true}
+			return turn{Final: r.rows > 0 || total <= 0} // an empty last page suggests that they count from 0
 		}
 		more = true
 	}
-	total, counted := r.said(saysTotal).count()
-	reached, short := counted && l.Read+r.rows >= total, g.short(r.rows, l)
+	reached, short := totalled && l.Read+r.rows >= total, g.short(r.rows, l)
 	// A total with a usual name may be stale, or count only this page, so alone it ends nothing.
 	if r.rows == 0 && (!more || g.OffsetParam != "") || reached && !more && (short || r.stated[saysTotal].exists()) {
 		return turn{}
 	}
-	next := g.start + l.Pages + 1
-	if g.OffsetParam != "" {
-		next = g.start + l.Read + r.rows
-	}
-	return turn{Next: position(strconv.Itoa(next)), MayEnd: !more && (short || reached)}
+	return turn{Next: next, MayEnd: !more && (short || reached)}
 }
 
 // follow returns the position that a page names as the next, if it names one.
@@ -266,7 +332,7 @@ func (g *pager) follow(r *reading) (position, error) {
 	switch {
 	case value.Type == gjson.Null && g.inRow.name != "" && r.rows > 0:
 		return "", jsonstream.Malformed("the last row has no cursor in its field %q", g.inRow.name)
-	case value.Type == gjson.Null, value.Type == gjson.False, text(value) == "":
+	case value.Type == gjson.Null, value.Type == gjson.False, text(value) == "", g.CursorParam == "" && noCursor(value):
 		return "", nil
 	case value.Type == gjson.JSON && strings.HasPrefix(g.CursorParam, inBody):
 		if !set(value) {

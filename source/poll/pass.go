@@ -242,7 +242,7 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 	}
 	p.remember(func(page) bool { return true })
 
-	lacking, short := l.shortfall()
+	lacking, short := l.shortfall(&p.conn.pager)
 	if short != nil {
 		// Rows that come and go can leave a look a little short, but not twice in the same way.
 		if p.looks > 1 && (before.Keys == l.Keys || l.Pages == 1 || lacking > max(l.Largest, l.Read/100)) {

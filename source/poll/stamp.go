@@ -21,11 +21,11 @@ var (
 	// isoTime captures the date's separator, the T, the clock's separator, the seconds, their
 	// fraction, all that follows, and the offset in that.
 	isoTime  = regexp.MustCompile(`^\d{4}([-/]?)\d\d[-/]?\d\d(?:([T ])\d\d(:?)\d\d(:?\d\d)?([.,]\d+)?( ?(?:Z|UTC|GMT|([-+]\d\d(?::?\d\d)?))(?: [A-Z]+|\[.*\])?)?)?$`)
-	unixTime = regexp.MustCompile(`^([1-3]\d{9})((?:\d{3}){0,2})(\.\d+)?$`)
+	unixTime = regexp.MustCompile(`^([1-3]\d{9})((?:\d{3}){0,3})(\.\d+)?$`)
 )
 
-// parseStamp reads the common spellings of a time. A number is one if, as Unix seconds,
-// milliseconds or microseconds, it falls between 2001 and 2096.
+// parseStamp reads the common spellings of a time. A number is one if, as Unix seconds or
+// a finer unit down to nanoseconds, it falls between 2001 and 2096.
 func parseStamp(text string) (s stamp, ok bool) {
 	if parts := unixTime.FindStringSubmatch(text); parts != nil {
 		return parseUnix(parts[1], parts[2], parts[3]), true
@@ -33,7 +33,7 @@ func parseStamp(text string) (s stamp, ok bool) {
 	if parts := isoTime.FindStringSubmatch(text); parts != nil {
 		return parseISO(parts)
 	}
-	for _, layout := range []string{"Mon, 02 Jan 2006 15:04:05 GMT", time.RFC1123Z, time.RubyDate} {
+	for _, layout := range []string{"Mon, 02 Jan 2006 15:04:05 GMT", "Mon, 02 Jan 2006 15:04:05 UTC", time.RFC1123Z, time.RubyDate} {
 		if t, err := time.Parse(layout, text); err == nil {
 			return stamp{time: t, zoned: true, spell: func(other time.Time) string { return other.In(t.Location()).Format(layout) }}, true
 		}

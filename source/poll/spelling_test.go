@@ -1,0 +1,163 @@
+package poll_test
+
+import (
+	"testing"
+
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/poll"
+)
+
+func TestOtherSpellingsOfMore(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{})
+	a.Array, a.URL.URL = "users", a.URL.URL+"?limit=10"
+	for name, rest := range map[string]string{
+		"cursor":                  `"cursor":"10"`, // it is not the page size coming back
+		"after":                   `"after":17`,
+		"has_more":                `"has_more":"yes"`,
+		"hasMoreData":             `"hasMoreData":true`,
+		"has_more_users":          `"has_more_users":true`,
+		"lastPage":                `"lastPage":false`,
+		"is_last":                 `"is_last":"false"`,
+		"next_page_number":        `"next_page_number":2`,
+		"hydra:view.hydra:next":   `"hydra:view":{"hydra:next":"/2"}`,
+		"pager.more_items":        `"pager":{"more_items":true}`,
+		"total_users":             `"total_users":9`,
+		"totalDocs":               `"totalDocs":9.0`,
+		"total":                   `"total":{"value":9,"relation":"eq"}`,
+		"pagination_info.nbPages": `"pagination_info":{"nbPages":3}`,
+		"total_pages":             `"page_count":1,"total_pages":3`,
+		"pageCount":               `"pageCount":3`,
+	} {
+		a.set("limit=10", ok(`{"users":[`+ann+`],`+rest+`}`))
+		_ = r.fails(a.URL, source.ErrMalformed, `"`+name+`" says that there are`)
+	}
+
+	a.URL.URL += "&after=17"
+	a.set("limit=10&after=17", ok(`{"users":`+array(ann, bob)+`,"after":17,"page_count":2,"next_id":3,"total":{"value":9},"status":"failed"}`))
+	r.passes(a.URL, 2, ann+bob)
+}
+
+func TestCounterThatTheServerIgnores(t *testing.T) {
+	r := newRig(t)
+	for rest, pages := range map[string]poll.Pages{
+		`"total_pages":2`: {NumberParam: "p"},
+		`"n":4`:           {NumberParam: "p", Total: "n"},
+		`"n":null`:        {NumberParam: "p"},
+		`"total":3`:       {OffsetParam: "p"},
+	} {
+		page := envelope(rest, ann, bob)
+		a := r.api(map[string]reply{"limit=5&p=0": page, "limit=5&p=1": page, "limit=5&p=2": page, "limit=5&p=3": page})
+		a.Array, a.Pages, a.URL.URL = "data", pages, a.URL.URL+"?limit=5"
+		for range 2 { // the second run goes on from the page that failed
+			_ = r.fails(a.URL, source.ErrMalformed, "check the name of the paging parameter")
+		}
+	}
+}
+
+func TestPagesThatCountFromZero(t *testing.T) {
+	r := newRig(t)
+	for _, replies := range []map[string]reply{
+		{"p=1": envelope(`"first":false,"last":true`, bob)},
+		{"p=1": envelope(`"nbPages":2,"nbHits":2`, bob), "p=2": envelope(`"nbPages":2,"nbHits":2`)},
+	} {
+		a := r.api(replies)
+		a.Array, a.Pages.NumberParam = "data", "p"
+		_ = r.fails(a.URL, source.ErrMalformed, "count from 0")
+	}
+}
+
+func TestOtherWaysToEndAList(t *testing.T) {
+	cursor := poll.Pages{Next: "next", CursorParam: "c"}
+	for name, c := range map[string]struct {
+		pages   poll.Pages
+		replies map[string]reply
+	}{
+		"cursors beside no link": {poll.Pages{Next: "paging.next"}, map[string]reply{
+			"": envelope(`"paging":{"cursors":{"before":"a","after":"b"}}`, ann, bob),
+		}},
+		"a link of 0": {poll.Pages{Next: "next"}, map[string]reply{"": envelope(`"next":0`, ann, bob)}},
+		"a cursor of 0 that starts over": {cursor, map[string]reply{
+			"": envelope(`"next":1`, ann), "c=1": envelope(`"next":0`, bob), "c=0": envelope(`"next":1`, ann),
+		}},
+		"a cursor of 0 that goes on":     {cursor, map[string]reply{"": envelope(`"next":0`, ann), "c=0": envelope(`"next":null`, bob)}},
+		"a cursor of -1 that is refused": {cursor, map[string]reply{"": envelope(`"next":-1`, ann, bob), "c=-1": {status: 400}}},
+		"a named flag that is true at the end": {poll.Pages{NumberParam: "p", More: "x.is_last"}, map[string]reply{
+			"p=1": envelope(`"x":{"is_last":false}`, ann), "p=2": envelope(`"x":{"is_last":true}`, bob),
+		}},
+		"the only page again, past its total": {poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": envelope(`"total_count":2`, ann, bob), "p=2": envelope(`"total_count":2`, ann, bob),
+		}},
+		"a code in the body after a short page": {poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": ok(`{"data":` + array(ann, bob) + `}`), "p=2": envelope(`"code":0`, bob), "p=3": envelope(`"code":404`),
+		}},
+		"numbers with a flag that may be data": {poll.Pages{NumberParam: "p"}, map[string]reply{
+			"p=1": envelope(`"truncated":false`, ann), "p=2": envelope(`"truncated":false`, bob), "p=3": envelope(`"truncated":false`),
+		}},
+		"a 206 for a range of rows": {poll.Pages{OffsetParam: "o"}, map[string]reply{
+			"o=0": {206, `{"data":[` + ann + `]}`, []string{"Content-Range", "0-0/2"}},
+			"o=1": {206, `{"data":[` + bob + `]}`, []string{"Content-Range", "1-1/2"}},
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.api(c.replies)
+			a.Array, a.Pages = "data", c.pages
+			if _, err := r.pass(a.URL); err != nil || r.rows() != ann+bob {
+				t.Errorf("got %s, %v", r.rows(), err)
+			}
+		})
+	}
+}
+
+func TestPostThatIsAnsweredWith201(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"": {status: 201, body: array(ann)}})
+	a.Body = `{"all":true}`
+	r.passes(a.URL, 1, ann)
+}
+
+func TestOtherSpellingsOfAFailure(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"": envelope(`"status":"ok"`, ann)})
+	a.Array = "data"
+	r.passes(a.URL, 1, ann)
+	for _, rest := range []string{
+		`"status":"error"`, `"stat":"FAIL"`, `"status":503`, `"isSuccess":false`, `"hasErrors":true`, `"error_description":"x"`,
+		`"errorCode":7`, `"meta":{"error":"x"}`,
+	} {
+		a.set("", envelope(rest))
+		_ = r.fails(a.URL, source.ErrMalformed, "reports a failure")
+	}
+	a.set("", envelope(`"status":200,"errorCode":"OK","error_code":0,"meta":{"error":null}`))
+	r.passes(a.URL, 1, "")
+}
+
+func TestKeyedRowWithTheNameOfAFlag(t *testing.T) {
+	r := newRig(t)
+	src := r.file(`{"OH":{},"OK":{},"success":true}`)
+	src.Array = "*"
+	r.passes(src, 2, `{"id":"OH"}{"id":"OK"}`)
+}
+
+func TestAllowEmptyHidesNoMisspeltArray(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"": ok(`{"files":` + array(ann) + `}`)})
+	a.Array, a.AllowEmpty = "file", true
+	_ = r.fails(a.URL, source.ErrMalformed, `"files"`)
+	for _, none := range []string{`{"reminders":[{"minutes":5}]}`, `{"file":null,"owners":` + array(ann) + `}`, `null`} {
+		a.set("", ok(none))
+		r.passes(a.URL, 0, "")
+	}
+}
+
+func TestLinkThatLeavesOutTheKey(t *testing.T) {
+	r := newRig(t)
+	other := r.api(map[string]reply{"p=3": ok(array(cy))})
+	a := r.api(map[string]reply{
+		"key=hunter1&sync_token=7": ok(array(ann), "Link", "<?p=2>; rel=next"),
+		"p=2&key=hunter1":          ok(array(bob), "Link", "<"+other.URL.URL+"?p=3>; rel=next"),
+	})
+	a.URL.URL += "?key=hunter1&sync_token=7"
+	r.passes(a.URL, 3, ann+bob+cy)
+}
