@@ -95,7 +95,7 @@ func (c *client) watch(session string, q query.Query) {
 
 func (c *client) readOnceConfirmed(id int64, txn int) {
 	if c.run.WaitConfirmed(context.Background(), id) == nil {
-		_ = c.read(txn) // likewise
+		_ = c.read(txn) // under a fault there may be no evidence
 	}
 }
 

@@ -55,7 +55,7 @@ func serveReplica(database string) (bool, error) {
 		case r.Method == http.MethodGet && r.FormValue("raw") != "true":
 			_, _ = w.Write(record.Value) // the client sees any failure
 		default:
-			_ = json.NewEncoder(w).Encode(record) // likewise
+			_ = json.NewEncoder(w).Encode(record) // the client sees any failure
 		}
 	})
 	go func() { panic(http.Serve(listener, mux)) }()

@@ -32,7 +32,7 @@ const (
 	byNumberThen404
 	byOffset
 	byCursor       // which hides an offset
-	byHeaderCursor // likewise
+	byHeaderCursor // which also hides an offset
 	byLastRow
 	byGraphQL
 	styles

@@ -171,7 +171,7 @@ type need int
 
 const (
 	glance  need = iota // whether it is stored, with no wait
-	recheck             // the same, after any rebase that is due
+	recheck             // whether it is stored, after any rebase that is due
 	sure                // its value, for which the row is loaded if need be
 )
 

@@ -29,8 +29,8 @@ type ending uint8
 const (
 	upToDate  ending = iota // it committed all that the source had
 	early                   // it committed, with more to come
-	unproven                // likewise, and it was to prove a mutation
-	timedOut                // it was insistent, and its worker lost patience
+	unproven                // it ended early, though its pull was meant to prove a mutation
+	timedOut                // its pace was insistent, and it took longer than its plan allowed
 	cancelled               // its worker stopped it, to do something else
 	failed
 	claimEnded // it failed because the run's own claim is over

@@ -121,7 +121,7 @@ const (
 	prompt    pace = iota // as soon as they are up to date, or earlier
 	waiting               // whenever they like: they may wait for a change
 	strict                // only when up to date, unless they may prove a mutation, which can take long
-	insistent             // only when up to date, even then; the worker cancels the step after its patience
+	insistent             // only when up to date, with no exception; the worker cancels a step that outlasts its patience
 )
 
 // observe brings the planner up to a look. It comes before each decision on that look.

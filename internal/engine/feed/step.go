@@ -20,7 +20,7 @@ var errTooEarly = source.Permanent(errors.New("the source returned early from a 
 // A step takes the source from one commit to the next. It may call the source several times.
 type step struct {
 	plan    plan
-	at      look // that it was planned on
+	at      look // what the file said when the step was planned
 	role    role
 	config  Config
 	binding *session.Binding

@@ -121,7 +121,7 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 	return changes, nil
 }
 
-// catchUp brings the tree to the snapshots' versions, or starts a new one.
+// catchUp brings the tree to the versions of the copies, or starts a new one.
 func (w *Watcher) catchUp(snapshots read.Copies) error {
 	q := w.query()
 	err := read.ErrReload

@@ -16,7 +16,7 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// ErrMissing says that a snapshot lacks rows of an answer. Its Missing says which.
+// ErrMissing says that a copy lacks rows of an answer. [Copy.Missing] says which.
 var ErrMissing = errors.New("the snapshot lacks rows of the answer")
 
 // ErrNotReady matches every [NotReadyError].
@@ -92,7 +92,7 @@ type Copy struct {
 	Missing map[demand.Key]bool
 }
 
-// Take returns the snapshot that a admits.
+// Take returns the copy of the generation that an admission is for.
 func Take(a admit.Admission, subsets *demand.Cache) (*Copy, error) {
 	view, err := store.ReadView(a)
 	if err != nil {

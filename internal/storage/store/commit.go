@@ -9,7 +9,7 @@ import (
 // An Update is what commits together with rows.
 type Update struct {
 	Token    []byte // nil keeps the stored one, except in a reset
-	Metadata []byte // likewise
+	Metadata []byte // nil keeps the stored one, except in a reset
 
 	Confirmed    bool  // the source has just called the rows up to date
 	Ticket       int64 // the last ticket asked before the source's step began

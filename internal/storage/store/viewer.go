@@ -10,7 +10,8 @@ import (
 
 // A Viewer is a generation that shows an outbox's mutations. An outbox belongs to no claim, and
 // changes all its viewers at once. So a Viewer needs no admission, and in return it can write
-// only what is derived from the outbox: never a confirmed row, a token or a term.
+// only what is derived from the outbox, and requests to the leader: never a confirmed row, a token
+// or a term.
 type Viewer struct {
 	Number     int64
 	PhysicalID string
@@ -98,7 +99,7 @@ func (v Viewer) ConfirmedSQL(table, key string) string {
 	return `(SELECT value FROM ` + v.confirmed.set.table() + ` AS c WHERE c.tbl = ` + table + ` AND c.key = ` + key + `)`
 }
 
-// Ask is the function [Ask].
+// Ask asks the generation's leader to get fresh, as the function [Ask] does.
 func (v Viewer) Ask(resync bool) error {
 	_, err := ask(v.confirmed.a, resync)
 	return err
