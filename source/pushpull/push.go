@@ -1,6 +1,7 @@
 package pushpull
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/source"
 )
@@ -56,7 +58,12 @@ func (c *conn) send(ctx context.Context, req wire.PushRequest) error {
 	if err != nil {
 		return err
 	}
-	// A push confirms nothing, so its reply may be anything but one of the protocol's errors.
+	// The protocol gives a success no body of its own, so a reply may be anything but a web page or
+	// one of the protocol's errors. Its type is no guide: Express calls a plain "OK" text/html.
+	if bytes.HasPrefix(bytes.TrimLeft(reply, "\ufeff \t\r\n"), []byte("<")) {
+		return jsonstream.Malformed("the answer to a push is an HTML page or XML; " +
+			"check the URL, and whether a proxy or the network wants you to sign in")
+	}
 	var failure wire.Failure
 	_ = json.Unmarshal(reply, &failure)
 	if failure.Error == "" {

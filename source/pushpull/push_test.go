@@ -36,6 +36,9 @@ func TestWhatAFailedPushMeans(t *testing.T) {
 		{full: reply{status: 400}, empty: reply{status: 400}, is: source.ErrPermanent, not: source.ErrBadMutation},
 		{full: reply{status: 403}, is: source.ErrPermanent, not: source.ErrBadMutation},
 		{full: reply{body: "OK"}},
+		{full: reply{body: "<html>Sign in</html>"}, is: source.ErrMalformed, not: source.ErrPermanent},
+		{full: reply{body: "\ufeff\r\n<!DOCTYPE html>"}, is: source.ErrMalformed, not: source.ErrPermanent},
+		{full: reply{status: 400}, empty: reply{body: "<html>Sign in</html>"}, is: source.ErrPermanent, not: source.ErrBadMutation},
 	} {
 		p.onPush = func(q request) reply {
 			if strings.Contains(string(q.body), `"mutations":[]`) {

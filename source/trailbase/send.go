@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/benbjohnson/clock"
@@ -17,6 +19,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -143,8 +146,7 @@ func (a *api) send(ctx context.Context, w write) error {
 	}
 	resp, failure := a.caller().Call(ctx, request)
 	if failure == nil {
-		_ = resp.Body.Close() // the status is the whole answer
-		return nil
+		return a.verify(ctx, w, resp)
 	}
 	// A missing record gets 403 or 500, as other things do, so the status alone says little.
 	faulty := retry.HasStatus(failure, http.StatusInternalServerError)
@@ -159,17 +161,72 @@ func (a *api) send(ctx context.Context, w write) error {
 	return failure
 }
 
-// judge reads w's record, and reports whether that decides w: as made, or with an error as refused.
-func (a *api) judge(ctx context.Context, w write) (decided bool, err error) {
-	var row json.RawMessage
-	err = a.read(ctx, []string{w.key}, func(r record) error {
+// answerBytes is how much of the answer to a write is read.
+const answerBytes = 4 << 10
+
+// verify returns nil if a 2xx response shows that TrailBase has made w, and closes the response.
+// A sign-in page has such a status too, and the next listing would confirm a write that it swallowed.
+func (a *api) verify(ctx context.Context, w write, resp *http.Response) error {
+	body, err := io.ReadAll(io.LimitReader(resp.Body, answerBytes))
+	_ = resp.Body.Close()
+	if err != nil {
+		return fmt.Errorf("trailbase: reading the answer to a write: %w", err)
+	}
+	expected := w.expects(resp, body)
+	if expected && len(body) > 0 {
+		return nil
+	}
+	// Anyone may send an empty answer, so it counts only if TrailBase then answers a read. Any
+	// other counts only if the record shows the write, as when a proxy has changed the answer.
+	row, err := a.rowOf(ctx, w.key)
+	switch {
+	case expected && err != nil:
+		return fmt.Errorf("trailbase: cannot tell whether the update reached the server: %w", retried(err))
+	case expected, err == nil && w.shows(row):
+		return nil
+	}
+	return jsonstream.Malformed("the answer to a %s, with status %d and type %.80q, is not TrailBase's; "+
+		"check the URL, and whether a proxy or the network wants you to sign in", w.method, resp.StatusCode, resp.Header.Get("Content-Type"))
+}
+
+// expects reports whether a response is the one that TrailBase gives when it has made w.
+func (w write) expects(resp *http.Response, body []byte) bool {
+	switch {
+	case resp.StatusCode != http.StatusOK:
+		return false
+	case w.method == http.MethodPost:
+		var created struct{ IDs []string }
+		return json.Unmarshal(body, &created) == nil && len(created.IDs) == 1
+	case w.method == http.MethodDelete:
+		return string(body) == "deleted"
+	}
+	return len(body) == 0 && !strings.HasPrefix(resp.Header.Get("Content-Type"), "text/html")
+}
+
+// rowOf reads the record with this key. It returns nil if there is none.
+func (a *api) rowOf(ctx context.Context, key string) (row json.RawMessage, err error) {
+	err = a.read(ctx, []string{key}, func(r record) error {
 		row = slices.Clone(r.row)
 		return nil
 	})
+	return row, err
+}
+
+// retried returns err in a form that refuses no mutation.
+func retried(err error) error {
+	if errors.Is(err, source.ErrPermanent) {
+		return errors.New(err.Error())
+	}
+	return err
+}
+
+// judge reads w's record, and reports whether that decides w: as made, or with an error as refused.
+func (a *api) judge(ctx context.Context, w write) (decided bool, err error) {
+	row, err := a.rowOf(ctx, w.key)
 	switch {
 	case errors.Is(err, source.ErrPermanent) && !retry.HasStatus(err, http.StatusBadRequest):
 		// The credentials or the API's name are at fault, so the mutation must wait and not be refused.
-		return false, errors.New("trailbase: cannot read the record: " + err.Error())
+		return false, fmt.Errorf("trailbase: cannot read the record: %w", retried(err))
 	case err != nil:
 		return false, err
 	case w.shows(row):

@@ -212,6 +212,89 @@ func TestAWriteWaitsWhenItIsNotToBlame(t *testing.T) {
 	}
 }
 
+func TestAStrangersSuccessDeliversNoWrite(t *testing.T) {
+	for name, c := range map[string]struct {
+		status     int
+		kind, body string
+		readsPass  bool
+	}{
+		"a sign-in page":           {200, "text/html", "<html>Sign in</html>", false},
+		"a page for writes alone":  {200, "text/html", "<html>Sign in</html>", true},
+		"an empty page":            {200, "text/html", "", true},
+		"other JSON":               {200, "application/json", `{"login":true}`, true},
+		"another status":           {202, "", "", true},
+		"no content":               {204, "", "", true},
+		"an empty 200 to anything": {200, "", "", false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newServer(t, "id INTEGER PRIMARY KEY", "v ANY")
+			must(t, send(t, s, mutate.Insert("", "1", row{"v": "a"})))
+			s.set(func() {
+				s.intercept = func(w http.ResponseWriter, req *http.Request) bool {
+					if c.readsPass && req.Method == http.MethodGet {
+						return false
+					}
+					w.Header().Set("Content-Type", c.kind)
+					w.WriteHeader(c.status)
+					fmt.Fprint(w, c.body)
+					return true
+				}
+			})
+			for _, call := range []mutate.Call{mutate.Insert("", "2", row{}), mutate.Update("", "1", row{"v": "b"}), mutate.Delete("", "1")} {
+				if err := send(t, s, call); !errors.Is(err, source.ErrMalformed) || errors.Is(err, source.ErrPermanent) {
+					t.Errorf("%s: got %v", call.Mutator.Name(), err)
+				}
+			}
+		})
+	}
+}
+
+func TestAWriteOutlastsASignInPage(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	run := r.synced()
+	r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+		if req.Method == http.MethodGet {
+			return false
+		}
+		r.onRequest(nil)
+		fmt.Fprint(w, "<html>Sign in</html>")
+		return true
+	})
+	id, err := run.Mutate(r.ctx, mutate.Update("", "1", row{"v": "b"}))
+	must(t, err)
+	r.until("the write", 100*time.Millisecond, func() bool { return r.status(run).Unconfirmed == 0 })
+	must(t, run.WaitConfirmed(r.ctx, id))
+	equal(t, "the server's rows", r.table(), "1=b")
+}
+
+// A proxy may pass a write on and change its answer.
+func TestARecordThatShowsAWriteMakesUpForItsAnswer(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+		if req.Method == http.MethodGet {
+			return false
+		}
+		r.put(1, "b")
+		w.WriteHeader(http.StatusNoContent)
+		return true
+	})
+	must(t, send(t, r.server, mutate.Update("", "1", row{"v": "b"})))
+}
+
+func TestAnUpdateThatIsOverwrittenAtOnceIsDelivered(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	r.onRequest(func(_ http.ResponseWriter, req *http.Request) bool {
+		if req.Method == http.MethodGet {
+			r.exec("Delete", "DELETE FROM t")
+		}
+		return false
+	})
+	must(t, send(t, r.server, mutate.Update("", "1", row{"v": "b"})))
+}
+
 func TestAWriteThatAlwaysGets500IsHandedToTheApp(t *testing.T) {
 	r := newRig(t, "id INTEGER PRIMARY KEY", "v INTEGER CHECK (v < 10)")
 	r.put(1, 1)

@@ -151,6 +151,8 @@ func (s *server) handle(answer func(*http.Request) (any, error)) http.HandlerFun
 			http.Error(w, f.message, f.status)
 		} else if err != nil {
 			w.WriteHeader(http.StatusInternalServerError)
+		} else if text, ok := body.(string); ok {
+			fmt.Fprint(w, text)
 		} else if body != nil {
 			_ = json.NewEncoder(w).Encode(body)
 		}
@@ -282,7 +284,11 @@ func (s *server) create(r *http.Request) (any, error) {
 	if s.change("Insert", statement, values...) != nil {
 		return nil, badRequest("db constraint")
 	}
-	return row{"ids": []string{}}, nil
+	rows, _, err := s.query("SELECT _rowid_, * FROM t WHERE _rowid_ = last_insert_rowid()")
+	if err != nil {
+		return nil, err
+	}
+	return row{"ids": []string{fmt.Sprint(rows[0][s.key])}}, nil
 }
 
 func (s *server) update(r *http.Request) (any, error) {
@@ -299,7 +305,7 @@ func (s *server) delete(r *http.Request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return nil, s.change("Delete", "DELETE FROM t WHERE "+s.key+" = ?", key)
+	return "deleted", s.change("Delete", "DELETE FROM t WHERE "+s.key+" = ?", key)
 }
 
 // announce queues an event for each subscriber that has room. The caller has the lock.
