@@ -321,37 +321,40 @@ func TestCommitsCannotStarveARebase(t *testing.T) {
 	a.shows("a=8")
 }
 
-func TestARebaseLoadsTheRowsThatItsMutatorNowReads(t *testing.T) {
+func TestARepeatedSendIsNotShownTwice(t *testing.T) {
 	t.Parallel()
-	r := newOutboxRig(t, bin{"pointer", 1}, bin{"1", 10}, bin{"2", 20}, bin{"3", 30})
-	follow := mutate.Define("follow", func(ctx context.Context, tx mutate.Tx, _ int) error {
-		var pointer, target bin
-		if err := tx.Get(ctx, "", "pointer", &pointer); err != nil {
-			return err
+	r := newOutboxRig(t, bin{"a", 0})
+	r.reply.Open(errDepotDown)
+	// The repeat is answered from a transaction of its own, which changes nothing.
+	a := r.synced(r.streamed(source.Info{}), r.api(func(_ source.Mutation, txid uint64) source.Receipt {
+		return source.Receipt{Transaction: txid + 1000}
+	}))
+	a.mutate(addToBin.With(bin{"a", 1}))
+	r.Until("the lost reply", func() bool { return a.status().SendErr != nil })
+	r.reply.Open(nil)
+	a.fresh()
+	a.awaitStates("accepted")
+	a.hasConfirmed("a=1")
+	a.shows("a=1")
+}
+
+func TestAMutationThatFailsInARebaseStillNamesItsRows(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 5})
+	take := mutate.Define("add", func(ctx context.Context, tx mutate.Tx, args bin) error {
+		var row bin
+		if err := tx.Get(ctx, "", args.ID, &row); err != nil || row.N+args.N < 0 {
+			return errors.Join(err, errOutOfStock)
 		}
-		return errors.Join(tx.Get(ctx, "", fmt.Sprint(pointer.N), &target), tx.Put(ctx, "", "copy", bin{"copy", target.N}))
+		return tx.Put(ctx, "", args.ID, bin{args.ID, row.N + args.N})
 	})
-	var loads enginetest.Gate
-	src := enginetest.Source{Server: &r.stream, Info: source.Info{Mode: source.OnDemand}, Before: func(ctx context.Context, c enginetest.Call) error {
-		if c.Subset == nil {
-			return nil
-		}
-		return loads.Pass(ctx)
-	}}
 	r.push.Shut()
-	a := r.synced(src, r.api(txidReceipt))
-	a.mutate(mutate.Delete("", "the one that is sent"))
-	a.mutate(follow.With(0))
-	shows := func(pointer, want int) {
-		r.set(bin{"pointer", pointer})
-		a.fresh()
-		row, err := a.view.Get(r.Ctx, "copy")
-		r.OK(err)
-		r.Same("the copy", row.N, want)
-	}
-	shows(2, 20)
-	loads.Open(source.Permanent(errDepotDown))
-	shows(3, 20) // its mutator cannot run, and reads go on
-	loads.Open(nil)
-	shows(3, 30)
+	a := r.synced(r.groupPusher(5))
+	id := a.mutate(take.With(bin{"a", -4}))
+	r.set(bin{"a", 1})
+	a.fresh()
+	a.shows("a=1")
+	r.push.Open(nil)
+	a.refusal(id)
+	r.Same("its rows", len(a.mutations()[0].Rows), 1)
 }

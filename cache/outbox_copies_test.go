@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -72,6 +73,21 @@ func TestCopiesOfAFileApplyWhatTheyShareOnce(t *testing.T) {
 }
 
 // Renumbering behind a discard would give the copy's next mutation a number that the original has used.
+func TestCopiesOfAFormat1FileApplyNothingTwice(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		r.enqueueOffline([]mutate.Call{insertBin("a", 1), insertBin("b", 1), insertBin("c", 1)})
+		// Format 1 numbered them under the outbox's own name, and the other copy has sent the first.
+		var name string
+		raw := r.Raw(r.Path)
+		r.OK(raw.QueryRowContext(r.Ctx, `SELECT name FROM outboxes`).Scan(&name))
+		_, err := raw.ExecContext(r.Ctx, `UPDATE mutations SET client = ?, attempted = 0, proof = ''; UPDATE outboxes SET sending = ''`, name)
+		r.OK(err)
+		r.locked(func() { r.last[name], r.bins["a"] = 1, 1 })
+		r.start(src).awaitStates("doubtful doubtful doubtful")
+		r.serverHas("a=1")
+	})
+}
+
 func TestADiscardInOneCopyLosesNoOtherWrite(t *testing.T) {
 	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
 		r.push.Shut()

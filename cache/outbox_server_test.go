@@ -1,13 +1,16 @@
 package cache_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -75,6 +78,56 @@ func TestMutationsForAnotherServerWaitVisiblyUntilTheyAreMovedOrDiscarded(t *tes
 		r.OK(a.run.WaitAllConfirmed(r.Ctx))
 		r.serverHas("a=11")
 	})
+}
+
+func TestAnAcceptedMutationForAnotherServerCanBeDecidedOn(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	a := r.synced(r.groupPusher(5), cache.Identity("old"))
+	r.pull.Shut()
+	moved, discarded := a.mutate(addToBin.With(bin{"a", 1})), a.mutate(insertBin("b", 1))
+	a.awaitStates("accepted accepted")
+	r.Is(a.DB.Discard(r.Ctx, discarded), cache.ErrMutationState)
+	a.quit()
+
+	r.pull.Open(nil)
+	a = r.synced(r.groupPusher(5), cache.Identity("new"))
+	r.Same("stranded", a.status().Stranded, 2)
+	r.Is(a.run.WaitAllConfirmed(r.Ctx), cache.ErrStranded)
+	r.OK(a.DB.Discard(r.Ctx, discarded))
+	_, err := a.run.Move(r.Ctx, moved)
+	r.OK(err)
+	r.OK(a.run.WaitAllConfirmed(r.Ctx))
+	r.OK(a.DB.Check(r.Ctx))
+	r.OK(a.DB.Drop(r.Ctx, "bins"))
+}
+
+func TestDiscardingANewerVersionsMutationLetsTheRestGo(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t)
+	last := r.enqueueOffline([]mutate.Call{insertBin("a", 1), insertBin("b", 1)}, cache.SchemaVersion(2))
+	old := r.synced(r.groupPusher(5), cache.SchemaVersion(1))
+	own := old.mutate(insertBin("c", 1))
+	r.OK(old.DB.Discard(r.Ctx, last-1))
+	r.Until("the reason", func() bool { return strings.Contains(fmt.Sprint(old.status().SendErr), "schema version 2") })
+	r.OK(old.DB.Discard(r.Ctx, last))
+	old.confirmed(own)
+	r.serverHas("c=1")
+}
+
+func TestASendThatIgnoresItsContextIsAbandoned(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	var calls atomic.Int64
+	a := r.synced(r.pusher(0), cache.Send(func(context.Context, source.Mutation) (source.Receipt, error) {
+		if calls.Add(1) == 1 {
+			<-t.Context().Done()
+		}
+		return source.Receipt{}, nil
+	}))
+	a.mutate(addToBin.With(bin{"a", 1}))
+	r.Elapse("the confirmation", 3*time.Second, func() bool { return a.states() == "" })
+	a.quit()
 }
 
 func TestWaitingForAnEmptyOutboxEndsAtOnce(t *testing.T) {
