@@ -64,7 +64,7 @@ type Status struct {
 	Unconfirmed int   `json:"unconfirmed"`
 	Undecided   int   `json:"undecided"`
 	SendErr     error `json:"-"`
-	// Stranded counts the pending mutations that were made for another server, or under other
+	// Stranded counts the unconfirmed mutations that were made for another server, or under other
 	// credentials. The run never sends them. See [Run.Move].
 	Stranded int `json:"stranded"`
 	// OldestUnconfirmed is when the oldest unconfirmed mutation was made, or zero.

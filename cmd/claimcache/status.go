@@ -84,7 +84,7 @@ func (p statusPage) outbox(o cache.OutboxInfo, info cache.FileInfo) {
 	}
 	p.item("source", "%s", o.Identity)
 	p.item("mutations", "%d pending, %d accepted, %d refused, %d doubtful", o.Pending, o.Accepted, o.Refused, o.Doubtful)
-	if o.Stranded && o.Pending > 0 {
+	if o.Stranded && o.Pending+o.Accepted > 0 {
 		p.item("waiting", "the collection is now synced from another server, so nothing sends these")
 	}
 	if !o.Oldest.IsZero() {

@@ -108,8 +108,8 @@ func unsent(g cache.GenerationInfo, outboxes []cache.OutboxInfo) (text string) {
 			continue
 		}
 		if o.Identity != g.Server {
-			if o.Stranded && o.Pending > 0 {
-				text += "; " + count(int64(o.Pending), "mutation") + " waiting for another server"
+			if n := o.Pending + o.Accepted; o.Stranded && n > 0 {
+				text += "; " + count(int64(n), "mutation") + " waiting for another server"
 			}
 			continue
 		}

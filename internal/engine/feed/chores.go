@@ -49,7 +49,12 @@ func (w *worker) measure(ctx context.Context, at look) error {
 }
 
 func (w *worker) evict(ctx context.Context, at look, e evict) error {
-	err := w.binding.Term(at.State).Write(ctx, func(g store.Writer) error { return demand.Forget(g, e.ids()) })
+	term := w.binding.Term(at.State)
+	write := term.Unsettle
+	if len(e.settled) == 0 {
+		write = term.Write
+	}
+	err := write(ctx, func(g store.Writer) error { return demand.Forget(g, e.ids()) })
 	if err != nil {
 		return err
 	}
@@ -61,7 +66,7 @@ func (w *worker) evict(ctx context.Context, at look, e evict) error {
 
 func (w *worker) drop(ctx context.Context, at look, d drop) error {
 	w.config.Env.Logger.Warn("dropping subsets that the source cannot follow", "subsets", len(d.ids))
-	err := w.binding.Term(at.State).Write(ctx, func(g store.Writer) error {
+	err := w.binding.Term(at.State).Unsettle(ctx, func(g store.Writer) error {
 		if err := demand.Drop(g, d.ids); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/source"
@@ -102,6 +103,19 @@ func (r *Run) Read(ctx context.Context, req read.Request, fn func(read.Copies) e
 	}
 	defer rd.Close()
 	return rd.Read(ctx, fn)
+}
+
+// Reader implements [write.Host].
+func (r *Run) Reader() write.Reader { return keeper{r.newReader()} }
+
+// A keeper is a reader whose reads each have a request of their own.
+type keeper struct{ *Reader }
+
+func (k keeper) Read(ctx context.Context, req read.Request, fn func(read.Copies) error) error {
+	if err := k.serve(req); err != nil {
+		return err
+	}
+	return k.Reader.Read(ctx, fn)
 }
 
 // Registry implements [live.Reader].

@@ -54,6 +54,16 @@ func (t Term) Commit(ctx context.Context, f outbox.Findings, fn func(store.Write
 	}))
 }
 
+// Unsettle is [Term.Write] for a transaction that gives up subsets, which pending mutators may have read.
+func (t Term) Unsettle(ctx context.Context, fn func(store.Writer) error) error {
+	return t.Binding.Write(ctx, t.fenced(func(w store.Writer) error {
+		if err := fn(w); err != nil || !w.Pending {
+			return err
+		}
+		return outbox.Unsettle(w.Admission())
+	}))
+}
+
 // Read runs fn on a snapshot that has checked the claim and the term.
 func (t Term) Read(ctx context.Context, fn func(store.Writer) error) error {
 	return t.Binding.Read(ctx, t.fenced(fn))

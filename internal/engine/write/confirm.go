@@ -162,9 +162,21 @@ func (w *Writer) newest(ctx context.Context, limit int64) (id int64, stranded in
 func (w *Writer) SendFailure(box outbox.Box) error {
 	switch own := w.failure.Load(); {
 	case box.Failure == "":
-		return nil
+		return w.awaitsNewerSender(box)
 	case own != nil && retry.Reason(*own) == box.Failure:
 		return *own
 	}
 	return errors.New(box.Failure)
+}
+
+// awaitsNewerSender returns an error if the next mutation is too new for this run, and no other is sending.
+func (w *Writer) awaitsNewerSender(box outbox.Box) error {
+	version, err := box.NextVersion()
+	if err != nil || version <= w.session.SchemaVersion {
+		return err
+	}
+	if rival, err := box.Rival(""); err != nil || rival.PhysicalID != "" {
+		return err
+	}
+	return fmt.Errorf("the next mutation was made under schema version %d; run that version of the app, or discard it", version)
 }

@@ -140,7 +140,7 @@ func (s *sender) call(ctx context.Context, b *session.Binding, d delivery) (reco
 	}
 	id := d.batch[0].ID
 	traced, end := b.Trace(ctx, "push", false)
-	receipt, err := send(traced, d.outgoing()[0])
+	receipt, err := callOrAbandon(traced, b.Store.Clock, send, d.outgoing()[0])
 	end(err)
 	if refuses(err) && ctx.Err() == nil { // a call that was cut short says nothing of the mutation
 		why := outbox.RefusalOf(err)
@@ -153,6 +153,32 @@ func (s *sender) call(ctx context.Context, b *session.Binding, d delivery) (reco
 		}
 		return box.Accept(id, id, proof, receipt.Transaction)
 	}, err
+}
+
+// abandonAfter is how long a function may take to return once it has been cancelled.
+const abandonAfter = 2 * time.Second
+
+// callOrAbandon calls send, and leaves it behind if it ignores the end of its context. The
+// mutation's key makes it safe to repeat the call beside it.
+func callOrAbandon(ctx context.Context, clock wall.Clock, send sendFunc, m source.Mutation) (source.Receipt, error) {
+	var receipt source.Receipt
+	var err error
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		receipt, err = send(ctx, m)
+	}()
+	select {
+	case <-returned:
+		return receipt, err
+	case <-ctx.Done():
+	}
+	select {
+	case <-returned:
+		return receipt, err
+	case <-clock.After(abandonAfter):
+		return source.Receipt{}, ctx.Err()
+	}
 }
 
 // refuses reports whether the error of a call is a verdict on its mutation.
@@ -168,7 +194,7 @@ func proofOf(receipt source.Receipt, info source.Info) outbox.Proof {
 	return outbox.ByFetch
 }
 
-func (s *sender) function() (send func(context.Context, source.Mutation) (source.Receipt, error), err error) {
+func (s *sender) function() (send sendFunc, err error) {
 	rows, sendsRows := s.w.config.Source.(source.Sender)
 	if s.rules.route == appCall || !sendsRows {
 		return s.w.config.Send, nil

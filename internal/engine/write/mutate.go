@@ -42,8 +42,10 @@ func (w *Writer) Mutate(ctx context.Context, call mutate.Call) (id int64, err er
 		return 0, fmt.Errorf("the mutation %.80q: %w", m.Name, err)
 	}
 	w.mutators.add(call.Mutator)
+	rows := w.host.Reader()
+	defer rows.Close()
 	for drafts := 1; ; drafts++ {
-		if id, err = w.tryMutate(ctx, call.Mutator, m, drafts == maxDrafts); !errors.Is(err, outbox.ErrOutdated) {
+		if id, err = w.tryMutate(ctx, rows, call.Mutator, m, drafts == maxDrafts); !errors.Is(err, outbox.ErrOutdated) {
 			return id, err
 		}
 	}
@@ -88,9 +90,9 @@ func checkKeys(args []byte, t outbox.Trial) error {
 	return nil
 }
 
-func (w *Writer) tryMutate(ctx context.Context, mutator mutate.Mutator, m outbox.Mutation, last bool) (id int64, err error) {
+func (w *Writer) tryMutate(ctx context.Context, rows Reader, mutator mutate.Mutator, m outbox.Mutation, last bool) (id int64, err error) {
 	d := &draft.Draft{Read: func(ctx context.Context, waits bool, fn func(*read.Copy) error) error {
-		return w.host.Read(ctx, read.Request{Unrebased: !waits}, func(all read.Copies) error {
+		return rows.Read(ctx, read.Request{Unrebased: !waits}, func(all read.Copies) error {
 			all[""].Patient = false // rows that are to be loaded again will do, since a rebase follows that
 			return fn(all[""])
 		})

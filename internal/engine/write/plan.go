@@ -89,8 +89,7 @@ func (r rules) decide(m memory, s sight) (decision, memory) {
 }
 
 func (r rules) decideSending(m memory, s sight) (decision, memory) {
-	// A mutation from a newer version of the app waits for a sender that knows it.
-	if len(s.batch) == 0 || s.batch[0].SchemaVersion > r.schemaVersion {
+	if len(s.batch) == 0 || r.isTooNew(s.batch[0]) {
 		return decision{wait, wall.Never()}, memory{pause: m.pause, heldIn: m.heldIn}
 	}
 	sourceIsBack := m.offline && s.state.Failure == ""
@@ -123,6 +122,10 @@ func (r rules) decideSending(m memory, s sight) (decision, memory) {
 	return decision{r.firstAct(s), wall.Never()}, m
 }
 
+// isTooNew reports whether a mutation is from a newer version of the app, and so waits for a
+// sender that knows it.
+func (r rules) isTooNew(m outbox.Mutation) bool { return !m.Void && m.SchemaVersion > r.schemaVersion }
+
 // firstAct says whether the batch can go now, or what has to come before it.
 func (r rules) firstAct(s sight) act {
 	first := s.batch[0]
@@ -143,9 +146,11 @@ func (r rules) firstAct(s sight) act {
 
 // trim returns the part of a batch that one call may have.
 func (r rules) trim(batch []outbox.Mutation) []outbox.Mutation {
-	other := slices.IndexFunc(batch, func(m outbox.Mutation) bool { return m.Client != batch[0].Client })
-	if r.route == onePusher && other >= 0 {
-		return batch[:other]
+	end := slices.IndexFunc(batch, func(m outbox.Mutation) bool {
+		return r.isTooNew(m) || r.route == onePusher && m.Client != batch[0].Client
+	})
+	if end >= 0 {
+		return batch[:end]
 	}
 	return batch
 }

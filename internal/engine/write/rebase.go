@@ -14,7 +14,6 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/store"
-	"github.com/claimcache/claimcache/source"
 )
 
 // The law is AtomicRebase: a read shows the confirmed rows of one commit with the pending
@@ -32,12 +31,8 @@ const (
 	lastStep  = 256
 )
 
-const (
-	// A rebase that commits have overtaken this often asks the leader to hold back its pulls.
-	maxOvertaken = 2
-	// maxLoads is how often in a row the rows of one mutator are loaded, only to be missing again.
-	maxLoads = 3
-)
+// A rebase that commits have overtaken this often asks the leader to hold back its pulls.
+const maxOvertaken = 2
 
 // Behind reports whether a generation shows effects that this run's rebaser is going to replace.
 // If so, the generation's bell rings once it has got further.
@@ -65,6 +60,7 @@ func (w *Writer) runnable() outbox.Runnable {
 type rebaser struct {
 	w    *Writer
 	pass pass
+	kept map[int64]Reader // by mutation, with the subsets that were loaded for it
 }
 
 // A pass is the steps from when a mutation is found stale until none is.
@@ -78,7 +74,7 @@ type pass struct {
 	basis int64        // the generation's after that
 	draft *draft.Draft // of that step
 
-	loads int // since that step, or maxLoads once one has failed
+	loads map[int64]int // by mutation, since it last ran; maxLoads once one has failed
 }
 
 // stepSize returns how many mutations the next step covers.
@@ -92,6 +88,7 @@ func (p pass) wantsHold(now time.Time) bool {
 func (r *rebaser) run(life context.Context) {
 	w := r.w
 	defer r.endPass(context.WithoutCancel(life))
+	defer r.releaseAll()
 	for life.Err() == nil {
 		var changed <-chan struct{}
 		b := w.session.Binding()
@@ -111,6 +108,7 @@ func (r *rebaser) run(life context.Context) {
 			continue
 		default:
 			r.endPass(life)
+			r.releaseGone(life, b)
 		}
 		select {
 		case <-changed:
@@ -141,7 +139,7 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 	p := &r.pass
 	if p.binding != b {
 		r.endPass(ctx)
-		p.binding = b
+		p.binding, p.loads = b, map[int64]int{}
 	}
 	step, err := r.nextStep(ctx)
 	if err != nil || len(step.Replays) == 0 {
@@ -164,8 +162,7 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 		}
 	}
 
-	mayLoad := p.loads < maxLoads && b.Mode != source.Eager && r.w.host.CanLoad()
-	redos, done, err := r.w.replay(ctx, d, step.Replays, mayLoad)
+	redos, done, err := r.w.replay(ctx, d, step.Replays, r.mayLoad)
 	if err != nil {
 		return false, err
 	}
@@ -185,8 +182,10 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 		return false, err
 	}
 	p.end, p.draft, p.size = last, d, 2*p.stepSize()
-	if p.loads < maxLoads {
-		p.loads = 0
+	for _, redo := range redos {
+		if redo.Fate == outbox.Rerun {
+			delete(p.loads, redo.ID)
+		}
 	}
 	return true, nil
 }
@@ -208,9 +207,9 @@ func (r *rebaser) nextStep(ctx context.Context) (step outbox.Step, err error) {
 }
 
 // replay runs again those of some mutations that are stale, or have read what one of those now
-// writes otherwise. If mayLoad is set it stops ahead of one whose rows are not stored. It returns
+// writes otherwise. It stops ahead of one whose rows are not stored and may be loaded. It returns
 // how many it has been through.
-func (w *Writer) replay(ctx context.Context, d *draft.Draft, step []outbox.Replay, mayLoad bool) (redos []outbox.Redo, done int, err error) {
+func (w *Writer) replay(ctx context.Context, d *draft.Draft, step []outbox.Replay, mayLoad func(id int64) bool) (redos []outbox.Redo, done int, err error) {
 	rewritten := map[string]map[string]bool{}
 	for i, m := range step {
 		if (!m.Stale || m.Parked) && !m.HasRead(rewritten) {
@@ -218,7 +217,7 @@ func (w *Writer) replay(ctx context.Context, d *draft.Draft, step []outbox.Repla
 			continue
 		}
 		redo, err := w.rerun(ctx, d, m)
-		if err != nil || redo.Fate == outbox.Parked && mayLoad {
+		if err != nil || redo.Fate == outbox.Parked && mayLoad(m.ID) {
 			return redos, i, err
 		}
 		redos = append(redos, redo)
@@ -247,26 +246,6 @@ func (w *Writer) rerun(ctx context.Context, d *draft.Draft, m outbox.Replay) (ou
 		return outbox.Redo{Replay: m, Fate: outbox.Parked}, nil
 	}
 	return outbox.Redo{Replay: m, Fate: outbox.Rerun, Trial: outcome.Trial, Failure: failure}, cmp.Or(outcome.Unread, ctx.Err())
-}
-
-// load runs a mutator only for its reads, which demand the rows that are missing and wait for them.
-func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
-	d := &draft.Draft{
-		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
-			return r.w.host.Read(ctx, read.Request{Confirmed: true}, func(all read.Copies) error {
-				all[""].Patient = false
-				return fn(all[""])
-			})
-		},
-		Earlier: func(c *read.Copy) (draft.Earlier, error) {
-			earlier, _, err := outbox.Under(c.Admission(), m.ID)
-			return earlier, err
-		},
-	}
-	r.pass.loads++
-	if outcome, _ := d.Run(ctx, r.w.mutators.find(m.Name), m.Args); outcome.Unread != nil {
-		r.pass.loads = maxLoads
-	}
 }
 
 // draftUnder returns a draft of the rows that lie under a mutation. Its reads fail with

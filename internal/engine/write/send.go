@@ -14,6 +14,8 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
+type sendFunc = func(context.Context, source.Mutation) (source.Receipt, error)
+
 // A sender is the goroutine that sends an outbox's mutations, in order, whenever it holds the
 // outbox's lease.
 type sender struct {
@@ -22,7 +24,7 @@ type sender struct {
 	memory memory
 	// These are opened when first needed.
 	conn     source.Conn
-	sendRows func(context.Context, source.Mutation) (source.Receipt, error)
+	sendRows sendFunc
 }
 
 func newSender(w *Writer) *sender {

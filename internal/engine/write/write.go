@@ -2,7 +2,8 @@
 //
 //  1. mutate.go runs its mutator on a draft, and stores it in the outbox with its effects.
 //  2. send.go is the sender's loop, which does what plan.go decides, and deliver.go makes the call.
-//  3. rebase.go runs the mutator again whenever a commit has changed what it read.
+//  3. rebase.go runs the mutator again whenever a commit has changed what it read, and load.go
+//     gets it any rows that it then lacks.
 //  4. The feeder's commit confirms it, by the proof that its delivery named. confirm.go waits for that.
 //
 // Mutate and the waits run on their callers' goroutines. The sender and the rebaser have one each.
@@ -63,7 +64,8 @@ func (r route) pushes() bool { return r == onePusher || r == groupPusher }
 
 // A Host is the run that a [Writer] works in.
 type Host interface {
-	read.Origin
+	// Reader returns a reader of the run's own collection.
+	Reader() Reader
 	// Claimed runs fn under a live claim, which it waits for if the run is recovering.
 	Claimed(ctx context.Context, fn func(*session.Binding) error) error
 	// Until tests done at each change. If the wait ends first, explain gets the reason, and the
@@ -76,6 +78,12 @@ type Host interface {
 	CanLoad() bool
 	// Err returns why the run has ended, or nil.
 	Err() error
+}
+
+// A Reader keeps the subsets that its reads have had to load, until it is closed. It is for one goroutine.
+type Reader interface {
+	read.Origin
+	Close()
 }
 
 // A Writer is one run's way up.
@@ -103,7 +111,7 @@ func New(s *session.Session, config Config, host Host) *Writer {
 
 // Start starts the writer's goroutines, which last until life ends.
 func (w *Writer) Start(life context.Context, working *sync.WaitGroup) {
-	working.Go(func() { (&rebaser{w: w}).run(life) })
+	working.Go(func() { (&rebaser{w: w, kept: map[int64]Reader{}}).run(life) })
 	if w.route != noRoute {
 		working.Go(func() { newSender(w).run(life) })
 	}

@@ -99,6 +99,13 @@ func (b Box) effects(set, id int64) ([]change.Checked, error) {
 	return effects, err
 }
 
+// noteTouched stores the rows that some mutations write in a set of effects, which is about to lose
+// them. One that has no effects there keeps the list that it has. It counts the mutations.
+func (b Box) noteTouched(set int64, where string, args ...any) (int64, error) {
+	return b.tx.Exec(`UPDATE mutations SET touched = coalesce((SELECT json_group_array(json_object('table', tbl, 'key', effects.key) ORDER BY effects.rowid)
+		FROM effects WHERE mutation = id AND +generation = ? HAVING count(*) > 0), touched) WHERE outbox = ? AND `+where, append([]any{set, b.ID}, args...)...)
+}
+
 // Touched returns the rows that each of some mutations writes, or wrote before it was rolled back.
 func (b Box) Touched(mutations []Mutation) (map[int64][]Row, error) {
 	set, err := b.completeSet("")
@@ -108,7 +115,8 @@ func (b Box) Touched(mutations []Mutation) (map[int64][]Row, error) {
 	touched := map[int64][]Row{}
 	for _, m := range mutations {
 		var rows []Row
-		if m.Touched != nil && json.Unmarshal(m.Touched, &rows) != nil {
+		rolledBack := m.State == Refused || m.State == Doubtful
+		if rolledBack && m.Touched != nil && json.Unmarshal(m.Touched, &rows) != nil {
 			return nil, fmt.Errorf("%w: mutation %d has a malformed list of rows", sqlite.ErrDamaged, m.ID)
 		}
 		touched[m.ID] = rows

@@ -16,11 +16,14 @@ var ErrState = errors.New("the mutation is in the wrong state")
 
 // Discard takes a mutation out of the outbox at the app's wish. A pending one stays behind as
 // void. The later ones must keep their numbers, which another copy of the file may have sent.
+// An accepted one can go only if it is stranded, since nothing is then going to confirm it.
 func (b Box) Discard(m Mutation) error {
-	switch {
+	switch inUse, err := b.InUse(); {
+	case err != nil:
+		return err
 	case m.Void || m.State == Discarded:
 		return ErrNoMutation
-	case m.State == Accepted || m.State == Seen:
+	case m.State == Accepted && inUse, m.State == Seen:
 		return fmt.Errorf("%w: the server has accepted it; undo it with another", ErrState)
 	}
 	if err := b.unchain(m.ID); err != nil {
@@ -29,7 +32,7 @@ func (b Box) Discard(m Mutation) error {
 	if err := b.removeEffects(`id = ?`, m.ID); err != nil {
 		return err
 	}
-	_, err := b.tx.Exec(`UPDATE mutations SET void = state = 'pending', state = iif(state = 'pending', state, 'discarded'),
+	_, err := b.tx.Exec(`UPDATE mutations SET void = `+unconfirmed+`, state = iif(`+unconfirmed+`, 'pending', 'discarded'),
 		name = '', args = x'', reason = '', waiver = '', touched = NULL WHERE id = ?`, m.ID)
 	if err != nil {
 		return err

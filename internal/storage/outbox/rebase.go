@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -233,6 +234,11 @@ func (v viewer) store(r Redo) error {
 		_, err := tx.Exec(`UPDATE stale SET parked = 1 WHERE mutation = ? AND generation = ?`, r.ID, v.Number)
 		return err
 	}
+	if r.Changed() && len(r.Trial.Effects) == 0 { // its mutator now fails, so a refusal is likely
+		if _, err := v.box.noteTouched(v.Number, `id = ?`, r.ID); err != nil {
+			return err
+		}
+	}
 	outdated := []string{"stale", "reads"}
 	if r.Changed() {
 		outdated = append(outdated, "effects")
@@ -270,6 +276,27 @@ func (b Box) Fix(physicalID string, id int64) (fixed bool, err error) {
 		err = b.Base(physicalID, id)
 	}
 	return err == nil, err
+}
+
+// Unsettle has the mutators that have read rows run again, because some subsets are no longer
+// followed. If theirs are among those, the rebaser loads them again and keeps them.
+func Unsettle(a admit.Admission) error {
+	b, found, err := Of(a, a.PhysicalID(), a.Now())
+	if !found {
+		return err
+	}
+	v, err := b.viewer(a.PhysicalID())
+	if err != nil {
+		return err
+	}
+	const readers = `SELECT mutation FROM reads WHERE generation = ?1 AND what != ?2`
+	if found, err := a.Scan(nil, readers+` LIMIT 1`, v.Number, readExists); !found {
+		return err
+	}
+	if err := cmp.Or(v.markStale(readers, readExists), v.Disturb()); err != nil {
+		return err
+	}
+	return v.showRows(nil)
 }
 
 // HoldPulls asks the leader of a generation to leave its rows alone, or lets it go on.

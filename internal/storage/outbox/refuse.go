@@ -41,8 +41,7 @@ func (b Box) withdraw(state State, why Refusal, where string, args ...any) error
 	if err != nil {
 		return err
 	}
-	n, err := b.tx.Exec(`UPDATE mutations SET touched = (SELECT json_group_array(json_object('table', tbl, 'key', effects.key) ORDER BY effects.rowid)
-		FROM effects WHERE mutation = id AND +generation = ?) WHERE outbox = ? AND `+where, append([]any{set, b.ID}, args...)...)
+	n, err := b.noteTouched(set, where, args...)
 	if err != nil || n == 0 {
 		return err
 	}
@@ -114,7 +113,7 @@ func (b Box) refusals(f Findings) error {
 	case err != nil:
 		return err
 	case behind:
-		return b.forgetUpTo(f.Applied[b.Name])
+		return b.forgetInherited()
 	}
 	if b.Unheard != 0 && b.Unheard <= f.Fetched {
 		if _, err := b.tx.Exec(`UPDATE outboxes SET unheard = 0 WHERE id = ?`, b.ID); err != nil {
@@ -150,10 +149,10 @@ func (b Box) isBehind(applied int64) (bool, error) {
 	return slices.ContainsFunc(used, func(m Mutation) bool { return !m.Attempted }), err
 }
 
-// forgetUpTo starts over in such a file. Another copy of it has used those numbers, for the same
-// mutations or for others, so they are doubtful.
-func (b Box) forgetUpTo(applied int64) error {
-	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1 WHERE outbox = ? AND state = 'pending' AND client = ? AND number <= ?`, b.ID, b.Name, applied)
+// forgetInherited starts over in such a file. Another copy of it has used those numbers, for the
+// same mutations or for others, and may go on to use the rest. So they are all doubtful.
+func (b Box) forgetInherited() error {
+	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1 WHERE outbox = ? AND state = 'pending' AND client = ?`, b.ID, b.Name)
 	if err != nil {
 		return err
 	}

@@ -61,6 +61,12 @@ func (b Box) Next(n int) (batch []Mutation, err error) {
 	return batch, err
 }
 
+// NextVersion returns the schema version of the next mutation to send that is not void, or 0.
+func (b Box) NextVersion() (version int, err error) {
+	_, err = b.tx.Scan([]any{&version}, `SELECT schema_version FROM mutations WHERE outbox = ? AND state = 'pending' AND NOT void ORDER BY id LIMIT 1`, b.ID)
+	return version, err
+}
+
 // A Rival is another claim that holds the sender's lease.
 type Rival struct {
 	PhysicalID string    `db:"physical_id"` // of its generation, or "" if there is no rival
@@ -90,8 +96,12 @@ func (b Box) Hold(claimID string, lease time.Duration) error {
 
 // Attempt records that the mutations up to an ID may reach the server. A pusher names its proof
 // now, since a pull can bring that before the push has been answered.
+//
+// Any other repeat fixes the mutation's effects for good. The first attempt may have been applied,
+// and the receipt for this one may name another transaction.
 func (b Box) Attempt(through int64, proof Proof) error {
-	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1, proof = ? WHERE outbox = ? AND state = 'pending' AND id <= ?`, proof, b.ID, through)
+	_, err := b.tx.Exec(`UPDATE mutations SET attempted = 1, proof = ?1, reads = reads AND (?1 = 'number' OR NOT attempted)
+		WHERE outbox = ?2 AND state = 'pending' AND id <= ?3`, proof, b.ID, through)
 	if err != nil || proof == ByNumber {
 		return err
 	}

@@ -72,10 +72,10 @@ func adopt(tx sqlite.Querier, g generation.Generation, server Server, now time.T
 	return store.RenameServer(tx, g.Collection, g.Scope, all[i].Server, server.Name)
 }
 
-// Stranded counts the pending mutations of a collection that were made for any other server.
+// Stranded counts the unconfirmed mutations of a collection that were made for any other server.
 func Stranded(tx sqlite.Querier, collection, scope, server string) (n int, err error) {
 	_, err = tx.Scan([]any{&n}, `SELECT coalesce(sum(n), 0) FROM outboxes JOIN tallies ON outbox = id
-		WHERE collection = ? AND scope = ? AND server != ? AND state = 'pending' AND NOT void`, collection, scope, server)
+		WHERE collection = ? AND scope = ? AND server != ? AND `+unconfirmed+` AND NOT void`, collection, scope, server)
 	return n, err
 }
 
@@ -109,7 +109,7 @@ func (b Box) Take(by *Author, id int64) (newID int64, err error) {
 	if err := from.Discard(m); err != nil {
 		return 0, err
 	}
-	if m.State != Pending { // otherwise its key keeps one server, under two names, from applying it twice
+	if m.State != Pending && m.State != Accepted { // otherwise its key keeps one server, under two names, from applying it twice
 		m.Key = ""
 	}
 	m.Reads = true

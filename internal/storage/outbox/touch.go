@@ -48,11 +48,11 @@ type span struct {
 }
 
 // touch marks the mutations after an ID that have read a row which has changed under them.
-func (r *readers) touch(row Row, after int64, old, new []byte) error {
-	if bytes.Equal(old, new) {
+func (r *readers) touch(row Row, after int64, old, now []byte) error {
+	if bytes.Equal(old, now) {
 		return nil
 	}
-	spans, err := r.spans(row, span{after: after, old: old, new: new})
+	spans, err := r.spans(row, span{after: after, old: old, new: now})
 	for _, s := range spans {
 		if err == nil {
 			err = r.touchSpan(row, s)
