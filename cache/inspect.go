@@ -49,7 +49,7 @@ type OutboxInfo struct {
 type GenerationInfo struct {
 	Generation
 	// Server is the [OutboxInfo.Identity] of the outbox that it shows.
-	Server string `json:"server"`
+	Server   string   `json:"server"`
 	Role     Role     `json:"role"`
 	Evidence Evidence `json:"evidence"`
 	Version  int64    `json:"version"`

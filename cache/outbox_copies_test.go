@@ -75,7 +75,7 @@ func TestCopiesOfAFileApplyWhatTheyShareOnce(t *testing.T) {
 // Renumbering behind a discard would give the copy's next mutation a number that the original has used.
 func TestCopiesOfAFormat1FileApplyNothingTwice(t *testing.T) {
 	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
-		r.enqueueOffline([]mutate.Call{insertBin("a", 1), insertBin("b", 1), insertBin("c", 1)})
+		r.enqueueOffline([]mutate.Call{setBin("a", 1), insertBin("b", 1), insertBin("c", 1)})
 		// Format 1 numbered them under the outbox's own name, and the other copy has sent the first.
 		var name string
 		raw := r.Raw(r.Path)

@@ -179,7 +179,7 @@ func (r *rig) emit(writer *cache.Claim, kind string, rows stamps) notice.Notice 
 	}
 	for n, err := range writer.Notices(r.ctx) {
 		do(err)
-		return notice.Notice{PhysicalID: n.PhysicalID, Version: n.Version, Reset: n.Reset, Keys: n.Keys}
+		return n
 	}
 	panic("notices ended without an error")
 }

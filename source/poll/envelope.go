@@ -77,28 +77,37 @@ func (e *envelope) noteUsual(r role, s sign) {
 	case saysNext:
 		keep = set(target(s.value)) && !noCursor(s.value)
 	case saysCursor:
-		keep = (s.value.Type == gjson.String || isCount) && set(s.value) && !noCursor(s.value) && !(isCount && strings.HasSuffix(plain(s.name), "offset"))
+		isOffset := isCount && strings.HasSuffix(plain(s.name), "offset")
+		keep = (s.value.Type == gjson.String || isCount) && set(s.value) && !noCursor(s.value) && !isOffset
 	case saysTotal, saysPages:
 		most, _ := before.count()
 		keep = isCount && n >= most
 		if known && before.mayCountRows() != s.mayCountRows() {
 			keep = isCount && before.mayCountRows()
 		}
-	case saysFailure, saysSuccess:
-		failed := r == saysFailure && set(s.value) || r == saysSuccess && isFlag && !flag
-		if failed && len(e.complaints) < namesInError {
-			e.complaints = append(e.complaints, s)
-		}
-	case saysTrouble, saysStatus:
-		word := plain(text(s.value))
-		failed := r == saysTrouble && set(s.value) && !noTrouble.MatchString(word) || r == saysStatus && badStatus.MatchString(word)
-		if failed && len(e.hints) < namesInError {
-			e.hints = append(e.hints, s)
-		}
+	case saysFailure, saysSuccess, saysTrouble, saysStatus:
+		e.noteFailure(r, s)
 	case saysNothing, saysLinks:
 	}
 	if keep {
 		e.usual[r] = s
+	}
+}
+
+// noteFailure keeps s if it reports a failure, or hints at one.
+func (e *envelope) noteFailure(r role, s sign) {
+	flag, isFlag := s.flag()
+	failed := r == saysFailure && set(s.value) || r == saysSuccess && isFlag && !flag
+	if failed && len(e.complaints) < namesInError {
+		e.complaints = append(e.complaints, s)
+	}
+	if r != saysTrouble && r != saysStatus {
+		return
+	}
+	word := plain(text(s.value))
+	hinted := r == saysTrouble && set(s.value) && !noTrouble.MatchString(word) || r == saysStatus && badStatus.MatchString(word)
+	if hinted && len(e.hints) < namesInError {
+		e.hints = append(e.hints, s)
 	}
 }
 

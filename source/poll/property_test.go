@@ -58,15 +58,7 @@ func honestPass(r *rig, seed int) {
 		if err != nil && !slices.Equal(before, after) {
 			r.Fatalf("HonestPass: a pull turned %v into %v, and failed: %v", before, after, err)
 		}
-		for _, e := range l.alive() { // no ID is used twice, so these rows have stayed on the server
-			same := func(other entry) bool { return other.ID == e.ID }
-			if slices.ContainsFunc(before, same) && !slices.ContainsFunc(after, same) {
-				r.Fatalf("HonestPass: row %d stayed on the server, but left the copy", e.ID)
-			}
-		}
-		if slices.ContainsFunc(after, func(e entry) bool { return e.ID < 0 }) {
-			r.Fatalf("HonestPass: the copy has a row from a response that reported a failure: %v", after)
-		}
+		r.expectHonest(l, before, after)
 		before = after
 		return err
 	}
@@ -102,6 +94,19 @@ func honestPass(r *rig, seed int) {
 	}
 	pass()
 	r.expectCopy(l)
+}
+
+// expectHonest checks what one pull has made of the copy.
+func (r *rig) expectHonest(l *list, before, after []entry) {
+	for _, e := range l.alive() { // no ID is used twice, so these rows have stayed on the server
+		same := func(other entry) bool { return other.ID == e.ID }
+		if slices.ContainsFunc(before, same) && !slices.ContainsFunc(after, same) {
+			r.Fatalf("HonestPass: row %d stayed on the server, but left the copy", e.ID)
+		}
+	}
+	if slices.ContainsFunc(after, func(e entry) bool { return e.ID < 0 }) {
+		r.Fatalf("HonestPass: the copy has a row from a response that reported a failure: %v", after)
+	}
 }
 
 // misbehave fails a request in one of several ways, and reports whether it has answered it.

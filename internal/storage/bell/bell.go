@@ -58,7 +58,7 @@ type Bell struct {
 
 	mu      sync.Mutex
 	file    *os.File // open only for reading
-	heard   marks // those that waiters have been woken for
+	heard   marks    // those that waiters have been woken for
 	waiting map[Topic]chan struct{}
 }
 
