@@ -35,8 +35,8 @@ func (db *DB) Claim(ctx context.Context, collection, identity string, options ..
 	if err != nil {
 		return nil, err
 	}
-	s.Identity = cmp.Or(s.Identity, identity)
-	if s.Identity == "" {
+	s.Fingerprint.Identity = cmp.Or(s.Fingerprint.Identity, identity)
+	if s.Fingerprint.Identity == "" {
 		return nil, fmt.Errorf("%w: a claim needs a source identity", ErrInvalidOption)
 	}
 	c := &Claim{db: db, peek: db.peek(s), stopPulse: func() {}}

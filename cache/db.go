@@ -81,7 +81,7 @@ func (db *DB) Drop(ctx context.Context, collection string, options ...Option) er
 	if err != nil {
 		return err
 	}
-	return db.store.Drop(ctx, s.Collection, s.Scope, s.force)
+	return db.store.Drop(ctx, s.Fingerprint.Collection, s.Fingerprint.Scope, s.force)
 }
 
 // Purge deletes every collection of a scope, as at sign-out. Its runs and claims, in
@@ -96,8 +96,8 @@ func (db *DB) Purge(ctx context.Context, scope string, options ...Option) error 
 	if err != nil {
 		return err
 	}
-	if s.Scope != "" && s.Scope != scope {
-		return fmt.Errorf("%w: Purge was given the scope %q, and an option for %q", ErrInvalidOption, scope, s.Scope)
+	if s.Fingerprint.Scope != "" && s.Fingerprint.Scope != scope {
+		return fmt.Errorf("%w: Purge was given the scope %q, and an option for %q", ErrInvalidOption, scope, s.Fingerprint.Scope)
 	}
 	if err := db.store.Purge(ctx, scope, s.force); err != nil {
 		return fmt.Errorf("purge: %w", err)

@@ -159,9 +159,9 @@ func (db *DB) describe(g generation.Generation, a admit.Admission) (GenerationIn
 		return GenerationInfo{}, err
 	}
 	s, stateErr := store.ReadState(a)
-	rows, rowsErr := snapshot.Len()
-	bytes, bytesErr := snapshot.Bytes()
-	tables, tablesErr := snapshot.Tables()
+	rows, rowsErr := snapshot.Rows.Len()
+	bytes, bytesErr := snapshot.Rows.Bytes()
+	tables, tablesErr := snapshot.Rows.Tables()
 	claims, claimsErr := admit.List(a, g.PhysicalID)
 	server, serverErr := store.ServerOf(a, g)
 	if err := errors.Join(serverErr, stateErr, rowsErr, bytesErr, tablesErr, claimsErr); err != nil {

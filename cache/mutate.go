@@ -120,7 +120,7 @@ func (db *DB) Mutations(ctx context.Context, collection string, options ...Optio
 	}
 	all := []Mutation{}
 	err = db.store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		boxes, err := outbox.OfCollection(tx, s.Collection, s.Scope, wall.Now(db.store.Clock))
+		boxes, err := outbox.OfCollection(tx, s.Fingerprint.Collection, s.Fingerprint.Scope, wall.Now(db.store.Clock))
 		for _, box := range boxes {
 			if err == nil {
 				all, err = appendMutations(all, box)

@@ -36,16 +36,16 @@ type settings struct {
 
 // Scope names whose copy this is, such as the signed-in user. Scopes share no rows. The
 // default is the empty scope. It is stored, so it must not be a credential.
-func Scope(scope string) Option { return func(s *settings) { s.Scope = scope } }
+func Scope(scope string) Option { return func(s *settings) { s.Fingerprint.Scope = scope } }
 
 // SchemaVersion numbers the app's idea of the rows. Each number gets its own copy.
-func SchemaVersion(n int) Option { return func(s *settings) { s.SchemaVersion = n } }
+func SchemaVersion(n int) Option { return func(s *settings) { s.Fingerprint.SchemaVersion = n } }
 
 // Identity replaces the source's own name for what it copies, so that a server can move
 // without its clients starting over. No setting of the source then tells two copies apart,
 // so raise [SchemaVersion] with a change to the rows that it selects or to their keys. Nor does
 // a key in the source's URL then tell users apart, so give each a [Scope].
-func Identity(name string) Option { return func(s *settings) { s.Identity = name } }
+func Identity(name string) Option { return func(s *settings) { s.Fingerprint.Identity = name } }
 
 // Index declares an index on one field, or on several together. Declaring a new one on a
 // filled collection holds the write lock while it is built.
@@ -96,13 +96,13 @@ const maxLifetime = 365 * 24 * time.Hour
 
 func resolve(collection string, options []Option) (settings, error) {
 	s := settings{subsetBytes: 256 << 20, outboxLimit: 100_000}
-	s.Collection, s.Mode, s.Lifetime, s.Lease = collection, source.Eager, 5*time.Minute, 10*time.Second
+	s.Fingerprint.Collection, s.Fingerprint.Mode, s.Lifetime, s.Lease = collection, source.Eager, 5*time.Minute, 10*time.Second
 	for _, option := range options {
 		if option != nil {
 			option(&s)
 		}
 	}
-	err := cmp.Or(s.err, change.CheckName(s.Collection), change.CheckName(s.Scope))
+	err := cmp.Or(s.err, change.CheckName(s.Fingerprint.Collection), change.CheckName(s.Fingerprint.Scope))
 	switch {
 	case err != nil:
 	case collection == "":

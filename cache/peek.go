@@ -26,7 +26,7 @@ func (db *DB) Peek(collection string, options ...Option) *Peek {
 }
 
 func (db *DB) peek(s settings) read.Peek {
-	return read.Peek{Store: db.store, Collection: s.Collection, Scope: s.Scope, Partial: s.partial, Behind: db.behind}
+	return read.Peek{Store: db.store, Collection: s.Fingerprint.Collection, Scope: s.Fingerprint.Scope, Partial: s.partial, Behind: db.behind}
 }
 
 // behind finds an open run that is about to rebase what a copy shows, and returns the wait for that.
@@ -40,7 +40,7 @@ func (db *DB) behind(c *read.Copy) (wait func(context.Context) error, err error)
 			continue
 		}
 		b := r.run.Session().Binding()
-		if b == nil || b.PhysicalID != c.PhysicalID() || b.Claim.Err() != nil {
+		if b == nil || b.Generation.PhysicalID != c.PhysicalID() || b.Claim.Err() != nil {
 			continue
 		}
 		switch behind, err := r.run.Writer().Behind(b, c.View); {

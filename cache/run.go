@@ -38,12 +38,12 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	if err != nil {
 		return nil, fmt.Errorf("sync %q: %w", collection, err)
 	}
-	if s.Identity != "" {
+	if s.Fingerprint.Identity != "" {
 		info.Secret = "" // the app has taken over telling copies apart
 	}
-	s.Server = serverOf(src, cmp.Or(s.Identity, info.Identity))
-	s.Identity, s.Mode, s.Pushes, s.Groups = cmp.Or(s.Identity, info.Identity), info.Mode, info.PushBatch > 0, info.Groups
-	if s.Identity == "" {
+	s.Server = serverOf(src, cmp.Or(s.Fingerprint.Identity, info.Identity))
+	s.Fingerprint.Identity, s.Fingerprint.Mode, s.Pushes, s.Groups = cmp.Or(s.Fingerprint.Identity, info.Identity), info.Mode, info.PushBatch > 0, info.Groups
+	if s.Fingerprint.Identity == "" {
 		return nil, fmt.Errorf("%w: the source of %q has no identity; give it one", ErrInvalidOption, collection)
 	}
 	if s.send != nil && info.PushBatch > 0 {
@@ -63,7 +63,7 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 		s.client = &http.Client{Transport: r.transport}
 	}
 	env := source.Env{Client: s.client, Credentials: s.credentials, Clock: db.store.Clock, Logger: db.store.Log.With("collection", collection)}
-	env.SchemaVersion = s.SchemaVersion
+	env.SchemaVersion = s.Fingerprint.SchemaVersion
 	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes})
 }
 
@@ -117,7 +117,7 @@ func (r *Run) start(ctx context.Context, s settings, config feed.Config) (*Run, 
 		err = r.db.track(r)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("collection %q: %w", s.Collection, err)
+		return nil, fmt.Errorf("collection %q: %w", s.Fingerprint.Collection, err)
 	}
 	return r, nil
 }
@@ -129,10 +129,10 @@ func (db *DB) related(collection string, s settings) (found *run.Run, err error)
 	defer db.mu.Unlock()
 	for _, user := range slices.Backward(db.open) {
 		r, ok := user.(*Run)
-		if !ok || r.run.Session().Collection != collection || r.run.Session().Scope != s.Scope {
+		if !ok || r.run.Session().Fingerprint.Collection != collection || r.run.Session().Fingerprint.Scope != s.Fingerprint.Scope {
 			continue
 		}
-		if r.run.Session().SchemaVersion == s.SchemaVersion {
+		if r.run.Session().Fingerprint.SchemaVersion == s.Fingerprint.SchemaVersion {
 			return r.run, nil
 		}
 		found = cmp.Or(found, r.run)

@@ -113,7 +113,7 @@ func (t *Term) Commit(ctx context.Context, c Commit) error {
 		if _, err := w.In(store.Staging); t.term.Resetting && err != nil {
 			return err // the answer follows a token that the reset has replaced
 		}
-		if (Snapshot{Evidence: w.Evidence}).Decide(t.term.Binding.Mode) == resume.Reload {
+		if (Snapshot{Evidence: w.Evidence}).Decide(t.term.Binding.Generation.Mode) == resume.Reload {
 			return ErrNotLoaded
 		}
 		changed, err = w.Commit(b, update(c, t.term))

@@ -38,7 +38,7 @@ type outboxWatch struct {
 }
 
 func (w *outboxWatch) look(tx *sqlite.Tx) (same look[[]Mutation], err error) {
-	boxes, err := outbox.OfCollection(tx, w.session.Collection, w.session.Scope, wall.Now(w.session.Store.Clock))
+	boxes, err := outbox.OfCollection(tx, w.session.Fingerprint.Collection, w.session.Fingerprint.Scope, wall.Now(w.session.Store.Clock))
 	if err != nil {
 		return same, err
 	}

@@ -87,7 +87,7 @@ func storedOf(g generation.Generation, a admit.Admission) stored {
 	state, at := must(store.ReadState(a)), must(store.Resume(a, true))
 	s := stored{
 		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(at),
-		Indexed: must(store.ReadView(a)).Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
+		Indexed: must(store.ReadView(a)).Rows.Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
 	}
 	for _, c := range must(admit.List(a, g.PhysicalID)) {
 		i := intervalOf(cache.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time})

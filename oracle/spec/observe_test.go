@@ -95,7 +95,7 @@ func (w *world) observeHandle(r int) handleState {
 		return h
 	}
 	physicalID, seen := run.session.Router.Position()
-	if physicalID != run.binding().PhysicalID {
+	if physicalID != run.binding().Generation.PhysicalID {
 		w.t.Fatalf("RouteByID: run %d routes the notices of a generation that it is not bound to", r)
 	}
 	h.Gen, h.Seen, h.Dead = w.number(physicalID), int(seen), run.binding().Claim.Err() != nil

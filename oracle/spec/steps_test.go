@@ -235,7 +235,7 @@ func rowsOf(a admit.Admission) (rows keySet, err error) {
 	if err != nil {
 		return 0, err
 	}
-	err = view.Each(func(row store.Stored) error {
+	err = view.Rows.Each(func(row store.Stored) error {
 		key, err := strconv.Atoi(row.Key)
 		rows |= setOf(key)
 		return err

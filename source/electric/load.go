@@ -29,7 +29,7 @@ const (
 
 // A load is one call of Load.
 type load struct {
-	*step
+	step      *step
 	buffering bool
 	served    served
 	rows      *selection // of the attempt
@@ -50,7 +50,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	if l.buffering {
 		return source.Result{Token: l.served.encode()}, nil
 	}
-	return source.Result{Token: l.at.encode()}, nil
+	return source.Result{Token: l.step.at.encode()}, nil
 }
 
 func (l *load) run(ctx context.Context, subset query.Query) error {
@@ -59,21 +59,21 @@ func (l *load) run(ctx context.Context, subset query.Query) error {
 		if err == nil {
 			return nil
 		}
-		if err = l.recover(ctx, err); err != nil {
+		if err = l.step.recover(ctx, err); err != nil {
 			return err
 		}
 		if l.buffering {
 			l.served = served{}
-		} else if !l.at.placed() {
-			return l.catchUp(ctx, false) // after a reset the engine asks for each demand again
+		} else if !l.step.at.placed() {
+			return l.step.catchUp(ctx, false) // after a reset the engine asks for each demand again
 		}
 	}
 }
 
 func (l *load) attempt(ctx context.Context, subset query.Query) error {
-	if !l.at.placed() { // the handle and the schema are not known yet
-		l.at.Offset = fromNow
-		if err := l.exchange(ctx, false, true); err != nil {
+	if !l.step.at.placed() { // the handle and the schema are not known yet
+		l.step.at.Offset = fromNow
+		if err := l.step.exchange(ctx, false, true); err != nil {
 			return err
 		}
 	}
@@ -84,15 +84,15 @@ func (l *load) attempt(ctx context.Context, subset query.Query) error {
 	if err := l.followAll(ctx, subset); err != nil || l.oldest == (mark{}) {
 		return err
 	}
-	l.at.Answers = newest(append(l.at.Answers, answer{l.oldest, subsetDigest(subset), l.rows.edge()}), maxAhead)
+	l.step.at.Answers = newest(append(l.step.at.Answers, answer{l.oldest, subsetDigest(subset), l.rows.edge()}), maxAhead)
 	return nil
 }
 
 // followAll makes the requests for a subset, and makes safer ones if a guess may have been wrong.
 func (l *load) followAll(ctx context.Context, subset query.Query) error {
-	guessedWrong, err := l.followPlans(ctx, pushdown.Plans(l.schema, subset, true))
+	guessedWrong, err := l.followPlans(ctx, pushdown.Plans(l.step.schema, subset, true))
 	if guessedWrong {
-		_, err = l.followPlans(ctx, pushdown.Plans(l.schema, subset, false))
+		_, err = l.followPlans(ctx, pushdown.Plans(l.step.schema, subset, false))
 	}
 	return err
 }
@@ -124,12 +124,12 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 	if r == nil {
 		return nil
 	}
-	resp, err := l.subset(ctx, r)
+	resp, err := l.step.subset(ctx, r)
 	if err != nil {
 		return err
 	}
 	defer resp.Body.Close()
-	snapshot, err := wire.ReadSubset(resp.Body, l.schema, func(snapshot wire.Snapshot, m *wire.Message) error {
+	snapshot, err := wire.ReadSubset(resp.Body, l.step.schema, func(snapshot wire.Snapshot, m *wire.Message) error {
 		if m.Kind != wire.Insert {
 			return nil
 		}
@@ -188,18 +188,18 @@ func (s *step) encode(r *pushdown.Request) (params url.Values, body any) {
 func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message) error {
 	if l.buffering {
 		l.served.add(m.Key, m.Row)
-		return l.w.Write(ctx, source.Change{Op: source.Put, Key: m.Key, Value: m.Row})
+		return l.step.w.Write(ctx, source.Change{Op: source.Put, Key: m.Key, Value: m.Row})
 	}
-	return l.w.Write(ctx, insertion(m, rowMeta{Snapshot: markOf(snapshot)}))
+	return l.step.w.Write(ctx, insertion(m, rowMeta{Snapshot: markOf(snapshot)}))
 }
 
 func (l *load) remember(snapshot wire.Snapshot) {
 	l.served.Snapshot = snapshot
 	l.oldest = cmp.Or(l.oldest, markOf(snapshot))
-	if l.at.Base == nil {
-		l.at.Base = &snapshot // every later subset holds what the first one does
+	if l.step.at.Base == nil {
+		l.step.at.Base = &snapshot // every later subset holds what the first one does
 	}
-	if !slices.ContainsFunc(l.at.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == markOf(snapshot) }) {
-		l.at.Ahead = newest(append(l.at.Ahead, snapshot), maxAhead)
+	if !slices.ContainsFunc(l.step.at.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == markOf(snapshot) }) {
+		l.step.at.Ahead = newest(append(l.step.at.Ahead, snapshot), maxAhead)
 	}
 }

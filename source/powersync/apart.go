@@ -29,7 +29,7 @@ func crowded(err error, subsets []query.Query) error {
 func (p *pull) lostSubsets(refused []refusal) error {
 	lost := &source.SubsetError{Err: refused[0]}
 	for _, subset := range p.subsets {
-		subs, _ := p.serving(subset) // subscribe has checked it
+		subs, _ := p.settings.serving(subset) // subscribe has checked it
 		if slices.ContainsFunc(refused, func(r refusal) bool { return slices.Contains(subs, r.subscription) }) {
 			lost.Subsets = append(lost.Subsets, subset)
 		}

@@ -14,7 +14,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, _ source.Writer
 	if err != nil {
 		return source.Result{}, err
 	}
-	subs, err := c.serving(req.Subset)
+	subs, err := c.settings.serving(req.Subset)
 	if err != nil {
 		return source.Result{}, source.Permanent(err)
 	}

@@ -17,7 +17,7 @@ var errAgain = errors.New("the stream must be opened again")
 // A pull reads the stream as far as the next checkpoint that it can commit.
 type pull struct {
 	*conn
-	*replica
+	replica *replica
 	subsets []query.Query
 	want    interest
 	awaited uint64 // the write checkpoint to wait for
@@ -44,7 +44,7 @@ func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (r
 		return result, err
 	}
 	r.mayStop = req.Early
-	p := &pull{conn: c, replica: r, subsets: req.Subsets, want: interest{req.Client, c.fixed, c.defaults}, refetched: map[string]bool{}}
+	p := &pull{conn: c, replica: r, subsets: req.Subsets, want: interest{req.Client, c.settings.fixed, c.settings.defaults}, refetched: map[string]bool{}}
 	if err := p.subscribe(); err != nil {
 		return result, err
 	}
@@ -69,9 +69,9 @@ func (c *conn) pull(ctx context.Context, req source.Request, w source.Writer) (r
 
 // subscribe adds the subscriptions of the stored subsets.
 func (p *pull) subscribe() error {
-	all := slices.Clone(p.fixed)
+	all := slices.Clone(p.settings.fixed)
 	for _, subset := range p.subsets {
-		subs, err := p.serving(subset)
+		subs, err := p.settings.serving(subset)
 		if err != nil {
 			return &source.SubsetError{Subsets: []query.Query{subset}, Err: err}
 		}
@@ -84,7 +84,7 @@ func (p *pull) subscribe() error {
 func (p *pull) follow(ctx context.Context) (early bool, err error) {
 	for {
 		if p.stream == nil {
-			p.stream = p.open(p.life, p.want, p.Buckets)
+			p.stream = p.open(p.life, p.want, p.replica.Buckets)
 		}
 		early, err = p.read(ctx)
 		switch {
@@ -112,7 +112,7 @@ func (p *pull) read(ctx context.Context) (early bool, err error) {
 			err = p.aim(ctx, l.Diff)
 		case l.Data != nil:
 			p.reopened = false
-			err = p.apply(ctx, l.Data)
+			err = p.replica.apply(ctx, l.Data)
 		case l.Partial != nil && p.stopsAt(l.Partial.Priority):
 			return true, nil
 		case l.Complete != nil:
@@ -127,7 +127,7 @@ func (p *pull) read(ctx context.Context) (early bool, err error) {
 func (p *pull) begin(ctx context.Context, first *checkpoint) error {
 	refused := p.refusals(p.stream, first)
 	for _, r := range refused {
-		if slices.Contains(p.fixed, r.subscription) {
+		if slices.Contains(p.settings.fixed, r.subscription) {
 			return source.Permanent(r)
 		}
 	}
@@ -148,14 +148,14 @@ func (p *pull) aim(ctx context.Context, d *diff) error {
 	for _, b := range d.Updated {
 		s.goal[b.Name] = b
 	}
-	return p.holdOnly(ctx, s.goal)
+	return p.replica.holdOnly(ctx, s.goal)
 }
 
 // verify has each bucket whose checksum is wrong fetched again, once.
 func (p *pull) verify(ctx context.Context) error {
 	var wrong []string
 	for name, b := range p.stream.goal {
-		if p.matches(b) {
+		if p.replica.matches(b) {
 			continue
 		}
 		if p.refetched[name] {
@@ -167,7 +167,7 @@ func (p *pull) verify(ctx context.Context) error {
 	if len(wrong) == 0 {
 		return nil
 	}
-	if err := p.rewind(ctx, wrong); err != nil {
+	if err := p.replica.rewind(ctx, wrong); err != nil {
 		return err
 	}
 	return errAgain
@@ -175,12 +175,12 @@ func (p *pull) verify(ctx context.Context) error {
 
 // stopsAt reports whether to commit now that the buckets up to a priority are complete.
 func (p *pull) stopsAt(priority int) bool {
-	if !p.mayStop || len(p.moved) == 0 && len(p.Owed) == 0 {
+	if !p.replica.mayStop || len(p.replica.moved) == 0 && len(p.replica.Owed) == 0 {
 		return false
 	}
 	for name, b := range p.stream.goal {
 		complete := b.priority() <= priority
-		if _, moved := p.moved[name]; (complete || moved) && !p.matches(b) || !complete && p.owes(b) {
+		if _, moved := p.replica.moved[name]; (complete || moved) && !p.replica.matches(b) || !complete && p.owes(b) {
 			return false
 		}
 	}
@@ -190,9 +190,9 @@ func (p *pull) stopsAt(priority int) bool {
 // owes reports whether a bucket has rows that a load of this step stands for.
 func (p *pull) owes(b bucket) bool {
 	for _, reason := range b.Reasons {
-		if i := reason.Sub; i != nil && *i >= 0 && *i < len(p.stream.subs) && slices.Contains(p.Owed, p.stream.subs[*i]) {
+		if i := reason.Sub; i != nil && *i >= 0 && *i < len(p.stream.subs) && slices.Contains(p.replica.Owed, p.stream.subs[*i]) {
 			return true
 		}
 	}
-	return slices.Contains(p.Owed, subscription{})
+	return slices.Contains(p.replica.Owed, subscription{})
 }

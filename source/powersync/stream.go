@@ -23,11 +23,11 @@ var (
 
 // A conn keeps its stream open from one pull to the next.
 type conn struct {
-	settings
-	life   context.Context
-	env    source.Env
-	client *fetch.Client
-	stream *stream // or nil
+	settings settings
+	life     context.Context
+	env      source.Env
+	client   *fetch.Client
+	stream   *stream // or nil
 }
 
 // A stream is one response of the service, read by a goroutine of its own so that a pull
@@ -44,7 +44,7 @@ type stream struct {
 }
 
 func (c *conn) open(ctx context.Context, i interest, from map[string]position) *stream {
-	request := fetch.Request{URL: c.endpoint(streamPath), Body: newStreamRequest(i, c.parameters, from), Accept: "application/x-ndjson"}
+	request := fetch.Request{URL: c.settings.endpoint(streamPath), Body: newStreamRequest(i, c.settings.parameters, from), Accept: "application/x-ndjson"}
 	s := &stream{interest: i, lines: make(chan *line)}
 	ctx, s.cancel = context.WithCancel(ctx)
 	go func(client *fetch.Client) {
@@ -94,7 +94,7 @@ func (c *conn) next(ctx context.Context, s *stream) (*line, error) {
 				s.at = nil
 				return l, nil
 			case *l.ExpiresIn <= renewWithin:
-				s.at, c.client = nil, fetch.New(c.env, c.base) // which asks for credentials again
+				s.at, c.client = nil, fetch.New(c.env, c.settings.base) // which asks for credentials again
 				return nil, errExpiring
 			}
 		}
@@ -135,7 +135,7 @@ func (c *conn) refusals(s *stream, first *checkpoint) (all []refusal) {
 // writeCheckpoint has the service mark where its source database is now. A checkpoint
 // that carries the number returned, or a higher one, has every write made before.
 func (c *conn) writeCheckpoint(ctx context.Context, client string) (uint64, error) {
-	resp, err := c.client.Call(ctx, fetch.Request{URL: c.endpoint(writeCheckpointPath), Params: url.Values{"client_id": {client}}})
+	resp, err := c.client.Call(ctx, fetch.Request{URL: c.settings.endpoint(writeCheckpointPath), Params: url.Values{"client_id": {client}}})
 	if err != nil {
 		return 0, err
 	}

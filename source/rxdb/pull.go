@@ -63,7 +63,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 func (c *conn) begin(ctx context.Context, stored []byte, w source.Writer) (token, error) {
 	if stored != nil {
 		t, err := parseToken(stored)
-		if err != nil || t.Whole.IsZero() || wall.At(t.Whole).Within(c.Reconcile, wall.Now(c.env.Clock)) {
+		if err != nil || t.Whole.IsZero() || wall.At(t.Whole).Within(c.server.Reconcile, wall.Now(c.env.Clock)) {
 			return t, err
 		}
 	}
@@ -80,7 +80,7 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 			return at, err
 		case next == at || next.LWT < at.LWT:
 			return at, jsonstream.Malformed("the server sent documents, but its checkpoint did not advance")
-		case n < c.PageSize:
+		case n < c.server.PageSize:
 			return next, nil
 		}
 		if err := w.Checkpoint(ctx, (token{checkpoint: next}).encode()); err != nil {
@@ -91,13 +91,13 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 }
 
 func (c *conn) page(ctx context.Context, at checkpoint, w source.Writer) (next checkpoint, n int, err error) {
-	params := url.Values{"lwt": {strconv.FormatFloat(at.LWT, 'f', -1, 64)}, "id": {at.ID}, "limit": {strconv.Itoa(c.PageSize)}}
+	params := url.Values{"lwt": {strconv.FormatFloat(at.LWT, 'f', -1, 64)}, "id": {at.ID}, "limit": {strconv.Itoa(c.server.PageSize)}}
 	resp, err := c.call(ctx, fetch.Request{URL: c.url.JoinPath("pull"), Params: params, Accept: "application/json"})
 	if err != nil {
 		return at, 0, err
 	}
 	defer resp.Body.Close()
-	next, err = readPage(resp.Body, c.Key, func(d document) error {
+	next, err = readPage(resp.Body, c.server.Key, func(d document) error {
 		n++
 		return w.Write(ctx, d.change())
 	})
@@ -106,7 +106,7 @@ func (c *conn) page(ctx context.Context, at checkpoint, w source.Writer) (next c
 
 // follow waits for news, and writes that with the events which are queued behind it.
 func (c *conn) follow(ctx context.Context, from token, w source.Writer) (checkpoint, error) {
-	at, reconcile := from.checkpoint, wall.Until(c.env.Clock, from.Whole.Add(c.Reconcile))
+	at, reconcile := from.checkpoint, wall.Until(c.env.Clock, from.Whole.Add(c.server.Reconcile))
 	for written := 0; written == 0 || written < queuedEvents && c.stream.ready(); {
 		e, err := c.stream.next(ctx, reconcile)
 		if e.opens {
@@ -117,7 +117,7 @@ func (c *conn) follow(ctx context.Context, from token, w source.Writer) (checkpo
 			return at, err
 		case e.resync:
 			return c.catchUp(ctx, at, w)
-		case e.end.LWT > at.LWT && (e.end.LWT <= c.streamed || c.unpulled >= c.PageSize):
+		case e.end.LWT > at.LWT && (e.end.LWT <= c.streamed || c.unpulled >= c.server.PageSize):
 			// A later event has passed this one, or the next pull would have a long way to go.
 			return c.catchUp(ctx, at, w)
 		case e.end.LWT > at.LWT:

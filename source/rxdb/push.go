@@ -64,7 +64,7 @@ func (s *sender) writes(edits []source.Edit) (writes []write, err error) {
 		}
 		var assumed *document
 		if e.Before != nil {
-			before, err := fromRow(e.Before, s.Key, e.Key)
+			before, err := fromRow(e.Before, s.server.Key, e.Key)
 			if err != nil {
 				return nil, err
 			}
@@ -84,7 +84,7 @@ func (s *sender) write(assumed *document, key string, row []byte) (write, error)
 	if row == nil {
 		return write{assumed, document{key, assumed.row, true}}, nil
 	}
-	d, err := fromRow(row, s.Key, key)
+	d, err := fromRow(row, s.server.Key, key)
 	return write{assumed, d}, err
 }
 
@@ -95,7 +95,7 @@ func (s *sender) push(ctx context.Context, writes []write) (map[string]document,
 		return nil, err
 	}
 	defer resp.Body.Close()
-	return readConflicts(jsonstream.New(resp.Body), s.Key, writes)
+	return readConflicts(jsonstream.New(resp.Body), s.server.Key, writes)
 }
 
 func readConflicts(in *jsonstream.Decoder, keyField string, writes []write) (map[string]document, error) {
@@ -167,8 +167,8 @@ func (s *sender) resolve(ctx context.Context, e source.Edit, assumed *document, 
 			"it may have attachments, or lack a server-only field", e.Key))
 	case e.Before == nil && theirs.deleted: // an insert must assume the tombstone, which is not stored
 		return e.After, nil
-	case s.Resolve == nil:
+	case s.server.Resolve == nil:
 		return nil, source.Permanent(fmt.Errorf("conflict: the document %.80q has changed on the server", e.Key))
 	}
-	return s.Resolve(ctx, bytes.Clone(e.Before), bytes.Clone(e.After), bytes.Clone(theirs.live()))
+	return s.server.Resolve(ctx, bytes.Clone(e.Before), bytes.Clone(e.After), bytes.Clone(theirs.live()))
 }

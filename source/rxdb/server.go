@@ -96,7 +96,7 @@ func (s Server) check() (*url.URL, error) {
 
 // An endpoint is a Server that has been checked and has its defaults.
 type endpoint struct {
-	Server
+	server Server
 	url    *url.URL
 	env    source.Env
 	client *fetch.Client

@@ -39,7 +39,7 @@ func newStream(ctx context.Context, e endpoint) *stream {
 			if err := s.put(ctx, event{resync: true, opens: true}); err != nil {
 				return err
 			}
-			return readEvents(body, e.Key, func(next event) error { return s.put(ctx, next) })
+			return readEvents(body, e.server.Key, func(next event) error { return s.put(ctx, next) })
 		},
 		Ended: func(ctx context.Context) { _ = s.put(ctx, event{resync: true}) }, // it fails only on closing
 	})

@@ -14,7 +14,7 @@ var errWrite = errors.New("sourcetest: the write failed")
 // except where a history stalls one or fails a write.
 type spy struct {
 	source.Source
-	*board
+	board *board
 	// between runs ahead of each call, while the commits so far are all that there is to see.
 	between func()
 
@@ -59,8 +59,8 @@ func sends(src source.Source, info source.Info) bool {
 }
 
 func (s *spy) Describe() (source.Info, error) {
-	s.update(func() { s.describing = true })
-	defer s.update(func() { s.describing = false })
+	s.board.update(func() { s.describing = true })
+	defer s.board.update(func() { s.describing = false })
 	return s.Source.Describe()
 }
 
@@ -69,7 +69,7 @@ func (s *spy) Open(ctx context.Context, env source.Env) (source.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.update(func() { s.conns++ })
+	s.board.update(func() { s.conns++ })
 	return spyConn{conn, s}, nil
 }
 
@@ -84,11 +84,11 @@ func (s *spy) running(f func(*call) bool) *call {
 func (s *spy) watch(ctx context.Context, c *call, w source.Writer, do func(context.Context, source.Writer) (source.Result, error)) (source.Result, error) {
 	s.between()
 	c.ctx, c.cancel = context.WithCancel(context.WithValue(ctx, callKey{}, c))
-	s.update(func() { s.calls = append(s.calls, c) })
+	s.board.update(func() { s.calls = append(s.calls, c) })
 	result, err := do(c.ctx, spyWriter{w, s, c})
-	s.update(func() { c.err, c.stalled = err, err == nil && s.stalling != nil && s.stalling(c) })
-	s.block(ctx, func() bool { return !c.stalled || s.stalling == nil })
-	s.update(func() { c.ended = true })
+	s.board.update(func() { c.err, c.stalled = err, err == nil && s.stalling != nil && s.stalling(c) })
+	s.board.block(ctx, func() bool { return !c.stalled || s.stalling == nil })
+	s.board.update(func() { c.ended = true })
 	return result, err
 }
 
@@ -99,7 +99,7 @@ type spyConn struct {
 
 func (c spyConn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
 	if req.Token == nil {
-		c.spy.update(func() { c.spy.startOvers++ })
+		c.spy.board.update(func() { c.spy.startOvers++ })
 	}
 	return c.spy.watch(ctx, &call{waits: req.Wait}, w, func(ctx context.Context, w source.Writer) (source.Result, error) {
 		return c.Conn.Pull(ctx, req, w)
@@ -125,7 +125,7 @@ func (c spyConn) Push(ctx context.Context, batch []source.Mutation) (source.Push
 }
 
 func (c spyConn) Close() error {
-	defer c.spy.update(func() { c.spy.conns-- })
+	defer c.spy.board.update(func() { c.spy.conns-- })
 	return c.Conn.Close()
 }
 
@@ -137,7 +137,7 @@ type spyWriter struct {
 
 func (w spyWriter) Write(ctx context.Context, c source.Change) error {
 	var fail bool
-	w.spy.update(func() {
+	w.spy.board.update(func() {
 		w.call.waits = false
 		w.call.rows++
 		w.spy.rows++
@@ -160,7 +160,7 @@ func (w spyWriter) Replace(ctx context.Context) error {
 }
 
 func (w spyWriter) startOver() {
-	w.spy.update(func() {
+	w.spy.board.update(func() {
 		w.call.waits = false
 		w.spy.startOvers++
 	})

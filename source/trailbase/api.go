@@ -17,7 +17,7 @@ import (
 
 // An api makes the requests to one record API. It is safe for concurrent use.
 type api struct {
-	Records  // with its defaults
+	records  Records // with its defaults
 	env      source.Env
 	endpoint *url.URL
 	status   *url.URL // tells whether a token is accepted

@@ -74,9 +74,9 @@ func (c *conn) next(ctx context.Context, mustList bool) ([]string, error) {
 		if err := c.follower.subscribe(ctx); err != nil {
 			return nil, err
 		}
-		pause := c.Every
+		pause := c.records.Every
 		if c.follower.live && c.isTable.Load() {
-			pause = c.Relist
+			pause = c.records.Relist
 		}
 		now, listAt := c.now(), c.buffer.listAt(c.listedAt.Add(pause))
 		if mustList || c.follower.missed || !now.Before(listAt) {
@@ -102,7 +102,7 @@ func (c *conn) change(r record) source.Change {
 	switch {
 	case r.row == nil:
 		return source.Change{Op: source.Delete, Key: r.key}
-	case c.Mode == source.OnDemand:
+	case c.records.Mode == source.OnDemand:
 		return source.Change{Key: r.key, Value: r.row, Holders: []string{holder}}
 	}
 	return source.Change{Key: r.key, Value: r.row}
@@ -112,7 +112,7 @@ func (c *conn) relist(ctx context.Context, req source.Request, w source.Writer) 
 	c.follower.missed = false
 	c.buffer.listing(c.now())
 	defer func() { c.listedAt = c.now() }()
-	if c.Mode == source.OnDemand {
+	if c.records.Mode == source.OnDemand {
 		return c.relistSubsets(ctx, req.Subsets, w)
 	}
 	return c.withCursors(func(cursors bool) error {

@@ -63,7 +63,7 @@ func each[T any](items []T, f func(T) condition) []condition {
 }
 
 func (a *api) byKeys(keys []string) condition {
-	return combine(or, each(keys, func(key string) condition { return condition{op: "$eq", column: a.Key, value: key} })...)
+	return combine(or, each(keys, func(key string) condition { return condition{op: "$eq", column: a.records.Key, value: key} })...)
 }
 
 // superset returns a condition that selects at least the rows that f does, whatever the
@@ -89,7 +89,7 @@ func (a *api) superset(f query.Filter) condition {
 		}
 		return condition{}
 	}
-	if len(f.Field) != 1 || !columnName.MatchString(f.Field[0]) || slices.Contains(a.JSONColumns, f.Field[0]) {
+	if len(f.Field) != 1 || !columnName.MatchString(f.Field[0]) || slices.Contains(a.records.JSONColumns, f.Field[0]) {
 		return condition{}
 	}
 	switch column := f.Field[0]; f.Op {

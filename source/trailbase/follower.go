@@ -48,7 +48,7 @@ type subscription struct {
 func (f *follower) subscribe(ctx context.Context) error {
 	for ctx.Err() == nil {
 		if f.current == nil {
-			if f.polling != nil && f.endedAt.Within(f.Every, f.now()) {
+			if f.polling != nil && f.endedAt.Within(f.records.Every, f.now()) {
 				return nil
 			}
 			f.start()
@@ -101,7 +101,7 @@ func (f *follower) listen(ctx context.Context, s *subscription) error {
 	}
 	defer stream.Close()
 	close(s.opened)
-	return readEvents(stream, f.Key, func(r record) {
+	return readEvents(stream, f.records.Key, func(r record) {
 		f.isTable.Store(true)
 		f.buffer.add(r, f.now())
 	})
@@ -114,7 +114,7 @@ func (f *follower) finish() error {
 	opened := closed(s.opened)
 	f.missed, f.endedAt = f.missed || opened, wall.At(now)
 	f.failures++
-	if opened && now.Sub(s.began) >= f.Every {
+	if opened && now.Sub(s.began) >= f.records.Every {
 		f.failures = 0
 	}
 	if errors.Is(s.err, errLoss) {
@@ -138,7 +138,7 @@ func (f *follower) offline() { f.failures, f.polling = 0, nil }
 func (f *follower) announce() {
 	switch polls := f.polling != nil; {
 	case polls && !f.announced:
-		f.env.Logger.Warn("cannot subscribe; polling instead", "every", f.Every, "error", f.polling)
+		f.env.Logger.Warn("cannot subscribe; polling instead", "every", f.records.Every, "error", f.polling)
 	case !polls && f.announced:
 		f.env.Logger.Info("subscribed; no longer polling")
 	}
@@ -150,7 +150,7 @@ func (f *follower) wait(ctx context.Context, due time.Time) {
 	var opened, ended <-chan struct{}
 	switch s := f.current; {
 	case s == nil:
-		due = earliest(due, f.endedAt.Add(f.Every))
+		due = earliest(due, f.endedAt.Add(f.records.Every))
 	case f.live:
 		ended = s.ended
 	default:

@@ -37,7 +37,7 @@ func (a *api) list(ctx context.Context, filter url.Values, cursors bool, yield f
 	var previous page
 	var listed, owed int
 	for first := true; ; first = false {
-		params := url.Values{"order": {a.Key}, "limit": {strconv.Itoa(a.PageSize)}}
+		params := url.Values{"order": {a.records.Key}, "limit": {strconv.Itoa(a.records.PageSize)}}
 		maps.Copy(params, filter)
 		byCursor := cursors && previous.cursor != "" && isInteger(previous.last)
 		switch {
@@ -46,7 +46,7 @@ func (a *api) list(ctx context.Context, filter url.Values, cursors bool, yield f
 		case byCursor:
 			params.Set("cursor", previous.cursor)
 		case !first:
-			params.Set("filter["+a.Key+"][$gt]", previous.last)
+			params.Set("filter["+a.records.Key+"][$gt]", previous.last)
 		}
 		p, err := a.page(ctx, params, func(r record) error {
 			switch {
@@ -61,7 +61,7 @@ func (a *api) list(ctx context.Context, filter url.Values, cursors bool, yield f
 			owed = p.total
 		}
 		listed += p.rows
-		switch ended := p.rows < a.PageSize; {
+		switch ended := p.rows < a.records.PageSize; {
 		case byCursor && retry.HasStatus(err, http.StatusBadRequest): // a restart voids every cursor
 			return errCursor
 		case err == nil && ended && byCursor && listed < owed:
@@ -113,19 +113,19 @@ func (a *api) page(ctx context.Context, params url.Values, yield func(record) er
 	case ok && strings.HasPrefix(answer.Message, "limit exceeds"):
 		return page{}, fmt.Errorf("%w; set PageSize to the API's listing_hard_limit", err)
 	case ok && answer.Status == http.StatusMethodNotAllowed:
-		return page{}, fmt.Errorf("%w; check that the server has a record API named %q", err, a.API)
+		return page{}, fmt.Errorf("%w; check that the server has a record API named %q", err, a.records.API)
 	case err != nil:
 		return page{}, err
 	}
 	defer resp.Body.Close()
-	p, err := readPage(resp.Body, a.Key, yield)
+	p, err := readPage(resp.Body, a.records.Key, yield)
 	if err != nil {
 		return p, err
 	}
 	if p.cursor != "" {
 		a.isTable.Store(true)
 	}
-	return p, c.vouch(ctx, p.rows < a.PageSize)
+	return p, c.vouch(ctx, p.rows < a.records.PageSize)
 }
 
 // readPage holds one record in memory at a time.

@@ -48,8 +48,8 @@ func (r Records) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, err
 	}
-	info := source.Info{Identity: fetch.Identity(a.endpoint), Secret: fetch.Secret(a.endpoint), Mode: a.Mode, Confirms: true}
-	if a.Mode == source.OnDemand {
+	info := source.Info{Identity: fetch.Identity(a.endpoint), Secret: fetch.Secret(a.endpoint), Mode: a.records.Mode, Confirms: true}
+	if a.records.Mode == source.OnDemand {
 		info.Subsets = source.Streaming
 	}
 	return info, nil
@@ -61,7 +61,7 @@ func (r Records) Open(ctx context.Context, env source.Env) (source.Conn, error) 
 	if err != nil {
 		return nil, source.Permanent(err)
 	}
-	changes := newBuffer(a.Every)
+	changes := newBuffer(a.records.Every)
 	return &conn{api: a, buffer: changes, follower: &follower{api: a, life: ctx, buffer: changes}}, nil
 }
 
@@ -92,5 +92,5 @@ func (r Records) api(env source.Env) (*api, error) {
 	if err != nil {
 		return nil, fmt.Errorf("trailbase: %w", err)
 	}
-	return &api{Records: r, env: env, endpoint: base.JoinPath("api/records/v1", r.API), status: base.JoinPath("api/auth/v1/status")}, nil
+	return &api{records: r, env: env, endpoint: base.JoinPath("api/records/v1", r.API), status: base.JoinPath("api/auth/v1/status")}, nil
 }

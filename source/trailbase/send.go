@@ -118,13 +118,13 @@ func (a *api) writeOf(m source.Mutation) (write, error) {
 	if !isInteger(w.key) {
 		key = json.RawMessage(`"` + w.key + `"`)
 	}
-	if given, ok := w.fields[a.Key]; ok && !same(gjson.ParseBytes(given), gjson.ParseBytes(key)) {
-		return write{}, fmt.Errorf("the row's %q is not its key, %s", a.Key, key)
+	if given, ok := w.fields[a.records.Key]; ok && !same(gjson.ParseBytes(given), gjson.ParseBytes(key)) {
+		return write{}, fmt.Errorf("the row's %q is not its key, %s", a.records.Key, key)
 	}
 	// The server would make up a key for each attempt at an insert that has none.
-	delete(w.fields, a.Key)
+	delete(w.fields, a.records.Key)
 	if method == http.MethodPost {
-		w.fields[a.Key] = key
+		w.fields[a.records.Key] = key
 	}
 	return w, nil
 }

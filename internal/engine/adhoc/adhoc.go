@@ -103,11 +103,11 @@ func (o *offer) add(collection string) error {
 	if err != nil {
 		return err
 	}
-	tables, err := s.Tables()
+	tables, err := s.Rows.Tables()
 	if err != nil {
 		return err
 	}
-	from, stored := s.Source()
+	from, stored := s.Rows.Source()
 	for _, table := range stored {
 		o.behind[table] = true
 	}

@@ -42,7 +42,7 @@ func (d *Draft) Moved(a admit.Admission) (bool, error) {
 		return true, nil
 	}
 	for _, row := range d.basis.rows {
-		if value, err := view.Get(row.Table, row.Key); err != nil || !bytes.Equal(value, row.Value) {
+		if value, err := view.Rows.Get(row.Table, row.Key); err != nil || !bytes.Equal(value, row.Value) {
 			return true, err
 		}
 	}

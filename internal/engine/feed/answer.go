@@ -58,8 +58,8 @@ func (s *subsetFilter) load(ctx context.Context, loader source.Loader, subset de
 }
 
 func (a *answer) add(ctx context.Context, c change.Checked) error {
-	row, q := rowOf(c), a.load.Query
-	if a.filter.upkeep == byHolders || c.Op != source.Put || !a.load.Selects(c.Table, row) {
+	row, q := rowOf(c), a.load.Subset.Query
+	if a.filter.upkeep == byHolders || c.Op != source.Put || !a.load.Subset.Selects(c.Table, row) {
 		return a.filter.add(ctx, c)
 	}
 	if q.Take == nil {
@@ -76,13 +76,13 @@ func (a *answer) keep(ctx context.Context, c change.Checked) error {
 	if a.filter.upkeep == byLoads {
 		a.seen[maphash.String(a.seed, c.Key)] = struct{}{}
 	}
-	a.load.Bytes += int64(len(c.Key) + len(c.Value))
+	a.load.Subset.Bytes += int64(len(c.Key) + len(c.Value))
 	return a.filter.w.add(ctx, c)
 }
 
 // trimWindow passes on the rows past the limit, which may be news to another subset.
 func (a *answer) trimWindow(ctx context.Context) error {
-	q := a.load.Query
+	q := a.load.Subset.Query
 	slices.SortStableFunc(a.window, func(x, y candidate) int { return match.Compare(q.Order, x.position, y.position) })
 	a.window = slices.CompactFunc(a.window, func(x, y candidate) bool { return x.change.Key == y.change.Key })
 	end := min(len(a.window), *q.Take)
@@ -96,7 +96,7 @@ func (a *answer) trimWindow(ctx context.Context) error {
 }
 
 func (a *answer) closeWindow(ctx context.Context) error {
-	q := a.load.Query
+	q := a.load.Subset.Query
 	if q.Take == nil {
 		return nil
 	}
@@ -113,16 +113,16 @@ func (a *answer) closeWindow(ctx context.Context) error {
 		boundary = &a.window[n-1].position
 	}
 	// The stream has kept everything up to the old boundary right, so that never recedes.
-	old := a.load.Boundary
+	old := a.load.Subset.Boundary
 	wider := old == nil || boundary != nil && match.Compare(q.Order, *old, *boundary) > 0
-	if a.filter.upkeep == byLoads || !a.load.Settled || a.filter.w.replaces() || !wider {
-		a.load.Boundary = boundary
+	if a.filter.upkeep == byLoads || !a.load.Subset.Settled || a.filter.w.replaces() || !wider {
+		a.load.Subset.Boundary = boundary
 	}
 	return nil
 }
 
 func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, err error) {
-	region := a.load.Query
+	region := a.load.Subset.Query
 	region.Take = nil
 	var absent []string
 	err = a.filter.w.stored(ctx, func(rows store.Rows) error {
@@ -132,7 +132,7 @@ func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, e
 				return nil
 			}
 			row := &match.Row{Key: key, Value: value}
-			if !a.load.Reaches(row) && a.filter.held(region.Table, row) {
+			if !a.load.Subset.Reaches(row) && a.filter.held(region.Table, row) {
 				return nil
 			}
 			absent = append(absent, key)

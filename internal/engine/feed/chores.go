@@ -39,7 +39,7 @@ func (w *worker) answerTickets(ctx context.Context, at look) error {
 func (w *worker) measure(ctx context.Context, at look) error {
 	var bytes int64
 	err := w.binding.Term(at.State).Read(ctx, func(g store.Writer) (err error) {
-		bytes, err = g.Bytes()
+		bytes, err = g.Rows.Bytes()
 		return err
 	})
 	if err == nil {

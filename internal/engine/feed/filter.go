@@ -105,7 +105,7 @@ func (s *subsetFilter) holders(table string, row *match.Row) (holders []demand.S
 func (s *subsetFilter) held(table string, row *match.Row) bool {
 	for subset := range s.stored.Selecting(table, row) {
 		load, loaded := s.current()[subset.Key]
-		if loaded && load.Reaches(row) || !loaded && !s.w.replaces() && subset.Settled && subset.Reaches(row) {
+		if loaded && load.Subset.Reaches(row) || !loaded && !s.w.replaces() && subset.Settled && subset.Reaches(row) {
 			return true
 		}
 	}
@@ -134,7 +134,7 @@ func (s *subsetFilter) settle(g store.Writer) error {
 	}
 	for _, load := range s.current() {
 		if s.upkeep == byHolders {
-			load.Bytes = s.w.bytes / int64(len(s.loads)) // only the source knows whose rows they are
+			load.Subset.Bytes = s.w.bytes / int64(len(s.loads)) // only the source knows whose rows they are
 		}
 		if err := demand.Settle(g, load); err != nil {
 			return err

@@ -67,7 +67,7 @@ func readLook(a admit.Admission, b *session.Binding, info source.Info) (at look,
 		return at, err
 	}
 	at.catalog, err = b.Subsets.Read(view)
-	if err != nil || !info.Refetch || !view.Overlaid() {
+	if err != nil || !info.Refetch || !view.Rows.Overlaid() {
 		return at, err
 	}
 	at.awaited, err = findAwaited(view, at.catalog, at.Failure)
@@ -90,7 +90,7 @@ func findAwaited(view store.View, catalog *demand.Catalog, sourceFailure string)
 	}
 	return awaited, eachAcceptedRow(view.Admission(), func(table, key string) error {
 		for _, v := range []store.View{view, view.Confirmed()} {
-			value, err := v.Get(table, key)
+			value, err := v.Rows.Get(table, key)
 			if err != nil {
 				return err
 			}

@@ -62,7 +62,7 @@ func (p *proof) preparePull(ctx context.Context, b *session.Binding, req *source
 	}
 	return b.Read(ctx, func(a admit.Admission) error {
 		view, err := store.ReadView(a)
-		req.Confirm, req.Accepted = view.Overlaid(), p.outbox.accepted
+		req.Confirm, req.Accepted = view.Rows.Overlaid(), p.outbox.accepted
 		return err
 	})
 }

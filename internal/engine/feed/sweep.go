@@ -57,7 +57,7 @@ func (s *sweeper) sweepAll(ctx context.Context) error {
 	for after := int64(0); ; {
 		var page []store.Stored
 		err := s.term.Read(ctx, func(g store.Writer) (err error) {
-			page, err = g.Page(after)
+			page, err = g.Rows.Page(after)
 			return err
 		})
 		if err != nil || len(page) == 0 {
@@ -80,7 +80,7 @@ func (s *sweeper) sweepSubsets(ctx context.Context, gone []demand.Subset) error 
 		q := subset.Query
 		q.Take = nil // a window holds every row up to its boundary
 		err := s.term.Read(ctx, func(g store.Writer) error {
-			err := g.Select(q, func(key string, value []byte) error {
+			err := g.Rows.Select(q, func(key string, value []byte) error {
 				row := &match.Row{Key: key, Value: value}
 				if !subset.Reaches(row) {
 					return errPastBoundary

@@ -20,9 +20,9 @@ type Result struct {
 
 // Evaluate answers a query once. With wholeRows, a limit does not part the results of
 // the last row, so that a cursor can continue after it.
-func Evaluate(snapshots read.Copies, q query.Query, wholeRows bool) ([]*Result, error) {
+func Evaluate(copies read.Copies, q query.Query, wholeRows bool) ([]*Result, error) {
 	t := newTree(q, untracked)
-	if err := t.fill(snapshots); err != nil {
+	if err := t.fill(copies); err != nil {
 		return nil, err
 	}
 	results := t.root.compose()

@@ -268,12 +268,12 @@ func (g *group) readFrom(subset demand.Key) {
 
 // fill loads whatever the tree lacks. If that fails with [read.ErrMissing], the tree
 // is still right for these snapshots, and can be filled from later ones.
-func (t *tree) fill(snapshots read.Copies) error {
+func (t *tree) fill(copies read.Copies) error {
 	for again := true; again; {
 		var missing error
 		for _, l := range t.levels {
 			l.prune()
-			if err := l.load(snapshots[l.collection]); errors.Is(err, read.ErrMissing) {
+			if err := l.load(copies[l.collection]); errors.Is(err, read.ErrMissing) {
 				missing = err
 			} else if err != nil {
 				return err

@@ -99,10 +99,10 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 		}
 	}
 	w.current = false
-	err := w.reader.Read(ctx, func(snapshots read.Copies) error {
-		err := w.catchUp(snapshots)
+	err := w.reader.Read(ctx, func(copies read.Copies) error {
+		err := w.catchUp(copies)
 		if err == nil {
-			err = w.tree.fill(snapshots)
+			err = w.tree.fill(copies)
 		}
 		if err != nil && !errors.Is(err, read.ErrMissing) {
 			w.plant(nil)
@@ -122,18 +122,18 @@ func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
 }
 
 // catchUp brings the tree to the versions of the copies, or starts a new one.
-func (w *Watcher) catchUp(snapshots read.Copies) error {
+func (w *Watcher) catchUp(copies read.Copies) error {
 	q := w.query()
 	err := read.ErrReload
-	if w.tree != nil && !w.tree.bare() && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(snapshots) {
-		err = w.applyChanges(snapshots)
+	if w.tree != nil && !w.tree.bare() && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(copies) {
+		err = w.applyChanges(copies)
 	}
 	if errors.Is(err, read.ErrReload) {
 		w.plant(newTree(q, w.track))
 		w.asked, err = q, nil
 	}
-	w.at = make(map[string]*position, len(snapshots))
-	for name, s := range snapshots {
+	w.at = make(map[string]*position, len(copies))
+	for name, s := range copies {
 		w.at[name] = &position{s.PhysicalID(), s.Version}
 	}
 	return err
@@ -141,17 +141,17 @@ func (w *Watcher) catchUp(snapshots read.Copies) error {
 
 // covered reports whether every subset that the tree was read from is still there. If
 // one has been evicted, its rows' deletion says nothing about the server.
-func (w *Watcher) covered(snapshots read.Copies) bool {
+func (w *Watcher) covered(copies read.Copies) bool {
 	for need := range w.tree.needs {
-		if subset, _ := snapshots[need.Collection].Catalog.Find(need.Key); !subset.Settled {
+		if subset, _ := copies[need.Collection].Catalog.Find(need.Key); !subset.Settled {
 			return false
 		}
 	}
 	return true
 }
 
-func (w *Watcher) applyChanges(snapshots read.Copies) error {
-	for name, s := range snapshots {
+func (w *Watcher) applyChanges(copies read.Copies) error {
+	for name, s := range copies {
 		at := w.at[name]
 		if at.physicalID != s.PhysicalID() {
 			return read.ErrReload

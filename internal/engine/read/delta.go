@@ -47,7 +47,7 @@ func (c Changed) fill(v store.View) (err error) {
 	bytes := 0
 	for table, rows := range c {
 		for key, row := range rows {
-			row.Value, err = v.Get(table, key)
+			row.Value, err = v.Rows.Get(table, key)
 			if err != nil {
 				return err
 			}

@@ -51,7 +51,7 @@ func Rebased(ctx context.Context, read func() error) error {
 // show applies a request to a copy, unless that has to wait for a rebase.
 func (p Peek) show(s *Copy, req Request) error {
 	s.Show(req)
-	if !s.Overlaid() {
+	if !s.Rows.Overlaid() {
 		return nil
 	}
 	wait, err := p.Behind(s)
@@ -93,19 +93,19 @@ func (p Peek) Take(a admit.Admission, collection string, req Request) (*Copy, er
 
 // beside runs fn on own and on a peek at each other collection.
 func (p Peek) beside(own *Copy, req Request, fn func(Copies) error) (err error) {
-	snapshots := Copies{"": own, p.Collection: own}
+	copies := Copies{"": own, p.Collection: own}
 	for _, name := range req.Others {
-		if snapshots[name] == nil {
-			snapshots[name], err = p.Take(own.Admission(), name, req)
+		if copies[name] == nil {
+			copies[name], err = p.Take(own.Admission(), name, req)
 			if err != nil {
 				return err
 			}
 		}
 	}
-	if err = fn(snapshots); !errors.Is(err, ErrMissing) {
+	if err = fn(copies); !errors.Is(err, ErrMissing) {
 		return err
 	}
-	for name, s := range snapshots {
+	for name, s := range copies {
 		if name != "" && len(s.Missing) > 0 {
 			return s.NotReady(name)
 		}

@@ -185,7 +185,7 @@ func (r *Run) flushDemands(ctx context.Context) (err error) {
 	b := r.session.Binding()
 	edits := r.demands.take(b)
 	for some := range slices.Chunk(edits, editsPerWrite) {
-		if err == nil && b.Mode != source.Eager {
+		if err == nil && b.Generation.Mode != source.Eager {
 			err = b.Write(ctx, func(a admit.Admission) error { return storeEdits(a, some) })
 		}
 	}

@@ -91,7 +91,7 @@ func (c *coordinator) campaign(ctx context.Context, b *session.Binding, now time
 	if err != nil {
 		return err
 	}
-	c.session.Log.Debug("leading", "physical_id", b.PhysicalID, "term", term.Number)
+	c.session.Log.Debug("leading", "physical_id", b.Generation.PhysicalID, "term", term.Number)
 	c.election.heartbeat = now
 	c.startFeeder(b)
 	return nil

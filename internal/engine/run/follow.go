@@ -11,7 +11,7 @@ import (
 func (c *coordinator) followNewest(ctx context.Context) error {
 	b := c.session.Binding()
 	head, found, err := c.session.Newest(ctx)
-	if err != nil || !found || head.PhysicalID == b.PhysicalID {
+	if err != nil || !found || head.PhysicalID == b.Generation.PhysicalID {
 		return err
 	}
 	state, err := b.State(ctx)

@@ -34,7 +34,7 @@ func (c *coordinator) seekHead(ctx context.Context) (*session.Binding, error) {
 	if seen.binding != b {
 		return b, nil // the observer kicks once it has looked
 	}
-	switch nextPlace(seen.state, b.Mode) {
+	switch nextPlace(seen.state, b.Generation.Mode) {
 	case rotateAway:
 		err := c.leaveDistrusted(ctx)
 		return c.session.Binding(), err
@@ -137,7 +137,7 @@ func (c *coordinator) adoptHead(ctx context.Context) error {
 	to := c.move.to
 	c.move = move{}
 	err := c.session.Adopt(ctx, to)
-	c.session.Log.Info("moved to the head", "physical_id", to.PhysicalID)
+	c.session.Log.Info("moved to the head", "physical_id", to.Generation.PhysicalID)
 	c.run.sleepers.wakeAll()
 	c.run.kicks.raise()
 	return err

@@ -64,7 +64,7 @@ func (o observer) look(b *session.Binding) error {
 	for _, n := range notices {
 		r.session.Router.Route(n, func(n notice.Notice) {
 			r.session.Log.Debug("notice", "physical_id", n.PhysicalID, "version", n.Version, "reset", n.Reset)
-			r.queries.Committed(n, changed, view.Overlaid())
+			r.queries.Committed(n, changed, view.Rows.Overlaid())
 		})
 	}
 	o.publish(observation{b, state, catalog.Rev}, catalog)

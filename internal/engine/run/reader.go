@@ -70,7 +70,7 @@ func (rd *Reader) serve(req read.Request) error {
 	own := rd.runs[0]
 	for _, name := range req.Others {
 		other := own
-		if name != own.session.Collection {
+		if name != own.session.Fingerprint.Collection {
 			var err error
 			if other, err = own.config.Related(name); err != nil {
 				return err
@@ -271,11 +271,11 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 		if rebasing, err = rd.behind(bindings, taken); rebasing != nil || err != nil {
 			return err
 		}
-		snapshots := make(read.Copies, len(rd.names))
+		copies := make(read.Copies, len(rd.names))
 		for name, i := range rd.names {
-			snapshots[name] = taken[i]
+			copies[name] = taken[i]
 		}
-		return fn(snapshots)
+		return fn(copies)
 	})
 	if err == nil || errors.Is(err, read.ErrMissing) {
 		rd.rebasing = rebasing != nil
@@ -352,7 +352,7 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Copy) (block
 		if cause := r.health().fatal(); cause != nil && !rd.toldFatal {
 			rd.toldFatal, failure = true, r.notReady(cause, nil)
 		}
-		if bindings[i].Mode == source.Eager {
+		if bindings[i].Generation.Mode == source.Eager {
 			continue
 		}
 		// What has been found must stay while the rest loads.

@@ -57,7 +57,7 @@ func (c *rowCounter) count(s *read.Copy) (int64, error) {
 	if rows, version, found := c.last(s.PhysicalID()); found && version == s.Version {
 		return rows, nil
 	}
-	rows, err := s.Len()
+	rows, err := s.Rows.Len()
 	if err != nil {
 		return 0, err
 	}
@@ -86,15 +86,15 @@ func (r *Run) report(ctx context.Context) (rep Report, err error) {
 	b := r.session.Binding()
 	if b != nil {
 		err = b.Read(ctx, func(a admit.Admission) error { return r.fill(&rep, b, a) })
-		rep.PhysicalID, rep.Claimed = b.PhysicalID, err == nil
+		rep.PhysicalID, rep.Claimed = b.Generation.PhysicalID, err == nil
 	}
 	if err != nil {
 		r.noticed(err)
 		if !errors.Is(err, claim.ErrExpired) {
 			return Report{}, err
 		}
-		rep = Report{PhysicalID: b.PhysicalID, State: r.board.read().seen.state}
-		rep.Rows, _, _ = r.rows.last(b.PhysicalID)
+		rep = Report{PhysicalID: b.Generation.PhysicalID, State: r.board.read().seen.state}
+		rep.Rows, _, _ = r.rows.last(b.Generation.PhysicalID)
 	}
 	rep.Leading = rep.Claimed && rep.State.Leader == b.Claim.ID()
 	tally := r.progress.Tally()
@@ -117,7 +117,7 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 	if err != nil {
 		return err
 	}
-	rep.Ready = r.ready(b.Mode, s)
+	rep.Ready = r.ready(b.Generation.Mode, s)
 	rep.Rows, err = r.rows.count(s)
 	if err != nil {
 		return err
@@ -130,11 +130,11 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 	if err != nil {
 		return err
 	}
-	rep.Stranded, err = outbox.Stranded(a, b.Collection, b.Scope, server)
+	rep.Stranded, err = outbox.Stranded(a, b.Generation.Collection, b.Generation.Scope, server)
 	if err != nil {
 		return err
 	}
-	box, found, err := outbox.Of(a, b.PhysicalID, a.Now())
+	box, found, err := outbox.Of(a, b.Generation.PhysicalID, a.Now())
 	if found {
 		rep.SendErr = r.writer.SendFailure(box)
 		rep.Outbox, err = box.Counts()
@@ -165,5 +165,5 @@ func (r *Run) sinceOpen(t wall.Time) bool {
 }
 
 func (r *Run) notReady(cause, ended error) error {
-	return &read.NotReadyError{Collection: r.session.Collection, Cause: cause, Ended: ended}
+	return &read.NotReadyError{Collection: r.session.Fingerprint.Collection, Cause: cause, Ended: ended}
 }

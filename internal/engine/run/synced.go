@@ -54,7 +54,7 @@ func (r *Run) synced(ctx context.Context, b *session.Binding, req *request) (boo
 	if err != nil {
 		return false, err
 	}
-	usable := b.Mode == source.OnDemand || state.Evidence == generation.Complete
+	usable := b.Generation.Mode == source.OnDemand || state.Evidence == generation.Complete
 	if usable && state.Resync == 0 && state.ConfirmedAt.Within(r.config.Feed.MaxAge, wall.Now(r.clock)) {
 		return true, nil
 	}

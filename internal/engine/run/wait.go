@@ -55,7 +55,7 @@ func (r *Run) unless(ctx context.Context, hopeless func() error, explain func(ca
 
 // unconfirmed explains a wait for the source that has ended without it.
 func (r *Run) unconfirmed(cause, ended error) error {
-	return unmet(fmt.Sprintf("collection %q is not confirmed up to date", r.session.Collection), cause, ended)
+	return unmet(fmt.Sprintf("collection %q is not confirmed up to date", r.session.Fingerprint.Collection), cause, ended)
 }
 
 func unmet(what string, cause, ended error) error {
@@ -70,7 +70,7 @@ func (r *Run) WaitReady(ctx context.Context) error {
 	return r.Until(ctx, r.notReady, func(b *session.Binding) (ready bool, err error) {
 		err = b.Read(ctx, func(a admit.Admission) error {
 			s, err := read.Take(a, &b.Subsets)
-			ready = err == nil && r.ready(b.Mode, s)
+			ready = err == nil && r.ready(b.Generation.Mode, s)
 			return err
 		})
 		return ready, err
@@ -121,7 +121,7 @@ func (r *Run) WaitSynced(ctx context.Context) error {
 // WaitTransaction returns once the effects of a server transaction are visible.
 func (r *Run) WaitTransaction(ctx context.Context, id uint64) error {
 	explain := func(cause, ended error) error {
-		return unmet(fmt.Sprintf("transaction %d has not been seen in collection %q", id, r.session.Collection), cause, ended)
+		return unmet(fmt.Sprintf("transaction %d has not been seen in collection %q", id, r.session.Fingerprint.Collection), cause, ended)
 	}
 	return r.Until(ctx, explain, func(b *session.Binding) (visible bool, err error) {
 		err = b.Read(ctx, func(a admit.Admission) error {
@@ -187,7 +187,7 @@ func (r *Run) fresh(a admit.Admission, b *session.Binding, q query.Query) (bool,
 	switch {
 	case !s.Whole() && (!covered || subset.Wanted()):
 		return false, nil
-	case s.Whole(), b.Mode == source.OnDemand && !info.Refetch:
+	case s.Whole(), b.Generation.Mode == source.OnDemand && !info.Refetch:
 		return r.confirmed(state), nil
 	}
 	return r.sinceOpen(subset.LoadedAt) && (info.Every == 0 || subset.LoadedAt.Within(info.Every, a.Now())), nil

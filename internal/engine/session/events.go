@@ -110,7 +110,7 @@ func (s *Store) Events(ctx context.Context) iter.Seq[Event] {
 }
 
 func (b *Binding) emit(kind EventKind, count int) {
-	b.Store.events.emit(Event{kind, b.Collection, b.Scope, b.PhysicalID, int64(count)})
+	b.Store.events.emit(Event{kind, b.Generation.Collection, b.Generation.Scope, b.Generation.PhysicalID, int64(count)})
 }
 
 // Committed announces a commit of the source, or a reset, and how many rows it wrote.

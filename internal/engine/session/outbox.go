@@ -15,7 +15,7 @@ func (s *Session) attachOutbox(tx *sqlite.Tx, b *Binding) error {
 	if err := outbox.Attach(tx, b.Generation, s.Server, now); err != nil || !s.Pushes {
 		return err
 	}
-	box, err := outbox.Open(tx, b.PhysicalID, now) // a pull needs its name
+	box, err := outbox.Open(tx, b.Generation.PhysicalID, now) // a pull needs its name
 	if err != nil || s.Groups {
 		return err
 	}
@@ -42,7 +42,7 @@ func (b *Binding) onOutbox(fn func(admit.Admission, outbox.Box) error) func(*sql
 		if err != nil {
 			return err
 		}
-		box, err := outbox.Open(tx, b.PhysicalID, a.Now())
+		box, err := outbox.Open(tx, b.Generation.PhysicalID, a.Now())
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (b *Binding) onOutbox(fn func(admit.Admission, outbox.Box) error) func(*sql
 // ReadOutbox runs fn on the binding's outbox in an admitted snapshot, if there is one.
 func (b *Binding) ReadOutbox(ctx context.Context, fn func(admit.Admission, outbox.Box) error) error {
 	return b.Read(ctx, func(a admit.Admission) error {
-		box, found, err := outbox.Of(a, b.PhysicalID, a.Now())
+		box, found, err := outbox.Of(a, b.Generation.PhysicalID, a.Now())
 		if !found {
 			return err
 		}

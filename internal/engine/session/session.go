@@ -21,7 +21,7 @@ import (
 
 // Config is what a session copies, and how it claims that.
 type Config struct {
-	generation.Fingerprint
+	Fingerprint generation.Fingerprint
 	// Server names the outbox. It is zero in a session that follows whichever head is newest.
 	Server outbox.Server
 	// Pushes says that the source numbers mutations, and Groups that it takes any number of clients.
@@ -55,7 +55,7 @@ func New(file *Store, config Config) (*Session, error) {
 	if file.Bell == nil {
 		return nil, sqlite.ErrReadOnly
 	}
-	log, topic := file.Log.With("collection", config.Collection), bell.TopicOf(config.Collection, config.Scope)
+	log, topic := file.Log.With("collection", config.Fingerprint.Collection), bell.TopicOf(config.Fingerprint.Collection, config.Fingerprint.Scope)
 	return &Session{Config: config, Store: file, Log: log, topic: topic}, nil
 }
 
@@ -107,7 +107,7 @@ var ErrNoHead = errors.New("nothing has been synced under this name and scope")
 // Follow claims the newest head of the session's scope, whatever its source.
 func (s *Session) Follow(ctx context.Context) error {
 	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
-		head, found, err := store.Newest(tx, s.Collection, s.Scope)
+		head, found, err := store.Newest(tx, s.Fingerprint.Collection, s.Fingerprint.Scope)
 		if err == nil && !found {
 			err = ErrNoHead
 		}
@@ -124,7 +124,7 @@ func (s *Session) Follow(ctx context.Context) error {
 // Newest finds the head that [Session.Follow] would claim, without taking the write lock.
 func (s *Session) Newest(ctx context.Context) (head store.Candidate, found bool, err error) {
 	err = s.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		head, found, err = store.Newest(tx, s.Collection, s.Scope)
+		head, found, err = store.Newest(tx, s.Fingerprint.Collection, s.Fingerprint.Scope)
 		return err
 	})
 	return head, found, err
@@ -180,7 +180,7 @@ func (s *Session) move(ctx context.Context, take step) error {
 		_ = from.Claim.Close(errMoved)
 		from.end()
 	}
-	if b.Rotated || from != nil && b.PhysicalID != from.PhysicalID && b.Version == 0 {
+	if b.Rotated || from != nil && b.Generation.PhysicalID != from.Generation.PhysicalID && b.Version == 0 {
 		b.emit(EventRotation, 0)
 	}
 	return nil
@@ -195,7 +195,7 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 				return err
 			}
 		}
-		if err := s.Server.Own(tx, s.Collection, s.Scope); err != nil {
+		if err := s.Server.Own(tx, s.Fingerprint.Collection, s.Fingerprint.Scope); err != nil {
 			return err
 		}
 		b.Grant, err = take(tx, from, settings)
@@ -211,9 +211,9 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 }
 
 func (s *Session) bind(b *Binding) {
-	s.Router.Bind(b.PhysicalID, b.Version, func() { s.binding.Store(b) })
+	s.Router.Bind(b.Generation.PhysicalID, b.Version, func() { s.binding.Store(b) })
 	s.Store.Bell.Ring(s.topic)
-	s.Log.Debug("claimed", "physical_id", b.PhysicalID, "generation", b.Number)
+	s.Log.Debug("claimed", "physical_id", b.Generation.PhysicalID, "generation", b.Generation.Number)
 }
 
 func leave(tx *sqlite.Tx, b *Binding) error {

@@ -163,7 +163,7 @@ func (b *Binding) Lead(ctx context.Context) (Term, error) {
 		if before.LeaderTerm != state.LeaderTerm {
 			predecessor = before.LeaderTerm
 		}
-		lock, err = b.Store.lock(b.PhysicalID, state.LeaderTerm)
+		lock, err = b.Store.lock(b.Generation.PhysicalID, state.LeaderTerm)
 		return err
 	})
 	switch {
@@ -173,7 +173,7 @@ func (b *Binding) Lead(ctx context.Context) (Term, error) {
 	default:
 		unlock(b.lock)
 		b.lock, b.lockTerm = lock, state.LeaderTerm
-		_ = os.Remove(b.Store.lockPath(b.PhysicalID, predecessor)) // a leader that was killed has left its file
+		_ = os.Remove(b.Store.lockPath(b.Generation.PhysicalID, predecessor)) // a leader that was killed has left its file
 		b.noteLeadTaken()
 	}
 	if errors.Is(err, generation.ErrFollower) {
@@ -185,7 +185,7 @@ func (b *Binding) Lead(ctx context.Context) (Term, error) {
 	return b.Term(state), nil
 }
 
-func (b *Binding) locked(term int64) bool { return b.Store.Locked(b.PhysicalID, term) }
+func (b *Binding) locked(term int64) bool { return b.Store.Locked(b.Generation.PhysicalID, term) }
 
 // Vacant reports whether [Binding.Lead] is worth trying. It takes no write lock, unless the
 // clock has stepped back.

@@ -32,7 +32,7 @@ func (b *Binding) Trace(ctx context.Context, name string, wait bool) (_ context.
 	if t := &b.Store.Tracer; t.Begin == nil || t.overdue.Load() > 0 {
 		return ctx, func(error) {}
 	}
-	return b.Store.trace(ctx, Span{name, b.Collection, b.Scope, b.PhysicalID, wait})
+	return b.Store.trace(ctx, Span{name, b.Generation.Collection, b.Generation.Scope, b.Generation.PhysicalID, wait})
 }
 
 func (s *Store) trace(ctx context.Context, span Span) (context.Context, func(error)) {

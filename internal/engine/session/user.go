@@ -78,6 +78,6 @@ func (s *Store) ForUser(ctx context.Context, config Config, secret string) (Conf
 		return Config{}, err
 	}
 	config.Server = config.Server.For(digest)
-	config.Identity += config.Server.User
+	config.Fingerprint.Identity += config.Server.User
 	return config, nil
 }

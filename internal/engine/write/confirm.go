@@ -54,7 +54,7 @@ func (w *Writer) WaitConfirmed(ctx context.Context, id int64) error {
 	return w.host.Until(ctx, explain, func(b *session.Binding) (bool, error) {
 		var f fate
 		err := b.Read(ctx, func(a admit.Admission) error {
-			box, _, err := outbox.Of(a, b.PhysicalID, a.Now())
+			box, _, err := outbox.Of(a, b.Generation.PhysicalID, a.Now())
 			if err == nil {
 				sendErr = w.SendFailure(box)
 				f, err = fateOf(a, b, box, id)
@@ -84,7 +84,7 @@ func fateOf(a admit.Admission, b *session.Binding, box outbox.Box, id int64) (f 
 	if err != nil && !f.gone {
 		return f, err
 	}
-	through, err := box.Seen(b.PhysicalID)
+	through, err := box.Seen(b.Generation.PhysicalID)
 	if err != nil {
 		return f, err
 	}
@@ -92,7 +92,7 @@ func fateOf(a admit.Admission, b *session.Binding, box outbox.Box, id int64) (f 
 	f.seen = id <= through
 	switch {
 	case f.gone && issued && box.ID != 0:
-	case f.gone, m.Void, m.State == outbox.Discarded, its.Collection != b.Collection, its.Scope != b.Scope:
+	case f.gone, m.Void, m.State == outbox.Discarded, its.Collection != b.Generation.Collection, its.Scope != b.Generation.Scope:
 		f.failure = outbox.ErrNoMutation
 	case m.State == outbox.Refused, m.State == outbox.Doubtful:
 		f.failure = &RefusedError{ID: id, Reason: m.Reason, Code: m.Code, Doubtful: m.State == outbox.Doubtful}
@@ -143,14 +143,14 @@ func (w *Writer) newest(ctx context.Context, limit int64) (id int64, stranded in
 		if err != nil {
 			return err
 		}
-		boxes, err := outbox.OfCollection(tx, s.Collection, s.Scope, wall.Now(s.Store.Clock))
+		boxes, err := outbox.OfCollection(tx, s.Fingerprint.Collection, s.Fingerprint.Scope, wall.Now(s.Store.Clock))
 		for _, box := range boxes {
 			if err == nil && box.Server == server {
 				id, err = box.LastLive(limit)
 			}
 		}
 		if err == nil {
-			stranded, err = outbox.Stranded(tx, s.Collection, s.Scope, server)
+			stranded, err = outbox.Stranded(tx, s.Fingerprint.Collection, s.Fingerprint.Scope, server)
 		}
 		return err
 	})
@@ -172,7 +172,7 @@ func (w *Writer) SendFailure(box outbox.Box) error {
 // awaitsNewerSender returns an error if the next mutation is too new for this run, and no other is sending.
 func (w *Writer) awaitsNewerSender(box outbox.Box) error {
 	version, err := box.NextVersion()
-	if err != nil || version <= w.session.SchemaVersion {
+	if err != nil || version <= w.session.Fingerprint.SchemaVersion {
 		return err
 	}
 	if rival, err := box.Rival(""); err != nil || rival.PhysicalID != "" {

@@ -149,7 +149,7 @@ func (s *sender) call(ctx context.Context, b *session.Binding, d delivery) (reco
 	proof := proofOf(receipt, s.w.config.Info)
 	return func(box outbox.Box) error {
 		if proof == outbox.ByMatch {
-			s.w.matches.set(id, awaited{receipt.Match, b.PhysicalID, d.version})
+			s.w.matches.set(id, awaited{receipt.Match, b.Generation.PhysicalID, d.version})
 		}
 		return box.Accept(id, id, proof, receipt.Transaction)
 	}, err

@@ -20,7 +20,7 @@ import (
 const maxLoads = 3
 
 func (r *rebaser) mayLoad(id int64) bool {
-	return r.pass.loads[id] < maxLoads && r.pass.binding.Mode != source.Eager && r.w.host.CanLoad()
+	return r.pass.loads[id] < maxLoads && r.pass.binding.Generation.Mode != source.Eager && r.w.host.CanLoad()
 }
 
 // load runs a mutator only for its reads, which demand the rows that are missing and wait for them.

@@ -102,7 +102,7 @@ func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
 			if err := box.Fetch(lost); err != nil || matched == 0 {
 				return err
 			}
-			return box.Confirm(b.PhysicalID, outbox.Findings{Matched: matched})
+			return box.Confirm(b.Generation.PhysicalID, outbox.Findings{Matched: matched})
 		})
 		if err != nil {
 			return err

@@ -36,7 +36,7 @@ func (w *Writer) Mutate(ctx context.Context, call mutate.Call) (id int64, err er
 	if err := CheckMutator(call.Mutator); err != nil {
 		return 0, err
 	}
-	m := outbox.Mutation{Name: call.Mutator.Name(), SchemaVersion: w.session.SchemaVersion}
+	m := outbox.Mutation{Name: call.Mutator.Name(), SchemaVersion: w.session.Fingerprint.SchemaVersion}
 	m.Args, err = encode(call.Args)
 	if err != nil {
 		return 0, fmt.Errorf("the mutation %.80q: %w", m.Name, err)

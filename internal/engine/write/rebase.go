@@ -37,10 +37,10 @@ const maxOvertaken = 2
 // Behind reports whether a generation shows effects that this run's rebaser is going to replace.
 // If so, the generation's bell rings once it has got further.
 func (w *Writer) Behind(b *session.Binding, view store.View) (bool, error) {
-	if !view.Overlaid() {
+	if !view.Rows.Overlaid() {
 		return false, nil
 	}
-	first, err := outbox.NextStale(view.Admission(), b.Number, w.runnable)
+	first, err := outbox.NextStale(view.Admission(), b.Generation.Number, w.runnable)
 	if first != 0 {
 		select {
 		case w.behind <- struct{}{}:
@@ -53,7 +53,7 @@ func (w *Writer) Behind(b *session.Binding, view store.View) (bool, error) {
 // runnable leaves out the mutations of another version of the app, since a mutator of the same
 // name may now mean something else.
 func (w *Writer) runnable() outbox.Runnable {
-	return outbox.Runnable{Names: w.mutators.names(), SchemaVersion: w.session.SchemaVersion}
+	return outbox.Runnable{Names: w.mutators.names(), SchemaVersion: w.session.Fingerprint.SchemaVersion}
 }
 
 // A rebaser is the goroutine that runs stale mutators again.
@@ -128,7 +128,7 @@ func (r *rebaser) endPass(ctx context.Context) {
 
 func (r *rebaser) hold(ctx context.Context, held bool) error {
 	b := r.pass.binding
-	return b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) error { return box.HoldPulls(b.PhysicalID, held) })
+	return b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) error { return box.HoldPulls(b.Generation.PhysicalID, held) })
 }
 
 // step runs the next stale mutators and stores what they did. It reports whether there were any.
@@ -172,11 +172,11 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 	}
 	last := step.Replays[done-1].ID
 	err = b.WriteOutbox(ctx, false, func(_ admit.Admission, box outbox.Box) (err error) {
-		p.basis, err = box.Rebase(b.PhysicalID, step.Basis, last, redos)
+		p.basis, err = box.Rebase(b.Generation.PhysicalID, step.Basis, last, redos)
 		if err != nil || r.w.route != rowsCall {
 			return err
 		}
-		return fixEdits(box, b.PhysicalID, redos)
+		return fixEdits(box, b.Generation.PhysicalID, redos)
 	})
 	if err != nil {
 		return false, err
@@ -184,7 +184,7 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 	p.end, p.draft, p.size = last, d, 2*p.stepSize()
 	for _, redo := range redos {
 		if redo.Fate == outbox.Rerun {
-			delete(p.loads, redo.ID)
+			delete(p.loads, redo.Replay.ID)
 		}
 	}
 	return true, nil
@@ -193,13 +193,13 @@ func (r *rebaser) step(ctx context.Context, b *session.Binding) (more bool, err 
 func (r *rebaser) nextStep(ctx context.Context) (step outbox.Step, err error) {
 	b := r.pass.binding
 	err = b.Read(ctx, func(a admit.Admission) error {
-		first, err := outbox.NextStale(a, b.Number, r.w.runnable)
+		first, err := outbox.NextStale(a, b.Generation.Number, r.w.runnable)
 		if first == 0 {
 			return err
 		}
-		box, _, err := outbox.Of(a, b.PhysicalID, a.Now())
+		box, _, err := outbox.Of(a, b.Generation.PhysicalID, a.Now())
 		if err == nil {
-			step, err = box.Step(b.PhysicalID, first, r.pass.stepSize())
+			step, err = box.Step(b.Generation.PhysicalID, first, r.pass.stepSize())
 		}
 		return err
 	})
@@ -238,7 +238,7 @@ func (w *Writer) replay(ctx context.Context, d *draft.Draft, step []outbox.Repla
 
 func (w *Writer) rerun(ctx context.Context, d *draft.Draft, m outbox.Replay) (outbox.Redo, error) {
 	mutator := w.mutators.find(m.Name)
-	if mutator == nil || m.SchemaVersion != w.session.SchemaVersion || !m.MayRunAgain() {
+	if mutator == nil || m.SchemaVersion != w.session.Fingerprint.SchemaVersion || !m.MayRunAgain() {
 		return outbox.Redo{Replay: m, Fate: outbox.Skipped}, nil
 	}
 	outcome, failure := d.Run(ctx, mutator, m.Args) // one that fails shows nothing, and the server decides
@@ -279,9 +279,9 @@ func fixEdits(box outbox.Box, physicalID string, redos []outbox.Redo) (err error
 		switch {
 		case err != nil || r.Fate != outbox.Rerun:
 		case r.Failure != nil:
-			err = box.Refuse(r.ID, outbox.RefusalOf(r.Failure))
+			err = box.Refuse(r.Replay.ID, outbox.RefusalOf(r.Failure))
 		default:
-			_, err = box.Fix(physicalID, r.ID)
+			_, err = box.Fix(physicalID, r.Replay.ID)
 		}
 	}
 	return err

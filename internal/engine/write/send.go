@@ -28,7 +28,7 @@ type sender struct {
 }
 
 func newSender(w *Writer) *sender {
-	return &sender{w: w, rules: rules{route: w.route, lease: w.session.Lease, schemaVersion: w.session.SchemaVersion, mode: w.session.Mode}}
+	return &sender{w: w, rules: rules{route: w.route, lease: w.session.Lease, schemaVersion: w.session.Fingerprint.SchemaVersion, mode: w.session.Fingerprint.Mode}}
 }
 
 func (s *sender) run(life context.Context) {
@@ -102,7 +102,7 @@ func (s *sender) look(b *session.Binding, a admit.Admission, box outbox.Box, mos
 		return at, err
 	}
 	if first := at.batch[0]; first.Reads && !s.rules.route.pushes() {
-		stale, err := outbox.NextStale(a, b.Number, s.w.runnable)
+		stale, err := outbox.NextStale(a, b.Generation.Number, s.w.runnable)
 		if err != nil {
 			return at, err
 		}

@@ -45,7 +45,7 @@ func TestOnlyALiveAdmissionRunsSQL(t *testing.T) {
 		}
 		kept, err = grant.Claim.Admit(tx)
 		expect("a live admission", kept, 4)
-		expect("a peek in a write transaction", admit.Peek(tx, grant.PhysicalID, time.Time{}), 0)
+		expect("a peek in a write transaction", admit.Peek(tx, grant.Generation.PhysicalID, time.Time{}), 0)
 		return err
 	})
 	if err != nil {

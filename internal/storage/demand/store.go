@@ -55,7 +55,7 @@ func Invalidate(a admit.Admission, ids []int64) error {
 
 // A Load is a subset whose rows are being committed.
 type Load struct {
-	Subset        // as the load began, but with its new Boundary and Bytes
+	Subset Subset // as the load began, but with its new Boundary and Bytes
 	Token  []byte // that a progressive source must pass before its swap
 }
 
@@ -63,11 +63,11 @@ type Load struct {
 func Settle(w store.Writer, l Load) error {
 	a := w.Admission()
 	var boundary *string
-	if l.Boundary != nil {
-		boundary = new(text(l.Boundary))
+	if l.Subset.Boundary != nil {
+		boundary = new(text(l.Subset.Boundary))
 	}
 	return update(a, `served = ?2, loaded_at = ?3, boundary = ?4, bytes = ?5, token = ?6, failed = 0, failure = ''`, `id = ?7`,
-		l.Asked, wall.At(a.Now()), boundary, l.Bytes, l.Token, l.ID)
+		l.Subset.Asked, wall.At(a.Now()), boundary, l.Subset.Bytes, l.Token, l.Subset.ID)
 }
 
 // Tokens returns the token of each settled subset.

@@ -38,7 +38,7 @@ type chain struct {
 
 // A link is one effect of a chain.
 type link struct {
-	change.Checked
+	effect   change.Checked
 	mutation int64
 }
 
@@ -56,8 +56,8 @@ func (c chain) links(query string, more ...any) (links []link, err error) {
 	err = c.tx.Each(query, append([]any{c.outbox, c.set, c.row.Table, c.row.Key, c.after, c.before}, more...), func(r sqlite.Row) error {
 		var l link
 		var op int
-		err := r.Scan(&l.mutation, &op, (*[]byte)(&l.Value))
-		l.Op, l.Table, l.Key = source.Op(op), c.row.Table, c.row.Key
+		err := r.Scan(&l.mutation, &op, (*[]byte)(&l.effect.Value))
+		l.effect.Op, l.effect.Table, l.effect.Key = source.Op(op), c.row.Table, c.row.Key
 		links = append(links, l)
 		return err
 	})
@@ -86,7 +86,7 @@ func (c chain) effects() ([]change.Checked, error) {
 	}
 	effects := make([]change.Checked, len(links))
 	for i, l := range links {
-		effects[i] = l.Checked
+		effects[i] = l.effect
 	}
 	return effects, err
 }

@@ -78,9 +78,9 @@ func TestLongChainShowsAsIfEveryEffectWereApplied(t *testing.T) {
 			for _, e := range pending {
 				want = want.after(e)
 			}
-			got, err := r.view().Get("", "k")
+			got, err := r.view().Rows.Get("", "k")
 			r.ok(err)
-			count, err := r.view().Count(query.All())
+			count, err := r.view().Rows.Count(query.All())
 			if err != nil || string(got) != want.String() || count != min(1, len(want)) {
 				t.Fatalf("round %d shows %s and counts %d, %v; want %s", round, got, count, err, want)
 			}

@@ -150,7 +150,7 @@ const (
 
 // A Redo is what a step has to store for one mutation.
 type Redo struct {
-	Replay
+	Replay  Replay
 	Fate    Fate
 	Trial   Trial
 	Failure error // of its mutator
@@ -158,7 +158,7 @@ type Redo struct {
 
 // Changed reports whether the mutation has other effects than it had.
 func (r Redo) Changed() bool {
-	return r.Fate == Rerun && !slices.EqualFunc(r.Effects, r.Trial.Effects, func(a, b change.Checked) bool {
+	return r.Fate == Rerun && !slices.EqualFunc(r.Replay.Effects, r.Trial.Effects, func(a, b change.Checked) bool {
 		return a.Op == b.Op && a.Table == b.Table && a.Key == b.Key && bytes.Equal(a.Value, b.Value)
 	})
 }
@@ -189,7 +189,7 @@ func (b Box) Rebase(physicalID string, basis, last int64, redos []Redo) (int64, 
 // left the basis as it was, so if it has some now, those behind it have read what never was.
 func (b Box) stillLive(redos []Redo) (left []Redo, err error) {
 	for _, r := range redos {
-		counts, err := b.tx.Scan(nil, `SELECT 1 FROM mutations WHERE id = ? AND `+live+` AND reads AND NOT void`, r.ID)
+		counts, err := b.tx.Scan(nil, `SELECT 1 FROM mutations WHERE id = ? AND `+live+` AND reads AND NOT void`, r.Replay.ID)
 		switch {
 		case err != nil:
 			return nil, err
@@ -206,7 +206,7 @@ func (v viewer) redo(last int64, redos []Redo) error {
 	written := map[Row]bool{}
 	for _, r := range redos {
 		if r.Changed() {
-			for _, e := range slices.Concat(r.Effects, r.Trial.Effects) {
+			for _, e := range slices.Concat(r.Replay.Effects, r.Trial.Effects) {
 				written[Row{e.Table, e.Key}] = true
 			}
 		}
@@ -228,14 +228,14 @@ func (v viewer) redo(last int64, redos []Redo) error {
 func (v viewer) store(r Redo) error {
 	tx := v.box.tx
 	if r.Fate != Rerun {
-		if err := v.markStale(`?2`, r.ID); err != nil || r.Fate == Skipped {
+		if err := v.markStale(`?2`, r.Replay.ID); err != nil || r.Fate == Skipped {
 			return err
 		}
-		_, err := tx.Exec(`UPDATE stale SET parked = 1 WHERE mutation = ? AND generation = ?`, r.ID, v.Number)
+		_, err := tx.Exec(`UPDATE stale SET parked = 1 WHERE mutation = ? AND generation = ?`, r.Replay.ID, v.Number)
 		return err
 	}
 	if r.Changed() && len(r.Trial.Effects) == 0 { // its mutator now fails, so a refusal is likely
-		if _, err := v.box.noteTouched(v.Number, `id = ?`, r.ID); err != nil {
+		if _, err := v.box.noteTouched(v.Number, `id = ?`, r.Replay.ID); err != nil {
 			return err
 		}
 	}
@@ -244,17 +244,17 @@ func (v viewer) store(r Redo) error {
 		outdated = append(outdated, "effects")
 	}
 	for _, table := range outdated {
-		if _, err := tx.Exec(`DELETE FROM `+table+` WHERE mutation = ? AND +generation = ?`, r.ID, v.Number); err != nil {
+		if _, err := tx.Exec(`DELETE FROM `+table+` WHERE mutation = ? AND +generation = ?`, r.Replay.ID, v.Number); err != nil {
 			return err
 		}
 	}
-	if err := v.addReads(r.ID, r.Trial.Reads); err != nil || !r.Changed() {
+	if err := v.addReads(r.Replay.ID, r.Trial.Reads); err != nil || !r.Changed() {
 		return err
 	}
-	if err := v.box.reviseFor(r.Effects, r.Trial.Effects); err != nil {
+	if err := v.box.reviseFor(r.Replay.Effects, r.Trial.Effects); err != nil {
 		return err
 	}
-	return v.addEffects(r.ID, r.Trial.Effects)
+	return v.addEffects(r.Replay.ID, r.Trial.Effects)
 }
 
 // Fix makes the effects that a mutation has in one generation its edits, for a source that sends
@@ -266,7 +266,7 @@ func (b Box) Fix(physicalID string, id int64) (fixed bool, err error) {
 	}
 	redo := Redo{Replay: step.Replays[0], Fate: Rerun, Trial: Trial{Effects: step.Replays[0].Effects}}
 	err = b.eachViewer(func(v viewer) (err error) {
-		redo.Effects, err = b.effects(v.Number, id)
+		redo.Replay.Effects, err = b.effects(v.Number, id)
 		if err != nil {
 			return err
 		}

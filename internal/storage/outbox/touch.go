@@ -19,7 +19,7 @@ import (
 // one value to another, it is enough to carry both values through the later effects on that row.
 // The mutations that lie where the two still differ are touched, and no others.
 type readers struct {
-	viewer
+	viewer  viewer
 	fields  map[string][]slotField // by table
 	queries map[storedRead][]storedQuery
 }
@@ -62,21 +62,21 @@ func (r *readers) touch(row Row, after int64, old, now []byte) error {
 }
 
 func (r *readers) spans(row Row, s span) (spans []span, err error) {
-	links, err := r.chain(row, s.after, math.MaxInt64).first(shortChain)
+	links, err := r.viewer.chain(row, s.after, math.MaxInt64).first(shortChain)
 	if err != nil {
 		return nil, err
 	}
 	for _, l := range links {
 		s.through = l.mutation
 		spans = append(spans, s)
-		s = span{after: l.mutation, old: change.Over(s.old, l.Checked), new: change.Over(s.new, l.Checked)}
+		s = span{after: l.mutation, old: change.Over(s.old, l.effect), new: change.Over(s.new, l.effect)}
 		if bytes.Equal(s.old, s.new) {
 			return spans, nil
 		}
 	}
 	s.through, s.blurred = math.MaxInt64, len(links) == shortChain
 	if s.blurred {
-		s.through, err = r.chain(row, s.after, math.MaxInt64).nextReplacement()
+		s.through, err = r.viewer.chain(row, s.after, math.MaxInt64).nextReplacement()
 	}
 	return append(spans, s), err
 }
@@ -88,12 +88,12 @@ func (r *readers) touchSpan(row Row, s span) error {
 	if (s.old == nil) != (s.new == nil) {
 		also = readExists
 	}
-	err := r.markStale(`SELECT mutation`+inSpan+`= '' AND key = ?5 AND what IN (?6, ?7)`, row.Table, s.after, s.through, row.Key, readValue, also)
+	err := r.viewer.markStale(`SELECT mutation`+inSpan+`= '' AND key = ?5 AND what IN (?6, ?7)`, row.Table, s.after, s.through, row.Key, readValue, also)
 	if err != nil {
 		return err
 	}
 	if s.blurred {
-		return r.markStale(`SELECT mutation`+inSpan+`> ''`, row.Table, s.after, s.through)
+		return r.viewer.markStale(`SELECT mutation`+inSpan+`> ''`, row.Table, s.after, s.through)
 	}
 	return r.touchQueries(row, s)
 }
@@ -135,8 +135,8 @@ func (r *readers) touchSlot(table string, field slotField, row *match.Row, s spa
 // touchWindows marks the mutations that have run a query, unless their answer ends ahead of a position.
 func (r *readers) touchWindows(q storedQuery, at query.Position, s span) error {
 	var touched []int64
-	args := []any{r.Number, q.table, s.after, s.through, q.field, q.key, q.what}
-	err := r.box.tx.Each(`SELECT mutation, coalesce(edge, 'null')`+inSpan+`= ?5 AND key = ?6 AND what = ?7
+	args := []any{r.viewer.Number, q.table, s.after, s.through, q.field, q.key, q.what}
+	err := r.viewer.box.tx.Each(`SELECT mutation, coalesce(edge, 'null')`+inSpan+`= ?5 AND key = ?6 AND what = ?7
 		AND NOT EXISTS (SELECT 1 FROM stale WHERE stale.mutation = reads.mutation AND stale.generation = ?1)`, args, func(result sqlite.Row) error {
 		var id int64
 		var stored string
@@ -151,7 +151,7 @@ func (r *readers) touchWindows(q storedQuery, at query.Position, s span) error {
 	})
 	for _, id := range touched {
 		if err == nil {
-			err = r.markStale(`?2`, id)
+			err = r.viewer.markStale(`?2`, id)
 		}
 	}
 	return err
@@ -162,7 +162,7 @@ func (r *readers) touchWindows(q storedQuery, at query.Position, s span) error {
 func (r *readers) distinct(column, where string, args ...any) (values []string, err error) {
 	next := `SELECT ` + column + ` FROM reads INDEXED BY reads_by_row WHERE generation = ? AND ` + where + ` AND ` + column + ` > ? ORDER BY 1 LIMIT 1`
 	for value := ""; ; values = append(values, value) {
-		if more, err := r.box.tx.Scan([]any{&value}, next, slices.Concat([]any{r.Number}, args, []any{value})...); !more {
+		if more, err := r.viewer.box.tx.Scan([]any{&value}, next, slices.Concat([]any{r.viewer.Number}, args, []any{value})...); !more {
 			return values, err
 		}
 	}

@@ -134,7 +134,7 @@ func TestCommitTooLargeToListRedoesOnlyWhatItChanged(t *testing.T) {
 		if work := r.work(large(5)); work > 70*pending {
 			t.Errorf("it took %d instructions for %d rows with effects", work, pending)
 		}
-		if row, err := r.view().Get("", "0"); err != nil || string(row) != `{"n":0,"m":5}` {
+		if row, err := r.view().Rows.Get("", "0"); err != nil || string(row) != `{"n":0,"m":5}` {
 			t.Errorf("the row is %s, %v", row, err)
 		}
 	})
@@ -144,14 +144,14 @@ func TestReadsDoLittleMoreWorkWithPendingMutations(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
 	withRig(t, func(r *rig) {
 		r.fill(1000, 50)
-		count := func(v store.View) func() { return func() { r.sure(v.Count(query.All())) } }
+		count := func(v store.View) func() { return func() { r.sure(v.Rows.Count(query.All())) } }
 		if with, without := r.work(count(r.view())), r.work(count(r.view().Confirmed())); with > without*3/2 {
 			t.Errorf("a count takes %d instructions, and %d without the overlay", with, without)
 		}
 		// The pending rows all sort last, so one of them is enough to know that.
 		page := func(take int) func() {
 			view, q := r.view(), query.All().OrderByDesc("n").Limit(take)
-			return func() { r.ok(view.Select(q, func(string, []byte) error { return nil })) }
+			return func() { r.ok(view.Rows.Select(q, func(string, []byte) error { return nil })) }
 		}
 		before := r.work(page(100))
 		for i := range 50 {

@@ -48,9 +48,9 @@ func (l *keyList) Scan(src any) error {
 
 // logChange adds a version to the change log.
 func (v View) logChange(version int64, reset bool, keys keyList) error {
-	_, err := v.a.Exec(`INSERT INTO changes (physical_id, slot, version, kind, keys) VALUES (?, ?, ?, iif(?, 'reset', 'commit'), ?)
+	_, err := v.Rows.a.Exec(`INSERT INTO changes (physical_id, slot, version, kind, keys) VALUES (?, ?, ?, iif(?, 'reset', 'commit'), ?)
 		ON CONFLICT DO UPDATE SET version = excluded.version, kind = excluded.kind, keys = excluded.keys`,
-		v.a.PhysicalID(), version%logVersions, version, reset, keys)
+		v.Rows.a.PhysicalID(), version%logVersions, version, reset, keys)
 	return err
 }
 
@@ -58,11 +58,11 @@ func (v View) logChange(version int64, reset bool, keys keyList) error {
 // behind the log gets one reset instead.
 func (v View) Notices(after int64) ([]notice.Notice, error) {
 	if v.Version-after > logVersions {
-		return []notice.Notice{{PhysicalID: v.a.PhysicalID(), Version: v.Version, Reset: true}}, nil
+		return []notice.Notice{{PhysicalID: v.Rows.a.PhysicalID(), Version: v.Version, Reset: true}}, nil
 	}
 	var notices []notice.Notice
 	for version := after + 1; version <= v.Version; version++ {
-		n, err := readNotice(v.a, version)
+		n, err := readNotice(v.Rows.a, version)
 		if err != nil {
 			return nil, err
 		}

@@ -69,16 +69,16 @@ func CheckRows(a admit.Admission) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	table := v.Table()
+	table := v.Rows.Table()
 	invariants := []invariant{
 		{name: "Rows", query: `SELECT format('the row %Q in ` + table + ` is not a JSON object', key) FROM ` + table + `
 			WHERE typeof(value) != 'text' OR NOT json_valid(value) OR value NOT GLOB '{*'`},
 		{name: "AtomicCommit", query: `SELECT format('` + table + ` has rows at version 0') FROM ` + table + ` WHERE ? = 0 LIMIT 1`,
 			args: []any{v.Version}},
 		{name: "UnloadOwnership", query: `SELECT format('%Q holds the row %Q, which is not in ` + table + `', holder, key) FROM holders AS h
-			WHERE table_set = ? AND NOT EXISTS (SELECT 1 FROM ` + table + ` WHERE tbl = h.tbl AND key = h.key)`, args: []any{v.set}},
+			WHERE table_set = ? AND NOT EXISTS (SELECT 1 FROM ` + table + ` WHERE tbl = h.tbl AND key = h.key)`, args: []any{v.Rows.set}},
 	}
-	for _, index := range v.indexes {
+	for _, index := range v.Rows.indexes {
 		invariants = append(invariants, invariant{
 			name:  "Indexes",
 			query: `SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE sql = replace(?2, 'IF NOT EXISTS ', ''))`,

@@ -41,7 +41,7 @@ func (w Writer) Commit(b *change.Batch, u Update) (int, error) {
 			return 0, err
 		}
 	}
-	changed, err := w.apply(b)
+	changed, err := w.Rows.apply(b)
 	if err != nil {
 		return 0, err
 	}
@@ -65,11 +65,11 @@ func (w Writer) advance(version int64, u Update) error {
 	if u.Confirmed {
 		confirmed, recovered = wall.At(w.admission.Now()), `, failure = '', permanent = 0, failing_since = NULL`
 	}
-	_, err := w.a.Exec(`UPDATE positions SET version = ?1, rebase = rebase + (version != ?1), token = coalesce(?2, token),
+	_, err := w.Rows.a.Exec(`UPDATE positions SET version = ?1, rebase = rebase + (version != ?1), token = coalesce(?2, token),
 		metadata = coalesce(?3, metadata), confirmed_at = coalesce(?4, confirmed_at), served = max(served, ?5),
 		horizon = coalesce(?6, horizon), horizon_attempted = iif(?6 ISNULL, horizon_attempted, attempted),
 		signal = signal + 1`+recovered+` WHERE physical_id = ?7`,
-		version, u.Token, u.Metadata, confirmed, u.Ticket, (*storedHorizon)(u.Horizon), w.a.PhysicalID())
+		version, u.Token, u.Metadata, confirmed, u.Ticket, (*storedHorizon)(u.Horizon), w.Rows.a.PhysicalID())
 	if err != nil {
 		return err
 	}

@@ -28,10 +28,10 @@ type ClaimSettings struct {
 
 // A Grant is a claim with the generation that it is on.
 type Grant struct {
-	generation.Generation
-	Claim   *admit.Claim
-	Version int64 // the generation's version when the claim was taken
-	Rotated bool  // a rotation has just made the generation
+	Generation generation.Generation
+	Claim      *admit.Claim
+	Version    int64 // the generation's version when the claim was taken
+	Rotated    bool  // a rotation has just made the generation
 }
 
 // Open claims the head for f. It creates one that is missing and rotates one that is
@@ -83,11 +83,11 @@ func Rotate(tx *sqlite.Tx, from Grant, settings ClaimSettings) (Grant, error) {
 	if !live && !errors.Is(err, claim.ErrExpired) {
 		return Grant{}, err
 	}
-	head, found, err := findHead(tx, from.Fingerprint())
+	head, found, err := findHead(tx, from.Generation.Fingerprint())
 	if err != nil {
 		return Grant{}, err
 	}
-	role := generation.Rotation{From: from.PhysicalID, Live: live, Head: head.PhysicalID}.Role()
+	role := generation.Rotation{From: from.Generation.PhysicalID, Live: live, Head: head.PhysicalID}.Role()
 	if role == generation.Head && found {
 		if _, err := tx.Exec(`UPDATE generations SET role = 'retired' WHERE number = ?`, head.Number); err != nil {
 			return Grant{}, err
@@ -96,7 +96,7 @@ func Rotate(tx *sqlite.Tx, from Grant, settings ClaimSettings) (Grant, error) {
 	if err := Leave(tx, from); err != nil {
 		return Grant{}, err
 	}
-	grant, err := create(tx, from.Fingerprint(), role, settings)
+	grant, err := create(tx, from.Generation.Fingerprint(), role, settings)
 	grant.Rotated = true
 	return grant, err
 }
@@ -106,18 +106,18 @@ func Recover(tx *sqlite.Tx, from Grant, settings ClaimSettings) (Grant, error) {
 	if err := Leave(tx, from); err != nil {
 		return Grant{}, err
 	}
-	recovery := generation.Recovery{Mode: from.Mode}
-	if from.Mode == source.OnDemand { // looking for a warm peer sweeps expired claims, so other modes skip it
+	recovery := generation.Recovery{Mode: from.Generation.Mode}
+	if from.Generation.Mode == source.OnDemand { // looking for a warm peer sweeps expired claims, so other modes skip it
 		var err error
-		recovery.WarmPeer, err = headIsClaimed(tx, from.Fingerprint(), wall.Now(settings.Clock))
+		recovery.WarmPeer, err = headIsClaimed(tx, from.Generation.Fingerprint(), wall.Now(settings.Clock))
 		if err != nil {
 			return Grant{}, err
 		}
 	}
 	if recovery.Role() == generation.Private {
-		return create(tx, from.Fingerprint(), generation.Private, settings)
+		return create(tx, from.Generation.Fingerprint(), generation.Private, settings)
 	}
-	return Open(tx, from.Fingerprint(), settings)
+	return Open(tx, from.Generation.Fingerprint(), settings)
 }
 
 func headIsClaimed(tx *sqlite.Tx, f generation.Fingerprint, now time.Time) (bool, error) {
@@ -136,7 +136,7 @@ func Leave(tx *sqlite.Tx, g Grant) error {
 	if err := g.Claim.Delete(tx); err != nil {
 		return err
 	}
-	_, err := tx.Exec(`UPDATE positions SET signal = signal + 1 WHERE physical_id = ?`, g.PhysicalID)
+	_, err := tx.Exec(`UPDATE positions SET signal = signal + 1 WHERE physical_id = ?`, g.Generation.PhysicalID)
 	return err
 }
 

@@ -28,17 +28,17 @@ func (w Writer) record(ids []uint64) error {
 		return nil
 	}
 	var last int64
-	_, err := w.a.Get(&last, `SELECT coalesce(max(ordinal), 0) FROM transactions WHERE physical_id = ?`, w.a.PhysicalID())
+	_, err := w.Rows.a.Get(&last, `SELECT coalesce(max(ordinal), 0) FROM transactions WHERE physical_id = ?`, w.Rows.a.PhysicalID())
 	if err != nil {
 		return err
 	}
 	for _, id := range ids[max(0, len(ids)-keptTransactions):] {
 		last++
-		if _, err := w.a.Exec(`INSERT INTO transactions SELECT ?1, ?2, ?3, attempted FROM positions WHERE physical_id = ?1`, w.a.PhysicalID(), last, uint32(id)); err != nil {
+		if _, err := w.Rows.a.Exec(`INSERT INTO transactions SELECT ?1, ?2, ?3, attempted FROM positions WHERE physical_id = ?1`, w.Rows.a.PhysicalID(), last, uint32(id)); err != nil {
 			return err
 		}
 	}
-	_, err = w.a.Exec(`DELETE FROM transactions WHERE physical_id = ? AND ordinal <= ?`, w.a.PhysicalID(), last-keptTransactions)
+	_, err = w.Rows.a.Exec(`DELETE FROM transactions WHERE physical_id = ? AND ordinal <= ?`, w.Rows.a.PhysicalID(), last-keptTransactions)
 	return err
 }
 
@@ -59,6 +59,6 @@ func hasTransaction(a access, id uint64, mutation int64) (bool, error) {
 
 // forgetTransactions is for a reset, after which the server may use their IDs again.
 func (w Writer) forgetTransactions() error {
-	_, err := w.a.Exec(`DELETE FROM transactions WHERE physical_id = ?`, w.a.PhysicalID())
+	_, err := w.Rows.a.Exec(`DELETE FROM transactions WHERE physical_id = ?`, w.Rows.a.PhysicalID())
 	return err
 }

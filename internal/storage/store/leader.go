@@ -90,26 +90,26 @@ func Fence(a admit.Admission, term int64) (Writer, error) {
 		return Writer{}, generation.ErrFenced
 	}
 	view.admission = a
-	w.fenced, w.Pending = view.Confirmed(), view.Overlaid()
+	w.fenced, w.Pending = view.Confirmed(), view.Rows.Overlaid()
 	return w, nil
 }
 
 // NextTerm ends the leader's term and begins another, which it returns. What is staged stays.
 func (w Writer) NextTerm() (term int64, err error) {
-	_, err = w.a.Get(&term, `UPDATE positions SET term = term + 1, signal = signal + 1 WHERE physical_id = ? RETURNING term`, w.a.PhysicalID())
+	_, err = w.Rows.a.Get(&term, `UPDATE positions SET term = term + 1, signal = signal + 1 WHERE physical_id = ? RETURNING term`, w.Rows.a.PhysicalID())
 	return term, err
 }
 
 // Fail tells every peer why the source is failing. The next confirmation clears it.
 func (w Writer) Fail(reason string, permanent bool) error {
-	_, err := w.a.Exec(`UPDATE positions
+	_, err := w.Rows.a.Exec(`UPDATE positions
 		SET failure = ?, permanent = ?, failing_since = coalesce(failing_since, ?), signal = signal + 1
-		WHERE physical_id = ?`, reason, permanent, wall.At(w.admission.Now()), w.a.PhysicalID())
+		WHERE physical_id = ?`, reason, permanent, wall.At(w.admission.Now()), w.Rows.a.PhysicalID())
 	return err
 }
 
 // Distrust makes the evidence incompatible, so that the next run to open rotates.
 func (w Writer) Distrust() error {
-	_, err := w.a.Exec(`UPDATE positions SET evidence = 'incompatible', signal = signal + 1 WHERE physical_id = ?`, w.a.PhysicalID())
+	_, err := w.Rows.a.Exec(`UPDATE positions SET evidence = 'incompatible', signal = signal + 1 WHERE physical_id = ?`, w.Rows.a.PhysicalID())
 	return err
 }

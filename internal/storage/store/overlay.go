@@ -35,13 +35,13 @@ func (r Rows) notOverlaid() string {
 
 // Confirmed returns the view without the effects of pending mutations.
 func (v View) Confirmed() View {
-	v.overlay = 0
+	v.Rows.overlay = 0
 	return v
 }
 
 // Marked returns the view with a field set to true in each row that pending mutations have effects on.
 func (v View) Marked(field string) View {
-	v.mark = field
+	v.Rows.mark = field
 	return v
 }
 
@@ -55,7 +55,7 @@ func (r Rows) marked(value []byte) []byte {
 // SourceNotices is [View.Notices] without those that only pending mutations have caused.
 func (v View) SourceNotices(after int64) ([]notice.Notice, error) {
 	var local []int64
-	err := v.a.Select(&local, `SELECT version FROM changes WHERE physical_id = ? AND local = version AND version > ?`, v.a.PhysicalID(), after)
+	err := v.Rows.a.Select(&local, `SELECT version FROM changes WHERE physical_id = ? AND local = version AND version > ?`, v.Rows.a.PhysicalID(), after)
 	if err != nil {
 		return nil, err
 	}

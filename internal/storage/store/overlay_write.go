@@ -29,7 +29,7 @@ func (v Viewer) Overlay() (*Overlay, error) {
 		return nil, err
 	}
 	if set == 0 {
-		if set, err = createSet(a, view.indexes); err != nil {
+		if set, err = createSet(a, view.Rows.indexes); err != nil {
 			return nil, err
 		}
 		if _, err := a.Exec(`UPDATE positions SET overlay = ? WHERE physical_id = ?`, set, a.PhysicalID()); err != nil {
@@ -44,7 +44,7 @@ func (o *Overlay) Set(table, key string, effects []change.Checked) error {
 	if len(effects) == 0 {
 		return errors.Join(o.store(table, key, nil), o.store(covered+table, key, nil))
 	}
-	confirmed, err := o.view.Get(table, key)
+	confirmed, err := o.view.Rows.Get(table, key)
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (o *Overlay) Set(table, key string, effects []change.Checked) error {
 // Add lays one more effect over a row that has not been set or added to since [Viewer.Overlay].
 func (o *Overlay) Add(effect change.Checked) error {
 	var shown []byte
-	found, err := o.view.a.Scan([]any{&shown}, `SELECT value FROM `+o.rows.set.table()+` WHERE tbl = ? AND key = ?`, effect.Table, effect.Key)
+	found, err := o.view.Rows.a.Scan([]any{&shown}, `SELECT value FROM `+o.rows.set.table()+` WHERE tbl = ? AND key = ?`, effect.Table, effect.Key)
 	switch {
 	case err != nil:
 		return err
@@ -104,13 +104,13 @@ func (o *Overlay) EachOutdated(fn func(table, key string) error) error {
 	overlay := o.rows.set.table()
 	text := `SELECT id, tbl, key FROM ` + overlay + ` AS o NOT INDEXED WHERE id > ? AND ` + notCovered + `
 		AND (SELECT value FROM ` + overlay + ` WHERE tbl = ? || o.tbl AND key = o.key)
-		IS NOT (SELECT value FROM ` + o.view.set.table() + ` WHERE tbl = o.tbl AND key = o.key) ORDER BY id LIMIT CAST(? AS INTEGER)`
+		IS NOT (SELECT value FROM ` + o.view.Rows.set.table() + ` WHERE tbl = o.tbl AND key = o.key) ORDER BY id LIMIT CAST(? AS INTEGER)`
 	for after := int64(0); ; {
 		var page []struct {
 			ID       int64
 			Tbl, Key string
 		}
-		if err := o.view.a.Select(&page, text, after, covered, stepRows); err != nil {
+		if err := o.view.Rows.a.Select(&page, text, after, covered, stepRows); err != nil {
 			return err
 		}
 		for _, row := range page {
@@ -138,12 +138,12 @@ func (o *Overlay) Commit(pending bool) error {
 		if err := o.view.logChange(version, false, listKeys(o.changed)); err != nil {
 			return err
 		}
-		_, err := o.view.a.Exec(`UPDATE changes SET local = version WHERE physical_id = ? AND slot = ?`, o.view.a.PhysicalID(), version%logVersions)
+		_, err := o.view.Rows.a.Exec(`UPDATE changes SET local = version WHERE physical_id = ? AND slot = ?`, o.view.Rows.a.PhysicalID(), version%logVersions)
 		if err != nil {
 			return err
 		}
 	}
-	_, err = o.view.a.Exec(`UPDATE positions SET version = ?, pending = ?, signal = signal + 1 WHERE physical_id = ?`,
-		version, pending, o.view.a.PhysicalID())
+	_, err = o.view.Rows.a.Exec(`UPDATE positions SET version = ?, pending = ?, signal = signal + 1 WHERE physical_id = ?`,
+		version, pending, o.view.Rows.a.PhysicalID())
 	return err
 }

@@ -24,15 +24,15 @@ func (w Writer) Pause(d time.Duration) error {
 		return nil
 	}
 	now := w.admission.Now()
-	_, err := w.a.Exec(`UPDATE positions SET paused_at = ?1, not_before = ?2, signal = signal + 1
-		WHERE physical_id = ?3 AND (not_before ISNULL OR not_before < ?2)`, wall.At(now), wall.At(now.Add(d)), w.a.PhysicalID())
+	_, err := w.Rows.a.Exec(`UPDATE positions SET paused_at = ?1, not_before = ?2, signal = signal + 1
+		WHERE physical_id = ?3 AND (not_before ISNULL OR not_before < ?2)`, wall.At(now), wall.At(now.Add(d)), w.Rows.a.PhysicalID())
 	return err
 }
 
 // MovePause makes the pause that ends at from end at to, with the same length. The zero time ends
 // it now. A pause that has taken its place is left alone.
 func (w Writer) MovePause(from, to time.Time) error {
-	_, err := w.a.Exec(`UPDATE positions SET paused_at = paused_at + (?2 - ?1), not_before = ?2, signal = signal + 1
-		WHERE physical_id = ?3 AND not_before = ?1`, wall.At(from), wall.At(to), w.a.PhysicalID())
+	_, err := w.Rows.a.Exec(`UPDATE positions SET paused_at = paused_at + (?2 - ?1), not_before = ?2, signal = signal + 1
+		WHERE physical_id = ?3 AND not_before = ?1`, wall.At(from), wall.At(to), w.Rows.a.PhysicalID())
 	return err
 }

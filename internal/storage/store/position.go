@@ -12,7 +12,7 @@ import (
 
 // A View is a generation's visible rows in one transaction.
 type View struct {
-	Rows
+	Rows       Rows
 	Version    int64
 	Evidence   generation.Evidence
 	SubsetsRev int64 // rises when a stored subset changes
@@ -33,7 +33,7 @@ type access interface {
 // readView scans the columns of a view, and then those that rest adds to the query.
 func readView(a access, rest string, more ...any) (View, error) {
 	v := View{Rows: Rows{a: a}}
-	columns := append([]any{(*int64)(&v.set), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, &v.indexes, (*int64)(&v.overlay)}, more...)
+	columns := append([]any{(*int64)(&v.Rows.set), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, &v.Rows.indexes, (*int64)(&v.Rows.overlay)}, more...)
 	found, err := a.Scan(columns, `SELECT table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0)`+rest+
 		` FROM positions WHERE physical_id = ?`, a.PhysicalID())
 	return v, positionError(a, found, err)

@@ -33,7 +33,7 @@ func readRows(a admit.Admission) ([]source.Row, error) {
 		return nil, err
 	}
 	rows := []source.Row{}
-	err = view.Each(func(s Stored) error {
+	err = view.Rows.Each(func(s Stored) error {
 		s.Value = rowjson.Restore(s.Value)
 		rows = append(rows, s.Row)
 		return nil

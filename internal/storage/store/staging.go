@@ -22,11 +22,11 @@ const (
 
 // In returns the rows of an area.
 func (w Writer) In(area Area) (Rows, error) {
-	set := [...]tableSet{Visible: w.set, Staging: w.staging, Spill: w.spill}[area]
+	set := [...]tableSet{Visible: w.Rows.set, Staging: w.staging, Spill: w.spill}[area]
 	if set == 0 {
 		return Rows{}, generation.ErrFenced
 	}
-	return Rows{a: w.a, set: set, indexes: w.indexes}, nil
+	return Rows{a: w.Rows.a, set: set, indexes: w.Rows.indexes}, nil
 }
 
 // KeysOutside calls fn with the ID, table and key of each visible row whose key a hidden area
@@ -49,23 +49,23 @@ func (w Writer) KeysOutside(area Area, fn func(id int64, table, key string) erro
 // BeginReset starts empty staging under a new term, which it returns. ticket is the
 // last one asked before the source began to send what will be staged.
 func (w Writer) BeginReset(ticket int64) (term int64, err error) {
-	set, err := createSet(w.a, w.indexes)
+	set, err := createSet(w.Rows.a, w.Rows.indexes)
 	if err != nil {
 		return 0, err
 	}
-	_, err = w.a.Get(&term, `UPDATE positions SET term = term + 1, staging = ?, staging_ticket = ?, staged = 0,
+	_, err = w.Rows.a.Get(&term, `UPDATE positions SET term = term + 1, staging = ?, staging_ticket = ?, staged = 0,
 		checkpoint = NULL, spill = 0, signal = signal + 1 WHERE physical_id = ? RETURNING term`,
-		set, ticket, w.a.PhysicalID())
+		set, ticket, w.Rows.a.PhysicalID())
 	return term, err
 }
 
 // BeginSpill starts an empty spill, to be filled by [Writer.Copy].
 func (w Writer) BeginSpill() error {
-	set, err := createSet(w.a, w.indexes)
+	set, err := createSet(w.Rows.a, w.Rows.indexes)
 	if err != nil {
 		return err
 	}
-	_, err = w.a.Exec(`UPDATE positions SET spill = ? WHERE physical_id = ?`, set, w.a.PhysicalID())
+	_, err = w.Rows.a.Exec(`UPDATE positions SET spill = ? WHERE physical_id = ?`, set, w.Rows.a.PhysicalID())
 	return err
 }
 
@@ -76,7 +76,7 @@ func (w Writer) Copy(after int64, keep func(id int64) bool) (next int64, err err
 	if err != nil {
 		return 0, err
 	}
-	ids, err := w.set.step(w.a, after)
+	ids, err := w.Rows.set.step(w.Rows.a, after)
 	if err != nil || len(ids) == 0 {
 		return 0, err
 	}
@@ -99,13 +99,13 @@ func (w Writer) copyTo(spill Rows, ids []int64) error {
 		return err
 	}
 	const kept = ` WHERE r.id IN (SELECT value FROM json_each(?1))`
-	from := ` FROM ` + w.set.table() + ` AS r`
-	_, err = w.a.Exec(`INSERT INTO `+spill.Table()+` (tbl, key, value, meta) SELECT tbl, key, value, meta`+from+kept, list)
+	from := ` FROM ` + w.Rows.set.table() + ` AS r`
+	_, err = w.Rows.a.Exec(`INSERT INTO `+spill.Table()+` (tbl, key, value, meta) SELECT tbl, key, value, meta`+from+kept, list)
 	if err != nil {
 		return err
 	}
-	_, err = w.a.Exec(`INSERT INTO holders SELECT ?2, tbl, key, holder`+from+
-		` CROSS JOIN holders USING (tbl, key)`+kept+` AND table_set = ?3`, list, spill.set, w.set)
+	_, err = w.Rows.a.Exec(`INSERT INTO holders SELECT ?2, tbl, key, holder`+from+
+		` CROSS JOIN holders USING (tbl, key)`+kept+` AND table_set = ?3`, list, spill.set, w.Rows.set)
 	return err
 }
 
@@ -136,8 +136,8 @@ func (w Writer) Stage(area Area, changes []*change.Checked, unique bool, checkpo
 		checkpoint = nil
 	}
 	if area == Staging {
-		_, err = w.a.Exec(`UPDATE positions SET staged = staged + ?, checkpoint = coalesce(?, checkpoint), signal = signal + 1
-			WHERE physical_id = ?`, done, checkpoint, w.a.PhysicalID())
+		_, err = w.Rows.a.Exec(`UPDATE positions SET staged = staged + ?, checkpoint = coalesce(?, checkpoint), signal = signal + 1
+			WHERE physical_id = ?`, done, checkpoint, w.Rows.a.PhysicalID())
 	}
 	return rest, changed, err
 }
@@ -158,8 +158,8 @@ func (w Writer) Swap(area Area, evidence generation.Evidence, u Update) error {
 		}
 		forget = `, token = NULL, metadata = NULL, horizon = NULL, resync = iif(resync > staging_ticket, resync, 0), ` + noStaging
 	}
-	_, err = w.a.Exec(`UPDATE positions SET table_set = ?, evidence = ?, spill = 0`+forget+` WHERE physical_id = ?`,
-		rows.set, evidence, w.a.PhysicalID())
+	_, err = w.Rows.a.Exec(`UPDATE positions SET table_set = ?, evidence = ?, spill = 0`+forget+` WHERE physical_id = ?`,
+		rows.set, evidence, w.Rows.a.PhysicalID())
 	if err != nil {
 		return err
 	}
@@ -177,6 +177,6 @@ func (w Writer) Abandon(area Area) error {
 	if area == Staging {
 		forget = noStaging
 	}
-	_, err := w.a.Exec(`UPDATE positions SET signal = signal + 1, `+forget+` WHERE physical_id = ?`, w.a.PhysicalID())
+	_, err := w.Rows.a.Exec(`UPDATE positions SET signal = signal + 1, `+forget+` WHERE physical_id = ?`, w.Rows.a.PhysicalID())
 	return err
 }

@@ -76,22 +76,22 @@ func (s tableSet) step(tx sqlite.Querier, after int64) (ids []int64, err error) 
 // declare adds indexes to the generation: to its table sets now, and to later ones
 // before they have a row.
 func (v View) declare(indexes []sqlgen.Index) error {
-	all := v.indexes
+	all := v.Rows.indexes
 	for _, index := range indexes {
 		same := func(other sqlgen.Index) bool { return slices.EqualFunc(index.Fields, other.Fields, slices.Equal) }
 		if !slices.ContainsFunc(all, same) {
 			all = append(all, index)
 		}
 	}
-	if len(all) == len(v.indexes) {
+	if len(all) == len(v.Rows.indexes) {
 		return nil
 	}
 	var hidden struct{ Staging, Spill, Overlay tableSet }
-	_, err := v.a.Get(&hidden, `UPDATE positions SET indexes = ? WHERE physical_id = ? RETURNING staging, spill, overlay`,
-		all, v.a.PhysicalID())
-	for _, set := range []tableSet{v.set, hidden.Staging, hidden.Spill, hidden.Overlay} {
+	_, err := v.Rows.a.Get(&hidden, `UPDATE positions SET indexes = ? WHERE physical_id = ? RETURNING staging, spill, overlay`,
+		all, v.Rows.a.PhysicalID())
+	for _, set := range []tableSet{v.Rows.set, hidden.Staging, hidden.Spill, hidden.Overlay} {
 		if err == nil && set != 0 {
-			err = set.index(v.a, all)
+			err = set.index(v.Rows.a, all)
 		}
 	}
 	return err

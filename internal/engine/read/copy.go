@@ -147,7 +147,7 @@ func (s *Copy) Select(q query.Query, fn func(key string, value []byte) error) (d
 		fn = func(string, []byte) error { return nil }
 	}
 	subset, err := s.Require(q)
-	if err == nil && s.Overlaid() {
+	if err == nil && s.Rows.Overlaid() {
 		subset, err = s.widen(q, subset)
 	}
 	if err != nil {
@@ -197,7 +197,7 @@ func (s *Copy) widen(q query.Query, window demand.Subset) (demand.Subset, error)
 
 // selectWithin calls fn with each row of q up to a window's boundary, and counts them.
 func selectWithin(v store.View, q query.Query, window demand.Subset, fn func(key string, value []byte) error) (n int, err error) {
-	err = v.Select(q, func(key string, value []byte) error {
+	err = v.Rows.Select(q, func(key string, value []byte) error {
 		if !window.Reaches(&match.Row{Key: key, Value: value}) {
 			return nil
 		}
@@ -210,7 +210,7 @@ func selectWithin(v store.View, q query.Query, window demand.Subset, fn func(key
 // Pour is [Copy.Select] into a sink.
 func (s *Copy) Pour(q query.Query, into Sink) error {
 	if s.Whole() && into.Sorts() {
-		return s.Values(q, into.Add)
+		return s.Rows.Values(q, into.Add)
 	}
 	_, err := s.Select(q, func(_ string, value []byte) error { return into.Add("", value) })
 	return err
@@ -234,8 +234,8 @@ func (s *Copy) Get(table, key string) ([]byte, error) {
 	if err != nil || s.Whole() {
 		return value, err
 	}
-	if s.Overlaid() {
-		if confirmed, err := s.Confirmed().Get(table, key); err != nil || !bytes.Equal(confirmed, value) {
+	if s.Rows.Overlaid() {
+		if confirmed, err := s.Confirmed().Rows.Get(table, key); err != nil || !bytes.Equal(confirmed, value) {
 			// A pending mutation has written this row, so the answer does not depend on what is loaded.
 			return value, err
 		}
