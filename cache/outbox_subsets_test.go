@@ -99,6 +99,23 @@ func TestAnEvictionHidesNoChangeFromAPendingMutator(t *testing.T) {
 	}
 }
 
+func TestAResetHidesNoChangeFromAPendingMutator(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"x0", 1})
+	a := r.onDemand(nil)
+	a.mutate(mutate.Define("peek", func(ctx context.Context, tx mutate.Tx, _ int) error {
+		var row bin
+		if err := tx.Get(ctx, "", "1", &row); err != nil && !errors.Is(err, mutate.ErrNotFound) {
+			return err
+		}
+		return tx.Put(ctx, "", "x", bin{"x", row.N})
+	}).With(0))
+	r.OK(a.run.Resync(r.Ctx))
+	r.set(bin{"1", 50})
+	a.fresh()
+	a.has("x", 50)
+}
+
 func TestAMutatorMayReadMoreSubsetsThanAreKeptIdle(t *testing.T) {
 	t.Parallel()
 	var bins []bin
@@ -118,7 +135,7 @@ func TestASubsetThatCannotBeLoadedHoldsUpOnlyItsOwnMutator(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"x0", 1}, bin{"y0", 1}, bin{"1", 10}, bin{"403", 20}, bin{"7", 70})
 	a := r.onDemand(func(_ context.Context, c enginetest.Call) error {
-		if c.Subset != nil && c.Subset.Filter.Values[0].String() == query.ByKey("403").Filter.Values[0].String() {
+		if loadsKey(c, "403") {
 			return source.Permanent(errDepotDown)
 		}
 		return nil
@@ -129,4 +146,46 @@ func TestASubsetThatCannotBeLoadedHoldsUpOnlyItsOwnMutator(t *testing.T) {
 	a.fresh()
 	a.has("x", 10)
 	a.has("y", 70)
+}
+
+func loadsKey(c enginetest.Call, key string) bool {
+	return c.Subset != nil && c.Subset.Filter.Values[0].String() == query.ByKey(key).Filter.Values[0].String()
+}
+
+func TestAMutatorThatRetriesARefusedReadFails(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t)
+	a := r.onDemand(func(_ context.Context, c enginetest.Call) error {
+		if loadsKey(c, "403") {
+			return source.Permanent(errDepotDown)
+		}
+		return nil
+	})
+	_, err := a.run.Mutate(r.Ctx, mutate.Define("insist", func(ctx context.Context, tx mutate.Tx, _ int) error {
+		return errors.Join(tx.Get(ctx, "", "403", new(bin)), tx.Get(ctx, "", "403", new(bin)))
+	}).With(0))
+	r.Is(err, cache.ErrNotReady)
+}
+
+func TestASlowLoadForAMutatorHoldsUpReadsOnlyForAWhile(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"x0", 1}, bin{"1", 10}, bin{"7", 70})
+	var slow enginetest.Gate
+	slow.Shut()
+	a := r.onDemand(func(ctx context.Context, c enginetest.Call) error {
+		if loadsKey(c, "7") {
+			return slow.Pass(ctx)
+		}
+		return nil
+	})
+	a.mutate(addUp.With(bin{"x", 1}))
+	r.set(bin{"x0", 7})
+	r.UntilHeld(&slow)
+	r.Clock.Add(11 * time.Second)
+	a.has("x", 10)
+	slow.Open(nil)
+	r.Until("the rebase", func() bool {
+		row, err := a.view.Get(r.Ctx, "x")
+		return err == nil && row.N == 70
+	})
 }

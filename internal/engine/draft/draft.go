@@ -144,6 +144,9 @@ func (d *Draft) effect(table, key string) (c change.Checked, touched bool) {
 }
 
 func (d *Draft) read(ctx context.Context, waits bool, fn func(*read.Copy) error) error {
+	if d.unread != nil { // the run counts for nothing now, so it must not wait again
+		return d.unread
+	}
 	var at Version
 	err := d.Read(ctx, waits, func(s *read.Copy) error {
 		at = Version{s.PhysicalID(), s.Version}

@@ -115,7 +115,15 @@ func (k keeper) Read(ctx context.Context, req read.Request, fn func(read.Copies)
 	if err := k.serve(req); err != nil {
 		return err
 	}
-	return k.Reader.Read(ctx, fn)
+	err := k.Reader.Read(ctx, fn)
+	// A live query waits for the leader's next attempt. This reader's next read asks anew.
+	k.toldFatal = false
+	for n, h := range k.held {
+		if h.told {
+			k.release(n)
+		}
+	}
+	return err
 }
 
 // Registry implements [live.Reader].
@@ -185,11 +193,15 @@ func (rd *Reader) Keep(needs map[live.Need]int) {
 	}
 	for n := range rd.held {
 		if !keep[n] {
-			delete(rd.held, n)
-			n.run.demands.release(n.key)
-			n.run.kicks.raise()
+			rd.release(n)
 		}
 	}
+}
+
+func (rd *Reader) release(n need) {
+	delete(rd.held, n)
+	n.run.demands.release(n.key)
+	n.run.kicks.raise()
 }
 
 // hold demands a subset, if the reader has not yet. With again, it also asks for a new load.

@@ -222,4 +222,7 @@ func (r *Run) Barrier(ctx context.Context) func(*session.Binding) (bool, error) 
 }
 
 // CanLoad implements [write.Host].
-func (r *Run) CanLoad() bool { return r.health().canLoad() }
+func (r *Run) CanLoad() bool {
+	h := r.health()
+	return h.canLoad() && h.pause() == nil
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/engine/draft"
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -19,6 +20,10 @@ import (
 // maxLoads is how often in a row the rows of one mutator are loaded, only to be missing again.
 const maxLoads = 3
 
+// loadPatience is how long every read may be kept waiting for one subset of one mutator. The load
+// then goes on behind them, and its commit has the mutator run again.
+const loadPatience = 10 * time.Second
+
 func (r *rebaser) mayLoad(id int64) bool {
 	return r.pass.loads[id] < maxLoads && r.pass.binding.Generation.Mode != source.Eager && r.w.host.CanLoad()
 }
@@ -30,6 +35,8 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 	}
 	d := &draft.Draft{
 		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
+			ctx, cancel := r.withPatience(ctx)
+			defer cancel()
 			return r.kept[m.ID].Read(ctx, read.Request{Confirmed: true}, func(all read.Copies) error {
 				all[""].Patient = false
 				return fn(all[""])
@@ -43,8 +50,20 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 	r.pass.loads[m.ID]++
 	if outcome, _ := d.Run(ctx, r.w.mutators.find(m.Name), m.Args); outcome.Unread != nil {
 		r.pass.loads[m.ID] = maxLoads
-		r.release(m.ID)
 	}
+}
+
+func (r *rebaser) withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	over := r.w.session.Store.Clock.After(loadPatience)
+	go func() {
+		defer cancel()
+		select {
+		case <-over:
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, cancel
 }
 
 func (r *rebaser) release(id int64) {

@@ -74,7 +74,7 @@ type Host interface {
 	// Barrier returns a test for Until, which passes once the source has confirmed the copy in a
 	// step that began after the test was first made.
 	Barrier(ctx context.Context) func(*session.Binding) (bool, error)
-	// CanLoad reports whether a read that demands rows would reach a source.
+	// CanLoad reports whether a read that demands rows would reach a source now.
 	CanLoad() bool
 	// Err returns why the run has ended, or nil.
 	Err() error

@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
+	"github.com/claimcache/claimcache/source"
 )
 
 // A Commit follows one transaction of a generation's leader while mutations are pending there.
@@ -166,10 +167,12 @@ func (c *Commit) markStale(now viewer, confirmed []Row, through int64) (err erro
 	if !c.swapped {
 		return nil
 	}
-	// A swap does not say which rows differ, so every query counts as touched.
+	// A swap does not say which rows differ, so every query counts as touched. On demand so does
+	// every row that was read, since its subset may not have been loaded again.
 	old, value := before.ConfirmedSQL(`r.tbl`, `r.key`), now.ConfirmedSQL(`r.tbl`, `r.key`)
 	return now.markStale(`SELECT mutation FROM reads AS r WHERE generation = ?1 AND mutation > ?2 AND CASE WHEN field != '' THEN true
-		WHEN what = ?3 THEN (`+old+` ISNULL) != (`+value+` ISNULL) ELSE `+old+` IS NOT `+value+` END`, through, readExists)
+		WHEN what = ?3 THEN (`+old+` ISNULL) != (`+value+` ISNULL)
+		ELSE (SELECT mode FROM generations WHERE number = ?1) = ?4 OR `+old+` IS NOT `+value+` END`, through, readExists, string(source.OnDemand))
 }
 
 // show lays the effects that stay over the rows that have changed.
