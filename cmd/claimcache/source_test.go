@@ -51,7 +51,10 @@ func TestPowerSync(t *testing.T) {
 	u := newUser(t)
 	u.write("token", "hunter2")
 	url := u.serve(func(w http.ResponseWriter, req *http.Request) {
-		body, _ := io.ReadAll(req.Body)
+		body, err := io.ReadAll(req.Body)
+		if err != nil {
+			return // the stream ends at once, so the command may exit while it opens the next
+		}
 		got := req.URL.Path + " " + req.Header.Get("Authorization") + " " + string(body)
 		for _, want := range []string{
 			"/sync/stream Bearer hunter2", `"parameters":{"org":9007199254740993}`, `"include_defaults":false`, `"stream":"list","parameters":{"id":7}`,

@@ -197,7 +197,7 @@ func (l *link) replayable(x exchange) []exchange {
 			return old.route() != x.route()
 		}
 		applied := slices.ContainsFunc(all, func(next exchange) bool { return next.pull.From == old.pull.Cookie })
-		return !applied || old.pull.Client != x.pull.Client || x.pull.From == l.replayedAt
+		return !applied || old.pull.Group != x.pull.Group || x.pull.From == l.replayedAt
 	})
 }
 
@@ -243,8 +243,9 @@ func (n *network) record(x *exchange, user string, asked history.Stamp) {
 	var request struct {
 		ClientGroupID, Cookie string
 		Mutations             []struct {
-			ID   int64
-			Args write
+			ClientID string
+			ID       int64
+			Args     write
 		}
 	}
 	var response struct {
@@ -259,20 +260,24 @@ func (n *network) record(x *exchange, user string, asked history.Stamp) {
 		return // it was cut short
 	}
 	ok := x.status == http.StatusOK && json.Unmarshal(x.response, &response) == nil
-	client, forgotten := request.ClientGroupID, response.Error == "ClientStateNotFound"
+	group, forgotten := request.ClientGroupID, response.Error == "ClientStateNotFound"
 	if x.route() == "push" {
-		p := history.Push{Client: client, Txns: map[int64]int{}, Forgotten: forgotten}
-		for _, m := range request.Mutations {
-			p.Txns[m.ID] = m.Args.ID
-		}
+		var accepted history.Stamp
 		if ok && !forgotten {
-			p.Accepted = n.stamp()
+			accepted = n.stamp()
 		}
-		n.pushes = append(n.pushes, p)
+		byClient := map[string]map[int64]int{}
+		for _, m := range request.Mutations {
+			if byClient[m.ClientID] == nil {
+				byClient[m.ClientID] = map[int64]int{}
+				n.pushes = append(n.pushes, history.Push{Group: group, Client: m.ClientID, Txns: byClient[m.ClientID], Accepted: accepted, Forgotten: forgotten})
+			}
+			byClient[m.ClientID][m.ID] = m.Args.ID
+		}
 	} else if ok {
 		x.pull = history.Pull{
-			Client: client, User: user, Asked: asked, Got: n.stamp(), From: request.Cookie, Cookie: response.Cookie,
-			Forgotten: forgotten, Puts: history.Rows{}, Last: response.LastMutationIDChanges[client],
+			Group: group, User: user, Asked: asked, Got: n.stamp(), From: request.Cookie, Cookie: response.Cookie,
+			Forgotten: forgotten, Puts: history.Rows{}, Last: response.LastMutationIDChanges,
 		}
 		for _, op := range response.Patch {
 			switch key := strings.TrimPrefix(op.Key, table+"/"); op.Op {

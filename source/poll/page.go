@@ -214,7 +214,8 @@ func (p *pass) readPage(ctx context.Context, resp *http.Response, known page) er
 	if c.pager.first.body == nil { // the answer to a POST cannot be a 304
 		got.validator = validatorOf(resp.Header, onlyPage)
 	}
-	download := onlyPage && (doc.rows > largestPage || resp.Header.Get("Accept-Ranges") == "bytes")
+	oneObject := doc.arrays == 0 && doc.rows == 1 && !doc.hasField
+	download := onlyPage && (oneObject || doc.rows > largestPage || resp.Header.Get("Accept-Ranges") == "bytes")
 	got.MayBeFull = got.Next == "" && !download && !c.pager.short(doc.rows, l)
 	if err := out.flush(ctx); err != nil {
 		return err

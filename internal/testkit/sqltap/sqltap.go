@@ -95,33 +95,37 @@ type stmt struct {
 	actions []action
 }
 
-func (s stmt) tap(ctx context.Context, args []driver.NamedValue, run func() error) error {
+func (s stmt) with(args []driver.NamedValue) Statement {
 	c := s.conn
 	statement := Statement{Conn: c.id, SQL: s.query, Args: args, InWrite: c.inWrite, actions: s.actions, conn: c}
 	if statement.Begins() {
 		statement.InWrite = statement.BeginsWrite()
 	}
-	return c.hook(ctx, statement, func() error {
-		err := run()
-		if err == nil {
-			c.inWrite = statement.InWrite && !statement.Ends()
-		}
-		return err
-	})
+	return statement
+}
+
+// ran notes whether the statement has left its connection in a write, and passes its error on.
+func (s Statement) ran(err error) error {
+	if err == nil {
+		s.conn.inWrite = s.InWrite && !s.Ends()
+	}
+	return err
 }
 
 func (s stmt) ExecContext(ctx context.Context, args []driver.NamedValue) (result driver.Result, err error) {
-	err = s.tap(ctx, args, func() (err error) {
+	statement := s.with(args)
+	err = s.conn.hook(ctx, statement, func() (err error) {
 		result, err = s.sqliteStmt.ExecContext(ctx, args)
-		return err
+		return statement.ran(err)
 	})
 	return result, err
 }
 
 func (s stmt) QueryContext(ctx context.Context, args []driver.NamedValue) (rows driver.Rows, err error) {
-	err = s.tap(ctx, args, func() (err error) {
+	statement := s.with(args)
+	err = s.conn.hook(ctx, statement, func() (err error) {
 		rows, err = s.sqliteStmt.QueryContext(ctx, args)
-		return err
+		return statement.ran(err)
 	})
 	if err != nil && rows != nil {
 		_ = rows.Close() // the hook has failed a query that ran

@@ -23,12 +23,34 @@ func exactlyOnce(m *model) error {
 			}
 		}
 	}
+	groups := map[string]string{} // by client
+	for _, p := range m.Authority.Pushes {
+		groups[p.Client] = p.Group
+	}
 	for _, s := range m.pulls {
-		txns := sent[s.pull.Client]
-		want := m.applied(txns, s.last)
-		agrees := func(f fit) bool { return slices.Equal(among(m.journal[:f.state], txns), want) }
-		if s.fits != nil && !slices.ContainsFunc(s.fits, agrees) {
-			return fmt.Errorf("%s confirms mutation %d, which stands for the transactions %v, but has the rows %v", s.who, s.last, want, s.Rows)
+		for client := range sorted(s.last) {
+			if groups[client] != s.pull.Group {
+				return fmt.Errorf("%s confirms mutations of a client that its group has never pushed for", s.who)
+			}
+		}
+		if err := m.checkConfirmed(s, sent, groups); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkConfirmed holds the rows of a pull to the last mutation ID of each client in its group.
+func (m *model) checkConfirmed(s *sighting, sent map[string]map[int64]int, groups map[string]string) error {
+	fits := slices.Clone(s.fits)
+	for client, txns := range sorted(sent) {
+		if groups[client] != s.pull.Group {
+			continue
+		}
+		want := m.applied(txns, s.last[client])
+		fits = slices.DeleteFunc(fits, func(f fit) bool { return !slices.Equal(among(m.journal[:f.state], txns), want) })
+		if s.fits != nil && len(fits) == 0 {
+			return fmt.Errorf("%s confirms mutation %d, which stands for the transactions %v, but has the rows %v", s.who, s.last[client], want, s.Rows)
 		}
 	}
 	return nil

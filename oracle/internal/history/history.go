@@ -52,17 +52,17 @@ type Authority struct {
 	Pruned Stamp
 }
 
-// A Push is one request that was passed to the authority.
+// A Push is one client's part of a request that was passed to the authority.
 type Push struct {
-	Client    string
-	Txns      map[int64]int // by mutation ID
-	Accepted  Stamp
-	Forgotten bool // the answer was ClientStateNotFound
+	Group, Client string
+	Txns          map[int64]int // by mutation ID
+	Accepted      Stamp
+	Forgotten     bool // the answer was ClientStateNotFound
 }
 
 // A Pull is one request and its answer.
 type Pull struct {
-	Client, User string
+	Group, User  string
 	Asked, Got   Stamp
 	From, Cookie string // null is ""
 	Forgotten    bool
@@ -70,7 +70,7 @@ type Pull struct {
 	Clear   bool
 	Puts    Rows
 	Deletes []string
-	Last    int64 // the client's last mutation ID, or 0 if the answer left it out
+	Last    map[string]int64 // the last mutation IDs that the answer names, by client
 }
 
 // A Read is one snapshot of the authority's own database.

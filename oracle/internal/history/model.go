@@ -29,7 +29,7 @@ type sighting struct {
 	fits            []fit     // in rising order of state
 
 	pull Pull
-	last int64 // mutation ID, as of the pull's cookie
+	last map[string]int64 // mutation IDs by client, as of the pull's cookie
 }
 
 // A fit is a state under a policy, or under none.
@@ -82,10 +82,10 @@ func (m *model) addPull(p Pull) {
 	s := &sighting{
 		View: View{Asked: p.Asked, Got: p.Got, Rows: Rows{}, Cookie: p.Cookie},
 		who:  fmt.Sprintf("the answer at %d to a pull of %s", p.Got, p.User),
-		user: p.User, previous: m.byCookie[p.From], pull: p, last: p.Last,
+		user: p.User, previous: m.byCookie[p.From], pull: p, last: map[string]int64{},
 	}
 	if s.previous != nil {
-		s.last = cmp.Or(p.Last, s.previous.last)
+		maps.Copy(s.last, s.previous.last)
 		if !p.Clear {
 			s.Rows = maps.Clone(s.previous.Rows)
 		}
@@ -94,6 +94,7 @@ func (m *model) addPull(p Pull) {
 		delete(s.Rows, key)
 	}
 	maps.Copy(s.Rows, p.Puts)
+	maps.Copy(s.last, p.Last)
 	m.pulls = append(m.pulls, m.place(s))
 	if m.byCookie[p.Cookie] == nil {
 		m.byCookie[p.Cookie] = s
