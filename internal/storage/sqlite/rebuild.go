@@ -101,7 +101,16 @@ func (r Rescue) checkCopy(ctx context.Context, db *DB, path string) error {
 	if err := db.Backup(ctx, path, func(*Tx) error { return nil }); err != nil {
 		return err
 	}
-	return r.Check(path, Config{Connector: db.config.Connector, BusyTimeout: db.config.BusyTimeout})
+	config := Config{Connector: db.config.Connector, BusyTimeout: db.config.BusyTimeout}
+	migrated, err := Open(ctx, path, config)
+	if err != nil {
+		return errors.Unwrap(err)
+	}
+	if err := migrated.Close(); err != nil {
+		return err
+	}
+	config.ReadOnly = true // or the engine's tidying might clear the damage away before the check
+	return r.Check(path, config)
 }
 
 func checkIntegrity(tx *Tx) error {

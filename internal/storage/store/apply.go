@@ -33,6 +33,8 @@ type applier struct {
 	put        string
 	unique     bool
 	hasHolders bool // if not, there are none to delete
+
+	args [4]any // of the last put; a slice for each would cost an allocation a row
 }
 
 func (r Rows) applier(unique bool) (w *applier, err error) {
@@ -56,7 +58,8 @@ func (w *applier) one(c change.Checked) (differs bool, err error) {
 	if c.Op == source.Delete {
 		n, err = w.a.Exec(`DELETE FROM `+w.set.table()+` WHERE tbl = ? AND key = ?`, c.Table, c.Key)
 	} else {
-		n, err = w.a.Exec(w.put, c.Table, c.Key, []byte(c.Value), c.Meta)
+		w.args = [...]any{c.Table, c.Key, []byte(c.Value), c.Meta}
+		n, err = w.a.Exec(w.put, w.args[:]...)
 	}
 	switch {
 	case err != nil:
