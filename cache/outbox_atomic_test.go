@@ -28,7 +28,7 @@ type trick struct {
 	N    int
 }
 
-const trickKinds = 7
+const trickKinds = 8
 
 var playTrick = mutate.Define("trick", func(ctx context.Context, tx mutate.Tx, t trick) error {
 	var a bin
@@ -64,6 +64,11 @@ var playTrick = mutate.Define("trick", func(ctx context.Context, tx mutate.Tx, t
 			return err
 		}
 		return tx.Put(ctx, "", t.B, bin{t.B, int(found[len(found)-1].ID[0]) % 5})
+	case 7:
+		if err := find(query.ByKey(t.A)); err != nil {
+			return err
+		}
+		return tx.Put(ctx, "", t.B, bin{t.B, (found[0].N + t.N) % 5})
 	}
 	return tx.Patch(ctx, "", t.A, map[string]int{"n": t.N})
 })
@@ -86,7 +91,7 @@ func (t trick) on(bins map[string]int) bool {
 		bins[least] = (bins[least] + 2) % 5
 	case t.Kind == 2 || !exists:
 		return false
-	case t.Kind == 0:
+	case t.Kind == 0, t.Kind == 7:
 		bins[t.B] = (bins[t.A] + t.N) % 5
 	case t.Kind == 1:
 		bins[t.A] = t.N

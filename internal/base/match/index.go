@@ -115,7 +115,7 @@ func (x *Index[ID]) crowd(s Slot) (n int) {
 
 // Selecting yields every filter that selects a row, among others.
 func (x *Index[ID]) Selecting(table string, row *Row) iter.Seq[ID] {
-	return x.find(table, func(first Slot) (query.Value, bool) { return row.value(first.Field), true })
+	return x.find(table, func(first Slot) (query.Value, bool) { return row.At(first.Field), true })
 }
 
 // Covering yields every filter that m can be proved to imply, among others. If m selects

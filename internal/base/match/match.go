@@ -43,8 +43,8 @@ func (r *Row) Field(path query.Path) query.Value {
 	return value
 }
 
-// value is Field, with the nil path for the row's key.
-func (r *Row) value(path query.Path) query.Value {
+// At is Field, with the nil path for the row's key.
+func (r *Row) At(path query.Path) query.Value {
 	if path == nil {
 		key, _ := query.ValueOf(r.Key) // every string converts
 		return key
@@ -98,7 +98,7 @@ func (r *Row) satisfies(n *predicate.Node) bool {
 		}
 		return !decisive
 	case predicate.In:
-		return n.Set.Contains(r.value(n.Field))
+		return n.Set.Contains(r.At(n.Field))
 	default:
 		return n.Pattern.Fits(r.Field(n.Field)) == (n.Op == predicate.Like)
 	}

@@ -118,7 +118,7 @@ func (r *readers) touchQueries(row Row, s span) error {
 func (r *readers) touchSlot(table string, field slotField, row *match.Row, s span) error {
 	slot := storedRead{table: table, field: field.name}
 	if field.name != anyField {
-		slot.key = slotKey(row.Field(field.path))
+		slot.key = slotKey(row.At(field.path))
 	}
 	queries, err := r.queriesIn(slot)
 	for _, q := range queries {
