@@ -62,3 +62,18 @@ func (db *DB) examineBetweenRebuilds(ctx context.Context) (ready bool, err error
 	db.detached = false
 	return db.examineBetweenRebuilds(ctx)
 }
+
+// recognizeBetweenRebuilds is [DB.recognize] at a time when no other rebuild is moving the file.
+func (db *DB) recognizeBetweenRebuilds(ctx context.Context) error {
+	shared := db.lock(rebuildLock, flock.SetFlag(os.O_RDONLY))
+	defer shared.Close()
+	unlocked := db.awaitLock(ctx, shared.TryRLock)
+	if errors.Is(unlocked, ErrBusy) {
+		return unlocked
+	}
+	err := db.recognize(ctx)
+	if _, absent := os.Stat(shared.Path()); absent == nil && errors.Is(unlocked, fs.ErrNotExist) {
+		return db.recognizeBetweenRebuilds(ctx) // a rebuild may have begun meanwhile
+	}
+	return err
+}

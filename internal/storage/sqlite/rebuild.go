@@ -40,7 +40,7 @@ func Rebuild(ctx context.Context, path string, config Config, rescue Rescue) (ke
 	}
 	damaged := &DB{path: path, config: config.withDefaults()}
 	if !rescue.Force {
-		if err := damaged.recognize(ctx); err != nil {
+		if err := damaged.recognizeBetweenRebuilds(ctx); err != nil {
 			return "", err
 		}
 	}
