@@ -56,7 +56,7 @@ func honestPass(r *rig, seed int) {
 		err := s.pull()
 		after := r.copied()
 		if err != nil && !slices.Equal(before, after) {
-			r.Fatalf("HonestPass: a pull turned %v into %v, and failed: %v", before, after, err)
+			r.Fatalf("law HonestPass violated: a pull turned %v into %v, and failed: %v", before, after, err)
 		}
 		r.expectHonest(l, before, after)
 		before = after
@@ -66,7 +66,7 @@ func honestPass(r *rig, seed int) {
 		l.asked()
 		for failures, err := 0, pull(); err != nil; failures, err = failures+1, pull() {
 			if failures == 100 {
-				r.Fatalf("HonestPass: a pass through a quiet list of %d rows does not end: %v, after %s", len(l.alive()), err, l.asked())
+				r.Fatalf("law HonestPass violated: a pass through a quiet list of %d rows does not end: %v, after %s", len(l.alive()), err, l.asked())
 			}
 		}
 	}
@@ -87,7 +87,7 @@ func honestPass(r *rig, seed int) {
 	if incremental {
 		for _, e := range l.alive() {
 			if !slices.Contains(before, e) {
-				r.Fatalf("HonestPass: a pass after the list went quiet, the copy lacks %v: %v", e, before)
+				r.Fatalf("law HonestPass violated: a pass after the list went quiet, the copy lacks %v: %v", e, before)
 			}
 		}
 		s.clock.Add(time.Hour)
@@ -101,11 +101,11 @@ func (r *rig) expectHonest(l *list, before, after []entry) {
 	for _, e := range l.alive() { // no ID is used twice, so these rows have stayed on the server
 		same := func(other entry) bool { return other.ID == e.ID }
 		if slices.ContainsFunc(before, same) && !slices.ContainsFunc(after, same) {
-			r.Fatalf("HonestPass: row %d stayed on the server, but left the copy", e.ID)
+			r.Fatalf("law HonestPass violated: row %d stayed on the server, but left the copy", e.ID)
 		}
 	}
 	if slices.ContainsFunc(after, func(e entry) bool { return e.ID < 0 }) {
-		r.Fatalf("HonestPass: the copy has a row from a response that reported a failure: %v", after)
+		r.Fatalf("law HonestPass violated: the copy has a row from a response that reported a failure: %v", after)
 	}
 }
 
