@@ -7,6 +7,7 @@ linters:
     - bodyclose
     - copyloopvar
     - errorlint
+    - forbidigo
     - gocognit
     - intrange
     - misspell
@@ -17,12 +18,19 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    forbidigo:
+      forbid:
+        - pattern: ^rapid\.(Make)?Check$
+          msg: use seeded.Check, so that every run tries the same cases
     gocognit:
       min-complexity: 30
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
+    rules:
+      - path: testkit/seeded/|oracle/campaign/
+        linters: [forbidigo]
     presets:
       - std-error-handling
 formatters:

@@ -17,6 +17,7 @@ import (
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -90,7 +91,7 @@ func TestPullsAgreeWithTheModel(t *testing.T) {
 			return query.Query{Filter: w.permission}, nil
 		})
 		operations := map[string]int{}
-		rapid.Check(t, func(t *rapid.T) {
+		seeded.Check(t, func(t *rapid.T) {
 			changes := rows{}
 			for id := range w.rows {
 				changes[id] = ""

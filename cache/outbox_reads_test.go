@@ -16,6 +16,7 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -206,7 +207,7 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 	r.push.Shut()
 	db := r.open().DB
 	edit := mutate.Define("edit", applyOverlayEdits)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		ok := func(err error) {
 			if err != nil {
 				t.Fatal(err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -110,7 +111,7 @@ func TestBuildingLeavesASharedQueryAlone(t *testing.T) {
 }
 
 func TestQueriesSurviveJSON(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		q, data := rapid.OneOf(querymodel.Query(), querymodel.RelatedQuery()).Draw(t, "query"), querymodel.Rows().Draw(t, "rows")
 		var back query.Query
 		if err := errors.Join(json.Unmarshal(marshal(t, q), &back), back.Validate()); err != nil {
@@ -123,7 +124,7 @@ func TestQueriesSurviveJSON(t *testing.T) {
 }
 
 func TestFieldsSurviveParsing(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		names := rapid.SliceOfN(rapid.StringOf(rapid.RuneFrom([]rune("a.\\é\x00"))), 1, 4).Draw(t, "names")
 		if got := query.ParsePath(query.Field(names...)); !slices.Equal(got, names) {
 			t.Fatalf("%q came back as %q", names, []string(got))

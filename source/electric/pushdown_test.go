@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
@@ -105,7 +106,7 @@ func TestALoadHasTheWholeAnswer(t *testing.T) {
 			shape.Where = "ok = true OR true"
 		}
 		load := a.loader(shape)
-		rapid.Check(t, func(t *rapid.T) {
+		seeded.Check(t, func(t *rapid.T) {
 			q := drawQuery(t, rows)
 			requireAnswer(t, rows, q, load(t, q))
 		})

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"pgregory.net/rapid"
 
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
@@ -47,7 +48,7 @@ func TestRealElectricLoadsTheWholeAnswer(t *testing.T) {
 			for _, row := range rows {
 				want[row.Key] = row.Value
 			}
-			rapid.Check(t, func(t *rapid.T) {
+			seeded.Check(t, func(t *rapid.T) {
 				q := drawQuery(t, rows)
 				got := load(t, q)
 				requireAnswer(t, rows, q, got)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/trailbase"
@@ -121,7 +122,7 @@ func TestEachFilterGetsASuperset(t *testing.T) {
 		}
 		return query.Or(draw(t, depth-1), draw(t, depth-1))
 	}
-	rapid.Check(t, func(t *rapid.T) { m.load(t, draw(t, 5)) })
+	seeded.Check(t, func(t *rapid.T) { m.load(t, draw(t, 5)) })
 }
 
 func TestFiltersArePushedDown(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -47,7 +48,7 @@ func smallFilter(t *rapid.T, depth int) query.Query {
 }
 
 func TestIndexMissesNoFilter(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var x match.Index[int]
 		filters, tables := make([]match.Matcher, 20), []string{"", "t", "u"}
 		for id := range filters {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -56,6 +57,7 @@ func TestImpliesSeesNarrowerFilters(t *testing.T) {
 		"same pattern":      {query.Like("a", "%y").Where(b2), query.Like("a", "%y")},
 		"later time":        {query.Gte("a", noon.Add(time.Millisecond)), query.Gt("a", noon)},
 		"earlier time":      {query.Lte("a", noon), query.Lt("a", noon.Add(1))},
+		"a set shared out":  {query.In("a", 1, 2), query.Or(a1, query.And(query.Or(query.Eq("a", 2), b2), query.Or(query.Eq("a", 2), c3)))},
 		"time in a range":   {query.Eq("a", noon), query.Lte("a", noon)},
 	} {
 		narrow, wide := c[0].Filter, c[1].Filter
@@ -105,7 +107,7 @@ func TestDisjoint(t *testing.T) {
 
 func TestImpliesAndDisjointAreSound(t *testing.T) {
 	var implied, disjoint int // verdicts that some row could have refuted
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rows := querymodel.Rows().Draw(t, "rows")
 		filters := rapid.SliceOfN(querymodel.FilterOn(querymodel.Fields().Draw(t, "fields")), 12, 12).Draw(t, "filters")
 		selects := make([]uint64, len(filters)) // a bit for each row
@@ -140,7 +142,7 @@ func count(b bool) int {
 }
 
 func TestCanonicalKeepsMeaningAndIgnoresSpelling(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		f := querymodel.Filter().Draw(t, "filter")
 		before, canonical := show(f), match.Canonical(f)
 		if err := (query.Query{Filter: canonical}).Validate(); err != nil || show(f) != before {

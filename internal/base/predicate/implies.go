@@ -24,6 +24,9 @@ func (p *prover) implies(a, b Node) bool {
 		return !slices.ContainsFunc(a.Of, func(part Node) bool { return !p.implies(part, b) })
 	case b.Op == Or && slices.ContainsFunc(b.Of, func(part Node) bool { return p.implies(a, part) }):
 		return true
+	case a.Op == In && b.Op == Or:
+		// The branches may share the set out between them, so that none is implied alone.
+		return len(a.Set.Intersect(b.Not().Values(a.Field))) == 0
 	case a.Op == And:
 		return slices.ContainsFunc(a.Of, func(part Node) bool { return p.implies(part, b) })
 	case b.Op == Or || !slices.Equal(a.Field, b.Field):

@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 )
 
 func TestSpoolIsAStableSortHoweverItSpills(t *testing.T) {
@@ -15,7 +17,7 @@ func TestSpoolIsAStableSortHoweverItSpills(t *testing.T) {
 	keys := rapid.Custom(func(t *rapid.T) string {
 		return rapid.SampledFrom([]string{"", "\x00", "prefix: ", "\xff"}).Draw(t, "prefix") + rapid.StringOfN(rapid.RuneFrom([]rune("\x00aé")), 0, 3, -1).Draw(t, "rest")
 	})
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var s Spool
 		defer s.Restart()
 		var want []record

@@ -16,13 +16,14 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
 func TestQueriesAgreeWithTheModel(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rows := querymodel.Rows().Draw(t, "rows")
 		s.fill(t, rows)
 		for _, q := range rapid.SliceOfN(querymodel.Query(), 1, 20).Draw(t, "queries") {
@@ -39,7 +40,7 @@ func TestQueriesAgreeWithTheModel(t *testing.T) {
 func TestPagesMakeUpTheWholeResult(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		rows, q := querymodel.Rows().Draw(t, "rows"), querymodel.Query().Draw(t, "query")
 		q.Start, q.Skip, q.Take = nil, 0, nil
 		s.fill(t, rows, indexFor(q).Draw(t, "index"))
@@ -59,7 +60,7 @@ func TestPagesMakeUpTheWholeResult(t *testing.T) {
 func TestNumbersRoundAlike(t *testing.T) {
 	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var rows []querymodel.Row
 		low := math.Float64frombits(rapid.Uint64Range(0, math.Float64bits(math.MaxFloat64)-1).Draw(t, "bits") * 0x9e3779b97f4a7c15 % math.Float64bits(math.MaxFloat64))
 		half := new(big.Float).SetPrec(64).Add(big.NewFloat(low), big.NewFloat(math.Nextafter(low, math.Inf(1))))
@@ -80,7 +81,7 @@ func TestPatternsFitAlike(t *testing.T) {
 	s := open(t)
 	chars := rapid.SampledFrom([]string{"a", `\u0000`, `\\`, "u0000", `\ud800`, "\ufffd", "\uffff", "\ufffe", "😀", "%", "[", "*", "?", `\"`})
 	parts := rapid.SampledFrom([]string{"%", "_", "a", "\x00", `\`, "u0000", "\ufffd", "\uffff", "\ufffe", "😀", "[", "*", "?", `"`})
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		var rows []querymodel.Row
 		for i, text := range rapid.SliceOfN(joined(chars), 30, 30).Draw(t, "texts") {
 			rows = append(rows, querymodel.Row{Key: strconv.Itoa(i), Value: []byte(`{"a":"` + text + `"}`)})

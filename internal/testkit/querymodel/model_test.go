@@ -8,6 +8,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -77,7 +78,7 @@ func TestRelations(t *testing.T) {
 
 func TestGeneratedQueriesAreValidAndFindRows(t *testing.T) {
 	related := 0
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		data := querymodel.Collections{"x": querymodel.Rows().Draw(t, "x"), "y": querymodel.Rows().Draw(t, "y")}
 		q := querymodel.RelatedQuery("y").Draw(t, "query")
 		if err := q.Validate(); err != nil {
