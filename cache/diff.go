@@ -32,7 +32,7 @@ type Diff[T any] struct {
 // each, and the rest in the query's order. A consumer that falls behind gets the net
 // difference.
 func (c Collection[T]) Diffs(ctx context.Context, q query.Query) iter.Seq2[[]Diff[T], error] {
-	return follow(ctx, c.Window(q), func(_ *live.Watcher, changes []live.Change) ([]Diff[T], error) {
+	return follow(ctx, c.Window(q), func(_ *live.Subscription, changes []live.Change) ([]Diff[T], error) {
 		diffs := make([]Diff[T], len(changes))
 		for i, change := range changes {
 			if err := diffs[i].fill(change); err != nil {

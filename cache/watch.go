@@ -24,7 +24,7 @@ func (c Collection[T]) Watch(ctx context.Context, q query.Query) iter.Seq2[[]T, 
 
 // WatchFirst is [Collection.Watch] for the first row of q. It yields nil while there is none.
 func (c Collection[T]) WatchFirst(ctx context.Context, q query.Query) iter.Seq2[*T, error] {
-	return follow(ctx, c.Window(first(q)), func(w *live.Watcher, _ []live.Change) (*T, error) {
+	return follow(ctx, c.Window(first(q)), func(w *live.Subscription, _ []live.Change) (*T, error) {
 		rows, err := decodeAll[T](w.Results())
 		if len(rows) == 0 {
 			return nil, err
@@ -37,20 +37,20 @@ func (c Collection[T]) WatchFirst(ctx context.Context, q query.Query) iter.Seq2[
 type Window[T any] struct {
 	of Collection[T]
 
-	mu       sync.Mutex
-	query    query.Query
-	watchers map[*live.Watcher]bool
+	mu            sync.Mutex
+	query         query.Query
+	subscriptions map[*live.Subscription]bool
 }
 
 // Window returns a window on q, at q's own offset and limit.
 func (c Collection[T]) Window(q query.Query) *Window[T] {
-	return &Window[T]{of: c, query: c.within(q), watchers: map[*live.Watcher]bool{}}
+	return &Window[T]{of: c, query: c.within(q), subscriptions: map[*live.Subscription]bool{}}
 }
 
 // Watch is [Collection.Watch] for wherever the window is.
 func (w *Window[T]) Watch(ctx context.Context) iter.Seq2[[]T, error] {
-	return follow(ctx, w, func(watcher *live.Watcher, _ []live.Change) ([]T, error) {
-		return decodeAll[T](watcher.Results())
+	return follow(ctx, w, func(subscription *live.Subscription, _ []live.Change) ([]T, error) {
+		return decodeAll[T](subscription.Results())
 	})
 }
 
@@ -63,8 +63,8 @@ func (w *Window[T]) Move(offset, limit int) error {
 		return err
 	}
 	w.query = moved
-	for watcher := range w.watchers {
-		watcher.Wake()
+	for subscription := range w.subscriptions {
+		subscription.Wake()
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func (w *Window[T]) current() query.Query {
 	return w.query
 }
 
-func (w *Window[T]) start() (watcher *live.Watcher, stop func(), err error) {
+func (w *Window[T]) start() (subscription *live.Subscription, stop func(), err error) {
 	r, ok := w.of.from.(*Run)
 	if !ok {
 		return nil, nil, errNotLive
@@ -88,22 +88,22 @@ func (w *Window[T]) start() (watcher *live.Watcher, stop func(), err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	watcher = live.Watch(reader, w.current, w.of.confirmed)
+	subscription = live.Watch(reader, w.current, w.of.confirmed)
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.watchers[watcher] = true
-	return watcher, func() {
-		watcher.Close()
+	w.subscriptions[subscription] = true
+	return subscription, func() {
+		subscription.Close()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		delete(w.watchers, watcher)
+		delete(w.subscriptions, subscription)
 	}, nil
 }
 
 // follow yields what item makes of each new result.
-func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Watcher, []live.Change) (Item, error)) iter.Seq2[Item, error] {
+func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Subscription, []live.Change) (Item, error)) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
-		watcher, stop, err := w.start()
+		subscription, stop, err := w.start()
 		if err != nil {
 			yield(*new(Item), err)
 			return
@@ -111,9 +111,9 @@ func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Watc
 		defer stop()
 		for {
 			var next Item
-			changes, err := watcher.Next(ctx)
+			changes, err := subscription.Next(ctx)
 			if err == nil {
-				next, err = item(watcher, changes)
+				next, err = item(subscription, changes)
 			}
 			if !yield(next, err) || err != nil && !retried(err) {
 				return

@@ -144,7 +144,7 @@ type noticeRun struct {
 	nextLoad chan func() // to run when the source is next asked for a subset
 	observer *heldObserver
 	log      noticeLog
-	watcher  *live.Watcher
+	watcher  *live.Subscription
 	saw      sinceRotation
 }
 

@@ -69,7 +69,7 @@ func TestANewFileIsWrittenAsTheLastSampleWas(t *testing.T) {
 			`SELECT hex(subject) FROM revocations`,
 			`SELECT json_array(indexes, horizon, hex(checkpoint)) FROM positions`,
 			`SELECT json_array(query, boundary) FROM subsets WHERE query LIKE '%take%' OR query LIKE '%archive%'`,
-			`SELECT json_array(name, CAST(args AS TEXT), iif(state = 'pending', '', proof), mark, created_at) FROM mutations`,
+			`SELECT json_array(name, CAST(args AS TEXT), iif(state = 'pending', '', proof), awaited_transaction, awaited_fetch, created_at) FROM mutations`,
 			`SELECT json_array(tbl, key, op, hex(fields), CAST(value AS TEXT)) FROM effects`,
 		},
 		authorityFile: {

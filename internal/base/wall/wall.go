@@ -2,6 +2,7 @@
 package wall
 
 import (
+	"context"
 	"database/sql/driver"
 	"fmt"
 	"time"
@@ -29,6 +30,20 @@ func Until(c Clock, t time.Time) <-chan time.Time {
 	ready := make(chan time.Time, 1)
 	ready <- t
 	return ready
+}
+
+// WithTimeout is [context.WithTimeoutCause] on c. The context's error is [context.Canceled] either way.
+func WithTimeout(ctx context.Context, c Clock, d time.Duration, cause error) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	over := c.After(d)
+	go func() {
+		select {
+		case <-over:
+			cancel(cause)
+		case <-ctx.Done():
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 // Time is stored as Unix nanoseconds, and as NULL when it is zero. Unix time 0 is

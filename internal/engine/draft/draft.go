@@ -36,7 +36,7 @@ type Draft struct {
 	earlier  map[[2]string]change.Checked
 	recalled map[[2]string]bool // the rows whose stored effects are in earlier
 	ledgers  map[string]*ledger // by table
-	basis    basis
+	inputs   inputs
 	own      change.Batch
 	reads    []outbox.Read
 	decided  bool
@@ -60,7 +60,7 @@ type Outcome struct {
 // Run runs a mutator. If it fails, it has no effects.
 func (d *Draft) Run(ctx context.Context, m mutate.Mutator, args []byte) (Outcome, error) {
 	d.own, d.reads, d.decided, d.unread = change.Batch{}, nil, false, nil
-	d.basis = basis{}
+	d.inputs = inputs{}
 	err := m.Run(ctx, d, args)
 	outcome := Outcome{Trial: outbox.Trial{Reads: d.reads}, Decided: d.decided, Unread: d.unread}
 	if err == nil {
@@ -200,7 +200,7 @@ func (d *Draft) lookup(ctx context.Context, table, key string, n need) (value []
 		} else {
 			value, err = s.Rows.Get(table, key)
 		}
-		d.basis.add(s, table, key, value)
+		d.inputs.add(s, table, key, value)
 		return err
 	})
 	return d.over(table, key, value), known, err

@@ -19,7 +19,7 @@ import (
 
 // Find implements [mutate.Tx].
 func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
-	d.decided, d.basis.unknown = true, true
+	d.decided, d.inputs.unknown = true, true
 	if err := q.Validate(); err != nil {
 		return err
 	}

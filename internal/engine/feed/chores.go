@@ -23,7 +23,7 @@ func (w *worker) invalidate(ctx context.Context, at look) error {
 }
 
 func (w *worker) answerTickets(ctx context.Context, at look) error {
-	fetch := proof{outbox: at.outbox}
+	fetch := witness{outbox: at.outbox}
 	fetch.noteFetch()
 	err := w.binding.Term(at.State).Commit(ctx, fetch.findings, func(g store.Writer) error {
 		_, err := g.Commit(&change.Batch{}, store.Update{Ticket: at.Asked})

@@ -111,7 +111,7 @@ func (s *step) load(ctx context.Context, subset demand.Subset) (contested []dema
 	if s.filter.upkeep != byLoads {
 		req.Subsets = s.filter.queries()
 	}
-	s.proof.prepareLoad(&req)
+	s.witness.prepareLoad(&req)
 
 	result, contested, err := s.filter.load(ctx, loader, subset, req)
 	own := s.plan.subset != nil && s.plan.subset.ID == subset.ID

@@ -43,8 +43,8 @@ func forgetClient(ctx context.Context, b *session.Binding, began outboxState, ca
 	})
 }
 
-// A proof collects what one step shows about mutations.
-type proof struct {
+// A witness collects what one step shows about mutations.
+type witness struct {
 	outbox   outboxState // when the step began
 	earlier  int64       // the most that an earlier step has fetched
 	findings outbox.Findings
@@ -52,35 +52,35 @@ type proof struct {
 
 // fetched returns the outbox's count of accepted mutations if the step has asked the server for
 // everything since then, or else 0.
-func (p *proof) fetched() int64 { return p.findings.Fetched }
+func (n *witness) fetched() int64 { return n.findings.Fetched }
 
 // preparePull names the client, and says whether the pull may be the proof of an accepted mutation.
-func (p *proof) preparePull(ctx context.Context, b *session.Binding, req *source.Request) error {
-	req.Client = p.outbox.client
-	if req.Wait || p.outbox.accepted <= max(p.earlier, p.fetched()) {
+func (n *witness) preparePull(ctx context.Context, b *session.Binding, req *source.Request) error {
+	req.Client = n.outbox.client
+	if req.Wait || n.outbox.accepted <= max(n.earlier, n.fetched()) {
 		return nil
 	}
 	return b.Read(ctx, func(a admit.Admission) error {
 		view, err := store.ReadView(a)
-		req.Confirm, req.Accepted = view.Rows.Overlaid(), p.outbox.accepted
+		req.Confirm, req.Accepted = view.Rows.Overlaid(), n.outbox.accepted
 		return err
 	})
 }
 
-func (p *proof) prepareLoad(req *source.LoadRequest) { req.Client = p.outbox.client }
+func (n *witness) prepareLoad(req *source.LoadRequest) { req.Client = n.outbox.client }
 
 // notePull adds what a pull has returned.
-func (p *proof) notePull(req source.Request, result source.Result) {
-	f := &p.findings
+func (n *witness) notePull(req source.Request, result source.Result) {
+	f := &n.findings
 	if result.Applied != 0 {
 		f.Applied = highest(f.Applied, map[string]int64{req.Client: result.Applied})
 	}
 	f.Applied, f.Unexplained = highest(f.Applied, result.Clients), highest(f.Unexplained, result.Unexplained)
-	f.Name, f.Refused = p.outbox.name, append(f.Refused, outbox.OfClient(req.Client, result.Refused)...)
+	f.Name, f.Refused = n.outbox.name, append(f.Refused, outbox.OfClient(req.Client, result.Refused)...)
 	if !req.Wait && !req.Lagging && !result.Early && !result.Unproven {
-		p.noteFetch()
+		n.noteFetch()
 	}
-	f.Fetched = max(f.Fetched, min(result.Proven, p.outbox.accepted))
+	f.Fetched = max(f.Fetched, min(result.Proven, n.outbox.accepted))
 }
 
 // highest adds numbers by client to all, and keeps the higher of two.
@@ -95,13 +95,13 @@ func highest(all, more map[string]int64) map[string]int64 {
 }
 
 // noteFetch adds that the rows have all that the server had when the step began.
-func (p *proof) noteFetch() { p.findings.Fetched = p.outbox.accepted }
+func (n *witness) noteFetch() { n.findings.Fetched = n.outbox.accepted }
 
 // noteMatches adds the last mutation whose own change w is about to commit. match is nil if no
 // mutation awaits its change.
-func (p *proof) noteMatches(ctx context.Context, w *writer, match func(source.Change) int64) error {
+func (n *witness) noteMatches(ctx context.Context, w *writer, match func(source.Change) int64) error {
 	if match == nil {
 		return nil
 	}
-	return w.eachChange(ctx, func(c source.Change) { p.findings.Matched = max(p.findings.Matched, match(c)) })
+	return w.eachChange(ctx, func(c source.Change) { n.findings.Matched = max(n.findings.Matched, match(c)) })
 }

@@ -48,7 +48,7 @@ type outcome struct {
 	written  bool  // the source wrote something
 	rows     int   // that it changed
 	bytes    int64 // that it wrote
-	fetched  int64 // see proof.fetched
+	fetched  int64 // see witness.fetched
 }
 
 // A remedy is what a worker does after a step.

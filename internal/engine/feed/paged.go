@@ -77,10 +77,10 @@ func (s *step) goOn(last *step) {
 	switch {
 	case s.plan.start == fromStaging && s.token != nil:
 		s.at.Asked = max(s.at.Served, s.at.StagingTicket)
-		s.proof.outbox.accepted = 0
+		s.witness.outbox.accepted = 0
 	case s.plan.start == fromToken && last != nil && last.at.Term == s.at.Term:
 		s.w, s.token = last.w, last.w.paging.checkpoint
-		s.at, s.proof = last.at, last.proof
+		s.at, s.witness = last.at, last.witness
 		s.w.paging.advanced = false
 		return
 	}

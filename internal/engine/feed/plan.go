@@ -50,7 +50,7 @@ type planner struct {
 
 	tried       int64 // the last ticket that a step has begun for
 	invalidated int64 // the last ticket that every subset was invalidated for
-	fetched     int64 // see proof.fetched
+	fetched     int64 // see witness.fetched
 
 	queue       loadQueue
 	loadBackoff map[int64]retry.Backoff // by subset ID

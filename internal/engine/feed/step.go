@@ -29,13 +29,13 @@ type step struct {
 	subsets *subsetList
 	side    *sideLoads
 
-	w      *writer
-	filter *subsetFilter // nil unless the step stores subsets
-	token  []byte        // where the next call begins
-	ending ending        // of the last pull: upToDate, early or unproven
-	pause  time.Duration // the longest that the source has asked for
-	update store.Update
-	proof  proof
+	w       *writer
+	filter  *subsetFilter // nil unless the step stores subsets
+	token   []byte        // where the next call begins
+	ending  ending        // of the last pull: upToDate, early or unproven
+	pause   time.Duration // the longest that the source has asked for
+	update  store.Update
+	witness witness
 
 	suspended bool // it has failed, and the next step can go on from its writer
 }
@@ -44,8 +44,8 @@ func (w *worker) newStep(p plan, at look) *step {
 	s := &step{
 		plan: p, at: at, role: w.planner.role, config: w.config, binding: w.binding,
 		conn: w.conn, subsets: &w.subsets, side: w.side,
-		w:     &writer{term: w.binding.Term(at.State), progress: w.config.Progress},
-		proof: proof{outbox: at.outbox, earlier: w.planner.fetched},
+		w:       &writer{term: w.binding.Term(at.State), progress: w.config.Progress},
+		witness: witness{outbox: at.outbox, earlier: w.planner.fetched},
 	}
 	switch {
 	case s.role == sideWorker: // its loads stand apart from the stream
@@ -135,7 +135,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	if s.filter != nil {
 		req.Subsets = s.filter.queries()
 	}
-	if err := s.proof.preparePull(ctx, s.binding, &req); err != nil {
+	if err := s.witness.preparePull(ctx, s.binding, &req); err != nil {
 		return err
 	}
 	req.Early = s.w.extent == changes && s.plan.pace != insistent && (s.plan.pace != strict || req.Confirm)
@@ -161,7 +161,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	}
 
 	s.token, s.pause = result.Token, max(s.pause, result.Pause)
-	s.proof.notePull(req, result)
+	s.witness.notePull(req, result)
 	if s.w.resets != resets {
 		s.update.Transactions, s.update.Horizon = nil, nil
 	}
@@ -174,7 +174,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 
 // commit makes the rows, the token, the subsets and the confirmed mutations visible together.
 func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) error) error {
-	if err := s.proof.noteMatches(ctx, s.w, s.config.Match()); err != nil {
+	if err := s.witness.noteMatches(ctx, s.w, s.config.Match()); err != nil {
 		return err
 	}
 	u := s.update
@@ -183,7 +183,7 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 	if u.Confirmed && !s.config.Info.Refetch {
 		u.Ticket = s.at.Asked
 	}
-	return s.w.commit(ctx, u, s.proof.findings, func(g store.Writer) error {
+	return s.w.commit(ctx, u, s.witness.findings, func(g store.Writer) error {
 		if err := updateSubsets(g); err != nil {
 			return err
 		}
@@ -194,7 +194,7 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 func (s *step) outcome(err error) outcome {
 	o := outcome{
 		ending: s.ending, err: err, now: wall.Now(s.config.Env.Clock), term: s.w.term,
-		replaced: s.w.replaces(), written: s.w.written.Load(), rows: s.w.changed, bytes: s.w.bytes, fetched: s.proof.fetched(),
+		replaced: s.w.replaces(), written: s.w.written.Load(), rows: s.w.changed, bytes: s.w.bytes, fetched: s.witness.fetched(),
 	}
 	switch {
 	case err == nil:

@@ -76,20 +76,18 @@ func (s *sender) deliver(ctx context.Context, b *session.Binding, d delivery) er
 // the app's function hangs. A source times its own requests, since it can see their progress.
 func (s *sender) supervise(ctx context.Context, b *session.Binding) (work context.Context, stop func()) {
 	clock, lease := b.Store.Clock, s.rules.lease
-	var hung <-chan time.Time
+	var cancel context.CancelFunc
 	if s.rules.route == appCall {
-		hung = clock.After(s.memory.patience())
+		work, cancel = wall.WithTimeout(ctx, clock, s.memory.patience(), errHung)
+	} else {
+		work, cancel = context.WithCancel(ctx)
 	}
-	work, cancel := context.WithCancelCause(ctx)
 	var renewing sync.WaitGroup
 	renewing.Go(func() {
-		defer cancel(nil)
+		defer cancel()
 		for err := error(nil); !errors.Is(err, generation.ErrFenced) && b.Claim.Err() == nil; {
 			select {
 			case <-work.Done():
-				return
-			case <-hung:
-				cancel(errHung)
 				return
 			case <-clock.After(lease / 3):
 			}
@@ -102,7 +100,7 @@ func (s *sender) supervise(ctx context.Context, b *session.Binding) (work contex
 		}
 	})
 	return work, func() {
-		cancel(nil)
+		cancel()
 		renewing.Wait()
 	}
 }
@@ -173,10 +171,12 @@ func callOrAbandon(ctx context.Context, clock wall.Clock, send sendFunc, m sourc
 		return receipt, err
 	case <-ctx.Done():
 	}
+	grace, cancel := wall.WithTimeout(context.WithoutCancel(ctx), clock, abandonAfter, nil)
+	defer cancel()
 	select {
 	case <-returned:
 		return receipt, err
-	case <-clock.After(abandonAfter):
+	case <-grace.Done():
 		return source.Receipt{}, ctx.Err()
 	}
 }

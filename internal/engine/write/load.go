@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/draft"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/session"
@@ -35,7 +36,7 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 	}
 	d := &draft.Draft{
 		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
-			ctx, cancel := r.withPatience(ctx)
+			ctx, cancel := wall.WithTimeout(ctx, r.w.session.Store.Clock, loadPatience, nil)
 			defer cancel()
 			return r.kept[m.ID].Read(ctx, read.Request{Confirmed: true}, func(all read.Copies) error {
 				all[""].Patient = false
@@ -51,19 +52,6 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 	if outcome, _ := d.Run(ctx, r.w.mutators.find(m.Name), m.Args); outcome.Unread != nil {
 		r.pass.loads[m.ID] = maxLoads
 	}
-}
-
-func (r *rebaser) withPatience(ctx context.Context) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	over := r.w.session.Store.Clock.After(loadPatience)
-	go func() {
-		defer cancel()
-		select {
-		case <-over:
-		case <-ctx.Done():
-		}
-	}()
-	return ctx, cancel
 }
 
 func (r *rebaser) release(id int64) {

@@ -15,8 +15,8 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// A sight is what the sender sees in one transaction.
-type sight struct {
+// A look is what the sender sees in one transaction.
+type look struct {
 	now     time.Time
 	claimID string
 	lead    lead
@@ -36,16 +36,16 @@ type lead struct {
 	term       int64
 }
 
-// A memory is what the sender keeps between sights.
+// A memory is what the sender keeps between looks.
 type memory struct {
 	backoff retry.Backoff
 	pause   retry.Backoff // that the server has asked for, which nothing cuts short
 	ticket  int64         // the last that had been asked at the last failure
-	offline bool          // the pulls were failing at the last sight
+	offline bool          // the pulls were failing at the last look
 	most    int           // mutations in a batch since one was too large or too slow, or 0
 	hangs   int           // calls in a row that were cancelled for taking too long
 
-	looked  time.Time // when the last sight was
+	looked  time.Time // when the last look was
 	waiting wall.Time // since when a follower has seen mutations that nobody sends
 	heldIn  lead      // under which it last took the lease
 }
@@ -76,7 +76,7 @@ type rules struct {
 }
 
 // decide says what the sender does next.
-func (r rules) decide(m memory, s sight) (decision, memory) {
+func (r rules) decide(m memory, s look) (decision, memory) {
 	next, m := r.decideSending(m, s)
 	m.looked = s.now
 	switch {
@@ -88,7 +88,7 @@ func (r rules) decide(m memory, s sight) (decision, memory) {
 	return next, m
 }
 
-func (r rules) decideSending(m memory, s sight) (decision, memory) {
+func (r rules) decideSending(m memory, s look) (decision, memory) {
 	if len(s.batch) == 0 || r.isTooNew(s.batch[0]) {
 		return decision{wait, wall.Never()}, memory{pause: m.pause, heldIn: m.heldIn}
 	}
@@ -127,7 +127,7 @@ func (r rules) decideSending(m memory, s sight) (decision, memory) {
 func (r rules) isTooNew(m outbox.Mutation) bool { return !m.Void && m.SchemaVersion > r.schemaVersion }
 
 // firstAct says whether the batch can go now, or what has to come before it.
-func (r rules) firstAct(s sight) act {
+func (r rules) firstAct(s look) act {
 	first := s.batch[0]
 	switch {
 	case s.rebasing && !r.route.pushes(): // an attempt would fix its effects as they are

@@ -23,14 +23,14 @@ const testLease = 10 * time.Second
 type scene struct {
 	r rules
 	m memory
-	s sight
+	s look
 }
 
 // newScene is a leader with one mutation to push.
 func newScene() scene {
 	return scene{
 		r: rules{route: groupPusher, lease: testLease, mode: source.Eager},
-		s: sight{
+		s: look{
 			now: noon, claimID: "me", lead: lead{"g", 1}, state: store.State{Leader: "me"}, chaseAt: wall.Never(),
 			box: outbox.Box{Name: "group"}, batch: []outbox.Mutation{{ID: 1, Client: "c"}},
 		},

@@ -81,8 +81,8 @@ func (s *sender) turn(ctx context.Context, b *session.Binding) (due time.Time, e
 	return time.Time{}, err
 }
 
-func (s *sender) look(b *session.Binding, a admit.Admission, box outbox.Box, most int) (at sight, err error) {
-	at = sight{now: a.Now(), claimID: a.ClaimID(), box: box, chaseAt: wall.Never()}
+func (s *sender) look(b *session.Binding, a admit.Admission, box outbox.Box, most int) (at look, err error) {
+	at = look{now: a.Now(), claimID: a.ClaimID(), box: box, chaseAt: wall.Never()}
 	counts, err := box.Tally()
 	if err != nil {
 		return at, err
@@ -139,7 +139,7 @@ func (s *sender) act(b *session.Binding, a admit.Admission, box outbox.Box, deci
 }
 
 // attempt takes the lease, and records that a batch may reach the server.
-func (s *sender) attempt(box outbox.Box, at sight) (*delivery, error) {
+func (s *sender) attempt(box outbox.Box, at look) (*delivery, error) {
 	d := &delivery{batch: s.rules.trim(at.batch), group: box.Name, lead: at.lead, version: at.state.Version, ticket: at.state.Asked}
 	first, last := d.batch[0], d.batch[len(d.batch)-1]
 	proof := outbox.ByNumber

@@ -4,11 +4,15 @@ import (
 	"bytes"
 
 	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/source"
 )
 
 // An Edit is an effect with the row that it was made on, for a source that sends rows.
 type Edit struct {
-	effect
+	Table      string `db:"tbl"`
+	Key        string
+	Op         source.Op
+	Value      []byte
 	Mutation   int64
 	Generation int64
 	Base       []byte // nil if there was no row
@@ -17,7 +21,11 @@ type Edit struct {
 const editColumns = `SELECT mutation, generation, tbl, key, op, value, base FROM effects `
 
 // After returns the row as the edit leaves it, or nil.
-func (e Edit) After() []byte { return change.Over(e.Base, e.checked()) }
+func (e Edit) After() []byte { return change.Over(e.Base, e.effect()) }
+
+func (e Edit) effect() change.Checked {
+	return change.Checked{Change: source.Change{Op: e.Op, Table: e.Table, Key: e.Key, Value: e.Value}}
+}
 
 // Edits returns a mutation's edits, in the order in which they were made.
 func (b Box) Edits(id int64) (edits []Edit, err error) {
@@ -38,7 +46,7 @@ func (b Box) Base(physicalID string, id int64) error {
 	edits, err := b.Edits(id)
 	for _, e := range edits {
 		if err == nil {
-			e.Base, err = v.valueAfter(e.Row, id-1)
+			e.Base, err = v.valueAfter(Row{e.Table, e.Key}, id-1)
 		}
 		if err == nil {
 			err = b.setBase(e)

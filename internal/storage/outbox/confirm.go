@@ -49,7 +49,7 @@ func (f Findings) judge(m Mutation, arrived bool) verdict {
 	switch {
 	case m.ID == f.Matched, arrived:
 		return provenInTurn
-	case m.Proof == ByFetch && m.Mark <= f.Fetched:
+	case m.Proof == ByFetch && m.AwaitedFetch <= f.Fetched:
 		return provenAlone
 	case m.Waiver == NoWaiver || m.Waiver == Held || m.Void:
 		if m.Number > 0 && m.Number <= f.Applied[m.Client] {
@@ -67,15 +67,16 @@ var errUnproven = errors.New("no later mutation is proven")
 // proven returns the last mutation that the generation is known to reflect.
 func (v viewer) proven(f Findings) (through int64, err error) {
 	through, unbroken := v.Seen, true
-	err = v.box.tx.Each(`SELECT id, client, number, state, proof, mark, waiver, void FROM mutations INDEXED BY mutations_live
-		WHERE outbox = ? AND `+live+` AND id > ? ORDER BY id`, []any{v.box.ID, v.Seen}, func(row sqlite.Row) error {
+	err = v.box.tx.Each(`SELECT id, client, number, state, proof, awaited_transaction, awaited_fetch, waiver, void
+		FROM mutations INDEXED BY mutations_live WHERE outbox = ? AND `+live+` AND id > ? ORDER BY id`, []any{v.box.ID, v.Seen}, func(row sqlite.Row) error {
 		var m Mutation
 		var void int
-		err := row.Scan(&m.ID, &m.Client, &m.Number, (*string)(&m.State), (*string)(&m.Proof), &m.Mark, (*string)(&m.Waiver), &void)
+		err := row.Scan(&m.ID, &m.Client, &m.Number, (*string)(&m.State), (*string)(&m.Proof), &m.AwaitedTransaction, &m.AwaitedFetch,
+			(*string)(&m.Waiver), &void)
 		m.Void = void != 0
 		arrived := false
 		if err == nil && m.Proof == ByTransaction {
-			arrived, err = v.HasTransaction(uint64(m.Mark), m.ID)
+			arrived, err = v.HasTransaction(uint64(m.AwaitedTransaction), m.ID)
 		}
 		switch verdict := f.judge(m, arrived); {
 		case err != nil:
@@ -151,7 +152,7 @@ func (b Box) Confirm(physicalID string, f Findings) error {
 // byFetch lets the next fetch confirm the accepted mutations that a condition selects,
 // and asks every generation for one.
 func (b Box) byFetch(where string, args ...any) (found bool, err error) {
-	n, err := b.tx.Exec(`UPDATE mutations SET proof = 'fetch', accepted_at = ?, mark = (SELECT accepted + 1 FROM outboxes WHERE id = outbox)
+	n, err := b.tx.Exec(`UPDATE mutations SET proof = 'fetch', accepted_at = ?, awaited_fetch = (SELECT accepted + 1 FROM outboxes WHERE id = outbox)
 		WHERE outbox = ? AND state IN ('accepted', 'seen') AND `+where, append([]any{wall.At(b.now), b.ID}, args...)...)
 	if err != nil || n == 0 {
 		return false, err

@@ -8,23 +8,12 @@ import (
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
-	"github.com/claimcache/claimcache/source"
 )
 
 // A Row names a row that has, or had, effects.
 type Row struct {
 	Table string `db:"tbl" json:"table,omitempty"`
 	Key   string `db:"key" json:"key"`
-}
-
-type effect struct {
-	Row
-	Op    source.Op
-	Value []byte
-}
-
-func (e effect) checked() change.Checked {
-	return change.Checked{Change: source.Change{Op: e.Op, Table: e.Table, Key: e.Key, Value: e.Value}}
 }
 
 // A viewer is a generation that shows an outbox. Its number names its set of effects.
@@ -90,11 +79,11 @@ func (v viewer) addEffects(id int64, effects []change.Checked) error {
 
 // effects returns a mutation's effects in one set, in the order in which they were made.
 func (b Box) effects(set, id int64) ([]change.Checked, error) {
-	var stored []effect
+	var stored []Edit
 	err := b.tx.Select(&stored, `SELECT tbl, key, op, value FROM effects WHERE mutation = ? AND +generation = ? ORDER BY rowid`, id, set)
 	effects := make([]change.Checked, len(stored))
 	for i, e := range stored {
-		effects[i] = e.checked()
+		effects[i] = e.effect()
 	}
 	return effects, err
 }

@@ -62,8 +62,10 @@ type Mutation struct {
 	Void       bool      `db:"void"` // it is discarded, but its number must be used up
 	Waiver     Waiver    `db:"waiver"`
 	Proof      Proof     `db:"proof"`
-	Mark       int64     `db:"mark"` // the transaction or the fetch that it waits for
 	AcceptedAt wall.Time `db:"accepted_at"`
+
+	AwaitedTransaction int64 `db:"awaited_transaction"` // the ID that proves it, under [ByTransaction]
+	AwaitedFetch       int64 `db:"awaited_fetch"`       // the [Box.Accepted] of the fetch that [ByFetch] or [Held] waits for
 
 	Reason  string      `db:"reason"`
 	Code    mutate.Code `db:"code"`

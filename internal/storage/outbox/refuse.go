@@ -161,7 +161,7 @@ func (b Box) forgetInherited() error {
 
 // Waive begins to give up a pending mutation that cannot be pushed.
 func (b Box) Waive(id int64, reason string) error {
-	n, err := b.tx.Exec(`UPDATE mutations SET waiver = 'held', reason = ?, mark = ? WHERE id = ? AND state = 'pending'`, reason, b.Accepted+1, id)
+	n, err := b.tx.Exec(`UPDATE mutations SET waiver = 'held', reason = ?, awaited_fetch = ? WHERE id = ? AND state = 'pending'`, reason, b.Accepted+1, id)
 	if err != nil || n == 0 {
 		return err
 	}
@@ -170,15 +170,15 @@ func (b Box) Waive(id int64, reason string) error {
 
 func (b Box) advanceWaivers(f Findings) error {
 	var waived []Mutation
-	err := b.tx.Select(&waived, `SELECT id, client, number, waiver, mark, reason FROM mutations INDEXED BY mutations_waived
+	err := b.tx.Select(&waived, `SELECT id, client, number, waiver, awaited_fetch, reason FROM mutations INDEXED BY mutations_waived
 		WHERE outbox = ? AND waiver != '' AND `+unconfirmed, b.ID)
 	for _, m := range waived {
 		switch usedUp := m.Number <= f.Applied[m.Client]; {
 		case err != nil:
 		case m.Waiver == Granted && usedUp:
 			err = b.Refuse(m.ID, Refusal{Reason: m.Reason})
-		case m.Waiver == Held && !usedUp && m.Mark <= f.Fetched:
-			_, err = b.tx.Exec(`UPDATE mutations SET waiver = 'granted', mark = 0 WHERE id = ?`, m.ID)
+		case m.Waiver == Held && !usedUp && m.AwaitedFetch <= f.Fetched:
+			_, err = b.tx.Exec(`UPDATE mutations SET waiver = 'granted', awaited_fetch = 0 WHERE id = ?`, m.ID)
 		}
 	}
 	return err

@@ -129,7 +129,7 @@ func (b Box) clearFailure() error {
 // Accept records that the server has taken the mutations between two IDs. If the proof
 // has come already, they are confirmed in the same transaction.
 func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
-	_, err := b.tx.Exec(`UPDATE mutations SET state = 'accepted', proof = ?, mark = ?, accepted_at = ?
+	_, err := b.tx.Exec(`UPDATE mutations SET state = 'accepted', proof = ?, awaited_transaction = ?, awaited_fetch = 0, accepted_at = ?
 		WHERE outbox = ? AND state = 'pending' AND id BETWEEN ? AND ?`, proof, int64(transaction), wall.At(b.now), b.ID, first, last)
 	if err != nil {
 		return err

@@ -166,7 +166,7 @@ CREATE TABLE mutations (
   void           INTEGER NOT NULL DEFAULT 0, -- discarded, but its number must be used up
   reads          INTEGER NOT NULL,           -- its effects depend on other rows
   proof          TEXT NOT NULL DEFAULT '' CHECK (proof IN ('', 'number', 'transaction', 'match', 'fetch')),
-  mark           INTEGER NOT NULL DEFAULT 0, -- the transaction's ID, or the outbox's count for a fetch
+  awaited_fetch  INTEGER NOT NULL DEFAULT 0, -- the outbox's count for the fetch that it waits for
   accepted_at    INTEGER,
   created_at     INTEGER NOT NULL,
   schema_version INTEGER NOT NULL,
@@ -177,7 +177,8 @@ CREATE TABLE mutations (
   client         TEXT NOT NULL DEFAULT '',
   waiver         TEXT NOT NULL DEFAULT '' CHECK (waiver IN ('', 'held', 'granted')),
   code           TEXT NOT NULL DEFAULT '',   -- of its refusal
-  touched        TEXT                        -- [{table, key}], once it has been rolled back
+  touched        TEXT,                       -- [{table, key}], once it has been rolled back
+  awaited_transaction INTEGER NOT NULL DEFAULT 0 -- the ID of the transaction that it waits for
 ) STRICT;
 CREATE INDEX mutations_by_state ON mutations (outbox, state);
 CREATE INDEX mutations_awaited ON mutations (outbox, state, proof, accepted_at) WHERE state IN ('accepted', 'seen');

@@ -29,6 +29,9 @@ ALTER TABLE mutations ADD COLUMN code TEXT NOT NULL DEFAULT ''; -- of its refusa
 ALTER TABLE mutations ADD COLUMN touched TEXT;                  -- [{table, key}], once it has been rolled back
 UPDATE mutations SET client = (SELECT name FROM outboxes WHERE id = outbox),
   waiver = CASE WHEN reason = '' OR state NOT IN ('pending', 'accepted') THEN '' WHEN mark != 0 THEN 'held' ELSE 'granted' END;
+ALTER TABLE mutations RENAME COLUMN mark TO awaited_fetch;
+ALTER TABLE mutations ADD COLUMN awaited_transaction INTEGER NOT NULL DEFAULT 0;
+UPDATE mutations SET awaited_transaction = awaited_fetch, awaited_fetch = 0 WHERE proof = 'transaction' AND waiver != 'held';
 DROP INDEX mutations_sent;
 DROP INDEX mutations_waived;
 DROP INDEX mutations_reading;

@@ -11,10 +11,10 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// A Watcher follows one query. It has no goroutine and no queue: it catches up from the
+// A Subscription follows one query. It has no goroutine and no queue: it catches up from the
 // change log when its consumer asks, so a slow consumer just gets the newest result.
 // It is for one goroutine, except Wake.
-type Watcher struct {
+type Subscription struct {
 	reader      Reader
 	query       func() query.Query
 	subscribers map[*Registry]*subscriber // one for each run that the query reads
@@ -31,118 +31,118 @@ type Watcher struct {
 // Watch starts to follow the valid query that q returns. Only its offset and limit may
 // differ from one call to the next. reader must have the query's [Collections], and
 // confirmed says that it hides pending mutations.
-func Watch(reader Reader, q func() query.Query, confirmed bool) *Watcher {
-	w := &Watcher{reader: reader, query: q, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}}
+func Watch(reader Reader, q func() query.Query, confirmed bool) *Subscription {
+	sub := &Subscription{reader: reader, query: q, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}}
 	for _, name := range append(Collections(q()), "") {
-		if registry := reader.Registry(name); w.subscribers[registry] == nil {
-			w.subscribers[registry] = registry.subscribe(reader.Wake, confirmed)
+		if registry := reader.Registry(name); sub.subscribers[registry] == nil {
+			sub.subscribers[registry] = registry.subscribe(reader.Wake, confirmed)
 		}
 	}
-	return w
+	return sub
 }
 
-// Close closes the watcher and its reader.
-func (w *Watcher) Close() {
-	w.plant(nil)
-	for _, s := range w.subscribers {
+// Close closes the subscription and its reader.
+func (sub *Subscription) Close() {
+	sub.plant(nil)
+	for _, s := range sub.subscribers {
 		s.close()
 	}
-	w.reader.Close()
+	sub.reader.Close()
 }
 
-func (w *Watcher) subscriber(collection string) *subscriber {
-	return w.subscribers[w.reader.Registry(collection)]
+func (sub *Subscription) subscriber(collection string) *subscriber {
+	return sub.subscribers[sub.reader.Registry(collection)]
 }
 
-func (w *Watcher) track(l *level) tracker {
+func (sub *Subscription) track(l *level) tracker {
 	takes := func(row *match.Row) bool { return l.home(row) != nil }
-	return w.subscriber(l.collection).depend(l.query.Table, l.matcher, l.relation.Foreign, takes)
+	return sub.subscriber(l.collection).depend(l.query.Table, l.matcher, l.relation.Foreign, takes)
 }
 
 // plant replaces the tree.
-func (w *Watcher) plant(t *tree) {
-	if w.tree != nil {
-		w.tree.close()
+func (sub *Subscription) plant(t *tree) {
+	if sub.tree != nil {
+		sub.tree.close()
 	}
-	w.tree = t
+	sub.tree = t
 }
 
-// Wake makes the watcher look at its query again.
-func (w *Watcher) Wake() { w.reader.Wake() }
+// Wake makes the subscription look at its query again.
+func (sub *Subscription) Wake() { sub.reader.Wake() }
 
 // A Change is a result that has entered (Old is nil), left (New is nil) or been updated.
 type Change struct{ Old, New *Result }
 
 // Next waits until the result differs from the last one, and returns the differences.
 // The first result, and the first after an error, is returned even if there are none.
-func (w *Watcher) Next(ctx context.Context) ([]Change, error) {
+func (sub *Subscription) Next(ctx context.Context) ([]Change, error) {
 	for {
-		if w.current {
-			if err := w.reader.Wait(ctx); err != nil {
+		if sub.current {
+			if err := sub.reader.Wait(ctx); err != nil {
 				return nil, err
 			}
 		}
-		first := !w.current
-		if changes, err := w.refresh(ctx); err != nil || first || len(changes) > 0 {
+		first := !sub.current
+		if changes, err := sub.refresh(ctx); err != nil || first || len(changes) > 0 {
 			return changes, err
 		}
 	}
 }
 
 // Results returns the result that the last Next led to.
-func (w *Watcher) Results() []*Result { return w.tree.root.compose() }
+func (sub *Subscription) Results() []*Result { return sub.tree.root.compose() }
 
-func (w *Watcher) refresh(ctx context.Context) ([]Change, error) {
-	if w.current {
-		for name, at := range w.at {
-			at.version = w.subscriber(name).resume()
+func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {
+	if sub.current {
+		for name, at := range sub.at {
+			at.version = sub.subscriber(name).resume()
 		}
 	}
-	w.current = false
-	err := w.reader.Read(ctx, func(copies read.Copies) error {
-		err := w.catchUp(copies)
+	sub.current = false
+	err := sub.reader.Read(ctx, func(copies read.Copies) error {
+		err := sub.catchUp(copies)
 		if err == nil {
-			err = w.tree.fill(copies)
+			err = sub.tree.fill(copies)
 		}
 		if err != nil && !errors.Is(err, read.ErrMissing) {
-			w.plant(nil)
+			sub.plant(nil)
 		}
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	w.current = true
-	w.reader.Keep(w.tree.needs)
-	changes := w.diff() // before the sleep, during which another goroutine reads the tree
-	for name, at := range w.at {
-		w.subscriber(name).sleep(*at)
+	sub.current = true
+	sub.reader.Keep(sub.tree.needs)
+	changes := sub.diff() // before the sleep, during which another goroutine reads the tree
+	for name, at := range sub.at {
+		sub.subscriber(name).sleep(*at)
 	}
 	return changes, nil
 }
 
 // catchUp brings the tree to the versions of the copies, or starts a new one.
-func (w *Watcher) catchUp(copies read.Copies) error {
-	q := w.query()
+func (sub *Subscription) catchUp(copies read.Copies) error {
+	q := sub.query()
 	err := read.ErrReload
-	if w.tree != nil && !w.tree.bare() && q.Skip == w.asked.Skip && q.Take == w.asked.Take && w.covered(copies) {
-		err = w.applyChanges(copies)
+	if sub.tree != nil && !sub.tree.bare() && q.Skip == sub.asked.Skip && q.Take == sub.asked.Take && sub.covered(copies) {
+		err = sub.applyChanges(copies)
 	}
 	if errors.Is(err, read.ErrReload) {
-		w.plant(newTree(q, w.track))
-		w.asked, err = q, nil
+		sub.plant(newTree(q, sub.track))
+		sub.asked, err = q, nil
 	}
-	w.at = make(map[string]*position, len(copies))
+	sub.at = make(map[string]*position, len(copies))
 	for name, s := range copies {
-		w.at[name] = &position{s.PhysicalID(), s.Version}
+		sub.at[name] = &position{s.PhysicalID(), s.Version}
 	}
 	return err
 }
 
 // covered reports whether every subset that the tree was read from is still there. If
 // one has been evicted, its rows' deletion says nothing about the server.
-func (w *Watcher) covered(copies read.Copies) bool {
-	for need := range w.tree.needs {
+func (sub *Subscription) covered(copies read.Copies) bool {
+	for need := range sub.tree.needs {
 		if subset, _ := copies[need.Collection].Catalog.Find(need.Key); !subset.Settled {
 			return false
 		}
@@ -150,9 +150,9 @@ func (w *Watcher) covered(copies read.Copies) bool {
 	return true
 }
 
-func (w *Watcher) applyChanges(copies read.Copies) error {
+func (sub *Subscription) applyChanges(copies read.Copies) error {
 	for name, s := range copies {
-		at := w.at[name]
+		at := sub.at[name]
 		if at.physicalID != s.PhysicalID() {
 			return read.ErrReload
 		}
@@ -164,7 +164,7 @@ func (w *Watcher) applyChanges(copies read.Copies) error {
 		if err != nil {
 			return err
 		}
-		for _, l := range w.tree.levels {
+		for _, l := range sub.tree.levels {
 			if l.collection == name {
 				for _, row := range changed[l.query.Table] {
 					l.apply(row)
@@ -177,10 +177,10 @@ func (w *Watcher) applyChanges(copies read.Copies) error {
 
 // diff compares the results with those last shown. If the query has no offset or limit, it
 // need only look at the root rows that were touched.
-func (w *Watcher) diff() (changes []Change) {
-	t, root := w.tree, w.tree.root.level
+func (sub *Subscription) diff() (changes []Change) {
+	t, root := sub.tree, sub.tree.root.level
 	now := map[string][]*Result{}
-	if w.shownFrom == t && root.query.Take == nil && root.query.Skip == 0 {
+	if sub.shownFrom == t && root.query.Take == nil && root.query.Skip == 0 {
 		for key := range t.dirty {
 			now[key] = nil
 			if e := root.entries[key]; e != nil {
@@ -188,19 +188,19 @@ func (w *Watcher) diff() (changes []Change) {
 			}
 		}
 	} else {
-		for key := range w.shown {
+		for key := range sub.shown {
 			now[key] = nil
 		}
 		for _, r := range t.root.compose() {
 			now[r.Position.Key] = append(now[r.Position.Key], r)
 		}
 	}
-	w.shownFrom, t.dirty = t, map[string]bool{}
+	sub.shownFrom, t.dirty = t, map[string]bool{}
 	for key, results := range now {
-		changes = compare(changes, w.shown[key], results)
-		w.shown[key] = results
+		changes = compare(changes, sub.shown[key], results)
+		sub.shown[key] = results
 		if len(results) == 0 {
-			delete(w.shown, key)
+			delete(sub.shown, key)
 		}
 	}
 	slices.SortStableFunc(changes, func(a, b Change) int {
