@@ -28,8 +28,8 @@ const (
 )
 
 // BenchmarkCollections keeps many managed runs in one file. Each size has a process of its own.
-// Sync, reopen, idle and rss-KB are per collection. A commit is timed until its watcher has it,
-// and open-one until a row of one collection has been read. The peak includes the servers.
+// Idle and rss-KB are per collection. A commit is timed until its watcher has it. The peak
+// includes the servers.
 func BenchmarkCollections(b *testing.B) {
 	for _, n := range []int{20, 200} {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
@@ -62,9 +62,9 @@ func TestCollectionsInChild(t *testing.T) {
 	}
 	f, got := newCollections(t, n), figures{}
 	before := peakRSS()
-	got.mean("sync", n, func() { f.sync(n) })
+	f.sync(n)
 	f.watch()
-	got.median("commit", 1000, f.commit, func() {})
+	got.median("commit", 1000, f.commit)
 	start := cpuTime()
 	time.Sleep(idleFor)
 	got["idle-cpu-ms/s"] = milliseconds(cpuTime()-start) / idleFor.Seconds() / float64(n)
@@ -73,37 +73,24 @@ func TestCollectionsInChild(t *testing.T) {
 
 	f.follow()
 	f.watch()
-	got.median("commit-followed", 600, f.commit, func() {})
+	got.median("commit-followed", 600, f.commit)
 	check(t, f.db.Close())
 
-	got.mean("reopen", n, func() { f.sync(n) })
-	check(t, f.db.Close())
-	got.median("open-one", 20, func() { f.sync(1) }, func() { check(t, f.db.Close()) })
 	check(t, json.NewEncoder(os.Stdout).Encode(got))
 }
 
 // figures are measurements by unit.
 type figures map[string]float64
 
-// mean times one call that does n things.
-func (f figures) mean(name string, n int, call func()) {
-	start, cpu := time.Now(), cpuTime()
-	call()
-	f[name+"-ms"] = milliseconds(time.Since(start)) / float64(n)
+// median times n calls. Its CPU time is a mean, and includes the background.
+func (f figures) median(name string, n int, call func()) {
+	took, cpu := make([]time.Duration, n), cpuTime()
+	for i := range took {
+		start := time.Now()
+		call()
+		took[i] = time.Since(start)
+	}
 	f[name+"-cpu-ms"] = milliseconds(cpuTime()-cpu) / float64(n)
-}
-
-// median times n calls. Its CPU time is a mean, and includes the background and what comes after each.
-func (f figures) median(name string, n int, call, after func()) {
-	took := make([]time.Duration, n)
-	f.mean(name, n, func() {
-		for i := range took {
-			start := time.Now()
-			call()
-			took[i] = time.Since(start)
-			after()
-		}
-	})
 	slices.Sort(took)
 	f[name+"-ms"] = milliseconds(took[n/2])
 }

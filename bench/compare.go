@@ -16,31 +16,36 @@ import (
 
 // The contenders, as the report names them.
 const (
-	nameCached   = "claimcache"
-	nameBare     = "bare"
-	namePeer     = "peer"
-	namePeerBest = "peer_best"
+	nameCached    = "claimcache"
+	nameBare      = "bare"
+	namePeer      = "peer"
+	namePeerBest  = "peer_best"
+	nameBulk      = "bulk"
+	namePowerSync = "powersync"
+	nameFew       = "few_scopes"
+	nameMany      = "many_scopes"
 )
 
 // A report holds measurements by contender and workload.
 type report map[string]map[string]measurement
 
-// compare runs each workload on one contender after another, so that they meet the same noise.
+// A recorder takes one repeat's measurement.
+type recorder func(contender, workload string, m measurement)
+
+// compare runs all that was chosen, as often as was asked.
 func (s settings) compare(ctx context.Context, progress io.Writer) (report, error) {
 	dir, err := os.MkdirTemp("", "claimcache-bench-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	var node peer
-	if s.peer {
-		if node, err = installPeer(ctx, progress); err != nil {
-			return nil, err
-		}
+	node, err := s.installPeers(ctx, progress)
+	if err != nil {
+		return nil, err
 	}
 	r, repeats := report{}, map[[2]string][]measurement{}
 	record := func(contender, workload string, m measurement) {
-		fmt.Fprintf(progress, "%s %s: %.1f ms\n", workload, contender, m.WallMS)
+		fmt.Fprintf(progress, "%s %s: %s\n", workload, contender, duration(m.WallMS))
 		id := [2]string{contender, workload}
 		repeats[id] = append(repeats[id], m)
 		if r[contender] == nil {
@@ -48,64 +53,86 @@ func (s settings) compare(ctx context.Context, progress io.Writer) (report, erro
 		}
 		r[contender][workload] = median(repeats[id])
 	}
-	for repeat := range s.count {
-		contenders := []string{nameCached, nameBare}
-		if repeat%2 == 1 {
-			slices.Reverse(contenders)
+	for repeat := 0; repeat < s.count && err == nil; repeat++ {
+		if len(s.only) > 0 {
+			err = s.compareWorkloads(ctx, dir, repeat, node, record)
 		}
-		for _, w := range s.only {
-			for _, contender := range contenders {
-				m, err := s.spawn(ctx, dir, contender, w)
-				if err != nil {
-					return nil, fmt.Errorf("%s on %s: %w", w.name, contender, err)
-				}
-				record(contender, w.name, m)
-			}
+		if len(s.loads) > 0 && err == nil {
+			err = s.compareLoads(ctx, dir, node, record)
 		}
-		if s.peer {
-			if err := node.run(ctx, s, record); err != nil {
-				return nil, err
-			}
+		if len(s.scopes) > 0 && err == nil {
+			err = s.compareScopes(ctx, dir, record)
 		}
 	}
-	return r, nil
+	return r, err
 }
 
-// jobVariable holds the job of a process that runs one workload.
+// compareWorkloads runs each workload on one contender after another, so that they meet the same noise.
+func (s settings) compareWorkloads(ctx context.Context, dir string, repeat int, node peer, record recorder) error {
+	contenders := []string{nameCached, nameBare}
+	if repeat%2 == 1 {
+		slices.Reverse(contenders)
+	}
+	for _, w := range s.only {
+		for _, contender := range contenders {
+			m, err := s.spawn(ctx, filepath.Join(dir, contender), contender, w)
+			if err != nil {
+				return fmt.Errorf("%s on %s: %w", w.name, contender, err)
+			}
+			record(contender, w.name, m)
+		}
+	}
+	if node == "" {
+		return nil
+	}
+	return node.run(ctx, s, record)
+}
+
+// jobVariable holds the job of a process that takes one measurement.
 const jobVariable = "CLAIMCACHE_BENCH_JOB"
 
 type job struct {
 	Contender, Workload, Path, Profile string
 	Rows                               dataset
 	Spawned                            time.Time
+	URL                                string // of a load's server
+	Fill                               bool   // the load only fills the collection that the next will reset
 }
 
-// spawn runs a workload in a new process. One that writes gets a copy of W1's file.
-func (s settings) spawn(ctx context.Context, dir, contender string, w workload) (m measurement, err error) {
-	loaded := filepath.Join(dir, contender)
-	home := loaded
-	if w.name == "W1" {
-		err = errors.Join(os.RemoveAll(home), os.Mkdir(home, 0o700))
-	} else if w.writes {
-		home += "-copy"
-		defer os.RemoveAll(home)
-		err = copyDurably(home, loaded)
-	}
-	if err != nil {
-		return m, err
-	}
-	j := job{Contender: contender, Workload: w.name, Path: filepath.Join(home, fileName), Rows: dataset(s.rows)}
+func (s settings) job(contender, workload, home string) job {
+	j := job{Contender: contender, Workload: workload, Path: filepath.Join(home, fileName), Rows: dataset(s.rows)}
 	if s.profiles != "" {
-		j.Profile = filepath.Join(s.profiles, contender+"-"+w.name+".pprof")
+		j.Profile = filepath.Join(s.profiles, contender+"-"+workload+".pprof")
 	}
-	if m, err = j.spawn(ctx); err != nil || w.name != "W1" {
+	return j
+}
+
+// spawn runs a workload in a new process. W1 makes a file in home, and any other that writes gets a copy of it.
+func (s settings) spawn(ctx context.Context, home, contender string, w workload) (m measurement, err error) {
+	j := s.job(contender, w.name, home)
+	switch {
+	case !w.writes:
+		return j.spawn(ctx)
+	case w.name != "W1":
+		return s.spawnOnCopy(ctx, home, contender, w.name)
+	}
+	if err := errors.Join(os.RemoveAll(home), os.Mkdir(home, 0o700)); err != nil {
 		return m, err
 	}
-	info, err := os.Stat(j.Path)
+	m, err = j.spawn(ctx)
 	if err == nil {
-		m.FileBytes = info.Size()
+		m.FileBytes, err = fileSize(j.Path)
 	}
 	return m, err
+}
+
+func (s settings) spawnOnCopy(ctx context.Context, original, contender, workload string) (measurement, error) {
+	home := original + "-copy"
+	defer os.RemoveAll(home)
+	if err := copyDurably(home, original); err != nil {
+		return measurement{}, err
+	}
+	return s.job(contender, workload, home).spawn(ctx)
 }
 
 const fileName = "tasks.db"
@@ -154,11 +181,6 @@ func runJob(ctx context.Context, text string, stdout io.Writer) error {
 	if err := json.Unmarshal([]byte(text), &j); err != nil {
 		return err
 	}
-	w, found := workloadNamed(j.Workload)
-	open := map[string]opener{nameCached: openCached, nameBare: openBare}[j.Contender]
-	if !found || open == nil {
-		return fmt.Errorf("%s holds no job; unset it", jobVariable)
-	}
 	if j.Profile != "" {
 		file, err := os.Create(j.Profile)
 		if err != nil {
@@ -170,18 +192,32 @@ func runJob(ctx context.Context, text string, stdout io.Writer) error {
 		}
 		defer pprof.StopCPUProfile()
 	}
-	m, err := w.measure(ctx, open, j.Path, j.Rows, j.Spawned)
+	m, err := j.measure(ctx)
 	if err != nil {
 		return err
 	}
 	return json.NewEncoder(stdout).Encode(m)
 }
 
-func workloadNamed(name string) (workload, bool) {
-	for _, w := range workloads() {
-		if w.name == name {
-			return w, true
+func (j job) measure(ctx context.Context) (measurement, error) {
+	if j.Workload == floorLoad {
+		return measureBulk(ctx, j)
+	}
+	for _, l := range loads() {
+		if l.name == j.Workload {
+			return l.measure(ctx, j)
 		}
 	}
-	return workload{}, false
+	for _, step := range scopeSteps() {
+		if step.name == j.Workload {
+			return step.measure(ctx, j.Path)
+		}
+	}
+	open := map[string]opener{nameCached: openCached, nameBare: openBare}[j.Contender]
+	for _, w := range workloads() {
+		if w.name == j.Workload && open != nil {
+			return w.measure(ctx, open, j.Path, j.Rows, j.Spawned)
+		}
+	}
+	return measurement{}, fmt.Errorf("%s holds no job; unset it", jobVariable)
 }

@@ -1,10 +1,14 @@
 package main
 
 import (
+	"context"
 	"encoding/binary"
 	"encoding/hex"
 	"iter"
 	"strconv"
+	"time"
+
+	"github.com/claimcache/claimcache/source/poll"
 )
 
 // A task is about 210 bytes as JSON.
@@ -64,4 +68,17 @@ func (d dataset) batches(revision, size int) iter.Seq[[]task] {
 			}
 		}
 	}
+}
+
+// source lists a revision of the data set.
+func (d dataset) source(revision int) poll.Func[task] {
+	return poll.Func[task]{Name: "tasks", Key: []string{"id"}, Every: time.Hour, Stream: func(context.Context) iter.Seq2[task, error] {
+		return func(yield func(task, error) bool) {
+			for i := range int(d) {
+				if !yield(d.row(i, revision), nil) {
+					return
+				}
+			}
+		}
+	}}
 }

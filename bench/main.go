@@ -1,5 +1,6 @@
-// Bench runs seven workloads on claimcache, on bare SQLite and, with -peer, on TanStack DB's
-// SQLite persistence. docs/reference/performance.md describes them.
+// Bench compares claimcache with what else could do its work: seven workloads with bare SQLite,
+// first syncs with a plain bulk load, and a file of many scopes with one of few. With -peer it also
+// runs TanStack DB and PowerSync's client. docs/reference/performance.md describes them.
 package main
 
 import (
@@ -19,6 +20,8 @@ import (
 type settings struct {
 	rows, count     int
 	only            []workload
+	loads           []load
+	scopes          []scopeStep
 	peer, json      bool
 	chart, profiles string
 }
@@ -52,11 +55,11 @@ func parse(args []string, stderr io.Writer) (s settings, err error) {
 	flags.SetOutput(stderr)
 	flags.IntVar(&s.rows, "rows", 100_000, "the size of the data set, a multiple of 1000")
 	flags.IntVar(&s.count, "count", 1, "repeats, which take turns; medians are reported")
-	flags.BoolVar(&s.peer, "peer", false, "also run the Node peer, in both forms")
+	flags.BoolVar(&s.peer, "peer", false, "also run TanStack DB on the workloads, and PowerSync's client on F2; needs Node")
 	flags.BoolVar(&s.json, "json", false, "print JSON instead of a table")
-	flags.StringVar(&s.chart, "chart", "", "also draw the times in this SVG `file`")
+	flags.StringVar(&s.chart, "chart", "", "also draw the workloads' times in this SVG `file`")
 	flags.StringVar(&s.profiles, "profiles", "", "write CPU profiles to this `directory`")
-	only := flags.String("only", "W1,W2,W3,W4,W5,W6,W7", "the workloads; W1 always runs, to make the file")
+	only := flags.String("only", "W,F,S", "what to run: "+choices+"; a letter stands for its whole group")
 	if err := flags.Parse(args); err != nil {
 		return s, err
 	}
@@ -66,6 +69,8 @@ func parse(args []string, stderr io.Writer) (s settings, err error) {
 		err = fmt.Errorf("%q is not a flag", flags.Arg(0))
 	case s.rows <= 0 || s.rows%commitRows != 0 || s.rows%stride == 0:
 		err = fmt.Errorf("-rows must be a positive multiple of %d, and not of %d", commitRows, stride)
+	case s.chart != "" && len(s.only) == 0:
+		err = errors.New("-chart draws the workloads, so -only must name one")
 	case s.count <= 0:
 		err = errors.New("-count must be at least 1")
 	}
@@ -75,13 +80,25 @@ func parse(args []string, stderr io.Writer) (s settings, err error) {
 	return s, err
 }
 
+const choices = "the workloads W1 to W7, the first syncs F1 to F5, the steps S1 to S3 beside many scopes"
+
 func (s *settings) choose(names []string) error {
+	known := map[string]bool{}
+	chosen := func(name string) bool {
+		known[name], known[name[:1]] = true, true
+		return slices.Contains(names, name) || slices.Contains(names, name[:1])
+	}
+	s.only = slices.DeleteFunc(workloads(), func(w workload) bool { return !chosen(w.name) })
+	s.loads = slices.DeleteFunc(loads(), func(l load) bool { return !chosen(l.name) })
+	s.scopes = slices.DeleteFunc(scopeSteps(), func(step scopeStep) bool { return !chosen(step.name) })
+	if len(s.only) > 0 && s.only[0].name != "W1" {
+		s.only = append(workloads()[:1], s.only...) // it makes the file for the others
+	}
 	for _, name := range names {
-		if _, found := workloadNamed(name); !found {
-			return fmt.Errorf("%q is not a workload; choose from W1 to W7", name)
+		if !known[name] {
+			return fmt.Errorf("%q is not a benchmark; choose from %s", name, choices)
 		}
 	}
-	s.only = slices.DeleteFunc(workloads(), func(w workload) bool { return w.name != "W1" && !slices.Contains(names, w.name) })
 	return nil
 }
 
@@ -99,7 +116,7 @@ func (s settings) run(ctx context.Context, stdout, stderr io.Writer) error {
 	if s.json {
 		err = json.NewEncoder(stdout).Encode(r)
 	} else {
-		err = r.table(stdout, s.only)
+		err = r.tables(stdout, s)
 	}
 	if err != nil || s.chart == "" {
 		return err

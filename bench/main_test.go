@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"encoding/xml"
 	"errors"
+	"fmt"
+	"io"
 	"iter"
 	"os"
 	"path/filepath"
@@ -16,7 +18,7 @@ import (
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
-func TestEveryWorkloadRunsOnBothStores(t *testing.T) {
+func TestEveryBenchmarkRuns(t *testing.T) {
 	racetest.Skip(t, "the tests of cache take the same paths")
 	var stdout, stderr bytes.Buffer
 	chart := filepath.Join(t.TempDir(), "new", "chart.svg")
@@ -38,10 +40,37 @@ func TestEveryWorkloadRunsOnBothStores(t *testing.T) {
 	svg, err := os.ReadFile(chart)
 	check(t, errors.Join(err, xml.Unmarshal(svg, &drawn)))
 	var table strings.Builder
-	check(t, r.table(&table, workloads()))
+	check(t, r.tables(&table, settings{only: workloads(), loads: loads(), scopes: scopeSteps()}))
+	for _, l := range loads() {
+		m := r[nameCached][l.name]
+		if ratio := fmt.Sprintf("%.2f×", m.WallMS/r[nameBulk][floorLoad].WallMS); m.FileBytes < 210*1000 || !hasLine(table.String(), l.title, ratio) {
+			t.Errorf("%s is %+v, in:\n%s", l.name, m, &table)
+		}
+	}
+	for _, step := range scopeSteps() {
+		few, many := r[nameFew][step.name], r[nameMany][step.name]
+		if few.WallMS <= 0 || !hasLine(table.String(), step.title, fmt.Sprintf("%.2f×", many.WallMS/few.WallMS)) {
+			t.Errorf("%s is %+v and %+v, in:\n%s", step.name, few, many, &table)
+		}
+	}
 	for _, shown := range []string{strings.Join(drawn.Text, "\n"), table.String()} {
 		if !strings.Contains(shown, "W6 replace all") || !strings.Contains(shown, duration(r["bare"]["W6"].WallMS)) {
 			t.Errorf("W6 is missing from:\n%s", shown)
+		}
+	}
+}
+
+func hasLine(table, title, figure string) bool {
+	return slices.ContainsFunc(strings.Split(table, "\n"), func(line string) bool {
+		return strings.Contains(line, title) && strings.Contains(line, figure)
+	})
+}
+
+func TestOnlyChoosesByNameOrGroup(t *testing.T) {
+	for only, want := range map[string][3]int{"F2": {0, 1, 0}, "W4,S": {2, 0, 3}, "W1,F,S3": {1, 5, 1}} {
+		s, err := parse([]string{"-only", only}, io.Discard)
+		if got := [3]int{len(s.only), len(s.loads), len(s.scopes)}; err != nil || got != want {
+			t.Errorf("%s chose %v: %v", only, got, err)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"text/tabwriter"
 )
 
@@ -23,6 +24,8 @@ func (r report) columns() []column {
 
 func duration(ms float64) string {
 	switch {
+	case ms < 1:
+		return fmt.Sprintf("%.3f ms", ms)
 	case ms < 100:
 		return fmt.Sprintf("%.1f ms", ms)
 	case ms < 1000:
@@ -35,9 +38,54 @@ func duration(ms float64) string {
 
 func megabytes(bytes float64) string { return fmt.Sprintf("%.1f MB", bytes/1e6) }
 
-// table prints each figure, and two ratios: claimcache to bare SQLite, and the best peer to claimcache.
-func (r report) table(out io.Writer, only []workload) error {
-	t := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+// tables prints a table for each group that was run.
+func (r report) tables(out io.Writer, s settings) error {
+	var tables []string
+	add := func(rows int, fill func(io.Writer)) {
+		if rows == 0 {
+			return
+		}
+		var text strings.Builder
+		t := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+		fill(t)
+		_ = t.Flush() // a builder takes any write
+		tables = append(tables, text.String())
+	}
+	add(len(s.only), func(t io.Writer) { r.workloadTable(t, s.only) })
+	add(len(s.loads), func(t io.Writer) { r.loadTable(t, s.loads) })
+	add(len(s.scopes), func(t io.Writer) { r.scopeTable(t, s.scopes, dataset(s.rows).manyScopes()) })
+	_, err := io.WriteString(out, strings.Join(tables, "\n"))
+	return err
+}
+
+// loadTable prints each load's figures, with its time over that of the bulk load.
+func (r report) loadTable(t io.Writer, loads []load) {
+	floor := r[nameBulk][floorLoad]
+	fmt.Fprintln(t, "\ttime\tover bulk\tCPU\tpeak memory\tfile\twritten over file\tlongest lock")
+	row := func(title string, m measurement) {
+		fmt.Fprintf(t, "%s\t%s\t%.2f×\t%s\t%s\t%s\t%.1f×\t%.0f ms\n", title, duration(m.WallMS), m.WallMS/floor.WallMS, duration(m.CPUMS),
+			megabytes(float64(m.PeakRSS)), megabytes(float64(m.FileBytes)), float64(m.WrittenBytes)/float64(m.FileBytes), m.LockMS)
+	}
+	row("plain bulk load", floor)
+	for _, l := range loads {
+		row(l.name+" "+l.title, r[nameCached][l.name])
+	}
+	if theirs, ran := r[namePowerSync][powerSyncLoad]; ran {
+		row("PowerSync's own client", theirs)
+		fmt.Fprintf(t, "%s is %.2f× as fast as PowerSync's own client.\n", powerSyncLoad, theirs.WallMS/r[nameCached][powerSyncLoad].WallMS)
+	}
+}
+
+func (r report) scopeTable(t io.Writer, steps []scopeStep, scopes int) {
+	fmt.Fprintf(t, "\t%d scopes\t%d scopes\tgrowth\tof CPU\n", fewScopes, scopes)
+	for _, step := range steps {
+		few, many := r[nameFew][step.name], r[nameMany][step.name]
+		fmt.Fprintf(t, "%s %s\t%s\t%s\t%.2f×\t%.2f×\n", step.name, step.title, duration(few.WallMS), duration(many.WallMS), many.WallMS/few.WallMS, many.CPUMS/few.CPUMS)
+	}
+}
+
+// workloadTable prints each figure, and two ratios: claimcache to bare SQLite, and the best peer to claimcache.
+func (r report) workloadTable(t io.Writer, only []workload) {
 	for _, c := range r.columns() {
 		fmt.Fprint(t, "\t", c.label)
 	}
@@ -65,7 +113,6 @@ func (r report) table(out io.Writer, only []workload) error {
 		row("peak memory ("+hungriest.name+")", hungriest.name, func(m measurement) float64 { return float64(m.PeakRSS) }, megabytes)
 	}
 	fmt.Fprintln(t)
-	return t.Flush()
 }
 
 // chart draws the times as an SVG of bars on a logarithmic scale, from 1 ms.

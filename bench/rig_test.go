@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"iter"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,7 +11,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/poll"
 )
 
 // TestMain lets the test binary stand in for the processes that are spawned.
@@ -43,19 +40,6 @@ func open(tb testing.TB, path string, writes bool, options ...cache.OpenOption) 
 	check(tb, err)
 	tb.Cleanup(func() { _ = c.Close() }) // the test may have closed it
 	return c
-}
-
-// source lists a revision of the data set.
-func (d dataset) source(revision int) poll.Func[task] {
-	return poll.Func[task]{Name: "tasks", Key: []string{"id"}, Every: time.Hour, Stream: func(context.Context) iter.Seq2[task, error] {
-		return func(yield func(task, error) bool) {
-			for i := range int(d) {
-				if !yield(d.row(i, revision), nil) {
-					return
-				}
-			}
-		}
-	}}
 }
 
 func (d dataset) change(i, revision int) source.Change {
