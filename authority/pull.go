@@ -1,6 +1,7 @@
 package authority
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -147,13 +148,15 @@ func (p *pull) view(ctx context.Context, tx *store.Tx) (*view.View, error) {
 	}
 	for i, a := range p.asked {
 		if a.take > 0 {
-			last, err := v.Last(tx, a.query.Limit(a.take))
+			rest := a.query.Limit(a.take)
+			rest.Start = cmp.Or(a.from, rest.Start)
+			last, err := v.Last(tx, rest)
 			if err != nil {
 				return nil, err
 			}
 			a.through, p.ends = last, append(p.ends, wire.End{Query: i, Through: last})
 		}
-		if err := v.Add(a.query, a.through, a.again); err != nil {
+		if err := v.Add(a.query, a.from, a.through, a.again); err != nil {
 			return nil, err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 )
@@ -66,6 +67,7 @@ type asked struct {
 	query   query.Query
 	through *query.Position // the end of its window, if that is known
 	take    int             // or how many rows that is to have
+	from    *query.Position // after this place, if the client has the rows up to it
 	again   bool
 }
 
@@ -75,7 +77,7 @@ func windowed(q query.Query, w *wire.Window) (asked, error) {
 		return asked{query: q}, nil
 	}
 	from := query.Query{Filter: w.Filter, Order: w.Order, Start: w.Start, Take: &w.Take}
-	if err := cmp.Or(from.Validate(), query.Query{Order: w.Order, Start: w.Through}.Validate()); err != nil {
+	if err := cmp.Or(from.Validate(), query.Query{Order: w.Order, Start: w.Through}.Validate(), query.Query{Order: w.Order, Start: w.From}.Validate()); err != nil {
 		return asked{}, fmt.Errorf("its window: %w", err)
 	}
 	a := asked{query: q, again: w.Take > 0}
@@ -86,6 +88,9 @@ func windowed(q query.Query, w *wire.Window) (asked, error) {
 		a.query.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{q.Filter, w.Filter}}
 	}
 	a.query.Order, a.query.Start, a.through, a.take = w.Order, w.Start, w.Through, w.Take
+	if w.From != nil && w.Take > 0 && (w.Start == nil || match.Compare(w.Order, *w.From, *w.Start) > 0) {
+		a.from = w.From
+	}
 	return a, nil
 }
 

@@ -164,6 +164,10 @@ type Request struct {
 type LoadRequest struct {
 	// Subset has a table, filter, order, start and limit, and nothing else.
 	Subset query.Query
+	// Rest, if not nil, is the end of a Subset with a limit: it starts after the rows that a shorter
+	// window has stored, and has a lower limit. A source may load only that, if the pull that follows
+	// brings the stored rows as far as the loaded ones. Later requests still list Subset.
+	Rest *query.Query
 	// Phase is Buffering or Streaming.
 	Phase Phases
 	// Token is the stream's, which is paused. The engine pulls from the token that

@@ -38,6 +38,11 @@ func (c *conn) loadWindow(ctx context.Context, t *token, q wire.Query, req sourc
 	if slices.ContainsFunc(t.Demands, func(d demand) bool { return d.TakesNoWindow && isQ(d) }) {
 		return errNoWindow
 	}
+	if req.Rest != nil {
+		rest := *q.Window
+		rest.From, rest.Take = req.Rest.Start, *req.Rest.Take
+		q.Window = &rest
+	}
 	d, others := demand{Query: q, Subsets: []string{digest(req.Subset)}}, needed(t.Demands, req.Subsets)
 	var patch spool.Queue[wire.Operation]
 	defer patch.Close()
@@ -57,7 +62,7 @@ func (c *conn) loadWindow(ctx context.Context, t *token, q wire.Query, req sourc
 		return jsonstream.Malformed("the server ended a window at a place in another order")
 	default:
 		ended := *q.Window
-		ended.Take, ended.Through = 0, next.ends[i].Through
+		ended.From, ended.Take, ended.Through = nil, 0, next.ends[i].Through
 		d.Window = &ended
 	}
 	*t = next

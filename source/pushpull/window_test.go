@@ -126,3 +126,43 @@ func TestAQueryOfManyValuesStandsBesideOthers(t *testing.T) {
 	s.finds(run, inList(3), "b")
 	s.finds(run, long, ids[7]+ids[9])
 }
+
+func TestALongerWindowFetchesOnlyTheRowsThatItAdds(t *testing.T) {
+	t.Parallel()
+	const letters = "abcdefghijklmnopqrstuvwxyz"
+	for name, onDemand := range map[string]func(query.Query) (pushpull.Query, error){"a named query": byList, "any subset": pushpull.AnySubset} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			var all []item
+			for i, id := range letters {
+				all = append(all, item{string(id), 1, 2 * i})
+			}
+			s.store(all...)
+			s.server.OnDemand = onDemand
+			puts, run, byRank := s.meter(false), s.start(s.server), inList(1).OrderBy("rank")
+			costs := func(q query.Query, want string, rows int64) {
+				t.Helper()
+				puts.Store(0)
+				if s.finds(run, q, want); puts.Load() != rows {
+					t.Errorf("%s fetched %d rows, want %d", want, puts.Load(), rows)
+				}
+			}
+			for page := range 3 {
+				costs(byRank.Offset(4*page).Limit(4), letters[4*page:][:4], 4)
+			}
+			costs(byRank.Limit(15), letters[:15], 3)
+
+			// The longest window follows its first rows too, and one that has run short loads only what it lacks.
+			s.store(item{"z", 1, 1})
+			s.write("t", "b", nil)
+			s.write("t", "c", nil)
+			s.must(run.WaitFresh(s.ctx))
+			costs(byRank.Limit(15), "az"+letters[3:16], 1)
+
+			s.must(run.Invalidate(s.ctx, byRank))
+			costs(byRank.Limit(15), "az"+letters[3:16], 15)
+			costs(byRank.Offset(20).Limit(10), "vwxy", 9)
+			costs(byRank.Offset(30).Limit(10), "", 0)
+		})
+	}
+}

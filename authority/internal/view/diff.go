@@ -105,13 +105,13 @@ func (d *diff) compare() error {
 		var err error
 		if _, had := d.old[text]; !had {
 			d.read[text] = true
-			err = d.now.each(q, d.put)
+			err = d.now.each(d.lacking(q), d.put)
 		} else if d.touched[text] {
 			d.read[text] = true
 			err = d.refresh(q)
 		}
 		if _, had := d.old[text]; had && d.again[text] && err == nil {
-			err = d.now.each(q, d.put)
+			err = d.now.each(d.lacking(q), d.put)
 		}
 		if err != nil {
 			return err
@@ -125,6 +125,20 @@ func (d *diff) compare() error {
 		}
 	}
 	return nil
+}
+
+// lacking returns the part of a query that a whole answer must have. It leaves out the first rows
+// only if the cookie was given for a query that has them, and the client still lists that.
+func (d *diff) lacking(q *selection) *selection {
+	if q.rest == nil {
+		return q
+	}
+	for text, other := range d.next {
+		if _, had := d.old[text]; had && other.leadsTo(q) {
+			return q.rest
+		}
+	}
+	return q
 }
 
 func (d *diff) refresh(q *selection) error {

@@ -21,7 +21,7 @@ func FuzzView(f *testing.F) {
 		}
 		v := view.New()
 		for i, q := range queries {
-			if q.Validate() != nil || v.Add(q, []*query.Position{nil, q.Start}[i%2], false) != nil || v.Restrict(q.Table, q.Filter) != nil {
+			if q.Validate() != nil || v.Add(q, nil, []*query.Position{nil, q.Start}[i%2], false) != nil || v.Restrict(q.Table, q.Filter) != nil {
 				return
 			}
 		}

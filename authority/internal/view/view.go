@@ -2,6 +2,7 @@ package view
 
 import (
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -29,6 +30,7 @@ type selection struct {
 	Query   query.Query     `json:"query"`
 	Through *query.Position `json:"through"`
 
+	rest *selection // what the client says that it lacks, if it has the first rows through another
 	line string
 	node *predicate.Node // of the filter, which may be long, so it is made only when needed
 }
@@ -56,6 +58,19 @@ func (s *selection) admits(row *match.Row) bool {
 	return match.Of(s.filter()).Matches(row) && !s.beyond(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
 }
 
+// leadsTo reports whether s selects every row of a window that comes before the window's rest.
+func (s *selection) leadsTo(window *selection) bool {
+	q, rest := s.Query, window.rest.Query
+	switch {
+	case !s.isFilter() || q.Table != rest.Table || !reflect.DeepEqual(q.Filter, rest.Filter):
+		return false
+	case q.Start == nil && s.Through == nil:
+		return true
+	}
+	return reflect.DeepEqual(q.Order, rest.Order) && reflect.DeepEqual(q.Start, window.Query.Start) &&
+		(s.Through == nil || match.Compare(q.Order, *s.Through, *rest.Start) >= 0)
+}
+
 // conditions holds what the rows of each table must meet for the user to see them. A permission
 // may list 100,000 values, so it is kept once, and not in each query.
 type conditions map[string]*selection
@@ -64,9 +79,14 @@ func (c conditions) allow(table string, row *match.Row) bool {
 	return c[table] == nil || c[table].admits(row)
 }
 
-// Add puts a valid query in v. With through, it has no limit and no relations.
-func (v *View) Add(q query.Query, through *query.Position, again bool) error {
+// Add puts a valid query in v. With from or through, it has no limit and no relations. from is where
+// the rows end that the client has through another query.
+func (v *View) Add(q query.Query, from, through *query.Position, again bool) error {
 	s := &selection{Query: q, Through: through}
+	if from != nil {
+		s.rest = &selection{Query: q, Through: through}
+		s.rest.Query.Start = from
+	}
 	if s.isFilter() && q.Start == nil && through == nil {
 		s.Query.Order = nil // it changes nothing about which rows are held
 	}

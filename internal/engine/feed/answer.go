@@ -17,9 +17,11 @@ import (
 type answer struct {
 	filter *subsetFilter
 	load   demand.Load
-	window []candidate // of a subset with a limit: its first rows so far
+	prefix prefix
+	window []candidate // of a subset with a limit: its first rows so far, after the prefix
 	seed   maphash.Seed
 	seen   map[uint64]struct{} // hashes of keys, for a source with no stream
+	resent map[uint64]struct{} // hashes of the keys that came although they lie within the prefix
 }
 
 type candidate struct {
@@ -31,8 +33,15 @@ type candidate struct {
 // those are deleted here. It returns the other subsets that held any of them: such a
 // row may only have changed, so these must be loaded in the same commit.
 func (s *subsetFilter) load(ctx context.Context, loader source.Loader, subset demand.Subset, req source.LoadRequest) (source.Result, []demand.Subset, error) {
-	subset.Bytes = 0
-	a := &answer{filter: s, load: demand.Load{Subset: subset}, seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}}
+	prefix, err := s.prefixOf(ctx, subset)
+	if err != nil {
+		return source.Result{}, nil, err
+	}
+	subset.Bytes, req.Rest = prefix.bytes, prefix.rest(subset.Query)
+	a := &answer{
+		filter: s, load: demand.Load{Subset: subset}, prefix: prefix,
+		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, resent: map[uint64]struct{}{},
+	}
 	resets := s.w.resets
 	s.w.divert = a.add
 	traced, end := s.w.term.Binding.Trace(ctx, "load", false)
@@ -65,7 +74,12 @@ func (a *answer) add(ctx context.Context, c change.Checked) error {
 	if q.Take == nil {
 		return a.keep(ctx, c)
 	}
-	a.window = append(a.window, candidate{c, row.Position(q.Order)})
+	position := row.Position(q.Order)
+	if a.prefix.has(position) {
+		a.resent[maphash.String(a.seed, c.Key)] = struct{}{}
+		return a.filter.add(ctx, c)
+	}
+	a.window = append(a.window, candidate{c, position})
 	if len(a.window)/2 <= *q.Take {
 		return nil
 	}
@@ -80,12 +94,18 @@ func (a *answer) keep(ctx context.Context, c change.Checked) error {
 	return a.filter.w.add(ctx, c)
 }
 
+// room returns how many rows the window takes after its prefix. A source that has loaded the whole
+// window may have found more rows within the prefix than are stored, and then has fewer after it.
+func (a *answer) room() int {
+	return max(0, *a.load.Subset.Query.Take-max(a.prefix.rows, len(a.resent)))
+}
+
 // trimWindow passes on the rows past the limit, which may be news to another subset.
 func (a *answer) trimWindow(ctx context.Context) error {
 	q := a.load.Subset.Query
 	slices.SortStableFunc(a.window, func(x, y candidate) int { return match.Compare(q.Order, x.position, y.position) })
 	a.window = slices.CompactFunc(a.window, func(x, y candidate) bool { return x.change.Key == y.change.Key })
-	end := min(len(a.window), *q.Take)
+	end := min(len(a.window), a.room())
 	for _, surplus := range a.window[end:] {
 		if err := a.filter.add(ctx, surplus.change); err != nil {
 			return err
@@ -109,7 +129,11 @@ func (a *answer) closeWindow(ctx context.Context) error {
 		}
 	}
 	var boundary *query.Position
-	if n := len(a.window); n == *q.Take && n > 0 {
+	switch n := len(a.window); {
+	case n < a.room(): // the subset has no more rows
+	case n == 0:
+		boundary = a.prefix.last
+	default:
 		boundary = &a.window[n-1].position
 	}
 	// The stream has kept everything up to the old boundary right, so that never recedes.

@@ -90,6 +90,8 @@ type Window struct {
 	Through *query.Position `json:"through,omitempty"` // and up to this one
 	// Take, in place of Through, has the server end the window at that many rows, and say where that is.
 	Take int `json:"take,omitempty"`
+	// From says that the client has the rows up to here through another listed window. Take counts those after it.
+	From *query.Position `json:"from,omitempty"`
 }
 
 // An End is where the server has ended a window that had a Take.

@@ -99,8 +99,31 @@ func (s *Shape) covers(q query.Query, matcher match.Matcher) bool {
 		return true
 	}
 	end, limited := End(q)
-	return limited && end <= *s.Query.Take && s.matcher.Implies(matcher) &&
-		reflect.DeepEqual(q.Order, s.Query.Order) && reflect.DeepEqual(q.Start, s.Query.Start)
+	return limited && end <= *s.Query.Take && s.beginsAs(q, matcher)
+}
+
+// beginsAs reports whether a window whose filter q implies has q's rows in q's order, as far as it goes.
+func (s *Shape) beginsAs(q query.Query, matcher match.Matcher) bool {
+	return reflect.DeepEqual(q.Order, s.Query.Order) && reflect.DeepEqual(q.Start, s.Query.Start) && s.matcher.Implies(matcher)
+}
+
+// Longest returns the settled window that holds the most of q's first rows, of those that have not
+// been invalidated.
+func (c *Catalog) Longest(q query.Query) (best Subset, found bool) {
+	matcher := match.Compile(q.Filter)
+	for key := range c.shapes.Covering(q.Table, matcher) {
+		s, _ := c.Find(key)
+		if !s.Settled || s.Invalid() || s.Query.Take == nil || *s.Query.Take == 0 || !matcher.Implies(s.matcher) || !s.beginsAs(q, matcher) {
+			continue
+		}
+		if s.Boundary == nil {
+			return s, true
+		}
+		if !found || match.Compare(q.Order, *s.Boundary, *best.Boundary) > 0 {
+			best, found = s, true
+		}
+	}
+	return best, found
 }
 
 // NewCatalog returns a catalog of subsets, at the last of their revisions.

@@ -50,7 +50,7 @@ func RemoveAll(a admit.Admission) error {
 // Invalidate asks for subsets to be loaded again when they are next demanded. A load
 // that has already begun does not count.
 func Invalidate(a admit.Admission, ids []int64) error {
-	return update(a, `asked = asked + 1`, listed, list(ids))
+	return update(a, `asked = asked + 1, invalidated = asked + 1`, listed, list(ids))
 }
 
 // A Load is a subset whose rows are being committed.

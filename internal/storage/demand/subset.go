@@ -75,6 +75,7 @@ type Subset struct {
 	// Tickets number the requests to load it.
 	Asked, Served, Failed int64
 	Failure               string // of the load that Failed names
+	Invalidated           int64  // the last request to load it whole, and not only what it lacks
 }
 
 // Usage is how a subset is being used.
@@ -88,6 +89,9 @@ type Usage struct {
 
 // Wanted reports whether a request to load the subset is unanswered.
 func (s Subset) Wanted() bool { return s.Asked > s.Served }
+
+// Invalid reports whether its stored rows are to be fetched again.
+func (s Subset) Invalid() bool { return s.Invalidated > s.Served }
 
 // Reaches reports whether a row is at or before the boundary.
 func (s Subset) Reaches(row *match.Row) bool {

@@ -126,6 +126,7 @@ CREATE TABLE subsets (
   boundary    TEXT,                       -- the last row of a full window
   token       BLOB,                       -- from a load while buffering
   query       TEXT NOT NULL,
+  invalidated INTEGER NOT NULL DEFAULT 0, -- the last ticket that asked for all its rows again
   UNIQUE (physical_id, query)
 ) STRICT;
 CREATE INDEX subsets_by_rev ON subsets (physical_id, rev);
