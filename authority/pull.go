@@ -1,17 +1,16 @@
 package authority
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"maps"
 	"net/http"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/authority/internal/view"
 	"github.com/claimcache/claimcache/internal/remote/wire"
-	"github.com/claimcache/claimcache/query"
 )
 
 var errUnowned = errors.New("the client group has no owner yet")
@@ -20,13 +19,13 @@ type pull struct {
 	*Server
 	wire.PullRequest
 	who     Identity
-	asked   []asked
+	asked   []*asked
 	out     response
 	ends    []wire.End
 	unsaved store.Parts // what the new cookie needs the store to have
 }
 
-func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity) (err error) {
+func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity) error {
 	ctx, p := r.Context(), pull{Server: s, who: who}
 	defer p.out.discard()
 	if err := readJSON(w, r, wire.PullBytes, &p.PullRequest); err != nil {
@@ -35,23 +34,51 @@ func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity)
 	if err := s.checkRequest("pull", p.PullVersion, p.SchemaVersion, p.ClientGroupID); err != nil {
 		return err
 	}
-	p.asked, err = s.resolve(ctx, who, p.Queries)
+	if err := p.run(ctx); err != nil {
+		return p.nameUnserved(ctx, err)
+	}
+	p.out.send(w)
+	return nil
+}
+
+func (p *pull) run(ctx context.Context) error {
+	base := p.lists.find(p.who.User, p.Base)
+	if base == nil && p.Base != "" {
+		return &failure{http.StatusOK, wire.Failure{Error: wire.ListNotFound, Detail: "send the whole list of queries"}}
+	}
+	listed, err := expand(p.Queries, base)
 	if err != nil {
 		return err
 	}
+	p.asked, err = p.resolve(ctx, p.who, listed)
+	if err != nil {
+		return err
+	}
+	if p.OnDemand && listed != nil {
+		p.out.list = p.lists.replace(base, p.who.User, p.asked)
+	}
 	answer := func(tx *store.Tx) error { return p.answer(ctx, tx) }
-	if err = s.db.Read(ctx, answer); errors.Is(err, errUnowned) {
-		if err = s.db.Write(ctx, p.own); err == nil {
-			err = s.db.Read(ctx, answer)
+	if err = p.db.Read(ctx, answer); errors.Is(err, errUnowned) {
+		if err = p.db.Write(ctx, p.own); err == nil {
+			err = p.db.Read(ctx, answer)
 		}
 	}
-	if err == nil && len(p.unsaved) > 0 {
-		err = s.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveParts(p.unsaved, s.config.Clock.Now()) })
+	if err != nil || len(p.unsaved) == 0 {
+		return err
 	}
-	if err == nil {
-		p.out.send(w)
+	return p.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveParts(p.unsaved, p.config.Clock.Now()) })
+}
+
+// nameUnserved tells a client that syncs on demand which queries have failed, so that it can go on
+// without them. When all have, and for a passing reason, it had better keep their rows and wait.
+func (p *pull) nameUnserved(ctx context.Context, err error) error {
+	failed, ok := errors.AsType[*unserved](err)
+	if !ok || !p.OnDemand || len(failed.queries) == len(p.asked) && p.passing(err) {
+		return err
 	}
-	return err
+	reference := p.report(ctx, "the authority could not serve some of a client's queries", slog.Any("error", err))
+	detail := "the server cannot answer this query now, and its log says why " + reference
+	return &failure{http.StatusOK, wire.Failure{Error: wire.QueriesFailed, Detail: detail, Queries: failed.queries}}
 }
 
 func (p *pull) own(tx *store.Tx) error {
@@ -136,39 +163,23 @@ func (p *pull) repack(v *view.View, old cookie, stored []string) []byte {
 
 // view returns the rows asked for, as far as the user may see them. It gives each window its end.
 func (p *pull) view(ctx context.Context, tx *store.Tx) (*view.View, error) {
-	v, guard := view.New(), p.guard(p.who, newReader(tx))
-	for _, table := range p.tables() {
-		condition, err := guard.condition(ctx, table)
-		if err == nil {
-			err = v.Restrict(table, condition)
+	v := view.New()
+	if err := p.guard(p.who, newReader(tx)).restrict(ctx, v, p.asked); err != nil {
+		return nil, err
+	}
+	for i, a := range p.asked {
+		if a.selection != nil {
+			v.Add(a.selection, a.again())
+			continue
 		}
+		window, err := a.end(tx, v)
 		if err != nil {
 			return nil, err
 		}
-	}
-	for i, a := range p.asked {
-		if a.take > 0 {
-			rest := a.query.Limit(a.take)
-			rest.Start = cmp.Or(a.from, rest.Start)
-			last, err := v.Last(tx, rest)
-			if err != nil {
-				return nil, err
-			}
-			a.through, p.ends = last, append(p.ends, wire.End{Query: i, Through: last})
-		}
-		if err := v.Add(a.query, a.from, a.through, a.again); err != nil {
-			return nil, err
-		}
+		v.Add(window, a.again())
+		p.ends = append(p.ends, wire.End{Query: i, Through: window.Through})
 	}
 	return v, nil
-}
-
-func (p *pull) tables() []string {
-	queries := make([]query.Query, len(p.asked))
-	for i, a := range p.asked {
-		queries[i] = a.query
-	}
-	return view.Tables(queries...)
 }
 
 // start returns the request's cookie, how that stands, and whether a patch can start from it.

@@ -1,14 +1,11 @@
 package authority
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 
-	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 )
@@ -17,14 +14,14 @@ import (
 type Query struct {
 	name  string
 	build func(Identity, json.RawMessage) (query.Query, error)
+	fixed bool // the same arguments always give the same query
 }
 
 // DefineQuery names a query whose arguments are an A. Every pull that lists it calls build,
 // and an error from that goes to the client with status 400, unless it wraps [ErrTemporary].
-// The query's relations are to
-// tables of the authority, so they name no collection.
+// The query's relations are to tables of the authority, so they name no collection.
 func DefineQuery[A any](name string, build func(who Identity, args A) (query.Query, error)) Query {
-	return Query{name, func(who Identity, text json.RawMessage) (query.Query, error) {
+	return Query{name: name, build: func(who Identity, text json.RawMessage) (query.Query, error) {
 		var args A
 		if len(text) > 0 {
 			if err := json.Unmarshal(text, &args); err != nil {
@@ -38,7 +35,9 @@ func DefineQuery[A any](name string, build func(who Identity, args A) (query.Que
 // AnySubset is the named query through which an on-demand client asks for any query it likes.
 // Only the [Permission] then limits what it reads.
 func AnySubset() Query {
-	return DefineQuery(wire.Subset, func(_ Identity, q query.Query) (query.Query, error) { return q, nil })
+	subset := DefineQuery(wire.Subset, func(_ Identity, q query.Query) (query.Query, error) { return q, nil })
+	subset.fixed = true
+	return subset
 }
 
 // Tables returns a Config.Default that gives whole tables.
@@ -60,76 +59,6 @@ type Permission func(ctx context.Context, who Identity, table string, rows Reade
 func (s *Server) SetPermission(p Permission) {
 	s.permission.Store(&p)
 	s.pokes.send()
-}
-
-// An asked query is one of a pull's, with its window applied.
-type asked struct {
-	query   query.Query
-	through *query.Position // the end of its window, if that is known
-	take    int             // or how many rows that is to have
-	from    *query.Position // after this place, if the client has the rows up to it
-	again   bool
-}
-
-// windowed narrows q to a window. A query that has its own limit, cursor or relations stays whole.
-func windowed(q query.Query, w *wire.Window) (asked, error) {
-	if w == nil {
-		return asked{query: q}, nil
-	}
-	from := query.Query{Filter: w.Filter, Order: w.Order, Start: w.Start, Take: &w.Take}
-	if err := cmp.Or(from.Validate(), query.Query{Order: w.Order, Start: w.Through}.Validate(), query.Query{Order: w.Order, Start: w.From}.Validate()); err != nil {
-		return asked{}, fmt.Errorf("its window: %w", err)
-	}
-	a := asked{query: q, again: w.Take > 0}
-	if q.Take != nil || q.Skip > 0 || q.Start != nil || len(q.Related) > 0 {
-		return a, nil
-	}
-	if w.Filter.Op != query.OpAll {
-		a.query.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{q.Filter, w.Filter}}
-	}
-	a.query.Order, a.query.Start, a.through, a.take = w.Order, w.Start, w.Through, w.Take
-	if w.From != nil && w.Take > 0 && (w.Start == nil || match.Compare(w.Order, *w.From, *w.Start) > 0) {
-		a.from = w.From
-	}
-	return a, nil
-}
-
-// resolve returns the queries that a pull asks for.
-func (s *Server) resolve(ctx context.Context, who Identity, listed []wire.Query) (queries []asked, err error) {
-	if listed == nil && s.config.Default != nil {
-		for _, q := range s.config.Default(who) {
-			if err := checkQuery(q); err != nil {
-				return nil, fmt.Errorf("a default query: %w", err)
-			}
-			queries = append(queries, asked{query: q})
-		}
-		return queries, nil
-	}
-	if len(listed) > wire.Queries {
-		return nil, fail(http.StatusRequestEntityTooLarge, "the pull is past the limit of %d queries", wire.Queries)
-	}
-	queries = make([]asked, len(listed))
-	for i, call := range listed {
-		named, ok := s.queries[call.Name]
-		if !ok {
-			return nil, fail(http.StatusBadRequest, "the server has no query named %.80q", call.Name)
-		}
-		q, err := named.build(who, call.Args)
-		if err == nil {
-			err = checkQuery(q)
-		}
-		if err == nil {
-			queries[i], err = windowed(q, call.Window)
-		}
-		if s.passing(err) {
-			return nil, fmt.Errorf("the query %q: %w", call.Name, err)
-		}
-		if err != nil {
-			return nil, fail(http.StatusBadRequest, "the query %q: %s", call.Name, s.reason(ctx, call.Name, err))
-		}
-		queries[i].again = queries[i].again || call.Again
-	}
-	return queries, nil
 }
 
 func checkQuery(q query.Query) error {

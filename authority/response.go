@@ -23,13 +23,14 @@ type response struct {
 	body       spool.Spool
 	buffer     []byte // what follows body
 	operations int
+	list       string // see [wire.PullResponse]
 }
 
 func (r *response) begin(cookie json.RawMessage, progress wire.Progress, ends []wire.End) error {
 	if progress.LastMutationIDChanges == nil {
 		progress.LastMutationIDChanges = map[string]int64{} // a stock client ignores a response with null
 	}
-	text, err := json.Marshal(wire.PullResponse{Cookie: cookie, Progress: progress, Ends: ends, Patch: []wire.Operation{}})
+	text, err := json.Marshal(wire.PullResponse{Cookie: cookie, Progress: progress, Ends: ends, List: r.list, Patch: []wire.Operation{}})
 	r.buffer = bytes.TrimSuffix(text, []byte(patchEnd))
 	return err
 }

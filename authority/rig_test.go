@@ -172,6 +172,8 @@ type client struct {
 	user, group string
 	schema      string
 	queries     []wire.Query
+	onDemand    bool
+	base        string
 
 	cookie   json.RawMessage
 	rows     rows
@@ -221,7 +223,9 @@ func (c *client) push(mutations ...wire.Mutation) reply {
 
 func (c *client) ask() reply {
 	c.t.Helper()
-	return c.post(wire.PullPath, wire.PullRequest{PullVersion: 1, SchemaVersion: c.schema, ClientGroupID: c.group, Cookie: c.cookie, Queries: c.queries})
+	return c.post(wire.PullPath, wire.PullRequest{
+		PullVersion: 1, SchemaVersion: c.schema, ClientGroupID: c.group, Cookie: c.cookie, Queries: c.queries, OnDemand: c.onDemand, Base: c.base,
+	})
 }
 
 func (c *client) pull() reply {

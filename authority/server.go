@@ -13,6 +13,7 @@
 package authority
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"fmt"
@@ -47,6 +48,7 @@ type Server struct {
 	permission atomic.Pointer[Permission]
 	sqlTables  map[string]bool // in lower case, without those of Config.AlsoInSQL
 	cookies    cookieJar
+	lists      knownLists
 	pokes      broadcast
 
 	stop       context.CancelFunc
@@ -56,7 +58,7 @@ type Server struct {
 
 // Open connects to a store, and creates the authority's tables there if they are missing.
 func Open(ctx context.Context, in Store, config Config) (*Server, error) {
-	s := &Server{config: config}
+	s := &Server{config: config, lists: knownLists{byID: map[string]*list.Element{}}}
 	if err := s.open(ctx, in); err != nil {
 		return nil, fmt.Errorf("opening the authority: %w", err)
 	}

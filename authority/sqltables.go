@@ -54,7 +54,7 @@ func (s *Server) defaultQueries() []query.Query {
 
 // checkSynced fails a pull for such a table, which a named query does not show until it is called.
 func (p *pull) checkSynced(ctx context.Context, tx *store.Tx) error {
-	table, found, err := p.onlyInSQL(tx, p.tables())
+	table, found, err := p.onlyInSQL(tx, tablesOf(p.asked))
 	if found {
 		reference := p.report(ctx, "a client asked for a table that is not synced", slog.Any("error", errSQLTable(table)))
 		return fail(http.StatusBadRequest, "the server does not sync the table %q %s", table, reference)

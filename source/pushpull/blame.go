@@ -13,21 +13,33 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// maxIdleSubsets is low because every request lists them all, and the server checks each.
+// maxIdleSubsets is low because the token holds them all, and the server sends what changes in each.
 const maxIdleSubsets = 100
 
-// A pull lists every named query, so one that the server refuses fails them all, and the protocol
+// A pull lists every named query, so one that the server refuses fails them all, and a status
 // does not say which it was. This file finds out, by asking for parts of the list.
+
+// A queriesError is the answer of a server that does say which.
+type queriesError struct {
+	failed []int // their indexes in the list
+	error
+}
+
+func (e *queriesError) Unwrap() error { return e.error }
 
 // refusesList reports whether err may be the server's answer to the list of named queries.
 func refusesList(err error) bool {
 	_, answered := errors.AsType[*source.HTTPError](err)
-	return answered && retry.BlamesRequest(err)
+	_, told := errors.AsType[*queriesError](err)
+	return told || answered && retry.BlamesRequest(err)
 }
 
 // blameLoad is [conn.blame] for a request that added one named query to the stored ones.
 func (c *conn) blameLoad(ctx context.Context, t token, added demand, stored []demand, subsets []query.Query, cause error) error {
 	if !refusesList(cause) || len(stored) == 0 {
+		return cause
+	}
+	if told, ok := errors.AsType[*queriesError](cause); ok && slices.Contains(told.failed, len(stored)) {
 		return cause
 	}
 	if err := c.probe(ctx, t, []demand{added}); err != nil {
@@ -41,6 +53,15 @@ func (c *conn) blameLoad(ctx context.Context, t token, added demand, stored []de
 func (c *conn) blame(ctx context.Context, t token, demands []demand, subsets []query.Query, cause error) error {
 	if !refusesList(cause) || len(demands) == 0 {
 		return cause
+	}
+	if told, ok := errors.AsType[*queriesError](cause); ok {
+		var refused []demand
+		for i, d := range demands {
+			if slices.Contains(told.failed, i) {
+				refused = append(refused, d)
+			}
+		}
+		return subsetError(refused, subsets, cause)
 	}
 	if err := c.probe(ctx, t, nil); err != nil {
 		return err
@@ -58,6 +79,11 @@ func (c *conn) blame(ctx context.Context, t token, demands []demand, subsets []q
 	case len(refused) == 0:
 		return tooMany
 	}
+	return subsetError(refused, subsets, cause)
+}
+
+// subsetError blames those of subsets that were loaded through the refused demands.
+func subsetError(refused []demand, subsets []query.Query, cause error) error {
 	digests := map[string]bool{}
 	for _, d := range refused {
 		for _, subset := range d.Subsets {

@@ -1,6 +1,7 @@
 package pushpull
 
 import (
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -21,6 +22,8 @@ type conn struct {
 	last     []byte    // the token of the last pull, unless that failed
 	pulledAt time.Time // when it began
 	lag      lag
+	listed   listed
+	memo     memo
 }
 
 // Close implements [source.Conn].
@@ -45,6 +48,8 @@ func (c *conn) failure(f wire.Failure, schema string) error {
 	switch {
 	case f.Error == wire.ClientStateNotFound:
 		return fmt.Errorf("%w%s", source.ErrForgotten, detail)
+	case f.Error == wire.QueriesFailed:
+		return &queriesError{f.Queries, source.Permanent(errors.New("a named query has failed" + detail))}
 	case f.Error == wire.VersionNotSupported && f.VersionType == "schema":
 		return source.Permanent(fmt.Errorf("%w of the schema, %q%s; upgrade the app or the server", ErrVersion, schema, detail))
 	case f.Error == wire.VersionNotSupported:

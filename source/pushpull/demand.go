@@ -29,6 +29,12 @@ type demand struct {
 	Subsets []string `json:"subsets"` // digests
 	// TakesNoWindow says that the server was asked for a window of it, and sent it whole.
 	TakesNoWindow bool `json:"whole,omitempty"`
+
+	canonicalArgs []byte
+}
+
+func newDemand(q wire.Query, subsets ...string) demand {
+	return demand{Query: q, Subsets: subsets, canonicalArgs: canonical(q.Args)}
 }
 
 func digest(subset query.Query) string {
@@ -46,11 +52,12 @@ func named(demands []demand) []wire.Query {
 }
 
 // needed returns the demands that a stored subset still needs.
-func needed(demands []demand, subsets []query.Query) (kept []demand) {
+func (c *conn) needed(demands []demand, subsets []query.Query) (kept []demand) {
 	stored := make(map[string]bool, len(subsets))
-	for _, subset := range subsets {
-		stored[digest(subset)] = true
+	for _, subset := range c.memo.digestsOf(subsets) {
+		stored[subset] = true
 	}
+	kept = make([]demand, 0, len(demands))
 	for _, d := range demands {
 		d.Subsets = slices.DeleteFunc(slices.Clone(d.Subsets), func(s string) bool { return !stored[s] })
 		if len(d.Subsets) > 0 {
@@ -62,7 +69,7 @@ func needed(demands []demand, subsets []query.Query) (kept []demand) {
 
 // follow pulls the named queries of the stored subsets.
 func (c *conn) follow(ctx context.Context, t *token, subsets []query.Query, w source.Writer) error {
-	kept := needed(t.Demands, subsets)
+	kept := c.needed(t.Demands, subsets)
 	_, err := c.want(ctx, t, kept, func(op *wire.Operation) error { return apply(ctx, w, op) })
 	return c.startOverIfCleared(ctx, t, w, c.blame(ctx, *t, kept, subsets, err))
 }
@@ -73,7 +80,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	if err != nil {
 		return source.Result{}, source.Permanent(err)
 	}
-	t, restarted, err := resume(ctx, req.Token, req.Client, w)
+	t, restarted, err := c.resume(ctx, req.Token, req.Client, w)
 	switch {
 	case err != nil:
 	case restarted:
@@ -84,7 +91,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	if err = c.startOverIfCleared(ctx, &t, w, err); err != nil {
 		return source.Result{}, c.client.Redact(err)
 	}
-	return source.Result{Token: t.encode()}, nil
+	return source.Result{Token: c.memo.encode(t)}, nil
 }
 
 func (c *conn) name(subset query.Query) (wire.Query, error) {
@@ -100,7 +107,7 @@ func (c *conn) name(subset query.Query) (wire.Query, error) {
 // sameAs returns the test of whether a demand has q's name and arguments.
 func sameAs(q wire.Query) func(demand) bool {
 	args := canonical(q.Args)
-	return func(d demand) bool { return d.Name == q.Name && bytes.Equal(canonical(d.Args), args) }
+	return func(d demand) bool { return d.Name == q.Name && bytes.Equal(d.canonicalArgs, args) }
 }
 
 // load writes the answer to q, and whatever else has changed.
@@ -114,7 +121,7 @@ func (c *conn) load(ctx context.Context, t *token, q wire.Query, req source.Load
 	same := sameAs(q)
 	isQ := func(d demand) bool { return d.Window == nil && same(d) }
 	followed := slices.ContainsFunc(t.Demands, isQ)
-	d, others := demand{Query: q}, needed(t.Demands, req.Subsets)
+	d, others := newDemand(q), c.needed(t.Demands, req.Subsets)
 	if followed {
 		if i := slices.IndexFunc(others, isQ); i >= 0 {
 			d = others[i]

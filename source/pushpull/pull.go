@@ -23,7 +23,7 @@ const (
 
 // Pull implements [source.Conn].
 func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
-	t, restarted, err := resume(ctx, req.Token, req.Client, w)
+	t, restarted, err := c.resume(ctx, req.Token, req.Client, w)
 	if err != nil {
 		return source.Result{}, err
 	}
@@ -48,16 +48,17 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 		return source.Result{}, c.client.Redact(err)
 	}
 	result := t.result()
+	result.Token = c.memo.encode(t)
 	c.last = result.Token
 	return result, nil
 }
 
 // resume returns where a step starts. Under another client group than the token's it starts over.
-func resume(ctx context.Context, stored []byte, group string, w source.Writer) (t token, restarted bool, err error) {
+func (c *conn) resume(ctx context.Context, stored []byte, group string, w source.Writer) (t token, restarted bool, err error) {
 	if stored == nil {
 		return token{Group: group}, false, nil
 	}
-	if t, err = parseToken(stored); err != nil || t.Group == group {
+	if t, err = c.memo.parse(stored); err != nil || t.Group == group {
 		return t, false, err
 	}
 	return token{Group: group}, true, w.Reset(ctx)
@@ -66,22 +67,18 @@ func resume(ctx context.Context, stored []byte, group string, w source.Writer) (
 // exchange makes one pull request. If the response has a new cookie, it gives the patch
 // to each and moves t. After an error, whatever each has done must be discarded.
 func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, each sink) (moved bool, err error) {
-	schema := c.schemaVersion(c.env.SchemaVersion)
-	resp, err := c.client.Call(ctx, fetch.Request{URL: c.pull, Body: wire.PullRequest{
-		PullVersion: wire.Version, SchemaVersion: schema, ProfileID: t.Group, ClientGroupID: t.Group,
-		Cookie: t.Cookie, Queries: unescaped(queries),
-	}})
+	r := &response{from: t.Cookie, each: each}
+	defer r.early.Close()
+	err = c.ask(ctx, t, queries, r)
+	if err == nil && r.failure.Error == wire.ListNotFound && r.operations == 0 {
+		*r = response{from: t.Cookie, each: each}
+		err = c.ask(ctx, t, queries, r)
+	}
 	if err != nil {
 		return false, err
 	}
-	defer resp.Body.Close()
-	r := &response{from: t.Cookie, each: each}
-	defer r.early.Close()
-	if err := r.read(jsonstream.New(resp.Body)); err != nil {
-		return false, err
-	}
 	if r.failure.Error != "" {
-		return false, c.failure(r.failure, schema)
+		return false, c.failure(r.failure, c.schemaVersion(c.env.SchemaVersion))
 	}
 	if err := c.lag.judge(wall.Now(c.env.Clock), behind(t, r)); err != nil {
 		return false, err
@@ -94,6 +91,27 @@ func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, eac
 	}
 	t.advance(r)
 	return true, r.early.Each(each)
+}
+
+// ask sends a pull, and reads the answer into r.
+func (c *conn) ask(ctx context.Context, t *token, queries []wire.Query, r *response) error {
+	base := c.listed
+	c.listed = listed{}
+	resp, err := c.client.Call(ctx, fetch.Request{URL: c.pull, Body: wire.PullRequest{
+		PullVersion: wire.Version, SchemaVersion: c.schemaVersion(c.env.SchemaVersion), ProfileID: t.Group, ClientGroupID: t.Group,
+		Cookie: t.Cookie, Queries: unescaped(base.shorten(queries)), OnDemand: c.onDemand != nil, Base: base.id,
+	}})
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	if err := r.read(jsonstream.New(resp.Body)); err != nil {
+		return err
+	}
+	if r.list != "" && c.onDemand != nil {
+		c.listed = listed{r.list, queries}
+	}
+	return nil
 }
 
 // ignore deals with a response whose cookie is the one sent. It confirms nothing.

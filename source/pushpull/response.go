@@ -22,6 +22,7 @@ type response struct {
 	refusals    []wire.Refusal
 	unexplained map[string]int64
 	ends        []wire.End
+	list        string
 	failure     wire.Failure
 	hasPatch    bool
 	operations  int
@@ -68,6 +69,10 @@ func (r *response) member(d *jsonstream.Decoder, name string) error {
 		return jsonstream.Decode(d, name, &r.unexplained)
 	case "ends":
 		return jsonstream.Decode(d, name, &r.ends)
+	case "list":
+		return jsonstream.Decode(d, name, &r.list)
+	case "queries":
+		return jsonstream.Decode(d, name, &r.failure.Queries)
 	case "error":
 		return jsonstream.Decode(d, name, &r.failure.Error)
 	case "versionType":

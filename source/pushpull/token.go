@@ -59,6 +59,9 @@ func parseToken(text []byte) (token, error) {
 	if err != nil || checkCookie(t.Cookie) != nil {
 		return token{}, fetch.ErrToken
 	}
+	for i, d := range t.Demands {
+		t.Demands[i].canonicalArgs = canonical(d.Args)
+	}
 	return t, nil
 }
 
@@ -114,8 +117,8 @@ func raise(numbers map[string]int64, client string, n int64) map[string]int64 {
 	return numbers
 }
 
-// result ends a pull at t.
-func (t token) result() source.Result {
+// result takes what t has to report, for the end of a pull. It leaves the token to the caller.
+func (t *token) result() source.Result {
 	news := t.Unreported
 	t.Unreported = confirmation{}
 	if news.Applied > 0 {
@@ -124,5 +127,5 @@ func (t token) result() source.Result {
 	for i := range news.Refused {
 		news.Refused[i].Client = cmp.Or(news.Refused[i].Client, t.Group)
 	}
-	return source.Result{Token: t.encode(), Clients: news.Clients, Refused: news.Refused, Unexplained: news.Unexplained}
+	return source.Result{Clients: news.Clients, Refused: news.Refused, Unexplained: news.Unexplained}
 }

@@ -43,7 +43,7 @@ func (c *conn) loadWindow(ctx context.Context, t *token, q wire.Query, req sourc
 		rest.From, rest.Take = req.Rest.Start, *req.Rest.Take
 		q.Window = &rest
 	}
-	d, others := demand{Query: q, Subsets: []string{digest(req.Subset)}}, needed(t.Demands, req.Subsets)
+	d, others := newDemand(q, digest(req.Subset)), c.needed(t.Demands, req.Subsets)
 	var patch spool.Queue[wire.Operation]
 	defer patch.Close()
 	next := t.clone()

@@ -34,7 +34,6 @@ func extend(term []byte, values ...query.Value) []byte {
 	return term
 }
 
-
 func cut(term []byte) []byte { return term[:min(len(term), termBytes):min(len(term), termBytes)] }
 
 // successor returns the least bytes that are greater than b.

@@ -18,7 +18,8 @@ func Whole(tx *store.Tx, v *View, emit Emit) error {
 // each row once, and deletes only rows that old selected.
 //
 // Filter queries that both views have cost one look at each changed row. Any other query is
-// answered twice, then and now, but only if a changed row passes one of its filters.
+// answered twice, then and now, but only if a changed row passes one of its filters, or the
+// condition on one of its tables has changed.
 func Diff(tx *store.Tx, since int64, old, next *View, emit Emit) error {
 	d := newDiff(tx, old, next, emit)
 	if err := tx.Changes(since, d.change); err != nil {
@@ -27,11 +28,14 @@ func Diff(tx *store.Tx, since int64, old, next *View, emit Emit) error {
 	if err := d.compare(); err != nil {
 		return err
 	}
+	if err := d.applyConditions(); err != nil {
+		return err
+	}
 	return d.deleteLeavers()
 }
 
 type diff struct {
-	old, next map[string]*selection
+	old, next map[string]*Selection
 	again     map[string]bool // the queries of next to answer whole, though old has them
 	then, now Rows            // the rows at the two versions; then is right only for the queries in watched
 	emit      Emit
@@ -39,6 +43,11 @@ type diff struct {
 	held, wanted filters            // the filter queries of old and of next
 	watched      map[string]filters // the queries of old that may have to be answered as of then
 	touched      map[string]bool    // those of them that a change may matter to
+
+	// Where a table's condition has changed, the filter queries that both views have gain and lose
+	// rows that nobody wrote.
+	gained, lost filters
+	written      map[store.Name]bool // the rows in lost that were written all the same
 
 	current map[store.Name][]byte // the values now of the rows replaced in then
 	leavers map[store.Name][]byte // rows that a query has lost, with their values now
@@ -48,9 +57,10 @@ type diff struct {
 
 func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
 	d := &diff{
-		old: old.identified(), next: next.identified(), again: map[string]bool{}, emit: emit,
+		old: old.selections, next: next.selections, again: next.again, emit: emit,
 		then: Rows{tx, map[store.Name][]byte{}, old.conditions}, now: Rows{Tx: tx, conditions: next.conditions},
 		held: newFilters(old.conditions), wanted: newFilters(next.conditions), watched: map[string]filters{}, touched: map[string]bool{},
+		gained: newFilters(conditions{}), lost: newFilters(conditions{}), written: map[store.Name]bool{},
 		current: map[store.Name][]byte{}, leavers: map[store.Name][]byte{}, settled: map[store.Name]bool{}, read: map[string]bool{},
 	}
 	for text, q := range d.old {
@@ -58,10 +68,16 @@ func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
 			d.held.add(q)
 		} else {
 			d.watched[text] = newFilters(old.conditions).add(q)
+			d.touched[text] = !old.conditions.same(next.conditions, q.Query)
 		}
 	}
-	for text, q := range d.next {
-		d.again[text] = next.again[q.line]
+	for table, kept := range d.held.byTable {
+		if !old.conditions.same(next.conditions, kept[0].Query) {
+			d.gained.restrict(kept, next.conditions.less(old.conditions, table))
+			d.lost.restrict(kept, old.conditions.less(next.conditions, table))
+		}
+	}
+	for _, q := range d.next {
 		if q.isFilter() {
 			d.wanted.add(q)
 		}
@@ -89,6 +105,9 @@ func (d *diff) change(before, after store.Row) error {
 			d.touched[text] = true
 			d.then.Replaced[before.Name], d.current[after.Name] = before.Value, after.Value
 		}
+	}
+	if d.lost.match(after) {
+		d.written[after.Name] = true
 	}
 	if d.wanted.match(after) {
 		return d.put(after.Name, after.Value)
@@ -129,7 +148,7 @@ func (d *diff) compare() error {
 
 // lacking returns the part of a query that a whole answer must have. It leaves out the first rows
 // only if the cookie was given for a query that has them, and the client still lists that.
-func (d *diff) lacking(q *selection) *selection {
+func (d *diff) lacking(q *Selection) *Selection {
 	if q.rest == nil {
 		return q
 	}
@@ -141,7 +160,20 @@ func (d *diff) lacking(q *selection) *selection {
 	return q
 }
 
-func (d *diff) refresh(q *selection) error {
+// applyConditions deals with the rows that only a new condition has shown or hidden.
+func (d *diff) applyConditions() error {
+	if err := d.gained.each(d.now.Tx, d.put); err != nil {
+		return err
+	}
+	return d.lost.each(d.now.Tx, func(name store.Name, value []byte) error {
+		if !d.written[name] { // the client may never have had that one
+			d.leavers[name] = value
+		}
+		return nil
+	})
+}
+
+func (d *diff) refresh(q *Selection) error {
 	had, err := d.then.answer(q.Query)
 	if err != nil {
 		return err
@@ -202,7 +234,7 @@ func (d *diff) mayHoldLeaver(f filters) bool {
 }
 
 // each calls fn with each row that q selects. Those of a filter query are not kept in memory.
-func (r Rows) each(q *selection, fn Emit) error {
+func (r Rows) each(q *Selection, fn Emit) error {
 	if q.isFilter() {
 		return r.scan(q, store.All, func(row store.Row, _ *match.Row) error { return fn(row.Name, row.Value) })
 	}

@@ -21,9 +21,14 @@ func FuzzView(f *testing.F) {
 		}
 		v := view.New()
 		for i, q := range queries {
-			if q.Validate() != nil || v.Add(q, nil, []*query.Position{nil, q.Start}[i%2], false) != nil || v.Restrict(q.Table, q.Filter) != nil {
+			if q.Validate() != nil {
 				return
 			}
+			selection, err := view.Select(q, nil, []*query.Position{nil, q.Start}[i%2])
+			if err != nil || v.Restrict(q.Table, q.Filter) != nil {
+				return
+			}
+			v.Add(selection, false)
 		}
 		want, _ := v.Text()
 		for _, form := range []func() ([]byte, store.Parts){v.Text, v.Split} {

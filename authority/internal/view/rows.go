@@ -31,7 +31,7 @@ func (r Rows) Get(name store.Name) ([]byte, error) {
 
 // scan calls fn with rows that s admits and the user may see, in any order. Among them are the first
 // that are wanted in its order, or all.
-func (r Rows) scan(s *selection, want int, fn func(store.Row, *match.Row) error) error {
+func (r Rows) scan(s *Selection, want int, fn func(store.Row, *match.Row) error) error {
 	q := s.Query
 	visible := func(fields *match.Row) bool { return s.admits(fields) && r.conditions.allow(q.Table, fields) }
 	for name, value := range r.Replaced {
@@ -96,7 +96,7 @@ func (r Rows) load(q query.Query, by query.Path) (map[query.Value][]candidate, e
 	if by != nil {
 		want = store.All // each group has a limit of its own
 	}
-	err := r.scan(&selection{Query: q}, want, func(row store.Row, fields *match.Row) error {
+	err := r.scan(&Selection{Query: q}, want, func(row store.Row, fields *match.Row) error {
 		var value query.Value
 		if by != nil {
 			value = fields.Field(by)

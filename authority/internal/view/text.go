@@ -30,20 +30,24 @@ const (
 // ErrLost says that the text of a view is no longer whole.
 var ErrLost = errors.New("part of the view is no longer stored")
 
-// shorten returns a line, or one that stands for it.
-func (v *View) shorten(line string) string {
-	if len(line) <= longLine {
-		return line
+// setLine gives s a line, or one that stands for it.
+func (s *Selection) setLine(line string) {
+	s.line = line
+	if len(line) > longLine {
+		s.part = []byte(line + "\n")
+		s.line = partName(s.part)
 	}
-	return addPart(v.parts, line+"\n")
 }
 
-func addPart(parts store.Parts, text string) (line string) {
-	part := []byte(text)
+func (v *View) keepPart(s *Selection) {
+	if s.part != nil {
+		v.parts[s.line] = s.part
+	}
+}
+
+func partName(part []byte) string {
 	sum := sha256.Sum256(part)
-	line = partMark + hex.EncodeToString(sum[:16])
-	parts[line] = part
-	return line
+	return partMark + hex.EncodeToString(sum[:16])
 }
 
 func (v *View) lines() []string {
@@ -65,14 +69,16 @@ func (v *View) Text() (text []byte, parts store.Parts) {
 
 // Split is [View.Text] with all the lines in parts, so that the text is short however many they are.
 func (v *View) Split() (text []byte, parts store.Parts) {
-	var sharded [shards]strings.Builder
+	var sharded [shards][]byte
 	for _, line := range v.lines() {
-		sharded[sha256.Sum256([]byte(line))[0]%shards].WriteString(line + "\n")
+		i := sha256.Sum256([]byte(line))[0] % shards
+		sharded[i] = append(append(sharded[i], line...), '\n')
 	}
 	parts = maps.Clone(v.parts)
-	for i := range sharded {
-		if sharded[i].Len() > 0 {
-			text = append(append(text, addPart(parts, sharded[i].String())...), '\n')
+	for _, part := range sharded {
+		if part != nil {
+			name := partName(part)
+			parts[name], text = part, append(append(text, name...), '\n')
 		}
 	}
 	return text, parts
@@ -83,7 +89,7 @@ func (v *View) Split() (text []byte, parts store.Parts) {
 func Parse(text []byte, atHand *View, load func(ids []string) (store.Parts, error)) (v *View, parts []string, err error) {
 	v = New()
 	known := maps.Clone(atHand.selections)
-	conditions := map[string]*selection{}
+	conditions := map[string]*Selection{}
 	for _, condition := range atHand.conditions {
 		conditions[condition.line] = condition
 	}
@@ -119,7 +125,9 @@ func Parse(text []byte, atHand *View, load func(ids []string) (store.Parts, erro
 }
 
 func (v *View) decode(line string) error {
-	s := &selection{line: v.shorten(line)}
+	s := new(Selection)
+	s.setLine(line)
+	v.keepPart(s)
 	if text, ok := strings.CutPrefix(line, conditionMark); ok {
 		err := json.Unmarshal([]byte(text), &s.Query)
 		v.conditions[s.Query.Table] = s

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"reflect"
 	"slices"
-	"strings"
+	"sync"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/base/match"
@@ -14,7 +14,7 @@ import (
 
 // A View decides which rows a client holds: its queries, as far as its user's conditions allow.
 type View struct {
-	selections map[string]*selection // by their lines
+	selections map[string]*Selection // by their lines
 	conditions conditions
 	parts      store.Parts     // the long lines
 	again      map[string]bool // the selections to answer whole, even if the client has had them
@@ -22,44 +22,66 @@ type View struct {
 
 // New returns a view of no rows.
 func New() *View {
-	return &View{selections: map[string]*selection{}, conditions: conditions{}, parts: store.Parts{}, again: map[string]bool{}}
+	return &View{selections: map[string]*Selection{}, conditions: conditions{}, parts: store.Parts{}, again: map[string]bool{}}
 }
 
-// A selection is a query, and perhaps the last place in its order that it reaches.
-type selection struct {
+// A Selection is a query, and perhaps the last place in its order that it reaches. It never
+// changes, so any number of views may share it.
+type Selection struct {
 	Query   query.Query     `json:"query"`
 	Through *query.Position `json:"through"`
 
-	rest *selection // what the client says that it lacks, if it has the first rows through another
+	rest *Selection // what the client says that it lacks, if it has the first rows through another
 	line string
-	node *predicate.Node // of the filter, which may be long, so it is made only when needed
+	part []byte // what line stands for, if that is long
+
+	compile sync.Once
+	node    predicate.Node // of the filter, which may be long, so it is made only when needed
 }
 
-func (s *selection) filter() predicate.Node {
-	if s.node == nil {
-		s.node = new(predicate.Of(s.Query.Filter))
+// Select returns the selection of a valid query. With from or through, that has no limit and no
+// relations. from is where the rows end that the client has through another query.
+func Select(q query.Query, from, through *query.Position) (*Selection, error) {
+	s := &Selection{Query: q, Through: through}
+	if from != nil {
+		s.rest = &Selection{Query: q, Through: through}
+		s.rest.Query.Start = from
 	}
-	return *s.node
+	if s.isFilter() && q.Start == nil && through == nil {
+		s.Query.Order = nil // it changes nothing about which rows are held
+	}
+	mark, value := "", any(s.Query)
+	if through != nil {
+		mark, value = boundedMark, s
+	}
+	text, err := json.Marshal(value)
+	s.setLine(mark + string(text))
+	return s, err
+}
+
+func (s *Selection) filter() predicate.Node {
+	s.compile.Do(func() { s.node = predicate.Of(s.Query.Filter) })
+	return s.node
 }
 
 // isFilter reports whether a row alone decides if s selects it.
-func (s *selection) isFilter() bool {
+func (s *Selection) isFilter() bool {
 	return s.Query.Skip == 0 && s.Query.Take == nil && len(s.Query.Related) == 0
 }
 
 // beyond reports whether a row comes after the last that s reaches.
-func (s *selection) beyond(row *match.Row) bool {
+func (s *Selection) beyond(row *match.Row) bool {
 	return s.Through != nil && match.Compare(s.Query.Order, row.Position(s.Query.Order), *s.Through) > 0
 }
 
 // admits reports whether a row of its table passes the filter of s, and is within its bounds.
-func (s *selection) admits(row *match.Row) bool {
+func (s *Selection) admits(row *match.Row) bool {
 	q := s.Query
 	return match.Of(s.filter()).Matches(row) && !s.beyond(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
 }
 
 // leadsTo reports whether s selects every row of a window that comes before the window's rest.
-func (s *selection) leadsTo(window *selection) bool {
+func (s *Selection) leadsTo(window *Selection) bool {
 	q, rest := s.Query, window.rest.Query
 	switch {
 	case !s.isFilter() || q.Table != rest.Table || !reflect.DeepEqual(q.Filter, rest.Filter):
@@ -73,37 +95,48 @@ func (s *selection) leadsTo(window *selection) bool {
 
 // conditions holds what the rows of each table must meet for the user to see them. A permission
 // may list 100,000 values, so it is kept once, and not in each query.
-type conditions map[string]*selection
+type conditions map[string]*Selection
 
 func (c conditions) allow(table string, row *match.Row) bool {
 	return c[table] == nil || c[table].admits(row)
 }
 
-// Add puts a valid query in v. With from or through, it has no limit and no relations. from is where
-// the rows end that the client has through another query.
-func (v *View) Add(q query.Query, from, through *query.Position, again bool) error {
-	s := &selection{Query: q, Through: through}
-	if from != nil {
-		s.rest = &selection{Query: q, Through: through}
-		s.rest.Query.Start = from
+// same reports whether c and other are alike for all the tables that q reads.
+func (c conditions) same(other conditions, q query.Query) bool {
+	a, b := c[q.Table], other[q.Table]
+	if a != b && (a == nil || b == nil || a.line != b.line) {
+		return false
 	}
-	if s.isFilter() && q.Start == nil && through == nil {
-		s.Query.Order = nil // it changes nothing about which rows are held
+	return !slices.ContainsFunc(q.Related, func(r query.Relation) bool { return !c.same(other, r.Query) })
+}
+
+// less returns the condition for the rows of a table that c allows and other does not, or nil if
+// there surely are none.
+func (c conditions) less(other conditions, table string) *Selection {
+	if other[table] == nil {
+		return nil
 	}
-	mark, value := "", any(s.Query)
-	if through != nil {
-		mark, value = boundedMark, s
+	var allowed predicate.Node
+	if c[table] != nil {
+		allowed = c[table].filter()
 	}
-	text, err := json.Marshal(value)
-	if err != nil {
-		return err
+	if allowed.Implies(other[table].filter()) {
+		return nil
 	}
-	s.line = v.shorten(mark + string(text))
+	s := &Selection{Query: query.Query{Table: table}}
+	s.compile.Do(func() {
+		s.node = predicate.Node{Op: predicate.And, Of: []predicate.Node{allowed, other[table].filter().Not()}}
+	})
+	return s
+}
+
+// Add puts a selection in v. With again, it is answered whole even to a client that has had it.
+func (v *View) Add(s *Selection, again bool) {
 	v.selections[s.line] = s
+	v.keepPart(s)
 	if again {
 		v.again[s.line] = true
 	}
-	return nil
 }
 
 // Restrict hides the rows of a table that a valid filter does not select.
@@ -111,9 +144,10 @@ func (v *View) Restrict(table string, filter query.Filter) error {
 	if filter.Op == query.OpAll {
 		return nil
 	}
-	s := &selection{Query: query.Query{Table: table, Filter: filter}}
+	s := &Selection{Query: query.Query{Table: table, Filter: filter}}
 	text, err := json.Marshal(s.Query)
-	s.line = v.shorten(conditionMark + string(text))
+	s.setLine(conditionMark + string(text))
+	v.keepPart(s)
 	v.conditions[table] = s
 	return err
 }
@@ -131,25 +165,6 @@ func (v *View) Last(tx *store.Tx, q query.Query) (*query.Position, error) {
 	return new(rows[len(rows)-1].Fields().Position(q.Order)), nil
 }
 
-// identified returns the selections under names that differ wherever their rows may.
-func (v *View) identified() map[string]*selection {
-	all := make(map[string]*selection, len(v.selections))
-	for _, s := range v.selections {
-		all[v.identify(s)] = s
-	}
-	return all
-}
-
-func (v *View) identify(s *selection) string {
-	lines := []string{s.line}
-	for _, table := range Tables(s.Query) {
-		if condition := v.conditions[table]; condition != nil {
-			lines = append(lines, condition.line)
-		}
-	}
-	return strings.Join(lines, "\n")
-}
-
 // Tables returns those that queries and their relations read, each once.
 func Tables(queries ...query.Query) (tables []string) {
 	for _, q := range queries {
@@ -164,19 +179,38 @@ func Tables(queries ...query.Query) (tables []string) {
 
 // filters tells which rows may be in the answers to some selections.
 type filters struct {
-	byTable    map[string][]*selection
+	byTable    map[string][]*Selection
 	conditions conditions
 }
 
-func newFilters(c conditions) filters { return filters{map[string][]*selection{}, c} }
+func newFilters(c conditions) filters { return filters{map[string][]*Selection{}, c} }
 
 // add takes the filters of s and of its relations.
-func (f filters) add(s *selection) filters {
+func (f filters) add(s *Selection) filters {
 	f.byTable[s.Query.Table] = append(f.byTable[s.Query.Table], s)
 	for _, r := range s.Query.Related {
-		f.add(&selection{Query: r.Query})
+		f.add(&Selection{Query: r.Query})
 	}
 	return f
+}
+
+// restrict takes selections of one table under a condition, unless that is nil.
+func (f filters) restrict(selections []*Selection, condition *Selection) {
+	if condition != nil {
+		f.byTable[condition.Query.Table], f.conditions[condition.Query.Table] = selections, condition
+	}
+}
+
+// each calls fn with the rows of each selection.
+func (f filters) each(tx *store.Tx, fn Emit) error {
+	for _, selections := range f.byTable {
+		for _, s := range selections {
+			if err := (Rows{Tx: tx, conditions: f.conditions}).each(s, fn); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // match reports whether any filter selects row.
@@ -185,6 +219,10 @@ func (f filters) match(row store.Row) bool {
 	if row.Value == nil || f.byTable[table] == nil {
 		return false
 	}
-	fields := row.Fields()
-	return slices.ContainsFunc(f.byTable[table], func(s *selection) bool { return s.admits(fields) }) && f.conditions.allow(table, fields)
+	return f.admit(table, row.Fields())
+}
+
+func (f filters) admit(table string, row *match.Row) bool {
+	selections := f.byTable[table]
+	return selections != nil && f.conditions.allow(table, row) && slices.ContainsFunc(selections, func(s *Selection) bool { return s.admits(row) })
 }

@@ -70,16 +70,28 @@ type PullRequest struct {
 	Cookie        json.RawMessage `json:"cookie"`
 	// Queries is nil for the app's default queries, and empty for no rows.
 	Queries []Query `json:"queries,omitzero"`
+	// OnDemand says that the client understands [QueriesFailed] and PullResponse.List.
+	OnDemand bool `json:"onDemand,omitempty"`
+	// Base is the List of an earlier response, which Queries may refer to.
+	Base string `json:"base,omitempty"`
 }
 
 // A Query is a named query with its arguments.
 type Query struct {
-	Name string          `json:"name"`
+	Name string          `json:"name,omitempty"`
 	Args json.RawMessage `json:"args,omitempty"`
 	// Again asks for the whole answer, even if the cookie was given for this query.
 	Again bool `json:"again,omitempty"`
 	// Window asks for only part of the answer. A server may ignore it.
 	Window *Window `json:"window,omitempty"`
+	// Kept, in place of all else, stands for some queries of the request's Base, without their Again.
+	Kept *Range `json:"kept,omitempty"`
+}
+
+// A Range is the indexes from one up to another, which it does not include.
+type Range struct {
+	From int `json:"from"`
+	To   int `json:"to"`
 }
 
 // A Window is the rows of a named query that pass a filter, and lie between two places in an order.
@@ -104,7 +116,9 @@ type End struct {
 type PullResponse struct {
 	Cookie json.RawMessage `json:"cookie"`
 	Progress
-	Ends  []End       `json:"ends,omitempty"`
+	Ends []End `json:"ends,omitempty"`
+	// List names the request's queries, if the server will remember them for a while.
+	List  string      `json:"list,omitempty"`
 	Patch []Operation `json:"patch"`
 }
 
@@ -147,10 +161,13 @@ type Failure struct {
 	Error       string `json:"error"`
 	VersionType string `json:"versionType,omitempty"` // "push", "pull" or "schema"
 	Detail      string `json:"detail,omitempty"`
+	Queries     []int  `json:"queries,omitempty"` // the indexes of those that failed
 }
 
 // The errors that come with status 200.
 const (
 	ClientStateNotFound = "ClientStateNotFound"
 	VersionNotSupported = "VersionNotSupported"
+	ListNotFound        = "ListNotFound"
+	QueriesFailed       = "QueriesFailed"
 )
