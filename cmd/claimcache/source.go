@@ -37,7 +37,7 @@ func kinds() []kind {
 		{"electric", "copy from the Electric server at `BASE_URL`", "table", "where param columns mode", (*sourceFlags).electric},
 		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty error-field " + pagingFlags, (*sourceFlags).polled},
 		{"pushpull", "copy from the Replicache push/pull server mounted at `URL`", "", "every pull push poke schema-version query", (*sourceFlags).pushpull},
-		{"trailbase", "copy from the TrailBase server at `BASE_URL`", "api", "key mode every page-size relist json-columns", (*sourceFlags).trailbase},
+		{"trailbase", "copy from the TrailBase server at `BASE_URL`", "api", "key mode every page-size relist json-columns public", (*sourceFlags).trailbase},
 		{"rxdb", "copy from the RxDB replication endpoint at `URL`", "", "key page-size", (*sourceFlags).rxdb},
 		{"powersync", "copy from the PowerSync service at `URL`", "", "stream skip-defaults parameters", (*sourceFlags).powersync},
 	}
@@ -102,6 +102,7 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f.StringVar(&s.records.API, "api", "", "the `NAME` of the record API")
 	f.DurationVar(&s.records.Relist, "relist", 10*time.Minute, "the pause between listings while the server streams its changes")
 	f.StringSliceVar(&s.records.JSONColumns, "json-columns", nil, "the `COLUMNS` that hold JSON strings, numbers or null, with commas between them")
+	f.BoolVar(&s.records.Public, "public", false, "the records are the same for anyone, so the secret is only a gateway's")
 
 	f.StringArrayVar(&s.streams, "stream", nil, "subscribe to the sync stream `NAME[=PARAMETERS]`; PARAMETERS is a JSON object (repeatable)")
 	f.BoolVar(&s.service.SkipDefaults, "skip-defaults", false, "leave out the streams that the service gives every client")

@@ -25,6 +25,7 @@ func TestTrailBase(t *testing.T) {
 	u.env = []string{"TOKEN=hunter2"}
 	line := "sync a.db todos --once --secret-env TOKEN --api todos --key n --page-size 3 --trailbase " + u.script(map[string]string{
 		"GET /api/records/v1/todos?count=true&limit=3&order=n": `{"total_count":2,"records":[{"n":1},{"n":2}]}`,
+		"GET /api/auth/v1/status":                              `{"auth_token":"signed-anew"}`,
 	})
 	u.run(2, "one --key", line+" --key m")
 	u.run(2, "not supported", line+" --mode progressive")

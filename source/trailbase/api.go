@@ -22,7 +22,7 @@ type api struct {
 	endpoint *url.URL
 	status   *url.URL // tells whether a token is accepted
 
-	accepted atomic.Pointer[string] // the token that the server accepted last
+	accepted atomic.Pointer[string] // the credentials that the server accepted last
 	// isTable says that a page has had a cursor, or an event has come. A view has neither, although
 	// a subscription to it opens.
 	isTable atomic.Bool

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -152,6 +153,45 @@ func TestARejectedTokenLosesNoRowAndNoWrite(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	}
+}
+
+func TestCredentialsThatAreNotConfirmedLoseNoRow(t *testing.T) {
+	const rejected, unconfirmed = "does not accept the token", "pass on /api/auth/v1/status"
+	bearer := source.Credentials{Header: http.Header{"Authorization": {"Bearer old"}}}
+	for name, c := range map[string]struct {
+		credentials source.Credentials
+		authStatus  int
+		want        string
+	}{
+		"a cookie":                  {source.Credentials{Header: http.Header{"Cookie": {"auth_token=old"}}}, 0, rejected},
+		"a key that a proxy trades": {source.Credentials{Query: url.Values{"key": {"old"}}}, 0, rejected},
+		"no such route":             {bearer, http.StatusNotFound, unconfirmed},
+		"a route that is refused":   {bearer, http.StatusMethodNotAllowed, unconfirmed},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.put(1, "a")
+			run := r.synced(cache.Credentials(func(context.Context) (source.Credentials, error) { return c.credentials, nil }))
+			r.set(func() { r.stranger, r.authStatus = true, c.authStatus })
+			r.put(1, "b")
+			r.until("a failure", 0, func() bool { return r.status(run).Err != nil || r.show(run, query.All()) == "" })
+			equal(t, "rows", r.show(run, query.All()), "1=a")
+			if err := r.status(run).Err; errors.Is(err, source.ErrPermanent) || !strings.Contains(err.Error(), c.want) {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestPublicRecordsNeedNoWordOnAGatewaysKey(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	r.set(func() { r.authStatus = http.StatusNotFound })
+	r.records.Public = true
+	run := r.synced(cache.Credentials(func(context.Context) (source.Credentials, error) {
+		return source.Credentials{Header: http.Header{"X-Api-Key": {"gateway"}}}, nil
+	}))
+	equal(t, "rows", r.show(run, query.All()), "1=a")
 }
 
 func TestIsNullHoldsForAColumnThatRecordsDoNotShow(t *testing.T) {

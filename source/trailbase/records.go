@@ -40,6 +40,9 @@ type Records struct {
 	// null at their top level. The server compares their JSON text, so conditions on
 	// them are not sent to it.
 	JSONColumns []string
+	// Public says that the server shows the same records to anyone, so any credentials are only a
+	// gateway's. Otherwise a listing is believed only once the server has confirmed that it accepts them.
+	Public bool
 }
 
 // Describe implements [source.Source].

@@ -37,14 +37,15 @@ type server struct {
 
 // settings are what a test may change, through [server.set].
 type settings struct {
-	hardLimit int
-	boots     int  // a cursor is good for one
-	replace   bool // an insert takes the place of a record with its key
-	forbid    bool // subscriptions
-	token     string
-	view      bool   // pages have no cursor
-	hidden    string // a column that the API excludes
-	stranger  bool   // tokens are rejected, and only those see any record
+	hardLimit  int
+	boots      int  // a cursor is good for one
+	replace    bool // an insert takes the place of a record with its key
+	forbid     bool // subscriptions
+	token      string
+	view       bool   // pages have no cursor
+	hidden     string // a column that the API excludes
+	stranger   bool   // tokens are rejected, and only those see any record
+	authStatus int    // of the answer about a token, if not 200
 	// intercept sees each request first, and reports whether it has answered it.
 	intercept func(http.ResponseWriter, *http.Request) bool
 }
@@ -94,13 +95,15 @@ func newServer(t testing.TB, columns ...string) *server {
 	mux.Handle("PATCH "+root+"/{key}", s.handle(s.update))
 	mux.Handle("DELETE "+root+"/{key}", s.handle(s.delete))
 	mux.HandleFunc("GET "+root+"/subscribe/*", s.subscribe)
-	mux.HandleFunc("GET /api/auth/v1/status", func(w http.ResponseWriter, r *http.Request) {
-		answer := row{"auth_token": nil}
+	mux.HandleFunc("GET /api/auth/v1/status", func(w http.ResponseWriter, _ *http.Request) {
+		answer, status := row{"auth_token": nil}, 0
 		s.set(func() {
 			if !s.stranger {
-				answer["auth_token"] = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+				answer["auth_token"] = "signed-anew"
 			}
+			status = cmp.Or(s.authStatus, http.StatusOK)
 		})
+		w.WriteHeader(status)
 		_ = json.NewEncoder(w).Encode(answer)
 	})
 	web := httptest.NewServer(mux)
