@@ -4,7 +4,7 @@ package change
 
 import (
 	"bytes"
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 	"unicode/utf8"
@@ -35,10 +35,7 @@ type Checked struct{ source.Change }
 
 // Check validates and copies c.
 func Check(c source.Change) (Checked, error) {
-	err := errors.Join(CheckName(c.Table), CheckName(c.Key))
-	for _, holder := range c.Holders {
-		err = errors.Join(err, CheckName(holder))
-	}
+	err := checkNames(c)
 	switch {
 	case err != nil:
 		err = fmt.Errorf("%w: %w", source.ErrInvalidRow, err)
@@ -55,9 +52,19 @@ func Check(c source.Change) (Checked, error) {
 		return Checked{}, Fault(c, err)
 	}
 	c.Meta, c.Holders = bytes.Clone(c.Meta), slices.Clone(c.Holders)
-	slices.Sort(c.Holders)
-	c.Holders = slices.Compact(c.Holders)
+	if len(c.Holders) > 1 {
+		slices.Sort(c.Holders)
+		c.Holders = slices.Compact(c.Holders)
+	}
 	return Checked{c}, nil
+}
+
+func checkNames(c source.Change) error {
+	err := cmp.Or(CheckName(c.Table), CheckName(c.Key))
+	for i := 0; i < len(c.Holders) && err == nil; i++ {
+		err = CheckName(c.Holders[i])
+	}
+	return err
 }
 
 // Then returns the one change that does c and then next to the same row.

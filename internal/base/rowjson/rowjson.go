@@ -43,6 +43,8 @@ func Append(dst, text []byte) ([]byte, error) {
 		return dst, limit.Row()
 	case !utf8.Valid(text):
 		return dst, fmt.Errorf("%w: it is not UTF-8", ErrInvalid)
+	case isStored(text):
+		return append(dst, text...), nil
 	case tooDeep(text):
 		return dst, limit.Depth()
 	}
