@@ -42,6 +42,8 @@ func (k keyFields) of(row json.RawMessage) (string, error) {
 	parts := make([]any, 0, 4)
 	for _, f := range k {
 		switch value := unwrap(f.in(row)); {
+		case value.Type == gjson.String && len(k) == 1:
+			return value.Str, nil // as query.Key would, without an allocation
 		case !value.Exists():
 			return "", &noKeyError{f.name}
 		case value.IsObject() && set(value):

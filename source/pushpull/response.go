@@ -108,21 +108,21 @@ func (r *response) patch(d *jsonstream.Decoder) error {
 func readOperation(d *jsonstream.Decoder, op *wire.Operation) error {
 	*op = wire.Operation{Value: op.Value[:0]}
 	hasKey := false
-	err := d.Object(func(name string) (err error) {
-		switch name {
+	err := d.Members(func(name []byte) (err error) {
+		switch string(name) {
 		case "op":
-			op.Op, err = text(d, name)
+			op.Op, err = text(d, "op")
 		case "key":
 			hasKey = true
-			op.Key, err = text(d, name)
+			op.Key, err = text(d, "key")
 		case "value":
 			value, err := d.Value()
 			op.Value = append(op.Value[:0], value...)
 			return err
 		case "merge":
-			err = jsonstream.Decode(d, name, &op.Merge)
+			err = jsonstream.Decode(d, "merge", &op.Merge)
 		case "constrain":
-			err = jsonstream.Decode(d, name, &op.Constrain)
+			err = jsonstream.Decode(d, "constrain", &op.Constrain)
 		default:
 			err = d.Skip()
 		}

@@ -23,16 +23,7 @@ func (c *Column) AppendWire(dst, wire []byte) ([]byte, error) {
 		return nil, jsonstream.Malformed("column %.60q holds %s, where Electric sends a string or null",
 			c.Name, jsonstream.Describe(jsontext.Value(wire).Kind()))
 	}
-	return c.Append(dst, Unquote(wire))
-}
-
-// Unquote returns the text of a valid JSON string, which may share its memory.
-func Unquote(quoted []byte) []byte {
-	if bytes.IndexByte(quoted, '\\') < 0 {
-		return quoted[1 : len(quoted)-1]
-	}
-	text, _ := jsontext.AppendUnquote(nil, quoted) // a lone surrogate becomes U+FFFD
-	return text
+	return c.Append(dst, jsonstream.Unquote(wire))
 }
 
 // Append appends the JSON for Postgres's text of a value that is not null.

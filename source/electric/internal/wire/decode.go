@@ -33,7 +33,7 @@ func ReadSubset(r io.Reader, schema *pg.Schema, each func(Snapshot, *Message) er
 	}
 	var snapshot Snapshot
 	var hasData bool
-	err := d.object(func(name []byte) error {
+	err := d.in.Members(func(name []byte) error {
 		switch {
 		case string(name) == "metadata":
 			return d.decode("metadata", &snapshot)
@@ -73,36 +73,18 @@ func (d *decoder) messages(each func(*Message) error) error {
 	})
 }
 
-// object is [jsonstream.Decoder.Object] without an allocation for each name. A name is valid
-// until member reads its value.
-func (d *decoder) object(member func(name []byte) error) error {
-	if err := d.in.Expect('{'); err != nil {
-		return err
-	}
-	for d.in.More() {
-		name, err := d.in.Value()
-		if err != nil {
-			return err
-		}
-		if err := member(pg.Unquote(name)); err != nil {
-			return err
-		}
-	}
-	return d.in.Expect('}')
-}
-
 func (d *decoder) next() error {
 	m := &d.message
 	*m = Message{Transactions: m.Transactions[:0]}
 	d.row.reset()
 	var hasHeaders bool
-	err := d.object(func(name []byte) error {
+	err := d.in.Members(func(name []byte) error {
 		switch string(name) {
 		case "value":
-			return d.object(d.column)
+			return d.in.Members(d.column)
 		case "headers":
 			hasHeaders = true
-			return d.object(d.header)
+			return d.in.Members(d.header)
 		}
 		return d.in.Skip()
 	})

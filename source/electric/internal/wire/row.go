@@ -76,7 +76,7 @@ func (b *rowBuilder) finish() (key string, row []byte, err error) {
 func (b *rowBuilder) key() string {
 	if first := b.value(b.schema.Key[0]); len(b.schema.Key) == 1 && first[0] != '[' && first[0] != '{' {
 		if first[0] == '"' {
-			first = pg.Unquote(first)
+			first = jsonstream.Unquote(first)
 		}
 		return string(first)
 	}
@@ -85,7 +85,7 @@ func (b *rowBuilder) key() string {
 		switch value := b.value(c); value[0] {
 		case 'n':
 		case '"':
-			parts[i] = string(pg.Unquote(value))
+			parts[i] = string(jsonstream.Unquote(value))
 		default:
 			parts[i] = json.RawMessage(value)
 		}
