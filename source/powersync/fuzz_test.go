@@ -18,6 +18,8 @@ func FuzzParsers(f *testing.F) {
 		`{"data":{"write_checkpoint":"7"}}`,
 		`{"format":1,"buckets":{"a":{"after":1,"sum":2}},"owed":[{"name":"s"}]}`,
 		"\x00\x01\x09\x00\x01\x01\x02\x01\x02{}\x01\x02\x03\x01",
+		"\xac\x02" + "12345678",
+		"\x00\x01\x00\x00",
 	} {
 		f.Add([]byte(seed))
 	}
@@ -42,8 +44,13 @@ func FuzzParsers(f *testing.F) {
 				t.Fatalf("%+v came back as %+v, %v", parsed, again, err)
 			}
 		}
-		if all, err := versionsOf(source.Row{Value: []byte(`{"a":1}`), Meta: text, Holders: []string{"b", "a"}}); !fails(err, source.ErrIncompatible) {
-			c := all.change("t", "k")
+		for _, holders := range [][]string{{"b", "a"}, {"a"}} {
+			all, err := versionsOf(source.Row{Value: []byte(`{"a":1}`), Meta: text, Holders: holders})
+			if fails(err, source.ErrIncompatible) {
+				continue
+			}
+			var c source.Change
+			all.fill(&c)
 			if again, err := versionsOf(source.Row{Value: c.Value, Meta: c.Meta, Holders: c.Holders}); err != nil || !reflect.DeepEqual(again, all) {
 				t.Fatalf("%v came back as %v, %v", all, again, err)
 			}

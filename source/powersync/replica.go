@@ -2,7 +2,6 @@ package powersync
 
 import (
 	"context"
-	"hash/maphash"
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
@@ -23,6 +22,7 @@ type replica struct {
 	restarted bool
 	written   *keySet // nil unless there were no rows to begin with
 	unsaved   int
+	change    source.Change // the last, whose buffers the next one uses again
 }
 
 func newReplica(ctx context.Context, text []byte, w source.Writer) (*replica, error) {
@@ -73,13 +73,23 @@ func (r *replica) holdOnly(ctx context.Context, goal map[string]bucket) (err err
 	for _, name := range leaving {
 		delete(r.Buckets, name)
 	}
-	before := len(r.Buckets)
-	for name := range goal {
+	var coming []string
+	var operations float64
+	for name, b := range goal {
 		if _, known := r.Buckets[name]; !known {
-			r.Buckets[name] = position{}
+			coming = append(coming, name)
 		}
+		operations += b.Count
 	}
-	if err == nil && r.Staged && len(r.Buckets) > before {
+	if r.written != nil {
+		r.written.expected = operations
+	}
+	if len(coming) == 0 {
+		return err
+	}
+	slices.Sort(coming)
+	r.add(coming)
+	if err == nil && r.Staged {
 		err = r.save(ctx) // no row may be staged for a bucket that a later pull would not know of
 	}
 	return err
@@ -88,7 +98,7 @@ func (r *replica) holdOnly(ctx context.Context, goal map[string]bucket) (err err
 // rewind takes buckets back to their start.
 func (r *replica) rewind(ctx context.Context, names []string) (err error) {
 	for _, name := range names {
-		r.Buckets[name] = position{}
+		r.Buckets[name] = position{Alias: r.Buckets[name].Alias}
 	}
 	if r.Staged {
 		err = r.save(ctx) // or a later pull would count on rows that have gone
@@ -115,10 +125,11 @@ func (r *replica) apply(ctx context.Context, d *data) (err error) {
 	if _, moved := r.moved[d.Bucket]; !moved {
 		r.moved[d.Bucket] = at
 	}
+	holder := r.holder(d.Bucket)
 	for _, op := range d.Operations {
 		switch op.Kind {
 		case "PUT", "REMOVE":
-			err = r.write(ctx, d.Bucket, op)
+			err = r.write(ctx, d.Bucket, holder, op)
 		case "MOVE": // a later operation has replaced it, and only its checksum is left
 		case "CLEAR":
 			at.Sum, err = 0, r.release(ctx, d.Bucket)
@@ -128,7 +139,7 @@ func (r *replica) apply(ctx context.Context, d *data) (err error) {
 		if err != nil {
 			return err
 		}
-		at = position{op.ID, at.Sum + uint32(op.Checksum)}
+		at.After, at.Sum = op.ID, at.Sum+uint32(op.Checksum)
 	}
 	r.Buckets[d.Bucket] = at
 	r.unsaved += len(d.Operations)
@@ -138,12 +149,12 @@ func (r *replica) apply(ctx context.Context, d *data) (err error) {
 	return r.save(ctx)
 }
 
-func (r *replica) write(ctx context.Context, bucket string, op operation) (err error) {
+func (r *replica) write(ctx context.Context, bucket, holder string, op operation) (err error) {
 	if op.Key == nil {
 		return nil // it has only a checksum
 	}
 	row := source.Row{Table: op.Table, Key: *op.Key}
-	var all versions
+	all := make(versions, 0, 1)
 	if r.written == nil || r.written.add(row.Table, row.Key) {
 		stored, found, err := r.w.Lookup(ctx, row.Table, row.Key)
 		if found {
@@ -153,23 +164,31 @@ func (r *replica) write(ctx context.Context, bucket string, op operation) (err e
 			return err
 		}
 	}
-	v := version{bucket: bucket, origin: originOf(op.Subkey), op: op.ID}
-	rest := slices.DeleteFunc(all, func(old version) bool { return old.bucket == bucket && old.origin == v.origin })
+	v := version{holder: holder, origin: originOf(op.Subkey), op: op.ID}
+	rest := slices.DeleteFunc(all, func(old version) bool { return old.holder == holder && old.origin == v.origin })
 	switch {
 	case op.Kind == "PUT" && op.Row != nil:
-		v.value = []byte(*op.Row)
+		v.value = op.Row
 		rest = append(rest, v)
 	case len(rest) == len(all):
 		return nil
 	default:
 		r.took(bucket)
 	}
-	return r.w.Write(ctx, rest.change(row.Table, row.Key))
+	return r.store(ctx, row, rest)
+}
+
+// store leaves a row with these versions.
+func (r *replica) store(ctx context.Context, row source.Row, all versions) error {
+	r.change = source.Change{Table: row.Table, Key: row.Key, Meta: r.change.Meta[:0], Holders: r.change.Holders[:0]}
+	all.fill(&r.change)
+	return r.w.Write(ctx, r.change)
 }
 
 // release takes a bucket's versions out of every row.
 func (r *replica) release(ctx context.Context, bucket string) error {
-	for row, err := range r.w.Held(ctx, bucket) {
+	holder := r.holder(bucket)
+	for row, err := range r.w.Held(ctx, holder) {
 		if err != nil {
 			return err
 		}
@@ -178,8 +197,8 @@ func (r *replica) release(ctx context.Context, bucket string) error {
 			return err
 		}
 		r.took(bucket)
-		all = slices.DeleteFunc(all, func(v version) bool { return v.bucket == bucket })
-		if err := r.w.Write(ctx, all.change(row.Table, row.Key)); err != nil {
+		all = slices.DeleteFunc(all, func(v version) bool { return v.holder == holder })
+		if err := r.store(ctx, row, all); err != nil {
 			return err
 		}
 	}
@@ -192,22 +211,4 @@ func (r *replica) took(bucket string) {
 	if before, moved := r.moved[bucket]; !moved || before.After > 0 {
 		r.mayStop = false
 	}
-}
-
-// A keySet is a Bloom filter, which spares a first load most of its lookups.
-type keySet struct {
-	seed maphash.Seed
-	bits *[1 << 18]uint64
-}
-
-// add reports whether the row may have been added before.
-func (s *keySet) add(table, key string) (known bool) {
-	if s.bits == nil {
-		s.seed, s.bits = maphash.MakeSeed(), new([1 << 18]uint64)
-	}
-	hash := maphash.Comparable(s.seed, [2]string{table, key})
-	word, mask := &s.bits[hash>>46], uint64(1)<<(hash&63)|1<<(hash>>6&63)|1<<(hash>>12&63)
-	known = *word&mask == mask
-	*word |= mask
-	return known
 }

@@ -1,6 +1,9 @@
 package powersync
 
 import (
+	"cmp"
+	"strconv"
+
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 )
 
@@ -18,6 +21,27 @@ type token struct {
 type position struct {
 	After uint64 `json:"after"`
 	Sum   uint32 `json:"sum"`
+	// Alias is the short name under which the bucket holds rows. Its own is often longer than
+	// their keys. A bucket that format 1 stored has none.
+	Alias string `json:"as,omitempty"`
+}
+
+// holder returns the name under which a bucket holds rows.
+func (t token) holder(bucket string) string { return cmp.Or(t.Buckets[bucket].Alias, bucket) }
+
+// add starts buckets, each with the first alias that is not the holder of another. No row has
+// that, since a bucket is deleted only after it has released its rows.
+func (t token) add(buckets []string) {
+	taken := map[string]bool{}
+	for name := range t.Buckets {
+		taken[t.holder(name)] = true
+	}
+	for n := int64(0); len(buckets) > 0; n++ {
+		if alias := strconv.FormatInt(n, 36); !taken[alias] {
+			t.Buckets[buckets[0]] = position{Alias: alias}
+			buckets = buckets[1:]
+		}
+	}
 }
 
 func parseToken(text []byte) (t token, err error) {

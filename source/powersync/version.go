@@ -15,7 +15,7 @@ var errMeta = fmt.Errorf("%w: a stored row is not one that this powersync adapte
 
 // A version is a row as one bucket has it from one row of the source database.
 type version struct {
-	bucket string
+	holder string
 	origin uint64
 	op     uint64
 	value  []byte
@@ -31,24 +31,31 @@ func originOf(subkey string) uint64 {
 // that is removed. Their buckets are the row's holders, and the rest is in its Meta: for
 // each, the index of its holder, its origin, its operation and the index of its value.
 // Value 0 is the row's own, and any other follows its first mention, after its length.
+//
+// Most rows have one version. Their Meta is only its operation, and its origin in 8 bytes. That
+// never begins with 0, as the other form does for a row with one holder.
 type versions []version
 
-// change returns the change that leaves a row with these versions.
-func (all versions) change(table, key string) source.Change {
-	c := source.Change{Table: table, Key: key}
-	if len(all) == 0 {
+// fill makes c, which only names a row, the change that leaves it with these versions.
+func (all versions) fill(c *source.Change) {
+	switch {
+	case len(all) == 0:
 		c.Op = source.Delete
-		return c
+		return
+	case len(all) == 1 && all[0].op != 0:
+		c.Value, c.Holders = all[0].value, append(c.Holders, all[0].holder)
+		c.Meta = binary.LittleEndian.AppendUint64(binary.AppendUvarint(c.Meta, all[0].op), all[0].origin)
+		return
 	}
 	c.Value = slices.MaxFunc(all, func(a, b version) int { return cmp.Compare(a.op, b.op) }).value
 	for _, v := range all {
-		c.Holders = append(c.Holders, v.bucket)
+		c.Holders = append(c.Holders, v.holder)
 	}
 	slices.Sort(c.Holders)
 	c.Holders = slices.Compact(c.Holders)
 	values := [][]byte{c.Value}
 	for _, v := range all {
-		holder, _ := slices.BinarySearch(c.Holders, v.bucket)
+		holder, _ := slices.BinarySearch(c.Holders, v.holder)
 		value := slices.IndexFunc(values, func(known []byte) bool { return bytes.Equal(known, v.value) })
 		fields := []uint64{uint64(holder), v.origin, v.op, uint64(value)}
 		if value < 0 {
@@ -61,10 +68,16 @@ func (all versions) change(table, key string) source.Change {
 			c.Meta, values = append(c.Meta, v.value...), append(values, v.value)
 		}
 	}
-	return c
 }
 
 func versionsOf(row source.Row) (all versions, err error) {
+	if len(row.Holders) == 1 && len(row.Meta) > 0 && row.Meta[0] != 0 {
+		op, size := binary.Uvarint(row.Meta)
+		if size <= 0 || len(row.Meta) != size+8 {
+			return nil, errMeta
+		}
+		return versions{{row.Holders[0], binary.LittleEndian.Uint64(row.Meta[size:]), op, row.Value}}, nil
+	}
 	holders, values := slices.Sorted(slices.Values(row.Holders)), [][]byte{row.Value}
 	meta := bytes.NewBuffer(row.Meta)
 	number := func() (n uint64) {

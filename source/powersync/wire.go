@@ -14,6 +14,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/limit"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/source"
 )
 
 const (
@@ -109,9 +110,10 @@ type diff struct {
 }
 
 type bucket struct {
-	Name     string `json:"bucket"`
-	Checksum int64  `json:"checksum"` // 32 bits, signed or not
-	Priority *int   `json:"priority"`
+	Name     string  `json:"bucket"`
+	Checksum int64   `json:"checksum"` // 32 bits, signed or not
+	Count    float64 `json:"count"`    // of its operations
+	Priority *int    `json:"priority"`
 	Reasons  []struct {
 		Sub *int `json:"sub"` // an index into the request's subscriptions; nil for a default stream
 	} `json:"subscriptions"`
@@ -135,8 +137,24 @@ type operation struct {
 	Table    string  `json:"object_type"`
 	Key      *string `json:"object_id"`
 	Subkey   string  `json:"subkey"` // tells apart source rows that have one key
-	Row      *string `json:"data"`
+	Row      rowText `json:"data"`
 	Checksum int64   `json:"checksum"`
+}
+
+// A rowText is a row, which is sent as JSON inside a string. It is nil if there is none.
+type rowText []byte
+
+// UnmarshalJSONFrom copies the row once, where decoding it as a string would take several copies.
+func (t *rowText) UnmarshalJSONFrom(d *jsontext.Decoder) error {
+	value, err := d.ReadValue()
+	switch {
+	case err != nil || value.Kind() == 'n':
+		return err
+	case value.Kind() != '"':
+		return source.ErrMalformed
+	}
+	*t = jsonstream.AppendUnquote(make([]byte, 0, len(value)), value)
+	return nil
 }
 
 // lines yields the lines of a stream, and then the error that ended it, unless that was
