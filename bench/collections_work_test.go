@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"sync"
 	"sync/atomic"
 	"testing"
 
@@ -13,29 +12,23 @@ import (
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 )
 
-// Each commit that changes the schema makes every reader parse the tables of all collections.
-func TestAFirstSyncChangesTheSchemaThreeTimesAtMost(t *testing.T) {
+// After a commit that changes the schema, every other connection must parse all of it again.
+func TestAFirstSyncLeavesTheSchemaAlone(t *testing.T) {
 	racetest.Skip(t, "it only counts statements")
-	const n = 4
-	var mu sync.Mutex
-	changing, changes := map[int64]bool{}, 0
-	f := newCollections(t, n, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-		mu.Lock()
-		switch {
-		case s.Begins():
-			changing[s.Conn] = false
-		case s.Defines("rows_*") && !changing[s.Conn]:
-			changing[s.Conn] = true
-			changes++
+	var changes atomic.Int64
+	f := newCollections(t, 4, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
+		if s.Defines("*") {
+			changes.Add(1)
 		}
-		mu.Unlock()
 		return run()
 	})))
-	f.sync(n)
-	check(t, f.db.Reclaim(t.Context()))
+	f.sync(0)
 	check(t, f.db.Close())
-	if changes <= 2*n || changes > 3*n {
-		t.Errorf("%d first syncs changed the schema in %d transactions, want two each and up to one more to reclaim", n, changes)
+	made := changes.Swap(0)
+	f.sync(4)
+	check(t, f.db.Reclaim(t.Context()))
+	if made == 0 || changes.Load() != 0 {
+		t.Errorf("%d statements made the schema, and %d changed it", made, changes.Load())
 	}
 }
 

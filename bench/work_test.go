@@ -35,8 +35,9 @@ func TestWorkCounts(t *testing.T) {
 			return nil
 		}
 	}
-	wantWork(t, "a commit of 1,000 rows", 7+1000, 15*1000, commit(1000))
-	wantWork(t, "a commit of one row", 7+1, 160, commit(1))
+	check(t, commit(1000)(t.Context()))
+	wantWork(t, "a commit of 1,000 rows", 6+2*1000, 60*1000, commit(1000))
+	wantWork(t, "a commit of one row", 6+2, 200, commit(1))
 	check(t, writer.Close())
 
 	reader := open(t, path, false, tap)

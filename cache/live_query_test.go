@@ -267,7 +267,7 @@ func (c *cardRun) countedWatch(q query.Query) (loop cardLoop, transactions, scan
 		if s.BeginsRead() {
 			begun.Add(1)
 		}
-		if s.Selects("rows_*") && s.Calls("json_*") { // it filters or sorts by a field, which a read by key does not
+		if s.Selects("stored_rows") && s.ReadsColumn("stored_rows", "key") { // a read by key knows the key
 			scans.Add(1)
 		}
 		return run()

@@ -10,7 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -47,11 +47,17 @@ func SchemaVersion(n int) Option { return func(s *settings) { s.Fingerprint.Sche
 // a key in the source's URL then tell users apart, so give each a [Scope].
 func Identity(name string) Option { return func(s *settings) { s.Fingerprint.Identity = name } }
 
-// Index declares an index on one field, or on several together. Declaring a new one on a
-// filled collection holds the write lock while it is built.
-func Index(fields ...string) Option {
+// Index declares an index on one field, or on several together, for every table of the collection.
+// A new one on a filled collection is built before the run starts, in short transactions. One that
+// no run has declared for 30 days is dropped.
+func Index(fields ...string) Option { return index(nil, fields) }
+
+// TableIndex is [Index] for one table of a collection, so that the other tables do not pay for it.
+func TableIndex(table string, fields ...string) Option { return index(&table, fields) }
+
+func index(table *string, fields []string) Option {
 	return func(s *settings) {
-		var index sqlgen.Index
+		index := store.Index{Table: table}
 		var order query.Query
 		for _, field := range fields {
 			index.Fields, order = append(index.Fields, query.ParsePath(field)), order.OrderBy(field)

@@ -85,7 +85,7 @@ func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...
 			return err
 		}
 		return read.Rebased(ctx, func() error {
-			return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add("", row) })
+			return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add(nil, row) })
 		})
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 )
@@ -35,7 +36,7 @@ func Rebuild(ctx context.Context, path string, options ...OpenOption) (Rebuilt, 
 	s := resolveFile(options)
 	var r Rebuilt
 	var whole bool
-	kept, err := sqlite.Rebuild(ctx, path, s.Config, sqlite.Rescue{
+	kept, err := sqlite.Rebuild(ctx, path, session.Converting(s.Config, s.clock), sqlite.Rescue{
 		Force: s.forceRebuild,
 		Check: func(path string, config sqlite.Config) error {
 			db, err := Open(ctx, path, func(o *fileSettings) { *o = s; o.Config = config })

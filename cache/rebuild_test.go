@@ -68,7 +68,7 @@ func (r *outboxRig) rebuild(was []byte, rescued int, lost bool) cache.Rebuilt {
 func TestRebuildKeepsAWholeOutboxGoing(t *testing.T) {
 	skipManyRebuilds(t)
 	t.Parallel()
-	for _, damaged := range []string{"rows_*", "positions", "the end"} {
+	for _, damaged := range []string{"stored_rows", "positions", "the end"} {
 		r := newOutboxRig(t, bin{"a", 0})
 		a := r.synced(r.pusher(1))
 		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))

@@ -34,7 +34,7 @@ func TestSafeReclaimWaitsForTheLastClaimAndThenNeedsNoAsking(t *testing.T) {
 			raw := r.Raw(r.Path)
 			r.Until("one table of rows was left", func() bool {
 				var tables int
-				r.OK(raw.QueryRow(`SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rows_*'`).Scan(&tables))
+				r.OK(raw.QueryRow(`SELECT count(*) FROM table_sets`).Scan(&tables))
 				return tables == 1
 			})
 			r.Same("the old generation", r.role(peer), "reclaimed")

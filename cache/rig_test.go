@@ -113,4 +113,6 @@ func (r *rig) generations() []cache.GenerationInfo {
 	return sure(r.DB.Inspect(r.Ctx))(r).Generations
 }
 
-func touchesRows(s sqltap.Statement) bool { return s.Touches("rows_*") }
+func touchesRows(s sqltap.Statement) bool {
+	return s.Touches("stored_rows") || s.Touches("index_entries")
+}

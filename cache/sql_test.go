@@ -83,11 +83,8 @@ func TestSQLOnlySelects(t *testing.T) {
 func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
 	r := newRig(t)
 	r.store("todos", keyed("bo's"), cache.Scope("bo"), cache.Index("bo's field"))
-	var theirs string
-	r.OK(r.DB.Reclaim(r.Ctx))
-	r.OK(r.Raw(r.Path).QueryRow(`SELECT 'rows_' || table_set FROM positions`).Scan(&theirs))
 	r.Same("a collection of another scope is missing", errOnly(r.sql(`SELECT * FROM todos`)) != nil, true)
-	for _, name := range []string{theirs, "generations", "changes"} {
+	for _, name := range []string{"stored_rows", "index_entries", "generations", "changes"} {
 		r.Is(errOnly(r.sql(`SELECT * FROM `+name)), cache.ErrNotSelect)
 		r.store(name, keyed("mine"))
 		r.Same(name, sure(r.sql(`SELECT k, (SELECT count(*) FROM `+name+`) AS n FROM `+name))(t), `{"k":"mine","n":1}`)
@@ -97,6 +94,11 @@ func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
 			}
 		}
 	}
+	r.store("mine", keyed("mine"))
+	for _, name := range []string{"mine", "rows_"} { // a WITH clause passes for a view of its name
+		r.Is(errOnly(r.sql(`WITH `+name+` AS (SELECT value FROM main.stored_rows) SELECT * FROM `+name)), cache.ErrNotSelect)
+	}
+	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_temp_schema, mine`)), cache.ErrNotSelect)
 	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_schema`)), cache.ErrNotSelect)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
@@ -188,8 +189,7 @@ func (r *Reset) Commit(ctx context.Context, c Commit) error {
 	if err := r.Stage(ctx, c.Changes...); err != nil {
 		return err
 	}
-	defer r.term.Binding.Store.Untidy()
-	err := r.term.Write(ctx, func(w store.Writer) error {
+	err := r.term.Swap(ctx, store.Staging, outbox.Findings{}, func(w store.Writer) error {
 		return w.Swap(store.Staging, generation.Complete, update(c, r.term))
 	})
 	if err == nil {

@@ -104,7 +104,7 @@ func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
 
 // Find returns the rows of q. With no rows that is an empty slice, not nil.
 func (c Collection[T]) Find(ctx context.Context, q query.Query) ([]T, error) {
-	var values read.Spool
+	values := read.InMemory()
 	if err := c.pour(ctx, q, &values); err != nil {
 		return nil, err
 	}
@@ -220,7 +220,7 @@ func (c Collection[T]) pour(ctx context.Context, q query.Query, into read.Sink) 
 		results, err := live.Evaluate(s, q, false)
 		for _, result := range results {
 			if err == nil {
-				err = into.Add("", result.Value)
+				err = into.Add(nil, result.Value)
 			}
 		}
 		return err

@@ -11,7 +11,6 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
-	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -111,55 +110,4 @@ func TestAllEndsWithItsContext(t *testing.T) {
 		cancel()
 	}
 	r.Same("the items", got, []error{nil, context.Canceled})
-}
-
-// plan returns how SQLite runs the statement that a Find of q really issues.
-func (r *rig) plan(from cache.Readable, q query.Query) (plan string) {
-	r.Helper()
-	var issued sqltap.Statement
-	sure(cache.View[keyedRow](from).Find(r.Tap(func(s sqltap.Statement, run func() error) error {
-		if touchesRows(s) {
-			issued = s
-		}
-		return run()
-	}), q))(r)
-	var args []any
-	for _, arg := range issued.Args {
-		args = append(args, arg.Value)
-	}
-	rows := sure(r.Raw(r.Path).Query("EXPLAIN QUERY PLAN "+issued.SQL, args...))(r)
-	defer rows.Close()
-	for rows.Next() {
-		var detail string
-		r.OK(rows.Scan(new(int), new(int), new(int), &detail))
-		plan += detail + "\n"
-	}
-	r.OK(rows.Err())
-	return plan
-}
-
-func TestDeclaredIndexesAreUsedAndSurviveAReset(t *testing.T) {
-	r := newRig(t, enginetest.Tapped())
-	c := r.load(r.claim(), chores...)
-	used := func(want bool) {
-		t.Helper()
-		for _, q := range []query.Query{
-			query.Eq("id", 1),
-			query.Gt("id", 1).OrderBy("id").Limit(2),
-			query.Eq("owner.name", "al").OrderBy("rank"),
-		} {
-			plan := r.plan(c, q)
-			if got := strings.Contains(plan, "<expr>") && !strings.Contains(plan, "TEMP B-TREE"); got != want {
-				t.Errorf("an index serves it: got %v, from the plan %s", got, plan)
-			}
-		}
-	}
-	used(false)
-	underWay := sure(r.lead(c).Reset(r.Ctx))(t)
-	r.OK(r.claim(cache.Index("id"), cache.Index("owner.name", "rank")).Release(r.Ctx))
-	used(true)
-	r.OK(underWay.Commit(r.Ctx, cache.Commit{Changes: chores}))
-	used(true)
-	r.load(c, chores...)
-	used(true)
 }

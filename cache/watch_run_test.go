@@ -63,7 +63,7 @@ func TestWatchStatusWorksOnlyWhenAskedAndSomethingHasHappened(t *testing.T) {
 	c := r.load(r.claim())
 	var counts atomic.Int64
 	ctx, hook, statements := counting(r.Ctx, func(s sqltap.Statement) bool {
-		if touchesRows(s) {
+		if s.ReadsColumn("table_sets", "size") {
 			counts.Add(1)
 		}
 		return true

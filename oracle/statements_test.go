@@ -25,7 +25,7 @@ func (s statement) generationSpecific() bool {
 
 func (s statement) readsPosition() bool { return s.Selects("positions") }
 
-func (s statement) touchesRows() bool { return s.Touches("holders") || s.Touches("rows_*") }
+func (s statement) touchesRows() bool { return s.Touches("stored_rows") || s.Touches("index_entries") }
 
 // A transcript is the statements of one call, in order.
 type transcript []statement

@@ -77,7 +77,7 @@ func (r *rig) file() (f file) {
 			f.generations = append(f.generations, storedOf(g, admit.Peek(tx, g.PhysicalID, r.clock.Now())))
 			f.physicalIDs = append(f.physicalIDs, g.PhysicalID)
 		}
-		_, err := tx.Get(&f.tables, `SELECT count(*) FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rows_*'`)
+		_, err := tx.Get(&f.tables, `SELECT count(*) FROM table_sets`)
 		return err
 	}))
 	return f
@@ -87,7 +87,7 @@ func storedOf(g generation.Generation, a admit.Admission) stored {
 	state, at := must(store.ReadState(a)), must(store.Resume(a, true))
 	s := stored{
 		Number: int(g.Number), Role: string(state.Role), Contents: contentsOf(at),
-		Indexed: must(store.ReadView(a)).Rows.Indexed(query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
+		Indexed: must(store.ReadView(a)).Rows.Indexed("", query.Path{"stamp"}), Staging: state.Staging, Term: int(state.Term),
 	}
 	for _, c := range must(admit.List(a, g.PhysicalID)) {
 		i := intervalOf(cache.Interval{Acquired: c.Acquired.Time, Expiry: c.Expiry.Time})

@@ -6,13 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
-
-	"github.com/jmoiron/sqlx"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
@@ -75,33 +72,21 @@ todos "" head complete: 4 rows, 0 staged, 1 claims`)
 
 func TestStoredIndexesServeQueries(t *testing.T) {
 	eachFormat(t, func(t *testing.T, dir string) {
-		var last atomic.Pointer[sqltap.Statement]
+		var scans atomic.Int64
 		db := reopen(t, dir, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
-			if s.Selects("rows_*") && s.Calls("json_extract") {
-				s.Args = slices.Clone(s.Args)
-				last.Store(&s)
+			if s.Selects("stored_rows") { // a count by an index reads no row
+				scans.Add(1)
 			}
 			return run()
 		})))
-		planner := must(sqlx.Open("sqlite", filepath.Join(dir, cacheFile)))
-		defer planner.Close()
-		for seek, q := range map[string]query.Query{
-			`_77c2b2819687e926 (tbl=? AND <expr>=?)`:              query.Eq("author", "joyce"),
-			`_ff41300b1576b5b5 (tbl=? AND <expr>=? AND <expr>=?)`: query.Eq("year", 1815).Where(query.Eq("shelf.rank", 2)),
-			`_3686f1433e5941de (tbl=? AND <expr>=?)`:              query.Eq("it's", true),
-		} {
-			equal(t, "rows", len(must(raw(db.Peek("library", cache.Scope("ada"))).Confirmed().Find(t.Context(), q.From("books")))), 1)
-			s := last.Swap(nil)
-			var args []any
-			for _, arg := range s.Args {
-				args = append(args, arg.Value)
-			}
-			var plan []struct{ ID, Parent, Notused, Detail string }
-			check(t, planner.Select(&plan, "EXPLAIN QUERY PLAN "+s.SQL, args...))
-			if !regexp.MustCompile(`USING INDEX rows_\d+` + regexp.QuoteMeta(seek)).MatchString(fmt.Sprint(plan)) {
-				t.Errorf("the plan %v does not use %s", plan, seek)
-			}
+		scans.Store(0) // those of a migration
+		books := raw(db.Peek("library", cache.Scope("ada"))).Confirmed()
+		for _, q := range []query.Query{query.Eq("author", "joyce"), query.Eq("year", 1815).Where(query.Eq("shelf.rank", 2)), query.Eq("it's", true)} {
+			equal(t, "rows", must(books.Count(t.Context(), q.From("books"))), 1)
 		}
+		equal(t, "scans for indexed fields", scans.Load(), 0)
+		equal(t, "rows", must(books.Count(t.Context(), query.Eq("title", "Emma").From("books"))), 1)
+		equal(t, "scans for another field", scans.Load(), 1)
 	})
 }
 
@@ -217,7 +202,7 @@ func zero(t *testing.T, file, name string) {
 
 func TestTheOutboxOfADamagedSampleIsRescued(t *testing.T) {
 	for name, damage := range map[string]func(t *testing.T, file string){
-		"a table":      func(t *testing.T, file string) { zero(t, file, "holders") },
+		"a table":      func(t *testing.T, file string) { zero(t, file, "changes") },
 		"an index":     func(t *testing.T, file string) { zero(t, file, "heads") },
 		"an invariant": func(t *testing.T, file string) { column(t, file, `UPDATE claims SET expiry = acquired RETURNING id`) },
 	} {

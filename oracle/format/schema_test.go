@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
@@ -37,16 +38,13 @@ func TestSamplesAreNeverRemade(t *testing.T) {
 	}
 }
 
-var (
-	tableSet = regexp.MustCompile(`rows_\d+`)
-	spacing  = regexp.MustCompile(`(\s|--.*)+`)
-)
+var spacing = regexp.MustCompile(`(\s|--.*)+`)
 
-// distinct returns a query's values, without comments, layout or the numbers of table sets.
+// distinct returns a query's values, without comments or layout.
 func distinct(t *testing.T, file, statement string) []string {
 	values := column(t, file, statement)
 	for i, value := range values {
-		values[i] = spacing.ReplaceAllString(tableSet.ReplaceAllString(value, "rows_N"), "")
+		values[i] = spacing.ReplaceAllString(value, "")
 	}
 	slices.Sort(values)
 	return slices.Compact(values)
@@ -58,7 +56,7 @@ func TestANewFileIsWrittenAsTheLastSampleWas(t *testing.T) {
 	racetest.Skip(t, "it is about what is stored")
 	const schema = `SELECT sql FROM sqlite_schema WHERE sql NOT NULL`
 	fresh, stored := makeSamples(t), copyOf(t, released)
-	check(t, must(sqlite.Open(t.Context(), filepath.Join(stored, cacheFile), sqlite.Config{})).Close())
+	check(t, must(sqlite.Open(t.Context(), filepath.Join(stored, cacheFile), session.Converting(sqlite.Config{}, clockAt(made())))).Close())
 	serve(t, stored, made(), map[string][]string{"todos": {"list"}})
 	for file, statements := range map[string][]string{
 		cacheFile: {
@@ -66,6 +64,7 @@ func TestANewFileIsWrittenAsTheLastSampleWas(t *testing.T) {
 			`SELECT format('%d %d %d %s', application_id, user_version, auto_vacuum, journal_mode)
 				FROM pragma_application_id, pragma_user_version, pragma_auto_vacuum, pragma_journal_mode`,
 			`SELECT json_array(collection, scope, identity, mode, schema_version, role) FROM generations`,
+			`SELECT json_array(tbl, key, value, hex(meta), holders) FROM stored_rows WHERE id >> 35 IN (SELECT id FROM table_sets WHERE NOT garbage)`,
 			`SELECT hex(subject) FROM revocations`,
 			`SELECT json_array(indexes, horizon, hex(checkpoint)) FROM positions`,
 			`SELECT json_array(query, boundary) FROM subsets WHERE query LIKE '%take%' OR query LIKE '%archive%'`,

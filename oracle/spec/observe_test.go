@@ -1,7 +1,6 @@
 package spec
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -53,7 +52,7 @@ func (w *world) observeGenerations(tx *sqlite.Tx) (head int, gens []genState) {
 		g := &gens[w.number(row.ID)-1]
 		g.Stored, g.Evidence, g.Version, g.Term = true, row.Evidence, row.Version, row.Term
 		var rows []int
-		w.must(tx.Select(&rows, fmt.Sprintf(`SELECT key FROM rows_%d`, row.Tables)))
+		w.must(tx.Select(&rows, `SELECT key FROM stored_rows WHERE id >> 35 = ?`, row.Tables))
 		g.Rows = setOf(rows...)
 		g.Settled = w.subsets(tx, `SELECT query FROM subsets WHERE physical_id = ? AND loaded_at NOTNULL`, row.ID)
 		if row.Leader != "" && w.janitor.Locked(row.ID, row.Lock) {

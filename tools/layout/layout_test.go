@@ -83,3 +83,16 @@ func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
 		}
 	}
 }
+
+// A table set runs SQL in any transaction. The store hands one out only under an admission.
+func TestOnlyTheStoreReachesTableSets(t *testing.T) {
+	var importers []string
+	for _, line := range list(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...") {
+		if names := strings.Fields(line); slices.Contains(names[1:], "./internal/storage/tableset") {
+			importers = append(importers, names[0])
+		}
+	}
+	if !slices.Equal(importers, []string{"./internal/storage/store"}) {
+		t.Errorf("it is imported by %q", importers)
+	}
+}

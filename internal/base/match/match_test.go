@@ -17,7 +17,7 @@ import (
 )
 
 // The property that compares Matches and Compare with the model and with SQL is in
-// package sqlgen.
+// package tableset.
 
 var (
 	noon  = time.Date(2024, 2, 29, 12, 0, 0, 0, time.UTC)

@@ -18,7 +18,6 @@ import (
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/storage/admit"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
@@ -55,7 +54,7 @@ type offer struct {
 	text    string
 	stored  []string // the file's own tables
 	views   map[string]bool
-	behind  map[string]bool // the tables that the views read
+	behind  map[string]bool // the views through which those read the file
 	unready map[string]error
 	names   []string // of the scope's collections
 	parts   []string // the named tables of those that the statement mentions
@@ -107,10 +106,6 @@ func (o *offer) add(collection string) error {
 	if err != nil {
 		return err
 	}
-	from, stored := s.Rows.Source()
-	for _, table := range stored {
-		o.behind[table] = true
-	}
 	if len(tables) == 0 {
 		tables = []string{""}
 	}
@@ -128,7 +123,7 @@ func (o *offer) add(collection string) error {
 			return s.NotReady(collection)
 		}
 		if err == nil {
-			_, err = o.tx.Exec(sqlgen.CreateView(name, from, table, fields))
+			err = o.createView(name, s.Rows.SQL(table), fields)
 		}
 		if err != nil {
 			return fmt.Errorf("cannot show %q as a table: %w", name, err)
@@ -157,10 +152,10 @@ func fieldsOf(s *read.Copy, table string) (fields []string, err error) {
 }
 
 // allows keeps a statement out of the engine's tables, and so out of other scopes.
-func (o *offer) allows(schema, table string) bool {
+func (o *offer) allows(schema, table, view string) bool {
 	table = strings.ToLower(table)
 	if slices.Contains(o.stored, table) {
-		return o.behind[table] && strings.HasPrefix(table, "rows_") || o.views[table] && !strings.EqualFold(schema, "main")
+		return o.behind[view] || o.views[table] && !strings.EqualFold(schema, "main")
 	}
 	return !strings.HasPrefix(table, "sqlite_") && table != "dbstat"
 }

@@ -21,7 +21,7 @@ var errNotListed = source.Permanent(errors.New("the source must write only puts 
 type listing struct {
 	w       *writer
 	waiting change.Batch // not compared yet
-	equal   bitset       // IDs of the stored rows that were listed unchanged
+	equal   bitset       // numbers of the stored rows that were listed unchanged
 }
 
 func (l *listing) add(ctx context.Context, c change.Checked) error {
@@ -52,14 +52,14 @@ func (l *listing) compare(ctx context.Context) error {
 		}
 	}
 	err := l.w.stored(ctx, func(rows store.Rows) error {
-		return rows.LookupAll(l.waiting.Changes(), func(old store.Stored) error {
+		return rows.LookupAll(&l.waiting, func(old store.Stored) error {
 			switch c, _ := l.waiting.Find(old.Table, old.Key); {
-			case l.equal.has(old.ID) && unique:
+			case l.equal.has(old.Number) && unique:
 				return duplicate(c)
 			case c.Op == source.Delete:
 				delete(needless, [2]string{c.Table, c.Key})
 			case bytes.Equal(old.Value, c.Value) && bytes.Equal(old.Meta, c.Meta) && slices.Equal(old.Holders, c.Holders):
-				l.equal.add(old.ID)
+				l.equal.add(old.Number)
 				needless[[2]string{c.Table, c.Key}] = true
 			}
 			return nil
@@ -107,8 +107,8 @@ func (l *listing) finish(ctx context.Context) error {
 	}
 	tooMany := false
 	err := l.w.stored(ctx, func(rows store.Rows) error {
-		err := rows.Keys(func(id int64, table, key string) error {
-			if _, differs := l.w.batch.Find(table, key); differs || l.equal.has(id) {
+		err := rows.Keys(func(number int64, table, key string) error {
+			if _, differs := l.w.batch.Find(table, key); differs || l.equal.has(number) {
 				return nil
 			}
 			if l.w.batch.Bytes() > spillBytes {
@@ -128,14 +128,14 @@ func (l *listing) finish(ctx context.Context) error {
 	return err
 }
 
-// A bitset is sparse, since row IDs rise as rows come and go.
+// A bitset is sparse, since rows' numbers rise as rows come and go.
 type bitset map[int64]uint64
 
-func (b *bitset) add(id int64) {
+func (b *bitset) add(number int64) {
 	if *b == nil {
 		*b = bitset{}
 	}
-	(*b)[id/64] |= 1 << (id % 64)
+	(*b)[number/64] |= 1 << (number % 64)
 }
 
-func (b bitset) has(id int64) bool { return b[id/64]&(1<<(id%64)) != 0 }
+func (b bitset) has(number int64) bool { return b[number/64]&(1<<(number%64)) != 0 }

@@ -16,13 +16,37 @@ func (w *writer) stored(ctx context.Context, fn func(store.Rows) error) error {
 	if w.replaces() && w.area != store.Staging {
 		return nil
 	}
-	return w.fail(w.term.Read(ctx, func(g store.Writer) error {
+	return w.indexed(ctx, func() error { return w.read(ctx, fn) })
+}
+
+// indexed runs fn once every row of the step's area can be found by a query.
+func (w *writer) indexed(ctx context.Context, fn func() error) error {
+	if err := w.land(); err != nil {
+		return err
+	}
+	return w.fail(w.term.Indexed(ctx, w.area, fn))
+}
+
+func (w *writer) read(ctx context.Context, fn func(store.Rows) error) error {
+	return w.term.Read(ctx, func(g store.Writer) error {
 		rows, err := g.In(w.area)
 		if err != nil {
 			return err
 		}
 		return fn(rows)
-	}))
+	})
+}
+
+// storedRow returns one of the rows that lie under the batch.
+func (w *writer) storedRow(ctx context.Context, table, key string) (row store.Stored, found bool, err error) {
+	if w.area != store.Visible {
+		return w.staged(ctx, table, key)
+	}
+	err = w.stored(ctx, func(rows store.Rows) error {
+		row, found, err = rows.Lookup(table, key)
+		return err
+	})
+	return row, found, err
 }
 
 // compareListed brings the puts that a listing holds back to where lookups find them.
@@ -39,15 +63,12 @@ func (w *writer) Lookup(ctx context.Context, table, key string) (source.Row, boo
 	}
 	stored, found := store.Stored{Row: source.Row{Table: table, Key: key}}, false
 	if c, touched := w.batch.Find(table, key); !touched || c.Op == source.Patch {
-		err := w.stored(ctx, func(rows store.Rows) error {
-			row, ok, err := rows.Lookup(table, key)
-			if ok {
-				stored, found = row, true
-			}
-			return err
-		})
+		row, ok, err := w.storedRow(ctx, table, key)
 		if err != nil {
 			return source.Row{}, false, err
+		}
+		if ok {
+			stored, found = row, true
 		}
 	}
 	return w.overlay(stored.Row, found)

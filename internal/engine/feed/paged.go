@@ -90,13 +90,13 @@ func (s *step) goOn(last *step) {
 // unlisted yields the visible rows that a step which lists every row has not written so far.
 func (w *writer) unlisted(ctx context.Context) iter.Seq2[source.Row, error] {
 	return func(yield func(source.Row, error) bool) {
-		ids, err := w.unlistedIDs(ctx)
-		for err == nil && len(ids) > 0 {
+		numbers, err := w.unlistedNumbers(ctx)
+		for err == nil && len(numbers) > 0 {
 			var page []store.Stored
 			err = w.fail(w.term.Read(ctx, func(g store.Writer) error {
 				rows, err := g.In(store.Visible)
 				if err == nil {
-					page, err = rows.Page(ids[0] - 1)
+					page, err = rows.Page(numbers[0] - 1)
 				}
 				return err
 			}))
@@ -105,10 +105,10 @@ func (w *writer) unlisted(ctx context.Context) iter.Seq2[source.Row, error] {
 			}
 			w.noteProgress()
 			for _, row := range page {
-				if len(ids) == 0 || row.ID != ids[0] {
+				if len(numbers) == 0 || row.Number != numbers[0] {
 					continue
 				}
-				ids, row.Value = ids[1:], rowjson.Restore(row.Value)
+				numbers, row.Value = numbers[1:], rowjson.Restore(row.Value)
 				if !yield(row.Row, nil) {
 					return
 				}
@@ -120,22 +120,24 @@ func (w *writer) unlisted(ctx context.Context) iter.Seq2[source.Row, error] {
 	}
 }
 
-// unlistedIDs returns the IDs of the rows that unlisted yields, in order.
-func (w *writer) unlistedIDs(ctx context.Context) (ids []int64, err error) {
+// unlistedNumbers returns the numbers of the rows that unlisted yields, in order.
+func (w *writer) unlistedNumbers(ctx context.Context) (numbers []int64, err error) {
 	if w.listing == nil && !w.replaces() {
 		return nil, nil
 	}
 	if err := w.compareListed(ctx); err != nil {
 		return nil, err
 	}
-	note := func(id int64, table, key string) error {
+	note := func(number int64, table, key string) error {
 		_, listed := w.batch.Find(table, key)
-		if !listed && (w.listing == nil || !w.listing.equal.has(id)) {
-			ids = append(ids, id)
+		if !listed && (w.listing == nil || !w.listing.equal.has(number)) {
+			numbers = append(numbers, number)
 		}
 		return nil
 	}
-	err = w.fail(w.term.Read(ctx, func(g store.Writer) error { return g.KeysOutside(w.area, note) }))
-	slices.Sort(ids)
-	return ids, err
+	err = w.indexed(ctx, func() error {
+		return w.term.Read(ctx, func(g store.Writer) error { return g.KeysOutside(w.area, note) })
+	})
+	slices.Sort(numbers)
+	return numbers, err
 }

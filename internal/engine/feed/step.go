@@ -69,7 +69,9 @@ func (s *step) run(ctx, work context.Context) outcome {
 	if s.role == mainWorker && s.config.Info.Mode != source.OnDemand {
 		fetch = s.fetchWholeSet
 	}
+	s.w.stager.ctx = ctx
 	updateSubsets, err := fetch(work)
+	_ = s.w.land() // it has set s.w.failed
 	if s.w.failed != nil {
 		err = s.w.failed // the source may have reported it as the fault of a later row
 	}

@@ -65,7 +65,7 @@ func (s *sweeper) sweepAll(ctx context.Context) error {
 		}
 		for _, stored := range page {
 			s.consider(stored.Table, &match.Row{Key: stored.Key, Value: stored.Value})
-			after = stored.ID
+			after = stored.Number
 		}
 		if err := s.flush(ctx); err != nil {
 			return err

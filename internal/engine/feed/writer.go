@@ -13,12 +13,8 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-const (
-	// spillBytes is how much of one commit is kept in memory.
-	spillBytes = 12 << 20
-	// sortedRows is the most that wait to be staged together.
-	sortedRows = 16 << 10
-)
+// spillBytes is how much of one commit is kept in memory.
+const spillBytes = 12 << 20
 
 // An extent is how much of the stored data a step speaks for.
 type extent uint8
@@ -48,6 +44,7 @@ type writer struct {
 	resets int        // how often the source has started over
 	area   store.Area // where the batch overflows to; Visible until it has
 	batch  change.Batch
+	stager stager
 
 	// divert takes the changes before the batch does, to compare or to filter them.
 	divert  func(context.Context, change.Checked) error
@@ -101,11 +98,8 @@ func (w *writer) add(ctx context.Context, c change.Checked) error {
 	}
 	w.bytes += int64(len(c.Key) + len(c.Value))
 	hidden := w.replaces() || w.area != store.Visible
-	// The batch grows with the rows already staged. It is sorted, so each of its transactions
-	// then touches only a small part of the key's index.
-	full := w.batch.FillsStep() && len(w.batch.Changes()) >= min(w.changed/8, sortedRows)
-	if hidden && full || w.batch.Bytes() > spillBytes {
-		return w.fail(w.flush(ctx, nil))
+	if hidden && w.batch.FillsStep() || w.batch.Bytes() > spillBytes {
+		return w.fail(w.launch(ctx, nil))
 	}
 	return nil
 }
@@ -127,6 +121,8 @@ func (w *writer) assumeReset(ctx context.Context) {
 func (w *writer) Reset(context.Context) error {
 	w.written.Store(true)
 	w.resets++
+	_ = w.land() // it has set w.failed
+	w.stager.directory = nil
 	w.batch.Clear()
 	w.batch.Unique = false
 	w.extent, w.area, w.changed = everything, store.Visible, 0
@@ -169,20 +165,9 @@ func (w *writer) Checkpoint(ctx context.Context, token []byte) error {
 	return nil
 }
 
-// flush moves the batch out of memory, to an area that readers do not see.
-func (w *writer) flush(ctx context.Context, checkpoint []byte) error {
-	if err := w.hide(ctx, func(int64) bool { return true }); err != nil {
-		return err
-	}
-	changed, err := w.term.Stage(ctx, w.area, &w.batch, checkpoint)
-	w.changed += changed
-	w.batch.Clear()
-	return err
-}
-
 // hide begins a hidden area, unless the step has one. A spill gets the rows that
 // keep accepts.
-func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error) {
+func (w *writer) hide(ctx context.Context, keep func(number int64) bool) (err error) {
 	if w.area != store.Visible {
 		return nil
 	}
@@ -201,15 +186,7 @@ func (w *writer) hide(ctx context.Context, keep func(id int64) bool) (err error)
 		return err
 	}
 	w.area = store.Spill
-	for after := int64(0); ; {
-		err := w.term.Write(ctx, func(g store.Writer) (err error) {
-			after, err = g.Copy(after, keep)
-			return err
-		})
-		if err != nil || after == 0 {
-			return err
-		}
-	}
+	return w.term.FillSpill(ctx, keep)
 }
 
 // commit makes the step visible. also runs in the same transaction.
@@ -217,14 +194,17 @@ func (w *writer) commit(ctx context.Context, u store.Update, f outbox.Findings, 
 	if err := w.finishListing(ctx); err != nil {
 		return err
 	}
+	commit := w.term.Commit
 	if w.replaces() || w.area != store.Visible {
-		defer w.term.Binding.Store.Untidy()
 		if err := w.flush(ctx, nil); err != nil {
 			return err
 		}
+		commit = func(ctx context.Context, f outbox.Findings, fn func(store.Writer) error) error {
+			return w.term.Swap(ctx, w.area, f, fn)
+		}
 	}
 	var changed int
-	err := w.term.Commit(ctx, f, func(g store.Writer) (err error) {
+	err := commit(ctx, f, func(g store.Writer) (err error) {
 		switch {
 		case w.area == store.Visible:
 			changed, err = g.Commit(&w.batch, u)
@@ -254,6 +234,7 @@ func (w *writer) commit(ctx context.Context, u store.Update, f outbox.Findings, 
 
 // abandon gives up what a failed step has hidden, unless a later one can go on from it.
 func (w *writer) abandon(ctx context.Context, cause error) {
+	_ = w.land() // the step has failed already
 	staged := w.changed > 0 && (w.extent != checkpointed || errors.Is(cause, source.ErrAbsentRow))
 	if w.area == store.Spill || w.area == store.Staging && staged {
 		_ = w.term.Abandon(ctx, w.area) // if this fails, the next term leaves the area behind

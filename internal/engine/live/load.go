@@ -106,7 +106,7 @@ func (l *level) selectRows(s *read.Copy, groups []*group, fn func(key string, va
 	switch {
 	case l.end > 0 && l.isRoot():
 		return s.Select(q.Limit(groups[0].want), fn)
-	case l.end == 0 || !s.Rows.Indexed(l.relation.Foreign):
+	case l.end == 0 || !s.Rows.Indexed(q.Table, l.relation.Foreign):
 		return s.Select(q, fn)
 	}
 	// With an index, a seek for each group beats reading the rows past their limits.

@@ -212,7 +212,7 @@ func (s *Copy) Pour(q query.Query, into Sink) error {
 	if s.Whole() && into.Sorts() {
 		return s.Rows.Values(q, into.Add)
 	}
-	_, err := s.Select(q, func(_ string, value []byte) error { return into.Add("", value) })
+	_, err := s.Select(q, func(_ string, value []byte) error { return into.Add(nil, value) })
 	return err
 }
 

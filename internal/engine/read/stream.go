@@ -17,15 +17,27 @@ type Sink interface {
 	// Rows that come in order have an empty one.
 	Sorts() bool
 	// Add copies what it keeps of row.
-	Add(sortKey string, row []byte) error
+	Add(sortKey, row []byte) error
 }
+
+// A Spool is the [Sink] that holds the rows of a result until its transaction has ended.
+type Spool struct{ *spool.Sorter }
+
+// InMemory returns a spool for a caller that will hold all the rows anyway.
+func InMemory() Spool { return Spool{&spool.Sorter{Unbounded: true}} }
+
+// Restart implements [Sink].
+func (s Spool) Restart() { s.Close() }
+
+// Sorts implements [Sink].
+func (Spool) Sorts() bool { return true }
 
 // direct is the [Sink] that keeps nothing.
 type direct func(row []byte) error
 
-func (direct) Restart()                         {}
-func (direct) Sorts() bool                      { return false }
-func (d direct) Add(_ string, row []byte) error { return d(row) }
+func (direct) Restart()                  {}
+func (direct) Sorts() bool               { return false }
+func (d direct) Add(_, row []byte) error { return d(row) }
 
 // Stream gives yield the rows that produce reads from one snapshot, in bounded memory. They
 // wait in a temporary file, so the transaction has ended before the first is handed out: a
@@ -34,7 +46,7 @@ func (d direct) Add(_ string, row []byte) error { return d(row) }
 // If there is no room for that file, and unclaimed is set, the rows go to yield from
 // inside the transaction instead.
 func Stream(ctx context.Context, unclaimed bool, produce func(Sink) error, yield func(row []byte) bool) error {
-	s := Spool{bounded: true}
+	s := Spool{new(spool.Sorter)}
 	defer s.Restart()
 	emit := func(row []byte) error {
 		if err := ctx.Err(); err != nil {
@@ -45,13 +57,13 @@ func Stream(ctx context.Context, unclaimed bool, produce func(Sink) error, yield
 		}
 		return nil
 	}
-	err := produce(&s)
+	err := produce(s)
 	if err == nil {
-		err = s.finish()
+		err = s.Finish()
 	}
 	switch {
 	case err == nil:
-		err = s.each(emit)
+		err = s.Each(func(_, row []byte) error { return emit(row) })
 	case unclaimed && errors.Is(err, spool.ErrNoFile):
 		s.Restart()
 		err = produce(direct(emit))

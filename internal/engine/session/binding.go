@@ -36,6 +36,9 @@ type Binding struct {
 	lock     *flock.Flock
 	lockTerm int64
 
+	staging     chan struct{} // is full while a hidden area is being written or indexed
+	directories store.Directories
+
 	leads  atomic.Bool // the last event about the lead said that it was taken
 	losing sync.Once   // announces the claim's expiry
 }
@@ -63,11 +66,15 @@ func Read(ctx context.Context, bindings []*Binding, fn func([]admit.Admission) e
 
 // Write runs fn in an admitted transaction, and then wakes the generation's peers.
 func (b *Binding) Write(ctx context.Context, fn func(admit.Admission) error) error {
-	if err := b.Claim.Write(ctx, b.Store.DB, fn); err != nil {
-		return b.explain(ctx, err)
+	if err := b.writeQuietly(ctx, fn); err != nil {
+		return err
 	}
 	b.Store.Bell.Ring(b.topic)
 	return nil
+}
+
+func (b *Binding) writeQuietly(ctx context.Context, fn func(admit.Admission) error) error {
+	return b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, fn))
 }
 
 // explain tells a claim that was revoked from one that expired. Both are missing rows.

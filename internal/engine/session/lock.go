@@ -12,6 +12,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
 // A leader locks a side file for as long as it leads. The system unlocks it when the
@@ -58,15 +59,20 @@ func unlock(lock *flock.Flock) {
 // removeStrayLocks deletes the lock files of generations that are gone.
 func (s *Store) removeStrayLocks(ctx context.Context) error {
 	files, _ := os.ReadDir(s.DB.SideDir()) // a directory that cannot be read has nothing to delete
-	generations, err := s.signals(ctx)
-	if err != nil {
-		return err
-	}
-	for _, file := range files {
-		physicalID, _, _ := strings.Cut(file.Name(), "-")
-		if _, exists := generations[physicalID]; !exists && strings.HasSuffix(file.Name(), lockSuffix) {
-			_ = os.Remove(filepath.Join(s.DB.SideDir(), file.Name())) // another process may be quicker
+	return s.DB.Read(ctx, func(tx *sqlite.Tx) error {
+		for _, file := range files {
+			if !strings.HasSuffix(file.Name(), lockSuffix) {
+				continue
+			}
+			physicalID, _, _ := strings.Cut(file.Name(), "-")
+			exists, err := store.Exists(tx, physicalID)
+			if err != nil {
+				return err
+			}
+			if !exists {
+				_ = os.Remove(filepath.Join(s.DB.SideDir(), file.Name())) // another process may be quicker
+			}
 		}
-	}
-	return nil
+		return nil
+	})
 }

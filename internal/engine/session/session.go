@@ -13,7 +13,6 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/notice"
@@ -29,7 +28,7 @@ type Config struct {
 
 	Lifetime time.Duration
 	Lease    time.Duration
-	Indexes  []sqlgen.Index
+	Indexes  []store.Index
 }
 
 // Schedule returns when a claim with these settings, and its lead, need attention.
@@ -187,7 +186,7 @@ func (s *Session) move(ctx context.Context, take step) error {
 }
 
 func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
-	from, b := s.Binding(), &Binding{Store: s.Store, lease: s.Lease, topic: s.topic}
+	from, b := s.Binding(), &Binding{Store: s.Store, lease: s.Lease, topic: s.topic, staging: make(chan struct{}, 1)}
 	settings := store.ClaimSettings{Clock: s.Store.Clock, Lifetime: s.Lifetime, Indexes: s.Indexes}
 	err := s.Store.DB.Write(ctx, func(tx *sqlite.Tx) (err error) {
 		if from != nil {
@@ -206,6 +205,12 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	// A session that is under way has its claim and its lead to tend, so only its first claim builds.
+	if b.Unbuilt && from == nil {
+		if err := b.buildIndexes(ctx, s.Schedule()); err != nil {
+			return nil, errors.Join(err, b.Release(context.WithoutCancel(ctx)))
+		}
 	}
 	return b, nil
 }

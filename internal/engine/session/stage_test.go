@@ -64,7 +64,7 @@ func (r *slowRig) hook() sqltap.Hook {
 		err := run()
 		switch wrote, ours := ctx.Value(inserted{}).(*bool); {
 		case !ours:
-		case s.Inserts("rows_*"):
+		case s.Inserts("stored_rows"):
 			*wrote = true
 			time.Sleep(time.Second)
 		case s.Commits() && *wrote:

@@ -32,9 +32,15 @@ type Store struct {
 	background sync.WaitGroup
 }
 
+// Converting returns config with what a migration needs of the engine.
+func Converting(config sqlite.Config, clock wall.Clock) sqlite.Config {
+	config.Convert = func(tx *sqlite.Tx) error { return store.Convert(tx, wall.Now(clock)) }
+	return config
+}
+
 // Open opens a cache file and, unless it is read-only, starts reclaiming in it.
 func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clock, log *slog.Logger) (*Store, error) {
-	db, err := sqlite.Open(ctx, path, config)
+	db, err := sqlite.Open(ctx, path, Converting(config, clock))
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"os"
 
 	"github.com/claimcache/claimcache/generation"
-	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
@@ -75,7 +74,7 @@ func (t Term) fenced(fn func(store.Writer) error) func(admit.Admission) error {
 		if err != nil {
 			return err
 		}
-		return fn(w)
+		return fn(w.Knowing(&t.Binding.directories))
 	}
 }
 
@@ -118,30 +117,6 @@ func (t Term) ResumeReset(ctx context.Context) (next Term, checkpoint []byte, er
 		return t, nil, err
 	}
 	return next, checkpoint, nil
-}
-
-// Stage writes a batch to a hidden area in short steps, and returns how many rows
-// changed. The checkpoint, if not nil, goes with the last step.
-func (t Term) Stage(ctx context.Context, area store.Area, b *change.Batch, checkpoint []byte) (changed int, err error) {
-	rest := b.Sorted()
-	for more := len(rest) > 0 || checkpoint != nil; more; more = len(rest) > 0 {
-		err := t.Write(ctx, func(w store.Writer) (err error) {
-			var n int
-			rest, n, err = w.Stage(area, rest, b.Unique, checkpoint)
-			changed += n
-			return err
-		})
-		if err != nil {
-			return 0, err
-		}
-	}
-	return changed, nil
-}
-
-// Abandon gives up a hidden area.
-func (t Term) Abandon(ctx context.Context, area store.Area) error {
-	defer t.Binding.Store.Untidy()
-	return t.Write(ctx, func(w store.Writer) error { return w.Abandon(area) })
 }
 
 // Lead takes the lead if it is vacant, or keeps it, and returns the current term.
@@ -199,16 +174,14 @@ func (b *Binding) Vacant(ctx context.Context) (bool, error) {
 		return true, nil
 	}
 	if now.Before(state.Heartbeat.Time) {
-		err = b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, store.RewindLease))
+		err = b.writeQuietly(ctx, store.RewindLease)
 	}
 	return false, err
 }
 
 // Heartbeat starts the leader's lease again.
 func (b *Binding) Heartbeat(ctx context.Context, received int64) error {
-	return b.explain(ctx, b.Claim.Write(ctx, b.Store.DB, func(a admit.Admission) error {
-		return store.Heartbeat(a, b.lease, received)
-	}))
+	return b.writeQuietly(ctx, func(a admit.Admission) error { return store.Heartbeat(a, b.lease, received) })
 }
 
 // Resign gives up the lead. Even if the write fails, followers see the lock go.

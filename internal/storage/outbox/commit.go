@@ -72,7 +72,7 @@ func (c *Commit) Changing(changes []change.Checked, u store.Update) error {
 
 func (c *Commit) noteOld(table string, keys []string) error {
 	v := c.viewer
-	return v.box.tx.Each(`SELECT k.value, `+v.ConfirmedSQL(`?3`, `k.value`)+` FROM json_each(?4) AS k
+	return v.box.tx.Each(`SELECT k.value, `+v.ConfirmedSQL(table, `k.value`)+` FROM json_each(?4) AS k
 		WHERE EXISTS (SELECT 1 FROM effects WHERE outbox = ?1 AND generation = ?2 AND tbl = ?3 AND effects.key = k.value)
 		OR EXISTS (SELECT 1 FROM reads WHERE generation = ?2 AND tbl = ?3 AND field = '' AND reads.key = k.value)
 		OR EXISTS (SELECT 1 FROM reads WHERE generation = ?2 AND tbl = ?3 AND field > '')`,
@@ -167,12 +167,21 @@ func (c *Commit) markStale(now viewer, confirmed []Row, through int64) (err erro
 	if !c.swapped {
 		return nil
 	}
-	// A swap does not say which rows differ, so every query counts as touched. On demand so does
-	// every row that was read, since its subset may not have been loaded again.
-	old, value := before.ConfirmedSQL(`r.tbl`, `r.key`), now.ConfirmedSQL(`r.tbl`, `r.key`)
-	return now.markStale(`SELECT mutation FROM reads AS r WHERE generation = ?1 AND mutation > ?2 AND CASE WHEN field != '' THEN true
-		WHEN what = ?3 THEN (`+old+` ISNULL) != (`+value+` ISNULL)
-		ELSE (SELECT mode FROM generations WHERE number = ?1) = ?4 OR `+old+` IS NOT `+value+` END`, through, readExists, string(source.OnDemand))
+	return now.markStaleAfterSwap(before, through)
+}
+
+// markStaleAfterSwap takes every query for touched, since a swap does not say which rows differ. On
+// demand so is every row that was read, since its subset may not have been loaded again.
+func (v viewer) markStaleAfterSwap(before viewer, through int64) error {
+	var tables []string
+	err := v.box.tx.Select(&tables, `SELECT DISTINCT tbl FROM reads WHERE generation = ?`, v.Number)
+	for i := 0; i < len(tables) && err == nil; i++ {
+		old, value := before.ConfirmedSQL(tables[i], `r.key`), v.ConfirmedSQL(tables[i], `r.key`)
+		err = v.markStale(`SELECT mutation FROM reads AS r WHERE generation = ?1 AND tbl = ?5 AND mutation > ?2 AND CASE WHEN field != '' THEN true
+			WHEN what = ?3 THEN (`+old+` ISNULL) != (`+value+` ISNULL)
+			ELSE (SELECT mode FROM generations WHERE number = ?1) = ?4 OR `+old+` IS NOT `+value+` END`, through, readExists, string(source.OnDemand), tables[i])
+	}
+	return err
 }
 
 // show lays the effects that stay over the rows that have changed.

@@ -18,7 +18,6 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
@@ -62,7 +61,7 @@ func withRig(t *testing.T, fn func(*rig)) {
 	defer file.Close()
 	s, err := session.New(file, session.Config{
 		Fingerprint: generation.Fingerprint{Collection: "c", Identity: "i", Mode: source.Eager},
-		Lifetime:    time.Hour, Lease: time.Hour, Indexes: []sqlgen.Index{{Fields: []query.Path{{"n"}}}},
+		Lifetime:    time.Hour, Lease: time.Hour, Indexes: []store.Index{{Fields: []query.Path{{"n"}}}},
 	})
 	r.ok(err)
 	r.ok(s.Open(ctx))

@@ -14,8 +14,8 @@ import (
 	"github.com/jmoiron/sqlx"
 )
 
-// maxStatements bounds a connection's prepared statements, since queries and table
-// sets come and go.
+// maxStatements bounds a connection's prepared statements, since some name a table set,
+// and those come and go.
 const maxStatements = 512
 
 // A conn is one SQLite connection with its prepared statements, which the driver

@@ -30,6 +30,8 @@ type Config struct {
 	ReadOnly    bool
 	BusyTimeout time.Duration
 	Connector   func(dsn string) (driver.Connector, error)
+	// Convert is the part of the migration from format 1 that SQL cannot do.
+	Convert func(*Tx) error
 
 	rebuilding bool       // the opener holds rebuildLock
 	formats    migrations // the file is opened in the last of these

@@ -11,16 +11,16 @@ import (
 var ErrDenied = errors.New("only a SELECT on collections is allowed")
 
 // Untrusted is [Tx.Each] for SQL that a user wrote. SQLite refuses it unless all that it
-// does is select, from tables that readable accepts.
-func (tx *Tx) Untrusted(query string, args []any, readable func(schema, table string) bool, fn func(*sql.Rows) error) error {
+// does is select, from tables that readable accepts. It is also given the innermost view, if any.
+func (tx *Tx) Untrusted(query string, args []any, readable func(schema, table, view string) bool, fn func(*sql.Rows) error) error {
 	if tx.finished() {
 		return errFinished
 	}
 	denied := false
-	err := tx.conn.authorize(func(action modernc.AuthorizerActionCode, table, _, schema, _ string) modernc.AuthorizerReturnCode {
+	err := tx.conn.authorize(func(action modernc.AuthorizerActionCode, table, _, schema, view string) modernc.AuthorizerReturnCode {
 		switch {
 		case action == modernc.AuthSelect, action == modernc.AuthFunction, action == modernc.AuthRecursive:
-		case action == modernc.AuthRead && readable(schema, table):
+		case action == modernc.AuthRead && readable(schema, table, view):
 		default:
 			denied = true
 			return modernc.AuthorizerDeny

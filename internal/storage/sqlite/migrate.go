@@ -71,8 +71,8 @@ func (db *DB) migrate(ctx context.Context) error {
 		p := newPool(1, func(ctx context.Context) (*conn, error) {
 			return db.connect(ctx, url.Values{"mode": {"rw"}, "_pragma": {"locking_mode(EXCLUSIVE)", "foreign_keys(0)"}})
 		})
-		tx := &Tx{scans: context.WithoutCancel(ctx), writable: true, durable: true}
-		return errors.Join(db.transact(ctx, p, tx, db.config.formats.apply), p.close())
+		tx := &Tx{scans: ctx, writable: true, durable: true}
+		return errors.Join(db.transact(ctx, p, tx, db.config.apply), p.close())
 	})
 	if errors.Is(err, ErrBusy) {
 		return errors.Join(inUse{}, ctx.Err())
@@ -82,7 +82,8 @@ func (db *DB) migrate(ctx context.Context) error {
 
 // apply runs the scripts that the file lacks. It is one transaction, so one that is killed
 // leaves the old format whole.
-func (m migrations) apply(tx *Tx) error {
+func (c Config) apply(tx *Tx) error {
+	m := c.formats
 	var h header
 	if err := h.read(tx, m); err != nil || h.Version == len(m) {
 		return err
@@ -94,8 +95,8 @@ func (m migrations) apply(tx *Tx) error {
 	run := func() error {
 		stamp := fmt.Sprintf("PRAGMA application_id = %d;\nPRAGMA user_version = %d", applicationID, len(m))
 		for _, statement := range statements(script + "\n" + stamp) {
-			if _, err := tx.conn.conn.ExecContext(tx.ctx, statement); err != nil {
-				return tx.conn.classify(err)
+			if err := c.execute(tx, statement); err != nil {
+				return err
 			}
 		}
 		return nil
@@ -104,6 +105,20 @@ func (m migrations) apply(tx *Tx) error {
 		return run()
 	}
 	return preserving(tx, run)
+}
+
+var errNoConvert = errors.New("the file was opened without the means to convert its rows")
+
+// execute runs one statement of a script. "CALL convert" is no SQL, and stands for [Config.Convert].
+func (c Config) execute(tx *Tx, statement string) error {
+	switch {
+	case strings.TrimSpace(statement) != "CALL convert;":
+		_, err := tx.conn.conn.ExecContext(tx.ctx, statement)
+		return tx.conn.classify(err)
+	case c.Convert == nil:
+		return errNoConvert
+	}
+	return c.Convert(tx)
 }
 
 // preserving guards what rebuilding a table can lose: the highest ID that it has ever given

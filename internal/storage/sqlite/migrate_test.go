@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/internal/testkit/processtest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
@@ -59,9 +60,14 @@ func sample(t *testing.T) string {
 	return path
 }
 
+func converting(config sqlite.Config) sqlite.Config {
+	config.Convert = func(tx *sqlite.Tx) error { return store.Convert(tx, time.Unix(1, 0)) }
+	return config
+}
+
 func open(t *testing.T, path string, config sqlite.Config, later ...string) *sqlite.DB {
 	t.Helper()
-	db, err := sqlite.OpenLater(t.Context(), path, config, later...)
+	db, err := sqlite.OpenLater(t.Context(), path, converting(config), later...)
 	ok(t, err)
 	t.Cleanup(func() { _ = db.Close() })
 	return db
@@ -124,7 +130,7 @@ func TestMain(m *testing.M) {
 			return run()
 		}
 		go func() {
-			_, err := sqlite.OpenLater(context.Background(), o.Path, sqlite.Config{Connector: sqltap.Connector(hook)}, o.Later...)
+			_, err := sqlite.OpenLater(context.Background(), o.Path, converting(sqlite.Config{Connector: sqltap.Connector(hook)}), o.Later...)
 			done <- err
 		}()
 		select {
@@ -208,6 +214,13 @@ func TestAMigrationIsKilledAtEachStatement(t *testing.T) {
 	if !spilled && !racetest.Short() {
 		t.Error("no kill left half of a migration on disk")
 	}
+}
+
+func TestTheMigrationToThisFormatIsKilledAtEachStatement(t *testing.T) {
+	racetest.Skip(t, "it has one goroutine")
+	t.Parallel()
+	statements := killAtEachStatement(t, sample, sqlite.Ours(), func(string, string) {})
+	reached(t, statements, "INSERT OR FAIL INTO stored_rows", "DROP TABLE IF EXISTS rows_", "INSERT OR IGNORE INTO index_entries", "COMMIT")
 }
 
 func TestANewFileAndAMigratedOneHaveOneSchema(t *testing.T) {

@@ -153,7 +153,7 @@ func (db *DB) initialize(ctx context.Context) error {
 	}
 	formats := db.config.formats
 	if h.Version == 0 || h.Version == len(formats) {
-		return db.Write(ctx, formats.apply)
+		return db.Write(ctx, db.config.apply)
 	}
 	if err := db.migrate(ctx); err != nil {
 		return fmt.Errorf("migrating from format %d to %d: %w", h.Version, len(formats), err)

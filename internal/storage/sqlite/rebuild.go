@@ -101,7 +101,7 @@ func (r Rescue) checkCopy(ctx context.Context, db *DB, path string) error {
 	if err := db.Backup(ctx, path, func(*Tx) error { return nil }); err != nil {
 		return err
 	}
-	config := Config{Connector: db.config.Connector, BusyTimeout: db.config.BusyTimeout}
+	config := Config{Connector: db.config.Connector, BusyTimeout: db.config.BusyTimeout, Convert: db.config.Convert}
 	migrated, err := Open(ctx, path, config)
 	if err != nil {
 		return errors.Unwrap(err)

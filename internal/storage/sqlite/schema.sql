@@ -1,5 +1,5 @@
 -- The present format, for a new file. A test holds it to what the migrations make.
--- Times are Unix nanoseconds. Each table set N also has a table rows_N.
+-- Times are Unix nanoseconds.
 
 CREATE TABLE generations (
   number         INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -10,13 +10,15 @@ CREATE TABLE generations (
   mode           TEXT NOT NULL,
   schema_version INTEGER NOT NULL,
   role           TEXT NOT NULL CHECK (role IN ('head', 'retired', 'private')),
-  opened         INTEGER NOT NULL,        -- rises whenever a source claims a head
+  opened         INTEGER NOT NULL,        -- rises in its scope whenever a source claims a head
   claimed_at     INTEGER NOT NULL,        -- when a claim was last taken, renewed or released
   server         TEXT NOT NULL DEFAULT '', -- whose outbox it shows
   unowned        INTEGER NOT NULL DEFAULT 0 -- format 1 stored it, and no user has come for it yet
 ) STRICT;
 CREATE UNIQUE INDEX heads ON generations (collection, scope, identity, mode, schema_version)
   WHERE role = 'head';
+CREATE INDEX generations_by_scope ON generations (collection, scope);
+CREATE INDEX generations_to_reclaim ON generations (physical_id) WHERE role != 'head';
 
 -- For the digests that tell a source's users apart.
 CREATE TABLE salt (salt BLOB NOT NULL) STRICT;
@@ -36,9 +38,34 @@ CREATE TABLE revocations (
   through INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- A table set that no position points to is garbage.
 CREATE TABLE table_sets (
-  id INTEGER PRIMARY KEY AUTOINCREMENT
+  id      INTEGER PRIMARY KEY AUTOINCREMENT,
+  size    INTEGER NOT NULL DEFAULT 0, -- in rows
+  tail    INTEGER NOT NULL DEFAULT 0, -- the number of the first row that has no entries yet, or 0
+  garbage INTEGER NOT NULL DEFAULT 0  -- no position points to it any more
+) STRICT;
+CREATE INDEX garbage_sets ON table_sets (id) WHERE garbage;
+
+-- The rows of all table sets. An ID is the set's, times 2^35, plus the row's number in that set.
+CREATE TABLE stored_rows (
+  id      INTEGER PRIMARY KEY,
+  tbl     TEXT NOT NULL,
+  key     TEXT NOT NULL,
+  value   TEXT NOT NULL,
+  meta    BLOB,
+  holders TEXT -- a JSON array, or NULL for none
+);
+
+-- Every index of every table set. An entry begins with its set and its index, and sorts as its row does.
+CREATE TABLE index_entries (
+  entry  BLOB PRIMARY KEY,
+  number INTEGER NOT NULL -- of the row
+) WITHOUT ROWID;
+
+-- The entries of these indexes are garbage.
+CREATE TABLE dropped_indexes (
+  table_set INTEGER NOT NULL,
+  number    INTEGER NOT NULL
 ) STRICT;
 
 CREATE TABLE positions (
@@ -81,15 +108,6 @@ CREATE TABLE positions (
   horizon_attempted INTEGER NOT NULL DEFAULT 0, -- and what that was when the horizon arrived
   overtaken_at      INTEGER                     -- when a rebase that commits keep overtaking last asked the leader not to pull
 ) STRICT;
-
-CREATE TABLE holders (
-  table_set INTEGER NOT NULL,
-  tbl       TEXT NOT NULL,
-  key       TEXT NOT NULL,
-  holder    TEXT NOT NULL,
-  PRIMARY KEY (table_set, tbl, key, holder)
-) STRICT, WITHOUT ROWID;
-CREATE INDEX holders_by_name ON holders (table_set, holder);
 
 -- The change log is a ring: a version overwrites the one that had its slot.
 CREATE TABLE changes (
@@ -267,4 +285,11 @@ CREATE TRIGGER revise_update AFTER UPDATE OF state, void, reason, code, touched 
 END;
 CREATE TRIGGER revise_delete AFTER DELETE ON mutations BEGIN
   UPDATE outboxes SET revision = revision + 1 WHERE id = old.outbox;
+END;
+CREATE TRIGGER sets_left AFTER UPDATE OF table_set, staging, spill, overlay ON positions BEGIN
+  UPDATE table_sets SET garbage = 1 WHERE id IN (old.table_set, old.staging, old.spill, old.overlay)
+    AND id NOT IN (new.table_set, new.staging, new.spill, new.overlay);
+END;
+CREATE TRIGGER sets_dropped AFTER DELETE ON positions BEGIN
+  UPDATE table_sets SET garbage = 1 WHERE id IN (old.table_set, old.staging, old.spill, old.overlay);
 END;

@@ -23,10 +23,7 @@ type preparedStatement interface {
 	driver.StmtQueryContext
 }
 
-var (
-	errOldDriver = errors.New("the connector's statements must take contexts")
-	errReentered = errors.New("a statement was run from inside its own loop")
-)
+var errOldDriver = errors.New("the connector's statements must take contexts")
 
 func prepare(ctx context.Context, c driver.Conn, query string) (driver.Stmt, error) {
 	if c, ok := c.(driver.ConnPrepareContext); ok {
@@ -41,6 +38,9 @@ func (c *conn) bind(ctx context.Context, query string, args []any) (*statement, 
 		return nil, driver.ErrBadConn
 	}
 	s := c.statements[query]
+	for ; s != nil && s.running; s = c.statements[query] {
+		query += " " // a statement that is run from inside its own loop needs a second copy
+	}
 	if s == nil {
 		stmt, err := prepare(ctx, c.raw, query)
 		if err != nil {
@@ -52,9 +52,6 @@ func (c *conn) bind(ctx context.Context, query string, args []any) (*statement, 
 		}
 		s = &statement{preparedStatement: prepared}
 		c.statements[query] = s
-	}
-	if s.running {
-		return nil, errReentered
 	}
 	s.args = s.args[:0]
 	for i, arg := range args {

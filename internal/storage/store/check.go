@@ -1,23 +1,18 @@
 package store
 
 import (
-	"fmt"
-
 	"github.com/claimcache/claimcache/internal/storage/admit"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 )
 
 // An invariant is a query that yields one line for each violation.
-type invariant struct {
-	name, query string
-	args        []any
-}
+type invariant struct{ name, query string }
 
 func violations(tx sqlite.Querier, invariants []invariant) (all []string, err error) {
 	for _, inv := range invariants {
 		var found []string
-		if err := tx.Select(&found, `SELECT * FROM (`+inv.query+`) LIMIT 20`, inv.args...); err != nil {
+		if err := tx.Select(&found, `SELECT * FROM (`+inv.query+`) LIMIT 20`); err != nil {
 			return all, err
 		}
 		for _, line := range found {
@@ -31,16 +26,19 @@ func violations(tx sqlite.Querier, invariants []invariant) (all []string, err er
 func CheckCatalog(tx *sqlite.Tx) ([]string, error) {
 	const pointers = `(SELECT table_set AS id FROM positions UNION ALL SELECT staging FROM positions WHERE staging
 		UNION ALL SELECT spill FROM positions WHERE spill UNION ALL SELECT overlay FROM positions WHERE overlay)`
-	const tables = `(SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'rows_*')`
-	return violations(tx, []invariant{
+	lines, err := violations(tx, []invariant{
 		{name: "SQLite", query: `SELECT * FROM pragma_integrity_check WHERE integrity_check != 'ok'`},
 		{name: "SafeReclaim", query: `SELECT format('a row of %s belongs to nothing in %s', "table", parent) FROM pragma_foreign_key_check`},
 		{name: "SafeReclaim", query: `SELECT format('generation %s has no position', physical_id) FROM generations
 			WHERE physical_id NOT IN (SELECT physical_id FROM positions)`},
 		{name: "SafeReclaim", query: `SELECT format('table set %d is in use but gone', id) FROM ` + pointers + `
-			WHERE id NOT IN table_sets OR 'rows_' || id NOT IN ` + tables},
-		{name: "SafeReclaim", query: `SELECT format('table %s would never be reclaimed', name) FROM ` + tables + `
-			WHERE name NOT IN (SELECT 'rows_' || id FROM table_sets)`},
+			WHERE id NOT IN (SELECT id FROM table_sets WHERE NOT garbage)`},
+		{name: "SafeReclaim", query: `SELECT format('table set %d would never be reclaimed', id) FROM table_sets
+			WHERE NOT garbage AND id NOT IN ` + pointers},
+		{name: "AtomicReset", query: `SELECT format('generation %s shows rows that are not indexed', physical_id)
+			FROM positions JOIN table_sets ON id IN (table_set, overlay) WHERE tail`},
+		{name: "AtomicCommit", query: `SELECT format('generation %s has rows at version 0', physical_id)
+			FROM positions JOIN table_sets ON id = table_set WHERE size AND version = 0`},
 		{name: "FreshStorage", query: `SELECT format('table set %d is shared', id) FROM ` + pointers + ` GROUP BY id HAVING count(*) > 1`},
 		{name: "HalfOpen", query: `SELECT format('claim %s ends before it begins', id) FROM claims WHERE expiry <= acquired`},
 		{name: "OneWriter", query: `SELECT format('generation %s is led from outside it, or ahead of its term', p.physical_id)
@@ -61,29 +59,24 @@ func CheckCatalog(tx *sqlite.Tx) ([]string, error) {
 		{name: "UnloadOwnership", query: `SELECT format('claim %s has a demand in another generation', c.id) FROM demands AS d
 			JOIN claims AS c ON c.id = d.claim JOIN subsets AS s ON s.id = d.subset WHERE c.physical_id != s.physical_id`},
 	})
+	if err != nil {
+		return lines, err
+	}
+	strays, err := tableset.Strays(tx)
+	return append(lines, strays...), err
 }
 
-// CheckRows returns a line for each invariant that one generation's visible rows break.
+// CheckRows returns a line for each invariant that one generation's visible rows break, or those
+// that it shows for pending mutations.
 func CheckRows(a admit.Admission) ([]string, error) {
 	v, err := ReadView(a)
 	if err != nil {
 		return nil, err
 	}
-	table := v.Rows.Table()
-	invariants := []invariant{
-		{name: "Rows", query: `SELECT format('the row %Q in ` + table + ` is not a JSON object', key) FROM ` + table + `
-			WHERE typeof(value) != 'text' OR NOT json_valid(value) OR value NOT GLOB '{*'`},
-		{name: "AtomicCommit", query: `SELECT format('` + table + ` has rows at version 0') FROM ` + table + ` WHERE ? = 0 LIMIT 1`,
-			args: []any{v.Version}},
-		{name: "UnloadOwnership", query: `SELECT format('%Q holds the row %Q, which is not in ` + table + `', holder, key) FROM holders AS h
-			WHERE table_set = ? AND NOT EXISTS (SELECT 1 FROM ` + table + ` WHERE tbl = h.tbl AND key = h.key)`, args: []any{v.Rows.set}},
+	lines, err := v.Rows.set.Check(false)
+	if err != nil || !v.Rows.Overlaid() {
+		return lines, err
 	}
-	for _, index := range v.Rows.indexes {
-		invariants = append(invariants, invariant{
-			name:  "Indexes",
-			query: `SELECT ?1 WHERE NOT EXISTS (SELECT 1 FROM sqlite_schema WHERE sql = replace(?2, 'IF NOT EXISTS ', ''))`,
-			args:  []any{fmt.Sprintf("%s lacks its index on %q", table, index.Fields), sqlgen.CreateIndex(table, index)},
-		})
-	}
-	return violations(a, invariants)
+	more, err := v.Rows.beside(v.Rows.overlay).Check(true)
+	return append(lines, more...), err
 }

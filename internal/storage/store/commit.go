@@ -41,7 +41,7 @@ func (w Writer) Commit(b *change.Batch, u Update) (int, error) {
 			return 0, err
 		}
 	}
-	changed, err := w.Rows.apply(b)
+	changed, err := apply(w.Rows.set, b)
 	if err != nil {
 		return 0, err
 	}

@@ -11,19 +11,22 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/admit"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/source"
 )
 
 // generationColumns are named as the fields of a [generation.Generation].
 const generationColumns = `number, physical_id AS physicalid, collection, scope, identity, mode, schema_version AS schemaversion`
 
+// nextOpened is above the opened of every generation of the collection ?2 in the scope ?3.
+const nextOpened = `SELECT coalesce(max(opened), 0) + 1 FROM generations WHERE collection = ?2 AND scope = ?3`
+
 // ClaimSettings are what a run asks of each claim that it takes.
 type ClaimSettings struct {
 	Clock    wall.Clock
 	Lifetime time.Duration
-	Indexes  []sqlgen.Index
+	Indexes  []Index
 }
 
 // A Grant is a claim with the generation that it is on.
@@ -32,6 +35,7 @@ type Grant struct {
 	Claim      *admit.Claim
 	Version    int64 // the generation's version when the claim was taken
 	Rotated    bool  // a rotation has just made the generation
+	Unbuilt    bool  // it has an index that waits for a [Build]
 }
 
 // Open claims the head for f. It creates one that is missing and rotates one that is
@@ -44,7 +48,7 @@ func Open(tx *sqlite.Tx, f generation.Fingerprint, settings ClaimSettings) (Gran
 	if !found {
 		return create(tx, f, generation.Head, settings)
 	}
-	_, err = tx.Exec(`UPDATE generations SET opened = (SELECT max(opened) + 1 FROM generations) WHERE number = ?`, head.Number)
+	_, err = tx.Exec(`UPDATE generations SET opened = (`+nextOpened+`) WHERE number = ?1`, head.Number, f.Collection, f.Scope)
 	if err != nil {
 		return Grant{}, err
 	}
@@ -59,7 +63,11 @@ func Open(tx *sqlite.Tx, f generation.Fingerprint, settings ClaimSettings) (Gran
 	if view.Evidence == generation.Incompatible {
 		return Rotate(tx, grant, settings)
 	}
-	return grant, view.declare(settings.Indexes)
+	if err := view.dropUnused(settings.Indexes); err != nil {
+		return Grant{}, err
+	}
+	grant.Unbuilt, err = view.declare(settings.Indexes)
+	return grant, err
 }
 
 // Join claims a generation that exists, for a run that has no source.
@@ -72,7 +80,8 @@ func Join(tx *sqlite.Tx, g generation.Generation, settings ClaimSettings) (Grant
 	if err != nil {
 		return Grant{}, err
 	}
-	return grant, view.declare(settings.Indexes)
+	grant.Unbuilt, err = view.declare(settings.Indexes)
+	return grant, err
 }
 
 // Rotate ends a claim and takes one on a new, empty generation. That becomes the head
@@ -179,12 +188,12 @@ func create(tx *sqlite.Tx, f generation.Fingerprint, role generation.Role, setti
 	}
 	_, err := tx.Get(&g.Number, `INSERT INTO generations
 		(physical_id, collection, scope, identity, server, mode, schema_version, role, opened, claimed_at)
-		VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, (SELECT coalesce(max(opened), 0) + 1 FROM generations), 0) RETURNING number`,
+		VALUES (?1, ?2, ?3, ?4, ?4, ?5, ?6, ?7, (`+nextOpened+`), 0) RETURNING number`,
 		g.PhysicalID, f.Collection, f.Scope, f.Identity, f.Mode, f.SchemaVersion, role)
 	if err != nil {
 		return Grant{}, err
 	}
-	set, err := createSet(tx, settings.Indexes)
+	set, err := tableset.Create(tx)
 	if err != nil {
 		return Grant{}, err
 	}
@@ -193,7 +202,7 @@ func create(tx *sqlite.Tx, f generation.Fingerprint, role generation.Role, setti
 	_, err = tx.Exec(`INSERT INTO positions (physical_id, table_set, indexes, not_before, paused_at)
 		SELECT ?, ?, ?, max(not_before), paused_at FROM positions JOIN generations USING (physical_id)
 		WHERE collection = ? AND scope = ? AND identity = ?`,
-		g.PhysicalID, set, indexList(settings.Indexes), f.Collection, f.Scope, f.Identity)
+		g.PhysicalID, set, indexList{}.with(settings.Indexes, 0, false, wall.Now(settings.Clock)), f.Collection, f.Scope, f.Identity)
 	if err != nil {
 		return Grant{}, err
 	}

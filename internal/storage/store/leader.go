@@ -6,6 +6,7 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/admit"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 )
 
 // Vacant reports whether the lead may be taken at now. alive tells whether the
@@ -70,8 +71,10 @@ func Resign(a admit.Admission) error {
 type Writer struct {
 	fenced              // the confirmed rows
 	Pending        bool // the generation shows mutations that it has not seen
-	staging, spill tableSet
-	watcher        Watcher // may be nil
+	term           int64
+	staging, spill tableset.ID
+	directories    [Spill + 1]*Directory // any may be nil
+	watcher        Watcher               // may be nil
 }
 
 // fenced is embedded under a private name, so that no other package can make a [Writer] of a view.
@@ -80,13 +83,12 @@ type fenced = View
 // Fence checks that the admitted claim leads under term.
 func Fence(a admit.Admission, term int64) (Writer, error) {
 	var w Writer
-	var current int64
 	var leader string
-	view, err := readView(a, `, term, leader, staging, spill`, &current, &leader, (*int64)(&w.staging), (*int64)(&w.spill))
+	view, err := readView(a, `, term, leader, staging, spill`, &w.term, &leader, (*int64)(&w.staging), (*int64)(&w.spill))
 	if err != nil {
 		return Writer{}, err
 	}
-	if current != term || leader != a.ClaimID() {
+	if w.term != term || leader != a.ClaimID() {
 		return Writer{}, generation.ErrFenced
 	}
 	view.admission = a

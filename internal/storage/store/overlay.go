@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"iter"
 	"math"
 	"slices"
@@ -20,18 +21,6 @@ import (
 
 // covered begins no table's own name, since it is not UTF-8.
 const covered = "\xff"
-
-const notCovered = `tbl < CAST(x'ff' AS TEXT)`
-
-// tombstone is the overlay's value for a row that a pending mutation has deleted.
-const tombstone = "null"
-
-const notDeleted = `value != '` + tombstone + `'`
-
-// notOverlaid is the condition on a visible row that the overlay does not replace it.
-func (r Rows) notOverlaid() string {
-	return `NOT EXISTS (SELECT 1 FROM main.` + r.overlay.table() + ` AS o WHERE o.tbl = ` + r.set.table() + `.tbl AND o.key = ` + r.set.table() + `.key)`
-}
 
 // Confirmed returns the view without the effects of pending mutations.
 func (v View) Confirmed() View {
@@ -66,14 +55,21 @@ func (v View) SourceNotices(after int64) ([]notice.Notice, error) {
 // Overlaid reports whether reads show pending mutations.
 func (r Rows) Overlaid() bool { return r.overlay != 0 }
 
-// Source returns the rows as a term of a FROM clause, and the tables that it reads.
-func (r Rows) Source() (from string, tables []string) {
+// SQL returns a SELECT with no parameters for the key and the value of each row of a table.
+func (r Rows) SQL(table string) string {
 	if r.overlay == 0 {
-		return `main.` + r.set.table(), []string{r.set.table()}
+		return r.set.SQL(table, 0)
 	}
-	const columns = `SELECT tbl, key, value FROM main.`
-	return `(` + columns + r.set.table() + ` WHERE ` + r.notOverlaid() + ` UNION ALL ` + columns + r.overlay.table() + ` WHERE +` + notCovered + ` AND ` + notDeleted + `)`,
-		[]string{r.set.table(), r.overlay.table()}
+	return r.set.SQL(table, r.overlay) + ` UNION ALL ` + r.beside(r.overlay).SQL(table, 0)
+}
+
+var errEnough = errors.New("enough rows")
+
+func unlessEnough(err error) error {
+	if errors.Is(err, errEnough) {
+		return nil
+	}
+	return err
 }
 
 // fromStart returns q with no offset, and a limit that still reaches its last row.
@@ -92,13 +88,13 @@ type pendingRow struct {
 // pendingRows reads the overlay no further than a merge asks, which is seldom far.
 func (r Rows) pendingRows(q query.Query, failure *error) (next func() (pendingRow, bool), stop func()) {
 	return iter.Pull(func(yield func(pendingRow) bool) {
-		*failure = unlessEnough(r.selectFrom(r.overlay, q, func(key string, value []byte) error {
+		*failure = unlessEnough(r.beside(r.overlay).Search(q).Each(func(key string, value []byte) error {
 			row := match.Row{Key: key, Value: value}
-			if !yield(pendingRow{row.Position(q.Order), value}) {
+			if !yield(pendingRow{row.Position(q.Order), r.marked(value)}) {
 				return errEnough
 			}
 			return nil
-		}, notDeleted))
+		}))
 	})
 }
 
@@ -127,7 +123,7 @@ func (r Rows) selectOverlaid(q query.Query, fn func(key string, value []byte) er
 		}
 		return failure
 	}
-	err := r.selectFrom(r.set, fromStart(q), func(key string, value []byte) error {
+	err := r.set.Search(fromStart(q)).Except(r.overlay).Each(func(key string, value []byte) error {
 		var p query.Position
 		if more {
 			row := match.Row{Key: key, Value: value}
@@ -137,7 +133,7 @@ func (r Rows) selectOverlaid(q query.Query, fn func(key string, value []byte) er
 			return err
 		}
 		return emit(key, value)
-	}, r.notOverlaid())
+	})
 	if err == nil {
 		err = emitBefore(nil)
 	}
@@ -146,18 +142,18 @@ func (r Rows) selectOverlaid(q query.Query, fn func(key string, value []byte) er
 
 func (r Rows) countOverlaid(q query.Query) (int, error) {
 	all := fromStart(q)
-	pending, err := r.countFrom(r.overlay, all, notDeleted)
+	pending, err := r.beside(r.overlay).Search(all).AmongTombstones().Count()
 	if err != nil {
 		return 0, err
 	}
 	if q.Take != nil {
-		confirmed, err := r.countFrom(r.set, all, r.notOverlaid())
+		confirmed, err := r.set.Search(all).Except(r.overlay).Count()
 		return min(max(0, pending+confirmed-q.Skip), *q.Take), err
 	}
-	confirmed, err := r.countFrom(r.set, all)
+	confirmed, err := r.set.Search(all).Count()
 	if err != nil {
 		return 0, err
 	}
-	hidden, err := r.countFrom(r.overlay, all.From(covered+q.Table))
+	hidden, err := r.beside(r.overlay).Search(all.From(covered + q.Table)).Count()
 	return max(0, pending+confirmed-hidden-q.Skip), err
 }

@@ -1,17 +1,19 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/source"
 )
 
 // An Overlay rewrites the rows that a generation shows for pending mutations.
 type Overlay struct {
 	view View // of confirmed rows
-	rows Rows
+	set  tableset.Set
 	b    change.Batch
 	// changed names the rows that show otherwise, until they are too many for a notice.
 	changed []*change.Checked
@@ -24,19 +26,19 @@ func (v Viewer) Overlay() (*Overlay, error) {
 	if err != nil {
 		return nil, err
 	}
-	var set tableSet
+	var set tableset.ID
 	if err := getPosition(a, &set, `SELECT overlay FROM positions WHERE physical_id = ?`); err != nil {
 		return nil, err
 	}
 	if set == 0 {
-		if set, err = createSet(a, view.Rows.indexes); err != nil {
+		if set, err = tableset.Create(a); err != nil {
 			return nil, err
 		}
 		if _, err := a.Exec(`UPDATE positions SET overlay = ? WHERE physical_id = ?`, set, a.PhysicalID()); err != nil {
 			return nil, err
 		}
 	}
-	return &Overlay{view: view.Confirmed(), rows: Rows{a: a, set: set}}, nil
+	return &Overlay{view: view.Confirmed(), set: view.Rows.beside(set)}, nil
 }
 
 // Set makes the overlay show a row as effects leave it, or as confirmed if there are none.
@@ -53,12 +55,11 @@ func (o *Overlay) Set(table, key string, effects []change.Checked) error {
 
 // Add lays one more effect over a row that has not been set or added to since [Viewer.Overlay].
 func (o *Overlay) Add(effect change.Checked) error {
-	var shown []byte
-	found, err := o.view.Rows.a.Scan([]any{&shown}, `SELECT value FROM `+o.rows.set.table()+` WHERE tbl = ? AND key = ?`, effect.Table, effect.Key)
+	shown, err := o.set.Get(effect.Table, effect.Key)
 	switch {
 	case err != nil:
 		return err
-	case !found:
+	case shown == nil:
 		return o.Set(effect.Table, effect.Key, []change.Checked{effect})
 	}
 	return o.store(effect.Table, effect.Key, applied(shown, effect))
@@ -66,11 +67,11 @@ func (o *Overlay) Add(effect change.Checked) error {
 
 // applied returns the overlay's value for a row that has had some effects.
 func applied(value []byte, effects ...change.Checked) []byte {
-	if string(value) == tombstone {
+	if string(value) == tableset.Tombstone {
 		value = nil
 	}
 	if value = change.Over(value, effects...); value == nil {
-		return []byte(tombstone)
+		return []byte(tableset.Tombstone)
 	}
 	return value
 }
@@ -88,7 +89,7 @@ func (o *Overlay) store(table, key string, value []byte) error {
 }
 
 func (o *Overlay) flush() error {
-	changed, err := o.rows.apply(&o.b)
+	changed, err := apply(o.set, &o.b)
 	for _, c := range changed {
 		if !strings.HasPrefix(c.Table, covered) && len(o.changed) <= logKeyBytes/len(`"",`) {
 			o.changed = append(o.changed, &change.Checked{Change: source.Change{Table: c.Table, Key: c.Key}})
@@ -101,28 +102,34 @@ func (o *Overlay) flush() error {
 // EachOutdated calls fn, which may set it, for each row whose confirmed value has changed
 // since it was last set.
 func (o *Overlay) EachOutdated(fn func(table, key string) error) error {
-	overlay := o.rows.set.table()
-	text := `SELECT id, tbl, key FROM ` + overlay + ` AS o NOT INDEXED WHERE id > ? AND ` + notCovered + `
-		AND (SELECT value FROM ` + overlay + ` WHERE tbl = ? || o.tbl AND key = o.key)
-		IS NOT (SELECT value FROM ` + o.view.Rows.set.table() + ` WHERE tbl = o.tbl AND key = o.key) ORDER BY id LIMIT CAST(? AS INTEGER)`
 	for after := int64(0); ; {
-		var page []struct {
-			ID       int64
-			Tbl, Key string
-		}
-		if err := o.view.Rows.a.Select(&page, text, after, covered, stepRows); err != nil {
+		page, err := o.set.Page(after)
+		if err != nil || len(page) == 0 {
 			return err
 		}
 		for _, row := range page {
-			if err := fn(row.Tbl, row.Key); err != nil {
+			outdated, err := o.outdated(row.Table, row.Key)
+			if outdated {
+				err = fn(row.Table, row.Key)
+			}
+			if err != nil {
 				return err
 			}
-			after = row.ID
-		}
-		if len(page) < stepRows {
-			return nil
+			after = row.Number
 		}
 	}
+}
+
+func (o *Overlay) outdated(table, key string) (bool, error) {
+	if strings.HasPrefix(table, covered) {
+		return false, nil
+	}
+	was, err := o.set.Get(covered+table, key)
+	if err != nil {
+		return false, err
+	}
+	is, err := o.view.Rows.Get(table, key)
+	return err == nil && !bytes.Equal(was, is), err
 }
 
 // Commit writes what has been set, and tells readers. pending says whether the generation

@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 )
 
 // A View is a generation's visible rows in one transaction.
@@ -32,8 +33,8 @@ type access interface {
 
 // readView scans the columns of a view, and then those that rest adds to the query.
 func readView(a access, rest string, more ...any) (View, error) {
-	v := View{Rows: Rows{a: a}}
-	columns := append([]any{(*int64)(&v.Rows.set), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, &v.Rows.indexes, (*int64)(&v.Rows.overlay)}, more...)
+	v := View{Rows: Rows{a: a, set: tableset.Set{Tx: a}}}
+	columns := append([]any{(*int64)(&v.Rows.set.ID), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, (*indexList)(&v.Rows.set.Indexes), (*int64)(&v.Rows.overlay)}, more...)
 	found, err := a.Scan(columns, `SELECT table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0)`+rest+
 		` FROM positions WHERE physical_id = ?`, a.PhysicalID())
 	return v, positionError(a, found, err)
@@ -138,6 +139,11 @@ func Signals(tx *sqlite.Tx) (map[string]bell.Signal, error) {
 			return err
 		})
 	return signals, err
+}
+
+// Exists reports whether the file has a generation.
+func Exists(tx *sqlite.Tx, physicalID string) (bool, error) {
+	return tx.Scan(nil, `SELECT 1 FROM generations WHERE physical_id = ?`, physicalID)
 }
 
 // ReviseSubsets begins a new revision of the generation's subsets and demands. forgets says that

@@ -1,10 +1,9 @@
 package store
 
 import (
-	"slices"
-
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 )
 
 // An Area is a table set that the leader writes to.
@@ -20,18 +19,29 @@ const (
 	Spill
 )
 
-// In returns the rows of an area.
-func (w Writer) In(area Area) (Rows, error) {
-	set := [...]tableSet{Visible: w.Rows.set, Staging: w.staging, Spill: w.spill}[area]
-	if set == 0 {
-		return Rows{}, generation.ErrFenced
-	}
-	return Rows{a: w.Rows.a, set: set, indexes: w.Rows.indexes}, nil
+func (w Writer) setOf(area Area) tableset.ID {
+	return [...]tableset.ID{Visible: w.Rows.set.ID, Staging: w.staging, Spill: w.spill}[area]
 }
 
-// KeysOutside calls fn with the ID, table and key of each visible row whose key a hidden area
+// In returns the rows of an area. If it is hidden and has a tail, they can be found only by key,
+// and only by a writer that knows its directory.
+func (w Writer) In(area Area) (rows Rows, err error) {
+	rows = Rows{a: w.Rows.a, set: w.Rows.beside(w.setOf(area))}
+	switch {
+	case rows.set.ID == 0:
+		return Rows{}, generation.ErrFenced
+	case area == Visible:
+		return rows, nil
+	case w.directories[area].isFor(w, area):
+		rows.set.Directory = w.directories[area].keys
+	}
+	rows.set.Tail, err = rows.set.ReadTail()
+	return rows, err
+}
+
+// KeysOutside calls fn with the number, table and key of each visible row whose key a hidden area
 // lacks. Given Visible, it calls fn for every row.
-func (w Writer) KeysOutside(area Area, fn func(id int64, table, key string) error) error {
+func (w Writer) KeysOutside(area Area, fn tableset.KeyFunc) error {
 	rows, err := w.In(area)
 	switch {
 	case err != nil:
@@ -39,17 +49,13 @@ func (w Writer) KeysOutside(area Area, fn func(id int64, table, key string) erro
 	case area == Visible:
 		return rows.Keys(fn)
 	}
-	visible, err := w.In(Visible)
-	if err != nil {
-		return err
-	}
-	return visible.keys(` WHERE NOT EXISTS (SELECT 1 FROM `+rows.Table()+` AS h WHERE h.tbl = r.tbl AND h.key = r.key)`, fn)
+	return w.Rows.set.KeysOutside(rows.set, fn)
 }
 
 // BeginReset starts empty staging under a new term, which it returns. ticket is the
 // last one asked before the source began to send what will be staged.
 func (w Writer) BeginReset(ticket int64) (term int64, err error) {
-	set, err := createSet(w.Rows.a, w.Rows.indexes)
+	set, err := tableset.Create(w.Rows.a)
 	if err != nil {
 		return 0, err
 	}
@@ -61,7 +67,7 @@ func (w Writer) BeginReset(ticket int64) (term int64, err error) {
 
 // BeginSpill starts an empty spill, to be filled by [Writer.Copy].
 func (w Writer) BeginSpill() error {
-	set, err := createSet(w.Rows.a, w.Rows.indexes)
+	set, err := tableset.Create(w.Rows.a)
 	if err != nil {
 		return err
 	}
@@ -69,61 +75,57 @@ func (w Writer) BeginSpill() error {
 	return err
 }
 
-// Copy copies one step of visible rows to the spill: those above the ID after that
-// keep accepts. It returns the ID to go on from, or 0 at the end.
-func (w Writer) Copy(after int64, keep func(id int64) bool) (next int64, err error) {
-	spill, err := w.In(Spill)
+// Copy copies one step of visible rows to the spill: those above the number after that
+// keep accepts. It returns the number to go on from, or 0 at the end.
+func (w Writer) Copy(after int64, keep func(number int64) bool) (next int64, err error) {
+	page, err := w.Rows.Page(after)
+	if err != nil || len(page) == 0 {
+		return 0, err
+	}
+	spill, err := w.edit(Spill, len(page))
 	if err != nil {
 		return 0, err
 	}
-	ids, err := w.Rows.set.step(w.Rows.a, after)
-	if err != nil || len(ids) == 0 {
-		return 0, err
-	}
-	step := newBudget()
-	for chunk := range slices.Chunk(ids, leastRows) {
-		next = chunk[len(chunk)-1]
-		if err := w.copyTo(spill, slices.DeleteFunc(chunk, func(id int64) bool { return !keep(id) })); err != nil {
-			return 0, err
+	_, err = inStep(page, func(rows []Stored) error {
+		for _, row := range rows {
+			next = row.Number
+			if !keep(row.Number) {
+				continue
+			}
+			if _, err := spill.Apply(change.PutOf(row.Row)); err != nil {
+				return err
+			}
 		}
-		if step.late() {
-			break
-		}
-	}
-	return next, nil
+		return spill.Flush()
+	})
+	return next, err
 }
 
-func (w Writer) copyTo(spill Rows, ids []int64) error {
-	list, err := jsonText(ids)
+// edit returns an editor for about so many changes to a hidden area.
+func (w Writer) edit(area Area, changes int) (*tableset.Editor, error) {
+	rows, err := w.In(area)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	const kept = ` WHERE r.id IN (SELECT value FROM json_each(?1))`
-	from := ` FROM ` + w.Rows.set.table() + ` AS r`
-	_, err = w.Rows.a.Exec(`INSERT INTO `+spill.Table()+` (tbl, key, value, meta) SELECT tbl, key, value, meta`+from+kept, list)
-	if err != nil {
-		return err
-	}
-	_, err = w.Rows.a.Exec(`INSERT INTO holders SELECT ?2, tbl, key, holder`+from+
-		` CROSS JOIN holders USING (tbl, key)`+kept+` AND table_set = ?3`, list, spill.set, w.Rows.set)
-	return err
+	editor := rows.set.Edit()
+	return editor, editor.Expect(changes)
 }
 
 // Stage writes as many changes to a hidden area as make a short step. It returns the rest, and
 // how many made a difference. A checkpoint, if not nil, is the token from which staging can go
 // on. It is stored only with the last of the changes.
 func (w Writer) Stage(area Area, changes []*change.Checked, unique bool, checkpoint []byte) (rest []*change.Checked, changed int, err error) {
-	rows, err := w.In(area)
+	to, err := w.edit(area, len(changes))
 	if err != nil {
 		return nil, 0, err
 	}
-	to, err := rows.applier(unique)
-	if err != nil {
-		return nil, 0, err
-	}
+	to.Unique = unique
 	done := 0
 	for step := newBudget(); done < len(changes) && !step.spent(); done++ {
-		differs, err := to.one(*changes[done])
+		differs, err := to.Apply(*changes[done])
+		if err == nil && (done+1)%leastRows == 0 { // so that the time of writing counts
+			err = to.Flush()
+		}
 		if err != nil {
 			return nil, 0, err
 		}
@@ -131,6 +133,9 @@ func (w Writer) Stage(area Area, changes []*change.Checked, unique bool, checkpo
 			changed++
 		}
 		step.spend(changes[done].Size())
+	}
+	if err := to.Flush(); err != nil {
+		return nil, 0, err
 	}
 	if rest = changes[done:]; len(rest) > 0 {
 		checkpoint = nil
@@ -142,11 +147,14 @@ func (w Writer) Stage(area Area, changes []*change.Checked, unique bool, checkpo
 	return rest, changed, err
 }
 
-// Swap makes an area visible, with u and new evidence. The old rows become garbage.
+// Swap makes an area with no tail visible, with u and new evidence. The old rows become garbage.
 func (w Writer) Swap(area Area, evidence generation.Evidence, u Update) error {
 	rows, err := w.In(area)
 	if err != nil {
 		return err
+	}
+	if rows.set.Tail != 0 {
+		return ErrTail
 	}
 	if w.watcher != nil {
 		w.watcher.Swapping()
@@ -159,7 +167,7 @@ func (w Writer) Swap(area Area, evidence generation.Evidence, u Update) error {
 		forget = `, token = NULL, metadata = NULL, horizon = NULL, resync = iif(resync > staging_ticket, resync, 0), ` + noStaging
 	}
 	_, err = w.Rows.a.Exec(`UPDATE positions SET table_set = ?, evidence = ?, spill = 0`+forget+` WHERE physical_id = ?`,
-		rows.set, evidence, w.Rows.a.PhysicalID())
+		rows.set.ID, evidence, w.Rows.a.PhysicalID())
 	if err != nil {
 		return err
 	}

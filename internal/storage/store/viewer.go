@@ -39,8 +39,9 @@ func viewers(tx sqlite.Querier, where string, args ...any) (all []Viewer, err er
 		FROM positions JOIN generations USING (physical_id) WHERE `+where, args, func(row sqlite.Row) error {
 		var v Viewer
 		var pending, claimed int
-		err := row.Scan(&v.Number, &v.PhysicalID, &v.Server, &v.Seen, &v.Basis, (*int64)(&v.confirmed.set), &pending, &claimed)
+		err := row.Scan(&v.Number, &v.PhysicalID, &v.Server, &v.Seen, &v.Basis, (*int64)(&v.confirmed.set.ID), &pending, &claimed)
 		v.Pending, v.Claimed, v.confirmed.a = pending != 0, claimed != 0, viewing{tx, v.PhysicalID}
+		v.confirmed.set.Tx = tx
 		all = append(all, v)
 		return err
 	})
@@ -94,10 +95,8 @@ func (v Viewer) Attach(server string) error {
 // that were visible when v was found.
 func (v Viewer) Confirmed(table, key string) ([]byte, error) { return v.confirmed.Get(table, key) }
 
-// ConfirmedSQL is [Viewer.Confirmed] as an expression, for a row that two expressions name.
-func (v Viewer) ConfirmedSQL(table, key string) string {
-	return `(SELECT value FROM ` + v.confirmed.set.table() + ` AS c WHERE c.tbl = ` + table + ` AND c.key = ` + key + `)`
-}
+// ConfirmedSQL is [Viewer.Confirmed] as an expression, for a key that is an expression too.
+func (v Viewer) ConfirmedSQL(table, key string) string { return v.confirmed.set.ValueSQL(table, key) }
 
 // Ask asks the generation's leader to get fresh, as the function [Ask] does.
 func (v Viewer) Ask(resync bool) error {

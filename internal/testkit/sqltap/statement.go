@@ -14,7 +14,7 @@ import (
 // authorizer reported that while compiling it, so a test still knows a statement that is reworded.
 // What foreign keys read or delete counts too. Of a script, only the first statement is described.
 //
-// A table is given as a pattern of [path.Match], such as "rows_*".
+// A table is given as a pattern of [path.Match], such as "stored_*".
 type Statement struct {
 	Conn    int64  // numbers the connections from 1
 	SQL     string // for messages and EXPLAIN; do not recognise a statement by it

@@ -110,3 +110,47 @@ END;
 CREATE TRIGGER revise_delete AFTER DELETE ON mutations BEGIN
   UPDATE outboxes SET revision = revision + 1 WHERE id = old.outbox;
 END;
+
+-- Nothing that is done often may read every generation, since a file may have thousands.
+CREATE INDEX generations_by_scope ON generations (collection, scope);
+CREATE INDEX generations_to_reclaim ON generations (physical_id) WHERE role != 'head';
+
+-- In format 1 each table set N had a table rows_N, with SQLite's indexes on it.
+ALTER TABLE table_sets ADD COLUMN size INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE table_sets ADD COLUMN tail INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE table_sets ADD COLUMN garbage INTEGER NOT NULL DEFAULT 0;
+UPDATE table_sets SET garbage = 1 WHERE id NOT IN (SELECT table_set FROM positions UNION ALL SELECT staging FROM positions
+  UNION ALL SELECT spill FROM positions UNION ALL SELECT overlay FROM positions);
+CREATE INDEX garbage_sets ON table_sets (id) WHERE garbage;
+CREATE TRIGGER sets_left AFTER UPDATE OF table_set, staging, spill, overlay ON positions BEGIN
+  UPDATE table_sets SET garbage = 1 WHERE id IN (old.table_set, old.staging, old.spill, old.overlay)
+    AND id NOT IN (new.table_set, new.staging, new.spill, new.overlay);
+END;
+CREATE TRIGGER sets_dropped AFTER DELETE ON positions BEGIN
+  UPDATE table_sets SET garbage = 1 WHERE id IN (old.table_set, old.staging, old.spill, old.overlay);
+END;
+
+-- The rows of all table sets. An ID is the set's, times 2^35, plus the row's number in that set.
+CREATE TABLE stored_rows (
+  id      INTEGER PRIMARY KEY,
+  tbl     TEXT NOT NULL,
+  key     TEXT NOT NULL,
+  value   TEXT NOT NULL,
+  meta    BLOB,
+  holders TEXT -- a JSON array, or NULL for none
+);
+
+-- Every index of every table set. An entry begins with its set and its index, and sorts as its row does.
+CREATE TABLE index_entries (
+  entry  BLOB PRIMARY KEY,
+  number INTEGER NOT NULL -- of the row
+) WITHOUT ROWID;
+
+-- The entries of these indexes are garbage.
+CREATE TABLE dropped_indexes (
+  table_set INTEGER NOT NULL,
+  number    INTEGER NOT NULL
+) STRICT;
+
+CALL convert;
+DROP TABLE holders;

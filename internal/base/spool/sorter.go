@@ -1,4 +1,4 @@
-package read
+package spool
 
 import (
 	"bufio"
@@ -10,25 +10,26 @@ import (
 	"io"
 	"iter"
 	"slices"
-
-	"github.com/claimcache/claimcache/internal/base/spool"
 )
 
 const (
-	// spoolBytes is how much of a streamed result waits in memory.
-	spoolBytes = 4 << 20
-	// mergeBytes is shared among the read buffers of a spool's runs.
+	// runBytes is how much a sorter keeps in memory.
+	runBytes = 4 << 20
+	// mergeBytes is shared among the read buffers of a sorter's runs.
 	mergeBytes = 4 << 20
 )
 
-// A Spool holds the rows of a result until its transaction has ended. It gives them back
-// by sort key, and those with equal keys as they came. The zero value keeps all in memory.
-type Spool struct {
-	bounded bool   // what outgrows spoolBytes goes to file, as one more sorted run
-	keyed   bool   // some row has a sort key
+// A Sorter gives rows back by key, and those with equal keys as they came. The zero value is
+// empty. It is for one goroutine, and must be closed.
+type Sorter struct {
+	// Unbounded keeps every row in memory. Otherwise what outgrows a buffer goes to a [Spool], as
+	// one more sorted run.
+	Unbounded bool
+
+	keyed   bool   // some row has a key
 	tail    []byte // records: a key and a row, each after its length
 	entries []entry
-	file    spool.Spool
+	file    Spool
 	runs    []int64 // where each ends in file
 }
 
@@ -38,17 +39,14 @@ type entry struct {
 	start  int
 }
 
-// Restart implements [Sink].
-func (s *Spool) Restart() {
+// Close drops the rows, and leaves the sorter empty.
+func (s *Sorter) Close() {
 	s.file.Close()
 	s.runs, s.tail, s.entries = nil, s.tail[:0], s.entries[:0]
 }
 
-// Sorts implements [Sink].
-func (s *Spool) Sorts() bool { return true }
-
-// Add implements [Sink].
-func (s *Spool) Add(sortKey string, row []byte) error {
+// Add copies a row and its key.
+func (s *Sorter) Add(sortKey, row []byte) error {
 	var prefix [8]byte
 	if copy(prefix[:], sortKey) > 0 {
 		s.keyed = true
@@ -60,7 +58,7 @@ func (s *Spool) Add(sortKey string, row []byte) error {
 	}
 	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(sortKey))), sortKey...)
 	s.tail = append(binary.AppendUvarint(s.tail, uint64(len(row))), row...)
-	if !s.bounded || len(s.tail) < spoolBytes {
+	if s.Unbounded || len(s.tail) < runBytes {
 		return nil
 	}
 	return s.spill()
@@ -71,7 +69,7 @@ func field(record []byte) (value, rest []byte) {
 	return record[n:][:size], record[n:][size:]
 }
 
-func (s *Spool) sort() {
+func (s *Sorter) sort() {
 	if !s.keyed {
 		return
 	}
@@ -86,10 +84,10 @@ func (s *Spool) sort() {
 }
 
 // Len returns the number of rows in memory.
-func (s *Spool) Len() int { return len(s.entries) }
+func (s *Sorter) Len() int { return len(s.entries) }
 
 // Rows yields the rows in memory.
-func (s *Spool) Rows() iter.Seq2[int, []byte] {
+func (s *Sorter) Rows() iter.Seq2[int, []byte] {
 	return func(yield func(int, []byte) bool) {
 		s.sort()
 		for i, e := range s.entries {
@@ -101,7 +99,7 @@ func (s *Spool) Rows() iter.Seq2[int, []byte] {
 	}
 }
 
-func (s *Spool) spill() error {
+func (s *Sorter) spill() error {
 	if s.runs == nil {
 		s.runs = []int64{0}
 	}
@@ -118,9 +116,9 @@ func (s *Spool) spill() error {
 	return nil
 }
 
-// finish leaves the rows either all in memory or all in the file.
-func (s *Spool) finish() error {
-	if s.runs == nil {
+// Finish ends the adding. After it, nothing more is written to a file.
+func (s *Sorter) Finish() error {
+	if s.runs == nil || s.tail == nil {
 		return nil
 	}
 	if err := s.spill(); err != nil {
@@ -130,10 +128,16 @@ func (s *Spool) finish() error {
 	return nil
 }
 
-// each calls fn with every row of a finished spool.
-func (s *Spool) each(fn func(row []byte) error) error {
-	for _, row := range s.Rows() {
-		if err := fn(row); err != nil {
+// Each ends the adding, and calls fn with every key and row in order. They are valid until it returns.
+func (s *Sorter) Each(fn func(key, row []byte) error) error {
+	if err := s.Finish(); err != nil {
+		return err
+	}
+	s.sort()
+	for _, e := range s.entries {
+		key, rest := field(s.tail[e.start:])
+		row, _ := field(rest)
+		if err := fn(key, row); err != nil {
 			return err
 		}
 	}
@@ -178,13 +182,13 @@ func (m merge) Less(i, j int) bool {
 func (m *merge) Push(r any) { *m = append(*m, r.(*run)) }
 func (m *merge) Pop() any   { *m = (*m)[:len(*m)-1]; return nil }
 
-func (m merge) drain(fn func(row []byte) error) error {
+func (m merge) drain(fn func(key, row []byte) error) error {
 	var row []byte
 	for len(m) > 0 {
 		if err := readField(m[0].from, &row); err != nil {
 			return err
 		}
-		if err := fn(row); err != nil {
+		if err := fn(m[0].key, row); err != nil {
 			return err
 		}
 		switch err := readField(m[0].from, &m[0].key); {

@@ -1,4 +1,4 @@
-package sqlgen_test
+package tableset_test
 
 import (
 	"encoding/json"
@@ -13,15 +13,13 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/storage/sqlgen"
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
 
 func TestQueriesAgreeWithTheModel(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	seeded.Check(t, func(t *rapid.T) {
 		rows := querymodel.Rows().Draw(t, "rows")
@@ -29,16 +27,37 @@ func TestQueriesAgreeWithTheModel(t *testing.T) {
 		for _, q := range rapid.SliceOfN(querymodel.Query(), 1, 20).Draw(t, "queries") {
 			want := querymodel.Find(rows, q)
 			same(t, "match", q, findInGo(t, rows, q), want)
-			s.indexes = nil
-			s.agrees(t, q, want)
+			s.using(nil).agrees(t, q, want)
+			before := len(s.Indexes)
 			s.index(t, rapid.SliceOfN(indexFor(q), 1, 2).Draw(t, "indexes")...)
+			s.using(s.Indexes[before:]).agrees(t, q, want)
 			s.agrees(t, q, want)
 		}
 	})
 }
 
+// Each row is there many times, so that more of them tie than are sorted as they are met.
+func TestQueriesAgreeWithTheModelAmongManyTies(t *testing.T) {
+	s := open(t)
+	seeded.Check(t, func(t *rapid.T) {
+		var rows []querymodel.Row
+		for i, row := range querymodel.Rows().Draw(t, "rows") {
+			for j := range rapid.SampledFrom([]int{1, 1, 2, 32, 40}).Draw(t, "copies") {
+				rows = append(rows, querymodel.Row{Table: row.Table, Key: fmt.Sprint(j*7%41, "-", i), Value: row.Value})
+			}
+		}
+		q := querymodel.Query().Draw(t, "query")
+		if rapid.Bool().Draw(t, "unfiltered") {
+			q.Filter = query.Filter{}
+		}
+		s.fill(t, rows, indexFor(q).Draw(t, "index"))
+		s.agrees(t, q, querymodel.Find(rows, q))
+		q = q.Offset(rapid.IntRange(0, 70).Draw(t, "offset")).Limit(rapid.IntRange(0, 70).Draw(t, "limit"))
+		s.agrees(t, q, querymodel.Find(rows, q))
+	})
+}
+
 func TestPagesMakeUpTheWholeResult(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	seeded.Check(t, func(t *rapid.T) {
 		rows, q := querymodel.Rows().Draw(t, "rows"), querymodel.Query().Draw(t, "query")
@@ -58,7 +77,6 @@ func TestPagesMakeUpTheWholeResult(t *testing.T) {
 // Rounding differs soonest halfway between two floats, so each number is the start
 // of the digits of such a point.
 func TestNumbersRoundAlike(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	seeded.Check(t, func(t *rapid.T) {
 		var rows []querymodel.Row
@@ -77,7 +95,6 @@ func TestNumbersRoundAlike(t *testing.T) {
 }
 
 func TestPatternsFitAlike(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	s := open(t)
 	chars := rapid.SampledFrom([]string{"a", `\u0000`, `\\`, "u0000", `\ud800`, "\ufffd", "\uffff", "\ufffe", "😀", "%", "[", "*", "?", `\"`})
 	parts := rapid.SampledFrom([]string{"%", "_", "a", "\x00", `\`, "u0000", "\ufffd", "\uffff", "\ufffe", "😀", "[", "*", "?", `"`})
@@ -101,8 +118,8 @@ func joined(part *rapid.Generator[string]) *rapid.Generator[string] {
 }
 
 // indexFor favours indexes that q can use: fields that it tests, then its order.
-func indexFor(q query.Query) *rapid.Generator[sqlgen.Index] {
-	return rapid.Custom(func(t *rapid.T) (ix sqlgen.Index) {
+func indexFor(q query.Query) *rapid.Generator[tableset.Index] {
+	return rapid.Custom(func(t *rapid.T) (ix tableset.Index) {
 		pool := append(tested(q.Filter), querymodel.Path().Draw(t, "other"))
 		ix.Fields = rapid.SliceOfN(rapid.SampledFrom(pool), 0, 2).Draw(t, "tested")
 		for _, term := range q.Order[rapid.IntRange(0, 1).Draw(t, "skipped")*len(q.Order)/2:] {
@@ -125,9 +142,9 @@ func tested(f query.Filter) (fields []query.Path) {
 }
 
 func (s *store) agrees(t *rapid.T, q query.Query, want []querymodel.Row) {
-	same(t, fmt.Sprintf("SQL with %q", s.indexes), q, s.find(t, q), want)
+	same(t, fmt.Sprintf("the set with %v", s.Indexes), q, s.find(t, q), want)
 	if n := s.count(t, q); n != len(want) {
-		t.Fatalf("with %q, %s counts %d rows, want %d", s.indexes, show(q), n, len(want))
+		t.Fatalf("with %v, %s counts %d rows, want %d", s.Indexes, show(q), n, len(want))
 	}
 }
 
