@@ -9,7 +9,9 @@
 // memory, and passes notices between goroutines.
 package notice
 
-import "sync"
+import (
+	"github.com/claimcache/claimcache/internal/base/lock"
+)
 
 // A Notice says that a generation has reached a version.
 type Notice struct {
@@ -26,7 +28,7 @@ type Notice struct {
 // A Router applies the notices of the generation that a run is bound to. The zero
 // value is bound to none.
 type Router struct {
-	apply      sync.Mutex
+	apply      lock.Mutex
 	physicalID string
 	version    int64
 }

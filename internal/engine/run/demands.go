@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/lock"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/admit"
@@ -34,7 +35,7 @@ type demands struct {
 	touched   map[demand.Key]bool
 	touchedAt wall.Time
 
-	flushing sync.Mutex // held while edits are on their way to the file
+	flushing lock.Mutex // held while edits are on their way to the file
 }
 
 type held struct {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/lock"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/live"
@@ -58,7 +59,7 @@ type Run struct {
 	life    context.Context
 	end     context.CancelCauseFunc
 	working sync.WaitGroup
-	closing sync.Once
+	closing lock.Once
 }
 
 // Start claims the head and, if no other run leads it, takes the lead. ctx bounds only

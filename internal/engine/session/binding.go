@@ -12,6 +12,7 @@ import (
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/lock"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/demand"
@@ -32,7 +33,7 @@ type Binding struct {
 	lease time.Duration
 	topic bell.Topic
 
-	leading  sync.Mutex // owns lock and lockTerm
+	leading  lock.Mutex // owns lock and lockTerm
 	lock     *flock.Flock
 	lockTerm int64
 

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/lock"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
@@ -44,7 +44,7 @@ type Session struct {
 	Router notice.Router
 
 	topic    bell.Topic
-	moving   sync.Mutex // held from taking a claim until it is bound
+	moving   lock.Mutex // held from taking a claim until it is bound
 	released bool
 	binding  atomic.Pointer[Binding]
 }

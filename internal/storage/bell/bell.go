@@ -14,8 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
-
 	"github.com/claimcache/claimcache/internal/base/wall"
 )
 
@@ -108,6 +106,7 @@ func (b *Bell) ring(first Topic, n int) {
 	}
 	if at := int(first.n) * markBytes; b.file != nil {
 		_ = b.write(0, b.heard[at:at+n*markBytes], at) // polling covers a lost ring
+		b.tellNeighbors()
 	}
 	for t := first; int(t.n-first.n) < n; t.n++ {
 		b.wake(t)
@@ -140,16 +139,8 @@ func (b *Bell) Listen(ctx context.Context, clock wall.Clock, log *slog.Logger, s
 	case <-ctx.Done():
 		return
 	}
-	var rings <-chan fsnotify.Event
-	var overflows <-chan error
-	watcher, err := fsnotify.NewWatcher()
-	if err == nil {
-		defer watcher.Close()
-		rings, overflows, err = watcher.Events, watcher.Errors, watcher.Add(b.path)
-	}
-	if err != nil {
-		log.Warn("cannot be woken by other processes; polling instead", "error", err)
-	}
+	rings, overflows, stop := b.watch(log)
+	defer stop()
 
 	var last map[string]Signal
 	look := func() {

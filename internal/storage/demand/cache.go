@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
-	"sync"
 
+	"github.com/claimcache/claimcache/internal/base/lock"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
@@ -17,7 +17,7 @@ const keptCatalogs = 32
 // A Cache keeps the last catalogs read from one generation, so that the next takes only
 // the subsets that have changed. The zero value is empty.
 type Cache struct {
-	mu     sync.Mutex
+	mu     lock.Mutex
 	recent []*Catalog // oldest first
 }
 

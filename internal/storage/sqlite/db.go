@@ -13,11 +13,12 @@ import (
 	"net/url"
 	"os"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
 	modernc "modernc.org/sqlite"
+
+	"github.com/claimcache/claimcache/internal/base/lock"
 )
 
 const (
@@ -57,7 +58,7 @@ type DB struct {
 	readers  *pool
 	detached bool // see readDetached
 	closed   chan struct{}
-	closing  sync.Once
+	closing  lock.Once
 
 	noRebuild *flock.Flock // a shared hold on rebuildLock
 	pinnedWAL int64        // the WAL's size when a long read last kept it from starting over; guarded by the write connection

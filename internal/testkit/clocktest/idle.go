@@ -17,8 +17,8 @@ var blocked = regexp.MustCompile(`^goroutine \d+ .*\[(chan |select|coroutine|IO 
 // that it is going to wait for, and has acted on every timer that fired. So a test can tell that
 // something has not happened yet without knowing which timer it waits for.
 //
-// It is synctest.Wait for code that cannot run in a bubble, as a cache cannot while it watches its
-// file. It does not see ahead to a real timer or to input, and a test that calls it must not be parallel.
+// It is synctest.Wait for code that cannot run in a bubble, such as a client of a server on a real
+// socket. It does not see ahead to a real timer or to input, and a test that calls it must not be parallel.
 func Idle(ctx context.Context) error {
 	stacks := make([]byte, 1<<20)
 	for {

@@ -1,0 +1,71 @@
+package cache_test
+
+import (
+	"context"
+	"iter"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
+	"github.com/claimcache/claimcache/query"
+)
+
+func TestTwoDBsInABubbleWakeEachOtherAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{enginetest.NewRig(t, enginetest.Path(t))}
+		r.Ctx = t.Context()
+		writer := sure(enginetest.Open(t, r.Path).Claim(r.Ctx, "todos", "test"))(t)
+		r.load(writer, keyed("a")...)
+		reader := sure(enginetest.Open(t, r.Path).Follow(r.Ctx, "todos"))(t)
+		next, stop := iter.Pull2(cache.View[keyedRow](reader).Watch(r.Ctx, query.All()))
+		defer stop()
+		for i, key := range []string{"a", "b", "c"} {
+			synctest.Wait()
+			began := time.Now()
+			r.commit(writer, keyed(key)...)
+			rows, err, _ := next()
+			r.OK(err)
+			r.Same("rows", len(rows), i+1)
+			r.Same("time until the other DB saw the commit", time.Since(began), time.Duration(0))
+			time.Sleep(1500 * time.Millisecond)
+		}
+	})
+}
+
+// Every statement takes virtual time, so a call that waited on a sync.Mutex would stop the clock for good.
+func TestCallsThatWaitForEachOtherLetABubblesTimePass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var slow atomic.Bool
+		defer slow.Store(false)
+		db := enginetest.Open(t, enginetest.Path(t), cache.Connector(sqltap.Connector(func(_ context.Context, _ sqltap.Statement, run func() error) error {
+			if slow.Load() {
+				time.Sleep(time.Millisecond)
+			}
+			return run()
+		})))
+		ctx := t.Context()
+		c := sure(db.Claim(ctx, "todos", "test"))(t)
+		run := sure(db.Follow(ctx, "todos"))(t)
+		slow.Store(true)
+		for _, call := range []func() error{
+			func() error { return errOnly(c.Lead(ctx)) },
+			func() error { return c.Heartbeat(ctx) },
+			func() error { return c.Rotate(ctx) },
+			run.Close,
+		} {
+			errs := make([]error, 2)
+			var both sync.WaitGroup
+			for i := range errs {
+				both.Go(func() { errs[i] = call() })
+			}
+			if both.Wait(); errs[0] != nil && errs[1] != nil {
+				t.Fatal(errs)
+			}
+		}
+	})
+}
