@@ -63,6 +63,9 @@ func index(table *string, fields []string) Option {
 			index.Fields, order = append(index.Fields, query.ParsePath(field)), order.OrderBy(field)
 		}
 		s.err = cmp.Or(s.err, order.Validate())
+		if table != nil {
+			s.err = cmp.Or(s.err, change.CheckName(*table))
+		}
 		if len(fields) == 0 {
 			s.err = errors.New("an index needs a field")
 		}

@@ -68,6 +68,9 @@ func (b *Build) Add(a admit.Admission, of *Entries, batch []Entry) (rest []Entry
 	}
 	set := v.Rows.set
 	set.ID = of.Set()
+	if err := set.ForgetPages(); err != nil {
+		return nil, err
+	}
 	unchanged := set.ID == b.visible && v.Version == b.version
 	return inStep(batch, func(entries []Entry) (err error) {
 		if !unchanged {

@@ -2,10 +2,15 @@ package store
 
 import (
 	"database/sql/driver"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/tidwall/gjson"
+
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/tableset"
+	"github.com/claimcache/claimcache/query"
 )
 
 // An Index is one that a run declares. Every table set of a generation has the same ones.
@@ -15,7 +20,46 @@ type indexList []Index
 
 func (l indexList) Value() (driver.Value, error) { return jsonText(l) }
 
-func (l *indexList) Scan(src any) error { return scanJSON(src, l) }
+// Scan runs in every read and commit, for which decoding by reflection would be too slow.
+func (l *indexList) Scan(src any) error {
+	text, _ := src.(string)
+	if !gjson.Valid(text) {
+		return fmt.Errorf("%w (stored JSON: the list of indexes is malformed)", sqlite.ErrDamaged)
+	}
+	*l = nil
+	for _, item := range gjson.Parse(text).Array() {
+		ix := parseIndex(item)
+		if len(ix.Fields) == 0 {
+			return fmt.Errorf("%w (stored JSON: an index has no field)", sqlite.ErrDamaged)
+		}
+		*l = append(*l, ix)
+	}
+	return nil
+}
+
+func parseIndex(item gjson.Result) (ix Index) {
+	for name, value := range item.ForEach {
+		switch name.Str {
+		case "fields":
+			for _, field := range value.ForEach {
+				var path query.Path
+				for _, step := range field.ForEach {
+					path = append(path, step.Str)
+				}
+				ix.Fields = append(ix.Fields, path)
+			}
+		case "table":
+			ix.Table = new(value.Str)
+		case "number":
+			ix.Number = value.Int()
+		case "building":
+			ix.Building = value.Bool()
+		case "declared":
+			ix.Declared = value.Int()
+		}
+	}
+	return ix
+}
 
 // An index goes once no run has declared it for unusedAfter. Its time of declaration is kept only to
 // within a day, so that most runs need not write it.

@@ -76,6 +76,9 @@ func (w Writer) tailOf(area Area, entries *Entries) (tableset.Set, error) {
 // AddEntries stores as many of a batch of the tail's entries as make a short step, and returns the rest.
 func (w Writer) AddEntries(area Area, of *Entries, batch []Entry) (rest []Entry, err error) {
 	set, err := w.tailOf(area, of)
+	if err == nil {
+		err = set.ForgetPages()
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -78,13 +78,15 @@ func (all *Entries) Batches(fn func([]Entry) error) error {
 	return fn(batch)
 }
 
+const insertEntries = `INSERT OR IGNORE INTO index_entries VALUES `
+
 // Add stores entries, unless they are there.
 func (s Set) Add(entries []Entry) error {
 	args := make([]any, 0, 2*len(entries))
 	for _, entry := range entries {
 		args = append(args, entry.blob, entry.number)
 	}
-	return s.insert(`INSERT OR IGNORE INTO index_entries VALUES `, `(?, ?)`, 2, args)
+	return s.insert(insertEntries, `(?, ?)`, 2, args)
 }
 
 // Current returns those of some entries that their rows still have. A row that has changed since

@@ -24,8 +24,11 @@ func (s Set) Drain() (gone bool, err error) {
 	if err := unless(errEnough, err); err != nil {
 		return false, err
 	}
-	if _, err := s.Tx.Exec(`DELETE FROM stored_rows WHERE id > ? AND id <= ?`, s.ID.base(), id); more || err != nil {
+	if _, err := s.Tx.Exec(`DELETE FROM stored_rows WHERE id > ? AND id <= ?`, s.ID.base(), id); err != nil {
 		return false, err
+	}
+	if more {
+		return false, s.ForgetPages()
 	}
 	if _, err := s.Tx.Exec(`DELETE FROM dropped_indexes WHERE table_set = ?`, int64(s.ID)); err != nil {
 		return false, err
@@ -43,6 +46,9 @@ func (s Set) drainEntries(r stretch) (empty bool, err error) {
 	more, err := s.Tx.Scan([]any{&r.hi}, entryAt, r.lo, r.hi, 2*pageRows)
 	if err == nil {
 		_, err = s.Tx.Exec(`DELETE FROM index_entries WHERE entry >= ? AND entry < ?`, r.lo, r.hi)
+	}
+	if err == nil && more {
+		err = s.ForgetPages()
 	}
 	return !more, err
 }

@@ -21,9 +21,10 @@ type Editor struct {
 	// Unique refuses the put of a row that is there.
 	Unique bool
 
-	set   Set
-	last  int64 // the highest number that is taken, or -1 until that is needed
-	grown int64 // by how many rows the set has
+	set    Set
+	last   int64 // the highest number that is taken, or -1 until that is needed
+	adding bool  // the last change added a row, so the next probably does too
+	grown  int64 // by how many rows the set has
 
 	added []any // the columns of the rows that are yet to be inserted
 	gone  [][]byte
@@ -36,8 +37,11 @@ func (s Set) Edit() *Editor { return &Editor{set: s, last: -1} }
 // Expect says that so many more changes are to come. If they make a hidden set large, the rows
 // that they add go to its tail.
 func (e *Editor) Expect(changes int) error {
-	if e.set.Directory == nil || e.set.Tail != 0 {
+	switch {
+	case e.set.Directory == nil:
 		return nil
+	case e.set.Tail != 0:
+		return e.set.ForgetPages()
 	}
 	if err := e.findLast(); err != nil || e.last+int64(changes) < tailFrom {
 		return err
@@ -63,7 +67,13 @@ func (e *Editor) findLast() error {
 
 // Apply makes one change, and reports whether a row or its metadata now differs.
 func (e *Editor) Apply(c change.Checked) (differs bool, err error) {
+	if e.adding && c.Op == source.Put && e.set.Directory == nil {
+		if added, err := e.tryToAdd(c.Row()); added || err != nil {
+			return added, err
+		}
+	}
 	old, found, err := e.set.Lookup(c.Table, c.Key)
+	e.adding = err == nil && !found && c.Op == source.Put
 	switch {
 	case err != nil:
 		return false, err
@@ -74,7 +84,7 @@ func (e *Editor) Apply(c change.Checked) (differs bool, err error) {
 	case c.Op == source.Patch && !found:
 		return false, change.Fault(c.Change, source.ErrAbsentRow)
 	case !found:
-		return true, e.add(c.Row())
+		return true, e.add(c.Row(), e.set.allEntries())
 	case e.Unique:
 		return false, change.Fault(c.Change, source.ErrDuplicateKey)
 	}
@@ -90,7 +100,16 @@ func (e *Editor) Apply(c change.Checked) (differs bool, err error) {
 
 var errNoNumbers = errors.New("the collection has used up the numbers of its rows; resync it")
 
-func (e *Editor) add(row source.Row) error {
+// tryToAdd adds a row unless its key is taken. Making the key's entry tells that, which spares a lookup.
+func (e *Editor) tryToAdd(row source.Row) (added bool, err error) {
+	n, err := e.set.Tx.Exec(insertEntries+`(?, ?)`, e.set.ID.keyEntry(row.Table, row.Key), e.last+1)
+	if n == 0 || err != nil {
+		return false, err
+	}
+	return true, e.add(row, choice{holders: true, indexes: e.set.Indexes})
+}
+
+func (e *Editor) add(row source.Row, entries choice) error {
 	if err := e.findLast(); err != nil {
 		return err
 	}
@@ -102,7 +121,7 @@ func (e *Editor) add(row source.Row) error {
 	if e.set.Directory != nil {
 		e.set.Directory.add(row.Table, row.Key, e.last)
 	}
-	e.reindex(e.last, e.set.allEntries(), nil, &row)
+	e.reindex(e.last, entries, nil, &row)
 	e.added = append(e.added, e.set.ID.base()+e.last, row.Table, row.Key, []byte(row.Value), blob(row.Meta), holdersText(row.Holders))
 	if len(e.added) < rowsAtOnce*rowColumns {
 		return nil

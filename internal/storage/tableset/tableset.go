@@ -115,3 +115,10 @@ func unless(signal, err error) error {
 	}
 	return err
 }
+
+// ForgetPages frees SQLite's cache, ahead of a step of work that passes over each page once. Such
+// pages would fill it to no purpose, and the driver's allocator takes twice its size.
+func (s Set) ForgetPages() error {
+	_, err := s.Tx.Exec(`PRAGMA shrink_memory`)
+	return err
+}
