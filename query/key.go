@@ -23,6 +23,9 @@ func Key(values ...any) string {
 	return string(key)
 }
 
+// KeyValue returns a row's key as a value. It compares by its bytes, even if it looks like a time.
+func KeyValue(key string) Value { return Value{kind: String, text: key} }
+
 // keyText keeps a number's digits, so that long ones stay distinct.
 func keyText(v any) string {
 	if s, ok := v.(string); ok {
@@ -32,8 +35,8 @@ func keyText(v any) string {
 	if err != nil {
 		return fmt.Sprint(v)
 	}
-	if value, err := ParseValue(text); err == nil && value.kind == String && utf8.ValidString(value.text) {
-		return value.text
+	if value, err := ParseValue(text); err == nil && value.kind == String && utf8.ValidString(value.spelling()) {
+		return value.spelling()
 	}
 	return string(text)
 }

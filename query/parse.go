@@ -24,7 +24,7 @@ func ParseValue(text []byte) (Value, error) {
 	case 't':
 		return Value{kind: Bool, whole: 1}, nil
 	case '"':
-		return Value{kind: String, text: unquote(text[1 : len(text)-1])}, nil
+		return stringValue(unquote(text[1 : len(text)-1])), nil
 	case '{', '[':
 		return Value{kind: Composite}, nil
 	}

@@ -15,12 +15,16 @@
 // it nor its negation selects the row, so use [IsNull]. Types do not mix: a
 // comparison between values of two types is false. 1 equals 1.0, integers
 // compare exactly to 64 bits, and longer numbers compare as floats. Strings
-// compare by bytes.
+// compare by bytes, unless they are times.
 //
-// A [time.Time] compares as an instant with strings that hold a UTC time of the
-// years 1 to 9999: "2024-02-29T13:14:15.12" followed by "+00:00", "Z" or nothing,
-// a bare date, which is midnight, and "infinity" and "-infinity". It equals no
-// other string, and is before or after one as its own text is.
+// A time is a [time.Time], or a string in RFC 3339 with any offset and fraction. So
+// is one with a space for the T, an offset such as "+02" or "+0200", or no zone, which
+// means UTC. With no zone it may also lack the seconds, or be a bare date, which is
+// midnight. Times compare by instant, to the nanosecond. A time equals no other
+// string, and is before or after one as its text in UTC is, such as
+// "2024-02-29T13:14:15.12". So "2024-03" works as a bound, and "-infinity" and
+// "infinity" are before and after every time. [Like] sees a time as it is spelt, and
+// keys are always plain bytes.
 //
 // Rows sort null first, then numbers, strings, false, true, and last arrays and
 // objects, which all tie. Descending order is the reverse. Ties, and rows of a

@@ -115,10 +115,10 @@ func (c *validator) value(op Op, v Value, depth int) error {
 		return invalid("%s cannot take the value %s", op, v)
 	case v.kind == Time:
 		return c.enter(depth)
-	case op == OpLike && len(v.text) > maxText:
+	case op == OpLike && len(v.spelling()) > maxText:
 		return invalid("a pattern is past the limit of %d bytes", maxText)
-	case !fitsJSON(v.text), op == OpLike && !utf8.ValidString(v.text):
-		return invalid("the string %.40q is not UTF-8", v.text)
+	case !fitsJSON(v.spelling()), op == OpLike && !utf8.ValidString(v.spelling()):
+		return invalid("the string %.40q is not UTF-8", v.spelling())
 	}
 	return nil
 }

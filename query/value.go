@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-// A Kind is the type of a [Value]. Rows sort in the order of these constants.
+// A Kind is the type of a [Value]. Rows sort in the order of these constants, and a Time among the strings.
 type Kind uint8
 
 // The kinds.
@@ -20,16 +20,17 @@ const (
 	String
 	Bool
 	Composite // any array or object: only in a Position
-	Time      // only in a Filter, where it compares with strings that hold UTC times
+	Time      // a time.Time: only in a Filter, where it compares as a string that holds it
 )
 
 // A Value is what a field is compared with. The zero value is null. Equal values
-// are ==, so 1 and 1.0 are one map key.
+// are ==, so 1 and 1.0 are one map key. Only a time keeps its spelling; see [Value.Canonical].
 type Value struct {
-	kind  Kind
-	whole int64   // a number that is an int64, or a bool as 0 or 1
-	float float64 // any other number
-	text  string  // a string, or a time in RFC 3339
+	kind   Kind
+	isTime bool
+	whole  int64   // a number that is an int64, a bool as 0 or 1, or where in text a time's instant begins
+	float  float64 // any other number
+	text   string  // a string; for a time, its spelling and then the text that its instant compares as
 }
 
 // ValueOf converts a [time.Time], or anything that encoding/json writes as null, a
@@ -48,13 +49,15 @@ func ValueOf(v any) (Value, error) {
 		}
 		return floatValue(v), nil
 	case string:
-		return Value{kind: String, text: v}, nil
+		return stringValue(v), nil
 	case time.Time:
 		text, err := v.UTC().MarshalText()
 		if err != nil {
 			return Value{}, invalid("%v", err)
 		}
-		return Value{kind: Time, text: string(text)}, nil
+		value := stringValue(string(text))
+		value.kind = Time
+		return value, nil
 	case *time.Time:
 		if v != nil {
 			return ValueOf(*v)
@@ -83,6 +86,27 @@ func floatValue(f float64) Value {
 // Kind returns the type of v.
 func (v Value) Kind() Kind { return v.kind }
 
+// IsTime reports whether v is a [time.Time] or a string that holds a time. Strings
+// that are spelt otherwise can equal it, so a server that compares text cannot test for it.
+func (v Value) IsTime() bool { return v.isTime }
+
+// Canonical returns a value that compares as v does, and is == for all that equal v.
+// That is v itself unless it is a time. Use it as a map key, and not in a query.
+func (v Value) Canonical() Value {
+	if !v.isTime {
+		return v
+	}
+	return Value{kind: String, isTime: true, text: v.text[v.whole:]}
+}
+
+// spelling returns a string as it was given.
+func (v Value) spelling() string {
+	if v.isTime && v.whole > 0 {
+		return v.text[:v.whole]
+	}
+	return v.text
+}
+
 // Any returns v as an int64, float64, string, bool or [time.Time]. It returns nil
 // for null and for a composite.
 func (v Value) Any() any {
@@ -93,11 +117,11 @@ func (v Value) Any() any {
 		}
 		return v.whole
 	case String:
-		return v.text
+		return v.spelling()
 	case Bool:
 		return v.whole == 1
 	case Time:
-		t, _ := time.Parse(time.RFC3339Nano, v.text) // ValueOf wrote it
+		t, _ := time.Parse(time.RFC3339Nano, v.spelling()) // ValueOf wrote it
 		return t
 	default:
 		return nil
@@ -108,7 +132,7 @@ func (v Value) Any() any {
 func (v Value) String() string {
 	switch {
 	case v.kind == String, v.kind == Time:
-		return v.text
+		return v.spelling()
 	case v.kind == Null:
 		return "null"
 	case v.kind == Composite:
@@ -129,13 +153,12 @@ func (v Value) String() string {
 // Compare returns -1, 0 or +1 as v sorts before, with or after w.
 func (v Value) Compare(w Value) int {
 	switch {
+	case v.kind == Time || w.kind == Time:
+		return v.Canonical().Compare(w.Canonical())
 	case v.kind != w.kind:
 		return cmp.Compare(v.kind, w.kind)
-	case v.kind == Time:
-		// Without its Z, the text of a shorter fraction is a prefix of a longer one.
-		return strings.Compare(strings.TrimSuffix(v.text, "Z"), strings.TrimSuffix(w.text, "Z"))
 	case v.kind == String:
-		return strings.Compare(v.text, w.text)
+		return strings.Compare(v.text[v.whole:], w.text[w.whole:])
 	case v.float == 0 && w.float == 0:
 		return cmp.Compare(v.whole, w.whole)
 	case v.float == 0:
@@ -158,9 +181,9 @@ type timeJSON struct {
 func (v Value) MarshalJSON() ([]byte, error) {
 	switch v.kind {
 	case Time:
-		return []byte(`{"time":"` + v.text + `"}`), nil
+		return []byte(`{"time":"` + v.spelling() + `"}`), nil
 	case String:
-		return quote(v.text), nil
+		return quote(v.spelling()), nil
 	default:
 		return []byte(v.String()), nil
 	}

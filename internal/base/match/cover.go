@@ -3,6 +3,7 @@ package match
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
@@ -32,7 +33,7 @@ func Canonical(f query.Filter) query.Filter {
 		}
 		return query.Filter{Op: query.OpNot, Of: []query.Filter{operand}}
 	}
-	f.Values = slices.Compact(slices.SortedFunc(slices.Values(f.Values), query.Value.Compare))
+	f.Values = slices.Compact(slices.SortedFunc(slices.Values(f.Values), compareSpellings))
 	if f.Op == query.OpIn && len(f.Values) == 1 {
 		f.Op = query.OpEq
 	}
@@ -63,9 +64,22 @@ func canonicalList(f query.Filter) query.Filter {
 	}
 }
 
+// compareSpellings tells apart the spellings of a time, which differ as patterns and as keys. Subsets are
+// stored under their canonical filters, so this order must not change.
+func compareSpellings(a, b query.Value) int {
+	switch {
+	case a.Kind() != b.Kind():
+		return cmp.Compare(a.Kind(), b.Kind())
+	case a.Kind() == query.String:
+		return strings.Compare(a.String(), b.String())
+	default:
+		return a.Compare(b)
+	}
+}
+
 func compareFilters(a, b query.Filter) int {
 	if c := cmp.Or(slices.Compare(a.Field, b.Field), cmp.Compare(a.Op, b.Op)); c != 0 {
 		return c
 	}
-	return cmp.Or(slices.CompareFunc(a.Values, b.Values, query.Value.Compare), slices.CompareFunc(a.Of, b.Of, compareFilters))
+	return cmp.Or(slices.CompareFunc(a.Values, b.Values, compareSpellings), slices.CompareFunc(a.Of, b.Of, compareFilters))
 }

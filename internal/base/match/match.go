@@ -46,8 +46,7 @@ func (r *Row) Field(path query.Path) query.Value {
 // At is Field, with the nil path for the row's key.
 func (r *Row) At(path query.Path) query.Value {
 	if path == nil {
-		key, _ := query.ValueOf(r.Key) // every string converts
-		return key
+		return query.KeyValue(r.Key)
 	}
 	return r.Field(path)
 }

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
 	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
@@ -58,6 +59,10 @@ func TestImpliesSeesNarrowerFilters(t *testing.T) {
 		"later time":        {query.Gte("a", noon.Add(time.Millisecond)), query.Gt("a", noon)},
 		"earlier time":      {query.Lte("a", noon), query.Lt("a", noon.Add(1))},
 		"a set shared out":  {query.In("a", 1, 2), query.Or(a1, query.And(query.Or(query.Eq("a", 2), b2), query.Or(query.Eq("a", 2), c3)))},
+		"longer number":     {query.Like("a", "12%3"), query.Like("a", "1%")},
+		"number, then text": {query.Like("a", "12-a%"), query.Like("a", "12%")},
+		"month in a range":  {query.Like("a", "2024-03%"), query.Gt("a", "2024-02")},
+		"one spelling":      {query.Like("a", "2024-02-29T13:00:00+01:00"), query.Eq("a", noon)},
 		"time in a range":   {query.Eq("a", noon), query.Lte("a", noon)},
 	} {
 		narrow, wide := c[0].Filter, c[1].Filter
@@ -72,6 +77,40 @@ func TestAPatternIsNotJudgedByTheEndOfARange(t *testing.T) {
 	if proves(from, pattern) || match.Disjoint(query.Gte("a", "x").Filter, pattern) {
 		t.Error("a range holds strings that fit and strings that do not")
 	}
+}
+
+func TestAPatternIsNotJudgedByOneSpellingOfATime(t *testing.T) {
+	at := query.Eq("a", "2024-02-29T12:00:00").Filter
+	for _, pattern := range []string{"2024-02-29T12%", "%:00", "2024-03-01%", "%Z"} {
+		if like := query.Like("a", pattern).Filter; proves(at, like) || match.Disjoint(at, like) {
+			t.Errorf("the time has spellings that fit %s and spellings that do not", pattern)
+		}
+	}
+}
+
+// Subsets are stored under their canonical filters.
+func TestCanonicalKeepsEachSpellingInTheOrderOfItsText(t *testing.T) {
+	got := match.Canonical(query.In[any]("a", noon, true, "2024-02-29T13:00:00+01:00", "2024-02-29T12:30:00Z", "2024-02-29T12:00:00Z").Filter)
+	want := query.In[any]("a", "2024-02-29T12:00:00Z", "2024-02-29T12:30:00Z", "2024-02-29T13:00:00+01:00", true, noon).Filter
+	if show(got) != show(want) {
+		t.Errorf("got  %s\nwant %s", show(got), show(want))
+	}
+}
+
+// An index seeks a field's values, so they must include those of every row that is selected.
+func TestMatchesAsTheModelDoesAndWithinTheValuesOfEachField(t *testing.T) {
+	seeded.Check(t, func(t *rapid.T) {
+		rows, field := querymodel.Rows().Draw(t, "rows"), query.Path{"c"}
+		for _, f := range rapid.SliceOfN(querymodel.FilterOn([]query.Path{field}), 12, 12).Draw(t, "filters") {
+			matcher, values := match.Compile(f), predicate.Of(f).Values(field)
+			for _, row := range rows {
+				r, want := &match.Row{Key: row.Key, Value: row.Value}, querymodel.Selects(f, row)
+				if got := matcher.Matches(r); got != want || want && !values.Contains(r.Field(field)) {
+					t.Fatalf("%s on %s: the model gives %v and Matches %v, among the values %v", show(f), row, want, got, values)
+				}
+			}
+		}
+	})
 }
 
 func TestImpliesEndsOnLargeEqualFilters(t *testing.T) {
@@ -98,6 +137,9 @@ func TestDisjoint(t *testing.T) {
 		"branches": {query.Or(a1, b2), query.And(query.Eq("a", 0), query.Eq("b", 0))},
 		"times":    {query.Lte("a", noon), query.Gt("a", noon)},
 		"nothing":  {never, query.All()},
+		"months":   {query.Like("a", "2024-02%"), query.Like("a", "2024-03%")},
+		"prefixes": {query.Like("a", "12%"), query.Like("a", "a%")},
+		"spelt":    {query.ByKey("2024-02-29"), query.ByKey("2024-02-29T00:00:00")},
 	} {
 		if !match.Disjoint(c[0].Filter, c[1].Filter) || !match.Disjoint(c[1].Filter, c[0].Filter) {
 			t.Errorf("%s: not seen to be disjoint", name)

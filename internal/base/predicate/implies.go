@@ -33,15 +33,30 @@ func (p *prover) implies(a, b Node) bool {
 		return false
 	case a.Op == In:
 		return !slices.ContainsFunc(a.Set, func(span Span) bool { return !b.holdsOver(span) })
+	case a.Op == Unlike:
+		return b.Op == Unlike && b.Pattern.narrows(a.Pattern)
+	case b.Op == Like:
+		return a.Pattern.narrows(b.Pattern)
+	case b.Op == Unlike:
+		return a.Pattern.excludes(b.Pattern)
 	default:
-		return a.Op == b.Op && slices.Equal(a.Pattern, b.Pattern)
+		return b.Set.covers(a.Pattern.Span())
 	}
 }
 
 // holdsOver reports whether a test surely holds for every value in span.
 func (n Node) holdsOver(span Span) bool {
-	if n.Op == In {
+	switch {
+	case n.Op == In:
 		return n.Set.covers(span)
+	case span.IsPoint() && !span.Lo.Value.IsTime(): // a time has many spellings, of which only some may fit
+		return n.Pattern.Fits(span.Lo.Value) == (n.Op == Like)
+	case n.Op == Unlike:
+		return len(Set{span}.Intersect(Set{n.Pattern.Span()})) == 0
+	default:
+		// The span may be that of a longer prefix, which no time has.
+		prefix := span.Lo.Value.String()
+		longer := append(Pattern(prefix), AnyText)
+		return !mayBeginTime(prefix) && span == longer.Span() && longer.narrows(n.Pattern)
 	}
-	return span.IsPoint() && n.Pattern.Fits(span.Lo.Value) == (n.Op == Like)
 }

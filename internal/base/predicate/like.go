@@ -2,6 +2,7 @@ package predicate
 
 import (
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/claimcache/claimcache/query"
@@ -40,23 +41,60 @@ func parsePattern(source string) Pattern {
 	return p
 }
 
-// like returns the condition for a pattern. A literal prefix becomes a set of values, which an index can
-// seek.
+// like returns the condition for a pattern. A literal prefix becomes a set of values, which merges with the
+// field's other tests. That fails where it may begin a time, since a set cannot tell spellings apart.
 func like(field query.Path, source string) Node {
 	p := parsePattern(source)
+	prefix, rest := p.cutPrefix()
+	test := Node{Op: Like, Field: field, Pattern: p}
+	switch {
+	case len(rest) == 0 && text(prefix).IsTime(), len(rest) > 0 && mayBeginTime(prefix):
+		return test
+	case len(rest) == 0 || isAnyText(rest):
+		return member(field, Set{p.Span()})
+	default:
+		return Node{Op: And, Of: []Node{member(field, Set{p.Span()}), test}}
+	}
+}
+
+// cutPrefix parts p at its first wildcard.
+func (p Pattern) cutPrefix() (prefix string, rest Pattern) {
 	wild := slices.IndexFunc(p, func(r rune) bool { return r < 0 })
 	if wild < 0 {
-		return member(field, Set{Point(text(string(p)))})
+		return string(p), nil
 	}
-	span := OfKind(query.String)
-	if prefix := string(p[:wild]); prefix != "" {
+	return string(p[:wild]), p[wild:]
+}
+
+func isAnyText(p Pattern) bool { return len(p) == 1 && p[0] == AnyText }
+
+// Span returns a span that has every string which fits p.
+func (p Pattern) Span() Span {
+	switch prefix, rest := p.cutPrefix(); {
+	case len(rest) == 0:
+		return Point(text(prefix))
+	case prefix == "":
+		return OfKind(query.String)
+	case mayBeginTime(prefix):
+		return aroundDates(prefix)
+	default:
 		// No valid string has the byte 0xff, so this span ends after every string with the prefix.
-		span = Span{Before(text(prefix)), Before(text(prefix + "\xff"))}
+		return Span{Before(text(prefix)), Before(text(prefix + "\xff"))}
 	}
-	if wild == len(p)-1 && p[wild] == AnyText {
-		return member(field, Set{span})
-	}
-	return Node{Op: And, Of: []Node{member(field, Set{span}), {Op: Like, Field: field, Pattern: p}}}
+}
+
+// narrows reports whether it can tell from their prefixes that every string which fits p fits q.
+func (p Pattern) narrows(q Pattern) bool {
+	own, _ := p.cutPrefix()
+	prefix, rest := q.cutPrefix()
+	return slices.Equal(p, q) || isAnyText(rest) && strings.HasPrefix(own, prefix)
+}
+
+// excludes reports whether it can tell from their prefixes that no string fits both p and q.
+func (p Pattern) excludes(q Pattern) bool {
+	a, _ := p.cutPrefix()
+	b, _ := q.cutPrefix()
+	return !strings.HasPrefix(a, b) && !strings.HasPrefix(b, a)
 }
 
 // Fits reports whether v is a string that fits p.
@@ -81,7 +119,7 @@ func (p Pattern) Fits(v query.Value) bool {
 			p, s = retry, retryAt
 		}
 	}
-	return len(p) == 0 || len(p) == 1 && p[0] == AnyText
+	return len(p) == 0 || isAnyText(p)
 }
 
 // firstChar counts a lone surrogate as one character, which package utf8 does not.

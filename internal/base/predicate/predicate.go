@@ -1,8 +1,8 @@
 // Package predicate puts a filter in the one form that SQL, matching and reasoning
 // all work from, so that they cannot read the comparison rules differently.
 //
-// In that form nothing is unknown, no value is a time, and all that a filter says
-// of one field at one level is a single set of values.
+// In that form nothing is unknown, every value is canonical, and all that the
+// comparisons at one level say of one field is a single set of values.
 package predicate
 
 import (
@@ -62,7 +62,7 @@ func when(f query.Filter, outcome bool) Node {
 func test(f query.Filter) (holds, known Node) {
 	switch {
 	case f.Op == query.OpKey:
-		return member(nil, points(f.Values)), Node{}
+		return member(nil, keys(f.Values)), Node{}
 	case f.Op == query.OpNull:
 		return member(f.Field, Set{Point(null)}), Node{}
 	case len(f.Values) == 0:
@@ -85,11 +85,7 @@ func test(f query.Filter) (holds, known Node) {
 func equal(values []query.Value) Set {
 	spans := make([]Span, 0, len(values))
 	for _, v := range values {
-		switch v.Kind() {
-		case query.Null:
-		case query.Time:
-			spans = append(spans, spell(v).same...)
-		default:
+		if v != null {
 			spans = append(spans, Point(v))
 		}
 	}
@@ -97,20 +93,15 @@ func equal(values []query.Value) Set {
 }
 
 func ordered(op query.Op, v query.Value) Set {
+	if v == null {
+		return nil
+	}
 	// Each comparison cuts the values of v's kind in two. For Lte and Gt the cut is just after v, and for
 	// Lt and Gte just before it.
-	after := op == query.OpLte || op == query.OpGt
-	var kind Span
-	var below Set
-	switch v.Kind() {
-	case query.Null:
-		return nil
-	case query.Time:
-		kind, below = OfKind(query.String), spell(v).below(after)
-	default:
-		kind = OfKind(v.Kind())
-		below = Between(kind.Lo, Cut{v, after})
-	}
+	cut := Before(v)
+	cut.After = op == query.OpLte || op == query.OpGt
+	kind := OfKind(cut.Value.Kind())
+	below := Between(kind.Lo, cut)
 	if op == query.OpLt || op == query.OpLte {
 		return below
 	}
@@ -191,6 +182,9 @@ func join(op Op, operands []Node) Node {
 func (n Node) Values(field query.Path) Set {
 	if n.Op == In && slices.Equal(n.Field, field) {
 		return n.Set
+	}
+	if n.Op == Like && slices.Equal(n.Field, field) {
+		return Set{n.Pattern.Span()}
 	}
 	if n.Op == Or {
 		var spans []Span

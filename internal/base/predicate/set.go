@@ -8,15 +8,15 @@ import (
 
 // A Cut is a place in the order of all values: just before Value, or just after.
 type Cut struct {
-	Value query.Value
+	Value query.Value // canonical, so that equal cuts are ==
 	After bool
 }
 
 // Before returns the cut just before v.
-func Before(v query.Value) Cut { return Cut{v, false} }
+func Before(v query.Value) Cut { return Cut{v.Canonical(), false} }
 
 // After returns the cut just after v.
-func After(v query.Value) Cut { return Cut{v, true} }
+func After(v query.Value) Cut { return Cut{v.Canonical(), true} }
 
 // Start is the cut before every value, and so before null.
 func Start() Cut { return Cut{} }
@@ -71,10 +71,10 @@ func union(spans []Span) Set {
 	return set
 }
 
-func points(values []query.Value) Set {
+func keys(values []query.Value) Set {
 	spans := make([]Span, len(values))
 	for i, v := range values {
-		spans[i] = Point(v)
+		spans[i] = Point(query.KeyValue(v.String()))
 	}
 	return union(spans)
 }
@@ -115,7 +115,7 @@ func (s Set) Intersect(t Set) Set {
 // Contains reports whether v is in s.
 func (s Set) Contains(v query.Value) bool {
 	if len(s) == 1 && s[0].Lo.Value == s[0].Hi.Value { // most filters test equality
-		return s[0].Lo.Value == v
+		return s[0].Lo.Value == v.Canonical()
 	}
 	return s.covers(Point(v))
 }

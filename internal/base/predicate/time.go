@@ -1,48 +1,66 @@
 package predicate
 
 import (
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/claimcache/claimcache/query"
 )
 
-// spellings places an instant among strings that hold UTC times. Those sort by
-// bytes as they do by time, "-infinity" and "infinity" too, except within one
-// second: there "15Z" sorts after "15.5", and "15.50" after "15.5".
-type spellings struct {
-	first   query.Value // the lowest string for the instant
-	same    []Span      // every string for it
-	earlier []Span      // the strings for earlier instants that sort after first
-}
+// A time is written with its local date, and compares by its instant. No offset is as long as a day, so
+// the date in its text is at most one day from its date in UTC.
 
-func spell(v query.Value) spellings {
-	t, _ := v.Any().(time.Time)
-	full, shortest := t.Format("2006-01-02T15:04:05.000000000"), t.Format("2006-01-02T15:04:05.999999999")
-	s := spellings{first: text(shortest)}
-	if date, midnight := strings.CutSuffix(shortest, "T00:00:00"); midnight {
-		s.first = text(date)
-		s.same = append(s.same, Point(s.first))
-	}
-	for n := len("2006-01-02T15:04:05"); n <= len(full); n++ {
-		switch cut := full[:n]; {
-		case strings.HasSuffix(cut, "."):
-		case n < len(shortest):
-			s.earlier = append(s.earlier, Point(text(cut+"Z")))
-		default:
-			s.same = append(s.same, Point(text(cut)), Point(text(cut+"+00:00")), Point(text(cut+"Z")))
+// Dates returns each date that the text of a time can begin with, if it equals the time v. They are in order.
+func Dates(v query.Value) (dates []string) {
+	utc := v.Canonical().String()
+	month, _ := time.Parse("2006-01", utc[:len("2006-01")]) // every instant has a real month
+	for _, shift := range []int{-1, 0, 1} {
+		if date := month.AddDate(0, 0, dayOf(utc)-1+shift); 0 <= date.Year() && date.Year() <= 9999 {
+			dates = append(dates, date.Format(time.DateOnly))
 		}
 	}
-	return s
+	return dates
 }
 
-// below returns the strings that are before the instant. With inclusive, those for the instant itself are
-// added.
-func (s spellings) below(inclusive bool) Set {
-	spans := slices.Concat(s.earlier, []Span{{Before(text("")), Before(s.first)}})
-	if inclusive {
-		spans = append(spans, s.same...)
+func dayOf(date string) int { return int(date[8]-'0')*10 + int(date[9]-'0') }
+
+// mayBeginTime reports whether the text of a time might begin with prefix. The empty one does not count.
+func mayBeginTime(prefix string) bool {
+	const digit = "0123456789"
+	allowed := [...]string{digit, digit, digit, digit, "-", digit, digit, "-", digit, digit, "Tt "}
+	for i := range min(len(prefix), len(allowed)) {
+		if strings.IndexByte(allowed[i], prefix[i]) < 0 {
+			return false
+		}
 	}
-	return union(spans)
+	return prefix != ""
+}
+
+// aroundDates returns a span that has every string which begins with prefix, and every time whose text does.
+func aroundDates(prefix string) Span {
+	prefix = prefix[:min(len(prefix), len(time.DateOnly))]
+	span := Span{Before(text(prefix)), Before(text(prefix + "\xff"))}
+	// What the prefix lacks of a date is filled in with the least digits and the greatest.
+	if before := dateNear(prefix+"0000-00-00"[len(prefix):], -1); Before(before).compare(span.Lo) < 0 {
+		span.Lo = Before(before)
+	}
+	if after := dateNear(prefix+"9999-99-99"[len(prefix):], 2); Before(after).compare(span.Hi) > 0 {
+		span.Hi = Before(after)
+	}
+	return span
+}
+
+// dateNear returns the midnight that is some days from the real date nearest to digits. Beyond the years
+// of four digits it returns a string that is past every time.
+func dateNear(digits string, days int) query.Value {
+	month, _ := time.Parse("2006-01", digits[:len("2006-")]+min(max(digits[5:7], "01"), "12")) // the month is real
+	day := min(max(dayOf(digits), 1), month.AddDate(0, 1, -1).Day())
+	switch date := month.AddDate(0, 0, day-1+days); {
+	case date.Year() < 0:
+		return text("0000")
+	case date.Year() > 9999:
+		return text("9999-13")
+	default:
+		return text(date.Format(time.DateOnly))
+	}
 }

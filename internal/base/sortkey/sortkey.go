@@ -16,8 +16,9 @@ import (
 // Past sorts after the first byte of any value.
 const Past = 0xff
 
-// Append appends the bytes of v.
+// Append appends the bytes of v. Every spelling of a time has the same ones.
 func Append(dst []byte, v query.Value) []byte {
+	v = v.Canonical()
 	dst = append(dst, byte(v.Kind()))
 	if v.Kind() == query.String {
 		return AppendText(dst, v.String())

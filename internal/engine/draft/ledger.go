@@ -53,7 +53,7 @@ func same(a, b query.Value) bool { return a.Compare(b) == 0 }
 
 // equalities returns fields that f holds to one value each, and those values.
 func equalities(f query.Filter) (fields []query.Sort, values []query.Value) {
-	if f.Op == query.OpEq && f.Values[0].Kind() != query.Time { // a time equals several strings
+	if f.Op == query.OpEq {
 		return []query.Sort{{Field: f.Field}}, f.Values
 	}
 	if f.Op == query.OpAnd {

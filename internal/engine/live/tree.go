@@ -36,7 +36,7 @@ type level struct {
 	tracker    tracker
 	end        int // results that a group reads, with those it skips; 0 for all
 
-	groups  map[query.Value]*group
+	groups  map[query.Value]*group // by canonical value
 	entries map[string]*entry
 	touched map[*group]bool // to be loaded, trimmed or dropped
 }
@@ -141,10 +141,10 @@ func (l *level) isRoot() bool { return l == l.tree.levels[0] }
 
 // group returns the group for a value, which it makes if need be.
 func (l *level) group(value query.Value) *group {
-	g := l.groups[value]
+	g := l.groups[value.Canonical()]
 	if g == nil {
 		g = &group{level: l, value: value, parents: map[*entry]bool{}, want: l.end, stale: true}
-		l.groups[value], l.touched[g] = g, true
+		l.groups[value.Canonical()], l.touched[g] = g, true
 		if !l.isRoot() {
 			l.tracker.link(value)
 		}
@@ -175,7 +175,7 @@ func (l *level) groupOf(row *match.Row) *group {
 	if l.isRoot() {
 		return l.tree.root
 	}
-	return l.groups[row.Field(l.relation.Foreign)]
+	return l.groups[row.Field(l.relation.Foreign).Canonical()]
 }
 
 func (l *level) compare(a, b query.Position) int { return match.Compare(l.query.Order, a, b) }
@@ -297,7 +297,7 @@ func (l *level) prune() {
 			g.truncate(0)
 			g.readFrom("")
 			l.tracker.unlink(g.value)
-			delete(l.groups, g.value)
+			delete(l.groups, g.value.Canonical())
 			delete(l.touched, g)
 		} else {
 			g.trim()

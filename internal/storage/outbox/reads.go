@@ -88,7 +88,7 @@ func (r Read) stored() (all []storedRead) {
 	return all
 }
 
-func slotKey(v query.Value) string { return fmt.Sprintf("%d:%s", v.Kind(), v) }
+func slotKey(v query.Value) string { return fmt.Sprintf("%d:%s", v.Kind(), v.Canonical()) }
 
 func text[T *query.Query | *query.Position | query.Path | []string](v T) string {
 	text, _ := json.Marshal(v) // each of these always marshals

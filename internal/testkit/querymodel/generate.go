@@ -15,7 +15,7 @@ import (
 // not others, and joins find partners. Rapid favours the front of each pool.
 var (
 	tables = []string{"", "", "", "", "t'\x00"}
-	keys   = append(strings.Fields(`1 2 3 4 5 6 7 8 9 10 11 12 1.0 a A b é 😀 k'" a/b`), "", "a\x00b")
+	keys   = append(strings.Fields(`1 2 3 4 5 6 7 8 9 10 11 12 1.0 a A b é 😀 k'" a/b 2024-02-29 2024-02-29T00:00:00Z 2024-02-28T23:00:00-05:00`), "", "a\x00b")
 
 	// Names as a row spells them, besides a, b, c and o.
 	oddNames = strings.Fields(`"\u0061" "a\u0000" "a\u0000b" "a\u0001\u0001" "" "a.b" "q'\"\\" "[0]" "😀" "\ud800" "�"`)
@@ -27,10 +27,14 @@ var (
 		123456789012345678901234567890 0.30000000000000004 5e-324 1e-999 1e999 -1e999`)
 	texts = strings.Fields(`"" "A" "\u0061" "a\u0000" "a\u0000b" "\u0000" "a\\u0000\u0000" "a%" "a_" "a*" "[a]" "a?" "a\\" "a'\"" "a\nb" "é"
 		"😀" "\ud83d\ude00" "\ud83d" "a\udc00b" "�" "\uffff" "\ufffe" "true" "[]" "{}"`)
-	times = strings.Fields(`"2024-02-29T13:14:15.12+00:00" "2024-02-29T13:14:15.12" "2024-02-29T13:14:15.120Z" "2024-02-29T13:14:15Z"
+	times = append(strings.Fields(`"2024-02-29T13:14:15.12+00:00" "2024-03-01T03:14:15.12+14:00" "2024-02-29T08:14:15-05:00" "2024-02-29T13:14:15.12"
+		"2024-02-28T19:00:00-05:00" "2024-03" "2024-02-29T23:30:00-01:00" "2024-02-29T13:14:15.120Z" "2024-02-29T13:14:15Z"
 		"2024-02-29T13:14:15+00:00" "2024-02-29T13:14:15.1Z" "2024-02-29T13:14:15.000Z" "2024-02-29T13:14:15.120000+00:00"
 		"2024-02-29T13:14:15.120000001Z" "2024-02-29T13:14:15.123456+00:00" "2024-02-29T13:14:16" "2024-02-29" "2024-02-29T00:00:00"
-		"2024-02-29T00:00:00+00:00" "2024-02-29T00:00:00Z" "2024-02-28T23:59:59.999999+00:00" "2024-03-01" "infinity" "-infinity"`)
+		"2024-02-29T00:00:00+00:00" "2024-02-29T00:00:00Z" "2024-02-28T23:59:59.999999+00:00" "2024-03-01" "infinity" "-infinity"
+		"2024-02-29t13:14:15.1200000009z" "2024-02-29T18:44:15+0530" "2024-02-29T00:00" "2024-02-28T23:59:60.5Z" "2024-02-29T13"
+		"9999-12-31T23:00:00-05:00" "0000-01-01T00:00:00+01:00" "2024-02-30" "2024-02-29T13:14:15+24:00" "2024-02-29T13:14:15.Z"`),
+		`"2024-02-29 13:14:15.12+00"`)
 	composites = strings.Fields(`[] {} [1] {"a":1} {"a":"a","a":2}`)
 
 	instants = []time.Time{
@@ -42,6 +46,7 @@ var (
 		time.Date(2024, 2, 29, 0, 0, 0, 1, time.UTC),
 	}
 	patternParts = []string{"%", "a", "_", "b", "%", "\x00", `\`, `\%`, `\_`, `\\`, "*", "?", "[", "]", "A", "é", "😀", "\ufffd", "\uffff", "'", "2024"}
+	timePatterns = strings.Fields(`2024-02-29% 2024-03% 2024-02-28T% 2024-02-29 2024-02-29T13:14:15Z 2% 2024-02-29T13:14:15.1% 2024-02-2_T%0 %Z 9% 0000%`)
 )
 
 func pick[T any](t *rapid.T, label string, pool ...T) T {
@@ -116,7 +121,7 @@ func Path() *rapid.Generator[query.Path] {
 
 func operand(path query.Path) *rapid.Generator[query.Value] {
 	return rapid.Custom(func(t *rapid.T) query.Value {
-		if path[0] == "c" && !oneIn(t, 4, "not an instant") {
+		if path[0] == "c" && !oneIn(t, 2, "not an instant") {
 			return must(query.ValueOf(pick(t, "instant", instants...)))
 		}
 		return must(query.ParseValue([]byte(scalar(t, path[0]))))
@@ -157,6 +162,9 @@ func leaf(t *rapid.T, path query.Path) query.Filter {
 	case query.OpKey:
 		return query.ByKey(rapid.SliceOfN(rapid.SampledFrom(keys), length, length).Draw(t, "keys")...).Filter
 	case query.OpLike:
+		if path[0] == "c" && !oneIn(t, 4, "not for times") {
+			return query.Like(path.String(), pick(t, "pattern", timePatterns...)).Filter
+		}
 		return query.Like(path.String(), strings.Join(rapid.SliceOfN(rapid.SampledFrom(patternParts), 0, 4).Draw(t, "pattern"), "")).Filter
 	case query.OpIn:
 		return query.Filter{Op: op, Field: path, Values: rapid.SliceOfN(operand(path), length, length).Draw(t, "values")}

@@ -51,6 +51,25 @@ func TestComparisonRules(t *testing.T) {
 	}
 }
 
+func TestTimes(t *testing.T) {
+	data := rows(`{"x":"2024-03-01T00:00:00.5Z"}`, `{"x":"2024-03-01T00:00:00Z"}`, `{"x":"2024-02-29T19:00:00-05:00"}`,
+		`{"x":"2024-03-01T01:00:00+02:00"}`, `{"x":"2024-03"}`, `{"x":"2024-02-29T23:59:60Z"}`)
+	for want, q := range map[string]query.Query{
+		"dfebca": query.All().OrderBy("x"),
+		"bc":     query.Eq("x", "2024-03-01"),
+		"abc":    query.Gt("x", "2024-03"),
+		"abde":   query.Like("x", "2024-03%"),
+	} {
+		got := ""
+		for _, row := range querymodel.Find(data, q) {
+			got += row.Key
+		}
+		if got != want {
+			t.Errorf("%+v finds %q, want %q", q, got, want)
+		}
+	}
+}
+
 func TestRelations(t *testing.T) {
 	data := querymodel.Collections{
 		"left":  rows(`{"l":1}`, `{"l":null}`, `{"l":[]}`),

@@ -13,8 +13,7 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// A value is nil, a *big.Float, a string, a bool, a composite or, in a filter, a
-// time.Time.
+// A value is nil, a *big.Float, a string, a bool or a composite.
 type value any
 
 type composite struct{}
@@ -117,6 +116,8 @@ func argument(v query.Value) value {
 		return new(big.Float).SetInt64(x)
 	case float64:
 		return big.NewFloat(x)
+	case time.Time:
+		return x.Format(time.RFC3339Nano)
 	default:
 		if v.Kind() == query.Composite {
 			return composite{}
@@ -131,7 +132,7 @@ func rank(v value) int {
 		return 0
 	case *big.Float:
 		return 1
-	case string, time.Time:
+	case string:
 		return 2
 	case bool:
 		return 3
@@ -149,28 +150,10 @@ func compare(a, b value) int {
 	case *big.Float:
 		return a.(*big.Float).Cmp(b)
 	case string:
-		return strings.Compare(a.(string), b)
-	case time.Time:
-		return compareTime(a.(string), b)
+		return compareStrings(a.(string), b)
 	case bool:
 		return strings.Compare(strconv.FormatBool(a.(bool)), strconv.FormatBool(b))
 	default:
 		return 0
-	}
-}
-
-func compareTime(s string, t time.Time) int {
-	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", time.DateOnly} {
-		if instant, err := time.Parse(layout, s); err == nil {
-			return instant.Compare(t)
-		}
-	}
-	switch s {
-	case "infinity":
-		return 1
-	case "-infinity":
-		return -1
-	default:
-		return strings.Compare(s, t.Format(time.RFC3339Nano))
 	}
 }

@@ -1,0 +1,41 @@
+package match
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/claimcache/claimcache/query"
+)
+
+// Format 1 compared the text of times, where format 2 compares their instants. So rows that were
+// fetched for a query then may not be its rows now. These functions tell which queries that concerns.
+
+// amongTimes matches the bounds that lie among times: a year, alone or with more of a date.
+var amongTimes = regexp.MustCompile(`^\d{4}($|\W)`)
+
+// TurnsOnTimes reports whether f may select other rows by the instants of times than by their text.
+func TurnsOnTimes(f query.Filter) bool { return len(TimeTests(f)) > 0 }
+
+// TimeTests returns the comparisons in f that [TurnsOnTimes].
+func TimeTests(f query.Filter) (tests []query.Filter) {
+	var concerned bool
+	switch f.Op {
+	case query.OpEq, query.OpIn:
+		concerned = slices.ContainsFunc(f.Values, query.Value.IsTime)
+	case query.OpLt, query.OpLte, query.OpGt, query.OpGte:
+		concerned = slices.ContainsFunc(f.Values, func(v query.Value) bool { return v.Kind() != query.Number && amongTimes.MatchString(v.String()) })
+	}
+	if concerned {
+		return []query.Filter{f}
+	}
+	for _, operand := range f.Of {
+		tests = append(tests, TimeTests(operand)...)
+	}
+	return tests
+}
+
+// AtTime reports whether p has a time, so that other rows may come before it by instant than by text.
+// It may be nil.
+func AtTime(p *query.Position) bool {
+	return p != nil && slices.ContainsFunc(p.Values, query.Value.IsTime)
+}
