@@ -8,6 +8,7 @@ import (
 	"math"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -37,7 +38,7 @@ var (
 		"d":      {0, "-0", 0.1, math.MaxFloat64, "NaN", "Infinity", "-Infinity"},
 		"price":  {0.1, 2, -1, "NaN"},
 		"big":    {"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity"},
-		"s":      {"", "a", "B", "ab", "a%", "2", "é"},
+		"s":      {"", "a", "B", "ab", "a%", "2", "é", "2024-03-01T12:00:00Z", "2024-02-29T23:00:00-13:00", "2024-03-01", "2024-03-01 00:00:00+00"},
 		"mood":   {"a", "B"},
 		"u":      uuids,
 		"day":    {noon, "2024-02-29", "0044-03-15 BC", "infinity", "10000-01-01"},
@@ -52,7 +53,7 @@ var (
 	}
 	operands = append([]any{
 		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), math.MaxFloat64, math.Inf(1),
-		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "2024-03", "2024-03-01", "12:00", "24:00:00",
+		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "2024-03", "2024-03-01", "2024-03-02T02:00:00+14:00", "12:00", "24:00:00",
 		noon, noon.Add(1), noon.Add(time.Millisecond), noon.Add(-12 * time.Hour),
 	}, uuids...)
 	fields = []string{
@@ -111,6 +112,28 @@ func TestALoadHasTheWholeAnswer(t *testing.T) {
 			requireAnswer(t, rows, q, load(t, q))
 		})
 	}
+}
+
+// Postgres compares text as text, so it has other ideas of which times are equal and which come first.
+func TestTimesInATextColumnAreLoadedByInstant(t *testing.T) {
+	a := newApp(t)
+	srv, _ := a.server(electrictest.Options{}, 0)
+	a.ok(srv.CreateTable("e", "id text primary key, at text"))
+	for i, at := range []string{"2024-03-01T12:00:00Z", "2024-02-29T23:00:00-13:00", "2024-03-02T01:00:00+14:00", "2024-03-01T12:00:00.5Z", "2024-03-09"} {
+		a.tx(srv.Insert("e", Row{"id": fmt.Sprint("2024-01-01T00:00:00.", strings.Repeat("0", i+1)), "at": at}))
+	}
+	values, err := srv.Rows("e")
+	a.ok(err)
+	rows, load := keyed(values), a.loader(electric.Shape{URL: srv.URL, Table: "e", Mode: source.OnDemand})
+	seeded.Check(t, func(t *rapid.T) {
+		q := pick(t, []query.Query{
+			query.All(), query.Eq("at", noon), query.Not(query.Eq("at", noon)), query.Lt("at", noon), query.Gte("at", "2024-03"),
+			query.Like("at", "2024-03%"), query.Not(query.Like("at", "2024-03%")), query.ByKey(rows[1].Key), query.Not(query.ByKey(rows[1].Key)),
+		})
+		q.Order = []query.Sort{{Field: query.Path{"at"}, Desc: rapid.Bool().Draw(t, "desc")}}
+		q = q.Limit(rapid.IntRange(1, 3).Draw(t, "limit"))
+		requireAnswer(t, rows, q, load(t, q))
+	})
 }
 
 // Electric lets the first branch of a proxy's OR into every subset. Here that is a row which
@@ -213,7 +236,7 @@ func drawFilter(t *rapid.T, rows []querymodel.Row, depth int) query.Query {
 		func() query.Query { return query.In(field, value(), value()) },
 		func() query.Query { return query.IsNull(field) },
 		func() query.Query {
-			return query.Like(field, pick(t, []string{"%", "a%", "_", `a\%`, `%\`, "2024%", "%N"}))
+			return query.Like(field, pick(t, []string{"%", "a%", "_", `a\%`, `%\`, "2024%", "%N", "2024-03%", "2024-03-01"}))
 		},
 		func() query.Query { return query.ByKey(pick(t, rows).Key, pick(t, rows).Key, "x") },
 	}

@@ -106,6 +106,9 @@ func TestKeysArriveAsFiltersOnTheKeyFields(t *testing.T) {
 		{asked[item](t, id(), query.ByKey("7")), query.Eq("id", 7)},
 		{asked[named](t, []string{"Name"}, query.ByKey("7")), query.Eq("Name", "7")},
 		{asked[json.RawMessage](t, id(), query.ByKey("7", "x")), query.In[any]("id", "7", 7, "x")},
+		{asked[named](t, []string{"Name"}, query.ByKey("2024-02-29")), query.Eq("Name", "2024-02-29")},
+		// The key "2024-02-29T00:00:00Z" is another key, though its field is equal.
+		{asked[named](t, []string{"Name"}, query.Not(query.ByKey("2024-02-29"))), query.Not(query.Or())},
 		{asked[item](t, pair, query.ByKey(query.Key(7, nil))), query.Or(query.And(query.Eq("id", 7), query.IsNull("n")))},
 		{
 			asked[item](t, pair, query.Not(query.ByKey(query.Key(nil, 1)))),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -26,7 +27,8 @@ type Subsets[T any] struct {
 	Every time.Duration
 	// Rows returns every row that subset selects. It may return more, in any order,
 	// so it can ignore a condition that its server lacks. It may stop at subset.Take
-	// rows only if it applied the whole filter, the order and the start.
+	// rows only if it applied the whole filter, the order and the start. Times compare
+	// by instant, however they are spelt: see [query.Value.IsTime].
 	//
 	// A read by key arrives as a filter on the key fields, never as [query.OpKey].
 	Rows func(ctx context.Context, subset query.Query) ([]T, error)
@@ -68,7 +70,11 @@ func (c subsetsConn[T]) Pull(_ context.Context, req source.Request, _ source.Wri
 
 func (c subsetsConn[T]) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
 	subset := req.Subset
-	subset.Filter = c.keys.translate(subset.Filter, false)
+	var widened bool
+	subset.Filter, widened = c.keys.translate(subset.Filter, false)
+	if widened {
+		subset.Take = nil // other rows would use up the limit
+	}
 	if err := putAll(ctx, w, subset.Table, c.keys.fields, sequence(c.source.Rows(ctx, subset))); err != nil {
 		return source.Result{}, fmt.Errorf("%s: %w", c.source.Name, err)
 	}
@@ -81,16 +87,24 @@ type keyTranslator struct {
 	zero   []byte // a zero row, which shows the fields' types if it is a struct
 }
 
-func (t keyTranslator) translate(f query.Filter, negated bool) query.Filter {
+// translate also reports whether the result may select more rows. A key that looks like a time is only
+// itself, but its field equals every spelling of that time.
+func (t keyTranslator) translate(f query.Filter, negated bool) (_ query.Filter, widened bool) {
 	if f.Op == query.OpKey {
-		return t.keys(f.Values, negated)
+		fields := t.keys(f.Values, negated)
+		widened = match.TurnsOnTimes(fields)
+		if widened && negated {
+			return query.Filter{Op: query.OpOr}, true
+		}
+		return fields, widened
 	}
 	operands := f.Of
 	f.Of = nil
 	for _, operand := range operands {
-		f.Of = append(f.Of, t.translate(operand, negated || f.Op == query.OpNot))
+		translated, wide := t.translate(operand, negated != (f.Op == query.OpNot))
+		f.Of, widened = append(f.Of, translated), widened || wide
 	}
-	return f
+	return f, widened
 }
 
 func (t keyTranslator) keys(keys []query.Value, negated bool) query.Filter {

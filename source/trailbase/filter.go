@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -117,6 +118,10 @@ func equal(column string, v query.Value) condition {
 	switch {
 	case v.Kind() == query.Number:
 		return c
+	case v.IsTime():
+		// Every spelling of it begins with one of these dates, and no collation of SQLite's reorders digits.
+		dates := predicate.Dates(v)
+		return combine(and, condition{op: "$gte", column: column, value: dates[0]}, condition{op: "$lt", column: column, value: dates[len(dates)-1] + "~"})
 	case v.Kind() != query.String || numeric.MatchString(c.value):
 		return condition{}
 	}

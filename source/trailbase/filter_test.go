@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/benbjohnson/clock"
 	"pgregory.net/rapid"
@@ -123,6 +124,21 @@ func TestEachFilterGetsASuperset(t *testing.T) {
 		return query.Or(draw(t, depth-1), draw(t, depth-1))
 	}
 	seeded.Check(t, func(t *rapid.T) { m.load(t, draw(t, 5)) })
+}
+
+func TestATimeIsFoundInEverySpelling(t *testing.T) {
+	m := newMixedTable(t)
+	spellings := []string{"2024-03-01T12:00:00Z", "2024-02-29t23:00:00.0-13:00", "2024-03-02T02:00:00+14:00", "2024-03-01 12:00:00"}
+	for i, at := range spellings {
+		_, err := m.db.Exec("INSERT INTO t (id, s, c, a) VALUES (?1, ?2, ?2, ?2)", 100+i, at)
+		must(t, err)
+		m.rows = append(m.rows, querymodel.Row{Key: query.Key(100 + i), Value: mustJSON(t, map[string]string{"s": at, "c": at, "a": at})})
+	}
+	for _, column := range []string{"s", "c", "a"} {
+		for _, at := range []any{spellings[1], time.Date(2024, 3, 1, 12, 0, 0, 0, time.UTC)} {
+			equal(t, "rows sent", m.load(t, query.Eq(column, at)), len(spellings))
+		}
+	}
 }
 
 func TestFiltersArePushedDown(t *testing.T) {

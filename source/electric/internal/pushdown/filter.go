@@ -105,8 +105,10 @@ func (t *translator) like(n predicate.Node) cond {
 	}
 	operand := t.textOperand(c)
 	switch {
-	case opaque || operand == "" || slices.Contains(n.Pattern, 0):
+	case opaque || slices.Contains(n.Pattern, 0), operand == "" && n.Op == predicate.Unlike:
 		return anything()
+	case operand == "":
+		return t.present(c, predicate.Set{n.Pattern.Span()}).widened()
 	case n.Op == predicate.Like:
 		return t.pattern(c, operand, n.Pattern)
 	case hasCollation(c):
@@ -155,7 +157,11 @@ func (t *translator) keyPart(c *pg.Column, parts ...*string) cond {
 		if part == nil {
 			continue
 		}
-		in.Values = append(in.Values, text(*part))
+		if scaleOf(c) == nil {
+			in.Values = append(in.Values, query.KeyValue(*part)) // of a time in text, only this spelling is wanted
+		} else {
+			in.Values = append(in.Values, text(*part))
+		}
 		if value, err := query.ParseValue([]byte(*part)); err == nil {
 			in.Values = append(in.Values, value)
 		}

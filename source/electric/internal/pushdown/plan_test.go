@@ -75,6 +75,11 @@ func TestFirstRequest(t *testing.T) {
 		{query.Eq("u", "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"), `none`},
 		{query.Gte("at", "2024-03"), `("at" >= <2024-03-01T00:00:00Z> OR irregular)`},
 		{query.Eq("at", time.Date(2024, 3, 1, 1, 2, 3, 5e8, time.UTC)), `"at" = <2024-03-01T01:02:03.5Z>`},
+		{query.Eq("at", "2024-02-29T23:00:00.50-02:00"), `"at" = <2024-03-01T01:00:00.5Z>`},
+		{query.Eq("s", "2024-03-01T01:00:00Z"), `("s" LIKE <2024-02-29%> OR "s" LIKE <2024-03-01%> OR "s" LIKE <2024-03-02%>)`},
+		{query.Not(query.Eq("mood", "2024-03-01")), `"mood" IS NOT NULL`},
+		{query.Like("s", "12%").OrderBy("id").Limit(3), `"s" LIKE <12%> ORDER BY "id" ASC LIMIT 3`},
+		{query.Like("at", "2024-03%"), `(("at" >= <2024-02-29T00:00:00Z> AND "at" < <2024-04-02T00:00:00Z>) OR irregular)`},
 		{query.Eq("nope", 1), `none`},
 		{query.IsNull("n.inner"), `true = true`},
 		{query.ByKey("7", "8", "x"), `"id" IN (<7>, <8>)`},
@@ -89,6 +94,7 @@ func TestFirstRequest(t *testing.T) {
 		{query.All().Limit(3), `true = true`},
 		{query.All().OrderBy("s").Limit(3), `true = true`},
 		{query.And(query.Eq("n", 1), query.Eq("j.a", 1)).OrderBy("id").Limit(3), `"n" = <1>`},
+		{query.Eq("mood", "9999-12-31T23:00:00-05:00").OrderBy("id").Limit(3), `"mood"::text LIKE <9999-12-31%>`},
 		{query.Gte("big", 1).OrderBy("id").Limit(3), `"big" >= <0.9999999999999999>`},
 	} {
 		if got := show(plan(t, c.q).First()); got != c.want {

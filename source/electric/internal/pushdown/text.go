@@ -60,7 +60,7 @@ func (t *translator) textMember(c *pg.Column, operand string, set predicate.Set)
 		return notNull(c).widened()
 	}
 	switch listed, ok := t.listText(c, operand, others); {
-	case !ok:
+	case !ok || listed.wide:
 		return notNull(c).widened()
 	case listed.text == sqlFalse:
 		return notNull(c)
@@ -69,21 +69,28 @@ func (t *translator) textMember(c *pg.Column, operand string, set predicate.Set)
 	}
 }
 
-// listText succeeds if set is made of single strings and of prefixes.
+// listText succeeds if set is made of single strings and of prefixes. Text may spell a time in many
+// ways, so for a time it selects all that begins with one of its dates.
 func (t *translator) listText(c *pg.Column, operand string, set predicate.Set) (listed cond, ok bool) {
-	var points []string
+	var points, dates []string
 	var prefixes []cond
 	for _, span := range set {
 		lo, hi := span.Lo.Value.String(), span.Hi.Value.String()
 		switch {
 		case !span.IsPoint() && (span.Lo.After || hi != lo+"\xff"):
 			return cond{}, false
+		case span.IsPoint() && span.Lo.Value.IsTime():
+			dates = append(dates, predicate.Dates(span.Lo.Value)...)
 		case !storable(lo):
 		case span.IsPoint():
 			points = append(points, lo)
 		default:
 			prefixes = append(prefixes, t.pattern(c, operand, append(predicate.Pattern(lo), predicate.AnyText)))
 		}
+	}
+	slices.Sort(dates)
+	for _, date := range slices.Compact(dates) {
+		prefixes = append(prefixes, t.pattern(c, operand, append(predicate.Pattern(date), predicate.AnyText)).widened())
 	}
 	return or(append(prefixes, oneOf(operand, points))...), true
 }
