@@ -98,10 +98,9 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	if err != nil {
 		return err
 	}
-	text, _ := wanted.Text()
 	to := cookie{
 		label:  label{Era: from.Era, Version: now.Head.Version, Group: tagOf(p.ClientGroupID)},
-		sealed: sealed{Stamp: now.Head.Stamp, User: tagOf(p.who.User), View: tagOf(text)},
+		sealed: sealed{Stamp: now.Head.Stamp, User: tagOf(p.who.User), View: viewTag(wanted)},
 		packed: from.packed,
 	}
 	samePacking := usable && from.View == to.View && !p.stale(from)

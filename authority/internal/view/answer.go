@@ -103,7 +103,7 @@ func (e *evaluation) relatedTo(groups map[query.Value][]candidate, r query.Relat
 func (e *evaluation) expand(row *store.Row, relations []query.Relation, related []map[query.Value]*result, most int) ([]*result, error) {
 	results := []*result{{row: row}}
 	for i, r := range relations {
-		list := related[i][rowjson.Field(row.Value, r.Local)]
+		list := related[i][rowjson.Field(row.Value, r.Local).Canonical()]
 		switch {
 		case list == nil && r.Link == query.LinkJoin:
 			return nil, nil

@@ -80,7 +80,7 @@ type candidate struct {
 	position query.Position
 }
 
-// load returns the rows that may be in q's results, in order, grouped by the value of a
+// load returns the rows that may be in q's results, in order, grouped by the canonical value of a
 // field. With no field they are all under null.
 func (r Rows) load(q query.Query, by query.Path) (map[query.Value][]candidate, error) {
 	keep := end(q)
@@ -99,7 +99,7 @@ func (r Rows) load(q query.Query, by query.Path) (map[query.Value][]candidate, e
 	err := r.scan(&Selection{Query: q}, want, func(row store.Row, fields *match.Row) error {
 		var value query.Value
 		if by != nil {
-			value = fields.Field(by)
+			value = fields.Field(by).Canonical()
 		}
 		group := append(groups[value], candidate{row, fields.Position(q.Order)})
 		if len(group)/2 > keep {

@@ -155,6 +155,21 @@ func (v *View) Restrict(table string, filter query.Filter) error {
 // AsksAgain reports whether v has a query to answer even if nothing has changed.
 func (v *View) AsksAgain() bool { return len(v.again) > 0 }
 
+// TurnsOnTimes reports whether v may have other rows by the instants of times than by their text.
+func (v *View) TurnsOnTimes() bool {
+	for _, selections := range []map[string]*Selection{v.selections, v.conditions} {
+		for _, s := range selections {
+			q := s.Query
+			// Any row may have a time in a field that it is ordered or related by.
+			byRows := len(q.Related) > 0 || len(q.Order) > 0 && !s.isFilter()
+			if byRows || match.TurnsOnTimes(q.Filter) || match.AtTime(q.Start) || match.AtTime(s.Through) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // Last returns the place of the last row of a limited query with no offset or relations, or nil if
 // it has fewer rows than its limit.
 func (v *View) Last(tx *store.Tx, q query.Query) (*query.Position, error) {
