@@ -56,15 +56,16 @@ func TestTimesCompareAndPageByInstant(t *testing.T) {
 func TestALiveRelationGoesByInstantAndAKeyByItsText(t *testing.T) {
 	t.Parallel()
 	const midnight, elsewhere = "2024-03-01T00:00:00Z", "2024-02-29T19:00:00-05:00"
-	r := newRig(t)
-	c := r.load(r.claim(cache.Index("k")), putTimed("a", "2024-03-01"), putTimed("b", elsewhere), putTimed(midnight, ""))
+	r, server := newRig(t), &enginetest.Server{}
+	server.Commit(putTimed("a", "2024-03-01"), putTimed("b", elsewhere), putTimed(midnight, ""))
+	c := sure(r.DB.Sync(r.Ctx, "rows", enginetest.Source{Server: server}, cache.Index("k")))(t)
 	r.Same("rows under another spelling of a key", r.count(c, query.ByKey(elsewhere)), 0)
 
 	loop := pullLoop(t, cache.View[timedRow](c).Watch(r.Ctx, query.ByKey("a", "b").Include("with", query.On("at", "", "k"))))
 	r.Same("at first", fmt.Sprint(loop.next()), fmt.Sprintf("[{a [{%[1]s}]} {b [{%[1]s}]}]", midnight))
-	r.commit(c, putTimed(elsewhere, ""))
+	server.Commit(putTimed(elsewhere, ""))
 	r.Same("with a second key", fmt.Sprint(loop.next()), fmt.Sprintf("[{a [{%[1]s} {%[2]s}]} {b [{%[1]s} {%[2]s}]}]", elsewhere, midnight))
-	r.commit(c, putTimed("a", "2024-03-02"), source.Change{Op: source.Delete, Key: midnight})
+	server.Commit(putTimed("a", "2024-03-02"), source.Change{Op: source.Delete, Key: midnight})
 	r.Same("once one row has left", fmt.Sprint(loop.next()), fmt.Sprintf("[{a []} {b [{%s}]}]", elsewhere))
 }
 

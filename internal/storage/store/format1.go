@@ -44,5 +44,8 @@ func convert(a access, indexes indexList) error {
 			return err
 		}
 	}
+	if err := recheckSubsets(a); err != nil {
+		return err
+	}
 	return setIndexes(a, indexes)
 }

@@ -1,0 +1,88 @@
+package format
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/authority"
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+func TestAnIndexOfFormat1IsRebuiltInTheOrderOfInstants(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	ctx, dir := t.Context(), copyOf(t, 1)
+	const first, second = `{"list":"2024-03-01T01:00:00+02:00"}`, `{"list":"2024-02-29T19:00:00-05:00"}`
+	for id, row := range map[string]string{"todos/1": second, "todos/2": first} {
+		column(t, filepath.Join(dir, authorityFile), `UPDATE claimcache_rows SET value = ? WHERE id = ? RETURNING 1`, []byte(row), []byte(id))
+	}
+	server := serve(t, dir, made().Add(time.Minute), nil).server
+	for want, q := range map[string]query.Query{first: query.Gt("list", "2024").OrderBy("list").Limit(1), second: query.Eq("list", "2024-03-01")} {
+		var rows []json.RawMessage
+		check(t, server.Read(ctx, func(r authority.Reader) error { return r.Find(ctx, q.From("todos"), &rows) }))
+		equal(t, "found", fmt.Sprintf("%s", rows), "["+want+"]")
+	}
+}
+
+func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	const utc, elsewhere = "2025-06-01T00:00:00Z", "2025-05-31T19:00:00-05:00"
+	for name, c := range map[string]struct {
+		q             query.Query
+		boundary, due string // of the subset, and of the first row
+		whole         bool
+	}{
+		"a window that ends at a time":   {query.All().OrderBy("due").Limit(2), `{"values":["` + utc + `"],"key":"1"}`, utc, false},
+		"a window with no end":           {query.All().OrderBy("due").Limit(9), "", elsewhere, true},
+		"a window that ends at a number": {query.All().OrderBy("cost").Limit(2), `{"values":[2],"key":"2"}`, elsewhere, true},
+		"an instant, over UTC":           {query.Lt("due", made()), "", utc, true},
+		"an instant, over offsets":       {query.Lt("due", made()), "", elsewhere, false},
+		"a month, over UTC":              {query.Lt("due", "2025-06"), "", utc, true},
+		"a month, over offsets":          {query.Lt("due", "2025-06"), "", elsewhere, false},
+		"the start of a day":             {query.Lt("due", "2025-06-02"), "", utc, true},
+		"text of the rows' own shape":    {query.Lte("due", utc), "", utc, true},
+		"text of another shape":          {query.Lte("due", "2025-06-01T00:00:00.5Z"), "", utc, false},
+		"a pattern":                      {query.Like("due", "2025-05%"), "", elsewhere, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := copyOf(t, 1)
+			file := filepath.Join(dir, cacheFile)
+			column(t, file, `UPDATE subsets SET query = ?, boundary = nullif(?, '') WHERE id = 1 RETURNING 1`, string(must(json.Marshal(c.q))), c.boundary)
+			column(t, file, `UPDATE rows_5 SET value = json_set(value, '$.due', ?) WHERE key = '1' RETURNING 1`, c.due)
+			offline := script{load: func(context.Context, source.LoadRequest, source.Writer) (source.Result, error) {
+				return source.Result{}, errOffline
+			}}
+			_, err := raw(syncTickets(t, reopen(t, dir), offline)).Find(enginetest.Context(t), c.q)
+			if c.whole && err != nil || !c.whole && !errors.Is(err, cache.ErrNotReady) {
+				t.Errorf("reading it offline: %v", err)
+			}
+		})
+	}
+}
+
+// Its stored rows give no sign of it, but the server has a row that format 1 left out.
+func TestASubsetOfFormat1ThatComparesTimesIsLoadedAgainWhenUsed(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	online := script{load: func(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+		return source.Result{Token: req.Token}, write(ctx, w, put("", "5", `{"id":5,"cost":5,"due":"2025-12-31T20:00:00-05:00"}`))
+	}}
+	online.pull = func(_ context.Context, req source.Request, _ source.Writer) (source.Result, error) {
+		return source.Result{Token: req.Token}, nil
+	}
+	tickets := cache.View[struct{ ID int }](syncTickets(t, reopen(t, copyOf(t, 1)), online))
+	for rows, err := range tickets.Watch(enginetest.Context(t), subsets()["2 3"]) {
+		check(t, err)
+		if fmt.Sprint(rows) == "[{2} {3} {5}]" {
+			return
+		}
+	}
+	t.Error("the row never came")
+}
