@@ -91,6 +91,9 @@ func (s *step) change(ctx context.Context, m *wire.Message) error {
 	if s.holds(meta, m) || s.hadLeft(m) {
 		return nil
 	}
+	if s.mayHaveLeft(m) {
+		return s.doubted.Add(&m.Key)
+	}
 	if tagged {
 		meta.retag(m)
 		c.Meta, c.Holders = meta.encode(), meta.holders()
@@ -120,7 +123,7 @@ func (s *step) meta(ctx context.Context, key string) (rowMeta, error) {
 // holds reports whether a row came from a subset whose snapshot had already seen a message's
 // transaction. Applying the message would take the row back in time.
 func (s *step) holds(meta rowMeta, m *wire.Message) bool {
-	from, ahead := s.at.snapshotAt(meta.Snapshot)
+	from, ahead := s.at.snapshotOf(meta)
 	return ahead && len(m.Transactions) > 0 && from.Holds(s.at.Last)
 }
 
@@ -165,10 +168,10 @@ func (s *step) endMoveIn(ctx context.Context, taken wire.Snapshot) error {
 		if err != nil {
 			return err
 		}
-		if from, ahead := s.at.snapshotAt(meta.Snapshot); ahead && isAsNew(from) {
+		if from, ahead := s.at.snapshotOf(meta); ahead && isAsNew(from) {
 			return nil
 		}
-		meta.Snapshot = mark{}
+		meta.Snapshot, meta.InProgress = mark{}, nil
 		return s.w.Write(ctx, insertion(m, meta))
 	})
 }

@@ -197,7 +197,8 @@ func (s *step) reread(ctx context.Context, latest wire.Snapshot) error {
 			return err
 		}
 	}
-	s.at.Base, s.at.Floor, s.at.Ahead, s.at.Answers = &latest, &latest, nil, nil
+	s.at.Base, s.at.Floor = &latest, &latest
+	s.at.Ahead, s.at.Answers, s.at.Forgotten = nil, nil, 0
 	s.at.Reported = false
 	return nil
 }

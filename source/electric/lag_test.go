@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
@@ -72,5 +74,46 @@ func TestRowsInAnotherSpellingAreLoadedAgain(t *testing.T) {
 		if p.pull(source.Request{}); p.resets != 1 || !bytes.Contains(p.stored["1"].Value, []byte(`"ok":true`)) {
 			t.Fatalf("the row is %s after %d resets", p.stored["1"].Value, p.resets)
 		}
+	}
+}
+
+func TestASubsetNeverGoesBackHoweverManyLoadsFollow(t *testing.T) {
+	const (
+		snapshot = `{"metadata":{"xmin":"12","xmax":"%d","xip_list":["12"],"database_lsn":"900"},"data":[%s]}`
+		loaded   = `{"value":{"id":"%d","v":%q},"headers":{"operation":"insert"}}`
+		logged   = `{"value":{"id":"%d","v":%q},"headers":{"operation":"update","txids":[%d]}}`
+	)
+	recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+	recorded.subset = made("0_inf")
+	recorded.give(made("0_inf", upToDate))
+	p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+	subsets := []query.Query{query.Like("v", "in%")}
+	recorded.subset.Body = fmt.Sprintf(snapshot, 20, fmt.Sprintf(loaded, 5, "in, new")+","+fmt.Sprintf(loaded, 6, "in"))
+	p.load(subsets[0])
+	var size int
+	for i := range 200 {
+		subsets = append(subsets, query.Eq("v", fmt.Sprint("other ", i)))
+		recorded.subset.Body = fmt.Sprintf(snapshot, 100+i, "")
+		if p.load(subsets[i+1]); i == 100 {
+			size = len(p.token)
+		}
+	}
+	if len(p.token) > size {
+		t.Errorf("the token grew from %d to %d bytes", size, len(p.token))
+	}
+
+	// Rows 2 and 3 had left the subset again when it was read, and transaction 12 had not ended.
+	recorded.subset.Body = fmt.Sprintf(snapshot, 400, fmt.Sprintf(loaded, 2, "out")+","+fmt.Sprintf(loaded, 6, "in, later"))
+	recorded.give(made("1_0", fmt.Sprintf(logged, 2, "in", 9), fmt.Sprintf(logged, 3, "in", 10), fmt.Sprintf(logged, 5, "in, old", 11),
+		fmt.Sprintf(logged, 6, "in, later", 12), upToDate))
+	p.pull(source.Request{Subsets: subsets})
+	got := map[string]string{}
+	for key, row := range p.stored {
+		if v := gjson.GetBytes(row.Value, "v").Str; v != "out" { // the engine stores no row that is in no subset
+			got[key] = v
+		}
+	}
+	if want := map[string]string{"5": "in, new", "6": "in, later"}; !maps.Equal(got, want) {
+		t.Errorf("it has %q, want %q", got, want)
 	}
 }

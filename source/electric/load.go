@@ -19,8 +19,7 @@ import (
 )
 
 const (
-	// maxAhead bounds the snapshots in a token. A row of one that is forgotten may go
-	// back in time while the log lags, and still ends right.
+	// maxAhead bounds the snapshots and the answers in a token. See recheck.go for those that it forgets.
 	maxAhead = 64
 	// maxQuery is the longest query sent by GET, which every proxy passes on. Servers
 	// commonly refuse twice as much.
@@ -32,8 +31,9 @@ type load struct {
 	step      *step
 	buffering bool
 	served    served
-	rows      *selection // of the attempt
-	oldest    mark       // of the attempt's snapshots, or zero
+	rows      *selection      // of the attempt
+	oldest    mark            // of the attempt's snapshots, or zero
+	only      map[string]bool // if not nil, the keys whose rows are to be written, and whether each has been
 }
 
 // Load implements [source.Loader].
@@ -42,7 +42,7 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 	if err != nil {
 		return source.Result{}, err
 	}
-	defer s.movedIn.Close()
+	defer s.dropWaiting()
 	l := &load{step: s, buffering: req.Phase == source.Buffering}
 	if err := l.run(ctx, req.Subset); err != nil {
 		return source.Result{}, c.client.Redact(err)
@@ -84,7 +84,8 @@ func (l *load) attempt(ctx context.Context, subset query.Query) error {
 	if err := l.followAll(ctx, subset); err != nil || l.oldest == (mark{}) {
 		return err
 	}
-	l.step.at.Answers = newest(append(l.step.at.Answers, answer{l.oldest, subsetDigest(subset), l.rows.edge()}), maxAhead)
+	l.step.at.Answers = append(l.step.at.Answers, answer{l.oldest, subsetDigest(subset), l.rows.edge()})
+	l.step.at.trim()
 	return nil
 }
 
@@ -190,7 +191,13 @@ func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message)
 		l.served.add(m.Key, m.Row)
 		return l.step.w.Write(ctx, source.Change{Op: source.Put, Key: m.Key, Value: m.Row})
 	}
-	return l.step.w.Write(ctx, insertion(m, rowMeta{Snapshot: markOf(snapshot)}))
+	if l.only != nil {
+		if _, wanted := l.only[m.Key]; !wanted {
+			return nil
+		}
+		l.only[m.Key] = true
+	}
+	return l.step.w.Write(ctx, insertion(m, rowMeta{Snapshot: markOf(snapshot), InProgress: snapshot.InProgress}))
 }
 
 func (l *load) remember(snapshot wire.Snapshot) {
@@ -200,6 +207,7 @@ func (l *load) remember(snapshot wire.Snapshot) {
 		l.step.at.Base = &snapshot // every later subset holds what the first one does
 	}
 	if !slices.ContainsFunc(l.step.at.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == markOf(snapshot) }) {
-		l.step.at.Ahead = newest(append(l.step.at.Ahead, snapshot), maxAhead)
+		l.step.at.Ahead = append(l.step.at.Ahead, snapshot)
+		l.step.at.trim()
 	}
 }

@@ -22,6 +22,8 @@ type rowMeta struct {
 	// Snapshot names the subset snapshot that the row came from. Keeping it here
 	// spares the token a list of that subset's keys.
 	Snapshot mark `json:"s,omitzero"`
+	// InProgress completes that snapshot, so that the token may forget it. Format 1 lacks it.
+	InProgress []wire.Number `json:"x,omitempty"`
 }
 
 // A mark tells snapshots apart: see [wire.Snapshot.Covers].

@@ -71,6 +71,28 @@ func TestADroppedParameterIsNamed(t *testing.T) {
 	}
 }
 
+func TestADroppedParameterThatIsNotNeededChangesNoAnswer(t *testing.T) {
+	for mode, names := range map[source.Mode][]string{source.Eager: {"replica", "log", "subset__"}, source.OnDemand: {"log"}} {
+		for _, name := range names {
+			t.Run(string(mode)+" without "+name, func(t *testing.T) {
+				a := newApp(t)
+				srv, shape := a.server(dropping(name), 3)
+				shape.Mode, shape.URL = mode, srv.URL+"/v1/shape?replica=full"
+				a.start(shape)
+				a.expect(query.Eq("grp", 1), `{"id":1,"grp":1,"n":0}`)
+				a.tx(srv.Transact(func(tx *Tx) {
+					tx.Update("t", Row{"grp": 1}, 2)
+					tx.Update("t", Row{"n": 7}, 1)
+					tx.Delete("t", 3)
+				}))
+				a.ok(a.run.WaitFresh(a.ctx))
+				a.expect(query.Eq("grp", 1), `{"id":1,"grp":1,"n":7}`, `{"id":2,"grp":1,"n":0}`)
+				a.converges(srv)
+			})
+		}
+	}
+}
+
 func TestLikeIsLeftToTheCacheIfTheCollationRefusesIt(t *testing.T) {
 	a := newApp(t)
 	srv, _ := a.server(gateway(func(_ *http.Request, where string) int {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
@@ -35,9 +36,11 @@ type step struct {
 
 	read    wire.Number               // how far Electric says that it has read Postgres's log
 	movedIn spool.Queue[wire.Message] // rows that wait for their snapshot; see [step.endMoveIn]
+	doubted spool.Queue[string]       // keys of the rows to read again; see [step.recheck]
 
 	subsets    []query.Query         // that are stored, if the step is a pull
 	selections map[string]*selection // some of those by digest, once one is needed
+	filters    *match.Index[int]     // all of them, likewise
 
 	bustNext bool   // the next request must reach the server
 	gone     string // the handle that the next request reports as expired
@@ -61,6 +64,12 @@ func (c *conn) begin(stored []byte, w source.Writer) (*step, error) {
 	return s, nil
 }
 
+// dropWaiting forgets the rows that the step has yet to write.
+func (s *step) dropWaiting() {
+	s.movedIn.Close()
+	s.doubted.Close()
+}
+
 // origin is where a copy with no rows starts.
 func (c *conn) origin() token {
 	if c.onDemand() {
@@ -75,7 +84,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 	if err != nil {
 		return source.Result{}, err
 	}
-	defer s.movedIn.Close()
+	defer s.dropWaiting()
 	s.subsets = req.Subsets
 	result, err := s.pull(ctx, req)
 	return result, c.client.Redact(err)
@@ -141,7 +150,7 @@ func (s *step) recover(ctx context.Context, err error) error {
 		s.gone = s.at.Handle
 		s.expire(s.gone)
 	}
-	s.movedIn.Close()
+	s.dropWaiting()
 	s.at, s.read = s.origin(), 0
 	s.at.Handle, s.at.Distrust = gone.next, gone.backwards
 	return s.w.Reset(ctx)
@@ -197,7 +206,7 @@ func (s *step) exchange(ctx context.Context, live, direct bool) error {
 		return jsonstream.Malformed("a response neither moves past offset %s nor is up to date", s.at.Offset)
 	}
 	s.at.Offset, s.bustNext, s.gone = resp.Header.Get("electric-offset"), false, ""
-	return nil
+	return s.recheck(ctx)
 }
 
 // checkSpelling starts the same log over if the stored rows spell some column in another way than new ones would.

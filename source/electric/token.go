@@ -32,10 +32,12 @@ type token struct {
 	Base *wire.Snapshot `json:"base,omitempty"`
 	// Last is the transaction that the log delivered last.
 	Last uint64 `json:"last,omitempty"`
-	// Ahead lists the snapshots of subsets that the log may not have reached.
+	// Ahead lists the latest snapshots of subsets that the log may not have reached.
 	Ahead []wire.Snapshot `json:"ahead,omitempty"`
-	// Answers lists the subsets that were read at those snapshots.
+	// Answers lists the latest subsets that were read at those snapshots.
 	Answers []answer `json:"answers,omitempty"`
+	// Forgotten is above every transaction that is held by an answer for which there was no room.
+	Forgotten uint64 `json:"forgotten,omitempty"`
 	// Floor is a snapshot that every row holds, and that the log may not have reached.
 	Floor *wire.Snapshot `json:"floor,omitempty"`
 
@@ -70,13 +72,34 @@ func (t *token) lsn() wire.Number {
 	return wire.Number(offset[0])
 }
 
-// snapshotAt returns the snapshot that has a mark, if the log may not have reached it.
+// snapshotAt returns the snapshot that has a mark, if it is among those ahead of the log.
 func (t *token) snapshotAt(m mark) (wire.Snapshot, bool) {
 	i := slices.IndexFunc(t.Ahead, func(ahead wire.Snapshot) bool { return markOf(ahead) == m })
 	if i < 0 {
 		return wire.Snapshot{}, false
 	}
 	return t.Ahead[i], true
+}
+
+// snapshotOf returns the snapshot that a row came from, unless the log has reached every snapshot.
+func (t *token) snapshotOf(row rowMeta) (wire.Snapshot, bool) {
+	if listed, found := t.snapshotAt(row.Snapshot); found {
+		return listed, true
+	}
+	own := wire.Snapshot{Max: wire.Number(row.Snapshot[0]), InProgress: row.InProgress}
+	return own, len(t.Ahead) > 0 && own.Max != 0 && markOf(own) == row.Snapshot
+}
+
+// trim forgets the oldest snapshots and answers, past [maxAhead] of each.
+func (t *token) trim() {
+	t.Ahead = newest(t.Ahead, maxAhead)
+	for len(t.Answers) > 0 {
+		oldest := t.Answers[0].Snapshot
+		if _, listed := t.snapshotAt(oldest); listed && len(t.Answers) <= maxAhead {
+			return
+		}
+		t.Answers, t.Forgotten = t.Answers[1:], max(t.Forgotten, oldest[0])
+	}
 }
 
 // The most transactions that a result and a checkpoint list. The oldest go first,
