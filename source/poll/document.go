@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -131,7 +132,9 @@ func (d *document) readWholeKeyed() error {
 		if err != nil {
 			return err
 		}
-		if role, named := d.roleOf(query.Path{name}, besideRows); role == saysFailure || role == saysSuccess && kind != '{' {
+		role, named := d.roleOf(query.Path{name}, besideRows)
+		mayBeRow := kind == '{' && !named && (role == saysSuccess || d.failure.field.name != "")
+		if (role == saysFailure || role == saysSuccess) && !mayBeRow {
 			return d.readSign(query.Path{name}, role, named)
 		}
 		return d.readRow(&name)
@@ -208,7 +211,7 @@ func (d *document) finish(err error) error {
 		return err
 	}
 	// A failure that the server reports explains a fault in what follows it.
-	return d.failure.judge(&d.envelope, d.rows == 0 && !d.pastEnd, d.quote)
+	return cmp.Or(d.failure.judge(&d.envelope, d.rows == 0 && !d.pastEnd, d.quote), err)
 }
 
 // A surrounding says how an object in an envelope is related to the rows.
@@ -307,6 +310,8 @@ func (d *document) roleOf(path query.Path, in surrounding) (r role, named bool) 
 		r = usualRole(strings.Replace(plain(name), rows, "items", 1))
 	}
 	switch {
+	case d.failure.mayMean(path):
+		return saysFailure, false
 	case in == elsewhere, r.failing() && !d.failure.usual:
 	case r == saysFailure && in == aboutPages:
 		return saysTrouble, false

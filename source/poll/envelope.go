@@ -11,6 +11,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/query"
 )
 
 // off is the value of a setting that turns its check off.
@@ -152,9 +153,11 @@ func headerSign(header http.Header, name string) sign {
 
 // A failureRule says how an envelope reports that its request failed.
 type failureRule struct {
-	usual bool   // by the fields with usual names
-	field field  // or by this one, which is empty unless the request failed
+	field field  // by this one, which is empty unless the request failed
 	good  string // or has this value, if that is set
+	// usual is by the fields with usual names, in a response that lacks that one. Its name may be
+	// misspelt, and nothing shows that until a request fails.
+	usual bool
 }
 
 func parseFailureRule(setting string) failureRule {
@@ -162,7 +165,12 @@ func parseFailureRule(setting string) failureRule {
 		return failureRule{usual: setting == ""}
 	}
 	name, good, _ := strings.Cut(setting, "!=")
-	return failureRule{field: parseField(name), good: good}
+	return failureRule{field: parseField(name), good: good, usual: good == ""}
+}
+
+// mayMean reports whether the rule's field may be a misspelling of the one at a path.
+func (f failureRule) mayMean(path query.Path) bool {
+	return f.usual && f.field.name != "" && alike(f.field.name, strings.Join(path, "."))
 }
 
 // judge returns an error if e reports a failure. lacking says that it has no rows where some may be due.
@@ -175,7 +183,9 @@ func (f failureRule) judge(e *envelope, lacking bool, quote func(string) string)
 	case f.good != "" && !s.exists():
 		return jsonstream.Malformed("it lacks the field %q, which must be %q", f.field.name, f.good)
 	case f.good != "" && text(s.value) != f.good, f.good == "" && set(s.value):
-		complaints = []sign{s}
+		complaints, f.usual = []sign{s}, false
+	case s.exists():
+		return nil
 	}
 	if len(complaints) == 0 {
 		return nil
@@ -187,6 +197,9 @@ func (f failureRule) judge(e *envelope, lacking bool, quote func(string) string)
 	var advice string
 	if f.usual {
 		advice = `; if that is data, set ErrorField (--error-field) to "-"`
+	}
+	if f.usual && f.field.name != "" {
+		advice = fmt.Sprintf(", and it lacks the field %q%s", f.field.name, advice)
 	}
 	return jsonstream.Malformed("it reports a failure: %s%s", quote(strings.Join(said, ", ")), advice)
 }

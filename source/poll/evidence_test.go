@@ -158,6 +158,64 @@ func TestEnvelopeThatReportsAFailure(t *testing.T) {
 	r.passes(a.URL, 2, ann)
 }
 
+func TestAMisspeltErrorFieldHidesNoFailure(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"": envelope(`"error":null`, ann, bob)})
+	a.Array = "data"
+	r.passes(a.URL, 2, ann+bob)
+	for setting, rest := range map[string]string{
+		"eror": `"error":"busy"`, "failure": `"errors":["busy"]`, "meta.falut": `"meta":{"fault":"busy"}`, "whatWentWrong": `"what_went_wrong":"busy"`,
+	} {
+		a.ErrorField = setting
+		a.set("", envelope(rest, ann))
+		_ = r.fails(a.URL, source.ErrMalformed, "busy")
+	}
+	a.ErrorField = "fault"
+	a.set("", reply{body: `{"fault":null,"errors":3,"data":[` + ann})
+	_ = r.fails(a.URL, source.ErrMalformed, "")
+	a.set("", envelope(`"fault":null,"errors":3`, ann))
+	r.passes(a.URL, 1, ann)
+}
+
+func TestAMisspeltDeletedFieldStoresNoTombstone(t *testing.T) {
+	r := newRig(t)
+	for _, c := range []struct{ setting, marker string }{
+		{"delted_at", `"deleted_at":5`}, {"deleted", `"is_deleted":true`}, {"meta.gnoe", `"meta":{"gone":true}`},
+	} {
+		a := r.api(map[string]reply{"": ok(array(`{"id":1,"at":1,` + c.marker + `}`))})
+		a.Incremental = poll.Incremental{Param: "since", Field: "at", Deleted: c.setting}
+		_ = r.fails(a.URL, source.ErrMalformed, "--deleted-field")
+	}
+	const alive = `{"id":1,"at":1,"deleted":2,"gnoe":null}`
+	a := r.api(map[string]reply{"": ok(array(alive))})
+	a.Incremental = poll.Incremental{Param: "since", Field: "at", Deleted: "gone"}
+	r.passes(a.URL, 1, alive)
+}
+
+func TestA404AfterAFullPageEndsAListButDeletesNoRowSoon(t *testing.T) {
+	for param, pages := range map[poll.Pages][3]string{{NumberParam: "p"}: {"p=1", "p=2", "p=3"}, {OffsetParam: "o"}: {"o=0", "o=1", "o=2"}} {
+		r := newRig(t)
+		a := r.api(map[string]reply{pages[0]: ok(array(ann)), pages[2]: ok(array(cy))})
+		a.Pages = param
+		_ = r.fails(a.URL, nil, "404") // a later page shows that it is not the end
+		a.set(pages[1], ok(array(bob)))
+		r.passes(a.URL, 3, ann+bob+cy)
+
+		a.set(pages[2], reply{status: http.StatusNotFound})
+		s := r.stepper(a.URL)
+		for range 2 {
+			if err := s.pull(); err == nil || !strings.Contains(err.Error(), "--total") || r.rows() != ann+bob+cy {
+				t.Errorf("a page that was not found left %s, and gave %v", r.rows(), err)
+			}
+			s.clock.Add(30 * time.Minute)
+		}
+		if r.must(s.pull()); r.rows() != ann+bob {
+			t.Errorf("after an hour it has %s", r.rows())
+		}
+		r.must(s.run.Close())
+	}
+}
+
 func TestOnePageIsNotTheWholeSet(t *testing.T) {
 	misspelt := poll.Pages{Next: "nxt", CursorParam: "c"}
 	r := newRig(t)
@@ -213,9 +271,10 @@ func TestTotalThatChangesCausesAnotherLook(t *testing.T) {
 	}
 }
 
+// A server also answers 400 when it will page no further.
 func TestRefusalAfterAFullPageIsNoEnd(t *testing.T) {
 	r := newRig(t)
-	a := r.api(map[string]reply{"p=1": ok(array(ann)), "p=2": ok(array(bob))})
+	a := r.api(map[string]reply{"p=1": ok(array(ann)), "p=2": ok(array(bob)), "p=3": {status: http.StatusBadRequest}})
 	a.Pages.NumberParam = "p"
 	_ = r.fails(a.URL, source.ErrPermanent, "page 3")
 }

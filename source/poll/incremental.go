@@ -59,7 +59,10 @@ func (p *peak) see(row []byte, changed, deleted field) (gone bool, err error) {
 	if changed.name == "" {
 		return false, nil
 	}
-	gone = set(deleted.in(row))
+	gone, err = marked(row, deleted)
+	if err != nil {
+		return false, err
+	}
 	switch value := unwrap(changed.in(row)); {
 	case value.Type == gjson.String, value.Type == gjson.Number:
 		p.raise(text(value), value.Type == gjson.Number)
@@ -67,6 +70,26 @@ func (p *peak) see(row []byte, changed, deleted field) (gone bool, err error) {
 		return false, jsonstream.Malformed("the field %q must hold a time or a number", changed.name)
 	}
 	return gone, nil
+}
+
+// marked reports whether a row is marked as deleted. Live rows may lack the field, so a misspelt
+// name shows only in a row that has a mark under a name like it.
+func marked(row []byte, deleted field) (bool, error) {
+	if mark := deleted.in(row); mark.Exists() || deleted.name == "" {
+		return set(mark), nil
+	}
+	holder, own := gjson.ParseBytes(row), deleted.path[len(deleted.path)-1]
+	for _, name := range deleted.path[:len(deleted.path)-1] {
+		holder = holder.Get(gjson.Escape(name))
+	}
+	usual := deletionNames.MatchString(plain(own))
+	for name, value := range holder.ForEach {
+		if set(value) && (alike(name.Str, own) || usual && deletionNames.MatchString(plain(name.Str))) {
+			return false, jsonstream.Malformed("it has no field %q, but seems to be marked as deleted in %.60q; check Incremental.Deleted (--deleted-field)",
+				deleted.name, name.Str)
+		}
+	}
+	return false, nil
 }
 
 // raise compares two times as times, two numbers as numbers, and the rest as text.

@@ -27,6 +27,7 @@ var errCircle = errors.New("the pages form a loop")
 type look struct {
 	At      position  `json:"at,omitempty"` // the page to ask for next
 	MayEnd  bool      `json:"may_end,omitempty"`
+	Open    bool      `json:"open,omitempty"`
 	Started time.Time `json:"started"`       // by the local clock
 	Date    time.Time `json:"date,omitzero"` // the same by the server's clock, if it said
 
@@ -48,6 +49,7 @@ type look struct {
 
 	ended     bool
 	final     bool            // the server itself said that the list had ended
+	cutOff    bool            // it has ended only because the pages after a full one were not found
 	pageCount sign            // the number of pages that the latest response gave
 	visited   map[uint64]bool // the hashes of the positions so far
 	contents  map[uint64]bool // the Keys of those pages
@@ -106,7 +108,7 @@ func (l *look) add(p page) error {
 	}
 	l.Pages, l.Read, l.Largest, l.Empty = l.Pages+1, l.Read+p.Rows, max(l.Largest, p.Rows), empty
 	l.Keys, l.Content, l.Latest = chain(l.Keys, p.Keys), chain(l.Content, p.Content), p.Keys
-	l.At, l.MayEnd, l.ended, l.final = p.Next, p.MayEnd, p.Next == "", p.Final
+	l.At, l.MayEnd, l.Open, l.ended, l.final = p.Next, p.MayEnd, p.Open, p.Next == "", p.Final
 	return nil
 }
 

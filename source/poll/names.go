@@ -89,3 +89,22 @@ var (
 	badStatus = wholeName(`error`, `fail(ed|ure)?`, `false`, `[45]\d\d`)
 	noTrouble = wholeName(`ok`, `success`, `none`, `noerror`, `0+`, `200`)
 )
+
+// deletionNames matches the usual names of a field that marks a deleted row.
+var deletionNames = wholeName(`(is|was)?(deleted|removed)(at|on|date|time)?`, `tombstone`)
+
+// alike reports whether one name may be a misspelling of another: their letters differ by one that
+// is added or changed, or by two that are swapped.
+func alike(a, b string) bool {
+	a, b = plain(a), plain(b)
+	if min(len(a), len(b)) < len("gone") { // most short words are alike
+		return a == b
+	}
+	for a != "" && b != "" && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	for a != "" && b != "" && a[len(a)-1] == b[len(b)-1] {
+		a, b = a[:len(a)-1], b[:len(b)-1]
+	}
+	return len(a) <= 1 && len(b) <= 1 || len(a) == 2 && len(b) == 2 && a[0] == b[1] && a[1] == b[0]
+}

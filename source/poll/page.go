@@ -106,6 +106,9 @@ func (p *pass) fetchPage(ctx context.Context) error {
 		if p.Look.MayEnd && resp.Header.Get("Retry-After") == "" {
 			return p.Look.add(page{At: hashOf(p.Look.At)})
 		}
+		if p.Look.Open && notFound(resp) {
+			return p.endIfNothingFollows(ctx, p.conn.client.Failure(resp))
+		}
 	}
 	return p.conn.client.Failure(resp)
 }

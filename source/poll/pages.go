@@ -171,6 +171,8 @@ type turn struct {
 	Final bool `json:"final,omitempty"`
 	// MayEnd says that the list seems to end here, so the server may refuse the next page.
 	MayEnd bool `json:"may_end,omitempty"`
+	// Open says that the page may be full, and nothing tells whether another follows.
+	Open bool `json:"open,omitempty"`
 }
 
 // A reading is a page that has been read, with what its response said beside the rows.
@@ -320,7 +322,7 @@ func (g *pager) count(r *reading, l *look, more bool) turn {
 	if r.rows == 0 && (!more || g.OffsetParam != "") || reached && !more && (short || r.stated[saysTotal].exists()) {
 		return turn{}
 	}
-	return turn{Next: next, MayEnd: !more && (short || reached)}
+	return turn{Next: next, MayEnd: !more && (short || reached), Open: !more && !short && !totalled}
 }
 
 // follow returns the position that a page names as the next, if it names one.

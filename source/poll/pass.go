@@ -240,6 +240,7 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 	} else if still {
 		point = before.Point // this look has all that had changed when that one ended
 	}
+	still = still && (p.whole || !l.cutOff) // changes that were out of reach must be asked for again
 	p.remember(func(page) bool { return true })
 
 	lacking, short := l.shortfall(&p.conn.pager)
@@ -259,9 +260,12 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 		p.remember(func(known page) bool { return known.listed })
 		return outcome{}, false, nil
 	}
+	if err := p.checkCutOff(absent); err != nil {
+		return outcome{}, false, err
+	}
 	wanted := 1
 	switch {
-	case absent.rows > 0 || p.confirm || short != nil:
+	case l.cutOff || absent.rows > 0 || p.confirm || short != nil:
 		wanted = maxLooks
 	case l.TotalMoved || p.movesBookmark():
 		wanted = 2

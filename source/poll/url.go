@@ -127,6 +127,7 @@ type urlConn struct {
 	pages []page
 
 	unproven unproven // the oldest pull whose doubts remain
+	cutOff   cutOff   // the latest look that was cut off short of stored rows
 }
 
 func (c *urlConn) Close() error { return nil }
