@@ -1,8 +1,11 @@
 package bell
 
 import (
+	"bytes"
 	"context"
 	"log/slog"
+	"os"
+	"runtime/debug"
 	"sync"
 	"testing"
 	"time"
@@ -95,4 +98,30 @@ func TestPollingCoversLostRings(t *testing.T) {
 		await(t, waiter)
 	}
 	stillWaits(t, l.Bell, same, bystander)
+}
+
+// Windows may not report a write until its handle has been closed.
+func TestEachRingOpensTheFileAndClosesIt(t *testing.T) {
+	const rings = 200
+	b, topic := newBell(t, t.TempDir()), TopicOf("todos", "")
+	b.path += "-other" // a handle that had stayed open would go on writing to the first file
+	nextHandle := func() uintptr {
+		file, err := os.OpenFile(b.path, os.O_CREATE|os.O_RDONLY, 0o600)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer file.Close()
+		return file.Fd()
+	}
+	defer debug.SetGCPercent(debug.SetGCPercent(-1)) // or the collector would close what was left open
+	before := nextHandle()
+	for range rings {
+		b.Ring(topic)
+	}
+	if after := nextHandle(); after >= before+rings/2 { // systems use the numbers of closed handles again
+		t.Errorf("%d rings took the next handle from %d to %d", rings, before, after)
+	}
+	if written, err := os.ReadFile(b.path); err != nil || !bytes.HasSuffix(written, b.heard.of(topic)[:]) {
+		t.Errorf("the file that was named at the ring lacks its mark: %v", err)
+	}
 }
