@@ -167,7 +167,7 @@ func TestAMutatorThatRetriesARefusedReadFails(t *testing.T) {
 	r.Is(err, cache.ErrNotReady)
 }
 
-func TestASlowLoadForAMutatorHoldsUpReadsOnlyForAWhile(t *testing.T) {
+func TestReadsWaitOutASlowLoadForAMutator(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"x0", 1}, bin{"1", 10}, bin{"7", 70})
 	var slow enginetest.Gate
@@ -182,10 +182,11 @@ func TestASlowLoadForAMutatorHoldsUpReadsOnlyForAWhile(t *testing.T) {
 	r.set(bin{"x0", 7})
 	r.UntilHeld(&slow)
 	r.Clock.Add(11 * time.Second)
-	a.has("x", 10)
+	brief, cancel := context.WithTimeout(r.Ctx, 200*time.Millisecond) // a right read never ends sooner
+	defer cancel()
+	if row, err := a.view.Get(brief, "x"); !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("law AtomicRebase violated: the read gave %v, %v", row, err)
+	}
 	slow.Open(nil)
-	r.Until("the rebase", func() bool {
-		row, err := a.view.Get(r.Ctx, "x")
-		return err == nil && row.N == 70
-	})
+	a.has("x", 70)
 }

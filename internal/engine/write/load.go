@@ -21,9 +21,9 @@ import (
 // maxLoads is how often in a row the rows of one mutator are loaded, only to be missing again.
 const maxLoads = 3
 
-// loadPatience is how long every read may be kept waiting for one subset of one mutator. The load
-// then goes on behind them, and its commit has the mutator run again.
-const loadPatience = 10 * time.Second
+// recheckLoad is how often a wait for a mutator's rows asks whether they can still be loaded at all.
+// While they can, reads wait: slowness is no reason to show effects that were made on older rows.
+const recheckLoad = 10 * time.Second
 
 func (r *rebaser) mayLoad(id int64) bool {
 	return r.pass.loads[id] < maxLoads && r.pass.binding.Generation.Mode != source.Eager && r.w.host.CanLoad()
@@ -36,12 +36,7 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 	}
 	d := &draft.Draft{
 		Read: func(ctx context.Context, _ bool, fn func(*read.Copy) error) error {
-			ctx, cancel := wall.WithTimeout(ctx, r.w.session.Store.Clock, loadPatience, nil)
-			defer cancel()
-			return r.kept[m.ID].Read(ctx, read.Request{Confirmed: true}, func(all read.Copies) error {
-				all[""].Patient = false
-				return fn(all[""])
-			})
+			return r.readKept(ctx, r.kept[m.ID], fn)
 		},
 		Earlier: func(c *read.Copy) (draft.Earlier, error) {
 			earlier, _, err := outbox.Under(c.Admission(), m.ID)
@@ -51,6 +46,22 @@ func (r *rebaser) load(ctx context.Context, m outbox.Replay) {
 	r.pass.loads[m.ID]++
 	if outcome, _ := d.Run(ctx, r.w.mutators.find(m.Name), m.Args); outcome.Unread != nil {
 		r.pass.loads[m.ID] = maxLoads
+	}
+}
+
+// readKept runs fn once its rows are stored, unless their load fails or nobody can make it any more.
+func (r *rebaser) readKept(ctx context.Context, reader Reader, fn func(*read.Copy) error) error {
+	for {
+		wait, cancel := wall.WithTimeout(ctx, r.w.session.Store.Clock, recheckLoad, nil)
+		err := reader.Read(wait, read.Request{Confirmed: true}, func(all read.Copies) error {
+			all[""].Patient = false
+			return fn(all[""])
+		})
+		timedOut := wait.Err() != nil && ctx.Err() == nil
+		cancel()
+		if err == nil || !timedOut || !r.w.host.CanLoad() {
+			return err
+		}
 	}
 }
 
