@@ -2,12 +2,10 @@ package electric
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
@@ -22,11 +20,6 @@ type answer struct {
 	Subset   string `json:"subset"` // its digest
 	// Edge is the last row of a window that came back full. Nothing is known of rows beyond it.
 	Edge *query.Position `json:"edge,omitempty"`
-}
-
-func subsetDigest(subset query.Query) string {
-	text, _ := json.Marshal(subset) // it was stored as JSON
-	return fmt.Sprintf("%.12x", sha256.Sum256(text))
 }
 
 // A selection tells the rows of one subset, and finds the edge of its window.
@@ -102,7 +95,7 @@ func (s *step) selection(digest string) *selection {
 	if s.selections == nil {
 		s.selections = map[string]*selection{}
 		for _, subset := range s.subsets {
-			own := subsetDigest(subset)
+			own := fetch.SubsetDigest(subset)
 			if slices.ContainsFunc(s.at.Answers, func(a answer) bool { return a.Subset == own }) {
 				s.selections[own] = newSelection(subset)
 			}

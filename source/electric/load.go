@@ -12,6 +12,7 @@ import (
 	"strconv"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric/internal/pushdown"
@@ -84,7 +85,7 @@ func (l *load) attempt(ctx context.Context, subset query.Query) error {
 	if err := l.followAll(ctx, subset); err != nil || l.oldest == (mark{}) {
 		return err
 	}
-	l.step.at.Answers = append(l.step.at.Answers, answer{l.oldest, subsetDigest(subset), l.rows.edge()})
+	l.step.at.Answers = append(l.step.at.Answers, answer{l.oldest, fetch.SubsetDigest(subset), l.rows.edge()})
 	l.step.at.trim()
 	return nil
 }

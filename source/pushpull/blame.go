@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -90,7 +91,7 @@ func subsetError(refused []demand, subsets []query.Query, cause error) error {
 			digests[subset] = true
 		}
 	}
-	kept := func(subset query.Query) bool { return !digests[digest(subset)] }
+	kept := func(subset query.Query) bool { return !digests[fetch.SubsetDigest(subset)] }
 	return &source.SubsetError{Subsets: slices.DeleteFunc(slices.Clone(subsets), kept), Err: cause}
 }
 

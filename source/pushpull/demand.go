@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/spool"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -35,11 +35,6 @@ type demand struct {
 
 func newDemand(q wire.Query, subsets ...string) demand {
 	return demand{Query: q, Subsets: subsets, canonicalArgs: canonical(q.Args)}
-}
-
-func digest(subset query.Query) string {
-	text, _ := json.Marshal(subset) // it was stored as JSON
-	return fmt.Sprintf("%.12x", sha256.Sum256(text))
 }
 
 // named is never nil, which would ask for the server's default queries.
@@ -128,7 +123,7 @@ func (c *conn) load(ctx context.Context, t *token, q wire.Query, req source.Load
 			others = slices.Delete(others, i, i+1)
 		}
 	}
-	if subset := digest(req.Subset); !slices.Contains(d.Subsets, subset) {
+	if subset := fetch.SubsetDigest(req.Subset); !slices.Contains(d.Subsets, subset) {
 		d.Subsets = append(d.Subsets, subset)
 	}
 	write := func(op *wire.Operation) error { return apply(ctx, w, op) }

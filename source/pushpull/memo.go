@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -52,7 +53,7 @@ func (d demand) equal(e demand) bool {
 func (m *memo) digestsOf(subsets []query.Query) []string {
 	// Slices that are shared compare at once, however long they are.
 	same := func(a, b query.Query) bool { return reflect.DeepEqual(a, b) }
-	m.digests = reuse(m.subsets, m.digests, subsets, same, digest)
+	m.digests = reuse(m.subsets, m.digests, subsets, same, fetch.SubsetDigest)
 	m.subsets = slices.Clone(subsets)
 	return m.digests
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/spool"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
@@ -43,7 +44,7 @@ func (c *conn) loadWindow(ctx context.Context, t *token, q wire.Query, req sourc
 		rest.From, rest.Take = req.Rest.Start, *req.Rest.Take
 		q.Window = &rest
 	}
-	d, others := newDemand(q, digest(req.Subset)), c.needed(t.Demands, req.Subsets)
+	d, others := newDemand(q, fetch.SubsetDigest(req.Subset)), c.needed(t.Demands, req.Subsets)
 	var patch spool.Queue[wire.Operation]
 	defer patch.Close()
 	next := t.clone()

@@ -1,11 +1,13 @@
 package fetch
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -33,4 +35,10 @@ func DecodeToken[T any](token []byte) (T, error) {
 		return none, ErrToken
 	}
 	return fields, nil
+}
+
+// SubsetDigest returns a short name for a subset, by which a token can refer to it.
+func SubsetDigest(subset query.Query) string {
+	text, _ := json.Marshal(subset) // it was stored as JSON
+	return fmt.Sprintf("%.12x", sha256.Sum256(text))
 }
