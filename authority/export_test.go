@@ -14,3 +14,10 @@ func AsFormat1(s *Server, raw json.RawMessage) (json.RawMessage, error) {
 	c.View = tagOf(text)
 	return s.cookies.write(c), err
 }
+
+// QueuedPushes returns how many pushes are waiting for a transaction, or are in one.
+func (s *Server) QueuedPushes() int {
+	s.pushes.mu.Lock()
+	defer s.pushes.mu.Unlock()
+	return len(s.pushes.waiting)
+}

@@ -82,7 +82,10 @@ func (p *pull) nameUnserved(ctx context.Context, err error) error {
 }
 
 func (p *pull) own(tx *store.Tx) error {
-	_, err := tx.Own(p.who.User, p.ClientGroupID)
+	ledger, err := tx.Ledger()
+	if err == nil {
+		_, err = ledger.Own(p.who.User, p.ClientGroupID)
+	}
 	return err
 }
 

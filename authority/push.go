@@ -29,10 +29,21 @@ func (m *mutation) UnmarshalJSON(text []byte) error {
 	return checkID("clientID", m.ClientID)
 }
 
+// A push is one request's mutations. It is applied whole or not at all, but see [push.runSingly].
 type push struct {
 	*Server
-	who   Identity
-	group string
+	ctx       context.Context // of the request, though another's goroutine may run the push
+	who       Identity
+	group     string
+	mutations []mutation
+	refuse    error // if it is set, the mutations are refused for it and not run
+}
+
+// An outcome is what became of a push.
+type outcome struct {
+	fresh []mutation // those that were not replays
+	more  bool       // it has others past the limit
+	err   error
 }
 
 func (s *Server) servePush(w http.ResponseWriter, r *http.Request, who Identity) error {
@@ -50,47 +61,46 @@ func (s *Server) servePush(w http.ResponseWriter, r *http.Request, who Identity)
 	if err := json.Unmarshal(req.Mutations, &mutations); err != nil {
 		return fail(http.StatusBadRequest, "the push needs a list of mutations: %v", err)
 	}
-	if err := (push{s, who, req.ClientGroupID}).run(r.Context(), mutations); err != nil {
+	if err := (push{Server: s, ctx: r.Context(), who: who, group: req.ClientGroupID, mutations: mutations}).run(); err != nil {
 		return err
 	}
 	writeJSON(w, http.StatusOK, struct{}{})
 	return nil
 }
 
-func (p push) run(ctx context.Context, mutations []mutation) error {
-	var fresh []mutation
-	var more bool
-	err := p.commit(ctx, func(b *batch) (err error) {
-		if fresh, more, err = p.admit(b.tx, mutations); err != nil {
-			return err
-		}
-		return p.apply(ctx, b, fresh, nil)
-	})
-	if errors.Is(err, store.ErrRejected) {
-		err = p.runSingly(ctx, fresh)
+func (p push) run() error {
+	o := p.pushes.share(p)
+	if errors.Is(o.err, errBatchLost) {
+		o = p.runAlone()
 	}
-	if err == nil && more {
+	if errors.Is(o.err, store.ErrRejected) {
+		o.err = p.runSingly(o.fresh)
+	}
+	if o.err == nil && o.more {
 		return fail(http.StatusRequestEntityTooLarge, "the push is past the limit of %d new mutations; that many were applied, so push again", wire.Mutations)
 	}
-	return err
+	return o.err
+}
+
+// runAlone runs p in a transaction of its own.
+func (p push) runAlone() outcome {
+	var outcomes []outcome
+	err := p.commit(p.ctx, func(b *batch) (err error) {
+		outcomes, err = b.runPushes([]push{p})
+		return err
+	})
+	return settle(outcomes, err)[0]
 }
 
 // runSingly finds out which mutations break a deferred constraint of the app's tables, and
 // refuses those. They would otherwise block their client for good.
-func (p push) runSingly(ctx context.Context, mutations []mutation) error {
+func (p push) runSingly(mutations []mutation) error {
 	for i := range mutations {
-		try := func(refusal error) error {
-			return p.commit(ctx, func(b *batch) error {
-				fresh, _, err := p.admit(b.tx, mutations[i:i+1])
-				if err != nil {
-					return err
-				}
-				return p.apply(ctx, b, fresh, refusal)
-			})
-		}
-		err := try(nil)
+		p.mutations, p.refuse = mutations[i:i+1], nil
+		err := p.runAlone().err
 		if errors.Is(err, store.ErrRejected) {
-			err = try(err)
+			p.refuse = err
+			err = p.runAlone().err
 		}
 		if err != nil {
 			return err
@@ -99,16 +109,45 @@ func (p push) runSingly(ctx context.Context, mutations []mutation) error {
 	return nil
 }
 
+// runIn runs p in a batch. An error in the outcome is p's alone, and a fault loses the batch.
+func (p push) runIn(b *batch, ledger *store.Ledger, start *mark) (o outcome, fault error) {
+	defer func() {
+		if cause := recover(); cause != nil { // as in a method of the app's error; the goroutine may be another request's
+			fault = fmt.Errorf("a push panicked: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	if err := p.ctx.Err(); err != nil {
+		return outcome{err: err}, nil
+	}
+	fresh, more, err := p.admit(ledger)
+	if _, refused := errors.AsType[*failure](err); refused || errors.Is(err, store.ErrForeignGroup) {
+		return outcome{err: err}, nil
+	}
+	if err == nil {
+		err = p.apply(b, ledger, start, fresh)
+	}
+	if own, ok := errors.AsType[postponed](err); ok {
+		if fault := start.rollBack(b); fault != nil {
+			return o, errors.Join(own.error, fault)
+		}
+		return outcome{err: own.error}, nil
+	}
+	if err != nil {
+		return o, err
+	}
+	return outcome{fresh: fresh, more: more}, start.release(b.tx)
+}
+
 // admit returns the mutations that are not replays, as many as one push may apply.
-func (p push) admit(tx *store.Tx, mutations []mutation) (fresh []mutation, more bool, err error) {
-	group, err := tx.Own(p.who.User, p.group)
+func (p push) admit(ledger *store.Ledger) (fresh []mutation, more bool, err error) {
+	group, err := ledger.Own(p.who.User, p.group)
 	if err != nil {
 		return nil, false, err
 	}
 	last := map[string]int64{}
-	for _, m := range mutations {
+	for _, m := range p.mutations {
 		if _, known := last[m.ClientID]; !known {
-			last[m.ClientID], err = tx.LastMutation(p.group, m.ClientID)
+			last[m.ClientID], err = ledger.Last(store.Client{Group: p.group, ID: m.ClientID})
 			if err != nil {
 				return nil, false, err
 			}
@@ -128,26 +167,28 @@ func (p push) admit(tx *store.Tx, mutations []mutation) (fresh []mutation, more 
 	return fresh, false, nil
 }
 
-// apply runs mutations and advances their clients. If refuse is set, it refuses them instead.
-func (p push) apply(ctx context.Context, b *batch, mutations []mutation, refuse error) error {
+// apply runs mutations and advances their clients.
+func (p push) apply(b *batch, ledger *store.Ledger, start *mark, mutations []mutation) error {
 	last := map[string]int64{}
 	var refusals []wire.Refusal
 	for _, m := range mutations {
-		refusal, fault := b.attempt(ctx, p.who, func(tx *Tx) error {
-			if refuse != nil {
-				return refuse
+		refusal, fault := b.attempt(p.ctx, p.who, start, func(tx *Tx) error {
+			if p.refuse != nil {
+				return p.refuse
 			}
-			return p.runMutator(ctx, tx, m)
+			return p.runMutator(p.ctx, tx, m)
 		})
 		if fault != nil {
 			return fault
 		}
 		if refusal != nil {
-			refusals = append(refusals, wire.Refusal{ClientID: m.ClientID, ID: m.ID, Reason: p.reason(ctx, m.Name, refusal), Code: codeOf(refusal)})
+			refusals = append(refusals, wire.Refusal{ClientID: m.ClientID, ID: m.ID, Reason: p.reason(p.ctx, m.Name, refusal), Code: codeOf(refusal)})
 		}
-		last[m.ClientID], b.advanced = m.ID, true
+		last[m.ClientID] = m.ID
 	}
-	return b.tx.Advance(p.group, last, refusals, p.age())
+	ledger.Advance(p.group, last, refusals)
+	b.advanced = b.advanced || len(last) > 0
+	return nil
 }
 
 func (p push) runMutator(ctx context.Context, tx *Tx, m mutation) (err error) {

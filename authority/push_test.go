@@ -130,7 +130,7 @@ func appTables(t *testing.T, p place, config authority.Config) (s *authority.Ser
 		_, err := server.SQL().ExecContext(ctx, statement, server.Caller().User)
 		return errors.Join(err, increment(ctx, tx, "a"))
 	}
-	config.Mutators = []mutate.Mutator{
+	config.Mutators = append(config.Mutators,
 		mutate.Define("sql", run),
 		mutate.Define("sql, then refuse", func(ctx context.Context, tx mutate.Tx, statement string) error {
 			return errors.Join(run(ctx, tx, statement), errors.New("no"))
@@ -139,7 +139,7 @@ func appTables(t *testing.T, p place, config authority.Config) (s *authority.Ser
 			_ = run(ctx, tx, statement)
 			return nil
 		}),
-	}
+	)
 	s = p.open(t, config)
 	check(t, s.Write(t.Context(), func(tx *authority.Tx) error {
 		_, err := tx.SQL().Exec(`CREATE TABLE users (name TEXT PRIMARY KEY); INSERT INTO users VALUES ('ann');

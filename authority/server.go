@@ -48,6 +48,7 @@ type Server struct {
 	permission atomic.Pointer[Permission]
 	sqlTables  map[string]bool // in lower case, without those of Config.AlsoInSQL
 	cookies    cookieJar
+	pushes     pushQueue
 	lists      knownLists
 	pokes      broadcast
 
@@ -58,7 +59,8 @@ type Server struct {
 
 // Open connects to a store, and creates the authority's tables there if they are missing.
 func Open(ctx context.Context, in Store, config Config) (*Server, error) {
-	s := &Server{config: config, lists: knownLists{byID: map[string]*list.Element{}}}
+	s := &Server{config: config}
+	s.lists.byID, s.pushes.lead = map[string]*list.Element{}, make(chan struct{}, 1)
 	if err := s.open(ctx, in); err != nil {
 		return nil, fmt.Errorf("opening the authority: %w", err)
 	}

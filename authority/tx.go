@@ -24,15 +24,8 @@ import (
 // memory until the commit.
 type Tx struct {
 	*reader
-	caller    Identity
-	undo      map[store.Name]prior
-	savepoint bool
-}
-
-// A prior is what the batch had written to a row before this Tx did, if anything.
-type prior struct {
-	value    []byte
-	replaced bool
+	caller Identity
+	start  *mark
 }
 
 // Caller returns who pushed the mutation. In [Server.Write] it is the zero value.
@@ -41,8 +34,8 @@ func (tx *Tx) Caller() Identity { return tx.caller }
 // SQL returns the database transaction, for the app's own tables. What is done through it
 // commits or is undone with the rows. Do not commit it or roll it back.
 func (tx *Tx) SQL() *sql.Tx {
-	if !tx.savepoint && tx.usable() == nil {
-		tx.savepoint = tx.note(tx.rows.Tx.Exec("SAVEPOINT claimcache")) == nil
+	if tx.usable() == nil {
+		_ = tx.note(tx.start.save(tx.rows.Tx)) // it fails the transaction
 	}
 	return tx.rows.Tx.SQL
 }
@@ -96,10 +89,7 @@ func (tx *Tx) set(table, key string, value []byte) error {
 		return err
 	}
 	name := store.NameOf(table, key)
-	if _, saved := tx.undo[name]; !saved {
-		old, replaced := tx.rows.Replaced[name]
-		tx.undo[name] = prior{old, replaced}
-	}
+	tx.start.remember(tx.rows.Replaced, name)
 	tx.rows.Replaced[name] = value
 	return nil
 }
@@ -119,7 +109,10 @@ func encode(row any) ([]byte, error) {
 // get its rows like any others.
 func (s *Server) Write(ctx context.Context, fn func(*Tx) error) error {
 	return s.commit(ctx, func(b *batch) error {
-		refusal, fault := b.attempt(ctx, Identity{}, fn)
+		refusal, fault := b.attempt(ctx, Identity{}, nil, fn)
+		if own, ok := errors.AsType[postponed](fault); ok {
+			return own.error
+		}
 		return cmp.Or(fault, refusal)
 	})
 }
@@ -161,20 +154,26 @@ func (s *Server) commit(ctx context.Context, fn func(*batch) error) error {
 
 var errIgnored = errors.New("an SQL statement failed, and its error was ignored")
 
-// attempt runs the app's fn. If fn is to blame for an error, what it did is undone and the
-// batch can go on. After a fault the batch is lost.
-func (b *batch) attempt(ctx context.Context, who Identity, fn func(*Tx) error) (refusal, fault error) {
-	tx := &Tx{reader: newReader(b.tx), caller: who, undo: map[store.Name]prior{}}
+// A postponed error is a fault that the app's function met, and the store did not.
+type postponed struct{ error }
+
+func (p postponed) Unwrap() error { return p.error }
+
+// attempt runs the app's fn, perhaps as part of something that began at an outer mark. If fn is to
+// blame for an error, what it did is undone and the batch can go on. After a [postponed] fault it
+// can go on from the outer mark, and after any other it is lost.
+func (b *batch) attempt(ctx context.Context, who Identity, outer *mark, fn func(*Tx) error) (refusal, fault error) {
+	tx := &Tx{reader: newReader(b.tx), caller: who, start: &mark{name: "claimcache", outer: outer}}
 	tx.rows.Replaced = b.writes
 	b.db.Witness.Take() // which are not fn's
 	refusal = fn(tx)
 	tx.finished = true
 	driverErrors := b.db.Witness.Take()
-	if refusal == nil && tx.fault == nil && tx.savepoint {
-		tx.fault = b.tx.Exec("RELEASE SAVEPOINT claimcache")
+	if refusal == nil && tx.fault == nil {
+		tx.fault = tx.start.release(b.tx)
 	}
 	switch {
-	case tx.savepoint && b.db.Classify(tx.fault) == store.Aborted:
+	case tx.start.saved && b.db.Classify(tx.fault) == store.Aborted:
 		refusal = cmp.Or(refusal, errIgnored)
 	case tx.fault != nil:
 		return nil, tx.fault
@@ -182,29 +181,12 @@ func (b *batch) attempt(ctx context.Context, who Identity, fn func(*Tx) error) (
 		return nil, nil
 	}
 	if ctx.Err() != nil || b.passing(refusal) {
-		return nil, refusal
+		return nil, postponed{refusal}
 	}
 	// The function may have passed on only the text of such a fault, or none of it.
 	if i := slices.IndexFunc(driverErrors, b.passing); i >= 0 {
-		return nil, errors.Join(refusal, driverErrors[i])
+		return nil, postponed{errors.Join(refusal, driverErrors[i])}
 	}
 	refusal = markQuoting(refusal, driverErrors)
-	return refusal, tx.rollBack()
-}
-
-func (tx *Tx) rollBack() error {
-	for name, p := range tx.undo {
-		if p.replaced {
-			tx.rows.Replaced[name] = p.value
-		} else {
-			delete(tx.rows.Replaced, name)
-		}
-	}
-	if !tx.savepoint {
-		return nil
-	}
-	if err := tx.rows.Tx.Exec("ROLLBACK TO SAVEPOINT claimcache"); err != nil {
-		return err
-	}
-	return tx.rows.Tx.Exec("RELEASE SAVEPOINT claimcache")
+	return refusal, tx.start.rollBack(b)
 }

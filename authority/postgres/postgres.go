@@ -41,6 +41,7 @@ func Store(url string) authority.Store {
 			Setup:        "SELECT pg_advisory_xact_lock(hashtext('claimcache'), hashtext(current_schema()))",
 			Tables: `SELECT relname FROM pg_class WHERE relkind IN ('r', 'p', 'v', 'm', 'f')
 				AND relnamespace != 'pg_catalog'::regnamespace AND pg_table_is_visible(oid)`,
+			Locals:   true,
 			Classify: classify,
 			Witness:  witness,
 			Notify:   "SELECT pg_notify(?, ?)",

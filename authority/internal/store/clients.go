@@ -24,6 +24,7 @@ func owns(user string, owner []byte) (bool, error) {
 
 // A Group is what the store remembers of a client group.
 type Group struct {
+	owner []byte
 	// Every client that it has forgotten was born in this span, which is empty if there is none.
 	forgottenFrom, forgottenThrough sql.NullInt64
 }
@@ -34,50 +35,20 @@ func (g Group) MayHaveForgotten(client string) bool {
 	return shown && g.forgottenFrom.Valid && !born.Before(time.Unix(0, g.forgottenFrom.Int64)) && !born.After(time.Unix(0, g.forgottenThrough.Int64))
 }
 
-// Own gives a group to user, unless it has an owner.
-func (tx *Tx) Own(user, group string) (g Group, err error) {
-	var owner []byte
-	_, err = tx.get(`SELECT owner, forgotten_from, forgotten_through FROM claimcache_groups WHERE id = ?`, []any{[]byte(group)},
-		&owner, &g.forgottenFrom, &g.forgottenThrough)
-	if err != nil {
-		return g, err
-	}
-	if owned, err := owns(user, owner); err != nil || owned {
-		return g, err
-	}
-	return g, tx.Exec(`INSERT INTO claimcache_groups (id, owner) VALUES (?, ?)`, []byte(group), digest(user))
-}
-
 // digest keeps a user's name out of the store, since an app may use a token as one.
 func digest(user string) []byte {
 	sum := sha256.Sum256([]byte(user))
 	return sum[:]
 }
 
-// LastMutation returns the ID of a client's last mutation, or 0.
-func (tx *Tx) LastMutation(group, client string) (id int64, err error) {
-	_, err = tx.get(`SELECT mutation FROM claimcache_clients WHERE group_id = ? AND id = ?`, []any{[]byte(group), []byte(client)}, &id)
-	return id, err
-}
-
-// Advance stores the last mutation IDs of some of a group's clients, and their refusals.
-func (tx *Tx) Advance(group string, last map[string]int64, refusals []wire.Refusal, age Age) error {
+// addRefusals stores some of a group's refusals.
+func (tx *Tx) addRefusals(group string, refusals []wire.Refusal) error {
 	id := []byte(group)
-	var values []any
-	for client, mutation := range last {
-		values = append(values, id, []byte(client), mutation, tx.Next(), age.birth(client), age.Now.UnixNano())
-	}
-	const upsert = `INSERT INTO claimcache_clients (group_id, id, mutation, version, born_at, used_at) VALUES %s
-		ON CONFLICT (group_id, id) DO UPDATE SET mutation = excluded.mutation, version = excluded.version, used_at = excluded.used_at`
-	if err := tx.insert(upsert, 6, values); err != nil || len(refusals) == 0 {
-		return err
-	}
-
 	var number int64
 	if _, err := tx.get(`SELECT coalesce(max(number), 0) FROM claimcache_refusals WHERE group_id = ?`, []any{id}, &number); err != nil {
 		return err
 	}
-	values = nil
+	var values []any
 	for _, r := range refusals {
 		number++
 		values = append(values, id, number, tx.Next(), []byte(r.ClientID), r.ID, []byte(r.Reason), []byte(r.Code))
@@ -102,7 +73,7 @@ func (tx *Tx) dropRefusals(group []byte, through int64) error {
 	return tx.Exec(`DELETE FROM claimcache_refusals WHERE group_id = ? AND number <= ?`, group, through)
 }
 
-// Progress returns what [Tx.Advance] has stored for a group after a version. It reads only the
+// Progress returns what a [Ledger] has stored for a group after a version. It reads only the
 // clients that have advanced since.
 func (tx *Tx) Progress(group string, since int64) (wire.Progress, error) {
 	p := wire.Progress{LastMutationIDChanges: map[string]int64{}, Unexplained: map[string]int64{}}

@@ -32,8 +32,10 @@ type Backend struct {
 	Lock           string        // ends a SELECT that must exclude other writers
 	Setup          string        // first statement of the transaction that creates the tables, if any
 	Tables         string        // lists the SQL tables and views that the app's statements can name
-	Classify       func(error) Fault
-	Witness        *Witness // of the errors that Writer gives
+	// Locals says that a statement can change settings for the rest of its transaction, as SET LOCAL does.
+	Locals   bool
+	Classify func(error) Fault
+	Witness  *Witness // of the errors that Writer gives
 
 	// Notify is the statement that signals a channel, given its name and the sender. Listen
 	// calls heard once it is subscribed and then at each signal, until it fails. Both are

@@ -104,7 +104,15 @@ func TestAPullSeeksTheClientsThatHaveAdvanced(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	err = errors.Join(db.Write(t.Context(), func(tx *Tx) error { return tx.Advance("g", map[string]int64{"c": 1}, nil, Age{}) }),
+	advance := func(tx *Tx) error {
+		ledger, err := tx.Ledger()
+		if err != nil {
+			return err
+		}
+		ledger.Advance("g", map[string]int64{"c": 1}, nil)
+		return ledger.Save(Age{})
+	}
+	err = errors.Join(db.Write(t.Context(), advance),
 		db.Read(t.Context(), func(tx *Tx) error {
 			_, standing := tx.Standing("ann", "g", Commit{})
 			_, progress := tx.Progress("g", 0)
