@@ -70,6 +70,26 @@ func (j *cookieJar) cipher(label []byte) (aead cipher.AEAD, nonce []byte) {
 	return aead, make([]byte, aead.NonceSize())
 }
 
+// saltBytes is not the length of a label, so a sealed note can never be taken for a cookie.
+const saltBytes = 16
+
+// seal makes a note that only replicas can read, or forge.
+func (j *cookieJar) seal(note []byte) []byte {
+	salt := make([]byte, saltBytes)
+	rand.Read(salt)
+	aead, nonce := j.cipher(salt)
+	return aead.Seal(salt, nonce, note, nil)
+}
+
+func (j *cookieJar) unseal(sealed []byte) (note []byte, ours bool) {
+	if len(sealed) < saltBytes {
+		return nil, false
+	}
+	aead, nonce := j.cipher(sealed[:saltBytes])
+	note, err := aead.Open(nil, nonce, sealed[saltBytes:], nil)
+	return note, err == nil
+}
+
 func (j *cookieJar) write(c cookie) json.RawMessage {
 	rand.Read(c.Salt[:])
 	head, _ := binary.Append(nil, binary.BigEndian, c.label) // both have a fixed size

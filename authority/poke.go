@@ -1,41 +1,38 @@
 package authority
 
 import (
+	"context"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
+	"github.com/claimcache/claimcache/authority/internal/watch"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 )
 
-// A broadcast wakes any number of waiters, and never waits for them.
-type broadcast struct {
-	mu      sync.Mutex
-	waiting chan struct{}
-}
+// The events of a poke stream.
+const (
+	pokeEvent = "data: poke\n\n"
+	lostEvent = "event: " + wire.Lost + "\n" + pokeEvent
+	keepAlive = ":\n\n"
+)
 
-// next returns a channel that the next send closes.
-func (b *broadcast) next() <-chan struct{} {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.waiting == nil {
-		b.waiting = make(chan struct{})
+func (s *Server) servePoke(w http.ResponseWriter, r *http.Request, who Identity) error {
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	watcher, err := s.hub.Watch(ctx, s.firstSubject(ctx, who, r.URL.Query().Get(wire.GroupParameter)))
+	if err != nil {
+		return err
 	}
-	return b.waiting
-}
-
-func (b *broadcast) send() {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.waiting != nil {
-		close(b.waiting)
-		b.waiting = nil
+	defer watcher.Close()
+	l := &listener{ctx: ctx, who: who, watcher: watcher, lost: make(chan struct{}, 1)}
+	if id := r.Header.Get(wire.ListenerHeader); id != "" {
+		if err := s.listeners.add(id, l); err != nil {
+			return err
+		}
+		defer s.listeners.remove(id)
 	}
-}
 
-func (s *Server) servePoke(w http.ResponseWriter, r *http.Request, _ Identity) error {
-	const poke, comment = "data: poke\n\n", ":\n\n"
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
 	stream := http.NewResponseController(w)
@@ -44,18 +41,29 @@ func (s *Server) servePoke(w http.ResponseWriter, r *http.Request, _ Identity) e
 		_, err := io.WriteString(w, event)
 		return err == nil && stream.Flush() == nil
 	}
-	commit, quiet := s.pokes.next(), s.config.Clock.After(wire.KeepAlive)
-	for event := poke; write(event); {
+	quiet := s.config.Clock.After(wire.KeepAlive)
+	for event := pokeEvent; write(event); {
 		select {
-		case <-commit:
-			commit, event = s.pokes.next(), poke
+		case <-l.watcher.Woken():
+			event = pokeEvent
+		case <-l.lost:
+			event = lostEvent
 		case <-quiet:
-			quiet, event = s.config.Clock.After(wire.KeepAlive), comment
-		case <-r.Context().Done():
+			quiet, event = s.config.Clock.After(wire.KeepAlive), keepAlive
+		case <-ctx.Done():
 			return nil
 		case <-s.stopped:
 			return nil
 		}
 	}
 	return nil
+}
+
+// firstSubject returns what concerns a stream until a pull tells it of its queries, if one ever does.
+// They are the default ones if it names its group, as a stock client may, or if the app has no others.
+func (s *Server) firstSubject(ctx context.Context, who Identity, group string) watch.Subject {
+	if group != "" || s.config.Default != nil && len(s.queries) == 0 {
+		return s.subjectOf(ctx, who, group, nil)
+	}
+	return s.anySubject(ctx, who, "")
 }

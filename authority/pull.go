@@ -22,6 +22,8 @@ type pull struct {
 	asked   []*asked
 	out     response
 	ends    []wire.End
+	head    store.Commit
+	wanted  *view.View
 	unsaved store.Parts // what the new cookie needs the store to have
 }
 
@@ -36,6 +38,9 @@ func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity)
 	}
 	if err := p.run(ctx); err != nil {
 		return p.nameUnserved(ctx, err)
+	}
+	if err := p.tellListener(ctx, r.Header.Get(wire.ListenerHeader)); err != nil {
+		return err
 	}
 	p.out.send(w)
 	return nil
@@ -73,7 +78,7 @@ func (p *pull) run(ctx context.Context) error {
 // without them. When all have, and for a passing reason, it had better keep their rows and wait.
 func (p *pull) nameUnserved(ctx context.Context, err error) error {
 	failed, ok := errors.AsType[*unserved](err)
-	if !ok || !p.OnDemand || len(failed.queries) == len(p.asked) && p.passing(err) {
+	if !ok || !p.OnDemand || ctx.Err() != nil || len(failed.queries) == len(p.asked) && p.passing(err) {
 		return err
 	}
 	reference := p.report(ctx, "the authority could not serve some of a client's queries", slog.Any("error", err))
@@ -101,6 +106,7 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	if err != nil {
 		return err
 	}
+	p.head, p.wanted = now.Head, wanted
 	to := cookie{
 		label:  label{Era: from.Era, Version: now.Head.Version, Group: tagOf(p.ClientGroupID)},
 		sealed: sealed{Stamp: now.Head.Stamp, User: tagOf(p.who.User), View: viewTag(wanted)},

@@ -187,7 +187,9 @@ func (p push) apply(b *batch, ledger *store.Ledger, start *mark, mutations []mut
 		last[m.ClientID] = m.ID
 	}
 	ledger.Advance(p.group, last, refusals)
-	b.advanced = b.advanced || len(last) > 0
+	if len(last) > 0 {
+		b.advanced = b.advanced.With(p.who.User, p.group)
+	}
 	return nil
 }
 

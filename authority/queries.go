@@ -51,14 +51,15 @@ func Tables(names ...string) func(Identity) []query.Query {
 
 // A Permission returns the condition that a table's rows must meet for a user to see them:
 // query.All() for every row, query.Or() for none. It applies before limits, and to related
-// rows. Every pull calls it once for each table, with the pull's own snapshot as rows.
+// rows. Every pull calls it once for each table, with the pull's own snapshot as rows. After a commit
+// it is also called for each client that is listening for pokes, with the context of that request.
 type Permission func(ctx context.Context, who Identity, table string, rows Reader) (query.Query, error)
 
 // SetPermission replaces this replica's permission function, and pokes its clients. Each
 // loses the rows that it may no longer see on its next pull.
 func (s *Server) SetPermission(p Permission) {
 	s.permission.Store(&p)
-	s.pokes.send()
+	s.hub.Doubt()
 }
 
 func checkQuery(q query.Query) error {

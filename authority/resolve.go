@@ -157,8 +157,8 @@ func (g guard) restrict(ctx context.Context, v *view.View, list []*asked) error 
 	hidden := map[string]bool{}
 	for _, table := range tablesOf(list) {
 		condition, err := g.condition(ctx, table)
-		if fault := cmp.Or(g.rows.fault, ctx.Err()); fault != nil {
-			return fault
+		if g.rows.fault != nil {
+			return g.rows.fault
 		}
 		if err != nil {
 			condition, hidden[table], failed.error = query.Or().Filter, true, errors.Join(failed.error, err)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -174,6 +175,8 @@ type client struct {
 	queries     []wire.Query
 	onDemand    bool
 	base        string
+	listener    string // the ID of its poke stream, if it has given that one
+	edition     int
 
 	cookie   json.RawMessage
 	rows     rows
@@ -193,6 +196,7 @@ func (c *client) fork() *client {
 
 func (c *client) want(queries ...query.Query) *client {
 	c.queries = []wire.Query{}
+	c.edition++
 	for _, q := range queries {
 		c.queries = append(c.queries, wire.Query{Name: wire.Subset, Args: marshal(q)})
 	}
@@ -201,7 +205,11 @@ func (c *client) want(queries ...query.Query) *client {
 
 func (c *client) post(path string, body any) reply {
 	c.t.Helper()
-	w := request(c.server, c.user, http.MethodPost, "/sync"+path, bytes.NewReader(marshal(body)))
+	var headers []string
+	if c.listener != "" {
+		headers = []string{wire.ListenerHeader, fmt.Sprint(c.listener, " ", c.edition)}
+	}
+	w := request(c.server, c.user, http.MethodPost, "/sync"+path, bytes.NewReader(marshal(body)), headers...)
 	r := reply{status: w.Code}
 	check(c.t, json.Unmarshal(w.Body.Bytes(), &r))
 	return r

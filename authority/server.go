@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/authority/internal/watch"
 	"github.com/claimcache/claimcache/mutate"
 )
 
@@ -50,7 +51,8 @@ type Server struct {
 	cookies    cookieJar
 	pushes     pushQueue
 	lists      knownLists
-	pokes      broadcast
+	hub        *watch.Hub
+	listeners  listeners
 
 	stop       context.CancelFunc
 	stopped    <-chan struct{}
@@ -66,9 +68,12 @@ func Open(ctx context.Context, in Store, config Config) (*Server, error) {
 	}
 	s.cookies.secret = s.db.Secret
 	s.permission.Store(&config.Permission)
+	s.hub = watch.NewHub(s.db, s.config.Clock, s.config.Logger)
+	s.listeners.here, s.listeners.elsewhere = map[string]*listener{}, map[string]edition{}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.stopped = ctx.Done()
 	s.background.Go(func() { s.keepPruning(ctx) })
+	s.background.Go(func() { s.hub.Run(ctx) })
 	if s.db.Listen != nil {
 		s.background.Go(func() { s.keepFollowing(ctx) })
 	}
@@ -152,8 +157,13 @@ func (s *Server) keepPruning(ctx context.Context) {
 }
 
 func (s *Server) keepFollowing(ctx context.Context) {
+	hearer := store.Hearer{
+		Gap:     func() { s.listeners.lose(); s.hub.Doubt() },
+		Commit:  func(note []byte) { s.hub.Committed(note) },
+		Message: s.hear,
+	}
 	for again := true; again; again = s.pause(relistenAfter) {
-		if err := s.db.Follow(ctx, s.pokes.send); ctx.Err() == nil {
+		if err := s.db.Follow(ctx, hearer); ctx.Err() == nil {
 			s.config.Logger.WarnContext(ctx, "the authority does not hear other replicas, and will listen again", "error", err)
 		}
 	}

@@ -120,12 +120,15 @@ func TestBadRequests(t *testing.T) {
 }
 
 // listen opens a poke stream, and returns a function that reads its next event.
-func listen(t *testing.T, s *authority.Server) func() string {
+func listen(t *testing.T, s *authority.Server, headers ...string) func() string {
 	web := httptest.NewServer(s)
 	t.Cleanup(web.Close)
 	r, err := http.NewRequestWithContext(enginetest.Context(t), http.MethodGet, web.URL+wire.PokePath, nil)
 	check(t, err)
 	r.Header.Set("Authorization", "ann")
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Set(headers[i], headers[i+1])
+	}
 	response, err := web.Client().Do(r)
 	check(t, err)
 	t.Cleanup(func() { _ = response.Body.Close() })
@@ -162,20 +165,25 @@ func TestPokes(t *testing.T) {
 	equal(t, "after Close", next(), "")
 }
 
+// listeners returns the SQL for the connections on which p's replicas listen.
+func (p place) listeners(t *testing.T) string {
+	source, err := url.Parse(p.source)
+	check(t, err)
+	return "pg_stat_activity WHERE state = 'idle' AND query LIKE 'LISTEN%' AND application_name = '" + source.Query().Get("application_name") + "'"
+}
+
+func (p place) awaitListeners(t *testing.T, clock *clocktest.Clock, n int) {
+	for ctx := enginetest.Context(t); p.count(t, p.listeners(t)) < n; {
+		check(t, ctx.Err())
+		clock.Add(100 * time.Millisecond) // ends the pause before a replica listens again
+	}
+}
+
 func TestPokesCrossReplicas(t *testing.T) {
 	t.Parallel()
 	p, clock := newPlace(t, "postgres"), new(clocktest.Clock)
-	source, err := url.Parse(p.source)
-	check(t, err)
-	listeners := "pg_stat_activity WHERE state = 'idle' AND query LIKE 'LISTEN%' AND application_name = '" + source.Query().Get("application_name") + "'"
-	listening := func() {
-		for ctx := enginetest.Context(t); p.count(t, listeners) < 2; {
-			check(t, ctx.Err())
-			clock.Add(100 * time.Millisecond) // ends the pause before a replica listens again
-		}
-	}
 	a, b := p.open(t, authority.Config{Clock: clock}), p.open(t, authority.Config{Clock: clock})
-	listening()
+	p.awaitListeners(t, clock, 2)
 	next, c := listen(t, b), newClient(t, b, "ann", "g")
 	// Beginning to listen pokes too, so one round would prove nothing.
 	equal(t, "on subscribing", next(), poke)
@@ -183,8 +191,8 @@ func TestPokesCrossReplicas(t *testing.T) {
 		write(t, a, rows{"t/a": `{}`})
 		equal(t, "after another replica's commit", next(), poke)
 	}
-	p.exec(t, "SELECT pg_terminate_backend(pid, 60000) FROM "+listeners)
-	listening()
+	p.exec(t, "SELECT pg_terminate_backend(pid, 60000) FROM "+p.listeners(t))
+	p.awaitListeners(t, clock, 2)
 	for range 5 {
 		write(t, a, rows{"t/b": `{}`})
 		event := next()

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/authority/internal/watch"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/mutate"
 )
@@ -122,18 +123,19 @@ type batch struct {
 	*Server
 	tx       *store.Tx
 	writes   map[store.Name][]byte
-	advanced bool // a client's last mutation ID has risen, which is news even with no writes
+	advanced watch.Note // the groups whose mutation IDs have risen, which is news even with no writes
 }
 
 // commit runs fn, stores what it wrote, and pokes once that is durable.
 func (s *Server) commit(ctx context.Context, fn func(*batch) error) error {
 	var news bool
+	b := &batch{Server: s, writes: map[store.Name][]byte{}}
 	err := s.db.Write(ctx, func(tx *store.Tx) error {
-		b := &batch{Server: s, tx: tx, writes: map[store.Name][]byte{}}
+		b.tx = tx
 		if err := fn(b); err != nil {
 			return err
 		}
-		news = b.advanced || len(b.writes) > 0
+		news = len(b.advanced) > 0 || len(b.writes) > 0
 		if !news {
 			return nil
 		}
@@ -144,10 +146,10 @@ func (s *Server) commit(ctx context.Context, fn func(*batch) error) error {
 		if err := tx.Put(rows); err != nil {
 			return err
 		}
-		return tx.Publish(s.config.Clock.Now())
+		return tx.Publish(s.config.Clock.Now(), b.advanced)
 	})
 	if news { // a commit that reports an error may have happened all the same
-		s.pokes.send()
+		s.hub.Committed(b.advanced)
 	}
 	return err
 }

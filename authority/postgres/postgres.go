@@ -52,7 +52,7 @@ func Store(url string) authority.Store {
 	})
 }
 
-func listen(ctx context.Context, config *pgx.ConnConfig, channel string, heard func(sender string)) error {
+func listen(ctx context.Context, config *pgx.ConnConfig, channel string, heard func(text string)) error {
 	conn, err := pgx.ConnectConfig(ctx, config)
 	if err != nil {
 		return err

@@ -23,6 +23,8 @@ import (
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
+const listenerHeader = "Claimcache-Listener"
+
 // A network passes the clients' requests to the server. It records what the server was asked
 // and answered, whatever becomes of the answer.
 type network struct {
@@ -63,6 +65,7 @@ type snare struct {
 // An exchange is a push or a pull.
 type exchange struct {
 	path              string
+	listener          string // a pull's header, which names its poke stream
 	request, response []byte
 	length, status    int // the length is what the request declares
 	pull              history.Pull
@@ -120,7 +123,7 @@ func (n *network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		hangUp()
 	}
-	x := exchange{path: r.URL.Path, request: request, length: len(request)}
+	x := exchange{path: r.URL.Path, listener: r.Header.Get(listenerHeader), request: request, length: len(request)}
 	if s, _ := n.ensnare(machine, x); s != nil {
 		x.request = n.spoil(s, x.request)
 	}
@@ -222,7 +225,7 @@ func (n *network) forward(x *exchange, user string) (answered bool) {
 	asked := n.stamp()
 	resp, err := n.upstream.Do(&http.Request{
 		Method: http.MethodPost, URL: &url.URL{Scheme: "http", Host: "server", Path: x.path},
-		Header: http.Header{"Content-Type": {"application/json"}},
+		Header: http.Header{"Content-Type": {"application/json"}, listenerHeader: {x.listener}},
 		Body:   io.NopCloser(bytes.NewReader(x.request)), ContentLength: int64(x.length),
 	})
 	if err == nil {

@@ -13,6 +13,12 @@ type listed struct {
 	queries []wire.Query
 }
 
+// identical reports whether a query is unchanged since an earlier request, but for its Again. A token
+// keeps its windows from step to step, so it is enough to compare their addresses.
+func identical(a, b wire.Query) bool {
+	return a.Window == b.Window && a.Name == b.Name && bytes.Equal(a.Args, b.Args)
+}
+
 // shorten returns queries with references in place of those that the server remembers.
 func (l listed) shorten(queries []wire.Query) []wire.Query {
 	if l.id == "" {
@@ -21,10 +27,7 @@ func (l listed) shorten(queries []wire.Query) []wire.Query {
 	short := []wire.Query{}
 	var run *wire.Range // of the last query, if that was remembered
 	for _, q := range queries {
-		// A token keeps its windows from step to step, so it is enough to compare their addresses.
-		isQ := func(old wire.Query) bool {
-			return !q.Again && q.Window == old.Window && q.Name == old.Name && bytes.Equal(q.Args, old.Args)
-		}
+		isQ := func(old wire.Query) bool { return !q.Again && identical(q, old) }
 		if run != nil && run.To < len(l.queries) && isQ(l.queries[run.To]) {
 			run.To++
 			continue

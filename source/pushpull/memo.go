@@ -45,8 +45,7 @@ func (m *memo) encode(t token) []byte {
 }
 
 func (d demand) equal(e demand) bool {
-	return slices.Equal(d.Subsets, e.Subsets) && d.Window == e.Window && d.TakesNoWindow == e.TakesNoWindow &&
-		d.Name == e.Name && d.Again == e.Again && bytes.Equal(d.Args, e.Args)
+	return slices.Equal(d.Subsets, e.Subsets) && identical(d.Query, e.Query) && d.Again == e.Again && d.TakesNoWindow == e.TakesNoWindow
 }
 
 // digestsOf returns the [digest] of each subset.

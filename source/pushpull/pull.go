@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
@@ -34,6 +35,7 @@ func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (s
 		}
 	}
 	c.pokes.clear()
+	t.awaited = true
 	c.last, c.pulledAt = nil, wall.Now(c.env.Clock)
 
 	if c.onDemand != nil {
@@ -97,7 +99,11 @@ func (c *conn) exchange(ctx context.Context, t *token, queries []wire.Query, eac
 func (c *conn) ask(ctx context.Context, t *token, queries []wire.Query, r *response) error {
 	base := c.listed
 	c.listed = listed{}
-	resp, err := c.client.Call(ctx, fetch.Request{URL: c.pull, Body: wire.PullRequest{
+	var header http.Header
+	if t.awaited {
+		header = c.pokes.header(t.Group, queries)
+	}
+	resp, err := c.client.Call(ctx, fetch.Request{URL: c.pull, Header: header, Body: wire.PullRequest{
 		PullVersion: wire.Version, SchemaVersion: c.schemaVersion(c.env.SchemaVersion), ProfileID: t.Group, ClientGroupID: t.Group,
 		Cookie: t.Cookie, Queries: unescaped(base.shorten(queries)), OnDemand: c.onDemand != nil, Base: base.id,
 	}})

@@ -30,11 +30,13 @@ type token struct {
 	Unreported confirmation `json:"unreported,omitzero"`
 
 	ends []wire.End // of the last response
+	// awaited says that this step is a pull, so pokes will be awaited for the queries that it ends with.
+	awaited bool
 }
 
 // clone returns a token that can advance without changing t.
 func (t token) clone() token {
-	t.Recent, t.ends = slices.Clone(t.Recent), nil
+	t.Recent, t.ends, t.awaited = slices.Clone(t.Recent), nil, false
 	news := &t.Unreported
 	news.Clients, news.Refused, news.Unexplained = maps.Clone(news.Clients), slices.Clone(news.Refused), maps.Clone(news.Unexplained)
 	return t

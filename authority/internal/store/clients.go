@@ -73,6 +73,11 @@ func (tx *Tx) dropRefusals(group []byte, through int64) error {
 	return tx.Exec(`DELETE FROM claimcache_refusals WHERE group_id = ? AND number <= ?`, group, through)
 }
 
+// Advanced reports whether one of a group's clients has advanced after a version.
+func (tx *Tx) Advanced(group string, since int64) (bool, error) {
+	return tx.get(`SELECT version FROM claimcache_clients WHERE group_id = ? AND version > ? LIMIT 1`, []any{[]byte(group), since}, new(int64))
+}
+
 // Progress returns what a [Ledger] has stored for a group after a version. It reads only the
 // clients that have advanced since.
 func (tx *Tx) Progress(group string, since int64) (wire.Progress, error) {

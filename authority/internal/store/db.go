@@ -37,11 +37,11 @@ type Backend struct {
 	Classify func(error) Fault
 	Witness  *Witness // of the errors that Writer gives
 
-	// Notify is the statement that signals a channel, given its name and the sender. Listen
-	// calls heard once it is subscribed and then at each signal, until it fails. Both are
-	// unset for a database that only one process serves.
+	// Notify is the statement that signals a channel, given its name and a text. Listen calls
+	// heard with "" once it is subscribed, and then with each text, until it fails. Both are unset
+	// for a database that only one process serves.
 	Notify string
-	Listen func(ctx context.Context, channel string, heard func(sender string)) error
+	Listen func(ctx context.Context, channel string, heard func(text string)) error
 }
 
 // An Opener prepares a backend. Its method is unexported so that the public Store, which

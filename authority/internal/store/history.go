@@ -47,8 +47,9 @@ func (tx *Tx) Head() (Commit, error) {
 // Next returns the version that a write transaction makes.
 func (tx *Tx) Next() int64 { return tx.head.Version + 1 }
 
-// Publish makes [Tx.Next] the newest version. It is the last call on tx.
-func (tx *Tx) Publish(now time.Time) error {
+// Publish makes [Tx.Next] the newest version. Other replicas hear of it with the note. It is the last
+// call on tx.
+func (tx *Tx) Publish(now time.Time, note []byte) error {
 	stamp := rand.Int64()
 	if err := tx.Exec(`UPDATE claimcache_head SET version = ?, stamp = ?`, tx.Next(), stamp); err != nil {
 		return err
@@ -57,7 +58,7 @@ func (tx *Tx) Publish(now time.Time) error {
 	if err != nil || tx.db.Notify == "" {
 		return err
 	}
-	return tx.Exec(tx.db.Notify, tx.db.channel(), tx.db.replica)
+	return tx.Exec(tx.db.Notify, tx.db.channel(), tx.db.signal(commitKind, note))
 }
 
 // A Lineage says how a commit stands to the store as it is now.
@@ -143,6 +144,28 @@ func (tx *Tx) readChanges(since, to int64, fn func(change) error) error {
 	return tx.each(changes, []any{since, to, since}, []any{&before.Revision, &before.Value, &after.Name, &after.Value}, func() error {
 		before.Name = after.Name
 		return fn(change{before, after})
+	})
+}
+
+// States calls fn with every state that a row has entered or left after a kept version, with no
+// revision. Unlike [Tx.Changes] it shows a row that came and went, which a client may have pulled in between.
+func (tx *Tx) States(since int64, fn func(Row)) error {
+	const states = `SELECT h.value,
+			(SELECT name FROM claimcache_rows r WHERE r.id = h.id),
+			(SELECT value FROM claimcache_rows r WHERE r.id = h.id AND r.revision = h.version)
+		FROM claimcache_history h WHERE version > ? AND version <= ?`
+	head, err := tx.Head()
+	if err != nil {
+		return err
+	}
+	var old, now Row
+	return tx.each(states, []any{since, head.Version}, []any{&old.Value, &now.Name, &now.Value}, func() error {
+		old.Name = now.Name
+		fn(old)
+		if now.Value != nil {
+			fn(now)
+		}
+		return nil
 	})
 }
 

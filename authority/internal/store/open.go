@@ -3,10 +3,8 @@ package store
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"database/sql"
 	"errors"
-	"fmt"
 )
 
 // Open connects, creates or migrates the tables, and adds the indexes that are new.
@@ -42,20 +40,4 @@ func openAs(ctx context.Context, backend Backend, formats []string) (*DB, error)
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
-}
-
-// Follow calls heard whenever another replica may have committed, until it fails or ctx
-// ends. The backend must have Listen.
-func (db *DB) Follow(ctx context.Context, heard func()) error {
-	return db.Listen(ctx, db.channel(), func(sender string) {
-		if sender != db.replica {
-			heard()
-		}
-	})
-}
-
-// channel tells this store from those in other schemas of its database.
-func (db *DB) channel() string {
-	sum := sha256.Sum256(db.Secret)
-	return fmt.Sprintf("claimcache_%x", sum[:8])
 }

@@ -143,6 +143,19 @@ func (tx *Tx) EverHad(table string) (bool, error) {
 	return tx.get(`SELECT id FROM claimcache_rows WHERE id >= ? AND id < ? ORDER BY id LIMIT 1`, []any{first, end}, new([]byte))
 }
 
+// Tables returns those in which a row has ever been written. It takes a statement for each.
+func (tx *Tx) Tables() (tables []string, err error) {
+	for from := []byte{0}; ; {
+		var id Name
+		if found, err := tx.get(`SELECT id FROM claimcache_rows WHERE id >= ? ORDER BY id LIMIT 1`, []any{from}, &id); !found {
+			return tables, err
+		}
+		table, _ := id.Split()
+		tables = append(tables, table)
+		_, from = bounds(table)
+	}
+}
+
 // SQLTables returns the names of the database's own tables and views.
 func (tx *Tx) SQLTables() (names []string, err error) {
 	var name string

@@ -58,7 +58,7 @@ type diff struct {
 func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
 	d := &diff{
 		old: old.selections, next: next.selections, again: next.again, emit: emit,
-		then: Rows{tx, map[store.Name][]byte{}, old.conditions}, now: Rows{Tx: tx, conditions: next.conditions},
+		then: Rows{Tx: tx, Replaced: map[store.Name][]byte{}, conditions: old.conditions}, now: Rows{Tx: tx, conditions: next.conditions},
 		held: newFilters(old.conditions), wanted: newFilters(next.conditions), watched: map[string]filters{}, touched: map[string]bool{},
 		gained: newFilters(conditions{}), lost: newFilters(conditions{}), written: map[store.Name]bool{},
 		current: map[store.Name][]byte{}, leavers: map[store.Name][]byte{}, settled: map[store.Name]bool{}, read: map[string]bool{},

@@ -16,6 +16,7 @@ import (
 type Rows struct {
 	Tx       *store.Tx
 	Replaced map[store.Name][]byte // nil for an absent row
+	Reads    *Reads                // if it is set, it remembers what is read, and answers what it can
 
 	conditions conditions
 }
@@ -25,8 +26,14 @@ func (r Rows) Get(name store.Name) ([]byte, error) {
 	if value, ok := r.Replaced[name]; ok {
 		return value, nil
 	}
-	row, err := r.Tx.Get(name)
-	return row.Value, err
+	get := func() ([]byte, error) {
+		row, err := r.Tx.Get(name)
+		return row.Value, err
+	}
+	if r.Reads == nil {
+		return get()
+	}
+	return r.Reads.rows.get(name, get)
 }
 
 // scan calls fn with rows that s admits and the user may see, in any order. Among them are the first
@@ -66,6 +73,13 @@ func (r Rows) scan(s *Selection, want int, fn func(store.Row, *match.Row) error)
 
 // Find returns the rows of a valid query that has no relations, in order.
 func (r Rows) Find(q query.Query) ([]store.Row, error) {
+	if r.Reads != nil {
+		return r.Reads.find(q, r.find)
+	}
+	return r.find(q)
+}
+
+func (r Rows) find(q query.Query) ([]store.Row, error) {
 	groups, err := r.load(q, nil)
 	found := window(groups[query.Value{}], q)
 	rows := make([]store.Row, len(found))

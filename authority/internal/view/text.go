@@ -67,6 +67,13 @@ func (v *View) Text() (text []byte, parts store.Parts) {
 	return text, v.parts
 }
 
+// Digest returns a short stand-in for [View.Text].
+func (v *View) Digest() [16]byte {
+	text, _ := v.Text()
+	sum := sha256.Sum256(text)
+	return [16]byte(sum[:])
+}
+
 // Split is [View.Text] with all the lines in parts, so that the text is short however many they are.
 func (v *View) Split() (text []byte, parts store.Parts) {
 	var sharded [shards][]byte

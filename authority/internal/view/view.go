@@ -180,6 +180,16 @@ func (v *View) Last(tx *store.Tx, q query.Query) (*query.Position, error) {
 	return new(rows[len(rows)-1].Fields().Position(q.Order)), nil
 }
 
+// Matcher returns the test of whether a row may matter to v. It is exact for filter queries, and
+// never true of a row that a condition hides.
+func (v *View) Matcher() func(table string, row *match.Row) bool {
+	f := newFilters(v.conditions)
+	for _, s := range v.selections {
+		f.add(s)
+	}
+	return f.admit
+}
+
 // Tables returns those that queries and their relations read, each once.
 func Tables(queries ...query.Query) (tables []string) {
 	for _, q := range queries {

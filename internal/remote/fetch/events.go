@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"mime"
+	"net/http"
 	"net/url"
 	"sync"
 	"time"
@@ -28,7 +29,11 @@ type Event = sse.Event
 // Subscribe opens a stream of server-sent events, which the caller closes. An answer of
 // another type is a permanent failure.
 func (c *Client) Subscribe(ctx context.Context, u *url.URL) (io.ReadCloser, error) {
-	resp, err := c.Call(ctx, Request{URL: u, Accept: eventStream})
+	return c.subscribe(ctx, u, nil)
+}
+
+func (c *Client) subscribe(ctx context.Context, u *url.URL, header http.Header) (io.ReadCloser, error) {
+	resp, err := c.Call(ctx, Request{URL: u, Header: header, Accept: eventStream})
 	if err != nil {
 		return nil, err
 	}
@@ -57,6 +62,8 @@ func ReadEvents(r io.Reader, maxBytes int, each func(Event) error) error {
 // listener's goroutine, and must end soon after their context does.
 type Subscription struct {
 	URL *url.URL
+	// Header, if set, returns more headers for each attempt.
+	Header func() http.Header
 	// Read takes each stream that opens, and returns why it has stopped reading.
 	Read func(ctx context.Context, stream io.Reader) error
 	// Ended, if set, is called after each attempt, whether or not its stream opened.
@@ -139,7 +146,11 @@ func (l *Listener) run(ctx context.Context, c *Client, s Subscription) {
 }
 
 func (s Subscription) attempt(ctx context.Context, c *Client) error {
-	stream, err := c.Subscribe(ctx, s.URL)
+	var header http.Header
+	if s.Header != nil {
+		header = s.Header()
+	}
+	stream, err := c.subscribe(ctx, s.URL, header)
 	if err != nil {
 		return err
 	}

@@ -32,6 +32,17 @@ const (
 // KeepAlive is the longest that the authority leaves a poke stream silent.
 const KeepAlive = 15 * time.Second
 
+// What a poke stream may be told of its client.
+const (
+	// ListenerHeader gives a stream an ID. In a pull it has that ID, a space, and a number that rises
+	// whenever the queries change.
+	ListenerHeader = "Claimcache-Listener"
+	// Lost is the type of a poke after which that number must rise too.
+	Lost = "lost"
+	// GroupParameter names the group of a client that has the default queries.
+	GroupParameter = "clientGroupID"
+)
+
 // The names that the protocol reserves.
 const (
 	// Void is the mutation that only uses up its number. The authority refuses it as [Discarded].
