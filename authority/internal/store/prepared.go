@@ -7,10 +7,11 @@ import (
 	"fmt"
 
 	"modernc.org/sqlite"
+
+	"github.com/claimcache/claimcache/internal/base/prepared"
 )
 
 // A preparing connector keeps the store's statements prepared, as pgx does by itself.
-// SQLite takes longer to prepare one of them than to run it.
 type preparing struct {
 	driver.Connector
 	witness *Witness // nil for a reader
@@ -28,44 +29,28 @@ type sqliteConn interface {
 	sqlite.AuthorizerRegisterer
 }
 
-type sqliteStmt interface {
-	driver.Stmt
-	driver.StmtExecContext
-	driver.StmtQueryContext
-}
-
 type preparingConn struct {
 	sqliteConn
-	statements map[string]sqliteStmt
+	statements *prepared.Cache[prepared.Stmt]
 	witness    *Witness
 }
 
 func (p preparing) Connect(ctx context.Context) (driver.Conn, error) {
-	conn, err := as[sqliteConn](p.Connector.Connect(ctx))
+	opened, err := p.Connector.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &preparingConn{conn, map[string]sqliteStmt{}, p.witness}, nil
-}
-
-func as[T any](opened interface{ Close() error }, err error) (full T, _ error) {
-	if err != nil {
-		return full, err
-	}
-	full, ok := opened.(T)
+	conn, ok := opened.(sqliteConn)
 	if !ok {
-		return full, errors.Join(fmt.Errorf("the SQLite driver's %T lacks a method", opened), opened.Close())
+		return nil, errors.Join(fmt.Errorf("the SQLite driver's %T lacks a method", opened), opened.Close())
 	}
-	return full, nil
+	return &preparingConn{conn, prepared.New(conn, func(s prepared.Stmt) prepared.Stmt { return s }), p.witness}, nil
 }
 
-func (c *preparingConn) statement(ctx context.Context, query string) (stmt sqliteStmt, err error) {
-	if stmt = c.statements[query]; stmt == nil {
-		if stmt, err = as[sqliteStmt](c.sqliteConn.PrepareContext(ctx, query)); err == nil {
-			c.statements[query] = stmt
-		}
-	}
-	return stmt, err
+// BeginTx trims the statements, since none is running between transactions.
+func (c *preparingConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
+	c.statements.Trim()
+	return c.sqliteConn.BeginTx(ctx, options)
 }
 
 func (c *preparingConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
@@ -73,7 +58,7 @@ func (c *preparingConn) ExecContext(ctx context.Context, query string, args []dr
 		result, err := c.sqliteConn.ExecContext(ctx, query, args)
 		return result, c.witness.Note(err)
 	}
-	stmt, err := c.statement(ctx, query)
+	stmt, err := c.statements.Get(ctx, query)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +70,7 @@ func (c *preparingConn) QueryContext(ctx context.Context, query string, args []d
 		rows, err := c.sqliteConn.QueryContext(ctx, query, args)
 		return rows, c.witness.Note(err)
 	}
-	stmt, err := c.statement(ctx, query)
+	stmt, err := c.statements.Get(ctx, query)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +79,7 @@ func (c *preparingConn) QueryContext(ctx context.Context, query string, args []d
 
 // PrepareContext serves the app's own prepared statements.
 func (c *preparingConn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	stmt, err := as[sqliteStmt](c.sqliteConn.PrepareContext(ctx, query))
+	stmt, err := prepared.Prepare(ctx, c.sqliteConn, query)
 	if err != nil {
 		return nil, c.witness.Note(err)
 	}
@@ -102,23 +87,21 @@ func (c *preparingConn) PrepareContext(ctx context.Context, query string) (drive
 }
 
 type witnessedStmt struct {
-	sqliteStmt
+	prepared.Stmt
 	witness *Witness
 }
 
 func (s witnessedStmt) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	result, err := s.sqliteStmt.ExecContext(ctx, args)
+	result, err := s.Stmt.ExecContext(ctx, args)
 	return result, s.witness.Note(err)
 }
 
 func (s witnessedStmt) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	rows, err := s.sqliteStmt.QueryContext(ctx, args)
+	rows, err := s.Stmt.QueryContext(ctx, args)
 	return rows, s.witness.Note(err)
 }
 
 func (c *preparingConn) Close() error {
-	for _, stmt := range c.statements {
-		_ = stmt.Close() // it can only repeat the statement's last error
-	}
+	c.statements.Close()
 	return c.sqliteConn.Close()
 }

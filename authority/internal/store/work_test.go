@@ -27,8 +27,9 @@ type counting struct {
 	compiled int
 }
 
-func (c *counting) Connect(ctx context.Context) (_ driver.Conn, err error) {
-	c.sqliteConn, err = as[sqliteConn](c.Connector.Connect(ctx))
+func (c *counting) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	c.sqliteConn, _ = conn.(sqliteConn)
 	return c, err
 }
 
@@ -71,8 +72,9 @@ type planning struct {
 	plans []string
 }
 
-func (c *planning) Connect(ctx context.Context) (_ driver.Conn, err error) {
-	c.sqliteConn, err = as[sqliteConn](c.Connector.Connect(ctx))
+func (c *planning) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := c.Connector.Connect(ctx)
+	c.sqliteConn, _ = conn.(sqliteConn)
 	return c, err
 }
 

@@ -12,19 +12,16 @@ import (
 	"time"
 
 	"github.com/jmoiron/sqlx"
+
+	"github.com/claimcache/claimcache/internal/base/prepared"
 )
 
-// maxStatements bounds a connection's prepared statements, since some name a table set,
-// and those come and go.
-const maxStatements = 512
-
-// A conn is one SQLite connection with its prepared statements, which the driver
-// does not cache.
+// A conn is one SQLite connection with its prepared statements.
 type conn struct {
 	pool       *sql.DB
 	conn       *sqlx.Conn
 	raw        driver.Conn // what conn wraps, until database/sql has discarded it
-	statements map[string]*statement
+	statements *prepared.Cache[*statement]
 	durable    bool // synchronous is FULL, not NORMAL
 	turn       turn
 	wal, shm   held // the files beside the database that it has open
@@ -48,12 +45,13 @@ func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
 	if err != nil {
 		return nil, errors.Join(classify(err), pool.Close())
 	}
-	opened := &conn{pool: pool, conn: c, statements: map[string]*statement{}}
+	opened := &conn{pool: pool, conn: c}
 	// Keeping the driver's connection is safe, since nobody else has this pool of one.
 	err = c.Raw(func(raw any) error {
 		opened.raw, _ = raw.(driver.Conn)
 		return nil
 	})
+	opened.statements = prepared.New(opened.raw, func(s prepared.Stmt) *statement { return &statement{Stmt: s} })
 	if err != nil {
 		return nil, errors.Join(err, opened.close())
 	}
@@ -64,7 +62,7 @@ func (db *DB) connect(ctx context.Context, params url.Values) (*conn, error) {
 func (c *conn) classify(err error) error {
 	if errors.Is(err, driver.ErrBadConn) {
 		c.raw = nil
-		clear(c.statements)
+		c.statements.Forget()
 	}
 	return classify(err)
 }
@@ -84,23 +82,8 @@ func (c *conn) synchronize(ctx context.Context, durable bool) error {
 	return c.classify(err)
 }
 
-// trim closes prepared statements until at most keep are left. None may be running. It picks in
-// the map's random order: when more collections than fit take turns, the oldest is needed next.
-func (c *conn) trim(keep int) {
-	if len(c.statements) <= keep {
-		return
-	}
-	for query, stmt := range c.statements {
-		_ = stmt.Close() // it can only repeat the statement's last error
-		delete(c.statements, query)
-		if len(c.statements) == keep {
-			return
-		}
-	}
-}
-
 func (c *conn) close() error {
-	c.trim(0)
+	c.statements.Close()
 	_ = c.conn.Close() // it fails only if database/sql has already discarded it
 	return classify(c.pool.Close())
 }
@@ -174,7 +157,7 @@ func (p *pool) pop() (c *conn) {
 
 // give returns c. One that is not reusable is closed, which ends its transaction.
 func (p *pool) give(c *conn, reusable bool) {
-	c.trim(maxStatements)
+	c.statements.Trim()
 	if reusable {
 		p.mu.Lock()
 		p.idle = append(p.idle, c)

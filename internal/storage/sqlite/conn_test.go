@@ -4,6 +4,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
+
+	"github.com/claimcache/claimcache/internal/base/prepared"
 )
 
 func TestPastTheBoundMostStatementsStayPrepared(t *testing.T) {
@@ -12,25 +14,25 @@ func TestPastTheBoundMostStatementsStayPrepared(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close()
-	const queries = maxStatements + maxStatements/16
-	prepared := 0
+	const queries = prepared.Most + prepared.Most/16
+	var last [queries]*statement
+	again := 0
 	for i := range 3 * queries {
 		err := db.Read(t.Context(), func(tx *Tx) error {
-			query := "SELECT " + strconv.Itoa(i%queries)
-			if len(tx.conn.statements) > maxStatements+1 { // BEGIN may be new
-				t.Fatalf("%d statements are prepared", len(tx.conn.statements))
-			}
-			if i >= queries && tx.conn.statements[query] == nil {
-				prepared++
-			}
-			_, err := tx.Scan([]any{new(int)}, query)
-			return err
+			return tx.conn.each(t.Context(), "SELECT "+strconv.Itoa(i%queries), nil, func(s *statement) error {
+				if i >= queries && last[i%queries] != s {
+					again++
+				}
+				last[i%queries] = s
+				return nil
+			})
 		})
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
-	if prepared > queries {
-		t.Errorf("%d of %d repeated queries were prepared again, want about an eighth", prepared, 2*queries)
+	// Each round must prepare at least those that do not fit.
+	if again < 2*(queries-prepared.Most) || again > queries {
+		t.Errorf("%d of %d repeated queries were prepared again, want about an eighth", again, 2*queries)
 	}
 }

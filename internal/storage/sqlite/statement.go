@@ -5,31 +5,18 @@ import (
 	"database/sql/driver"
 	"errors"
 	"io"
+
+	"github.com/claimcache/claimcache/internal/base/prepared"
 )
 
 // A statement is prepared on the driver itself. Going through database/sql would double
 // the cost of the short statements that every read and commit is made of.
 type statement struct {
-	preparedStatement
+	prepared.Stmt
 	args    []driver.NamedValue
 	columns []string
 	row     Row
 	running bool
-}
-
-type preparedStatement interface {
-	driver.Stmt
-	driver.StmtExecContext
-	driver.StmtQueryContext
-}
-
-var errOldDriver = errors.New("the connector's statements must take contexts")
-
-func prepare(ctx context.Context, c driver.Conn, query string) (driver.Stmt, error) {
-	if c, ok := c.(driver.ConnPrepareContext); ok {
-		return c.PrepareContext(ctx, query)
-	}
-	return c.Prepare(query)
 }
 
 // bind returns the statement for query, holding args.
@@ -37,21 +24,13 @@ func (c *conn) bind(ctx context.Context, query string, args []any) (*statement, 
 	if c.raw == nil {
 		return nil, driver.ErrBadConn
 	}
-	s := c.statements[query]
-	for ; s != nil && s.running; s = c.statements[query] {
+	s, err := c.statements.Get(ctx, query)
+	for err == nil && s.running {
 		query += " " // a statement that is run from inside its own loop needs a second copy
+		s, err = c.statements.Get(ctx, query)
 	}
-	if s == nil {
-		stmt, err := prepare(ctx, c.raw, query)
-		if err != nil {
-			return nil, classify(err)
-		}
-		prepared, ok := stmt.(preparedStatement)
-		if !ok {
-			return nil, errors.Join(errOldDriver, stmt.Close())
-		}
-		s = &statement{preparedStatement: prepared}
-		c.statements[query] = s
+	if err != nil {
+		return nil, classify(err)
 	}
 	s.args = s.args[:0]
 	for i, arg := range args {
