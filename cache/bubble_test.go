@@ -31,7 +31,8 @@ func TestTwoDBsInABubbleWakeEachOtherAtOnce(t *testing.T) {
 			rows, err, _ := next()
 			r.OK(err)
 			r.Same("rows", len(rows), i+1)
-			r.Same("time until the other DB saw the commit", time.Since(began), time.Duration(0))
+			// A wait for the write lock may take a few virtual milliseconds. The next poll is at least 500 away.
+			r.Same("the other DB saw the commit before it polled", time.Since(began) < 250*time.Millisecond, true)
 			time.Sleep(1500 * time.Millisecond)
 		}
 	})

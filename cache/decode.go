@@ -7,10 +7,33 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/engine/live"
+	"github.com/claimcache/claimcache/internal/engine/read"
 )
 
-// decode fills a zero row. It keeps nothing of stored, unless one of the row's own methods does.
-func decode[T any](stored []byte, row *T) error {
+// A DecodeError says that a row does not fit the type that it was read as. Only reads of that row
+// fail, and a live query goes on once it has been mended.
+type DecodeError struct {
+	// Key is the row's, and is empty for one that SQL has made.
+	Key string
+	// Err is a *json.UnmarshalTypeError, or the error of one of the type's own methods.
+	Err error
+
+	message string
+}
+
+func (e *DecodeError) Error() string { return e.message }
+
+// Unwrap returns Err.
+func (e *DecodeError) Unwrap() error { return e.Err }
+
+// decode fills a zero row from a stored one, which may have its key after it. It keeps nothing of
+// record, unless one of the row's own methods does.
+func decode[T any](record []byte, row *T) error {
+	stored, key := read.CutKey(record)
+	return decodeKeyed(key, stored, row)
+}
+
+func decodeKeyed[T any, Key string | []byte](key Key, stored []byte, row *T) error {
 	text := rowjson.Restore(stored)
 	if raw, ok := any(row).(*json.RawMessage); ok {
 		*raw = bytes.Clone(text)
@@ -18,7 +41,7 @@ func decode[T any](stored []byte, row *T) error {
 	}
 	if err := rowjson.Unmarshal(text, row); err != nil {
 		*row = *new(T)
-		return fmt.Errorf("the row %.120q does not fit %T: %w", text, *row, err)
+		return &DecodeError{string(key), err, fmt.Sprintf("the row %.80q, which is %.120q, does not fit %T: %v", key, text, *row, err)}
 	}
 	return nil
 }
@@ -27,7 +50,7 @@ func decodeResult[T any](r *live.Result) (row T, err error) {
 	if decoded, ok := r.Decoded.(*T); ok {
 		return *decoded, nil
 	}
-	if err = decode(r.Value, &row); err == nil {
+	if err = decodeKeyed(r.Position.Key, r.Value, &row); err == nil {
 		r.Decoded = &row
 	}
 	return row, err

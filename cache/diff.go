@@ -70,7 +70,7 @@ type Effects[T any] struct {
 	SkipInitial bool
 	// Ready is called once, after the first ready result. No later change is missed.
 	Ready func()
-	// Failed is called when rows cannot be loaded, which is then tried again. Without
+	// Failed is called when rows cannot be loaded or decoded, which is then tried again. Without
 	// it, such a failure ends [Collection.React].
 	Failed func(error)
 }

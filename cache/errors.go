@@ -58,6 +58,9 @@ var (
 	// ErrNotFound says that there is no such row. That is known, not merely unloaded. It
 	// is the value that a mutator's [mutate.Tx] returns too.
 	ErrNotFound = mutate.ErrNotFound
+	// ErrNoTable refuses a read that names no table, of a collection that has all its rows in named
+	// ones. See [Collection.From].
+	ErrNoTable = read.ErrNoTable
 	// ErrNotSelect refuses a statement that [DB.SQL] does not run.
 	ErrNotSelect = sqlite.ErrDenied
 	// ErrInvalidOption says that a name or an option is out of range.

@@ -112,10 +112,11 @@ func failingAtCommit() enginetest.CallHook {
 func TestABuildThatWasCutOffIsFinishedByTheNextRun(t *testing.T) {
 	r := newRig(t, enginetest.Tapped())
 	c := r.load(r.claim(), padded(600, 1, "x")...)
-	r.Is(errOnly(r.DB.Claim(r.Tap(failingAtCommit()), "todos", "test", cache.Index("n"))), errCutOff)
+	r.OK(sure(r.DB.Claim(r.Tap(failingAtCommit()), "todos", "test", cache.Index("n")))(t).Release(r.Ctx))
+	r.OK(r.claim().Release(r.Ctx)) // a run that has not declared it is not held up
 	r.commit(c, numbered("00001", 2))
 	r.Same("meanwhile", []any{r.indexed(c, query.Eq("n", 2)), r.count(c, query.Eq("n", 2))}, []any{false, 2})
-	r.OK(r.claim().Release(r.Ctx))
+	r.OK(r.claim(cache.Index("n")).Release(r.Ctx))
 	r.Same("afterwards", []any{r.indexed(c, query.Eq("n", 2)), r.count(c, query.Eq("n", 2))}, []any{true, 2})
 	r.OK(r.DB.Check(r.Ctx))
 }
@@ -157,4 +158,34 @@ func TestAnIndexThatNoRunDeclaresGoesAfterAMonth(t *testing.T) {
 	r.Same("alone", after(0), 6)
 	r.Same("declared again", after(0, cache.Index("n")), 9)
 	r.OK(r.DB.Check(r.Ctx))
+}
+
+func TestARunThatLastsKeepsItsIndex(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	r := newRig(t)
+	c := r.load(r.claim(cache.Index("n"), cache.Lifetime(1000*time.Hour)), padded(3, 1, "x")...)
+	r.Idle()
+	r.Clock.Add(31 * 24 * time.Hour)
+	r.OK(c.Renew(r.Ctx))
+	r.OK(c.Release(r.Ctx))
+	r.OK(r.claim().Release(r.Ctx))
+	r.OK(r.DB.Reclaim(r.Ctx))
+	r.Same("entries", r.entries(), 6)
+}
+
+func TestAFollowerBuildsItsIndexOnANewHead(t *testing.T) {
+	r := newRig(t, enginetest.Tapped())
+	r.store("todos", padded(3, 1, "x"))
+	follower := sure(r.DB.Follow(r.Ctx, "todos", cache.Index("n")))(t)
+	r.Same("the first head's rows", r.count(follower, query.All()), 3)
+	r.store("todos", padded(600, 1, "x"), cache.SchemaVersion(2))
+	r.Until("it is built", func() bool { return r.count(follower, query.All()) == 600 && r.indexed(follower, query.Eq("n", 1)) })
+}
+
+func TestALoadAndASortNeedNoTemporaryDirectory(t *testing.T) {
+	racetest.Skip(t, "it is about what is stored")
+	r := newRig(t)
+	t.Setenv("TMPDIR", r.Path+"-missing")
+	c := r.load(r.claim(cache.Index("pad")), padded(1100, 5000, "x")...)
+	r.Same("rows", len(sure(cache.View[keyedRow](c).Find(r.Ctx, query.All().OrderByDesc("n").Offset(1)))(t)), 1099)
 }

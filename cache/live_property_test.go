@@ -6,6 +6,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -30,11 +31,15 @@ type liveHistory struct {
 	Rows    [2][]liveEdit // of each collection
 	Queries []string      // as JSON
 	Indexed bool
+	Indexes [][]string // besides that
 	Steps   []liveStep
 }
 
 // A liveEdit is a put, or a delete if Value is empty.
 type liveEdit struct{ Table, Key, Value string }
+
+// anchor is a row that no history changes. Without one in the default table, a read of it could be [cache.ErrNoTable].
+var anchor = liveEdit{Key: "~anchor", Value: "{}"}
 
 type liveStep struct {
 	Kind       string // commit, reset or rotation
@@ -72,6 +77,52 @@ func liveHistories() *rapid.Generator[liveHistory] {
 		h.Steps = rapid.SliceOfN(steps, 4, 10).Draw(t, "steps")
 		return h
 	})
+}
+
+// richHistories have arrays, search, related rows in filters and orders, and totals.
+func richHistories() *rapid.Generator[liveHistory] {
+	edits := rapid.Custom(func(t *rapid.T) liveEdit {
+		e := liveEdit{Key: strconv.Itoa(rapid.IntRange(0, 19).Draw(t, "key"))}
+		if rapid.IntRange(0, 3).Draw(t, "kind") > 0 {
+			e.Value = string(querymodel.RichObject().Draw(t, "value"))
+		}
+		return e
+	})
+	queries := rapid.OneOf(querymodel.GroupedQuery("others"), querymodel.RichRelatedQuery("others"), querymodel.RichQuery())
+	return rapid.Custom(func(t *rapid.T) (h liveHistory) {
+		for i := range h.Rows {
+			h.Rows[i] = rapid.SliceOfN(edits, 15, 30).Draw(t, "rows")
+		}
+		h.Queries = queryTexts(rapid.SliceOfN(queries, 3, 5).Draw(t, "queries")...)
+		h.Indexes = rapid.SliceOfN(querymodel.RichIndex(), 0, 2).Draw(t, "indexes")
+		for range 8 {
+			kind := rapid.SampledFrom([]string{"commit", "commit", "commit", "commit", "commit", "reset", "rotation"}).Draw(t, "kind")
+			h.Steps = append(h.Steps, liveStep{kind, rapid.IntRange(0, 2).Draw(t, "collection") / 2, rapid.SliceOfN(edits, 1, 5).Draw(t, "edits")})
+		}
+		return h
+	})
+}
+
+func fixedRichHistories() []liveHistory {
+	h, on := fixedLiveHistories()[0], query.On("a", "others", "b")
+	h.Queries = queryTexts(query.All().GroupBy("a").Sum("n", "b").OrderByDesc("n").Limit(2), query.Not(query.Exists(on)), query.Gt("r.a", 1).Join("r", on))
+	return []liveHistory{h}
+}
+
+func TestRichLiveResultsEqualTheModel(t *testing.T) {
+	racetest.Skip(t, "other tests take the paths of its live queries")
+	for name, info := range map[string]source.Info{"live.rich-eager": eagerCards, "live.rich-on-demand": streamedCards} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			campaign.Run(t, campaign.Property[liveHistory]{
+				Name: name, Seed: 5, Runs: racetest.Size(8, 2), Fixed: fixedRichHistories(), Generate: richHistories(),
+				Reach: campaign.Reach{States: []campaign.State{
+					{Name: "commit", Min: 1}, {Name: "reset", Min: 1}, {Name: "rotation", Min: 1}, {Name: "window", Min: 1}, {Name: "relation", Min: 1},
+				}},
+				Check: func(t *campaign.T, h liveHistory) error { return checkLiveHistory(t, info, h) },
+			})
+		})
+	}
 }
 
 // plainShapes generates windows with a relation, over fields that most rows have.
@@ -157,12 +208,15 @@ type liveWorld struct {
 func checkLiveHistory(t *campaign.T, info source.Info, h liveHistory) error {
 	w := &liveWorld{rig: newRig(t, enginetest.Tapped()), info: info, model: querymodel.Collections{}}
 	wholeSets := w.turnstile(func(call enginetest.Call) bool { return isPull(call) && info.Mode == source.Progressive })
-	var index cache.Option
+	var indexes []cache.Option
 	if h.Indexed {
-		index = cache.Index("b")
+		indexes = append(indexes, cache.Index("b"))
+	}
+	for _, fields := range h.Indexes {
+		indexes = append(indexes, cache.Index(fields...))
 	}
 	for i, name := range liveCollections {
-		w.runs[i] = w.cards(w.edit(i, h.Rows[i])...).hook(nil, wholeSets.hold).sync(name, info, index)
+		w.runs[i] = w.cards(w.edit(i, append(slices.Clip(h.Rows[i]), anchor))...).hook(nil, wholeSets.hold).sync(name, info, indexes...)
 	}
 	var judges []*liveJudge
 	for _, text := range h.Queries {

@@ -48,6 +48,7 @@ func SchemaVersion(n int) Option { return func(s *settings) { s.Fingerprint.Sche
 func Identity(name string) Option { return func(s *settings) { s.Fingerprint.Identity = name } }
 
 // Index declares an index on one field, or on several together, for every table of the collection.
+// The fields may be those of [query.Fold], [query.Tuple], [query.Each] and [query.Words].
 // A new one on a filled collection is built before the run starts, in short transactions. One that
 // no run has declared for 30 days is dropped.
 func Index(fields ...string) Option { return index(nil, fields) }
@@ -58,16 +59,12 @@ func TableIndex(table string, fields ...string) Option { return index(&table, fi
 func index(table *string, fields []string) Option {
 	return func(s *settings) {
 		index := store.Index{Table: table}
-		var order query.Query
 		for _, field := range fields {
-			index.Fields, order = append(index.Fields, query.ParsePath(field)), order.OrderBy(field)
+			index.Fields = append(index.Fields, query.ParsePath(field))
 		}
-		s.err = cmp.Or(s.err, order.Validate())
+		s.err = cmp.Or(s.err, query.ValidateIndex(index.Fields))
 		if table != nil {
 			s.err = cmp.Or(s.err, change.CheckName(*table))
-		}
-		if len(fields) == 0 {
-			s.err = errors.New("an index needs a field")
 		}
 		s.Indexes = append(s.Indexes, index)
 	}

@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
 	"github.com/claimcache/claimcache/internal/testkit/seeded"
@@ -132,10 +133,12 @@ type overlayEdit struct {
 	Value      json.RawMessage
 }
 
-var overlayEdits = rapid.Custom(func(t *rapid.T) overlayEdit {
-	row := querymodel.AnyRow().Draw(t, "row")
-	return overlayEdit{rapid.SampledFrom([]string{"put", "patch", "delete"}).Draw(t, "op"), row.Table, row.Key, overlayPlain(row.Value)}
-})
+func overlayEditsOf(rows *rapid.Generator[querymodel.Row]) *rapid.Generator[overlayEdit] {
+	return rapid.Custom(func(t *rapid.T) overlayEdit {
+		row := rows.Draw(t, "row")
+		return overlayEdit{rapid.SampledFrom([]string{"put", "patch", "delete"}).Draw(t, "op"), row.Table, row.Key, overlayPlain(row.Value)}
+	})
+}
 
 // overlayPlain sorts a row's fields and keeps one of each name, so that a model can patch it.
 func overlayPlain(values ...json.RawMessage) json.RawMessage {
@@ -203,6 +206,20 @@ func applyOverlayEdits(ctx context.Context, tx mutate.Tx, edits []overlayEdit) (
 }
 
 func TestOutboxOverlayEqualsTheModel(t *testing.T) {
+	t.Parallel()
+	checkOverlay(t, querymodel.Rows(), overlayEditsOf(querymodel.AnyRow()), querymodel.Query(), cache.Index("a"), cache.Index("b", "c"))
+}
+
+func TestRichQueriesSeePendingMutationsAsTheModelDoes(t *testing.T) {
+	t.Parallel()
+	row := rapid.Custom(func(t *rapid.T) querymodel.Row {
+		return querymodel.Row{Key: fmt.Sprint(rapid.IntRange(0, 9).Draw(t, "key")), Value: querymodel.RichObject().Draw(t, "value")}
+	})
+	queries := rapid.OneOf(querymodel.GroupedQuery(), querymodel.RichRelatedQuery(), querymodel.RichQuery())
+	checkOverlay(t, rapid.SliceOfN(row, 5, 15), overlayEditsOf(row), queries, cache.Index(query.Each("l")), cache.Index(query.Words()), cache.Index(query.Fold("s")))
+}
+
+func checkOverlay(t *testing.T, rows *rapid.Generator[[]querymodel.Row], overlayEdits *rapid.Generator[overlayEdit], anyQuery *rapid.Generator[query.Query], indexes ...cache.Option) {
 	r := newOutboxRig(t)
 	r.push.Shut()
 	db := r.open().DB
@@ -227,19 +244,20 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 			}
 			server.Commit(changes...)
 		}
-		for _, row := range querymodel.Rows().Draw(t, "rows") {
+		commit([]overlayEdit{{"put", "", anchor.Key, []byte(anchor.Value)}})
+		for _, row := range rows.Draw(t, "rows") {
 			commit([]overlayEdit{{"put", row.Table, row.Key, overlayPlain(row.Value)}})
 		}
 		options := []cache.Option{r.api(noReceipt)}
 		if rapid.Bool().Draw(t, "indexed") {
-			options = append(options, cache.Index("a"), cache.Index("b", "c"))
+			options = append(options, indexes...)
 		}
 		run, err := db.Sync(r.Ctx, "rows", enginetest.Source{Server: server}, options...)
 		ok(err)
 		defer func() { ok(errors.Join(run.Close(), db.Drop(r.Ctx, "rows", cache.Force()))) }()
 		ok(run.WaitReady(r.Ctx))
 
-		view, live := cache.View[json.RawMessage](run), querymodel.Query().Draw(t, "live")
+		view, live := cache.View[json.RawMessage](run), anyQuery.Draw(t, "live")
 		next, stop := iter.Pull2(view.Watch(r.Ctx, live))
 		defer stop()
 		watched := "nothing yet"
@@ -259,10 +277,12 @@ func TestOutboxOverlayEqualsTheModel(t *testing.T) {
 			}
 			shown := base.after(pending)
 			r.Until("a rebase", func() bool { return overlayDiffers(r.Ctx, view, shown, query.All(), query.All().From("u")) == nil })
-			queries := rapid.SliceOfN(querymodel.Query(), 2, 2).Draw(t, "queries")
+			queries := rapid.SliceOfN(anyQuery, 2, 2).Draw(t, "queries")
 			ok(overlayDiffers(r.Ctx, view, shown, queries...))
 			ok(overlayDiffers(r.Ctx, view.Confirmed(), base, queries[0]))
-			ok(overlayDiffersInAMutator(r.Ctx, run, shown, overlayEdits.Draw(t, "own edit"), queries[1]))
+			if q := queries[1]; q.Group == nil && match.Relations(q) == nil { // a mutator can read no others
+				ok(overlayDiffersInAMutator(r.Ctx, run, shown, overlayEdits.Draw(t, "own edit"), q))
+			}
 			for want := overlayText(shown.find(live)); watched != want; {
 				values, err, _ := next()
 				ok(err)

@@ -173,7 +173,7 @@ func TestMetadataAndHoldersAreStoredWithTheirRow(t *testing.T) {
 	r.Same("after a patch of holders", r.stored(c), `3 complete "loaded" "note" [{t a {"n":1} m [B]}]`)
 	r.commit(c, source.Change{Table: "t", Key: "a", Value: []byte(`{}`)})
 	r.Same("after a put", r.stored(c), `4 complete "loaded" "note" [{t a {}  []}]`)
-	r.Same("rows by table", []int{r.count(c, query.All()), r.count(c, query.All().From("t"))}, "[0 1]")
+	r.Same("rows by table", []int{r.count(c, query.All().From("u")), r.count(c, query.All().From("t"))}, "[0 1]")
 	r.Same("after a reset", r.stored(r.load(c)), `5 complete "loaded" "" []`)
 }
 

@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/query"
@@ -61,7 +61,7 @@ func (c Collection[T]) request(q query.Query) (read.Request, error) {
 	err := q.Validate()
 	switch {
 	case err != nil:
-	case c.mark != "" && uses(q, c.mark):
+	case c.mark != "" && match.Reads(q, c.mark):
 		err = fmt.Errorf("%w: %q marks unconfirmed rows, and is not stored; list those rows with DB.Mutations", query.ErrInvalid, c.mark)
 	case !utf8.ValidString(c.mark):
 		err = fmt.Errorf("%w: the name of the mark is not UTF-8", query.ErrInvalid)
@@ -70,15 +70,6 @@ func (c Collection[T]) request(q query.Query) (read.Request, error) {
 		return read.Request{}, err
 	}
 	return read.Request{Others: live.Collections(q), Confirmed: c.confirmed, Mark: c.mark}, nil
-}
-
-// uses reports whether a query or one of its relations looks at a top-level field.
-func uses(q query.Query, field string) bool {
-	is := func(p query.Path) bool { return len(p) > 0 && p[0] == field }
-	var filters func(query.Filter) bool
-	filters = func(f query.Filter) bool { return is(f.Field) || slices.ContainsFunc(f.Of, filters) }
-	return filters(q.Filter) || slices.ContainsFunc(q.Order, func(s query.Sort) bool { return is(s.Field) }) ||
-		slices.ContainsFunc(q.Related, func(r query.Relation) bool { return is(r.Local) || is(r.Foreign) || uses(r.Query, field) })
 }
 
 // Get returns the row that has key, or [ErrNotFound]. [query.Key] makes a key from numbers
@@ -90,6 +81,9 @@ func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
 	var value []byte
 	err = c.read(ctx, c.within(query.All()), func(s read.Copies) (err error) {
 		value, err = s[""].Get(c.table, key)
+		if value == nil && err == nil {
+			err = read.CheckTables(s, c.within(query.All()))
+		}
 		return err
 	})
 	switch {
@@ -98,7 +92,7 @@ func (c Collection[T]) Get(ctx context.Context, key string) (row T, err error) {
 	case value == nil:
 		return row, ErrNotFound
 	}
-	err = decode(value, &row)
+	err = decodeKeyed(key, value, &row)
 	return row, err
 }
 
@@ -110,7 +104,7 @@ func (c Collection[T]) Find(ctx context.Context, q query.Query) ([]T, error) {
 	}
 	rows := make([]T, values.Len())
 	for i, value := range values.Rows() {
-		if err := decode(value, &rows[i]); err != nil {
+		if err := cmp.Or(ctx.Err(), decode(value, &rows[i])); err != nil {
 			return nil, err
 		}
 	}
@@ -140,13 +134,15 @@ func first(q query.Query) query.Query {
 func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err error) {
 	q = c.within(q)
 	err = c.read(ctx, q, func(s read.Copies) (err error) {
-		if len(q.Related) == 0 {
-			n, err = s[""].Count(q)
-			return err
+		if live.Composed(q) {
+			n, err = live.Count(ctx, s, q)
+			return checked(s, q, n, err)
 		}
-		results, err := live.Evaluate(s, q, false)
-		n = len(results)
-		return err
+		resolved, err := live.Resolve(ctx, s, q)
+		if err == nil {
+			n, err = s[""].Count(resolved)
+		}
+		return checked(s, q, n, err)
 	})
 	if err != nil {
 		return 0, err
@@ -155,7 +151,7 @@ func (c Collection[T]) Count(ctx context.Context, q query.Query) (n int, err err
 }
 
 // All streams the rows of q, any number of them, in bounded memory unless q has
-// relations. They are read first and wait in a temporary file, so the loop may take its
+// joins, includes or totals. They are read first and wait in a temporary file, so the loop may take its
 // time. After an error there are no more rows.
 func (c Collection[T]) All(ctx context.Context, q query.Query) iter.Seq2[T, error] {
 	_, unclaimed := c.from.(*Peek)
@@ -186,8 +182,8 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 	q = c.within(q)
 	var results []*live.Result
 	err = c.read(ctx, q, func(s read.Copies) (err error) {
-		results, err = live.Evaluate(s, q, true)
-		return err
+		results, err = live.Evaluate(ctx, s, q, true)
+		return checked(s, q, len(results), err)
 	})
 	if err == nil {
 		rows, err = decodeAll[T](results)
@@ -214,15 +210,44 @@ func (c Collection[T]) pour(ctx context.Context, q query.Query, into read.Sink) 
 	q = c.within(q)
 	return c.read(ctx, q, func(s read.Copies) error {
 		into.Restart()
-		if len(q.Related) == 0 {
-			return s[""].Pour(q, into)
-		}
-		results, err := live.Evaluate(s, q, false)
-		for _, result := range results {
-			if err == nil {
-				err = into.Add(nil, result.Value)
-			}
-		}
-		return err
+		counted := countingSink{Sink: into}
+		err := pourFrom(ctx, s, q, &counted)
+		return checked(s, q, counted.rows, err)
 	})
+}
+
+func pourFrom(ctx context.Context, s read.Copies, q query.Query, into read.Sink) error {
+	if !live.Composed(q) {
+		resolved, err := live.Resolve(ctx, s, q)
+		if err != nil {
+			return err
+		}
+		return s[""].Pour(resolved, into)
+	}
+	results, err := live.Evaluate(ctx, s, q, false)
+	var record []byte
+	for i := 0; i < len(results) && err == nil; i++ {
+		record = read.AppendKeyed(record[:0], results[i].Position.Key, results[i].Value)
+		err = cmp.Or(ctx.Err(), into.Add(nil, record))
+	}
+	return err
+}
+
+type countingSink struct {
+	read.Sink
+	rows int
+}
+
+func (s *countingSink) Add(sortKey, row []byte) error {
+	s.rows++
+	return s.Sink.Add(sortKey, row)
+}
+
+// checked returns the error of a read that has found so many rows. A plain query that has found
+// some needs no check of its table.
+func checked(s read.Copies, q query.Query, rows int, err error) error {
+	if err != nil || rows > 0 && q.Group == nil && len(match.Relations(q)) == 0 {
+		return err
+	}
+	return read.CheckTables(s, q)
 }

@@ -17,7 +17,7 @@ var errNotLive = errors.New("a live query needs a Run; use DB.Sync or DB.Follow"
 // are shared between results, so do not write to their maps, slices or pointers.
 //
 // If rows cannot be loaded it yields [ErrNotReady], and a loop that goes on gets them
-// when a retry succeeds. Any other error is the last item, as is the end of ctx.
+// when a retry succeeds. So it is with a [DecodeError], until the row is mended. Any other error is the last item, as is the end of ctx.
 func (c Collection[T]) Watch(ctx context.Context, q query.Query) iter.Seq2[[]T, error] {
 	return c.Window(q).Watch(ctx)
 }
@@ -109,11 +109,16 @@ func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Subs
 			return
 		}
 		defer stop()
+		var untold []live.Change // because a row did not decode
 		for {
 			var next Item
 			changes, err := subscription.Next(ctx)
 			if err == nil {
-				next, err = item(subscription, changes)
+				untold = live.Merge(untold, changes)
+				next, err = item(subscription, untold)
+			}
+			if err == nil {
+				untold = nil
 			}
 			if !yield(next, err) || err != nil && !retried(err) {
 				return
@@ -125,5 +130,6 @@ func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Subs
 // retried reports whether a live query goes on after err.
 func retried(err error) bool {
 	notReady, ok := errors.AsType[*NotReadyError](err)
-	return ok && notReady.Ended == nil
+	_, undecoded := errors.AsType[*DecodeError](err)
+	return ok && notReady.Ended == nil || undecoded
 }

@@ -254,7 +254,7 @@ func (n *noticeRun) position() mark {
 
 func (n *noticeRun) find() (found stamps) {
 	do(n.Read(n.ctx, reads.Request{}, func(s reads.Copies) error {
-		results, err := live.Evaluate(s, demandFor(everything), false)
+		results, err := live.Evaluate(n.ctx, s, demandFor(everything), false)
 		found = stampsOfResults(results)
 		return err
 	}))

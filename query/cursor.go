@@ -10,6 +10,8 @@ import (
 type Position struct {
 	Values []Value `json:"values,omitempty"`
 	Key    string  `json:"key"`
+	// Before makes it the place just ahead of that row. No source is given such a position.
+	Before bool `json:"before,omitempty"`
 }
 
 // A Cursor is a [Position] as text that is safe in a URL. It is not secret: it

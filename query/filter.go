@@ -18,6 +18,11 @@ const (
 	OpAnd  Op = "and"
 	OpOr   Op = "or"
 	OpNot  Op = "not"
+
+	// No source is given these, nor a field that [Fold] or [Tuple] has made.
+	OpContains Op = "contains" // Field is an array that has one of Values
+	OpSearch   Op = "search"   // the words in Field fit the text that is the one value
+	OpExists   Op = "exists"   // Relation has a row
 )
 
 // A Filter is a condition on one row. The zero value holds for every row.
@@ -26,6 +31,8 @@ type Filter struct {
 	Field  Path     `json:"field,omitempty"`
 	Values []Value  `json:"values,omitempty"`
 	Of     []Filter `json:"of,omitempty"` // the operands of and, or and not
+
+	Relation *Relation `json:"relation,omitempty"` // of exists
 }
 
 // Eq selects rows whose field equals value. [ValueOf] lists the types it takes.
@@ -99,7 +106,7 @@ func combine(op Op, conditions []Query) Query {
 	q := Query{Filter: Filter{Op: op}}
 	for _, c := range conditions {
 		q = q.failed(c.err)
-		if c.Table != "" || c.Order != nil || c.Start != nil || c.Skip != 0 || c.Take != nil || c.Related != nil {
+		if c.Table != "" || c.Order != nil || c.Start != nil || c.Skip != 0 || c.Take != nil || c.Related != nil || c.Group != nil {
 			q = q.failed(invalid("%s takes conditions only; put the table, order, limit and relations on its result", op))
 		}
 		q.Filter.Of = append(q.Filter.Of, c.Filter)

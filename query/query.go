@@ -7,7 +7,8 @@
 //
 // A field is written as names joined by dots: "owner.name". A backslash makes
 // the next character part of the name, and [Field] does that escaping for you.
-// Paths descend into objects, not arrays.
+// Paths descend into objects, not arrays; for those there is [Contains]. [Fold] and
+// [Tuple] return fields that are computed from others.
 //
 // # Comparing values
 //
@@ -56,6 +57,7 @@ type Query struct {
 	Skip    int        `json:"skip,omitempty"`
 	Take    *int       `json:"take,omitempty"` // nil for no limit
 	Related []Relation `json:"related,omitempty"`
+	Group   *Group     `json:"group,omitempty"`
 
 	err error // the first mistake in building it, reported by Validate
 }
@@ -64,6 +66,8 @@ type Query struct {
 type Sort struct {
 	Field Path `json:"field"`
 	Desc  bool `json:"desc,omitempty"`
+	// NullsHigh has null sort after every value, and not before. Desc then reverses that too.
+	NullsHigh bool `json:"nulls_high,omitempty"`
 }
 
 // All selects every row.
@@ -86,6 +90,22 @@ func (q Query) sorted(field string, desc bool) Query {
 	return q
 }
 
+// NullsFirst puts null ahead of every value in the last term of the order.
+func (q Query) NullsFirst() Query { return q.nulls(false) }
+
+// NullsLast puts null after every value in the last term of the order.
+func (q Query) NullsLast() Query { return q.nulls(true) }
+
+func (q Query) nulls(last bool) Query {
+	if len(q.Order) == 0 {
+		return q.failed(invalid("NullsFirst and NullsLast come after an OrderBy"))
+	}
+	q.Order = slices.Clone(q.Order)
+	term := &q.Order[len(q.Order)-1]
+	term.NullsHigh = last != term.Desc
+	return q
+}
+
 // Limit keeps the first n rows.
 func (q Query) Limit(n int) Query {
 	q.Take = &n
@@ -104,6 +124,14 @@ func (q Query) After(c Cursor) Query {
 	start, err := c.position()
 	q.Start = start
 	return q.failed(err)
+}
+
+// At is [Query.After], but begins with the cursor's own row if that is still in its place.
+func (q Query) At(c Cursor) Query {
+	if q = q.After(c); q.Start != nil {
+		q.Start.Before = true
+	}
+	return q
 }
 
 func (q Query) failed(err error) Query {

@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"slices"
 	"unicode/utf8"
+
+	"github.com/claimcache/claimcache/internal/base/derived"
 )
 
-// These keep a query's SQL within SQLite's own limits.
+// These bound what a query can cost, here and at a server.
 const (
 	maxNesting    = 64
 	maxTerms      = 32
 	maxConditions = 2000
 	maxText       = 4096
+	maxSearch     = 1000
 )
 
 // Validate reports the first mistake in q, wrapping [ErrInvalid]. Every read calls
@@ -50,9 +53,12 @@ func (c *validator) query(q Query, depth int) error {
 		return err
 	}
 	for _, s := range q.Order {
-		if err := s.Field.validate(); err != nil {
+		if err := s.Field.validate(derived.Fold, derived.Tuple, derived.Rank); err != nil {
 			return err
 		}
+	}
+	if q.Group != nil {
+		return q.Group.validate(q)
 	}
 	for i, r := range q.Related {
 		if slices.ContainsFunc(q.Related[:i], func(o Relation) bool { return o.As == r.As }) {
@@ -62,7 +68,7 @@ func (c *validator) query(q Query, depth int) error {
 			return err
 		}
 	}
-	return nil
+	return q.validateJoined()
 }
 
 func (c *validator) relation(r Relation, depth int) error {
@@ -72,11 +78,66 @@ func (c *validator) relation(r Relation, depth int) error {
 	case r.Query.Start != nil:
 		return invalid("the related rows %.40q cannot have a cursor", r.As)
 	}
-	// The relation is not counted here. Its query's filter is counted, even if empty, and stands for it.
-	return cmp.Or(Path{r.As}.validate(), r.Local.validate(), r.Foreign.validate(), c.query(r.Query, depth+1))
+	return cmp.Or(Path{r.As}.validate(), c.link(r, depth))
 }
 
-func (p Path) validate() error {
+// link checks how a relation finds its rows. The relation is not counted. Its query's filter is
+// counted, even if empty, and stands for it.
+func (c *validator) link(r Relation, depth int) error {
+	if r.Query.Group != nil {
+		return invalid("related rows cannot have totals")
+	}
+	err := cmp.Or(r.Local.validate(derived.Fold, derived.Tuple), r.Foreign.validate(derived.Fold, derived.Tuple), c.query(r.Query, depth+1))
+	switch {
+	case err != nil || r.Junction == nil:
+		return err
+	case r.Junction.Junction != nil || !r.Junction.Query.onlyFilters():
+		return invalid("a junction takes only a table and a filter")
+	}
+	return c.link(*r.Junction, depth)
+}
+
+func (q Query) onlyFilters() bool {
+	return q.Order == nil && q.Start == nil && q.Skip == 0 && q.Take == nil && q.Related == nil && q.Group == nil
+}
+
+// validateJoined refuses a field of included rows, which has no one value.
+func (q Query) validateJoined() (err error) {
+	check := func(p Path) {
+		includes := func(r Relation) bool { return r.Link == LinkInclude && len(p) > 1 && p[0] == r.As }
+		if err == nil && slices.ContainsFunc(q.Related, includes) {
+			err = invalid("%.40q is a field of included rows; filter by those with Exists, or use Join", p.String())
+		}
+	}
+	if len(q.Related) > 0 {
+		q.Filter.eachField(check)
+		for _, term := range q.Order {
+			term.Field.eachSource(check)
+		}
+	}
+	return err
+}
+
+func (f Filter) eachField(fn func(Path)) {
+	f.Field.eachSource(fn)
+	for _, operand := range f.Of {
+		operand.eachField(fn)
+	}
+}
+
+// eachSource calls fn with each stored field that p is computed from, or with p if it is one.
+func (p Path) eachSource(fn func(Path)) {
+	if derived.KindOf(p) == derived.None {
+		fn(p)
+		return
+	}
+	for _, source := range derived.Sources(p) {
+		ParsePath(source).eachSource(fn)
+	}
+}
+
+// validate checks a stored field, or a derived one of the kinds that are allowed.
+func (p Path) validate(allowed ...derived.Kind) error {
 	if len(p) == 0 {
 		return invalid("a field has no name")
 	}
@@ -89,12 +150,18 @@ func (p Path) validate() error {
 			return invalid("the field %.40q is not UTF-8", name)
 		}
 	}
+	if derived.KindOf(p) != derived.None {
+		return p.validateDerived(allowed...)
+	}
 	return nil
 }
 
 func (c *validator) filter(f Filter, depth int) error {
 	if err := cmp.Or(c.enter(depth), f.validateShape()); err != nil {
 		return err
+	}
+	if f.Op == OpExists {
+		return c.link(*f.Relation, depth)
 	}
 	for _, v := range f.Values {
 		if err := c.value(f.Op, v, depth); err != nil {
@@ -111,13 +178,15 @@ func (c *validator) filter(f Filter, depth int) error {
 
 func (c *validator) value(op Op, v Value, depth int) error {
 	switch {
-	case v.kind == Composite, v.kind != String && (op == OpLike || op == OpKey):
+	case v.kind == Composite, v.kind != String && (op == OpLike || op == OpKey || op == OpSearch):
 		return invalid("%s cannot take the value %s", op, v)
 	case v.kind == Time:
 		return c.enter(depth)
 	case op == OpLike && len(v.spelling()) > maxText:
 		return invalid("a pattern is past the limit of %d bytes", maxText)
-	case !fitsJSON(v.spelling()), op == OpLike && !utf8.ValidString(v.spelling()):
+	case op == OpSearch && len(v.spelling()) > maxSearch:
+		return invalid("the text of a search is past the limit of %d bytes", maxSearch)
+	case !fitsJSON(v.spelling()), (op == OpLike || op == OpSearch) && !utf8.ValidString(v.spelling()):
 		return invalid("the string %.40q is not UTF-8", v.spelling())
 	}
 	return nil
@@ -129,8 +198,12 @@ func (f Filter) validateShape() error {
 	switch f.Op {
 	case OpEq, OpLt, OpLte, OpGt, OpGte, OpLike:
 		fits, hasField = values == 1 && operands == 0, true
-	case OpIn, OpKey:
-		fits, hasField = operands == 0, f.Op == OpIn
+	case OpIn, OpContains, OpKey:
+		fits, hasField = operands == 0, f.Op != OpKey
+	case OpSearch:
+		fits, hasField = values == 1 && operands == 0 && derived.KindOf(f.Field) == derived.Words, true
+	case OpExists:
+		fits = values == 0 && operands == 0
 	case OpNull, OpAll:
 		fits, hasField = values == 0 && operands == 0, f.Op == OpNull
 	case OpAnd, OpOr:
@@ -143,8 +216,12 @@ func (f Filter) validateShape() error {
 	switch {
 	case !fits:
 		return invalid("%q cannot take %d values and %d conditions", f.Op, values, operands)
+	case (f.Op == OpExists) != (f.Relation != nil), f.Relation != nil && !f.Relation.Query.onlyFilters():
+		return invalid("Exists takes a relation whose query has only a table and a filter, which may have an Exists of its own")
+	case f.Op == OpSearch:
+		return f.Field.validate(derived.Words)
 	case hasField:
-		return f.Field.validate()
+		return f.Field.validate(derived.Fold)
 	case len(f.Field) > 0:
 		return invalid("%q cannot take a field", f.Op)
 	}

@@ -81,6 +81,20 @@ func TestRowsAndSQL(t *testing.T) {
 	u.prints("rows a.db users", ann, bob)
 }
 
+func TestRowsBySearchAndByElement(t *testing.T) {
+	const long, short, other = `{"id":1,"t":"A café by the old mill","l":["x",2]}`, `{"id":2,"t":"Cafe","l":["y"]}`, `{"id":3,"t":"tea","l":"x"}`
+	u := newUser(t)
+	u.write("notes.jsonl", long+"\n"+short+"\n"+other)
+	u.run(0, "", "sync a.db notes --poll notes.jsonl --key id --once")
+	u.prints("rows a.db notes --search CAF", short, long)
+	u.prints("rows a.db notes --search CAF --order id", long, short)
+	u.prints(`rows a.db notes --search "(tea*`, other)
+	u.prints("rows a.db notes --contains l=x", long)
+	u.prints("rows a.db notes --contains l=x --contains l=2 --search mill", long)
+	u.prints("rows a.db notes --contains l=x --contains l=y")
+	u.run(2, "--contains takes FIELD=VALUE", "rows a.db notes --contains l")
+}
+
 func TestWrongCallsAndReadsCreateNoFile(t *testing.T) {
 	u := newUser(t)
 	const syncURL = "sync a.db c --poll http://127.0.0.1:0/ --key id "

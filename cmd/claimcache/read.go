@@ -19,6 +19,7 @@ func rowsCommand() *cobra.Command {
 		Use:   "rows DB NAME",
 		Short: "Print a collection's stored rows",
 		Example: "  claimcache rows app.db todos --eq done=false --order created_at --limit 20\n" +
+			"  claimcache rows app.db todos --search 'buy milk' --contains labels=home\n" +
 			"  claimcache rows app.db todos --eq owner.name=Ann --eq 'zip=\"10115\"' --null due --format table",
 		Args: arguments("DB", "NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -35,7 +36,7 @@ func printRows(ctx context.Context, db *cache.DB, name string, s *selection, f f
 		// A table without rows is an error only if the copy is whole. Otherwise its rows may be yet to
 		// load.
 		_, lacks := cache.View[json.RawMessage](db.Peek(name, cache.Scope(s.scope))).First(ctx, query.All().From(s.table))
-		if s.table != "" && !errors.Is(lacks, cache.ErrNotReady) {
+		if !errors.Is(lacks, cache.ErrNotReady) {
 			return err
 		}
 		note("%v", err)
@@ -122,7 +123,10 @@ func watch(ctx context.Context, db *cache.DB, name string, s *selection, results
 		note("waiting for a sync to fill %q", name)
 	}
 	if err := s.checkTable(ctx, db, name); err != nil {
-		// The error is only noted, since the table may get rows while it is watched.
+		if s.table == "" {
+			return err
+		}
+		// A named table may get rows while it is watched.
 		note("%v", err)
 	}
 	if results {

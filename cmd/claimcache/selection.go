@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,11 +38,13 @@ type selection struct {
 	viewFlags
 	table           string
 	eq, null, order []string
+	contains        []string
+	search          string
 	desc            bool
 	limit           int
 
-	limited bool
-	equals  []equality
+	limited          bool
+	equals, elements []equality
 }
 
 type equality struct {
@@ -53,6 +56,8 @@ func (s *selection) addTo(cmd *cobra.Command) {
 	s.viewFlags.addTo(cmd)
 	flags := cmd.Flags()
 	flags.StringArrayVar(&s.eq, "eq", nil, "only rows where `FIELD=VALUE`; VALUE is JSON if it parses, else a string (repeatable)")
+	flags.StringArrayVar(&s.contains, "contains", nil, "only rows where `FIELD=VALUE` names an array and one of its elements (repeatable)")
+	flags.StringVar(&s.search, "search", "", "only rows that have every word of `TEXT`, the best first unless there is an --order")
 	flags.StringArrayVar(&s.null, "null", nil, "only rows where `FIELD` is null or missing (repeatable)")
 	flags.StringArrayVar(&s.order, "order", nil, "sort by `FIELD` (repeatable)")
 	flags.BoolVar(&s.desc, "desc", false, "sort in descending order")
@@ -71,10 +76,17 @@ func (s *selection) parse() error {
 	case s.desc && s.order == nil:
 		return errors.New("--desc needs --order")
 	}
-	for _, eq := range s.eq {
+	var eqErr, containsErr error
+	s.equals, eqErr = parseEqualities("--eq", s.eq)
+	s.elements, containsErr = parseEqualities("--contains", s.contains)
+	return cmp.Or(eqErr, containsErr)
+}
+
+func parseEqualities(flag string, given []string) (equalities []equality, err error) {
+	for _, eq := range given {
 		field, text, found := strings.Cut(eq, "=")
 		if !found || field == "" {
-			return fmt.Errorf("--eq takes FIELD=VALUE, not %q", eq)
+			return nil, fmt.Errorf("%s takes FIELD=VALUE, not %q", flag, eq)
 		}
 		value, err := query.ValueOf(text)
 		if json.Valid([]byte(text)) {
@@ -82,15 +94,15 @@ func (s *selection) parse() error {
 		}
 		switch {
 		case err != nil:
-			return err
+			return nil, err
 		case value.Kind() == query.Composite:
-			return fmt.Errorf("--eq %s: an array or an object cannot be compared; name a field inside it, or quote it as a string", eq)
+			return nil, fmt.Errorf("%s %s: an array or an object cannot be compared; name a field inside it, or quote it as a string", flag, eq)
 		case value.Kind() == query.Null:
-			note("--eq %s matches no row, since nothing equals null; use --null %s", eq, field)
+			note("%s %s matches no row, since nothing equals null; for a field that is null, use --null %s", flag, eq, field)
 		}
-		s.equals = append(s.equals, equality{field, value})
+		equalities = append(equalities, equality{field, value})
 	}
-	return nil
+	return equalities, nil
 }
 
 func (s *selection) query(ctx context.Context, db *cache.DB, collection string) query.Query {
@@ -117,6 +129,15 @@ func (s *selection) query(ctx context.Context, db *cache.DB, collection string) 
 	for _, eq := range s.equals {
 		q = q.Where(query.Eq(resolve(eq.field), eq.value))
 	}
+	for _, element := range s.elements {
+		q = q.Where(query.Contains(resolve(element.field), element.value))
+	}
+	if s.search != "" {
+		q = q.Where(query.Search(s.search))
+	}
+	if s.search != "" && s.order == nil {
+		q = q.Ranked()
+	}
 	for _, field := range s.null {
 		q = q.Where(query.IsNull(resolve(field)))
 	}
@@ -139,7 +160,7 @@ func (s *selection) checkTable(ctx context.Context, db *cache.DB, collection str
 	rows := cache.View[json.RawMessage](db.Peek(collection, s.options()...))
 	empty := func(table string) bool {
 		_, err := rows.First(ctx, query.All().From(table))
-		return errors.Is(err, cache.ErrNotFound)
+		return errors.Is(err, cache.ErrNotFound) || errors.Is(err, cache.ErrNoTable)
 	}
 	if !empty(s.table) {
 		return nil

@@ -80,7 +80,7 @@ func (x *Index[ID]) Remove(id ID, table string, m Matcher) {
 // slots finds each field that m restricts to a list of values, and returns the slots of those values.
 func (m Matcher) slots(table string) (choices [][]Slot) {
 	for _, n := range m.root.Operands(predicate.And) {
-		if values, _ := n.Set.Points(); len(values) > 0 {
+		if values, _ := n.Set.Points(); n.Op == predicate.In && len(values) > 0 {
 			slots := make([]Slot, len(values))
 			for i, value := range values {
 				slots[i] = Slot{table, n.Field, value}

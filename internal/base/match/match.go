@@ -1,5 +1,5 @@
-// Package match evaluates queries in Go, with the answers that SQL gives. It takes
-// only filters that have been validated.
+// Package match evaluates queries on rows. It takes only queries
+// that have been validated.
 package match
 
 import (
@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
-	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -18,6 +17,7 @@ type Row struct {
 	Value []byte // in stored form
 
 	seen []field
+	many *manyField // the last that was read
 }
 
 type field struct {
@@ -36,7 +36,7 @@ func (r *Row) Field(path query.Path) query.Value {
 			return r.seen[i].value
 		}
 	}
-	value := rowjson.Field(r.Value, path)
+	value := r.read(path)
 	if len(r.seen) < remembered {
 		r.seen = append(r.seen, field{path, value})
 	}
@@ -63,14 +63,26 @@ func (r *Row) Position(order []query.Sort) query.Position {
 // Compare returns -1, 0 or +1 as a comes before, at or after b in order.
 func Compare(order []query.Sort, a, b query.Position) int {
 	for i, term := range order {
-		if c := a.Values[i].Compare(b.Values[i]); c != 0 {
-			if term.Desc {
-				return -c
-			}
-			return c
+		c := a.Values[i].Compare(b.Values[i])
+		if c == 0 {
+			continue
 		}
+		if term.NullsHigh && (a.Values[i].Kind() == query.Null || b.Values[i].Kind() == query.Null) {
+			c = -c
+		}
+		if term.Desc {
+			return -c
+		}
+		return c
 	}
-	return strings.Compare(a.Key, b.Key)
+	switch c := strings.Compare(a.Key, b.Key); {
+	case c != 0 || a.Before == b.Before:
+		return c
+	case a.Before:
+		return -1
+	default:
+		return 1
+	}
 }
 
 // A Matcher tests rows against a filter. It is safe for concurrent use, and its
@@ -98,6 +110,10 @@ func (r *Row) satisfies(n *predicate.Node) bool {
 		return !decisive
 	case predicate.In:
 		return n.Set.Contains(r.At(n.Field))
+	case predicate.Has, predicate.Lacks:
+		return slices.ContainsFunc(r.Many(n.Field), n.Set.Contains) == (n.Op == predicate.Has)
+	case predicate.Phrase, predicate.NoPhrase:
+		return r.hasPhrase(n.Field, *n.Phrase) == (n.Op == predicate.Phrase)
 	default:
 		return n.Pattern.Fits(r.Field(n.Field)) == (n.Op == predicate.Like)
 	}

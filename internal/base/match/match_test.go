@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -251,5 +252,27 @@ func BenchmarkThousandMatchers(b *testing.B) {
 		if matches != 1 {
 			b.Fatalf("%d matches", matches)
 		}
+	}
+}
+
+func TestLongPatternsFitAsTheModelSays(t *testing.T) {
+	piece := rapid.StringOfN(rapid.RuneFrom([]rune("aaaaaaaé__")), 15, 70, -1)
+	fitted := 0
+	seeded.Check(t, func(t *rapid.T) {
+		pattern := piece.Draw(t, "piece")
+		text := strings.ReplaceAll(pattern, "_", "é") + "a"
+		if rapid.Bool().Draw(t, "spoilt") {
+			text = strings.Replace(text, "a", "b", 1)
+		}
+		value, _ := json.Marshal(map[string]string{"s": strings.Repeat("a", rapid.IntRange(0, 80).Draw(t, "lead")) + text})
+		f := query.Like("s", "%"+pattern+"%a").Filter
+		want := querymodel.Selects(f, querymodel.Row{Value: value})
+		if match.Compile(f).Matches(&match.Row{Value: value}) != want {
+			t.Fatalf("%s on %s is not %v", pattern, value, want)
+		}
+		fitted += count(want)
+	})
+	if fitted == 0 {
+		t.Error("no pattern fitted")
 	}
 }

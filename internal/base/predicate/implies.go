@@ -1,6 +1,9 @@
 package predicate
 
-import "slices"
+import (
+	"reflect"
+	"slices"
+)
 
 // Implies reports whether it can prove that m holds wherever n does.
 func (n Node) Implies(m Node) bool {
@@ -31,6 +34,8 @@ func (p *prover) implies(a, b Node) bool {
 		return slices.ContainsFunc(a.Of, func(part Node) bool { return p.implies(part, b) })
 	case b.Op == Or || !slices.Equal(a.Field, b.Field):
 		return false
+	case a.Op >= Has || b.Op >= Has:
+		return reflect.DeepEqual(a, b)
 	case a.Op == In:
 		return !slices.ContainsFunc(a.Set, func(span Span) bool { return !b.holdsOver(span) })
 	case a.Op == Unlike:

@@ -102,24 +102,108 @@ func (p Pattern) Fits(v query.Value) bool {
 	if v.Kind() != query.String {
 		return false
 	}
-	// On a mismatch, only the last AnyText needs to take one more character.
-	var retry Pattern
-	var retryAt string
-	for s := v.String(); s != ""; {
-		char := firstChar(s)
-		switch {
-		case len(p) > 0 && p[0] == AnyText:
-			p, retry, retryAt = p[1:], p[1:], s
-		case len(p) > 0 && (p[0] == AnyChar || string(p[0]) == char):
-			p, s = p[1:], s[len(char):]
-		case retryAt == "":
+	first, rest, open := p.cutAnyText()
+	s, ok := first.cutFrom(v.String())
+	if !ok || !open {
+		return ok && s == ""
+	}
+	// Between two wildcards for any text, the earliest place that fits is as good as any.
+	for {
+		piece, after, more := rest.cutAnyText()
+		if !more {
+			return piece.ends(s)
+		}
+		if s, ok = piece.find(s); !ok {
 			return false
-		default:
-			retryAt = retryAt[len(firstChar(retryAt)):]
-			p, s = retry, retryAt
+		}
+		rest = after
+	}
+}
+
+// cutAnyText parts p around its first AnyText. What is before is a piece: it fits a fixed number of characters.
+func (p Pattern) cutAnyText() (piece, after Pattern, found bool) {
+	if i := slices.Index(p, AnyText); i >= 0 {
+		return p[:i], p[i+1:], true
+	}
+	return p, nil, false
+}
+
+// cutFrom returns what is left of s after a piece that begins it.
+func (p Pattern) cutFrom(s string) (rest string, ok bool) {
+	for _, r := range p {
+		if s == "" {
+			return "", false
+		}
+		char := firstChar(s)
+		if r != AnyChar && string(r) != char {
+			return "", false
+		}
+		s = s[len(char):]
+	}
+	return s, true
+}
+
+// ends reports whether s ends with a piece.
+func (p Pattern) ends(s string) bool {
+	start := len(s)
+	for chars := 0; chars < len(p) && start > 0; {
+		if start--; utf8.RuneStart(s[start]) {
+			chars++
 		}
 	}
-	return len(p) == 0 || isAnyText(p)
+	_, ok := p.cutFrom(s[start:])
+	return ok
+}
+
+// shortPiece is the length up to which trying a piece at every place costs little.
+const shortPiece = 16
+
+// find returns what is left of s after the first place at which a piece fits.
+func (p Pattern) find(s string) (rest string, ok bool) {
+	switch {
+	case !slices.Contains(p, AnyChar):
+		_, rest, ok = strings.Cut(s, string(p))
+		return rest, ok
+	case len(p) > shortPiece:
+		return p.findLong(s)
+	}
+	for ; s != ""; s = s[len(firstChar(s)):] {
+		if rest, ok = p.cutFrom(s); ok {
+			return rest, true
+		}
+	}
+	return "", false
+}
+
+// findLong tries every place at once. Bit i of its state says that the piece fits up to its character i.
+func (p Pattern) findLong(s string) (rest string, ok bool) {
+	size := (len(p) + 63) / 64
+	wild, fits := make([]uint64, size), map[string][]uint64{}
+	for i, r := range p {
+		bits := wild
+		if r != AnyChar {
+			if fits[string(r)] == nil {
+				fits[string(r)] = make([]uint64, size)
+			}
+			bits = fits[string(r)]
+		}
+		bits[i/64] |= 1 << (i % 64)
+	}
+	for state := make([]uint64, size); s != ""; {
+		char := firstChar(s)
+		own, listed := fits[char]
+		if !listed {
+			own = wild
+		}
+		carry := uint64(1)
+		for i, word := range state {
+			state[i], carry = (word<<1|carry)&(own[i]|wild[i]), word>>63
+		}
+		if s = s[len(char):]; state[size-1]>>((len(p)-1)%64)&1 == 1 {
+			return s, true
+		}
+	}
+	return "", false
 }
 
 // firstChar counts a lone surrogate as one character, which package utf8 does not.

@@ -1,4 +1,4 @@
-// Package predicate puts a filter in the one form that SQL, matching and reasoning
+// Package predicate puts a filter in the one form that indexes, matching and reasoning
 // all work from, so that they cannot read the comparison rules differently.
 //
 // In that form nothing is unknown, every value is canonical, and all that the
@@ -8,19 +8,25 @@ package predicate
 import (
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/derived"
+	"github.com/claimcache/claimcache/internal/base/words"
 	"github.com/claimcache/claimcache/query"
 )
 
 // An Op is the test that a [Node] makes.
 type Op uint8
 
-// The tests.
+// The tests. From Like on, each is followed by its negation.
 const (
-	And    Op = iota // all of Of hold
-	Or               // one of Of holds
-	In               // Field is in Set
-	Like             // Field is a string that fits Pattern
-	Unlike           // Like does not hold
+	And      Op = iota // all of Of hold
+	Or                 // one of Of holds
+	In                 // Field is in Set
+	Like               // Field is a string that fits Pattern
+	Unlike             // Like does not hold
+	Has                // one of the many values of Field is in Set
+	Lacks              // Has does not hold
+	Phrase             // one of the strings of Field, which is of words, has Phrase
+	NoPhrase           // Phrase does not hold
 )
 
 // A Node is a condition that is true or false of every row. The zero value is true.
@@ -29,16 +35,20 @@ type Node struct {
 	Field   query.Path // nil for the row's key
 	Set     Set
 	Pattern Pattern
+	Phrase  *words.Phrase
 	Of      []Node
 }
 
-// Of returns the condition that holds for the rows that a valid filter selects.
+// Of returns the condition that holds for the rows that a valid filter selects. One row alone
+// cannot tell whether it has a related one, so that test gives way to whatever selects more rows.
 func Of(f query.Filter) Node { return when(f, true) }
 
 // when returns the condition under which f has this outcome. Where f is unknown it
 // has neither.
 func when(f query.Filter, outcome bool) Node {
 	switch f.Op {
+	case query.OpExists:
+		return Node{}
 	case query.OpNot:
 		return when(f.Of[0], !outcome)
 	case query.OpAll, query.OpAnd, query.OpOr:
@@ -60,7 +70,14 @@ func when(f query.Filter, outcome bool) Node {
 
 // test returns the conditions under which a test is true, and not unknown.
 func test(f query.Filter) (holds, known Node) {
+	if derived.KindOf(f.Field) == derived.Fold {
+		f.Values = foldAll(f.Values)
+	}
 	switch {
+	case f.Op == query.OpContains:
+		return contains(f.Field, equal(f.Values)), Node{}
+	case f.Op == query.OpSearch:
+		return search(f.Field, f.Values[0].String()), Node{}
 	case f.Op == query.OpKey:
 		return member(nil, keys(f.Values)), Node{}
 	case f.Op == query.OpNull:
@@ -124,10 +141,10 @@ func (n Node) Not() Node {
 	switch n.Op {
 	case In:
 		n.Set = n.Set.complement()
-	case Like:
-		n.Op = Unlike
-	case Unlike:
-		n.Op = Like
+	case Like, Has, Phrase:
+		n.Op++
+	case Unlike, Lacks, NoPhrase:
+		n.Op--
 	default:
 		operands := make([]Node, len(n.Of))
 		for i, operand := range n.Of {

@@ -11,10 +11,44 @@ import (
 )
 
 // Field returns the value at path in a stored row, or null if there is none.
-func Field(row []byte, path query.Path) query.Value {
+func Field(row []byte, path query.Path) query.Value { return valueOf(at(row, path)) }
+
+func at(row []byte, path query.Path) []byte {
 	for _, name := range path {
 		row = lookup(row, StoredName(name))
 	}
+	return row
+}
+
+// Elements returns the values in the array at path, or none if it is no array.
+func Elements(row []byte, path query.Path) (values []query.Value) {
+	array := at(row, path)
+	if len(array) <= len("[]") || array[0] != '[' {
+		return nil
+	}
+	for i := 1; i < len(array); {
+		end := valueEnd(array, i)
+		values, i = append(values, valueOf(array[i:end])), end+1
+	}
+	return values
+}
+
+// Strings returns those in the value at path, at any depth. The names of fields are not among them.
+func Strings(row []byte, path query.Path) (texts []string) {
+	for rest := at(row, path); ; {
+		start := bytes.IndexByte(rest, '"')
+		if start < 0 {
+			return texts
+		}
+		end := stringEnd(rest, start)
+		if end == len(rest) || rest[end] != ':' {
+			texts = append(texts, string(unquote(rest[start:end])))
+		}
+		rest = rest[end:]
+	}
+}
+
+func valueOf(row []byte) query.Value {
 	switch {
 	case len(row) == 0:
 		return query.Value{}

@@ -25,6 +25,8 @@ type Sorter struct {
 	// Unbounded keeps every row in memory. Otherwise what outgrows a buffer goes to a [Spool], as
 	// one more sorted run.
 	Unbounded bool
+	// Spare is as for a [Spool].
+	Spare string
 
 	keyed   bool   // some row has a key
 	tail    []byte // records: a key and a row, each after its length
@@ -101,7 +103,7 @@ func (s *Sorter) Rows() iter.Seq2[int, []byte] {
 
 func (s *Sorter) spill() error {
 	if s.runs == nil {
-		s.runs = []int64{0}
+		s.runs, s.file.Spare = []int64{0}, s.Spare
 	}
 	s.sort()
 	for _, e := range s.entries {

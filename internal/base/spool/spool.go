@@ -24,6 +24,9 @@ var ErrNoFile = errors.New("cannot write a temporary file")
 // A Spool is written from start to end, and can be read at any offset. The zero value is
 // empty. It is for one goroutine, and must be closed.
 type Spool struct {
+	// Spare, if not empty, is the directory for its file where the system has none for temporary files.
+	Spare string
+
 	file    *os.File // has the start, once there is too much for the buffer
 	key     cipher.Block
 	spilled int64  // the length of file
@@ -69,6 +72,9 @@ func (s *Spool) create() error {
 		return err
 	}
 	file, err := os.CreateTemp("", "claimcache-")
+	if err != nil && s.Spare != "" { // as in a container whose root is read-only
+		file, err = os.CreateTemp(s.Spare, "spool-")
+	}
 	if err != nil {
 		return err
 	}
@@ -121,5 +127,5 @@ func (s *Spool) Close() {
 		_ = s.file.Close() // nothing is lost with it
 		_ = os.Remove(s.file.Name())
 	}
-	*s = Spool{}
+	*s = Spool{Spare: s.Spare}
 }

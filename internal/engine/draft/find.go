@@ -23,8 +23,8 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 	if err := q.Validate(); err != nil {
 		return err
 	}
-	if len(q.Related) > 0 {
-		return fmt.Errorf("%w: a mutator cannot read relations", query.ErrInvalid)
+	if len(match.Relations(q)) > 0 || q.Group != nil {
+		return fmt.Errorf("%w: a mutator cannot read relations or totals", query.ErrInvalid)
 	}
 	var found []*match.Row
 	err := d.read(ctx, true, func(s *read.Copy) (err error) {

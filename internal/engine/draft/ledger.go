@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/btree"
 
+	"github.com/claimcache/claimcache/internal/base/derived"
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
 )
@@ -53,7 +54,7 @@ func same(a, b query.Value) bool { return a.Compare(b) == 0 }
 
 // equalities returns fields that f holds to one value each, and those values.
 func equalities(f query.Filter) (fields []query.Sort, values []query.Value) {
-	if f.Op == query.OpEq {
+	if f.Op == query.OpEq && derived.KindOf(f.Field) == derived.None {
 		return []query.Sort{{Field: f.Field}}, f.Values
 	}
 	if f.Op == query.OpAnd {
@@ -68,7 +69,7 @@ func equalities(f query.Filter) (fields []query.Sort, values []query.Value) {
 func (l *ledger) ranking(order []query.Sort) *ranking {
 	var name []byte
 	for _, term := range order {
-		name = fmt.Appendf(name, "%q%t", []string(term.Field), term.Desc)
+		name = fmt.Appendf(name, "%q%t%t", []string(term.Field), term.Desc, term.NullsHigh)
 	}
 	r := l.rankings[string(name)]
 	if r != nil {

@@ -21,7 +21,7 @@ func (w *writer) stored(ctx context.Context, fn func(store.Rows) error) error {
 
 // indexed runs fn once every row of the step's area can be found by a query.
 func (w *writer) indexed(ctx context.Context, fn func() error) error {
-	if err := w.land(); err != nil {
+	if err := w.await(ctx); err != nil {
 		return err
 	}
 	return w.fail(w.term.Indexed(ctx, w.area, fn))

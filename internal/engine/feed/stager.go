@@ -12,7 +12,7 @@ import (
 type stager struct {
 	ctx       context.Context // the step's: that of a source's call may end with the call
 	batch     change.Batch    // empty unless one is under way
-	result    chan landing     // nil unless one is under way
+	result    chan landing    // nil unless one is under way
 	directory *store.Directory
 }
 
@@ -26,12 +26,12 @@ func (w *writer) flush(ctx context.Context, checkpoint []byte) error {
 	if err := w.launch(ctx, checkpoint); err != nil {
 		return err
 	}
-	return w.land()
+	return w.await(ctx)
 }
 
 // launch is flush, but returns once the work is under way.
 func (w *writer) launch(ctx context.Context, checkpoint []byte) error {
-	if err := w.land(); err != nil {
+	if err := w.await(ctx); err != nil {
 		return err
 	}
 	if err := w.hide(ctx, func(int64) bool { return true }); err != nil {
@@ -60,18 +60,25 @@ func (w *writer) prepare(ctx context.Context) (err error) {
 	return err
 }
 
-// land waits for the batch that is under way, if any.
-func (w *writer) land() error {
+// await waits for the batch that is under way, if any.
+func (w *writer) await(ctx context.Context) error {
 	s := &w.stager
 	if s.result == nil {
 		return nil
 	}
-	result := <-s.result
-	s.result = nil
-	s.batch.Clear()
-	w.changed += result.changed
-	return w.fail(result.err)
+	select {
+	case result := <-s.result:
+		s.result = nil
+		s.batch.Clear()
+		w.changed += result.changed
+		return w.fail(result.err)
+	case <-ctx.Done():
+		return w.fail(ctx.Err())
+	}
 }
+
+// land is await with no way out, for what must not go on beside a batch.
+func (w *writer) land() error { return w.await(context.Background()) }
 
 // staged returns a row as it is in the hidden area. The directory tells that nearly every row of a
 // first load is new, with no transaction and no wait.
@@ -80,7 +87,7 @@ func (w *writer) staged(ctx context.Context, table, key string) (row store.Store
 	if _, underWay := s.batch.Find(table, key); !underWay && s.directory != nil && s.directory.Lacks(table, key) {
 		return store.Stored{}, false, nil
 	}
-	if err := w.land(); err != nil {
+	if err := w.await(ctx); err != nil {
 		return store.Stored{}, false, err
 	}
 	if err := w.fail(w.prepare(ctx)); err != nil {

@@ -82,3 +82,22 @@ func (d *dependency) close() {
 	r.filters.Remove(d.id, d.table, d.matcher)
 	delete(r.dependencies, d.id)
 }
+
+// A tableDependency wakes a live query for any change to a table. Totals need that, since they do
+// not know which rows they have counted.
+type tableDependency struct {
+	subscriber *subscriber
+	table      string
+}
+
+func (s *subscriber) dependOnTable(table string) (stop func()) {
+	r, d := s.registry, &tableDependency{s, table}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.tables[d] = struct{}{}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.tables, d)
+	}
+}

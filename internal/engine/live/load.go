@@ -104,6 +104,8 @@ func (l *level) loadBatch(s *read.Copy, groups []*group) error {
 func (l *level) selectRows(s *read.Copy, groups []*group, fn func(key string, value []byte) error) (demand.Key, error) {
 	q := l.related(groups)
 	switch {
+	case l.tree.totals != nil:
+		return "", l.tree.totals.selectRows(q, fn)
 	case l.end > 0 && l.isRoot():
 		return s.Select(q.Limit(groups[0].want), fn)
 	case l.end == 0 || !s.Rows.Indexed(q.Table, l.relation.Foreign):

@@ -14,6 +14,8 @@ type Reader interface {
 	Read(ctx context.Context, fn func(read.Copies) error) error
 	// Keep makes needs the only subsets that the query demands.
 	Keep(needs map[Need]int)
+	// LogOld has a collection log the old values of the rows that change.
+	LogOld(ctx context.Context, collection string) error
 	// Registry returns the registry that is told of a collection's commits. The empty name is
 	// the query's own collection.
 	Registry(collection string) *Registry

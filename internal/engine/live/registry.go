@@ -21,6 +21,7 @@ type Registry struct {
 	// These hide pending mutations, so a row that shows one tells them nothing.
 	confirmed subscribers
 
+	tables       map[*tableDependency]struct{}
 	dependencies map[int64]*dependency
 	lastID       int64
 	filters      match.Index[int64]     // finds the dependencies that may select a row
@@ -54,6 +55,7 @@ func (r *Registry) subscribe(wake func(), confirmed bool) *subscriber {
 	defer r.mu.Unlock()
 	if r.all == nil {
 		r.all, r.confirmed = subscribers{}, subscribers{}
+		r.tables = map[*tableDependency]struct{}{}
 		r.dependencies = map[int64]*dependency{}
 		r.holdings = btree.NewBTreeGOptions(holding.less, btree.Options{NoLocks: true})
 	}
@@ -140,6 +142,11 @@ func (r *Registry) Committed(n notice.Notice, rows read.Changed, overlaid bool) 
 	}
 	if overlaid {
 		r.confirmed.wakeFor(commit)
+	}
+	for d := range r.tables {
+		if len(n.Keys[d.table]) > 0 {
+			d.subscriber.wakeFor(commit)
+		}
 	}
 	for table, keys := range n.Keys {
 		for _, key := range keys {

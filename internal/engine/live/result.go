@@ -1,10 +1,12 @@
 package live
 
 import (
+	"context"
+	"math"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
-	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -13,24 +15,31 @@ type Result struct {
 	// Key is the row's key or, after a join, that of the combination of rows.
 	Key      string
 	Value    []byte         // in stored form
-	Position query.Position // of the row, without its relations
+	Position query.Position // in the query's order, with the key of the row itself
 	// Decoded is where the consumer keeps the decoded value, so that it decodes each result once.
 	Decoded any
+
+	seen []byte // the row as a late filter sees it, while the result is being made
 }
 
-// Evaluate answers a query once. With wholeRows, a limit does not part the results of
-// the last row, so that a cursor can continue after it.
-func Evaluate(copies read.Copies, q query.Query, wholeRows bool) ([]*Result, error) {
-	t := newTree(q, untracked)
-	if err := t.fill(copies); err != nil {
-		return nil, err
+// late is the part of a level's query that needs its joined rows.
+type late struct {
+	match.Late
+	matcher match.Matcher
+}
+
+func (l *level) sortsLate() bool { return l.late != nil && l.late.Order != nil }
+
+// compareResults orders the positions of the level's results.
+func (l *level) compareResults(a, b query.Position) int {
+	switch {
+	case l.junction:
+		return l.children[0].compareResults(a, b)
+	case l.sortsLate():
+		return match.Compare(l.late.Order, a, b)
+	default:
+		return l.compare(a, b)
 	}
-	results := t.root.compose()
-	if n := len(results); wholeRows && n > 0 {
-		last := t.root.level.entries[results[n-1].Position.Key].compose()
-		results = append(results, last[slices.Index(last, results[n-1])+1:]...)
-	}
-	return results, nil
 }
 
 // compose returns the group's results, within its offset and limit.
@@ -38,30 +47,117 @@ func (g *group) compose() []*Result {
 	if g == nil {
 		return nil
 	}
-	if !g.stale {
-		return g.results
+	if g.stale {
+		g.results, g.stale = window(g.all(), g.level.query), false
 	}
-	q := g.level.query
-	results := make([]*Result, 0, len(g.entries))
-	for _, e := range g.entries {
-		results = append(results, e.compose()...)
-	}
+	return g.results
+}
+
+func window(results []*Result, q query.Query) []*Result {
 	results = results[min(q.Skip, len(results)):]
 	if q.Take != nil {
 		results = results[:min(*q.Take, len(results))]
 	}
-	g.results, g.stale = results, false
 	return results
+}
+
+// all returns the results of each of the group's rows, in order.
+func (g *group) all() []*Result {
+	l := g.level
+	results := make([]*Result, 0, len(g.entries))
+	for _, e := range g.entries {
+		results = append(results, e.compose()...)
+	}
+	if l.junction || l.sortsLate() {
+		slices.SortStableFunc(results, func(a, b *Result) int { return l.compareResults(a.Position, b.Position) })
+	}
+	if l.junction { // several of its rows may lead to one
+		seen := map[*Result]bool{}
+		results = slices.DeleteFunc(results, func(r *Result) bool {
+			repeated := seen[r]
+			seen[r] = true
+			return repeated
+		})
+	}
+	return results
+}
+
+// count returns how many results compose would, without making them if it can.
+func (g *group) count() (n int) {
+	switch {
+	case g == nil:
+		return 0
+	case g.level.junction:
+		return len(g.compose())
+	}
+	for _, e := range g.entries {
+		n = min(n+e.count(), tooMany)
+	}
+	q := g.level.query
+	if n = max(0, n-q.Skip); q.Take != nil {
+		n = min(n, *q.Take)
+	}
+	return n
+}
+
+// tooMany is where counts stop growing, so that they cannot overflow.
+const tooMany = math.MaxInt / 2
+
+func (e *entry) count() int {
+	l := e.group.level
+	switch {
+	case !e.stale:
+		return len(e.results)
+	case l.late != nil:
+		return len(e.build())
+	}
+	n := 1
+	for i, child := range l.children {
+		if child.relation.Link == query.LinkInclude {
+			continue
+		}
+		related := e.links[i].counted()
+		if child.relation.Link == query.LinkLeftJoin {
+			related = max(related, 1)
+		}
+		if related > 0 && n > tooMany/related {
+			n, related = tooMany, 1
+		}
+		n *= related
+	}
+	return n
+}
+
+// counted is count for a group that many rows may link to.
+func (g *group) counted() int {
+	if g == nil {
+		return 0
+	}
+	if g.size == unknown {
+		g.size = g.count()
+	}
+	return g.size
 }
 
 // compose returns the row with its related rows: once, or once for each combination
 // that its joins make.
 func (e *entry) compose() []*Result {
-	if !e.stale {
-		return e.results
+	if e.stale {
+		e.results, e.stale = e.build(), false
+	}
+	return e.results
+}
+
+func (e *entry) build() []*Result {
+	l := e.group.level
+	if l.junction {
+		return e.links[0].compose()
 	}
 	results := []*Result{{Key: e.position.Key, Value: e.value, Position: e.position}}
-	for i, child := range e.group.level.children {
+	if l.late != nil {
+		results[0].seen = e.value
+	}
+	for i, child := range l.children {
 		related := e.links[i].compose()
 		if child.relation.Link == query.LinkInclude {
 			list := array(related)
@@ -69,20 +165,42 @@ func (e *entry) compose() []*Result {
 				r.Value = rowjson.With(r.Value, child.relation.As, list)
 			}
 		} else {
-			results = join(results, child.relation, related)
+			results = join(l.tree.ctx, results, child.relation, related)
 		}
 	}
-	e.results, e.stale = results, false
+	if l.late != nil {
+		results = slices.DeleteFunc(results, func(r *Result) bool { return !l.late.admit(r) })
+	}
 	return results
 }
 
-func join(left []*Result, relation query.Relation, right []*Result) (joined []*Result) {
+// admit reports whether a result passes, and gives it its place in the order.
+func (l *late) admit(r *Result) bool {
+	row := &match.Row{Key: r.Position.Key, Value: r.seen}
+	r.seen = nil
+	if l.Order != nil {
+		r.Position = row.Position(l.Order)
+	}
+	return l.matcher.Matches(row) && (l.Start == nil || match.Compare(l.Order, r.Position, *l.Start) > 0)
+}
+
+func join(ctx context.Context, left []*Result, relation query.Relation, right []*Result) (joined []*Result) {
+	with := func(l *Result, key string, value []byte) *Result {
+		r := &Result{Key: key, Value: rowjson.With(l.Value, relation.As, value), Position: l.Position}
+		if l.seen != nil {
+			r.seen = rowjson.With(l.seen, match.JoinedName(relation.As), value)
+		}
+		return r
+	}
 	for _, l := range left {
 		for _, r := range right {
-			joined = append(joined, &Result{Key: query.Key(l.Key, r.Key), Value: rowjson.With(l.Value, relation.As, r.Value), Position: l.Position})
+			if ctx.Err() != nil {
+				return nil
+			}
+			joined = append(joined, with(l, query.Key(l.Key, r.Key), r.Value))
 		}
 		if len(right) == 0 && relation.Link == query.LinkLeftJoin {
-			joined = append(joined, &Result{Key: query.Key(l.Key, nil), Value: rowjson.With(l.Value, relation.As, []byte("null")), Position: l.Position})
+			joined = append(joined, with(l, query.Key(l.Key, nil), []byte("null")))
 		}
 	}
 	return joined

@@ -1,7 +1,6 @@
 package live
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"slices"
@@ -19,10 +18,11 @@ type Subscription struct {
 	query       func() query.Query
 	subscribers map[*Registry]*subscriber // one for each run that the query reads
 
-	asked   query.Query
-	tree    *tree
-	at      map[string]*position // by collection
-	current bool                 // the tree is complete at those positions
+	answer   *answer
+	at       map[string]*position // by collection
+	current  bool                 // the answer is complete at those positions
+	checked  bool                 // its tables have been found to be named as they must
+	unlogged []string             // the collections that totals need old values of, and that do not log them
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
@@ -59,12 +59,14 @@ func (sub *Subscription) track(l *level) tracker {
 	return sub.subscriber(l.collection).depend(l.query.Table, l.matcher, l.relation.Foreign, takes)
 }
 
-// plant replaces the tree.
-func (sub *Subscription) plant(t *tree) {
-	if sub.tree != nil {
-		sub.tree.close()
-	}
-	sub.tree = t
+func (sub *Subscription) trackTable(collection, table string) (stop func()) {
+	return sub.subscriber(collection).dependOnTable(table)
+}
+
+// plant replaces the answer.
+func (sub *Subscription) plant(a *answer) {
+	sub.answer.close()
+	sub.answer = a
 }
 
 // Wake makes the subscription look at its query again.
@@ -73,10 +75,15 @@ func (sub *Subscription) Wake() { sub.reader.Wake() }
 // A Change is a result that has entered (Old is nil), left (New is nil) or been updated.
 type Change struct{ Old, New *Result }
 
-// Next waits until the result differs from the last one, and returns the differences.
+// Next waits until the result differs from the last one, and returns the differences. Every call
+// must have the same context.
 // The first result, and the first after an error, is returned even if there are none.
 func (sub *Subscription) Next(ctx context.Context) ([]Change, error) {
 	for {
+		for _, name := range sub.unlogged {
+			_ = sub.reader.LogOld(ctx, name) // until it does, each commit has the totals counted again
+		}
+		sub.unlogged = nil
 		if sub.current {
 			if err := sub.reader.Wait(ctx); err != nil {
 				return nil, err
@@ -90,7 +97,7 @@ func (sub *Subscription) Next(ctx context.Context) ([]Change, error) {
 }
 
 // Results returns the result that the last Next led to.
-func (sub *Subscription) Results() []*Result { return sub.tree.root.compose() }
+func (sub *Subscription) Results() []*Result { return sub.answer.tree.root.compose() }
 
 func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {
 	if sub.current {
@@ -100,9 +107,12 @@ func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {
 	}
 	sub.current = false
 	err := sub.reader.Read(ctx, func(copies read.Copies) error {
-		err := sub.catchUp(copies)
+		err := sub.catchUp(ctx, copies)
 		if err == nil {
-			err = sub.tree.fill(copies)
+			err = sub.answer.fill(copies)
+		}
+		if err == nil {
+			err = sub.check(copies)
 		}
 		if err != nil && !errors.Is(err, read.ErrMissing) {
 			sub.plant(nil)
@@ -112,25 +122,44 @@ func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {
 	if err != nil {
 		return nil, err
 	}
+	sub.reader.Keep(sub.answer.needs())
+	changes := sub.diff()             // before the sleep, during which another goroutine reads the tree
+	if err := ctx.Err(); err != nil { // which may have cut the results short
+		sub.plant(nil)
+		return nil, err
+	}
 	sub.current = true
-	sub.reader.Keep(sub.tree.needs)
-	changes := sub.diff() // before the sleep, during which another goroutine reads the tree
 	for name, at := range sub.at {
 		sub.subscriber(name).sleep(*at)
 	}
 	return changes, nil
 }
 
-// catchUp brings the tree to the versions of the copies, or starts a new one.
-func (sub *Subscription) catchUp(copies read.Copies) error {
-	q := sub.query()
+// check looks at what a filled answer needs of the copies.
+func (sub *Subscription) check(copies read.Copies) error {
+	for _, t := range sub.answer.allTotals() {
+		if !copies[t.collection].LogsOld && !slices.Contains(sub.unlogged, t.collection) {
+			sub.unlogged = append(sub.unlogged, t.collection)
+		}
+	}
+	if sub.checked { // a table that has had rows is no mistake
+		return nil
+	}
+	err := read.CheckTables(copies, sub.answer.query)
+	sub.checked = err == nil
+	return err
+}
+
+// catchUp brings the answer to the versions of the copies, or starts a new one.
+func (sub *Subscription) catchUp(ctx context.Context, copies read.Copies) error {
+	q, a := sub.query(), sub.answer
 	err := read.ErrReload
-	if sub.tree != nil && !sub.tree.bare() && q.Skip == sub.asked.Skip && q.Take == sub.asked.Take && sub.covered(copies) {
+	if a != nil && !a.bare() && q.Skip == a.query.Skip && q.Take == a.query.Take && sub.covered(copies) {
 		err = sub.applyChanges(copies)
 	}
 	if errors.Is(err, read.ErrReload) {
-		sub.plant(newTree(q, sub.track))
-		sub.asked, err = q, nil
+		sub.plant(newAnswer(ctx, q, sub))
+		err = nil
 	}
 	sub.at = make(map[string]*position, len(copies))
 	for name, s := range copies {
@@ -142,7 +171,7 @@ func (sub *Subscription) catchUp(copies read.Copies) error {
 // covered reports whether every subset that the tree was read from is still there. If
 // one has been evicted, its rows' deletion says nothing about the server.
 func (sub *Subscription) covered(copies read.Copies) bool {
-	for need := range sub.tree.needs {
+	for need := range sub.answer.needs() {
 		if subset, _ := copies[need.Collection].Catalog.Find(need.Key); !subset.Settled {
 			return false
 		}
@@ -164,86 +193,9 @@ func (sub *Subscription) applyChanges(copies read.Copies) error {
 		if err != nil {
 			return err
 		}
-		for _, l := range sub.tree.levels {
-			if l.collection == name {
-				for _, row := range changed[l.query.Table] {
-					l.apply(row)
-				}
-			}
+		if err := sub.answer.apply(name, s, at.version, changed); err != nil {
+			return err
 		}
 	}
 	return nil
-}
-
-// diff compares the results with those last shown. If the query has no offset or limit, it
-// need only look at the root rows that were touched.
-func (sub *Subscription) diff() (changes []Change) {
-	t, root := sub.tree, sub.tree.root.level
-	now := map[string][]*Result{}
-	if sub.shownFrom == t && root.query.Take == nil && root.query.Skip == 0 {
-		for key := range t.dirty {
-			now[key] = nil
-			if e := root.entries[key]; e != nil {
-				now[key] = e.compose()
-			}
-		}
-	} else {
-		for key := range sub.shown {
-			now[key] = nil
-		}
-		for _, r := range t.root.compose() {
-			now[r.Position.Key] = append(now[r.Position.Key], r)
-		}
-	}
-	sub.shownFrom, t.dirty = t, map[string]bool{}
-	for key, results := range now {
-		changes = compare(changes, sub.shown[key], results)
-		sub.shown[key] = results
-		if len(results) == 0 {
-			delete(sub.shown, key)
-		}
-	}
-	slices.SortStableFunc(changes, func(a, b Change) int {
-		switch {
-		case a.New == nil && b.New == nil:
-			return root.compare(a.Old.Position, b.Old.Position)
-		case a.New == nil:
-			return -1
-		case b.New == nil:
-			return 1
-		}
-		return root.compare(a.New.Position, b.New.Position)
-	})
-	return changes
-}
-
-// compare appends the differences between two lists of one root row's results.
-func compare(changes []Change, before, after []*Result) []Change {
-	old, known := make(map[string]*Result, len(before)), len(changes)
-	for _, r := range before {
-		old[r.Key] = r
-	}
-	for _, r := range after {
-		if was := old[r.Key]; was == nil || !bytes.Equal(was.Value, r.Value) {
-			changes = append(changes, Change{Old: was, New: r})
-		} else if r.Decoded == nil {
-			r.Decoded = was.Decoded
-		}
-		delete(old, r.Key)
-	}
-	for _, r := range before {
-		if old[r.Key] != nil {
-			changes = append(changes, Change{Old: r})
-		}
-	}
-	if len(changes) > known {
-		return changes
-	}
-	// Equal results can still have moved, if a relation hides a field that orders them.
-	for i, r := range after {
-		if r.Key != before[i].Key || !slices.Equal(r.Position.Values, before[i].Position.Values) {
-			changes = append(changes, Change{Old: r, New: r})
-		}
-	}
-	return changes
 }

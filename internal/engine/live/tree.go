@@ -4,12 +4,15 @@
 // A query with relations is a tree of levels. At each level the rows fall into groups,
 // one for each value that a row above links by; the root has a single group. A changed
 // row leaves one group and enters another, and only what lies above those is composed
-// again. SQL runs only for a new group, or a window that has run short.
+// again. The file is searched only for a new group, or a window that has run short.
+//
+// Totals are kept by group, from the old and the new value of each changed row.
 //
 // A [Registry] decides which commit wakes which query.
 package live
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -20,7 +23,9 @@ import (
 )
 
 type tree struct {
-	levels []*level // parents first
+	ctx    context.Context // once it has ended, results are cut short and must not be used
+	totals *totals         // if not nil, the root's rows are its groups
+	levels []*level        // parents first
 	root   *group
 	needs  map[Need]int    // groups by the subset that they were read from
 	dirty  map[string]bool // keys of root rows whose results may have changed
@@ -33,6 +38,8 @@ type level struct {
 	relation   query.Relation // zero at the root
 	matcher    match.Matcher
 	children   []*level
+	late       *late // nil unless its results are filtered or ordered by joined rows
+	junction   bool  // its rows only lead to those of its one child, which are its results
 	tracker    tracker
 	end        int // results that a group reads, with those it skips; 0 for all
 
@@ -54,7 +61,10 @@ type group struct {
 
 	results []*Result
 	stale   bool
+	size    int // how many results there are, or unknown
 }
+
+const unknown = -1
 
 type entry struct {
 	group    *group
@@ -84,10 +94,8 @@ func (noTracker) link(query.Value)   {}
 func (noTracker) unlink(query.Value) {}
 func (noTracker) close()             {}
 
-func untracked(*level) tracker { return noTracker{} }
-
-func newTree(q query.Query, track func(*level) tracker) *tree {
-	t := &tree{needs: map[Need]int{}, dirty: map[string]bool{}}
+func newTree(ctx context.Context, q query.Query, track func(*level) tracker) *tree {
+	t := &tree{ctx: ctx, needs: map[Need]int{}, dirty: map[string]bool{}}
 	t.root = t.addLevel("", query.Relation{Query: q}, track).group(query.Value{})
 	return t
 }
@@ -96,6 +104,10 @@ func newTree(q query.Query, track func(*level) tracker) *tree {
 func (t *tree) bare() bool { return !t.root.loaded && len(t.root.entries) == 0 }
 
 func (t *tree) close() {
+	if t == nil {
+		return
+	}
+	t.totals.close()
 	for _, l := range t.levels {
 		for key := range l.entries {
 			l.tracker.drop(key)
@@ -108,31 +120,41 @@ func (t *tree) close() {
 }
 
 func (t *tree) addLevel(collection string, relation query.Relation, track func(*level) tracker) *level {
-	if relation.Collection != "" {
-		collection = relation.Collection
-	}
+	relation, far := match.Direct(collection, relation)
 	l := &level{
-		tree: t, collection: collection, query: relation.Query, relation: relation, matcher: match.Compile(relation.Query.Filter),
+		tree: t, collection: relation.Collection, relation: relation, junction: far != nil,
 		groups: map[query.Value]*group{}, entries: map[string]*entry{}, touched: map[*group]bool{},
 	}
-	if end, limited := demand.End(l.query); limited {
+	var joined *match.Late
+	if l.query, joined = match.Split(relation.Query); joined != nil {
+		l.late = &late{*joined, match.Compile(joined.Filter)}
+	}
+	// A window can be read alone only if the rows come in the order of the results.
+	if end, limited := demand.End(l.query); limited && !l.sortsLate() {
 		l.end = max(end, 1)
 	}
+	l.matcher = match.Compile(l.query.Filter)
 	l.tracker = track(l)
 	t.levels = append(t.levels, l)
+	if far != nil {
+		l.query.Skip, l.query.Take, far.Query.Skip, far.Query.Take = far.Query.Skip, far.Query.Take, 0, nil
+		l.children = []*level{t.addLevel("", *far, track)}
+	}
 	for _, child := range l.query.Related {
-		l.children = append(l.children, t.addLevel(collection, child, track))
+		l.children = append(l.children, t.addLevel(l.collection, child, track))
 	}
 	return l
 }
 
 // Collections returns the names of the other collections that q reads.
 func Collections(q query.Query) (names []string) {
-	for _, r := range q.Related {
-		if r.Collection != "" {
-			names = append(names, r.Collection)
+	if q.Related == nil && q.Filter.Of == nil && q.Filter.Relation == nil { // as for most reads
+		return nil
+	}
+	for _, scan := range match.Scans(q) {
+		if scan.Collection != "" {
+			names = append(names, scan.Collection)
 		}
-		names = append(names, Collections(r.Query)...)
 	}
 	return names
 }
@@ -143,7 +165,7 @@ func (l *level) isRoot() bool { return l == l.tree.levels[0] }
 func (l *level) group(value query.Value) *group {
 	g := l.groups[value.Canonical()]
 	if g == nil {
-		g = &group{level: l, value: value, parents: map[*entry]bool{}, want: l.end, stale: true}
+		g = &group{level: l, value: value, parents: map[*entry]bool{}, want: l.end, stale: true, size: unknown}
 		l.groups[value.Canonical()], l.touched[g] = g, true
 		if !l.isRoot() {
 			l.tracker.link(value)
@@ -203,7 +225,7 @@ func (g *group) newEntry(row *match.Row) *entry {
 	e := &entry{group: g, value: row.Value, position: row.Position(l.query.Order)}
 	for _, child := range l.children {
 		var link *group
-		if value := row.Field(child.relation.Local); value.Kind() != query.Null && value.Kind() != query.Composite {
+		if value := row.Field(child.relation.Local); match.Links(value) {
 			link = child.group(value)
 			link.parents[e] = true
 		}
@@ -235,8 +257,8 @@ func (e *entry) invalidate() {
 	if g.level.isRoot() {
 		g.level.tree.dirty[e.position.Key] = true
 	}
-	if !g.stale { // the parents of a stale group are stale already
-		g.stale = true
+	if !g.stale || g.size != unknown { // or else its parents are stale already
+		g.stale, g.size = true, unknown
 		for parent := range g.parents {
 			parent.invalidate()
 		}
@@ -269,7 +291,7 @@ func (g *group) readFrom(subset demand.Key) {
 // fill loads whatever the tree lacks. If that fails with [read.ErrMissing], the tree
 // is still right for these snapshots, and can be filled from later ones.
 func (t *tree) fill(copies read.Copies) error {
-	for again := true; again; {
+	for again := true; again && t.ctx.Err() == nil; {
 		var missing error
 		for _, l := range t.levels {
 			l.prune()
@@ -287,7 +309,7 @@ func (t *tree) fill(copies read.Copies) error {
 			again = again || l.refill()
 		}
 	}
-	return nil
+	return t.ctx.Err()
 }
 
 // prune drops the groups that no row links to, and the rows past a window.
@@ -329,7 +351,7 @@ func (l *level) refill() (short bool) {
 
 func (g *group) fills(end int) bool {
 	for _, e := range g.entries {
-		end -= len(e.compose())
+		end -= e.count()
 		if end <= 0 {
 			return true
 		}

@@ -207,12 +207,17 @@ func selectWithin(v store.View, q query.Query, window demand.Subset, fn func(key
 	return n, err
 }
 
-// Pour is [Copy.Select] into a sink.
+// Pour is [Copy.Select] into a sink, which gets each row with its key.
 func (s *Copy) Pour(q query.Query, into Sink) error {
-	if s.Whole() && into.Sorts() {
-		return s.Rows.Values(q, into.Add)
+	var record []byte
+	add := func(sortKey []byte, key string, value []byte) error {
+		record = AppendKeyed(record[:0], key, value)
+		return into.Add(sortKey, record)
 	}
-	_, err := s.Select(q, func(_ string, value []byte) error { return into.Add(nil, value) })
+	if s.Whole() && into.Sorts() {
+		return s.Rows.Values(q, add)
+	}
+	_, err := s.Select(q, func(key string, value []byte) error { return add(nil, key, value) })
 	return err
 }
 

@@ -1,6 +1,7 @@
 package read
 
 import (
+	"bytes"
 	"context"
 	"errors"
 
@@ -72,4 +73,15 @@ func Stream(ctx context.Context, unclaimed bool, produce func(Sink) error, yield
 		return nil
 	}
 	return err
+}
+
+// AppendKeyed appends a row and, for an error to name, its key. A stored row has no line break.
+func AppendKeyed(dst []byte, key string, value []byte) []byte {
+	return append(append(append(dst, value...), '\n'), key...)
+}
+
+// CutKey undoes [AppendKeyed]. The key of a bare row is nil.
+func CutKey(record []byte) (value, key []byte) {
+	value, key, _ = bytes.Cut(record, []byte("\n"))
+	return value, key
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/demand"
+	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -129,6 +130,11 @@ func (k keeper) Read(ctx context.Context, req read.Request, fn func(read.Copies)
 // Registry implements [live.Reader].
 func (rd *Reader) Registry(collection string) *live.Registry {
 	return &rd.runs[rd.names[collection]].queries
+}
+
+// LogOld implements [live.Reader].
+func (rd *Reader) LogOld(ctx context.Context, collection string) error {
+	return rd.runs[rd.names[collection]].session.Binding().Write(ctx, store.LogOld)
 }
 
 func (rd *Reader) register() {

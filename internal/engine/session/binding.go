@@ -30,6 +30,9 @@ type Binding struct {
 	Store   *Store
 	Subsets demand.Cache
 
+	indexes  []store.Index
+	declared atomic.Int64 // when the file was last told of those, in Unix nanoseconds
+
 	lease time.Duration
 	topic bell.Topic
 
@@ -123,7 +126,11 @@ func (b *Binding) Ask(ctx context.Context, resync bool) (ticket int64, err error
 
 // Renew extends the claim.
 func (b *Binding) Renew(ctx context.Context) error {
-	return b.explain(ctx, b.Claim.Renew(ctx, b.Store.DB))
+	if err := b.Claim.Renew(ctx, b.Store.DB); err != nil {
+		return b.explain(ctx, err)
+	}
+	b.redeclare(ctx)
+	return nil
 }
 
 // Release gives the claim back. Even if that fails the handle is finished, and the

@@ -10,6 +10,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/lock"
+	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/bell"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
@@ -206,9 +207,14 @@ func (s *Session) acquire(ctx context.Context, take step) (*Binding, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A session that is under way has its claim and its lead to tend, so only its first claim builds.
-	if b.Unbuilt && from == nil {
-		if err := b.buildIndexes(ctx, s.Schedule()); err != nil {
+	b.indexes = s.Indexes
+	b.declared.Store(wall.Now(s.Store.Clock).UnixNano())
+	switch {
+	case !b.Unbuilt:
+	case from != nil: // a session that is under way has its claim and its lead to tend
+		s.Store.background.Go(func() { _ = b.buildIndexes(s.Store.life) })
+	default:
+		if err := claim.Keep(ctx, builder{b, s.Schedule()}, b.buildIndexes); err != nil {
 			return nil, errors.Join(err, b.Release(context.WithoutCancel(ctx)))
 		}
 	}

@@ -117,7 +117,8 @@ func (t Term) Indexed(ctx context.Context, area store.Area, fn func() error) err
 // index sorts the entries of an area's tail outside the write lock, and adds them in short steps.
 func (t Term) index(ctx context.Context, area store.Area) error {
 	for {
-		if err := t.indexOnce(ctx, area); !errors.Is(err, store.ErrTail) { // or an index was declared meanwhile
+		// ErrTail says that an index has been declared meanwhile, so that the entries must be made again.
+		if err := t.indexOnce(ctx, area); !errors.Is(err, store.ErrTail) {
 			return err
 		}
 	}

@@ -28,6 +28,7 @@ type Store struct {
 	digests digests
 
 	untidy     chan struct{}
+	life       context.Context // of the background work
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
@@ -46,7 +47,7 @@ func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clo
 	}
 	s := &Store{DB: db, Clock: clock, Log: log, untidy: make(chan struct{}, 1)}
 	life, stop := context.WithCancel(context.Background())
-	s.stop = stop
+	s.life, s.stop = life, stop
 	if config.ReadOnly {
 		return s, nil
 	}

@@ -116,6 +116,7 @@ func (t Term) ResumeReset(ctx context.Context) (next Term, checkpoint []byte, er
 	if err != nil {
 		return t, nil, err
 	}
+	t.Binding.directories.HandOn(t.Number, next.Number)
 	return next, checkpoint, nil
 }
 
@@ -195,6 +196,7 @@ func (b *Binding) unlock() {
 	defer b.leading.Unlock()
 	unlock(b.lock)
 	b.lock = nil
+	b.directories.Clear()
 	b.noteLeadEnded()
 }
 

@@ -19,6 +19,7 @@ type Key string
 
 // KeyOf returns the key of the smallest subset that answers a valid query.
 func KeyOf(q query.Query) Key {
+	q = match.ForSource(q)
 	subset := query.Query{Table: q.Table, Filter: match.Canonical(q.Filter)}
 	if end, limited := End(q); limited {
 		subset.Order, subset.Start, subset.Take = q.Order, q.Start, &end

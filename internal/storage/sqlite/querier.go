@@ -8,4 +8,5 @@ type Querier interface {
 	Scan(columns []any, query string, args ...any) (found bool, err error)
 	Select(dest any, query string, args ...any) error
 	Each(query string, args []any, fn func(Row) error) error
+	SideDir() string
 }

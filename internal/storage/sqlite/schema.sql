@@ -106,7 +106,8 @@ CREATE TABLE positions (
   paused_at         INTEGER,                    -- and when it asked
   attempted         INTEGER NOT NULL DEFAULT 0, -- the last mutation that may have reached the server,
   horizon_attempted INTEGER NOT NULL DEFAULT 0, -- and what that was when the horizon arrived
-  overtaken_at      INTEGER                     -- when a rebase that commits keep overtaking last asked the leader not to pull
+  overtaken_at      INTEGER,                    -- when a rebase that commits keep overtaking last asked the leader not to pull
+  logs_old          INTEGER NOT NULL DEFAULT 0  -- the change log has the old values of rows
 ) STRICT;
 
 -- The change log is a ring: a version overwrites the one that had its slot.
@@ -117,6 +118,7 @@ CREATE TABLE changes (
   kind        TEXT NOT NULL CHECK (kind IN ('commit', 'reset')),
   keys        TEXT,    -- {table: [key]}, or NULL for too many to list
   local       INTEGER, -- equal to version if only pending mutations made it
+  old         TEXT,    -- [[table, key, value]], the confirmed rows as they were, or NULL if not logged
   UNIQUE (physical_id, slot)
 ) STRICT;
 

@@ -12,6 +12,7 @@ type Tx struct {
 	conn      *conn
 	ctx       context.Context // never cancelled: an interrupted statement may still complete
 	scans     context.Context // ends a long scan in a read transaction
+	db        *DB
 	writable  bool
 	durable   bool
 	committed bool // though the transaction may yet be reported as failed
@@ -54,7 +55,7 @@ func (db *DB) transact(ctx context.Context, p *pool, tx *Tx, fn func(*Tx) error)
 	if err != nil {
 		return err
 	}
-	tx.conn, tx.ctx = c, context.WithoutCancel(ctx)
+	tx.db, tx.conn, tx.ctx = db, c, context.WithoutCancel(ctx)
 	ended := false
 	defer func() {
 		tx.conn = nil
@@ -99,6 +100,17 @@ func (tx *Tx) finished() bool { return tx == nil || tx.conn == nil }
 
 // Writable reports whether tx holds the write lock.
 func (tx *Tx) Writable() bool { return tx.writable }
+
+// SideDir is [DB.SideDir], or empty if nothing may be written there.
+func (tx *Tx) SideDir() string {
+	if tx.finished() || tx.db == nil || tx.db.config.ReadOnly {
+		return ""
+	}
+	return tx.db.SideDir()
+}
+
+// Err returns the error of a context that has ended the transaction's long work.
+func (tx *Tx) Err() error { return tx.scans.Err() }
 
 // Exec runs one statement and returns how many rows it changed.
 func (tx *Tx) Exec(query string, args ...any) (int64, error) {

@@ -34,10 +34,10 @@ func (b *budget) spent() bool {
 	return b.rows >= stepRows || b.bytes >= stepBytes || b.rows >= leastRows && b.rows%32 == 0 && b.late()
 }
 
-// inStep gives fn as many of some items as make a step, a few at a time, and returns the rest.
-func inStep[T any](items []T, fn func([]T) error) (rest []T, err error) {
+// inStep gives fn as many of some items as make a step, so many at a time, and returns the rest.
+func inStep[T any](items []T, atOnce int, fn func([]T) error) (rest []T, err error) {
 	for step := newBudget(); len(items) > 0 && err == nil; {
-		n := min(len(items), leastRows)
+		n := min(len(items), atOnce)
 		err = fn(items[:n])
 		items = items[n:]
 		if step.late() {

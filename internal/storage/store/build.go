@@ -72,7 +72,11 @@ func (b *Build) Add(a admit.Admission, of *Entries, batch []Entry) (rest []Entry
 		return nil, err
 	}
 	unchanged := set.ID == b.visible && v.Version == b.version
-	return inStep(batch, func(entries []Entry) (err error) {
+	atOnce := leastRows
+	if !unchanged {
+		atOnce = 1 // since its row must be read, which may be large
+	}
+	return inStep(batch, atOnce, func(entries []Entry) (err error) {
 		if !unchanged {
 			entries, err = set.Current(entries)
 		}
@@ -98,10 +102,14 @@ func (b *Build) End(a admit.Admission) error {
 
 // buildIfSmall does a whole build in this transaction, if the generation has few enough rows.
 func buildIfSmall(a admit.Admission) (built bool, err error) {
-	var rows int
-	_, err = a.Scan([]any{&rows}, `SELECT sum(size) FROM positions, table_sets WHERE physical_id = ? AND id IN (table_set, staging, spill, overlay)`, a.PhysicalID())
-	if err != nil || rows > leastRows {
+	sets, err := setsOf(a)
+	if err != nil {
 		return false, err
+	}
+	for _, id := range sets {
+		if small, err := isSmall(tableset.Set{Tx: a, ID: id}); !small || err != nil {
+			return false, err
+		}
 	}
 	var b Build
 	defer b.Close()
@@ -114,4 +122,12 @@ func buildIfSmall(a admit.Admission) (built bool, err error) {
 		}
 	}
 	return true, b.End(a)
+}
+
+func isSmall(set tableset.Set) (bool, error) {
+	if rows, err := set.Len(); rows > leastRows || err != nil {
+		return false, err
+	}
+	bytes, err := set.Bytes()
+	return bytes <= stepBytes, err
 }

@@ -49,7 +49,7 @@ func (l *keyList) Scan(src any) error {
 // logChange adds a version to the change log.
 func (v View) logChange(version int64, reset bool, keys keyList) error {
 	_, err := v.Rows.a.Exec(`INSERT INTO changes (physical_id, slot, version, kind, keys) VALUES (?, ?, ?, iif(?, 'reset', 'commit'), ?)
-		ON CONFLICT DO UPDATE SET version = excluded.version, kind = excluded.kind, keys = excluded.keys`,
+		ON CONFLICT DO UPDATE SET version = excluded.version, kind = excluded.kind, keys = excluded.keys, old = NULL`,
 		v.Rows.a.PhysicalID(), version%logVersions, version, reset, keys)
 	return err
 }

@@ -41,6 +41,10 @@ func (w Writer) Commit(b *change.Batch, u Update) (int, error) {
 			return 0, err
 		}
 	}
+	old, err := w.oldText(b)
+	if err != nil {
+		return 0, err
+	}
 	changed, err := apply(w.Rows.set, b)
 	if err != nil {
 		return 0, err
@@ -53,6 +57,9 @@ func (w Writer) Commit(b *change.Batch, u Update) (int, error) {
 			keys = nil
 		}
 		if err := w.logChange(version, false, keys); err != nil {
+			return 0, err
+		}
+		if err := w.logOld(version, old); err != nil {
 			return 0, err
 		}
 	}

@@ -27,7 +27,7 @@ func Convert(tx *sqlite.Tx, now time.Time) error {
 		}
 	}
 	for _, g := range generations {
-		if err := convert(viewing{tx, g.PhysicalID}, indexList{}.with(g.Indexes, 0, false, now)); err != nil {
+		if err := convert(viewing{cancellable{tx}, g.PhysicalID}, indexList{}.with(g.Indexes, 0, false, now)); err != nil {
 			return err
 		}
 	}
@@ -48,4 +48,15 @@ func convert(a access, indexes indexList) error {
 		return err
 	}
 	return setIndexes(a, indexes)
+}
+
+// cancellable ends a migration at the next write after its context has. An ordinary transaction
+// that has begun to write goes on to its end.
+type cancellable struct{ *sqlite.Tx }
+
+func (c cancellable) Exec(query string, args ...any) (int64, error) {
+	if err := c.Err(); err != nil {
+		return 0, err
+	}
+	return c.Tx.Exec(query, args...)
 }

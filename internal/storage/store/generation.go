@@ -35,7 +35,7 @@ type Grant struct {
 	Claim      *admit.Claim
 	Version    int64 // the generation's version when the claim was taken
 	Rotated    bool  // a rotation has just made the generation
-	Unbuilt    bool  // it has an index that waits for a [Build]
+	Unbuilt    bool  // an index that was declared with it waits for a [Build]
 }
 
 // Open claims the head for f. It creates one that is missing and rotates one that is

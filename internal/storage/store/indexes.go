@@ -8,6 +8,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/query"
@@ -54,6 +55,8 @@ func parseIndex(item gjson.Result) (ix Index) {
 			ix.Number = value.Int()
 		case "building":
 			ix.Building = value.Bool()
+		case "unicode":
+			ix.Unicode = value.Str
 		case "declared":
 			ix.Declared = value.Int()
 		}
@@ -79,7 +82,7 @@ func (l indexList) with(declared []Index, taken int64, building bool, now time.T
 		case i < 0:
 			taken++
 			ix.Number, ix.Building, ix.Declared = taken, building, now.Unix()
-			l = append(l, ix)
+			l = append(l, ix.Stamped())
 		case now.Unix()-l[i].Declared > aDay:
 			l[i].Declared = now.Unix()
 		}
@@ -87,10 +90,20 @@ func (l indexList) with(declared []Index, taken int64, building bool, now time.T
 	return l
 }
 
-func isBuilding(ix Index) bool { return ix.Building }
+// Redeclare records that a run still asks for some indexes, so that they are not dropped.
+func Redeclare(a admit.Admission, declared []Index) error {
+	v, err := ReadView(a)
+	if err == nil {
+		_, err = v.declare(declared)
+	}
+	return err
+}
 
-// declare adds indexes to the generation, and reports whether any is left to [Build.Begin].
+// declare adds indexes to the generation, and reports whether any of them is left to [Build.Begin].
 func (v View) declare(declared []Index) (building bool, err error) {
+	if err := v.drop(Index.Outdated); err != nil {
+		return false, err
+	}
 	a, before := v.admission, indexList(v.Rows.set.Indexes)
 	var taken int64 // a dropped index keeps its number until its entries are gone
 	if _, err := a.Scan([]any{&taken}, `SELECT coalesce(max(number), 0) FROM dropped_indexes`); err != nil {
@@ -100,7 +113,8 @@ func (v View) declare(declared []Index) (building bool, err error) {
 	if !slices.EqualFunc(all, before, func(a, b Index) bool { return a.Declared == b.Declared }) {
 		err = setIndexes(a, all)
 	}
-	if err != nil || !slices.ContainsFunc(all, isBuilding) {
+	unbuilt := func(ix Index) bool { return ix.Building && slices.ContainsFunc(declared, ix.Same) }
+	if err != nil || !slices.ContainsFunc(all, unbuilt) {
 		return false, err
 	}
 	built, err := buildIfSmall(a)
@@ -113,7 +127,7 @@ func setIndexes(a access, all indexList) error {
 }
 
 // dropUnused drops the indexes that no run declares any more, unless another run has the generation
-// open: it may have declared one long ago. Their entries become garbage for [Drain].
+// open: it may have declared one long ago.
 func (v *View) dropUnused(declared []Index) error {
 	a := v.admission
 	unused := func(ix Index) bool {
@@ -126,6 +140,15 @@ func (v *View) dropUnused(declared []Index) error {
 	if shared || err != nil {
 		return err
 	}
+	return v.drop(unused)
+}
+
+// drop makes the entries of some indexes garbage for [Drain].
+func (v *View) drop(unused func(Index) bool) error {
+	if !slices.ContainsFunc(v.Rows.set.Indexes, unused) {
+		return nil
+	}
+	a := v.admission
 	for _, ix := range v.Rows.set.Indexes {
 		if !unused(ix) {
 			continue

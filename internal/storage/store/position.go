@@ -17,6 +17,7 @@ type View struct {
 	Version    int64
 	Evidence   generation.Evidence
 	SubsetsRev int64 // rises when a stored subset changes
+	LogsOld    bool  // the change log has the old values of rows
 
 	admission admit.Admission
 }
@@ -34,9 +35,11 @@ type access interface {
 // readView scans the columns of a view, and then those that rest adds to the query.
 func readView(a access, rest string, more ...any) (View, error) {
 	v := View{Rows: Rows{a: a, set: tableset.Set{Tx: a}}}
-	columns := append([]any{(*int64)(&v.Rows.set.ID), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, (*indexList)(&v.Rows.set.Indexes), (*int64)(&v.Rows.overlay)}, more...)
-	found, err := a.Scan(columns, `SELECT table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0)`+rest+
+	var logsOld int
+	columns := append([]any{&logsOld, (*int64)(&v.Rows.set.ID), &v.Version, (*string)(&v.Evidence), &v.SubsetsRev, (*indexList)(&v.Rows.set.Indexes), (*int64)(&v.Rows.overlay)}, more...)
+	found, err := a.Scan(columns, `SELECT logs_old, table_set, version, evidence, subsets_rev, indexes, iif(pending, overlay, 0)`+rest+
 		` FROM positions WHERE physical_id = ?`, a.PhysicalID())
+	v.LogsOld = logsOld != 0
 	return v, positionError(a, found, err)
 }
 

@@ -35,10 +35,10 @@ func (r Rows) Select(q query.Query, fn func(key string, value []byte) error) err
 }
 
 // Values is [Rows.Select] for a caller that can sort. Either the rows come in order with
-// empty keys, or they are to be sorted by the keys that they come with.
-func (r Rows) Values(q query.Query, fn func(sortKey, value []byte) error) error {
+// empty sort keys, or they are to be sorted by those that they come with.
+func (r Rows) Values(q query.Query, fn func(sortKey []byte, key string, value []byte) error) error {
 	search := r.set.Search(q).Except(r.overlay)
-	inOrder := func(_ string, value []byte) error { return fn(nil, value) }
+	inOrder := func(key string, value []byte) error { return fn(nil, key, value) }
 	switch sorts := search.Sorts(); {
 	case !sorts && r.overlay == 0:
 		return search.Each(inOrder)
@@ -48,7 +48,7 @@ func (r Rows) Values(q query.Query, fn func(sortKey, value []byte) error) error 
 	if err := search.Unsorted(fn); err != nil || r.overlay == 0 {
 		return err
 	}
-	return r.beside(r.overlay).Search(q).Unsorted(func(sortKey, value []byte) error { return fn(sortKey, r.marked(value)) })
+	return r.beside(r.overlay).Search(q).Unsorted(func(sortKey []byte, key string, value []byte) error { return fn(sortKey, key, r.marked(value)) })
 }
 
 // Count returns how many rows a valid query has.
@@ -114,6 +114,20 @@ func (r Rows) Held(holder string, after *source.Row) ([]Stored, error) {
 
 // Keys calls fn with the number, table and key of every row.
 func (r Rows) Keys(fn tableset.KeyFunc) error { return r.set.Keys(fn) }
+
+// OnlyNamedTables returns the names of the tables that have rows, if the default table has
+// none, pending or not.
+func (r Rows) OnlyNamedTables() ([]string, error) {
+	for _, id := range []tableset.ID{r.set.ID, r.overlay} {
+		if id == 0 {
+			continue
+		}
+		if n, err := r.beside(id).Search(query.All().Limit(1)).Count(); n > 0 || err != nil {
+			return nil, err
+		}
+	}
+	return r.Tables()
+}
 
 // Tables returns the names of the tables that have rows, in order.
 func (r Rows) Tables() ([]string, error) {

@@ -86,7 +86,7 @@ func (w Writer) Copy(after int64, keep func(number int64) bool) (next int64, err
 	if err != nil {
 		return 0, err
 	}
-	_, err = inStep(page, func(rows []Stored) error {
+	_, err = inStep(page, leastRows, func(rows []Stored) error {
 		for _, row := range rows {
 			next = row.Number
 			if !keep(row.Number) {

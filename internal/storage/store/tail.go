@@ -33,6 +33,22 @@ func (d *Directory) Thin() { d.keys.Thin() }
 // Directories are those that a claim's hidden areas last had. They are safe for concurrent use.
 type Directories [Spill + 1]atomic.Pointer[Directory]
 
+// HandOn makes the directories of one term those of the next, which has the same leader.
+func (known *Directories) HandOn(from, to int64) {
+	for area := range known {
+		if d := known[area].Load(); d != nil && d.term == from {
+			known[area].CompareAndSwap(d, &Directory{d.keys, d.set, to})
+		}
+	}
+}
+
+// Clear frees them.
+func (known *Directories) Clear() {
+	for area := range known {
+		known[area].Store(nil)
+	}
+}
+
 // Knowing returns the writer with some directories, which may be outdated.
 func (w Writer) Knowing(known *Directories) Writer {
 	for area := range known {
@@ -82,7 +98,7 @@ func (w Writer) AddEntries(area Area, of *Entries, batch []Entry) (rest []Entry,
 	if err != nil {
 		return nil, err
 	}
-	return inStep(batch, set.Add)
+	return inStep(batch, leastRows, set.Add)
 }
 
 // EndTail records that all the tail's entries have been added.

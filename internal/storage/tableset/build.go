@@ -32,7 +32,7 @@ func (s Set) IndexEntries(indexes []Index) (*Entries, error) {
 }
 
 func (s Set) collect(c choice, after int64) (*Entries, error) {
-	all := &Entries{set: s.ID, choice: c}
+	all := &Entries{set: s.ID, choice: c, sorter: spool.Sorter{Spare: s.Tx.SideDir()}}
 	var buf, number []byte
 	err := s.each(byNumbers, s.after(after), func(row Stored) (err error) {
 		number = binary.AppendUvarint(number[:0], uint64(row.Number))

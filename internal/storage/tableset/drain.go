@@ -1,6 +1,10 @@
 package tableset
 
-import "github.com/claimcache/claimcache/internal/storage/sqlite"
+import (
+	"errors"
+
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
+)
 
 // Drain deletes a part of a set that nothing uses. With nothing left, it deletes the set itself.
 func (s Set) Drain() (gone bool, err error) {
@@ -43,7 +47,22 @@ func (s Set) DrainIndex(number int64) (gone bool, err error) {
 }
 
 func (s Set) drainEntries(r stretch) (empty bool, err error) {
-	more, err := s.Tx.Scan([]any{&r.hi}, entryAt, r.lo, r.hi, 2*pageRows)
+	entries, bytes := 0, 0
+	err = s.Tx.Each(`SELECT length(entry) FROM index_entries WHERE entry >= ? AND entry < ?`, []any{r.lo, r.hi}, func(row sqlite.Row) error {
+		var size int
+		if err := row.Scan(&size); err != nil {
+			return err
+		}
+		entries, bytes = entries+1, bytes+size
+		if entries == 2*pageRows || bytes >= pageBytes {
+			return errEnough
+		}
+		return nil
+	})
+	more := false
+	if errors.Is(err, errEnough) {
+		more, err = s.Tx.Scan([]any{&r.hi}, entryAt, r.lo, r.hi, entries)
+	}
 	if err == nil {
 		_, err = s.Tx.Exec(`DELETE FROM index_entries WHERE entry >= ? AND entry < ?`, r.lo, r.hi)
 	}

@@ -24,7 +24,7 @@ type Editor struct {
 	set    Set
 	last   int64 // the highest number that is taken, or -1 until that is needed
 	adding bool  // the last change added a row, so the next probably does too
-	grown  int64 // by how many rows the set has
+	grown  int64 // rows added, less rows deleted
 
 	added []any // the columns of the rows that are yet to be inserted
 	gone  [][]byte
@@ -151,14 +151,17 @@ func (e *Editor) reindex(number int64, c choice, before, after *source.Row) {
 	if inTail && before == nil {
 		return
 	}
-	for _, entry := range e.set.entriesOf(c, after) {
-		if i, kept := slices.BinarySearchFunc(old, entry, bytes.Compare); kept {
-			old = slices.Delete(old, i, i+1)
-		} else if !inTail {
+	entries := e.set.entriesOf(c, after)
+	for _, entry := range old {
+		if _, kept := slices.BinarySearchFunc(entries, entry, bytes.Compare); !kept {
+			e.gone = append(e.gone, entry)
+		}
+	}
+	for _, entry := range entries {
+		if _, had := slices.BinarySearchFunc(old, entry, bytes.Compare); !had && !inTail {
 			e.made = append(e.made, Entry{entry, number})
 		}
 	}
-	e.gone = append(e.gone, old...)
 }
 
 // Flush writes what is left to write. The editor can go on afterwards.

@@ -32,10 +32,11 @@ func check(t failer, err error) {
 // A counter counts the rows that statements yield.
 type counter struct {
 	sqlite.Querier
-	rows int
+	rows, statements int
 }
 
 func (c *counter) Each(text string, args []any, fn func(sqlite.Row) error) error {
+	c.statements++
 	return c.Querier.Each(text, args, func(row sqlite.Row) error {
 		c.rows++
 		return fn(row)

@@ -6,8 +6,10 @@ import (
 	"math/bits"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/derived"
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/sortkey"
+	"github.com/claimcache/claimcache/internal/base/words"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -22,6 +24,8 @@ type Index struct {
 	Building bool `json:"building,omitempty"`
 	// Declared is about when a run last asked for it, in Unix seconds.
 	Declared int64 `json:"declared,omitempty"`
+	// Unicode names the tables by which its derived fields were computed, if it has any.
+	Unicode string `json:"unicode,omitempty"`
 }
 
 // The numbers of the two indexes that every set has, and of the first that is declared.
@@ -39,7 +43,30 @@ func (ix Index) Same(other Index) bool {
 
 func (ix Index) covers(table string) bool { return ix.Table == nil || *ix.Table == table }
 
-func (ix Index) serves(table string) bool { return !ix.Building && ix.covers(table) }
+func (ix Index) serves(table string) bool { return !ix.Building && !ix.Outdated() && ix.covers(table) }
+
+// Outdated reports whether this program would compute other entries than the index has.
+func (ix Index) Outdated() bool { return ix.Unicode != "" && ix.Unicode != words.Version }
+
+// Stamped returns a new index with the version of what its entries depend on.
+func (ix Index) Stamped() Index {
+	if slices.ContainsFunc(ix.Fields, func(field query.Path) bool { return derived.KindOf(field) != derived.None }) {
+		ix.Unicode = words.Version
+	}
+	return ix
+}
+
+// many reports whether the index has an entry for each of the many values of its first field.
+func (ix Index) many() bool { return len(ix.Fields) > 0 && derived.KindOf(ix.Fields[0]).Many() }
+
+// firsts returns the values that a row has in the first field, each once.
+func (ix Index) firsts(row *match.Row, one []query.Value) []query.Value {
+	if !ix.many() {
+		return append(one, row.Field(ix.Fields[0]))
+	}
+	values := slices.SortedFunc(slices.Values(row.Many(ix.Fields[0])), query.Value.Compare)
+	return slices.CompactFunc(values, func(a, b query.Value) bool { return a.Compare(b) == 0 })
+}
 
 // An entry is a blob that stands for one row in one index. It is part of the stored format:
 //
@@ -93,11 +120,15 @@ func (c choice) each(buf *[]byte, row *source.Row, fn func(entry []byte)) {
 		if !ix.covers(row.Table) {
 			continue
 		}
-		entry := sortkey.AppendText(binary.AppendUvarint((*buf)[:0], uint64(ix.Number)), row.Table)
-		for _, field := range ix.Fields {
-			entry = sortkey.Append(entry, fields.Field(field))
+		var one [1]query.Value
+		for _, first := range ix.firsts(&fields, one[:0]) {
+			entry := sortkey.AppendText(binary.AppendUvarint((*buf)[:0], uint64(ix.Number)), row.Table)
+			entry = sortkey.Append(entry, first)
+			for _, field := range ix.Fields[1:] {
+				entry = sortkey.Append(entry, fields.Field(field))
+			}
+			emit(entry)
 		}
-		emit(entry)
 	}
 }
 

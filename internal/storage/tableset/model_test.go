@@ -36,6 +36,30 @@ func TestQueriesAgreeWithTheModel(t *testing.T) {
 	})
 }
 
+func TestArraysSearchAndFoldedFieldsAgreeWithTheModel(t *testing.T) {
+	s := open(t)
+	seeded.Check(t, func(t *rapid.T) {
+		rows := querymodel.RichRows().Draw(t, "rows")
+		s.fill(t, rows, on(querymodel.RichIndex().Draw(t, "index")...))
+		s.index(t, on(querymodel.RichIndex().Draw(t, "index")...))
+		for _, q := range rapid.SliceOfN(querymodel.RichQuery(), 4, 8).Draw(t, "queries") {
+			want := querymodel.Find(rows, q)
+			for _, indexes := range [][]tableset.Index{nil, s.Indexes[:1], s.Indexes} {
+				s.using(indexes).agrees(t, q, want)
+			}
+			wider := match.ForSource(q)
+			if wider.Take != nil || wider.Skip > 0 || wider.Start != nil {
+				continue
+			}
+			for _, row := range want {
+				if !querymodel.Selects(wider.Filter, row) {
+					t.Fatalf("a source is asked %s for %s, which leaves out %s", show(wider), show(q), row)
+				}
+			}
+		}
+	})
+}
+
 // Each row is there many times, so that more of them tie than are sorted as they are met.
 func TestQueriesAgreeWithTheModelAmongManyTies(t *testing.T) {
 	s := open(t)

@@ -18,10 +18,17 @@ func after(q query.Query, row string) query.Query {
 // grid returns 4,000 rows. Each has its own n, 40 share an a, 1,000 share a b and 10 share a b and a c.
 func grid(table string) (rows []querymodel.Row) {
 	for i := range 4000 {
-		value := fmt.Appendf(nil, `{"n":%d,"a":%d,"b":%d,"c":%d,"s":"w%d","o":{"x":%d},"z":%d}`, i, i%100, i%4, i/40, i, i, i%2)
+		value := fmt.Appendf(nil, `{"n":%d,"a":%d,"b":%d,"c":%d,"s":"w%d","o":{"x":%d},"z":%d,"l":[%d,%d]}`, i, i%100, i%4, i/40, i, i, i%2, i%100, i%200)
 		rows = append(rows, querymodel.Row{Table: table, Key: fmt.Sprint("k", i*2003%4000), Value: value})
 	}
 	return rows
+}
+
+func upTo(n int) (numbers []int) {
+	for i := range n {
+		numbers = append(numbers, i)
+	}
+	return numbers
 }
 
 func TestASearchReadsFewRowsBesideThoseThatItGives(t *testing.T) {
@@ -29,7 +36,7 @@ func TestASearchReadsFewRowsBesideThoseThatItGives(t *testing.T) {
 	rows := append(grid(""), grid("t")...)
 	only := on("z")
 	only.Table = new("t")
-	s.fill(t, rows, on("a"), on("n"), on("b", "c"), on("s"), on("o.x"), only)
+	s.fill(t, rows, on("a"), on("n"), on("b", "c"), on("s"), on("o.x"), only, on(query.Each("l"), "n"), on(query.Words("s", "t")), on(query.Fold("s")))
 	byA, byBC := query.All().OrderBy("a"), query.All().OrderBy("b").OrderBy("c")
 	for name, c := range map[string]struct {
 		q    query.Query
@@ -50,6 +57,15 @@ func TestASearchReadsFewRowsBesideThoseThatItGives(t *testing.T) {
 		"in, limited":           {query.In("a", 1, 2, 3).Limit(5), 15},
 		"in, ordered":           {query.In("a", 1, 2, 3).OrderBy("a").Limit(5), 5},
 		"in, by the next field": {query.In("b", 1, 2).OrderBy("c").Limit(5), 10},
+		"two long lists":        {query.In("b", upTo(300)...).Where(query.In("c", append(upTo(300)[99:], 0)...)), 4000},
+		"contains":              {query.Contains("l", 7), 40},
+		"contains any":          {query.Contains("l", 7, 107), 60},
+		"contains, ordered":     {query.Contains("l", 7).OrderByDesc("n").Limit(5), 6},
+		"search":                {query.Search("W777 ", "s").Ranked().Limit(20), 1},
+		"search as you type":    {query.Search("w399", "s"), 11},
+		"folded":                {query.Eq(query.Fold("s"), "W7"), 1},
+		"folded order":          {query.All().OrderBy(query.Fold("s")).Limit(5), 5},
+		"nulls last":            {query.All().OrderBy("n").NullsLast().Limit(5), 6},
 		"range":                 {query.Gt("n", 3989), 10},
 		"range, ordered":        {query.Gte("a", 50).OrderBy("a").Limit(5), 5},
 		"like":                  {query.Like("s", "w39_9"), 111},
@@ -68,9 +84,9 @@ func TestASearchReadsFewRowsBesideThoseThatItGives(t *testing.T) {
 		"or of two indexes":     {query.Or(query.Eq("a", 1), query.Lt("n", 10)), 50},
 		"null or a value":       {query.Or(query.Eq("a", 1), query.IsNull("a")), 40},
 	} {
-		s.read.rows = 0
+		s.read.rows, s.read.statements = 0, 0
 		got := keys(s.find(t, c.q))
-		if want := keys(querymodel.Find(rows, c.q)); got != want || s.read.rows > c.most {
+		if want := keys(querymodel.Find(rows, c.q)); got != want || s.read.rows > c.most || s.read.statements > 300 {
 			t.Errorf("%s: read %d rows, of at most %d, for\n%.200s\nwant\n%.200s", name, s.read.rows, c.most, got, want)
 		}
 	}

@@ -122,17 +122,17 @@ func (s *Search) Sorts() bool {
 		return false
 	}
 	p := choose(s.set.Indexes, s.table, s.filter, s.order)
-	return p.index.Fields == nil && p.keys == nil && s.table == ""
+	return p.index.Fields == nil && p.keys == nil && s.table == "" || !p.gives(s.order)
 }
 
 // Unsorted calls fn with each row and the key to sort it by, for a query with no window.
-func (s *Search) Unsorted(fn func(sortKey, value []byte) error) error {
+func (s *Search) Unsorted(fn func(sortKey []byte, key string, value []byte) error) error {
 	var key []byte
 	for _, k := range s.seeks() {
 		k.asStored = k.index.Fields == nil && k.keys == nil && s.table == ""
 		err := k.scanUnder(k.prefix, 0, func(row *match.Row) error {
 			key = s.sortKey(key[:0], row)
-			return fn(key, row.Value)
+			return fn(key, row.Key, row.Value)
 		})
 		if err != nil {
 			return err
@@ -167,12 +167,12 @@ func (s *Search) seeks() (seeks []*seek) {
 	}
 	if either == nil {
 		rest := slices.DeleteFunc(slices.Clone(s.filter.Operands(predicate.And)), best.enforces)
-		return s.seeksOf(best, s.filter, rest)
+		return s.seeksOf(best, rest)
 	}
 	rest := []predicate.Node{s.filter}
 	for _, branch := range either {
 		p := choose(s.set.Indexes, s.table, branch, s.order)
-		seeks = append(seeks, s.seeksOf(p, branch, append(slices.Clip(rest), branch))...)
+		seeks = append(seeks, s.seeksOf(p, append(slices.Clip(rest), branch))...)
 		rest = append(rest, branch.Not())
 	}
 	return seeks

@@ -18,14 +18,13 @@ type seek struct {
 	*plan
 	search *Search
 	prefix []byte
-	bounds predicate.Node // says which values of the other fields are worth reading
 	tests  predicate.Node // what each row must still be tested for
 
 	asStored bool   // it reads the rows themselves, in no order, and no index
 	leapt    []byte // if not nil, the entry before which nothing is read
 }
 
-func (s *Search) seeksOf(p plan, bounds predicate.Node, tests []predicate.Node) []*seek {
+func (s *Search) seeksOf(p plan, tests []predicate.Node) []*seek {
 	prefixes := [][]byte{s.set.ID.table(p.index.Number, s.table)}
 	for _, values := range p.listed {
 		longer := make([][]byte, 0, len(prefixes)*len(values))
@@ -43,7 +42,7 @@ func (s *Search) seeksOf(p plan, bounds predicate.Node, tests []predicate.Node) 
 
 	seeks := make([]*seek, len(prefixes))
 	for i, prefix := range prefixes {
-		seeks[i] = &seek{plan: &p, search: s, prefix: prefix, bounds: bounds, tests: predicate.Node{Of: tests}, asStored: asStored}
+		seeks[i] = &seek{plan: &p, search: s, prefix: prefix, tests: predicate.Node{Of: tests}, asStored: asStored}
 	}
 	return seeks
 }
@@ -57,14 +56,14 @@ func (k *seek) exact() bool {
 
 // allFound reports whether every entry that k reads stands for a row of the answer.
 func (k *seek) allFound() bool {
-	return len(k.tests.Of) == 0 && k.search.except == 0 && !k.search.tombstones && !k.asStored
+	return len(k.tests.Of) == 0 && k.search.except == 0 && !k.search.tombstones && !k.asStored && !k.repeats()
 }
 
 // stretches yields, in order, those under a prefix that the filter allows. The prefix has the
 // values of so many fields after the listed ones.
 func (k *seek) stretches(prefix []byte, level int) iter.Seq[stretch] {
 	if level < len(k.rest()) {
-		return spans(prefix, k.bounds.Values(k.rest()[level]), false)
+		return spans(prefix, k.values(level), false)
 	}
 	return func(yield func(stretch) bool) {
 		if k.keys == nil {
@@ -120,7 +119,11 @@ func (k *seek) scan(r stretch, backward bool, fn visit) error {
 	if backward {
 		order = ` ORDER BY e.entry DESC`
 	}
-	return k.read(`SELECT key, value FROM `+entriesToRows+` WHERE e.entry >= ? AND e.entry < ?`, order, []any{k.search.set.ID.base(), r.lo, r.hi}, fn)
+	columns := `key, value`
+	if k.repeats() {
+		columns += `, entry`
+	}
+	return k.read(`SELECT `+columns+` FROM `+entriesToRows+` WHERE e.entry >= ? AND e.entry < ?`, order, []any{k.search.set.ID.base(), r.lo, r.hi}, fn)
 }
 
 // from returns the part of r that is not before entry.
@@ -139,18 +142,26 @@ func (k *seek) read(statement, order string, args []any, fn visit) error {
 	tests := match.Of(k.tests)
 	var row match.Row
 	var key string
-	var value sql.RawBytes
-	columns := []any{&key, &value}
+	var value, entry sql.RawBytes
+	columns := []any{&key, &value, &entry}
 	return k.search.set.Tx.Each(statement+order, args, func(result sqlite.Row) error {
-		if err := result.Scan(columns...); err != nil {
+		if err := result.Scan(columns[:len(result)]...); err != nil {
 			return err
 		}
 		row = match.Row{Key: key, Value: value}
-		if string(value) == Tombstone || !tests.Matches(&row) {
+		if string(value) == Tombstone || !tests.Matches(&row) || entry != nil && !k.isFirst(entry, &row) {
 			return nil
 		}
 		return fn(&row)
 	})
+}
+
+// isFirst reports whether an entry is for the first of a row's many values that the plan reads.
+func (k *seek) isFirst(entry []byte, row *match.Row) bool {
+	read := k.bounds.Values(k.index.Fields[0])
+	values := slices.DeleteFunc(slices.Clone(row.Many(k.index.Fields[0])), func(v query.Value) bool { return !read.Contains(v) })
+	table := k.search.set.ID.table(k.index.Number, k.search.table)
+	return len(values) > 0 && bytes.HasPrefix(entry, sortkey.Append(table, slices.MinFunc(values, query.Value.Compare)))
 }
 
 // count returns the number of k's rows, up to most.

@@ -19,7 +19,7 @@ func (s *Search) sortKey(dst []byte, row *match.Row) []byte {
 	return append(dst, row.Key...)
 }
 
-// startKey returns the sort key of the cursor, or nil.
+// startKey returns the least sort key that is after the cursor, or nil.
 func (s *Search) startKey() []byte {
 	if s.start == nil {
 		return nil
@@ -28,12 +28,15 @@ func (s *Search) startKey() []byte {
 	for i, term := range s.order {
 		key = appendTerm(key, term, s.start.Values[i])
 	}
-	return append(key, s.start.Key...)
+	return s.firstAfter(append(key, s.start.Key...))
 }
 
 func appendTerm(dst []byte, term query.Sort, v query.Value) []byte {
 	start := len(dst)
 	dst = sortkey.Append(dst, v)
+	if term.NullsHigh && v.Kind() == query.Null {
+		dst[start] = sortkey.Past
+	}
 	if term.Desc {
 		for i := start; i < len(dst); i++ {
 			dst[i] = ^dst[i]
@@ -45,7 +48,7 @@ func appendTerm(dst []byte, term query.Sort, v query.Value) []byte {
 // sorted visits, in order, the rows after the cursor that produce has. It may leave out those
 // that come too late for the search to want them.
 func (s *Search) sorted(fn visit, produce func(visit) error) error {
-	var all spool.Sorter
+	all := spool.Sorter{Spare: s.set.Tx.SideDir()}
 	defer all.Close()
 	var record []byte
 	keep := func(key []byte, row *match.Row) error {
@@ -57,7 +60,7 @@ func (s *Search) sorted(fn visit, produce func(visit) error) error {
 	start := s.startKey()
 	err := produce(func(row *match.Row) error {
 		key = s.sortKey(key[:0], row)
-		if start != nil && bytes.Compare(key, start) <= 0 || last != nil && bytes.Compare(key, last) > 0 {
+		if bytes.Compare(key, start) < 0 || last != nil && bytes.Compare(key, last) > 0 {
 			return nil
 		}
 		if s.want == unlimited {

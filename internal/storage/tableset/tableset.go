@@ -7,7 +7,7 @@
 //
 // While a set is hidden from readers, its newest rows may have no entries yet. They are its tail.
 // A [Directory] finds them by key, until [Set.TailEntries] sorts their entries to be added in
-// order. A load so writes each page of an index once, whatever the order of its rows.
+// order. A load so writes each page of an index once for each tail, whatever the order of its rows.
 package tableset
 
 import (

@@ -15,7 +15,7 @@ func (k *seek) inOrder(fn visit) error { return k.walk(k.prefix, 0, k.search.sta
 
 // forward reports whether the entries have the search's order from this term of it on.
 func (k *seek) forward(level int) bool {
-	return k.exact() && !slices.ContainsFunc(k.search.order[level:], func(term query.Sort) bool { return term.Desc })
+	return k.exact() && !slices.ContainsFunc(k.search.order[level:], func(term query.Sort) bool { return term.Desc || term.NullsHigh })
 }
 
 // walk visits the rows under a prefix, which has values for so many terms of the order. If
@@ -30,7 +30,7 @@ func (k *seek) walk(prefix []byte, level int, atStart bool, fn visit) error {
 	}
 	for r := range k.stretches(prefix, level) {
 		if atStart {
-			r = r.from(next(append(slices.Clip(prefix), s.start.Key...)))
+			r = r.from(s.firstAfter(append(slices.Clip(prefix), s.start.Key...)))
 		}
 		if err := k.scan(r, false, fn); err != nil {
 			return err
@@ -39,9 +39,17 @@ func (k *seek) walk(prefix []byte, level int, atStart bool, fn visit) error {
 	return nil
 }
 
+// firstAfter returns the least bytes that are after the cursor, given those of its own row.
+func (s *Search) firstAfter(own []byte) []byte {
+	if s.start.Before {
+		return own
+	}
+	return next(own)
+}
+
 func (k *seek) walkTerm(prefix []byte, level int, atStart bool, fn visit) error {
 	term := k.search.order[level]
-	set := k.bounds.Values(term.Field)
+	set := k.values(level)
 	if atStart {
 		v := k.search.start.Values[level]
 		if set.Contains(v) {
@@ -51,26 +59,58 @@ func (k *seek) walkTerm(prefix []byte, level int, atStart bool, fn visit) error 
 		}
 		set = set.Intersect(beyond(term, v))
 	}
-	for r := range spans(prefix, set, term.Desc) {
-		var err error
-		if k.forward(level) {
-			err = k.scan(r, false, fn)
-		} else {
-			err = k.walkTies(prefix, level, r, fn)
-		}
-		if err != nil {
-			return err
+	for _, part := range inTurn(term, set) {
+		for r := range spans(prefix, part, term.Desc) {
+			var err error
+			if k.forward(level) {
+				err = k.scan(r, false, fn)
+			} else {
+				err = k.walkTies(prefix, level, r, fn)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
+func onlyNull() predicate.Set { return predicate.Set{predicate.Point(query.Value{})} }
+
+func notNull() predicate.Set {
+	return predicate.Between(predicate.After(query.Value{}), predicate.End())
+}
+
+// inTurn parts a set where a term does not have its values in the order of the index.
+func inTurn(term query.Sort, set predicate.Set) []predicate.Set {
+	switch {
+	case !term.NullsHigh:
+		return []predicate.Set{set}
+	case term.Desc:
+		return []predicate.Set{set.Intersect(onlyNull()), set.Intersect(notNull())}
+	default:
+		return []predicate.Set{set.Intersect(notNull()), set.Intersect(onlyNull())}
+	}
+}
+
 // beyond returns the values that term puts after v.
 func beyond(term query.Sort, v query.Value) predicate.Set {
+	set := predicate.Between(predicate.After(v), predicate.End())
 	if term.Desc {
-		return predicate.Between(predicate.Start(), predicate.Before(v))
+		set = predicate.Between(predicate.Start(), predicate.Before(v))
 	}
-	return predicate.Between(predicate.After(v), predicate.End())
+	switch isNull := v.Kind() == query.Null; {
+	case !term.NullsHigh:
+		return set
+	case isNull && term.Desc:
+		return notNull()
+	case isNull:
+		return nil
+	case term.Desc:
+		return set.Intersect(notNull())
+	default:
+		return append(onlyNull(), set...)
+	}
 }
 
 // fewTies is how many rows with one value are sorted as they are met.

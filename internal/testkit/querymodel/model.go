@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -33,35 +34,67 @@ func Find(rows []Row, q query.Query) []Row { return Collections{"": rows}.Find("
 // row, and its related rows in its value.
 func (c Collections) Find(name string, q query.Query) []Row { return c.find(name, c[name], q) }
 
-func (c Collections) find(name string, rows []Row, q query.Query) []Row {
-	var selected []Row
+// A subject is a row as a filter and an order see it.
+type subject struct {
+	Row
+	joined  map[string][]byte // the rows that joins have put beside it, by name
+	related func(query.Relation, subject) []Row
+	result  Row
+}
+
+func (c Collections) find(name string, rows []Row, q query.Query) (results []Row) {
+	var selected []subject
 	for _, row := range rows {
-		if row.Table == q.Table && Selects(q.Filter, row) && isAfter(row, q) {
-			selected = append(selected, row)
+		s := subject{Row: row, result: row, related: func(r query.Relation, of subject) []Row { return c.related(name, of, r) }}
+		// The last test only spares the work of joining rows that cannot pass.
+		if row.Table == q.Table && (mentionsJoin(q) || evaluate(q.Filter, s) == yes) {
+			selected = append(selected, expand(s, q.Related)...)
 		}
 	}
-	slices.SortFunc(selected, func(a, b Row) int {
-		return comparePlace(a, q.Order, b.Key, func(i int) value { return field(b, q.Order[i].Field) })
-	})
-	var results []Row
-	for _, row := range selected {
-		results = append(results, c.expand(name, row, q.Related)...)
+	selected = slices.DeleteFunc(selected, func(s subject) bool { return evaluate(q.Filter, s) != yes })
+	if q.Group != nil {
+		selected = group(selected, q.Group)
 	}
-	results = results[min(q.Skip, len(results)):]
+	selected = slices.DeleteFunc(selected, func(s subject) bool { return !isAfter(s, q) })
+	slices.SortStableFunc(selected, func(a, b subject) int {
+		return comparePlace(a, q.Order, b.Key, func(i int) value { return b.field(q.Order[i].Field) })
+	})
+	selected = selected[min(q.Skip, len(selected)):]
 	if q.Take != nil {
-		results = results[:min(*q.Take, len(results))]
+		selected = selected[:min(*q.Take, len(selected))]
+	}
+	for _, s := range selected {
+		results = append(results, s.result)
 	}
 	return results
 }
 
-func isAfter(row Row, q query.Query) bool {
-	return q.Start == nil || comparePlace(row, q.Order, q.Start.Key, func(i int) value { return argument(q.Start.Values[i]) }) > 0
+func mentionsJoin(q query.Query) bool {
+	return slices.ContainsFunc(q.Related, func(r query.Relation) bool {
+		text := string(must(json.Marshal(q.Filter)))
+		return strings.Contains(text, `"`+r.As+`",`) || strings.Contains(text, r.As+".") || strings.Contains(text, r.As+`\`)
+	})
 }
 
-// comparePlace orders row and the place that has this key and these values.
-func comparePlace(row Row, order []query.Sort, key string, values func(term int) value) int {
+func isAfter(s subject, q query.Query) bool {
+	if q.Start == nil {
+		return true
+	}
+	c := comparePlace(s, q.Order, q.Start.Key, func(i int) value { return argument(q.Start.Values[i]) })
+	return c > 0 || c == 0 && q.Start.Before
+}
+
+// comparePlace orders s and the place that has this key and these values.
+func comparePlace(s subject, order []query.Sort, key string, values func(term int) value) int {
 	for i, term := range order {
-		c := compare(field(row, term.Field), values(i))
+		a, b := s.field(term.Field), values(i)
+		c := compare(a, b)
+		switch {
+		case term.NullsHigh && a == nil && b != nil:
+			c = 1
+		case term.NullsHigh && a != nil && b == nil:
+			c = -1
+		}
 		if term.Desc {
 			c = -c
 		}
@@ -69,19 +102,25 @@ func comparePlace(row Row, order []query.Sort, key string, values func(term int)
 			return c
 		}
 	}
-	return strings.Compare(row.Key, key)
+	return strings.Compare(s.Key, key)
 }
 
 // expand returns the results of one row. Each relation sees the row's own fields,
 // and with several joins the last varies fastest.
-func (c Collections) expand(name string, row Row, relations []query.Relation) []Row {
-	results := []Row{row}
+func expand(own subject, relations []query.Relation) []subject {
+	results := []subject{own}
 	for _, r := range relations {
-		attachments := c.attachments(cmp.Or(r.Collection, name), row, r)
-		var next []Row
-		for _, result := range results {
+		attachments := attachments(own.related(r, own), r.Link)
+		var next []subject
+		for _, before := range results {
 			for _, attachment := range attachments {
-				next = append(next, with(result, r.As, attachment))
+				s := before
+				s.result, s.joined = with(s.result, r.As, attachment), map[string][]byte{}
+				maps.Copy(s.joined, before.joined)
+				if r.Link != query.LinkInclude {
+					s.joined[r.As] = attachment
+				}
+				next = append(next, s)
 			}
 		}
 		results = next
@@ -89,22 +128,37 @@ func (c Collections) expand(name string, row Row, relations []query.Relation) []
 	return results
 }
 
-// attachments returns what goes in the field r.As, once for each result.
-func (c Collections) attachments(name string, row Row, r query.Relation) (values [][]byte) {
-	var related []Row
-	local := field(row, r.Local)
-	for _, other := range c[name] {
-		if local != nil && local != (composite{}) && compare(field(other, r.Foreign), local) == 0 {
-			related = append(related, other)
+// related returns the results of a relation for a row of the named collection.
+func (c Collections) related(name string, s subject, r query.Relation) []Row {
+	locals := []value{s.field(r.Local)}
+	if j := r.Junction; j != nil {
+		locals = nil
+		for _, row := range c.related(name, s, query.Relation{Collection: j.Collection, Local: r.Local, Foreign: j.Local, Query: j.Query}) {
+			locals = append(locals, subject{Row: row}.field(j.Foreign))
 		}
 	}
-	for _, result := range c.find(name, related, r.Query) {
+	var rows []Row
+	name = cmp.Or(r.Collection, name)
+	for _, other := range c[name] {
+		foreign := subject{Row: other}.field(r.Foreign)
+		if slices.ContainsFunc(locals, func(local value) bool { return links(local) && compare(foreign, local) == 0 }) {
+			rows = append(rows, other)
+		}
+	}
+	return c.find(name, rows, r.Query)
+}
+
+func links(v value) bool { return v != nil && v != (composite{}) }
+
+// attachments returns what goes in a relation's field, once for each result.
+func attachments(related []Row, link query.Link) (values [][]byte) {
+	for _, result := range related {
 		values = append(values, result.Value)
 	}
 	switch {
-	case r.Link == query.LinkInclude:
+	case link == query.LinkInclude:
 		return [][]byte{[]byte("[" + string(bytes.Join(values, []byte(","))) + "]")}
-	case r.Link == query.LinkLeftJoin && values == nil:
+	case link == query.LinkLeftJoin && values == nil:
 		return [][]byte{[]byte("null")}
 	default:
 		return values
@@ -144,9 +198,9 @@ func known(holds bool) truth {
 }
 
 // Selects reports whether f is true of row.
-func Selects(f query.Filter, row Row) bool { return evaluate(f, row) == yes }
+func Selects(f query.Filter, row Row) bool { return evaluate(f, subject{Row: row}) == yes }
 
-func evaluate(f query.Filter, row Row) truth {
+func evaluate(f query.Filter, row subject) truth {
 	result := no
 	switch f.Op {
 	case query.OpAll, query.OpAnd:
@@ -161,13 +215,23 @@ func evaluate(f query.Filter, row Row) truth {
 	case query.OpNot:
 		result = yes - evaluate(f.Of[0], row)
 	case query.OpNull:
-		result = known(field(row, f.Field) == nil)
+		result = known(row.field(f.Field) == nil)
 	case query.OpKey:
 		result = known(slices.ContainsFunc(f.Values, func(v query.Value) bool { return v.Any() == row.Key }))
+	case query.OpExists:
+		result = known(row.related(*f.Relation, row) != nil)
+	case query.OpSearch:
+		result = known(row.fits(f.Field, f.Values[0].String()))
+	case query.OpContains:
+		for _, element := range row.elements(f.Field) {
+			for _, v := range f.Values {
+				result = max(result, known(test(query.OpEq, element, operandFor(f.Field, v)) == yes))
+			}
+		}
 	default:
-		held := field(row, f.Field)
+		held := row.field(f.Field)
 		for _, v := range f.Values {
-			result = max(result, test(f.Op, held, argument(v)))
+			result = max(result, test(f.Op, held, operandFor(f.Field, v)))
 		}
 	}
 	return result

@@ -60,8 +60,8 @@ func fieldText(text []byte, path query.Path) []byte {
 	return []byte("null")
 }
 
-func field(row Row, path query.Path) value {
-	switch text := string(fieldText(row.Value, path)); text[0] {
+func decode(json []byte) value {
+	switch text := string(json); text[0] {
 	case 'n':
 		return nil
 	case 't', 'f':

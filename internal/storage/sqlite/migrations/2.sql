@@ -111,7 +111,11 @@ CREATE TRIGGER revise_delete AFTER DELETE ON mutations BEGIN
   UPDATE outboxes SET revision = revision + 1 WHERE id = old.outbox;
 END;
 
--- Nothing that is done often may read every generation, since a file may have thousands.
+-- Live totals take a changed row's old value out of its group.
+ALTER TABLE positions ADD COLUMN logs_old INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE changes ADD COLUMN old TEXT;
+
+-- A file may have thousands of generations, and a claim must not read them all.
 CREATE INDEX generations_by_scope ON generations (collection, scope);
 CREATE INDEX generations_to_reclaim ON generations (physical_id) WHERE role != 'head';
 
