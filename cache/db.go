@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/claimcache/claimcache/internal/engine/adhoc"
 	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
@@ -16,6 +17,7 @@ type DB struct {
 	store *session.Store
 	// ownClock says that the app has given a [Clock], and so decides when time passes for a claim.
 	ownClock bool
+	sql      adhoc.Engine
 
 	mu     sync.Mutex
 	open   []io.Closer // runs and claims, oldest first
@@ -31,7 +33,7 @@ func Open(ctx context.Context, path string, options ...OpenOption) (*DB, error) 
 		return nil, err
 	}
 	store.Tracer.Begin = s.trace
-	return &DB{store: store, ownClock: s.ownClock}, nil
+	return &DB{store: store, ownClock: s.ownClock, sql: adhoc.Engine{Private: s.Connector != nil}}, nil
 }
 
 // Close closes every run and claim that is still open, and then the file.
@@ -49,6 +51,7 @@ func (db *DB) Close() error {
 			errs = append(errs, err)
 		}
 	}
+	db.sql.Close()
 	return errors.Join(append(errs, db.store.Close())...)
 }
 

@@ -6,6 +6,7 @@ import (
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/engine/adhoc"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/engine/write"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
@@ -62,7 +63,7 @@ var (
 	// ones. See [Collection.From].
 	ErrNoTable = read.ErrNoTable
 	// ErrNotSelect refuses a statement that [DB.SQL] does not run.
-	ErrNotSelect = sqlite.ErrDenied
+	ErrNotSelect = adhoc.ErrNotSelect
 	// ErrInvalidOption says that a name or an option is out of range.
 	ErrInvalidOption = errors.New("invalid option")
 )

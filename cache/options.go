@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/change"
+	"github.com/claimcache/claimcache/internal/engine/adhoc"
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/mutate"
@@ -31,6 +32,7 @@ type settings struct {
 	send        func(context.Context, source.Mutation) (source.Receipt, error)
 	client      *http.Client
 	credentials func(context.Context) (source.Credentials, error)
+	columns     []adhoc.Declaration
 	err         error
 }
 

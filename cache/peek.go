@@ -1,13 +1,9 @@
 package cache
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"iter"
 	"slices"
 
-	"github.com/claimcache/claimcache/internal/engine/adhoc"
 	"github.com/claimcache/claimcache/internal/engine/read"
 )
 
@@ -71,21 +67,3 @@ func (p *Peek) origin() read.Origin {
 type refusal struct{ err error }
 
 func (r refusal) Read(context.Context, read.Request, func(read.Copies) error) error { return r.err }
-
-// SQL runs one SQLite SELECT on a peek at every collection of a [Scope], and streams its
-// rows as JSON objects. Each collection is a table with a column for each top-level
-// field; a named table of one is "collection.table". Booleans read as 1 and 0, and arrays
-// and objects as JSON text. It takes [Partial] too. args fill the statement's parameters.
-//
-// After a statement's first row, the driver notices the end of ctx only between rows.
-func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...Option) iter.Seq2[json.RawMessage, error] {
-	p := db.Peek("SQL", options...)
-	return stream[json.RawMessage](ctx, true, func(into read.Sink) error {
-		if err := cmp.Or(p.err, adhoc.Single(statement)); err != nil {
-			return err
-		}
-		return read.Rebased(ctx, func() error {
-			return adhoc.Query(ctx, p.peek, statement, args, func(row []byte) error { return into.Add(nil, row) })
-		})
-	})
-}

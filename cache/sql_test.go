@@ -2,14 +2,20 @@ package cache_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -22,6 +28,13 @@ func (r *rig) sql(statement string, args ...any) (string, error) {
 		rows = append(rows, string(row))
 	}
 	return strings.Join(rows, " "), nil
+}
+
+func (r *rig) refuses(statement, reason string) {
+	r.Helper()
+	if rows, err := r.sql(statement); err == nil || !strings.Contains(err.Error(), reason) {
+		r.Errorf("%s gave %.80q and %v, want an error with %q", statement, rows, err, reason)
+	}
 }
 
 func TestSQLSelectsAcrossCollections(t *testing.T) {
@@ -54,6 +67,7 @@ func TestSQLSaysHowToNameTheTablesOfACollection(t *testing.T) {
 			t.Errorf("%s: %v", statement, err)
 		}
 	}
+	r.Is(errOnly(r.sql(`SELECT count(*) FROM app`)), cache.ErrNoTable)
 }
 
 func TestSQLOnlySelects(t *testing.T) {
@@ -85,19 +99,15 @@ func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
 	r.store("todos", keyed("bo's"), cache.Scope("bo"), cache.Index("bo's field"))
 	r.Same("a collection of another scope is missing", errOnly(r.sql(`SELECT * FROM todos`)) != nil, true)
 	for _, name := range []string{"stored_rows", "index_entries", "generations", "changes"} {
-		r.Is(errOnly(r.sql(`SELECT * FROM `+name)), cache.ErrNotSelect)
+		r.refuses(`SELECT * FROM `+name, "no such table")
 		r.store(name, keyed("mine"))
 		r.Same(name, sure(r.sql(`SELECT k, (SELECT count(*) FROM `+name+`) AS n FROM `+name))(t), `{"k":"mine","n":1}`)
-		for _, statement := range []string{`SELECT * FROM main.`, `SELECT count(*) FROM main.`, `SELECT count(*) FROM MAIN.`} {
-			if rows, err := r.sql(statement + name); err == nil {
-				t.Errorf("%s%s gave %.80s", statement, name, rows)
-			}
-		}
+		r.Same("with its schema", sure(r.sql(`SELECT * FROM MAIN.`+name))(t), `{"k":"mine"}`)
 	}
 	r.store("mine", keyed("mine"))
-	for _, name := range []string{"mine", "rows_"} { // a WITH clause passes for a view of its name
-		r.Is(errOnly(r.sql(`WITH `+name+` AS (SELECT value FROM main.stored_rows) SELECT * FROM `+name)), cache.ErrNotSelect)
-	}
+	r.Same("in its own scope", sure(cache.QuerySQL[string](r.Ctx, r.DB, `SELECT k FROM todos`, nil, cache.Scope("bo")))(t)[0], "bo's")
+	r.refuses(`SELECT k FROM todos`, "no such table")
+	r.Is(errOnly(r.sql(`SELECT claimcache_run(1)`)), cache.ErrNotSelect)
 	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_temp_schema, mine`)), cache.ErrNotSelect)
 	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_schema`)), cache.ErrNotSelect)
 }
@@ -122,11 +132,143 @@ func TestSQLIsNotHinderedByACollectionThatItDoesNotRead(t *testing.T) {
 	r.Same("the limit is named", strings.Contains(fmt.Sprint(errOnly(r.sql(`SELECT * FROM "do"`))), "2000 columns"), true)
 }
 
+func TestSQLFindsATableByAnyNameThatIsNotAmbiguous(t *testing.T) {
+	r := newRig(t)
+	r.store("app", []source.Change{{Table: "todos", Key: "1", Value: []byte(`{"x":1}`)}}, cache.TableIndex("tags", "name"))
+	r.Same("by its own name", sure(r.sql(`SELECT x FROM Todos`))(t), `{"x":1}`)
+	r.Same("with an index and no rows", sure(r.sql(`SELECT name FROM "app.tags"`))(t), ``)
+	r.store("old", []source.Change{{Table: "todos", Key: "1", Value: []byte(`{"x":2}`)}})
+	r.refuses(`SELECT x, 1 FROM todos`, `"app.todos" "old.todos"`)
+	r.store("todos", keyed("a"))
+	r.Same("a collection comes first", sure(r.sql(`SELECT x FROM "old.todos", todos WHERE k = 'a'`))(t), `{"x":2}`)
+	r.Same("for a statement that has run before too", errOnly(r.sql(`SELECT x FROM Todos`)) != nil, true)
+	r.store("TODOS", keyed("b"))
+	r.refuses(`SELECT k FROM TODOS`, "differ in more than case")
+}
+
+func TestSQLColumnsFollowTheRows(t *testing.T) {
+	r := newRig(t)
+	c := r.load(r.claim(cache.Index("project"), cache.Index("owner.name")))
+	r.Same("an indexed field", sure(r.sql(`SELECT project, count(*) FROM todos GROUP BY 1`))(t), ``)
+	r.refuses(`SELECT "title" FROM todos`, "cache.Columns")
+	r.commit(c, enginetest.Put("1", `{"title":"a","owner":{"name":"cy"}}`))
+	r.Same("the first row", sure(r.sql(`SELECT * FROM todos`))(t), `{"title":"a","owner":"{\"name\":\"cy\"}","project":null}`)
+	r.Same("a nested index", sure(r.sql(`SELECT _key FROM todos WHERE "owner.name" = 'cy'`))(t), `{"_key":"1"}`)
+	r.commit(c, enginetest.Put("2", `{"Title":"b","_key":"own"}`))
+	r.Same("new fields", sure(r.sql(`SELECT "Title:1", _key FROM todos WHERE __key = '2'`))(t), `{"Title:1":"b","_key":"own"}`)
+	r.refuses(`SELECT * FROM todos WHERE title = "a"`, "no such column")
+	r.load(c, keyed("a")...)
+	r.Same("after a reset", sure(r.sql(`SELECT * FROM todos`))(t), `{"k":"a","project":null}`)
+}
+
+func TestSQLTakesNoDerivedIndexForAPlainOne(t *testing.T) {
+	r := newRig(t)
+	c := r.load(r.claim(cache.Index(query.Fold("title")), cache.Index(query.Each(query.Fold("tags")), "n"), cache.Index(query.Words("body")),
+		cache.Index(query.Tuple("a", "b")), cache.Index("state", query.Fold("title"), "n")))
+	r.Same("their fields are columns", sure(r.sql(`SELECT title, tags, n, body, a, b, state FROM todos`))(t), ``)
+	r.commit(c, enginetest.Put("1", `{"title":"b","tags":["x","y"],"n":1,"state":"s"}`), enginetest.Put("2", `{"title":"C","tags":[],"n":1,"state":"s"}`))
+	for statement, want := range map[string]string{
+		`SELECT group_concat(title, '') FROM (SELECT title FROM todos ORDER BY title)`:                   "Cb",
+		`SELECT group_concat(title, '') FROM (SELECT title FROM todos WHERE state = 's' ORDER BY title)`: "Cb",
+		`SELECT '' || count(*) FROM todos WHERE n = 1`:                                                   "2",
+		`SELECT title FROM todos WHERE tags = '[]'`:                                                      "C",
+	} {
+		r.Same(statement, fmt.Sprint(sure(cache.QuerySQL[string](r.Ctx, r.DB, statement, nil))(t)), "["+want+"]")
+	}
+	r.Same("the plain fields that begin one", strings.Contains(sure(r.sql(`EXPLAIN QUERY PLAN SELECT * FROM todos WHERE state = 's'`))(t), "index (state)"), true)
+	r.OK(r.DB.Export(r.Ctx, r.Path+".export"))
+}
+
+// reads returns how many statements on the file's rows a statement takes.
+func (r *rig) reads(statement string) (n int) {
+	r.Helper()
+	var mu sync.Mutex
+	ctx := r.Tap(func(s sqltap.Statement, run func() error) error {
+		if touchesRows(s) {
+			mu.Lock()
+			n++
+			mu.Unlock()
+		}
+		return run()
+	})
+	sure(cache.QuerySQL[json.RawMessage](ctx, r.DB, statement, nil))(r)
+	return n
+}
+
+func TestSQLUsesKeysAndIndexes(t *testing.T) {
+	r := newRig(t, enginetest.Tapped())
+	r.store("todos", padded(600, 1, "x"), cache.Index("n"), cache.Index("pad", "k"))
+	for statement, want := range map[string]string{
+		`SELECT * FROM todos WHERE _key = '00007'`:                          "index (_key)",
+		`SELECT * FROM todos WHERE n IN (7, 8) AND pad = 'x'`:               "index (n)",
+		`SELECT * FROM todos WHERE n BETWEEN 7 AND 9`:                       "index (n)",
+		`SELECT * FROM todos WHERE pad = 'x' ORDER BY k DESC, n LIMIT 3`:    "index (pad, k)",
+		`SELECT * FROM todos WHERE k = 'x'`:                                 "all rows",
+		`SELECT * FROM json_each('[1]') j JOIN todos t ON t.n = j.value`:    "index (n)",
+		`SELECT * FROM todos WHERE n = 7 ORDER BY pad COLLATE NOCASE, _key`: "index (n)",
+	} {
+		if plan := sure(r.sql(`EXPLAIN QUERY PLAN ` + statement))(t); !strings.Contains(plan, want) || strings.Contains(statement, "LIMIT") && strings.Contains(plan, "B-TREE") {
+			t.Errorf("%s: the plan is %s, want %s", statement, plan, want)
+		}
+	}
+	r.Same("the reads of a lookup, whose columns are known by now", r.reads(`SELECT * FROM todos WHERE n = 7`), 1)
+	for _, on := range []string{"b.n = a.n", "b.k = a.k", "b._key = a.k", "b.k = a.k COLLATE NOCASE", "b.k = a.k AND b.pad = 'x' COLLATE RTRIM"} {
+		statement := `SELECT count(*) AS n FROM todos a JOIN todos b ON ` + on
+		if n := r.reads(statement); n > 30 {
+			t.Errorf("a join on %s read the file %d times", on, n)
+		}
+		r.Same(statement, sure(r.sql(statement))(t), `{"n":600}`)
+	}
+}
+
+func TestSQLJoinsATableThatIsTooLargeToHashInMemory(t *testing.T) {
+	racetest.Skip(t, "it is large")
+	r := newRig(t)
+	r.store("todos", padded(36, 1<<20, "x"))
+	r.Same("the rows", sure(r.sql(`SELECT count(*) AS n, sum(b.n) AS sum FROM todos a CROSS JOIN todos b ON b.k = a.k WHERE length(b.pad) = 1 << 20`))(t), `{"n":36,"sum":630}`)
+}
+
+func TestSQLOnDemandIsWholeOrNotReady(t *testing.T) {
+	r := newRig(t)
+	var server enginetest.Server
+	server.Commit(enginetest.Put("1", `{"id":1,"project":"a"}`), enginetest.Put("2", `{"id":2,"project":"b"}`))
+	run := sure(r.DB.Sync(r.Ctx, "todos", enginetest.Source{Server: &server, Info: source.Info{Mode: source.OnDemand}}))(t)
+	r.Same("the subset", r.count(run, query.Eq("project", "a")), 1)
+	r.Same("what it covers", sure(r.sql(`SELECT id FROM todos WHERE project = 'a' AND id > 0`))(t), `{"id":1}`)
+	for _, statement := range []string{
+		`SELECT count(*) FROM todos`, `SELECT id FROM todos WHERE project IN ('a', 'b')`, `SELECT title FROM todos`,
+		`SELECT id FROM todos WHERE project = 'A' COLLATE NOCASE`, `SELECT * FROM "todos.other"`,
+	} {
+		r.Is(errOnly(r.sql(statement)), cache.ErrNotReady)
+	}
+	r.Is(r.DB.Export(r.Ctx, r.Path+".export"), cache.ErrNotReady)
+	r.OK(errOnly(cache.QuerySQL[int](r.Ctx, r.DB, `SELECT count(*) FROM todos`, nil, cache.Partial())))
+}
+
 func TestSQLEndsWithItsContext(t *testing.T) {
 	r := newRig(t)
+	r.store("todos", padded(100, 1, "x"))
 	const endless = `WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) `
-	ctx, cancel := context.WithTimeout(r.Ctx, 50*time.Millisecond)
-	defer cancel()
-	r.Ctx = ctx
-	r.Is(errOnly(r.sql(endless+`SELECT count(*) FROM n`)), context.DeadlineExceeded)
+	db := sure(r.DB.OpenSQL())(t)
+	defer db.Close()
+	tx := sure(db.BeginTx(r.Ctx, nil))(t)
+	defer tx.Rollback() //nolint:errcheck // nothing was written
+
+	runtime.LockOSThread() // as the main goroutine of many a GUI is
+	defer runtime.UnlockOSThread()
+	for _, statement := range []string{`SELECT count(*) FROM n`, `SELECT i FROM n WHERE i = 1`, `SELECT k FROM todos CROSS JOIN n WHERE i = 1`} {
+		for _, read := range []func(context.Context) error{
+			func(ctx context.Context) error {
+				return errOnly(cache.QuerySQL[any](ctx, r.DB, endless+statement, nil))
+			},
+			func(ctx context.Context) error { return errOnly(tx.ExecContext(ctx, endless+statement)) },
+		} {
+			ctx, cancel := context.WithTimeout(r.Ctx, 20*time.Millisecond)
+			r.Is(read(ctx), context.DeadlineExceeded)
+			cancel()
+		}
+	}
+	var n int
+	r.OK(tx.QueryRow(`SELECT count(*) FROM todos`).Scan(&n))
+	r.Same("the rows of the transaction afterwards", n, 100)
 }

@@ -44,7 +44,7 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(syncCommand(), rowsCommand(), watchCommand(), sqlCommand(), statusCommand(), checkCommand(), gcCommand(),
-		resyncCommand(), dropCommand(), purgeCommand(), backupCommand(), rebuildCommand(), outboxCommand(), versionCommand())
+		resyncCommand(), dropCommand(), purgeCommand(), backupCommand(), exportCommand(), rebuildCommand(), outboxCommand(), versionCommand())
 	addCompletion(root)
 	return root
 }

@@ -50,28 +50,6 @@ func printRows(ctx context.Context, db *cache.DB, name string, s *selection, f f
 	return err
 }
 
-func sqlCommand() *cobra.Command {
-	var v viewFlags
-	var f format
-	cmd := &cobra.Command{
-		Use:   "sql DB SELECT",
-		Short: "Run a read-only SQL query over the collections",
-		Long: "Run a SQLite SELECT, and print its rows. Each collection is a table with a\n" +
-			"column for each top-level field. Booleans read as 1 and 0, arrays and objects as JSON text.",
-		Example: "  claimcache sql app.db 'SELECT count(*) AS n FROM todos'\n" +
-			"  claimcache sql app.db --format csv 'SELECT u.name, t.title FROM todos t JOIN users u ON u.id = t.owner_id'",
-		Args: arguments("DB", "SELECT"),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return reading(cmd.Context(), args[0], func(db *cache.DB) error {
-				return f.print(db.SQL(cmd.Context(), args[1], nil, v.options()...))
-			})
-		},
-	}
-	v.addTo(cmd)
-	f.addTo(cmd)
-	return cmd
-}
-
 // A change is a line of watch.
 type change struct {
 	Kind cache.DiffKind  `json:"change"`

@@ -7,11 +7,10 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 	ncruces "github.com/ncruces/go-sqlite3/driver"
-	modernc "modernc.org/sqlite"
 )
 
 // These wrappers give the driver what the engine expects of any: errors with a method
-// Code() int, and an authorizer to keep DB.SQL read-only.
+// Code() int.
 
 type codedError struct {
 	error
@@ -61,16 +60,6 @@ func (c conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, er
 		return nil, coded(err)
 	}
 	return stmt{inner.(innerStmt)}, nil
-}
-
-// RegisterAuthorizer can convert the codes because both drivers use SQLite's own.
-func (c conn) RegisterAuthorizer(fn modernc.AuthorizerFn) error {
-	if fn == nil {
-		return c.Raw().SetAuthorizer(nil)
-	}
-	return c.Raw().SetAuthorizer(func(action sqlite3.AuthorizerActionCode, table, column, schema, view string) sqlite3.AuthorizerReturnCode {
-		return sqlite3.AuthorizerReturnCode(fn(modernc.AuthorizerActionCode(action), table, column, schema, view))
-	})
 }
 
 type innerStmt interface {

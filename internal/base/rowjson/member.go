@@ -11,9 +11,10 @@ import (
 )
 
 // Field returns the value at path in a stored row, or null if there is none.
-func Field(row []byte, path query.Path) query.Value { return valueOf(at(row, path)) }
+func Field(row []byte, path query.Path) query.Value { return valueOf(Text(row, path)) }
 
-func at(row []byte, path query.Path) []byte {
+// Text returns the JSON at path in a stored row, or nil if there is none.
+func Text(row []byte, path query.Path) []byte {
 	for _, name := range path {
 		row = lookup(row, StoredName(name))
 	}
@@ -22,7 +23,7 @@ func at(row []byte, path query.Path) []byte {
 
 // Elements returns the values in the array at path, or none if it is no array.
 func Elements(row []byte, path query.Path) (values []query.Value) {
-	array := at(row, path)
+	array := Text(row, path)
 	if len(array) <= len("[]") || array[0] != '[' {
 		return nil
 	}
@@ -35,7 +36,7 @@ func Elements(row []byte, path query.Path) (values []query.Value) {
 
 // Strings returns those in the value at path, at any depth. The names of fields are not among them.
 func Strings(row []byte, path query.Path) (texts []string) {
-	for rest := at(row, path); ; {
+	for rest := Text(row, path); ; {
 		start := bytes.IndexByte(rest, '"')
 		if start < 0 {
 			return texts
@@ -58,6 +59,17 @@ func valueOf(row []byte) query.Value {
 	}
 	value, _ := query.ParseValue(row) // Append has checked it
 	return value
+}
+
+// Members yields the [StoredName] and the JSON of each top-level field of a stored row.
+func Members(row []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(name, value []byte) bool) {
+		for name, value := range members(row) {
+			if !yield(unquote(name), value) {
+				return
+			}
+		}
+	}
 }
 
 func lookup(object []byte, want string) []byte {

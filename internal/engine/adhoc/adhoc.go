@@ -1,251 +1,196 @@
 // Package adhoc runs a user's SQL on a peek at the collections of one scope.
+//
+// A statement never runs on the cache file. It runs on a private database in memory, which has
+// only virtual tables. Their cursors read one snapshot through package read, so a statement sees
+// pending mutations, uses the declared indexes, and has no way to reach another scope.
+//
+// A cursor may give SQLite more rows than a condition selects, and SQLite tests each again. So the
+// answer follows SQLite's comparison rules, though the indexes follow those of package query.
 package adhoc
 
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
+	"database/sql/driver"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
+	"sync"
+	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-	"github.com/tidwall/gjson"
-
-	"github.com/claimcache/claimcache/internal/base/rowjson"
-	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/read"
-	"github.com/claimcache/claimcache/internal/storage/admit"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
-	"github.com/claimcache/claimcache/internal/storage/store"
-	"github.com/claimcache/claimcache/query"
 )
 
-// maxColumns is SQLite's own limit.
-const maxColumns = 2000
+// ErrNotSelect refuses SQL that does more than read collections.
+var ErrNotSelect = errors.New("only a SELECT on collections is allowed")
 
-var errTooWide = fmt.Errorf("its rows have more fields than the limit of %d columns", maxColumns)
+const mostIdle = 4
 
-// Query passes each row of the statement to emit, as a JSON object.
-func Query(ctx context.Context, peek read.Peek, statement string, args []any, emit func(row []byte) error) error {
-	return peek.Store.DB.Scratch(ctx, func(tx *sqlite.Tx) error {
-		o := offer{tx: tx, peek: peek, text: fold(statement), views: map[string]bool{}, behind: map[string]bool{}, unready: map[string]error{}}
-		if err := o.build(); err != nil {
-			return err
-		}
-		var e encoder
-		err := tx.Untrusted(statement, args, o.allows, func(rows *sql.Rows) error {
-			row, err := e.encode(rows)
-			if err != nil {
-				return err
-			}
-			return emit(row)
-		})
-		return o.explain(err)
-	})
+// An Engine keeps what the statements on one open file share. The zero value is ready for use.
+type Engine struct {
+	// Private keeps large sorts in memory. The file may be encrypted, and SQLite would write their rows to
+	// its temporary files as they are.
+	Private bool
+
+	found findings
+
+	mu     sync.Mutex
+	module *module
+	idle   []*conn
+	closed bool
 }
 
-// An offer is the views that one statement can read.
-type offer struct {
-	tx      *sqlite.Tx
-	peek    read.Peek
-	text    string
-	stored  []string // the file's own tables
-	views   map[string]bool
-	behind  map[string]bool // the views through which those read the file
-	unready map[string]error
-	names   []string // of the scope's collections
-	parts   []string // the named tables of those that the statement mentions
+// A Scope is the tables that a statement can read.
+type Scope struct {
+	Engine   *Engine
+	Peek     read.Peek
+	Declared []Declaration
 }
 
-// fold makes a name comparable with its mention in SQL, however that is quoted.
-func fold(text string) string {
-	return strings.NewReplacer(`"`, "", `'`, "", "`", "").Replace(strings.ToLower(text))
+// A Statement is SQL with the values of its parameters.
+type Statement struct {
+	Text string
+	Args []driver.NamedValue
 }
 
-// build makes views only of the collections that the statement seems to mention,
-// because finding a collection's fields takes a scan.
-func (o *offer) build() error {
-	if err := o.tx.Select(&o.stored, `SELECT name FROM sqlite_schema WHERE type = 'table'`); err != nil {
-		return err
-	}
-	// SQLite sets up a table-valued function on first use, in a way that looks like a write.
-	if _, err := o.tx.Exec(`SELECT 1 FROM json_each('[]'), json_tree('[]')`); err != nil {
-		return err
-	}
-	all, err := store.List(o.tx)
-	if err != nil {
-		return err
-	}
-	for _, g := range all {
-		if g.Scope == o.peek.Scope && !slices.Contains(o.names, g.Collection) {
-			o.names = append(o.names, g.Collection)
+// Bind converts arguments as package database/sql does.
+func Bind(text string, args []any) (Statement, error) {
+	s := Statement{Text: text, Args: make([]driver.NamedValue, len(args))}
+	for i, arg := range args {
+		var name string
+		if named, ok := arg.(sql.NamedArg); ok {
+			name, arg = named.Name, named.Value
 		}
-	}
-	for _, name := range o.names {
-		if !strings.Contains(o.text, fold(name)) || strings.ContainsRune(name, 0) {
-			continue
-		}
-		if err := o.add(name); errors.Is(err, read.ErrNotReady) || errors.Is(err, errTooWide) {
-			o.unready[name] = err
-		} else if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (o *offer) add(collection string) error {
-	s, err := o.peek.Take(admit.Peek(o.tx, "", wall.Now(o.peek.Store.Clock)), collection, read.Request{})
-	if err != nil {
-		return err
-	}
-	tables, err := s.Rows.Tables()
-	if err != nil {
-		return err
-	}
-	if len(tables) == 0 {
-		tables = []string{""}
-	}
-	for _, table := range tables {
-		name := collection
-		if table != "" {
-			name += "." + table
-			o.parts = append(o.parts, name)
-		}
-		if !strings.Contains(o.text, fold(name)) {
-			continue
-		}
-		fields, err := fieldsOf(s, table)
-		if errors.Is(err, read.ErrMissing) {
-			return s.NotReady(collection)
-		}
-		if err == nil {
-			err = o.createView(name, s.Rows.SQL(table), fields)
-		}
+		value, err := driver.DefaultParameterConverter.ConvertValue(arg)
 		if err != nil {
-			return fmt.Errorf("cannot show %q as a table: %w", name, err)
+			return s, fmt.Errorf("argument %d: %w", i+1, err)
 		}
-		o.views[strings.ToLower(name)] = true
+		s.Args[i] = driver.NamedValue{Name: name, Ordinal: i + 1, Value: value}
 	}
-	return nil
+	return s, nil
 }
 
-// fieldsOf returns the top-level fields of a table's rows, in the order first seen.
-func fieldsOf(s *read.Copy, table string) (fields []string, err error) {
-	seen := map[string]bool{}
-	_, err = s.Select(query.All().From(table), func(_ string, value []byte) error {
-		gjson.ParseBytes(rowjson.Restore(value)).ForEach(func(name, _ gjson.Result) bool {
-			if !seen[name.Str] {
-				seen[name.Str], fields = true, append(fields, name.Str)
-			}
-			return true
-		})
-		if len(fields) > maxColumns {
-			return errTooWide
+// arguments returns the values with each time as a row would hold it. The driver's own spelling is
+// one that SQLite's functions cannot read.
+func (s Statement) arguments() []driver.NamedValue {
+	args := slices.Clone(s.Args)
+	for i, arg := range args {
+		if t, ok := arg.Value.(time.Time); ok {
+			args[i].Value = t.UTC().Format(time.RFC3339Nano)
 		}
-		return nil
+	}
+	return args
+}
+
+// A sink takes a result, on the goroutine that asked for it.
+type sink interface {
+	// start comes ahead of the rows, even if there are none.
+	start(columns []Field) error
+	add(row []driver.Value) error
+}
+
+// look calls fn with a snapshot, and again with another if it had to wait for a rebase.
+func (s Scope) look(ctx context.Context, fn func(*snapshot) error) error {
+	return read.Rebased(ctx, func() error {
+		return s.Peek.Store.DB.Read(ctx, func(tx *sqlite.Tx) error { return fn(s.snapshot(tx)) })
 	})
-	return fields, err
 }
 
-// allows keeps a statement out of the engine's tables, and so out of other scopes.
-func (o *offer) allows(schema, table, view string) bool {
-	table = strings.ToLower(table)
-	if slices.Contains(o.stored, table) {
-		return o.behind[view] || o.views[table] && !strings.EqualFold(schema, "main")
+// Query passes each row of a statement to emit, as the JSON that an encoder makes of it.
+func (s Scope) Query(ctx context.Context, statement Statement, e *Encoder, emit func(row []byte) error) error {
+	return s.look(ctx, func(at *snapshot) error { return at.query(ctx, statement, &encoding{Encoder: e, emit: emit}) })
+}
+
+func (at *snapshot) query(ctx context.Context, statement Statement, into sink) error {
+	c, p, err := at.prepare(statement.Text)
+	if err != nil {
+		return err
 	}
-	return !strings.HasPrefix(table, "sqlite_") && table != "dbstat"
+	return c.execute(ctx, at, p, statement.arguments(), into)
 }
 
-func (o *offer) explain(err error) error {
-	if err == nil {
+// prepare returns a connection that has the statement, with its tables as they are in the snapshot.
+func (at *snapshot) prepare(text string) (*conn, *prepared, error) {
+	if c := at.Engine.take(at.Peek.Scope, text); c != nil {
+		p, err := c.prepare(at, text)
+		if err == nil {
+			return c, p, nil
+		}
+		// Its tables may be out of date, so only a new connection's error is believed.
+		c.close()
+	}
+	c, err := at.Engine.connect(at.Peek.Scope)
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := c.prepare(at, text)
+	if err != nil {
+		c.close()
+		return nil, nil, err
+	}
+	return c, p, nil
+}
+
+// take returns an idle connection of a scope, if there is one. It prefers one that has run the text.
+func (e *Engine) take(scope, text string) *conn {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	best := -1
+	for i, c := range e.idle {
+		if c.scope == scope && (best < 0 || c.statements[text] != nil) {
+			best = i
+		}
+	}
+	if best < 0 {
 		return nil
 	}
-	text := strings.ToLower(err.Error())
-	for _, name := range slices.Sorted(maps.Keys(o.unready)) {
-		if strings.Contains(text, "no such table: "+strings.ToLower(name)) || errors.Is(err, sqlite.ErrDenied) && slices.Contains(o.stored, name) {
-			return o.unready[name]
-		}
-	}
-	if strings.Contains(text, "because it is a view") { // SQLite finds that before it asks the authorizer
-		return sqlite.ErrDenied
-	}
-	if strings.Contains(text, "no such table") && len(o.parts) > 0 {
-		return fmt.Errorf("%w; write a collection's table in quotes, as in %q; the collections in this scope are %q", err, o.parts[0], o.names)
-	}
-	if strings.Contains(text, "no such table") {
-		return fmt.Errorf("%w; the collections in this scope are %q", err, o.names)
-	}
-	return err
+	c := e.idle[best]
+	e.idle = slices.Delete(e.idle, best, best+1)
+	return c
 }
 
-// An encoder writes result rows as JSON objects.
-type encoder struct {
-	names  [][]byte
-	values []any
-	fields []any // pointers to values
-	row    []byte
+func (e *Engine) give(c *conn) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed || len(c.statements) > mostStatements {
+		c.close()
+		return
+	}
+	if len(e.idle) == mostIdle {
+		e.idle[0].close()
+		e.idle = slices.Delete(e.idle, 0, 1)
+	}
+	e.idle = append(e.idle, c)
 }
 
-func (e *encoder) encode(rows *sql.Rows) ([]byte, error) {
-	if e.names == nil {
-		if err := e.start(rows); err != nil {
-			return nil, err
-		}
-	}
-	if err := rows.Scan(e.fields...); err != nil {
+func (e *Engine) connect(scope string) (*conn, error) {
+	m, err := e.openModule()
+	if err != nil {
 		return nil, err
 	}
-	e.row = append(e.row[:0], '{')
-	for i, value := range e.values {
-		if i > 0 {
-			e.row = append(e.row, ',')
-		}
-		text, err := marshal(value)
-		if err != nil {
-			return nil, err
-		}
-		e.row = append(append(append(e.row, e.names[i]...), ':'), text...)
-	}
-	return append(e.row, '}'), nil
+	c := &conn{engine: e, module: m, scope: scope, statements: map[string]*prepared{}, tables: map[string]*table{}}
+	return c, c.open()
 }
 
-// start names the fields. A repeated column gets a number, or a decoder would lose it.
-func (e *encoder) start(rows *sql.Rows) error {
-	columns, err := rows.Columns()
-	if err != nil {
-		return err
+func (e *Engine) openModule() (m *module, err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
+		return nil, sqlite.ErrClosed
 	}
-	e.values = make([]any, len(columns))
-	taken := map[string]bool{}
-	for i, column := range columns {
-		name := column
-		for n := 2; taken[name]; n++ {
-			name = fmt.Sprintf("%s:%d", column, n)
-		}
-		taken[name] = true
-		text, err := marshal(name)
-		if err != nil {
-			return err
-		}
-		e.names, e.fields = append(e.names, text), append(e.fields, &e.values[i])
+	if e.module == nil {
+		e.module, err = newModule()
 	}
-	return nil
+	return e.module, err
 }
 
-func marshal(value any) ([]byte, error) {
-	switch v := value.(type) {
-	case string:
-		// Bytes that are not UTF-8 are replaced, which is all that the error reports.
-		text, _ := jsontext.AppendQuote(nil, v)
-		return text, nil
-	case float64:
-		// Unlike encoding/json, a Value can write an infinity.
-		number, err := query.ValueOf(v)
-		return []byte(number.String()), err
+// Close frees the idle connections. Each of the others goes when its statement ends.
+func (e *Engine) Close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, c := range e.idle {
+		c.close()
 	}
-	return json.Marshal(value)
+	e.idle, e.closed = nil, true
 }

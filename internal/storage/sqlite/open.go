@@ -200,8 +200,8 @@ func (db *DB) readDetached(ctx context.Context, fn func(*Tx) error) error {
 	return err
 }
 
-// Scratch is [DB.Read] on a connection of its own, which is then closed. It may
-// create temporary objects.
+// Scratch is [DB.Read] on a connection of its own, which is then closed. So it may
+// last long without keeping other reads waiting.
 func (db *DB) Scratch(ctx context.Context, fn func(*Tx) error) error {
 	if db.detached {
 		return db.readDetached(ctx, fn)

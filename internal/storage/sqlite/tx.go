@@ -98,6 +98,14 @@ func (tx *Tx) run(query string) error {
 
 func (tx *Tx) finished() bool { return tx == nil || tx.conn == nil }
 
+// Within calls fn, during which it is the end of ctx that ends a long scan.
+func (tx *Tx) Within(ctx context.Context, fn func() error) error {
+	outer := tx.scans
+	tx.scans = ctx
+	defer func() { tx.scans = outer }()
+	return fn()
+}
+
 // Writable reports whether tx holds the write lock.
 func (tx *Tx) Writable() bool { return tx.writable }
 

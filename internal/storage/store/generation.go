@@ -181,6 +181,12 @@ func List(tx *sqlite.Tx) (all []generation.Generation, err error) {
 	return all, err
 }
 
+// Collections returns the names of a scope's collections, in order.
+func Collections(tx *sqlite.Tx, scope string) (names []string, err error) {
+	err = tx.Select(&names, `SELECT DISTINCT collection FROM generations WHERE scope = ? ORDER BY collection`, scope)
+	return names, err
+}
+
 func create(tx *sqlite.Tx, f generation.Fingerprint, role generation.Role, settings ClaimSettings) (Grant, error) {
 	g := generation.Generation{
 		Collection: f.Collection, Scope: f.Scope, Identity: f.Identity, Mode: f.Mode, SchemaVersion: f.SchemaVersion,

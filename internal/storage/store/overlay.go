@@ -55,14 +55,6 @@ func (v View) SourceNotices(after int64) ([]notice.Notice, error) {
 // Overlaid reports whether reads show pending mutations.
 func (r Rows) Overlaid() bool { return r.overlay != 0 }
 
-// SQL returns a SELECT with no parameters for the key and the value of each row of a table.
-func (r Rows) SQL(table string) string {
-	if r.overlay == 0 {
-		return r.set.SQL(table, 0)
-	}
-	return r.set.SQL(table, r.overlay) + ` UNION ALL ` + r.beside(r.overlay).SQL(table, 0)
-}
-
 var errEnough = errors.New("enough rows")
 
 func unlessEnough(err error) error {

@@ -3,23 +3,10 @@ package tableset
 import (
 	"encoding/hex"
 	"fmt"
-)
 
-// SQL returns a SELECT with no parameters for the key and the value of each row of a table. It leaves
-// out tombstones, and the rows whose names the set except has, unless that is 0.
-func (s Set) SQL(table string, except ID) string {
-	text := fmt.Sprintf(`SELECT key, value FROM main.stored_rows AS r WHERE id > %d AND id <= %d AND tbl = ''`, s.after(0)...)
-	if table != "" { // it may be a small share of the set
-		r := under(s.ID.table(byKey, table))
-		text = fmt.Sprintf(`SELECT key, value FROM main.index_entries AS e CROSS JOIN main.stored_rows AS r ON r.id = %d + e.number
-			WHERE e.entry >= %s AND e.entry < %s`, s.ID.base(), literal(r.lo), literal(r.hi))
-	}
-	if except != 0 {
-		text += ` AND NOT EXISTS (SELECT 1 FROM main.index_entries AS other
-			WHERE other.entry = CAST(` + literal(except.table(byKey, table)) + ` || r.key AS BLOB))`
-	}
-	return text + ` AND value != '` + Tombstone + `'`
-}
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/query"
+)
 
 func literal(blob []byte) string { return `x'` + hex.EncodeToString(blob) + `'` }
 
@@ -27,4 +14,25 @@ func literal(blob []byte) string { return `x'` + hex.EncodeToString(blob) + `'` 
 func (s Set) ValueSQL(table, key string) string {
 	return fmt.Sprintf(`(SELECT stored.value FROM index_entries AS e CROSS JOIN stored_rows AS stored ON stored.id = %d + e.number
 		WHERE e.entry = CAST(%s || %s AS BLOB))`, s.ID.base(), literal(s.ID.table(byKey, table)), key)
+}
+
+// IndexesOf returns the fields of each index that serves a table, for SQLite's planner.
+func (s Set) IndexesOf(table string) (indexes [][]query.Path) {
+	for _, ix := range s.Indexes {
+		if ix.serves(table) {
+			indexes = append(indexes, ix.Fields)
+		}
+	}
+	return indexes
+}
+
+// Unordered calls fn with each row as it is found, for a query with no window.
+func (s *Search) Unordered(fn func(key string, value []byte) error) error {
+	for _, k := range s.seeks() {
+		k.asStored = k.index.Fields == nil && k.keys == nil && s.table == ""
+		if err := k.scanUnder(k.prefix, 0, func(row *match.Row) error { return fn(row.Key, row.Value) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,0 +1,185 @@
+package cache_test
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"modernc.org/sqlite"
+	"pgregory.net/rapid"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/seeded"
+	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/source"
+)
+
+// sqlValues are JSON, and are chosen where SQL's comparisons and those of an index part ways.
+var sqlValues = [][]string{
+	{`null`, `0`, `1`, `1.0`, `2`, `-1.5`, `7`, `9007199254740993`, `9007199254740992.0`, `1e999`, `0.1234567890123456789012`},
+	{`null`, `""`, `"a"`, `"A"`, `"a "`, `"ab"`, `"1"`, `" 1.0"`, `"2"`, `"3f"`, `"[1]"`, `"é\n"`, `"~"`},
+	{
+		`"2026-03-01"`, `"2026-03-01T00:00:00Z"`, `"2026-03-01T00:00:00.5Z"`, `"2026-02-28T23:00:00-05:00"`, `"2026-03-01T01:00:00+09:00"`,
+		`"2026-03-01 12:00:00"`, `"2026-03"`, `"2026-03-04"`, `"2026-03-09T23:00:00-23:00"`, `"2026-03-11T01:00:00+23:00"`, `"3999-12-31T23:00:00-05:00"`,
+	},
+	{`true`, `false`, `[1]`, `{"x":1}`},
+}
+
+// sqlInstants has the times among those values in UTC.
+var sqlInstants = map[string]string{
+	"2026-03-01": "2026-03-01T00:00:00", "2026-03-01T00:00:00Z": "2026-03-01T00:00:00", "2026-03-01T00:00:00.5Z": "2026-03-01T00:00:00.5",
+	"2026-02-28T23:00:00-05:00": "2026-03-01T04:00:00", "2026-03-01T01:00:00+09:00": "2026-02-28T16:00:00", "2026-03-01 12:00:00": "2026-03-01T12:00:00",
+	"2026-03-04": "2026-03-04T00:00:00", "2026-03-09T23:00:00-23:00": "2026-03-10T22:00:00", "2026-03-11T01:00:00+23:00": "2026-03-10T02:00:00",
+	"3999-12-31T23:00:00-05:00": "4000-01-01T04:00:00",
+}
+
+// plainSQLite opens a database in memory that can compare those times by instant.
+type plainSQLite struct{}
+
+func (p plainSQLite) Connect(context.Context) (driver.Conn, error) {
+	return p.Driver().Open(":memory:")
+}
+
+func (plainSQLite) Driver() driver.Driver {
+	d := &sqlite.Driver{}
+	d.MustRegisterCollationUtf8("instant", func(a, b string) int { return strings.Compare(cmp.Or(sqlInstants[a], a), cmp.Or(sqlInstants[b], b)) })
+	return d
+}
+
+// A declaredRow is one of the table y. The table x is not declared.
+type declaredRow struct {
+	N any       `json:"n"`
+	S any       `json:"s"`
+	T time.Time `json:"t"`
+	B bool      `json:"b"`
+	M time.Time `json:"m"`
+}
+
+// A sqlMirror has the same rows in a collection, some of them pending, and in plain tables with no index.
+type sqlMirror struct {
+	*rig
+	ours, plain *sql.DB
+}
+
+func newSQLMirror(t *testing.T) sqlMirror {
+	m := sqlMirror{rig: newRig(t), plain: sql.OpenDB(plainSQLite{})}
+	m.plain.SetMaxOpenConns(1)
+	m.ours = sure(m.DB.OpenSQL(cache.Columns[declaredRow]("app.y")))(t)
+	t.Cleanup(func() { _, _ = m.ours.Close(), m.plain.Close() })
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func(from ...[]string) string { all := slices.Concat(from...); return all[random.IntN(len(all))] }
+	row := func(table, key string) string {
+		text := fmt.Sprintf(`{"n":%s,"s":%s,"t":%s,"b":%s,"m":%s}`, pick(sqlValues[0]), pick(sqlValues[1]), pick(sqlValues[2]), pick(sqlValues[3][:2]), pick(sqlValues...))
+		sure(m.plain.Exec(`REPLACE INTO `+table+` SELECT ?1, ?2 ->> 'n', ?2 ->> 's', ?2 ->> 't', ?2 ->> 'b', ?2 ->> 'm'`, key, text))(t)
+		return text
+	}
+	var server enginetest.Server
+	sure(m.plain.Exec(`CREATE TABLE x (_key UNIQUE, n, s, t, b, m); CREATE TABLE y (_key UNIQUE, n, s, t COLLATE instant, b, m COLLATE instant)`))(t)
+	for _, table := range []string{"x", "y"} {
+		for i := range 90 {
+			server.Commit(source.Change{Table: table, Key: fmt.Sprint(i), Value: []byte(row(table, fmt.Sprint(i)))})
+		}
+	}
+	never := func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+		<-ctx.Done()
+		return source.Receipt{}, ctx.Err()
+	}
+	run := sure(m.DB.Sync(m.Ctx, "app", enginetest.Source{Server: &server, Info: source.Info{Mode: source.Eager}}, cache.Send(never), cache.TableIndex("x", "n"),
+		cache.TableIndex("x", "s"), cache.Index("t"), cache.Index("m"), cache.Index("b", "t", "n")))(t)
+	m.OK(run.WaitFresh(m.Ctx))
+	for i := range 4 {
+		sure(run.Mutate(m.Ctx, mutate.Update("x", fmt.Sprint(i), json.RawMessage(row("x", fmt.Sprint(i))))))(t)
+		sure(run.Mutate(m.Ctx, mutate.Insert("x", fmt.Sprint("new", i), json.RawMessage(row("x", fmt.Sprint("new", i))))))(t)
+		sure(run.Mutate(m.Ctx, mutate.Delete("x", fmt.Sprint(10+i))))(t)
+		sure(m.plain.Exec(`DELETE FROM x WHERE _key = ?`, fmt.Sprint(10+i)))(t)
+	}
+	return m
+}
+
+func (m sqlMirror) answer(t *rapid.T, db *sql.DB, statement string) (answer []string) {
+	rows, err := db.QueryContext(m.Ctx, statement)
+	if err != nil {
+		t.Fatalf("%s: %v", statement, err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var key, value any
+		m.OK(rows.Scan(&key, &value))
+		answer = append(answer, fmt.Sprintf("%v %T %[2]v", key, value))
+	}
+	m.OK(rows.Err())
+	if !strings.Contains(statement, "ORDER BY") {
+		slices.Sort(answer)
+	}
+	return answer
+}
+
+// A sqlWriter draws the parts of a statement.
+type sqlWriter struct{ *rapid.T }
+
+func (w sqlWriter) one(of ...string) string { return rapid.SampledFrom(of).Draw(w.T, "part") }
+
+func (w sqlWriter) column(table string) string {
+	return table + "." + w.one("n", "s", "t", "m", "b", "_key")
+}
+
+func (w sqlWriter) value() string { return `('` + w.one(slices.Concat(sqlValues...)...) + `' ->> '$')` }
+
+func (w sqlWriter) comparison(column, with string) string {
+	with = fmt.Sprintf(w.one("%s", "%s", "%s", "%s", "%s", "%s COLLATE NOCASE", "%s COLLATE RTRIM", "%s COLLATE instant", "CAST(%s AS NUMERIC)", "CAST(%s AS TEXT)"), with)
+	return column + " " + w.one("=", "=", "IS", "<", "<=", ">", ">=") + " " + with
+}
+
+func (w sqlWriter) condition(table string) string {
+	switch column := w.column(table); w.one("compare", "compare", "compare", "and", "or", "other") {
+	case "and":
+		return w.comparison(column, w.value()) + " AND " + w.condition(table)
+	case "or":
+		return "(" + w.comparison(column, w.value()) + " OR " + w.condition(table) + ")"
+	case "other":
+		return column + " " + w.one("IS NULL", "NOT NULL", "LIKE 'a%'", "GLOB '2026-03-0*'", "> x'00'", "IN ("+w.value()+", "+w.value()+")", "BETWEEN "+w.value()+" AND "+w.value())
+	default:
+		return w.comparison(column, w.value())
+	}
+}
+
+func (w sqlWriter) statement() string {
+	a, b, where := w.one("x", "y"), w.one("x", "y"), w.one("1", w.condition("a"), w.condition("a"))
+	switch w.one("rows", "order", "join", "group", "subquery") {
+	case "order":
+		return fmt.Sprintf("SELECT _key, +%s FROM %s a WHERE %s ORDER BY %s %s, %s %s, _key %s", w.column("a"), a, where,
+			w.column("a"), w.one("", "DESC"), w.column("a"), w.one("", "DESC"), w.one("", "LIMIT 5", "LIMIT 50 OFFSET 3"))
+	case "join":
+		return fmt.Sprintf("SELECT a._key, count(*) || ' ' || total(length(b._key)) FROM %s a %s JOIN %s b ON %s AND %s WHERE %s GROUP BY 1", a, w.one("", "LEFT", "FULL"), b,
+			w.comparison(w.column("b"), w.column("a")), w.one("1", w.condition("b")), where)
+	case "group":
+		return fmt.Sprintf("SELECT min(_key), count(*) FROM %s a WHERE %s GROUP BY %s", a, where, w.column("a"))
+	case "subquery":
+		return fmt.Sprintf("SELECT _key, (SELECT _key FROM %s b WHERE %s ORDER BY %s %s, _key LIMIT 1) FROM %s a WHERE %s ORDER BY 1", b,
+			w.comparison(w.column("b"), w.column("a")), w.column("b"), w.one("", "DESC"), a, where)
+	}
+	return fmt.Sprintf("SELECT _key, +%s FROM %s a WHERE %s", w.column("a"), a, where)
+}
+
+func TestSQLAnswersAsPlainTablesDo(t *testing.T) {
+	t.Parallel()
+	m := newSQLMirror(t)
+	sure(m.plain.Exec(`PRAGMA automatic_index = off`))(t)
+	seeded.Check(t, func(t *rapid.T) {
+		for range 4 {
+			statement := sqlWriter{t}.statement()
+			if got, want := m.answer(t, m.ours, statement), m.answer(t, m.plain, statement); !slices.Equal(got, want) {
+				t.Fatalf("ExactAnswer: %s\n got %q\nwant %q", statement, got, want)
+			}
+		}
+	})
+}

@@ -1,0 +1,174 @@
+package adhoc
+
+import (
+	"database/sql/driver"
+	"math"
+	"sort"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"modernc.org/sqlite/vtab"
+
+	"github.com/claimcache/claimcache/query"
+)
+
+// SQL and package query compare in different ways. To SQL a boolean is the number 1 or 0, an array or an
+// object is text, a time is only its text, and every number is less than every text.
+
+// condition returns a filter for at least the rows in which SQL finds a term true of a value.
+func (t *table) condition(next term, value driver.Value, compares comparisons) query.Query {
+	path := t.columns[next.column].path
+	if next.column == keyColumn {
+		return keyCondition(next, value, compares)
+	}
+	if path == nil {
+		return query.All()
+	}
+	field := path.String()
+	switch v := value.(type) {
+	case int64:
+		return numberCondition(field, next, v, float64(v), compares)
+	case float64:
+		return numberCondition(field, next, v, v, compares)
+	case string:
+		if compares.anyText || !utf8.ValidString(v) {
+			return query.All()
+		}
+		return textCondition(field, next, v)
+	case []byte:
+		return query.All()
+	}
+	if next.op == vtab.OpIS || next.op == vtab.OpISNULL {
+		return query.IsNull(field)
+	}
+	return query.Or()
+}
+
+func keyCondition(next term, value driver.Value, compares comparisons) query.Query {
+	key, isText := value.(string)
+	switch {
+	case !next.fixes(), isText && compares.anyText, !isText && compares.numeric:
+		return query.All()
+	case !isText || !utf8.ValidString(key):
+		return query.Or()
+	}
+	return query.ByKey(key)
+}
+
+func numberCondition(field string, next term, number any, about float64, compares comparisons) (q query.Query) {
+	booleans := query.In(field, false, true)
+	switch next.op {
+	case vtab.OpGT, vtab.OpGE:
+		below := query.Lt(field, number)
+		if next.op == vtab.OpGT {
+			below = query.Lte(field, number)
+		}
+		if about > 1 {
+			below = query.Or(below, booleans)
+		}
+		return query.Not(below)
+	case vtab.OpLT, vtab.OpLE:
+		q = query.Lte(field, number)
+		if next.op == vtab.OpLT {
+			q = query.Lt(field, number)
+		}
+		if about >= 0 {
+			q = query.Or(q, booleans)
+		}
+	default:
+		q = query.Eq(field, number)
+		if about == 0 || about == 1 {
+			q = query.In(field, number, any(about == 1))
+		}
+	}
+	if compares.numeric {
+		// Text that reads as a number begins with a space, a sign, a point or a digit.
+		q = query.Or(q, query.Lt(field, ":"))
+	}
+	return q
+}
+
+func textCondition(field string, next term, text string) query.Query {
+	switch {
+	case next.op == vtab.OpGT || next.op == vtab.OpGE:
+		return query.Not(query.Or(query.Lt(field, lowest(text)), query.Gte(field, math.Inf(-1)), query.In(field, false, true)))
+	case next.op == vtab.OpLT || next.op == vtab.OpLE:
+		return query.Not(query.Gt(field, highest(text)))
+	case strings.HasPrefix(text, "[") || strings.HasPrefix(text, "{"):
+		return query.Or(query.Eq(field, text), composites(field))
+	}
+	return query.Eq(field, text)
+}
+
+// composites selects arrays and objects, which no test names.
+func composites(field string) query.Query {
+	return query.And(unlikeSQL(field), query.Not(query.In(field, false, true)))
+}
+
+// unlikeSQL selects booleans, arrays and objects, which an index does not put where SQL does.
+func unlikeSQL(field string) query.Query {
+	return query.Not(query.Or(query.Gte(field, math.Inf(-1)), query.Gte(field, "")))
+}
+
+// instant returns the text that a time is indexed by, and any other text as it is.
+func instant(text string) string {
+	if len(text) < len(time.DateOnly) || text[4] != '-' {
+		return text
+	}
+	if v, _ := query.ValueOf(text); v.IsTime() { // every string is a value
+		return v.Canonical().String()
+	}
+	return text
+}
+
+// A time is written with its local date and indexed by its instant, whose date is at most a day away.
+// So a string that is at or after some text in one of the two orders is at or after lowest(text) in the
+// other. Likewise for highest.
+
+func lowest(text string) string {
+	switch n, mayBeTime := dayOf(text); {
+	case !mayBeTime:
+		return text
+	case n == 0:
+		return "0"
+	default:
+		return date(n - 1)
+	}
+}
+
+func highest(text string) string {
+	switch n, mayBeTime := dayOf(text); {
+	case !mayBeTime:
+		return text
+	case n+2 >= days:
+		return ":"
+	default:
+		return date(n + 2)
+	}
+}
+
+// days is how many there are in the years of four digits.
+const days = 3_652_425
+
+func date(day int) string { return time.Date(0, 1, 1+day, 0, 0, 0, 0, time.UTC).Format(time.DateOnly) }
+
+// dayOf returns the first day whose times are not all before text, if text sorts among times.
+func dayOf(text string) (day int, mayBeTime bool) {
+	if text == "" || text[0] < '0' || text[0] > '9' {
+		return 0, false
+	}
+	text = text[:min(len(text), len(time.DateOnly))]
+	return sort.Search(days, func(day int) bool { return date(day) >= text }), true
+}
+
+// asNumber returns the number that SQLite might read some text as.
+func asNumber(text string) (float64, bool) {
+	text = strings.Trim(text, " \t\n\v\f\r")
+	if text == "" || text[0] > '9' {
+		return 0, false
+	}
+	f, err := strconv.ParseFloat(text, 64)
+	return f, err == nil || math.IsInf(f, 0)
+}

@@ -1,0 +1,158 @@
+package adhoc
+
+import (
+	"cmp"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+)
+
+// A kind says what a column's values stand for, where SQLite has no such type.
+type kind string
+
+const (
+	plain       kind = ""
+	textKind    kind = "STRING"
+	boolKind    kind = "BOOLEAN"
+	timeKind    kind = "DATETIME"
+	jsonKind    kind = "JSON"    // arrays and objects, as their text
+	bytesKind   kind = "BYTES"   // in base64
+	unknownKind kind = "DYNAMIC" // any of JSON's types
+)
+
+// declaredType has SQLite carry the kind to a result's column. The word BLOB keeps it from converting values.
+func (k kind) declaredType() string {
+	if k == timeKind {
+		return string(k) + " BLOB COLLATE " + byInstant
+	}
+	return string(k) + " BLOB"
+}
+
+func kindOfType(declared string) kind {
+	if name, ours := strings.CutSuffix(declared, " BLOB"); ours {
+		return kind(name)
+	}
+	return plain
+}
+
+func kindOf(t reflect.Type) kind {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	if value, ok := nullable(t); ok {
+		return kindOf(value.Type)
+	}
+	switch k := t.Kind(); {
+	case t == reflect.TypeFor[time.Time]():
+		return timeKind
+	case t == reflect.TypeFor[json.RawMessage]():
+		return jsonKind
+	case k == reflect.Bool:
+		return boolKind
+	case k == reflect.String:
+		return textKind
+	case k <= reflect.Complex128:
+		return plain
+	case k == reflect.Interface, reflect.PointerTo(t).Implements(reflect.TypeFor[sql.Scanner]()):
+		return unknownKind // a scanner expects the value as SQLite has it
+	case k == reflect.Slice && t.Elem().Kind() == reflect.Uint8:
+		return bytesKind
+	}
+	return jsonKind
+}
+
+// nullable returns the field that has the value of a type such as [sql.NullString].
+func nullable(t reflect.Type) (value reflect.StructField, ok bool) {
+	if t = pointee(t); t.Kind() != reflect.Struct || t.NumField() != 2 || t.Field(1).Name != "Valid" {
+		return value, false
+	}
+	return t.Field(0), t.PkgPath() == "database/sql"
+}
+
+// A Field is a top-level field of a table's rows, or a column of a result.
+type Field struct {
+	name    string // as it is stored
+	kind    kind
+	anyCase bool // a row may spell the name in another case
+}
+
+// A Declaration gives the columns of a table.
+type Declaration struct {
+	table  string // as SQL names it
+	fields []Field
+}
+
+// Declare returns a column for each field that encoding/json would decode into a struct.
+func Declare(table string, row reflect.Type) (Declaration, error) {
+	d := Declaration{table: table}
+	for _, f := range fieldsOf(row) {
+		d.fields = append(d.fields, f.Field)
+	}
+	if table == "" || len(d.fields) == 0 {
+		return d, fmt.Errorf("columns need the name of a table and a struct with exported fields, and were given %q and %v", table, row)
+	}
+	return d, nil
+}
+
+// A structField is a field of a struct, or of one that it embeds.
+type structField struct {
+	Field
+	typ      reflect.Type
+	jsonName string // by which encoding/json knows it
+	depth    int
+}
+
+// fieldsOf returns the fields of a struct, and none for any other type. Of several with one name, the
+// least deeply embedded counts.
+func fieldsOf(t reflect.Type) (fields []structField) {
+	all := appendFields(nil, t, nil)
+	for i, f := range all {
+		hidden := slices.ContainsFunc(all, func(other structField) bool { return other.name == f.name && other.depth < f.depth })
+		if !hidden && !slices.ContainsFunc(all[:i], func(other structField) bool { return other.name == f.name && other.depth == f.depth }) {
+			fields = append(fields, f)
+		}
+	}
+	return fields
+}
+
+func appendFields(all []structField, t reflect.Type, within []reflect.Type) []structField {
+	if t = pointee(t); t.Kind() != reflect.Struct || slices.Contains(within, t) {
+		return all
+	}
+	for f := range t.Fields() {
+		tag := f.Tag.Get("json")
+		name, _, _ := strings.Cut(tag, ",")
+		switch embeds := f.Anonymous && pointee(f.Type).Kind() == reflect.Struct; {
+		case tag == "-", !f.IsExported() && !embeds:
+		case embeds && name == "":
+			all = appendFields(all, f.Type, append(within, t))
+		default:
+			// With no tag the name is in lower case, which is how sqlx looks for it.
+			tagged := cmp.Or(name, sqlxName(f))
+			field := Field{name: rowjson.StoredName(cmp.Or(tagged, strings.ToLower(f.Name))), kind: kindOf(f.Type), anyCase: tagged == ""}
+			all = append(all, structField{field, f.Type, cmp.Or(name, f.Name), len(within)})
+		}
+	}
+	return all
+}
+
+// sqlxName returns the name in a field's db tag, if there is one.
+func sqlxName(f reflect.StructField) string {
+	if name, _, _ := strings.Cut(f.Tag.Get("db"), ","); name != "-" {
+		return name
+	}
+	return ""
+}
+
+func pointee(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
+}

@@ -1,0 +1,78 @@
+package adhoc
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// inert matches quoted text and comments, where a semicolon ends nothing and a word is no keyword.
+var inert = regexp.MustCompile(`'[^']*'|"[^"]*"|` + "`[^`]*`" + `|\[[^\]]*\]|--[^\n]*|/\*(?s:.*?)(?:\*/|$)`)
+
+// comparisons says how far a statement may stray from comparing values as they are. SQLite tells a
+// virtual table neither the collation nor the affinity of a condition, so the text is asked instead.
+type comparisons struct {
+	numeric bool // a column's text may be read as a number
+	anyText bool // two different texts may be equal, or in another order
+}
+
+// parse returns the one statement in text, without what surrounds it. The driver would answer only the
+// last of several statements, and would answer none with no rows.
+func parse(text string) (statement string, compares comparisons, err error) {
+	bare := inert.ReplaceAllStringFunc(text, func(token string) string {
+		if token[0] == '-' || token[0] == '/' {
+			return strings.Repeat(" ", len(token))
+		}
+		return strings.Repeat("?", len(token))
+	})
+	const filler = "; \t\r\n\f\ufeff"
+	start := len(bare) - len(strings.TrimLeft(bare, filler))
+	bare = strings.Trim(bare, filler)
+	statement = text[start : start+len(bare)]
+	words := wordsOf(bare)
+	switch {
+	case bare == "":
+		return "", compares, fmt.Errorf("%w, and the text has no statement", ErrNotSelect)
+	case strings.Contains(bare, ";"):
+		return "", compares, fmt.Errorf("%w, and only one at a time", ErrNotSelect)
+	case strings.Contains(text, "\x00"):
+		return "", compares, fmt.Errorf("%w, and the text has a NUL character; pass such a value as an argument", ErrNotSelect)
+	case len(words) == 0 || !slices.Contains([]string{"select", "with", "values", "explain"}, words[0]):
+		return "", compares, ErrNotSelect
+	}
+	has := func(among []string, wanted ...string) bool {
+		return slices.ContainsFunc(among, func(word string) bool { return slices.Contains(wanted, word) })
+	}
+	// Only a cast and the row ID of a function such as json_each have a numeric affinity. Either gives a
+	// number, unless a compound statement puts text in the same column.
+	compares.numeric = has(words, "cast") || has(wordsOf(statement), "rowid", "_rowid_", "oid")
+	compares.anyText = has(wordsOf(withoutLastOrder(bare)), "collate") || compares.numeric && has(words, "union", "except", "intersect", "values")
+	return statement, compares, nil
+}
+
+func wordsOf(text string) []string {
+	return strings.FieldsFunc(fold(text), func(r rune) bool {
+		return r == '\ufeff' || r < utf8.RuneSelf && r != '_' && (r < 'a' || r > 'z') && (r < '0' || r > '9')
+	})
+}
+
+// lastOrder matches an ORDER BY that ends a statement and has no subquery.
+var lastOrder = regexp.MustCompile(`(?i)\sorder\s+by\s[^()]*$`)
+
+// withoutLastOrder drops the one part of a statement whose collations cannot reach a condition.
+func withoutLastOrder(bare string) string { return lastOrder.ReplaceAllString(bare, "") }
+
+// fold lowers the case of ASCII letters, which is how SQLite compares names.
+func fold(name string) string {
+	folded := []byte(name)
+	for i, c := range folded {
+		if 'A' <= c && c <= 'Z' {
+			folded[i] += 'a' - 'A'
+		}
+	}
+	return string(folded)
+}
+
+func identifier(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
