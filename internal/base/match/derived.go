@@ -2,6 +2,7 @@ package match
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/derived"
 	"github.com/claimcache/claimcache/internal/base/predicate"
@@ -68,15 +69,8 @@ func (r *Row) manyAt(path query.Path) *manyField {
 		r.many.values = r.elements(query.ParsePath(path[1]))
 		return r.many
 	}
-	sources := []query.Path{nil} // the whole row
-	if len(path) > 1 {
-		sources = nil
-	}
-	for _, field := range path[1:] {
-		sources = append(sources, query.ParsePath(field))
-	}
-	for place, source := range sources {
-		for _, text := range rowjson.Strings(r.Value, source) {
+	for place, texts := range r.searched(path[1:]) {
+		for _, text := range texts {
 			split := words.Split(text)
 			r.many.strings = append(r.many.strings, fieldWords{place, split})
 			r.many.values = slices.Grow(r.many.values, len(split))
@@ -86,6 +80,24 @@ func (r *Row) manyAt(path query.Path) *manyField {
 		}
 	}
 	return r.many
+}
+
+// searched returns the strings of each of some fields. With none it returns those of the whole row, without
+// any rows that have been joined to it.
+func (r *Row) searched(fields []string) (texts [][]string) {
+	for _, field := range fields {
+		texts = append(texts, rowjson.Strings(r.Value, query.ParsePath(field)))
+	}
+	if len(fields) > 0 {
+		return texts
+	}
+	var own []string
+	for name, value := range rowjson.Members(r.Value) {
+		if !strings.HasPrefix(string(name), JoinedName("")) {
+			own = append(own, rowjson.Strings(value, nil)...)
+		}
+	}
+	return [][]string{own}
 }
 
 func (r *Row) elements(array query.Path) []query.Value {
