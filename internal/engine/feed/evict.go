@@ -116,9 +116,11 @@ func settledAmong(at look, keys []demand.Key) (ids []int64) {
 func (p *planner) victims(at look) (ids []int64) {
 	bytes, count := p.size.bytes, len(p.queue.idle)
 	most := max(maxIdleSubsets, len(p.queue.tasks)-count)
+	share := 4
 	switch {
 	case p.info.IdleSubsets > 0:
-		most = p.info.IdleSubsets
+		// The server may answer the next load with a delete for each row that has gone.
+		most, share = p.info.IdleSubsets, 20
 	case p.info.Holders:
 		most = maxIdleHeld
 	}
@@ -126,7 +128,7 @@ func (p *planner) victims(at look) (ids []int64) {
 		return nil
 	}
 	for _, usage := range oldestFirst(at, p.queue.idle) {
-		if bytes <= p.subsetBytes-p.subsetBytes/10 && count <= most-most/4 {
+		if bytes <= p.subsetBytes-p.subsetBytes/10 && count <= most-most/share {
 			break
 		}
 		ids = append(ids, usage.ID)
