@@ -59,7 +59,8 @@ type Config struct {
 	// method on a row. Permission applies as well, to both the old value and the new.
 	AllowRow func(who Identity, method, table, key string) bool
 
-	// Indexes lists for each table the fields that queries and relations filter or order by.
+	// Indexes lists for each table the fields that queries and relations filter or order by. A field
+	// may be made by [query.Fold], [query.Tuple], [query.Each] or [query.Words].
 	Indexes map[string][]string
 	// CompoundIndexes lists for each table the indexes of several fields. {"list", "due"} serves
 	// query.Eq("list", 4).OrderBy("due").
@@ -148,15 +149,12 @@ func (c *Config) indexList() (indexes []store.Index, err error) {
 }
 
 func indexOn(table string, fields []string) (store.Index, error) {
-	if len(fields) == 0 {
-		return store.Index{}, errors.New("it has no field")
-	}
 	var paths []query.Path
 	for _, field := range fields {
-		if err := checkQuery(query.IsNull(field).From(table)); err != nil {
-			return store.Index{}, err
-		}
 		paths = append(paths, query.ParsePath(field))
+	}
+	if err := cmp.Or(query.ValidateIndex(paths), checkTable(table)); err != nil {
+		return store.Index{}, err
 	}
 	return store.Index{Table: table, Field: paths[0], Then: paths[1:]}, nil
 }

@@ -29,18 +29,27 @@ type world struct {
 }
 
 func (w *world) put(row querymodel.Row, changes rows) {
-	id := wire.JoinKey(row.Table, row.Key)
+	id := idOf(row)
 	row.Value = []byte(strings.Replace(fmt.Sprintf(`{"_id":%s,%s`, marshal(id), row.Value[1:]), ",}", "}", 1))
 	w.rows[id], changes[id] = row, string(row.Value)
 }
 
-func (w *world) answer(queries []query.Query) rows {
-	var visible []querymodel.Row
-	for _, row := range w.rows {
-		if querymodel.Selects(w.permission, row) {
-			visible = append(visible, row)
-		}
+func idOf(row querymodel.Row) string { return wire.JoinKey(row.Table, row.Key) }
+
+// visible returns the rows that the permission allows, in order. Its own tests see every row.
+func (w *world) visible() (visible []querymodel.Row) {
+	all, tables := slices.Collect(maps.Values(w.rows)), map[string]bool{}
+	for _, row := range all {
+		tables[row.Table] = true
 	}
+	for _, table := range slices.Sorted(maps.Keys(tables)) {
+		visible = append(visible, querymodel.Find(all, query.Query{Table: table, Filter: w.permission})...)
+	}
+	return visible
+}
+
+func (w *world) answer(queries []query.Query) rows {
+	visible := w.visible()
 	want := rows{}
 	var collect func(gjson.Result)
 	collect = func(value gjson.Result) {

@@ -24,7 +24,7 @@ var errFinished = errors.New("the transaction is over; use it only inside the fu
 type Reader interface {
 	// Get decodes a row into row, or returns [mutate.ErrNotFound].
 	Get(ctx context.Context, table, key string, row any) error
-	// Find decodes the rows of q, which has no relations, into a pointer to a slice.
+	// Find decodes the rows of q, which has no joins or includes, into a pointer to a slice.
 	Find(ctx context.Context, q query.Query, rows any) error
 }
 
@@ -75,13 +75,13 @@ func (r *reader) Get(_ context.Context, table, key string, row any) error {
 	return json.Unmarshal(rowjson.Restore(value), row)
 }
 
-// Find decodes the rows of q, which has no relations, into a pointer to a slice.
+// Find decodes the rows of q, which has no joins or includes, into a pointer to a slice.
 func (r *reader) Find(_ context.Context, q query.Query, rows any) error {
 	if err := cmp.Or(r.usable(), checkQuery(q)); err != nil {
 		return err
 	}
 	if len(q.Related) > 0 {
-		return fmt.Errorf("%w: Find takes no relations", query.ErrInvalid)
+		return fmt.Errorf("%w: Find takes no joins or includes", query.ErrInvalid)
 	}
 	found, err := r.rows.Find(q)
 	if err != nil {

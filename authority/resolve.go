@@ -40,8 +40,11 @@ func (a *asked) with(q query.Query) (next *asked, err error) {
 		if err := cmp.Or(from.Validate(), query.Query{Order: w.Order, Start: w.Through}.Validate(), query.Query{Order: w.Order, Start: w.From}.Validate()); err != nil {
 			return nil, fmt.Errorf("its window: %w", err)
 		}
+		if view.Relates(from) {
+			return nil, fmt.Errorf("%w: a window cannot test for related rows", query.ErrInvalid)
+		}
 	}
-	if w == nil || q.Take != nil || q.Skip > 0 || q.Start != nil || len(q.Related) > 0 {
+	if w == nil || q.Take != nil || q.Skip > 0 || q.Start != nil || view.Relates(q) {
 		next.selection, err = view.Select(q, nil, nil)
 		return next, err
 	}
@@ -142,7 +145,7 @@ func (named Query) resolve(who Identity, a *asked) (*asked, error) {
 // tablesOf returns the tables that a resolved list reads, each once.
 func tablesOf(list []*asked) (tables []string) {
 	for _, a := range list {
-		if len(a.query.Related) > 0 || !slices.Contains(tables, a.query.Table) {
+		if view.Relates(a.query) || !slices.Contains(tables, a.query.Table) {
 			tables = append(tables, view.Tables(a.query)...)
 		}
 	}

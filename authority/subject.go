@@ -34,7 +34,8 @@ func (s *Server) anySubject(ctx context.Context, who Identity, group string) wat
 		list := make([]*asked, len(tables))
 		for i, table := range tables {
 			if whole[table] == nil {
-				if whole[table], err = new(asked).with(query.All().From(table)); err != nil {
+				whole[table], err = new(asked).with(query.All().From(table))
+				if err != nil {
 					return nil, err
 				}
 			}

@@ -67,6 +67,41 @@ func TestAPageCostsItsOwnRows(t *testing.T) {
 	})
 }
 
+func TestNestedWindowsAreReadOnce(t *testing.T) {
+	t.Parallel()
+	var tap tap
+	s, all := newPlace(t, "sqlite").open(t, authority.Config{WrapConnector: tap.wrap}), rows{}
+	key := func(i int) string { return fmt.Sprintf("t/%04d", i) }
+	for i := range 1000 {
+		all[key(i)] = fmt.Sprintf(`{"n":%d}`, i)
+	}
+	write(t, s, all)
+	c := newClient(t, s, "ann", "g").want()
+	for i := 1; i <= 20; i++ {
+		c.page(query.All().From("t"), nil, 50*i)
+	}
+	keep := func(what string, from, to int, most int64) {
+		t.Helper()
+		c.queries = c.queries[from:to]
+		read := tap.work(func() { c.sees(0, all) })[1]
+		equal(t, fmt.Sprintf("%s: %d rows read are few", what, read), read <= most, true)
+	}
+	write(t, s, rows{key(0): ""})
+	delete(all, key(0))
+	keep("without the shortest", 5, 20, 50)
+	for i := 900; i < 1000; i++ {
+		delete(all, key(i))
+	}
+	keep("without the longest", 0, 13, 200)
+	s.SetPermission(func(context.Context, authority.Identity, string, authority.Reader) (query.Query, error) {
+		return query.Not(query.Eq("n", 7)), nil
+	})
+	delete(all, key(7))
+	keep("with a new permission", 1, 13, 1100)
+	clear(all)
+	keep("with none", 0, 0, 1100)
+}
+
 // A store with indexes must answer as one that has none, and so sorts every row.
 func TestIndexesChangeNoAnswer(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
@@ -78,7 +113,7 @@ func TestIndexesChangeNoAnswer(t *testing.T) {
 			`"` + long[:245] + `"`, `"` + long[:246] + `"`, `"` + long + `a"`, `"` + long + `b"`, `false`, `true`, `[]`, `{"a":1}`,
 		}
 		random := rand.New(rand.NewPCG(7, 7))
-		pick := func() string { return values[random.IntN(len(values))] }
+		pick := func() string { return values[max(0, random.IntN(len(values)+8)-8)] } // often null
 		servers := []*authority.Server{
 			newPlace(t, "sqlite").open(t, authority.Config{}),
 			p.open(t, authority.Config{Indexes: map[string][]string{"t": {"a", "b"}}, CompoundIndexes: map[string][][]string{"t": {{"b", "a"}}}}),
@@ -103,7 +138,7 @@ func TestIndexesChangeNoAnswer(t *testing.T) {
 				query.In("a", value(), value(), value()), query.IsNull("a"), query.Not(query.Eq("a", value())), query.Or(),
 			}[random.IntN(10)].From("t")
 			for _, field := range [][]string{{}, {"a"}, {"a"}, {"b"}, {"b", "a"}, {"a", "b"}}[random.IntN(6)] {
-				q.Order = append(q.Order, query.Sort{Field: query.Path{field}, Desc: random.IntN(2) == 0})
+				q.Order = append(q.Order, query.Sort{Field: query.Path{field}, Desc: random.IntN(2) == 0, NullsHigh: random.IntN(3) == 0})
 			}
 			plain, indexed := newClient(t, servers[0], "ann", "g").want(), newClient(t, servers[1], "ann", "g").want()
 			var start *query.Position
@@ -113,7 +148,9 @@ func TestIndexesChangeNoAnswer(t *testing.T) {
 				got, _ := indexed.page(q, start, take)
 				equal(t, "the end of "+string(marshal(q)), string(marshal(got)), string(marshal(want)))
 				equal(t, "the rows of "+string(marshal(q)), maps.Equal(indexed.rows, plain.rows), true)
-				start = want
+				if start = want; start != nil {
+					start = &query.Position{Values: want.Values, Key: want.Key, Before: random.IntN(4) == 0}
+				}
 			}
 			change(8)
 			// A patch must leave what a new client gets, and a window what a limit gives.

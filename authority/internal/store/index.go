@@ -3,8 +3,11 @@ package store
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/derived"
+	"github.com/claimcache/claimcache/internal/base/words"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -14,43 +17,81 @@ type Index struct {
 	Table string       `json:"table"`
 	Field query.Path   `json:"field"`
 	Then  []query.Path `json:"then,omitempty"`
+	// Unicode names the tables by which its text was folded, if it is.
+	Unicode string `json:"unicode,omitempty"`
 }
 
 func (ix Index) fields() []query.Path { return append([]query.Path{ix.Field}, ix.Then...) }
 
-// term returns nil for an absent row.
-func (ix Index) term(row []byte) []byte {
+// many reports whether a row has a term for each of the many values of the first field.
+func (ix Index) many() bool { return derived.KindOf(ix.Field).Many() }
+
+// stamped returns ix as this program would build it.
+func (ix Index) stamped() Index {
+	ix.Unicode = ""
+	if slices.ContainsFunc(ix.fields(), folds) {
+		ix.Unicode = words.Version
+	}
+	return ix
+}
+
+func folds(field query.Path) bool {
+	if kind := derived.KindOf(field); kind == derived.None || kind == derived.Fold || kind == derived.Words {
+		return kind != derived.None
+	}
+	return slices.ContainsFunc(derived.Sources(field), func(source string) bool { return folds(query.ParsePath(source)) })
+}
+
+// foreign reports whether this program may compute other terms than the one that built ix.
+func (ix Index) foreign() bool { return ix.Unicode != "" && ix.Unicode != words.Version }
+
+// terms returns those of a row, in order and each once. An absent row has none.
+func (ix Index) terms(row []byte) (terms [][]byte) {
 	if row == nil {
 		return nil
 	}
-	fields := Row{Value: row}.Fields()
-	term := ix.prefix()
-	for _, field := range ix.fields() {
-		term = extend(term, fields.Field(field))
+	fields, prefix := Row{Value: row}.Fields(), ix.prefix()
+	firsts := []query.Value{fields.Field(ix.Field)}
+	if ix.many() {
+		firsts = fields.Many(ix.Field)
 	}
-	return cut(term)
+	for _, first := range firsts {
+		term := extend(prefix, first)
+		for _, field := range ix.Then {
+			term = extend(term, fields.Field(field))
+		}
+		terms = append(terms, cut(term))
+	}
+	slices.SortFunc(terms, bytes.Compare)
+	return slices.CompactFunc(terms, bytes.Equal)
 }
 
 // termChanges holds pairs of a term and an ID.
 type termChanges struct{ gone, made []any }
 
-func (c *termChanges) add(indexes []Index, name Name, before, after []byte) {
+func (c *termChanges) add(indexes []Index, name Name, before, after []byte) error {
 	table, _ := name.Split()
 	for _, ix := range indexes {
 		if ix.Table != table {
 			continue
 		}
-		old, next := ix.term(before), ix.term(after)
-		if bytes.Equal(old, next) {
-			continue
+		if ix.foreign() {
+			return fmt.Errorf("a replica with Unicode %s has built an index of the table %q, and this one has %s; build all replicas alike, and restart this one", ix.Unicode, table, words.Version)
 		}
-		if old != nil {
-			c.gone = append(c.gone, old, name.id())
-		}
-		if next != nil {
-			c.made = append(c.made, next, name.id())
+		old, next := ix.terms(before), ix.terms(after)
+		c.gone, c.made = appendOnlyIn(c.gone, name, old, next), appendOnlyIn(c.made, name, next, old)
+	}
+	return nil
+}
+
+// appendOnlyIn appends a pair for each of a row's terms that others, which are in order, lack.
+func appendOnlyIn(pairs []any, name Name, terms, others [][]byte) []any {
+	for _, term := range terms {
+		if _, both := slices.BinarySearchFunc(others, term, bytes.Compare); !both {
+			pairs = append(pairs, term, name.id())
 		}
 	}
+	return pairs
 }
 
 func (c *termChanges) write(tx *Tx) error {
@@ -62,17 +103,33 @@ func (c *termChanges) write(tx *Tx) error {
 	return tx.insert(`INSERT INTO claimcache_terms VALUES %s`, 2, c.made)
 }
 
-// addIndexes builds those that are new, and those that a migration has left unbuilt.
+// addIndexes builds those that are new, those that a migration has left unbuilt, and those of another
+// version of Unicode.
 func (tx *Tx) addIndexes(indexes []Index) error {
 	var text []byte
 	if _, err := tx.get(`SELECT unbuilt FROM claimcache_head`, nil, &text); err != nil {
 		return err
 	}
 	var unbuilt []Index
-	if err := json.Unmarshal(text, &unbuilt); err != nil || len(unbuilt)+len(indexes) == 0 {
+	if err := json.Unmarshal(text, &unbuilt); err != nil {
 		return err
 	}
+	for _, ix := range tx.head.indexes {
+		if !ix.foreign() {
+			continue
+		}
+		all := rangeUnder(ix.prefix())
+		if err := tx.Exec(`DELETE FROM claimcache_terms WHERE term >= ? AND term < ?`, all.lo, all.hi); err != nil {
+			return err
+		}
+		unbuilt = append(unbuilt, ix)
+	}
+	if len(unbuilt)+len(indexes) == 0 {
+		return nil
+	}
+	tx.head.indexes = slices.DeleteFunc(tx.head.indexes, Index.foreign)
 	for _, ix := range append(unbuilt, indexes...) {
+		ix = ix.stamped()
 		if slices.ContainsFunc(tx.head.indexes, func(o Index) bool { return bytes.Equal(o.prefix(), ix.prefix()) }) {
 			continue
 		}
@@ -91,12 +148,12 @@ func (tx *Tx) addIndexes(indexes []Index) error {
 func (tx *Tx) fill(ix Index) error {
 	for from, end := bounds(ix.Table); ; {
 		var terms termChanges
+		more := false
 		err := tx.rows(`id >= ? AND id < ? AND value IS NOT NULL ORDER BY id LIMIT 1000`, []any{from, end}, func(row Row) error {
-			terms.add([]Index{ix}, row.Name, nil, row.Value)
-			from = append(row.Name.id(), 0)
-			return nil
+			from, more = append(row.Name.id(), 0), true
+			return terms.add([]Index{ix}, row.Name, nil, row.Value)
 		})
-		if err != nil || terms.made == nil {
+		if err != nil || !more {
 			return err
 		}
 		if err := terms.write(tx); err != nil {

@@ -118,7 +118,9 @@ func (tx *Tx) put(rows []Row) error {
 		}
 		history = append(history, tx.Next(), ids[i], old.Revision, nullable(old.Value))
 		current = append(current, ids[i], []byte(row.Name), tx.Next(), nullable(row.Value))
-		terms.add(tx.head.indexes, row.Name, old.Value, row.Value)
+		if err := terms.add(tx.head.indexes, row.Name, old.Value, row.Value); err != nil {
+			return err
+		}
 	}
 	if err := tx.insert(`INSERT INTO claimcache_history VALUES %s`, 4, history); err != nil {
 		return err

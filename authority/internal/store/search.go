@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -16,6 +17,9 @@ const All = math.MaxInt
 
 // few is how many rows it is better to read and sort than to look for in order among the rest.
 const few = 2000
+
+// handful is how many rows it is better to read than to ask whether another index has fewer.
+const handful = 50
 
 // ErrEnough from a [Visit] ends a search without an error.
 var ErrEnough = errors.New("enough rows have been seen")
@@ -44,8 +48,11 @@ func (tx *Tx) search(s Search, visit Visit) error {
 	if _, err := tx.Head(); err != nil {
 		return err
 	}
-	indexes := slices.DeleteFunc(slices.Clone(tx.head.indexes), func(ix Index) bool { return ix.Table != s.Table })
-	narrow := s.narrowest(indexes)
+	indexes := slices.DeleteFunc(slices.Clone(tx.head.indexes), func(ix Index) bool { return ix.Table != s.Table || ix.foreign() })
+	narrow, err := s.narrowest(tx, indexes)
+	if err != nil {
+		return err
+	}
 	if w, ok := s.bestWalk(indexes); ok {
 		// A walk stops early only if it soon meets rows that pass the filter.
 		sparse := false
@@ -78,28 +85,56 @@ type seek struct {
 	ids, terms []any
 	within     termRange
 	index      []byte // its prefix
+	repeats    bool   // a row may be under several of its terms
 	rank       int    // a guess at its cost: the lower, the better
+	counted    *int
 }
 
 // narrowest returns the best seek, or nil if the whole table must be read.
-func (s Search) narrowest(indexes []Index) (best *seek) {
+func (s Search) narrowest(tx *Tx, indexes []Index) (best *seek, err error) {
+	var seeks []*seek
 	if keys, ok := s.Filter.Values(nil).Points(); ok {
-		best = &seek{ids: make([]any, len(keys)), rank: len(keys) - few} // since a key is at most one row
+		k := &seek{ids: make([]any, len(keys)), rank: len(keys) - few} // since a key is at most one row
 		for i, key := range keys {
-			best.ids[i] = NameOf(s.Table, key.String()).id()
+			k.ids[i] = NameOf(s.Table, key.String()).id()
 		}
+		seeks = append(seeks, k)
 	}
 	for _, ix := range indexes {
-		if k := s.seekIn(ix); k != nil && (best == nil || k.rank < best.rank) {
-			best = k
+		if k := s.seekIn(ix); k != nil {
+			seeks = append(seeks, k)
 		}
 	}
-	return best
+	slices.SortStableFunc(seeks, func(a, b *seek) int { return cmp.Compare(a.rank, b.rank) })
+	if len(seeks) == 0 {
+		return nil, nil
+	}
+	if len(seeks) == 1 || seeks[0].ids != nil {
+		return seeks[0], nil
+	}
+	// The guess cannot tell a rare value from a common one.
+	best, least := seeks[0], few+1
+	for i := 0; i < len(seeks) && least > handful; i++ {
+		n, err := seeks[i].count(tx)
+		if err != nil {
+			return nil, err
+		}
+		if n < least {
+			best, least = seeks[i], n
+		}
+	}
+	return best, nil
 }
 
 func (s Search) seekIn(ix Index) *seek {
-	k := &seek{index: ix.prefix()}
-	if values, listed := s.Filter.Values(ix.Field).Points(); listed && (len(ix.Then) == 0 || len(values) == 0) {
+	k, set := &seek{index: ix.prefix(), repeats: ix.many()}, s.Filter.Values(ix.Field)
+	if ix.many() {
+		var needed bool
+		if set, needed = oneOf(s.Filter, ix.Field); !needed {
+			return nil
+		}
+	}
+	if values, listed := set.Points(); listed && (len(ix.Then) == 0 || len(values) == 0) {
 		k.terms, k.rank = make([]any, len(values)), len(values)
 		for i, v := range values {
 			k.terms[i] = cut(extend(k.index, v))
@@ -107,15 +142,30 @@ func (s Search) seekIn(ix Index) *seek {
 		k.terms = slices.CompactFunc(k.terms, func(a, b any) bool { return bytes.Equal(a.([]byte), b.([]byte)) })
 		return k
 	}
+	if ix.many() {
+		k.within, k.rank = rangeOf(k.index, hull(set)), 2
+		return k
+	}
 	pins := s.pins(ix)
 	k.within, k.rank = s.rangeAfter(ix, pins), 2-len(pins)
 	if len(pins) == 0 {
-		if span := hull(s.Filter.Values(ix.Field)); span.Lo == predicate.Start() && span.Hi == predicate.End() {
+		if span := hull(set); span.Lo == predicate.Start() && span.Hi == predicate.End() {
 			return nil
 		}
 		k.rank = All
 	}
 	return k
+}
+
+// oneOf returns a set that has one of the many values of a field in every row for which n holds, if it finds one.
+func oneOf(n predicate.Node, field query.Path) (set predicate.Set, found bool) {
+	if n.Op == predicate.Has && slices.Equal(n.Field, field) {
+		return n.Set, true
+	}
+	for i := 0; n.Op == predicate.And && i < len(n.Of) && !found; i++ {
+		set, found = oneOf(n.Of[i], field)
+	}
+	return set, found
 }
 
 // pins returns the values of an index's first fields, as far as the filter allows each only one.
@@ -148,6 +198,9 @@ func hull(set predicate.Set) predicate.Span {
 }
 
 func (k *seek) read(tx *Tx, fn func(Row) error) error {
+	if k.repeats {
+		fn = eachOnce(fn)
+	}
 	switch {
 	case k.ids != nil:
 		return tx.among(`id IN (%s)`, k.ids, fn)
@@ -158,8 +211,23 @@ func (k *seek) read(tx *Tx, fn func(Row) error) error {
 	return tx.each(termRows+`term >= ? AND term < ?`, []any{k.within.lo, k.within.hi}, []any{new([]byte), &row.Name, &row.Value}, func() error { return fn(row) })
 }
 
+func eachOnce(fn func(Row) error) func(Row) error {
+	seen := map[Name]bool{}
+	return func(row Row) error {
+		if seen[row.Name] {
+			return nil
+		}
+		seen[row.Name] = true
+		return fn(row)
+	}
+}
+
 // count returns about how many rows k finds. It stops once they are more than a few, and reads none.
 func (k *seek) count(tx *Tx) (n int, err error) {
+	if k.counted != nil {
+		return *k.counted, nil
+	}
+	k.counted = &n
 	add := func(where string, args ...any) error {
 		var some int
 		_, err := tx.get(`SELECT count(*) FROM (SELECT 1 FROM claimcache_terms WHERE `+where+` LIMIT ?) AS found`, append(slices.Clip(args), few+1), &some)

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -41,6 +42,40 @@ func successor(b []byte) []byte { return append(slices.Clip(b), 0) }
 
 // A termRange is half-open.
 type termRange struct{ lo, hi []byte }
+
+// between returns the part of r from one term through another. Either may be nil for no bound.
+func (r termRange) between(least, greatest []byte) termRange {
+	if least != nil && bytes.Compare(least, r.lo) > 0 {
+		r.lo = least
+	}
+	if greatest != nil && bytes.Compare(greatest, r.hi) < 0 {
+		r.hi = successor(greatest)
+	}
+	return r
+}
+
+// nullsHigh is [termRange.between] for an order in which nulls, which are the first terms, come last.
+func (r termRange) nullsHigh(nulls termRange, least, greatest []byte) (parts []termRange) {
+	isNull := func(term []byte) bool { return term != nil && bytes.Compare(term, nulls.hi) < 0 }
+	values := r.between(nulls.hi, nil)
+	if bytes.Compare(nulls.hi, r.hi) < 0 {
+		r.hi = nulls.hi
+	}
+	switch {
+	case isNull(least):
+	case isNull(greatest):
+		parts = append(parts, values.between(least, nil))
+	default:
+		parts = append(parts, values.between(least, greatest))
+	}
+	if greatest == nil || isNull(greatest) {
+		if !isNull(least) {
+			least = nil
+		}
+		parts = append(parts, r.between(least, greatest))
+	}
+	return parts
+}
 
 // rangeOf returns the range of the terms that begin with start and go on with a value in span.
 func rangeOf(start []byte, span predicate.Span) termRange {

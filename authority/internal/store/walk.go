@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -19,7 +20,7 @@ type walk struct {
 	sorted int    // how many of the order's fields it goes by
 	exact  bool   // those are all, so that IDs break its ties as keys break the order's
 	down   bool
-	within termRange
+	ranges []termRange // in the order of the walk
 
 	startTerm, startID []byte // where the cursor is, if there is one
 	batch              int
@@ -33,6 +34,9 @@ func (s Search) bestWalk(indexes []Index) (best walk, ok bool) {
 	}
 	best, ok = walk{exact: true}, len(s.Order) == 0
 	for _, ix := range indexes {
+		if ix.many() {
+			continue
+		}
 		pins := s.pins(ix)
 		for n := range len(pins) + 1 {
 			w, fits := s.walkIn(ix, pins[:n])
@@ -60,13 +64,13 @@ func (s Search) walkIn(ix Index, pins []query.Value) (w walk, fits bool) {
 		return walk{}, false
 	}
 	for i, field := range rest {
-		if !slices.Equal(field, s.Order[i].Field) || s.Order[i].Desc != s.Order[0].Desc {
+		if !slices.Equal(field, s.Order[i].Field) || s.Order[i].Desc != s.Order[0].Desc || i > 0 && s.Order[i].NullsHigh {
 			return walk{}, false
 		}
 	}
 	w = walk{
 		index: ix.prefix(), pinned: len(pins), sorted: len(rest), exact: len(rest) == len(s.Order),
-		down: len(rest) > 0 && s.Order[0].Desc, within: s.rangeAfter(ix, pins),
+		down: len(rest) > 0 && s.Order[0].Desc,
 	}
 	termAt := func(p *query.Position) []byte {
 		if p == nil {
@@ -79,11 +83,18 @@ func (s Search) walkIn(ix Index, pins []query.Value) (w walk, fits bool) {
 	if w.down {
 		least, greatest = greatest, least
 	}
-	if least != nil && bytes.Compare(least, w.within.lo) > 0 {
-		w.within.lo = least
+	within := s.rangeAfter(ix, pins)
+	if len(rest) == 0 || !s.Order[0].NullsHigh {
+		w.ranges = []termRange{within.between(least, greatest)}
+		return w, true
 	}
-	if greatest != nil && bytes.Compare(greatest, w.within.hi) < 0 {
-		w.within.hi = successor(greatest)
+	nulls := rangeOf(extend(w.index, pins...), predicate.Point(query.Value{}))
+	if len(nulls.hi) >= termBytes {
+		return walk{}, false // the terms are cut before they tell null from the rest
+	}
+	w.ranges = within.nullsHigh(nulls, least, greatest)
+	if w.down {
+		slices.Reverse(w.ranges)
 	}
 	return w, true
 }
@@ -101,13 +112,19 @@ const (
 )
 
 func (w *walk) run(tx *Tx, visit Visit) error {
-	switch {
-	case w.index == nil:
+	if w.index == nil {
 		return w.byKey(tx, visit)
-	case w.down:
-		return w.descend(tx, visit)
 	}
-	return w.ascend(tx, w.within, visit)
+	step := w.ascend
+	if w.down {
+		step = w.descend
+	}
+	for _, r := range w.ranges {
+		if err := step(tx, r, visit); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (w *walk) byKey(tx *Tx, visit Visit) error {
@@ -141,8 +158,8 @@ func (w *walk) ascend(tx *Tx, r termRange, visit Visit) error {
 
 // descend cannot just read the index backwards, since ties go by ascending key. It has the database
 // sort a batch of whole terms. The next term may have any number of rows, so it reads that forwards.
-func (w *walk) descend(tx *Tx, visit Visit) error {
-	lo, hi := w.within.lo, w.within.hi
+func (w *walk) descend(tx *Tx, r termRange, visit Visit) error {
+	lo, hi := r.lo, r.hi
 	var next []byte
 	if w.startTerm != nil && bytes.Compare(w.startTerm, lo) >= 0 && bytes.Compare(w.startTerm, hi) < 0 {
 		next = w.startTerm

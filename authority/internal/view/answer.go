@@ -2,128 +2,154 @@ package view
 
 import (
 	"errors"
+	"fmt"
+	"math"
+	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
 )
 
-const maxJoined = 1_000_000
+const (
+	maxJoined = 1_000_000
+	// maxComposed bounds the bytes of the results that are put together to be filtered or ordered.
+	maxComposed = 512 << 20
+)
 
 // ErrTooCostly refuses a query whose joins multiply out of all proportion.
-var ErrTooCostly = errors.New("a query is past the limit of 1,000,000 joined results; give it a filter or a limit, or use Include")
+var ErrTooCostly = errors.New("a query is past the limit")
 
-// A result is a row with the results attached to it, which other rows may share. One with
-// no row stands for a list of results.
-type result struct {
-	row      *store.Row
-	attached []*result
-	visited  bool
-}
-
-// answer returns every row that is part of a result of q.
-func (r Rows) answer(q query.Query) (map[store.Name][]byte, error) {
-	e := evaluation{Rows: r}
-	lists, err := e.results(q, nil)
-	rows := map[store.Name][]byte{}
-	if list := lists[query.Value{}]; list != nil {
-		list.collect(rows)
-	}
-	return rows, err
-}
-
-func (r *result) collect(rows map[store.Name][]byte) {
-	if r.visited {
-		return
-	}
-	r.visited = true
-	if r.row != nil {
-		rows[r.row.Name] = r.row.Value
-	}
-	for _, other := range r.attached {
-		other.collect(rows)
-	}
-}
-
+// An evaluation answers one query. It reads the store once for each relation, not once for each row.
 type evaluation struct {
 	Rows
-	joined int
+	rows     map[store.Name][]byte // the answer so far
+	levels   []*level              // that have results
+	joined   int
+	composed int
 }
 
-// results returns the list of q's results for each value of a field that has any. It reads
-// the store once for each relation, not once for each row.
-func (e *evaluation) results(q query.Query, by query.Path) (map[query.Value]*result, error) {
-	groups, err := e.load(q, by)
+// answer returns every row that is part of a result of q, and those that a client needs to find the
+// same results.
+func (r Rows) answer(q query.Query) (map[store.Name][]byte, error) {
+	e := evaluation{Rows: r, rows: map[store.Name][]byte{}}
+	root := newLevel(q)
+	lists, err := e.results(root, nil)
 	if err != nil {
 		return nil, err
 	}
-	related := make([]map[query.Value]*result, len(q.Related))
-	for i, r := range q.Related {
-		related[i], err = e.relatedTo(groups, r)
+	results := lists[query.Value{}].all()
+	e.show(results...)
+	return e.rows, e.support(q, root, results)
+}
+
+func (e *evaluation) count(results int) error {
+	e.joined += results
+	if e.joined > maxJoined {
+		return fmt.Errorf("%w of 1,000,000 joined results; give it a filter or a limit, or use Include", ErrTooCostly)
+	}
+	return nil
+}
+
+func (e *evaluation) spend(text []byte) error {
+	e.composed += len(text)
+	if e.composed > maxComposed {
+		return fmt.Errorf("%w of %d MiB of results to filter or order by their joined fields; filter by the rows' own fields too", ErrTooCostly, maxComposed>>20)
+	}
+	return nil
+}
+
+// results returns the list of a level's results for each value of a field that has any.
+func (e *evaluation) results(l *level, by query.Path) (map[query.Value]*list, error) {
+	e.levels = append(e.levels, l)
+	q, err := e.resolve(l.query)
+	if err != nil {
+		return nil, err
+	}
+	keep := end(q)
+	if l.late != nil || slices.ContainsFunc(q.Related, func(r query.Relation) bool { return r.Link == query.LinkJoin }) {
+		keep = math.MaxInt // any row may turn out to yield no result, or the first
+	}
+	groups, err := e.load(q, by, keep)
+	if err != nil {
+		return nil, err
+	}
+	var rows []*match.Row
+	if len(q.Related) > 0 {
+		for _, group := range groups {
+			for _, c := range group {
+				rows = append(rows, c.Fields())
+			}
+		}
+	}
+	j, err := e.newJoiner(l, rows)
+	if err != nil {
+		return nil, err
+	}
+	lists := map[query.Value]*list{}
+	for value, group := range groups {
+		results, err := j.results(group)
 		if err != nil {
 			return nil, err
 		}
-	}
-	lists := map[query.Value]*result{}
-	for value, group := range groups {
-		var results []*result
-		for i := 0; i < len(group) && len(results) < end(q); i++ {
-			more, err := e.expand(&group[i].Row, q.Related, related, end(q)-len(results))
-			if err != nil {
-				return nil, err
-			}
-			results = append(results, more...)
-		}
-		if results = window(results, q); len(results) > 0 {
-			lists[value] = &result{attached: results}
+		if len(results) > 0 {
+			lists[value] = &list{results: results}
 		}
 	}
 	return lists, nil
 }
 
-func (e *evaluation) relatedTo(groups map[query.Value][]candidate, r query.Relation) (map[query.Value]*result, error) {
-	in := query.Filter{Op: query.OpIn, Field: r.Foreign}
-	seen := map[query.Value]bool{}
-	for _, group := range groups {
-		for _, c := range group {
-			if v := rowjson.Field(c.Value, r.Local); v.Kind() != query.Null && v.Kind() != query.Composite && !seen[v] {
-				seen[v] = true
-				in.Values = append(in.Values, v)
-			}
-		}
-	}
-	if in.Values == nil {
+// related returns the results of a relation for some rows, by the canonical value of their local field.
+func (e *evaluation) related(rows []*match.Row, r query.Relation) (map[query.Value]*list, error) {
+	near, far := match.Direct("", r)
+	values := linksOf(rows, near.Local)
+	if len(values) == 0 {
 		return nil, nil
 	}
-	r.Query.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{r.Query.Filter, in}}
-	return e.results(r.Query, r.Foreign)
+	lists, err := e.results(newLevel(near.Query).linked(near.Foreign, values), near.Foreign)
+	if err != nil || far == nil {
+		return lists, err
+	}
+	return e.through(lists, *far)
 }
 
-// expand returns the first results of one row. With several joins the last varies fastest.
-func (e *evaluation) expand(row *store.Row, relations []query.Relation, related []map[query.Value]*result, most int) ([]*result, error) {
-	results := []*result{{row: row}}
-	for i, r := range relations {
-		list := related[i][rowjson.Field(row.Value, r.Local).Canonical()]
-		switch {
-		case list == nil && r.Link == query.LinkJoin:
-			return nil, nil
-		case list == nil:
-		case r.Link == query.LinkInclude:
-			for _, one := range results {
-				one.attached = append(one.attached, list)
-			}
-		default:
-			count := min(most, len(results)*len(list.attached))
-			e.joined += count
-			if e.joined > maxJoined {
-				return nil, ErrTooCostly
-			}
-			product := make([]*result, count)
-			for n := range product {
-				product[n] = &result{attached: []*result{results[n/len(list.attached)], list.attached[n%len(list.attached)]}}
-			}
-			results = product
+// through replaces each list of a junction's rows by the results that they lead to.
+func (e *evaluation) through(junction map[query.Value]*list, far query.Relation) (map[query.Value]*list, error) {
+	var rows []*match.Row
+	for _, l := range junction {
+		for _, r := range l.results {
+			rows = append(rows, r.row.Fields())
 		}
 	}
-	return results, nil
+	limited := far.Query
+	far.Query.Skip, far.Query.Take = 0, nil // those count the results of one row, not of one row of the junction
+	targets, err := e.related(rows, far)
+	if err != nil {
+		return nil, err
+	}
+	lists := map[query.Value]*list{}
+	for value, l := range junction {
+		ways := map[query.Value][]*result{}
+		for _, r := range l.results {
+			to := r.row.Fields().Field(far.Local).Canonical()
+			ways[to] = append(ways[to], r)
+		}
+		var results []*result
+		for to, via := range ways {
+			if err := e.count(len(targets[to].all())); err != nil {
+				return nil, err
+			}
+			for _, target := range targets[to].all() {
+				reached := *target
+				reached.via = via
+				results = append(results, &reached)
+			}
+		}
+		// Only the results of one row tie, and they came together and in order.
+		slices.SortStableFunc(results, func(a, b *result) int { return a.level.compare(a, b) })
+		if results = window(results, limited); len(results) > 0 {
+			lists[value] = &list{results: results}
+		}
+	}
+	return lists, nil
 }

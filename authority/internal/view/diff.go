@@ -73,6 +73,7 @@ func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
 	}
 	for table, kept := range d.held.byTable {
 		if !old.conditions.same(next.conditions, kept[0].Query) {
+			kept = outermost(kept, nil)
 			d.gained.restrict(kept, next.conditions.less(old.conditions, table))
 			d.lost.restrict(kept, old.conditions.less(next.conditions, table))
 		}
@@ -136,11 +137,17 @@ func (d *diff) compare() error {
 			return err
 		}
 	}
+	var kept, dropped []*Selection
 	for text, q := range d.old {
-		if _, kept := d.next[text]; !kept {
-			if err := d.then.each(q, d.leave); err != nil {
-				return err
-			}
+		if d.next[text] != nil {
+			kept = append(kept, q)
+		} else {
+			dropped = append(dropped, q)
+		}
+	}
+	for _, q := range outermost(dropped, kept) {
+		if err := d.then.each(q, d.leave); err != nil {
+			return err
 		}
 	}
 	return nil

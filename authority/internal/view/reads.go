@@ -13,6 +13,7 @@ import (
 type Reads struct {
 	rows    answers[store.Name, []byte]
 	finds   answers[string, []store.Row] // by their queries as JSON
+	links   answers[string, links]       // by their queries and fields as JSON
 	filters filters                      // of those queries
 }
 
@@ -20,7 +21,7 @@ type Reads struct {
 func NewReads(earlier *Reads) *Reads {
 	r := &Reads{filters: newFilters(nil)}
 	if earlier != nil {
-		r.rows.earlier, r.finds.earlier = earlier.rows.used, earlier.finds.used
+		r.rows.earlier, r.finds.earlier, r.links.earlier = earlier.rows.used, earlier.finds.used, earlier.links.used
 	}
 	return r
 }
@@ -41,6 +42,15 @@ func (r *Reads) find(q query.Query, find func(query.Query) ([]store.Row, error))
 	}
 	r.filters.add(&Selection{Query: q})
 	return r.finds.get(string(text), func() ([]store.Row, error) { return find(q) })
+}
+
+func (r *Reads) linkable(q query.Query, field query.Path, read func() (links, error)) (links, error) {
+	text, err := json.Marshal([]any{q, field})
+	if err != nil {
+		return nil, err
+	}
+	r.filters.add(&Selection{Query: q})
+	return r.links.get(string(text), read)
 }
 
 type answers[K comparable, V any] struct{ earlier, used map[K]V }

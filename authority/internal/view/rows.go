@@ -71,8 +71,12 @@ func (r Rows) scan(s *Selection, want int, fn func(store.Row, *match.Row) error)
 	})
 }
 
-// Find returns the rows of a valid query that has no relations, in order.
+// Find returns the rows of a valid query that has no joins or includes, in order.
 func (r Rows) Find(q query.Query) ([]store.Row, error) {
+	q, err := r.resolve(q)
+	if err != nil {
+		return nil, err
+	}
 	if r.Reads != nil {
 		return r.Reads.find(q, r.find)
 	}
@@ -80,7 +84,7 @@ func (r Rows) Find(q query.Query) ([]store.Row, error) {
 }
 
 func (r Rows) find(q query.Query) ([]store.Row, error) {
-	groups, err := r.load(q, nil)
+	groups, err := r.load(q, nil, end(q))
 	found := window(groups[query.Value{}], q)
 	rows := make([]store.Row, len(found))
 	for i, c := range found {
@@ -94,13 +98,9 @@ type candidate struct {
 	position query.Position
 }
 
-// load returns the rows that may be in q's results, in order, grouped by the canonical value of a
+// load returns the first rows that pass q's filter, in order, grouped by the canonical value of a
 // field. With no field they are all under null.
-func (r Rows) load(q query.Query, by query.Path) (map[query.Value][]candidate, error) {
-	keep := end(q)
-	if slices.ContainsFunc(q.Related, func(r query.Relation) bool { return r.Link == query.LinkJoin }) {
-		keep = math.MaxInt // any row may turn out to yield no result
-	}
+func (r Rows) load(q query.Query, by query.Path, keep int) (map[query.Value][]candidate, error) {
 	trim := func(group []candidate) []candidate {
 		slices.SortFunc(group, func(a, b candidate) int { return match.Compare(q.Order, a.position, b.position) })
 		return group[:min(keep, len(group))]

@@ -37,6 +37,9 @@ type Selection struct {
 
 	compile sync.Once
 	node    predicate.Node // of the filter, which may be long, so it is made only when needed
+
+	nestOnce sync.Once
+	nestName nest
 }
 
 // Select returns the selection of a valid query. With from or through, that has no limit and no
@@ -66,7 +69,7 @@ func (s *Selection) filter() predicate.Node {
 
 // isFilter reports whether a row alone decides if s selects it.
 func (s *Selection) isFilter() bool {
-	return s.Query.Skip == 0 && s.Query.Take == nil && len(s.Query.Related) == 0
+	return s.Query.Skip == 0 && s.Query.Take == nil && !Relates(s.Query)
 }
 
 // beyond reports whether a row comes after the last that s reaches.
@@ -103,11 +106,10 @@ func (c conditions) allow(table string, row *match.Row) bool {
 
 // same reports whether c and other are alike for all the tables that q reads.
 func (c conditions) same(other conditions, q query.Query) bool {
-	a, b := c[q.Table], other[q.Table]
-	if a != b && (a == nil || b == nil || a.line != b.line) {
-		return false
-	}
-	return !slices.ContainsFunc(q.Related, func(r query.Relation) bool { return !c.same(other, r.Query) })
+	return !slices.ContainsFunc(match.Scans(q), func(scan match.Scan) bool {
+		a, b := c[scan.Table], other[scan.Table]
+		return a != b && (a == nil || b == nil || a.line != b.line)
+	})
 }
 
 // less returns the condition for the rows of a table that c allows and other does not, or nil if
@@ -139,7 +141,7 @@ func (v *View) Add(s *Selection, again bool) {
 	}
 }
 
-// Restrict hides the rows of a table that a valid filter does not select.
+// Restrict hides the rows of a table that a valid, resolved filter does not select.
 func (v *View) Restrict(table string, filter query.Filter) error {
 	if filter.Op == query.OpAll {
 		return nil
@@ -180,74 +182,16 @@ func (v *View) Last(tx *store.Tx, q query.Query) (*query.Position, error) {
 	return new(rows[len(rows)-1].Fields().Position(q.Order)), nil
 }
 
-// Matcher returns the test of whether a row may matter to v. It is exact for filter queries, and
-// never true of a row that a condition hides.
-func (v *View) Matcher() func(table string, row *match.Row) bool {
-	f := newFilters(v.conditions)
-	for _, s := range v.selections {
-		f.add(s)
-	}
-	return f.admit
-}
-
 // Tables returns those that queries and their relations read, each once.
 func Tables(queries ...query.Query) (tables []string) {
 	for _, q := range queries {
-		tables = append(tables, q.Table)
-		for _, r := range q.Related {
-			tables = append(tables, Tables(r.Query)...)
+		for _, scan := range match.Scans(q) {
+			tables = append(tables, scan.Table)
 		}
 	}
 	slices.Sort(tables)
 	return slices.Compact(tables)
 }
 
-// filters tells which rows may be in the answers to some selections.
-type filters struct {
-	byTable    map[string][]*Selection
-	conditions conditions
-}
-
-func newFilters(c conditions) filters { return filters{map[string][]*Selection{}, c} }
-
-// add takes the filters of s and of its relations.
-func (f filters) add(s *Selection) filters {
-	f.byTable[s.Query.Table] = append(f.byTable[s.Query.Table], s)
-	for _, r := range s.Query.Related {
-		f.add(&Selection{Query: r.Query})
-	}
-	return f
-}
-
-// restrict takes selections of one table under a condition, unless that is nil.
-func (f filters) restrict(selections []*Selection, condition *Selection) {
-	if condition != nil {
-		f.byTable[condition.Query.Table], f.conditions[condition.Query.Table] = selections, condition
-	}
-}
-
-// each calls fn with the rows of each selection.
-func (f filters) each(tx *store.Tx, fn Emit) error {
-	for _, selections := range f.byTable {
-		for _, s := range selections {
-			if err := (Rows{Tx: tx, conditions: f.conditions}).each(s, fn); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// match reports whether any filter selects row.
-func (f filters) match(row store.Row) bool {
-	table, _ := row.Name.Split()
-	if row.Value == nil || f.byTable[table] == nil {
-		return false
-	}
-	return f.admit(table, row.Fields())
-}
-
-func (f filters) admit(table string, row *match.Row) bool {
-	selections := f.byTable[table]
-	return selections != nil && f.conditions.allow(table, row) && slices.ContainsFunc(selections, func(s *Selection) bool { return s.admits(row) })
-}
+// Relates reports whether q has a relation, or tests for one.
+func Relates(q query.Query) bool { return len(q.Related) > 0 || hasExists(q.Filter) }

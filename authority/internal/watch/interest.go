@@ -68,14 +68,19 @@ func (in *interest) listTables(tx *store.Tx) (err error) {
 // reads must be true there.
 func (in *interest) review(tx *store.Tx) (changed bool, err error) {
 	reads := view.NewReads(in.reads)
-	v, err := in.View(view.Rows{Tx: tx, Reads: reads}, in.tables)
+	rows := view.Rows{Tx: tx, Reads: reads}
+	v, err := in.View(rows, in.tables)
+	if err != nil {
+		return false, err
+	}
+	matches, err := v.Matcher(rows)
 	if err != nil {
 		return false, err
 	}
 	digest := v.Digest()
 	changed = digest != in.at.View
-	if changed || in.matches == nil {
-		in.matches = v.Matcher()
+	if changed || in.reads == nil { // or else the old one is the same, and has compiled its filters
+		in.matches = matches
 	}
 	in.at.View, in.reads = digest, reads
 	in.reviewed, err = tx.Head()
