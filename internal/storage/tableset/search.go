@@ -75,6 +75,12 @@ func (s *Search) Each(fn func(key string, value []byte) error) error {
 		}
 		return fn(row.Key, row.Value)
 	}
+	if rows, err := s.shortcut(seeks); !errors.Is(err, errNoShortcut) {
+		if err != nil {
+			return err
+		}
+		return rows.each(func(_ []byte, row *match.Row) error { return emit(row) })
+	}
 	if len(seeks) == 1 {
 		return first(want, emit, seeks[0].inOrder)
 	}

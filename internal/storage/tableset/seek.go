@@ -22,6 +22,8 @@ type seek struct {
 
 	asStored bool   // it reads the rows themselves, in no order, and no index
 	leapt    []byte // if not nil, the entry before which nothing is read
+
+	beforeRow func() error // if not nil, it may stop the seek before each row is tested
 }
 
 func (s *Search) seeksOf(p plan, tests []predicate.Node) []*seek {
@@ -148,6 +150,11 @@ func (k *seek) read(statement, order string, args []any, fn visit) error {
 		if err := result.Scan(columns[:len(result)]...); err != nil {
 			return err
 		}
+		if k.beforeRow != nil {
+			if err := k.beforeRow(); err != nil {
+				return err
+			}
+		}
 		row = match.Row{Key: key, Value: value}
 		if string(value) == Tombstone || !tests.Matches(&row) || entry != nil && !k.isFirst(entry, &row) {
 			return nil
@@ -170,6 +177,11 @@ func (k *seek) count(most int) (n int, err error) {
 		err = first(most, func(*match.Row) error { n++; return nil }, func(fn visit) error { return k.scanUnder(k.prefix, 0, fn) })
 		return n, err
 	}
+	return k.countEntries(most)
+}
+
+// countEntries returns the number of entries that k reads, up to most.
+func (k *seek) countEntries(most int) (n int, err error) {
 	for r := range k.stretches(k.prefix, 0) {
 		some, err := k.search.set.countEntries(r, most-n)
 		if n += some; err != nil || n == most {
