@@ -12,11 +12,12 @@ import (
 )
 
 type issue struct {
-	ID      int    `json:"id"`
-	Project int    `json:"project"`
-	Status  string `json:"status"`
-	Title   string `json:"title"`
-	Needs   []int  `json:"needs"`
+	ID       int    `json:"id"`
+	Project  int    `json:"project"`
+	Priority int    `json:"priority"`
+	Status   string `json:"status"`
+	Title    string `json:"title"`
+	Needs    []int  `json:"needs"`
 }
 
 // twins are the same issues and projects, with the same indexes, in a cache and in ordinary tables.
@@ -30,7 +31,8 @@ const issuesOfAProject = 50
 // issuesSQL makes up so many issues.
 func issuesSQL(n int) string {
 	return fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n LIMIT %d)
-		SELECT i AS id, i * 7 %% %d AS project, 's' || (i %% 5) AS status, 'The title of issue ' || i AS title, json_array(i / 2, i / 3) AS needs
+		SELECT i AS id, i * 7 %% %d AS project, i %% 5 AS priority, 's' || (i %% 5) AS status,
+			'The title of issue ' || i AS title, json_array(i / 2, i / 3) AS needs
 		FROM n`, n, n/issuesOfAProject)
 }
 
@@ -46,7 +48,7 @@ func openTwins(b *testing.B) (t twins) {
 	return t
 }
 
-const issueJSON = `json_object('id', id, 'project', project, 'status', status, 'title', title, 'needs', json(needs))`
+const issueJSON = `json_object('id', id, 'project', project, 'priority', priority, 'status', status, 'title', title, 'needs', json(needs))`
 
 // load fills a collection with the keys and values that a statement on the ordinary file selects.
 func (t twins) load(b *testing.B, collection, statement string, options ...cache.Option) {
@@ -122,14 +124,16 @@ func BenchmarkSQLJoins(b *testing.B) {
 	_, err := t.plain.Exec(fmt.Sprintf(`PRAGMA journal_mode = wal;
 		CREATE TABLE issues AS %s;
 		CREATE TABLE projects AS SELECT id, 'Project ' || id AS name FROM issues LIMIT %d;
-		CREATE INDEX a ON issues (id); CREATE INDEX b ON issues (project); CREATE INDEX c ON projects (id)`, issuesSQL(issues), issues/issuesOfAProject))
+		CREATE INDEX a ON issues (id); CREATE INDEX b ON issues (project); CREATE INDEX c ON issues (priority);
+		CREATE INDEX d ON projects (id)`, issuesSQL(issues), issues/issuesOfAProject))
 	check(b, err)
-	t.load(b, "issues", `SELECT id, `+issueJSON+` FROM issues`, cache.Index("id"), cache.Index("project"))
+	t.load(b, "issues", `SELECT id, `+issueJSON+` FROM issues`, cache.Index("id"), cache.Index("project"), cache.Index("priority"))
 	t.load(b, "projects", `SELECT id, json_object('id', id, 'name', name) FROM projects`, cache.Index("id"))
 	for _, c := range [][2]string{
 		{"group", `SELECT status, count(*) FROM issues GROUP BY 1`},
 		{"group-by-index", `SELECT project, max(title) FROM issues GROUP BY 1`},
 		{"count-by-index", `SELECT project, count(*) FROM issues GROUP BY 1`},
+		{"count-by-index-of-5", `SELECT priority, count(*) FROM issues GROUP BY 1`},
 		{"join", `SELECT p.name, max(i.title) FROM issues i JOIN projects p ON p.id = i.project GROUP BY 1`},
 		{"count-of-join", `SELECT p.name, count(*) FROM projects p JOIN issues i ON p.id = i.project GROUP BY 1`},
 		{"json_each", `SELECT d.status, count(*) FROM issues i, json_each(i.needs) j JOIN issues d ON d.id = j.value GROUP BY 1`},

@@ -62,30 +62,37 @@ type declaredRow struct {
 	T time.Time `json:"t"`
 	B bool      `json:"b"`
 	M time.Time `json:"m"`
+	I *int      `json:"i"`
 }
 
-// A sqlMirror has the same rows in a collection, some of them pending, and in plain tables with no index.
+// A sqlMirror has the same rows in a collection, perhaps with some pending, and in plain tables with no index.
 type sqlMirror struct {
 	*rig
 	ours, plain *sql.DB
 }
 
-func newSQLMirror(t *testing.T) sqlMirror {
+func newSQLMirror(t *testing.T, rows, pending int) sqlMirror {
 	m := sqlMirror{rig: newRig(t), plain: sql.OpenDB(plainSQLite{})}
 	m.plain.SetMaxOpenConns(1)
 	m.ours = sure(m.DB.OpenSQL(cache.Columns[declaredRow]("app.y")))(t)
 	t.Cleanup(func() { _, _ = m.ours.Close(), m.plain.Close() })
 	random := rand.New(rand.NewPCG(1, 2))
 	pick := func(from ...[]string) string { all := slices.Concat(from...); return all[random.IntN(len(all))] }
+	var common []string // with no pending rows, enough share their values to be counted in an index
+	if pending > 0 {
+		common = slices.Concat(sqlValues...)
+	}
 	row := func(table, key string) string {
-		text := fmt.Sprintf(`{"n":%s,"s":%s,"t":%s,"b":%s,"m":%s}`, pick(sqlValues[0]), pick(sqlValues[1]), pick(sqlValues[2]), pick(sqlValues[3][:2]), pick(sqlValues...))
-		sure(m.plain.Exec(`REPLACE INTO `+table+` SELECT ?1, ?2 ->> 'n', ?2 ->> 's', ?2 ->> 't', ?2 ->> 'b', ?2 ->> 'm'`, key, text))(t)
+		text := fmt.Sprintf(`{"n":%s,"s":%s,"t":%s,"b":%s,"m":%s,"i":%s}`, pick(sqlValues[0]), pick(sqlValues[1]), pick(sqlValues[2]),
+			pick(sqlValues[3][:2]), pick(sqlValues[0][:4], sqlValues[2][:2], sqlValues[3], common), pick([]string{"0", "1", "2", "7", "null"}))
+		sure(m.plain.Exec(`REPLACE INTO `+table+` SELECT ?1, ?2 ->> 'n', ?2 ->> 's', ?2 ->> 't', ?2 ->> 'b', ?2 ->> 'm', ?2 ->> 'i'`, key, text))(t)
 		return text
 	}
 	var server enginetest.Server
-	sure(m.plain.Exec(`CREATE TABLE x (_key UNIQUE, n, s, t, b, m); CREATE TABLE y (_key UNIQUE, n, s, t COLLATE instant, b, m COLLATE instant)`))(t)
+	sure(m.plain.Exec(`CREATE TABLE x (_key UNIQUE, n, s, t, b, m, i);
+		CREATE TABLE y (_key UNIQUE, n, s, t COLLATE instant, b, m COLLATE instant, i)`))(t)
 	for _, table := range []string{"x", "y"} {
-		for i := range 90 {
+		for i := range rows {
 			server.Commit(source.Change{Table: table, Key: fmt.Sprint(i), Value: []byte(row(table, fmt.Sprint(i)))})
 		}
 	}
@@ -94,9 +101,9 @@ func newSQLMirror(t *testing.T) sqlMirror {
 		return source.Receipt{}, ctx.Err()
 	}
 	run := sure(m.DB.Sync(m.Ctx, "app", enginetest.Source{Server: &server, Info: source.Info{Mode: source.Eager}}, cache.Send(never), cache.TableIndex("x", "n"),
-		cache.TableIndex("x", "s"), cache.Index("t"), cache.Index("m"), cache.Index("b", "t", "n")))(t)
+		cache.TableIndex("x", "s"), cache.Index("t"), cache.Index("m"), cache.Index("i", "b"), cache.Index("b", "t", "n")))(t)
 	m.OK(run.WaitFresh(m.Ctx))
-	for i := range 4 {
+	for i := range pending {
 		sure(run.Mutate(m.Ctx, mutate.Update("x", fmt.Sprint(i), json.RawMessage(row("x", fmt.Sprint(i))))))(t)
 		sure(run.Mutate(m.Ctx, mutate.Insert("x", fmt.Sprint("new", i), json.RawMessage(row("x", fmt.Sprint("new", i))))))(t)
 		sure(run.Mutate(m.Ctx, mutate.Delete("x", fmt.Sprint(10+i))))(t)
@@ -129,7 +136,7 @@ type sqlWriter struct{ *rapid.T }
 func (w sqlWriter) one(of ...string) string { return rapid.SampledFrom(of).Draw(w.T, "part") }
 
 func (w sqlWriter) column(table string) string {
-	return table + "." + w.one("n", "s", "t", "m", "b", "_key")
+	return table + "." + w.one("n", "s", "t", "m", "b", "i", "_key")
 }
 
 func (w sqlWriter) value() string { return `('` + w.one(slices.Concat(sqlValues...)...) + `' ->> '$')` }
@@ -154,7 +161,14 @@ func (w sqlWriter) condition(table string) string {
 
 func (w sqlWriter) statement() string {
 	a, b, where := w.one("x", "y"), w.one("x", "y"), w.one("1", w.condition("a"), w.condition("a"))
-	switch w.one("rows", "order", "join", "group", "subquery") {
+	switch w.one("rows", "order", "join", "group", "subquery", "count", "count", "count of a join") {
+	case "count":
+		c := w.column("a")
+		return fmt.Sprintf("SELECT count(*), total(length(%s)) || total(typeof(%[1]s) = 'real') FROM %s a WHERE %s %s", c, a,
+			w.one("1", "1", "a.i = 2", "a.b", w.comparison(c, w.value()), where), w.one("", "GROUP BY "+c, "GROUP BY "+c, "GROUP BY a.i, a.b"))
+	case "count of a join":
+		c := w.column("b")
+		return fmt.Sprintf("SELECT count(*), total(length(%s)) FROM %s a %s JOIN %s b ON %s", c, a, w.one("", "CROSS", "LEFT", "RIGHT"), b, w.comparison(c, w.column("a")))
 	case "order":
 		return fmt.Sprintf("SELECT _key, +%s FROM %s a WHERE %s ORDER BY %s %s, %s %s, _key %s", w.column("a"), a, where,
 			w.column("a"), w.one("", "DESC"), w.column("a"), w.one("", "DESC"), w.one("", "LIMIT 5", "LIMIT 50 OFFSET 3"))
@@ -172,14 +186,18 @@ func (w sqlWriter) statement() string {
 
 func TestSQLAnswersAsPlainTablesDo(t *testing.T) {
 	t.Parallel()
-	m := newSQLMirror(t)
-	sure(m.plain.Exec(`PRAGMA automatic_index = off`))(t)
-	seeded.Check(t, func(t *rapid.T) {
-		for range 4 {
-			statement := sqlWriter{t}.statement()
-			if got, want := m.answer(t, m.ours, statement), m.answer(t, m.plain, statement); !slices.Equal(got, want) {
-				t.Fatalf("ExactAnswer: %s\n got %q\nwant %q", statement, got, want)
-			}
-		}
-	})
+	for name, size := range map[string][2]int{"pending": {90, 4}, "confirmed": {150, 0}} {
+		t.Run(name, func(t *testing.T) {
+			m := newSQLMirror(t, size[0], size[1])
+			sure(m.plain.Exec(`PRAGMA automatic_index = off`))(t)
+			seeded.Check(t, func(t *rapid.T) {
+				for range 3 {
+					statement := sqlWriter{t}.statement()
+					if got, want := m.answer(t, m.ours, statement), m.answer(t, m.plain, statement); !slices.Equal(got, want) {
+						t.Fatalf("ExactAnswer: %s\n got %q\nwant %q", statement, got, want)
+					}
+				}
+			})
+		})
+	}
 }

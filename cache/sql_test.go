@@ -221,6 +221,59 @@ func TestSQLUsesKeysAndIndexes(t *testing.T) {
 	}
 }
 
+func TestSQLReadsManyRowsInFewStatements(t *testing.T) {
+	r := newRig(t, enginetest.Tapped())
+	var changes []source.Change
+	for i := range 3000 {
+		pad := strings.Repeat("x", i%1500/1499*5000) // two rows are too large for a batch
+		changes = append(changes, enginetest.Put(fmt.Sprint("k\x00", i), fmt.Sprintf(`{"n":%d,"third":%d,"needs":[%d],"pad":"%s"}`, i, i%3, i/2, pad)))
+	}
+	c := r.load(r.claim(cache.Index("n"), cache.Index("third")), changes...)
+	var gone []source.Change // they leave a gap that is wider than a batch
+	for _, change := range changes[100:1300] {
+		gone = append(gone, source.Change{Op: source.Delete, Key: change.Key})
+	}
+	r.commit(c, gone...)
+	for statement, want := range map[string]string{
+		`SELECT json_array(count(DISTINCT _key), sum(n), sum(length(pad))) FROM todos`:                       "[1800,3659100,10000]",
+		`SELECT json_group_array(n) FROM (SELECT count(*) AS n FROM todos GROUP BY third)`:                   "[600,600,600]",
+		`SELECT json_array(count(*), sum(n)) FROM (SELECT max(n) AS n FROM todos GROUP BY third)`:            "[3,8994]",
+		`SELECT json_array(count(*)) FROM todos a WHERE EXISTS (SELECT 1 FROM todos WHERE third = a.n % 4)`:  "[1350]",
+		`SELECT json_array(count(*)) FROM todos a, json_each(a.needs) j CROSS JOIN todos b ON b.n = j.value`: "[500]",
+	} {
+		r.Same(statement, sure(cache.QuerySQL[string](r.Ctx, r.DB, statement, nil))(t)[0], want)
+		if n := r.reads(statement); n > 60 {
+			t.Errorf("%s read the file %d times", statement, n)
+		}
+	}
+}
+
+func TestSQLTellsWholeNumbersApartThoughAnIndexDoesNot(t *testing.T) {
+	r := newRig(t)
+	var changes []source.Change
+	for i := range 40 {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), `{"n":5}`))
+	}
+	c := r.load(r.claim(cache.Index("n")), changes...)
+	halves := func(options ...cache.Option) float64 {
+		return sure(cache.QuerySQL[float64](r.Ctx, r.DB, `SELECT total(n / 2) FROM todos WHERE n = 5`, nil, options...))(t)[0]
+	}
+	r.Same("integers", halves(), 80.0)
+	r.commit(c, enginetest.Put("7", `{"n":5.0}`))
+	r.Same("with one that is not", halves(), 80.5)
+	r.Same("declared as integers", halves(cache.Columns[struct{ N int }]("todos")), 80.0)
+}
+
+func TestSQLOrdersAJoinThatIsHashed(t *testing.T) {
+	r := newRig(t)
+	var changes []source.Change
+	for i := range 200 {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"pair":%d,"n":%d}`, i/2, i)))
+	}
+	r.store("todos", changes, cache.Index("pair", "n"))
+	r.Same("the odd one of each pair", sure(r.sql(`SELECT sum((SELECT n FROM todos WHERE pair = a.pair ORDER BY n DESC) % 2) AS n FROM todos a`))(t), `{"n":200}`)
+}
+
 func TestSQLJoinsATableThatIsTooLargeToHashInMemory(t *testing.T) {
 	racetest.Skip(t, "it is large")
 	r := newRig(t)

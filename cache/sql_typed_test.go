@@ -248,6 +248,33 @@ func TestWatchSQLSeesPendingMutationsAndOtherProcesses(t *testing.T) {
 	}
 }
 
+func TestWatchSQLFollowsARotationAndARefusedMutation(t *testing.T) {
+	r := newRig(t)
+	var server enginetest.Server
+	server.Commit(enginetest.Put("a", `{"n":1}`))
+	refuse := make(chan struct{})
+	send := func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+		select {
+		case <-refuse:
+		case <-ctx.Done():
+			return source.Receipt{}, ctx.Err()
+		}
+		return source.Receipt{}, source.Permanent(errors.New("no"))
+	}
+	run := sure(r.DB.Sync(r.Ctx, "todos", enginetest.Source{Server: &server, Info: source.Info{Mode: source.Eager}}, cache.Send(send)))(t)
+	r.OK(run.WaitFresh(r.Ctx))
+	next := watched[string](r.Ctx, r, `SELECT json_array(sum(n), count(*)) FROM todos`)
+	r.Same("confirmed", next(), "[[1,1]]")
+	sure(run.Mutate(r.Ctx, mutate.Insert("", "b", map[string]any{"n": 2.5, "new": true})))(t)
+	r.Same("pending", next(), "[[3.5,2]]")
+	close(refuse)
+	r.Same("refused", next(), "[[1,1]]")
+	r.OK(run.Close())
+
+	r.store("todos", []source.Change{enginetest.Put("c", `{"n":9}`)}, cache.SchemaVersion(2))
+	r.Same("a new generation beside the old", next(), "[[9,1]]")
+}
+
 func TestExportWritesRealColumns(t *testing.T) {
 	r := newRig(t)
 	r.store("todos", []source.Change{

@@ -16,9 +16,13 @@ type cursor struct {
 	run   *run
 	plan  *plan
 
-	row    record
-	eof    bool
-	packed []byte // the records after row that are at hand
+	keyless bool // its records may lack their keys
+
+	row     record
+	values  []driver.Value // those of row that SQLite has asked for
+	repeats int            // how many more times row is to be given
+	eof     bool
+	packed  []byte // the records after row that are at hand
 
 	// more returns further records, or none at the end. It is nil if there are no more.
 	more   func() ([]byte, error)
@@ -29,9 +33,9 @@ type cursor struct {
 // Filter implements [vtab.Cursor].
 func (c *cursor) Filter(number int, _ string, values []vtab.Value) error {
 	if p := c.table.plans[number]; p != c.plan {
-		c.plan, c.row = p, make(record, len(p.columns))
+		c.plan, c.row, c.values = p, p.newRecord(), make([]driver.Value, len(p.columns))
 	}
-	c.packed, c.more = nil, nil
+	c.packed, c.more, c.repeats = nil, nil, 0
 	err := c.run.reading(c.table, func(rows *read.Copy) error {
 		c.stop()
 		return c.start(rows, values)
@@ -49,6 +53,7 @@ func (c *cursor) start(rows *read.Copy, values []driver.Value) error {
 		c.run.probes[c.plan] = probes
 	}
 	s := scan{ctx: c.run.ctx, table: c.table, plan: c.plan, rows: rows, compares: c.run.compares}
+	c.keyless = s.keyless()
 	if err := probes.consider(s); err != nil {
 		return err
 	}
@@ -65,7 +70,7 @@ func (c *cursor) start(rows *read.Copy, values []driver.Value) error {
 	}
 	c.stream(func(fn func(record) error) error {
 		return s.each(q, func(r record) error {
-			probes.work++
+			probes.work += indexedRows + r.repeats()/countedPerRow
 			return fn(r)
 		})
 	})
@@ -113,6 +118,10 @@ func (c *cursor) stop() {
 
 // Next implements [vtab.Cursor].
 func (c *cursor) Next() (err error) {
+	if c.repeats > 0 {
+		c.repeats--
+		return nil
+	}
 	if len(c.packed) == 0 && c.more != nil {
 		err = c.run.reading(c.table, func(*read.Copy) (err error) {
 			c.packed, err = c.more()
@@ -122,6 +131,8 @@ func (c *cursor) Next() (err error) {
 	c.eof = len(c.packed) == 0 || err != nil
 	if !c.eof {
 		c.packed = c.row.unpack(c.packed)
+		c.repeats = c.row.repeats()
+		clear(c.values)
 	}
 	return err
 }
@@ -131,10 +142,14 @@ func (c *cursor) Eof() bool { return c.eof } //nolint:revive // the interface sp
 
 // Column implements [vtab.Cursor].
 func (c *cursor) Column(i int) (vtab.Value, error) {
-	if c.plan.slots[i] < 0 {
+	slot := c.plan.slots[i]
+	if slot < 0 || slot == keyColumn && c.keyless {
 		return nil, errors.New("SQLite has read a column that it did not plan for")
 	}
-	return c.row.value(c.plan.slots[i]), nil
+	if c.values[slot] == nil {
+		c.values[slot] = c.plan.show(c.row, slot)
+	}
+	return c.values[slot], nil
 }
 
 // Rowid implements [vtab.Cursor].

@@ -67,6 +67,14 @@ func kindOf(t reflect.Type) kind {
 	return jsonKind
 }
 
+func isInteger(t reflect.Type) bool {
+	if value, ok := nullable(t); ok {
+		t = value.Type
+	}
+	k := pointee(t).Kind()
+	return reflect.Int <= k && k <= reflect.Uint64
+}
+
 // nullable returns the field that has the value of a type such as [sql.NullString].
 func nullable(t reflect.Type) (value reflect.StructField, ok bool) {
 	if t = pointee(t); t.Kind() != reflect.Struct || t.NumField() != 2 || t.Field(1).Name != "Valid" {
@@ -80,6 +88,9 @@ type Field struct {
 	name    string // as it is stored
 	kind    kind
 	anyCase bool // a row may spell the name in another case
+	// integral says that a whole number is an integer, as 1 is and 1.0 is not. Either the field is declared
+	// so, or no row has the other kind. An index does not tell the two apart.
+	integral bool
 }
 
 // A Declaration gives the columns of a table.
@@ -136,6 +147,7 @@ func appendFields(all []structField, t reflect.Type, within []reflect.Type) []st
 			// With no tag the name is in lower case, which is how sqlx looks for it.
 			tagged := cmp.Or(name, sqlxName(f))
 			field := Field{name: rowjson.StoredName(cmp.Or(tagged, strings.ToLower(f.Name))), kind: kindOf(f.Type), anyCase: tagged == ""}
+			field.integral = isInteger(f.Type)
 			all = append(all, structField{field, f.Type, cmp.Or(name, f.Name), len(within)})
 		}
 	}

@@ -118,15 +118,20 @@ func changedKeys(rows *read.Copy, after int64, table string) (keys []string, lis
 }
 
 func (s *scanning) scan(rows *read.Copy, q query.Query) error {
-	s.fields = slices.Clip(s.fields) // others may be reading them
-	seen := map[string]bool{}
-	for _, field := range s.fields {
-		seen[field.name] = true
+	s.fields = slices.Clone(s.fields) // others may be reading them
+	places := map[string]int{}
+	for i, field := range s.fields {
+		places[field.name] = i
 	}
-	return rows.Rows.Unordered(q, func(_ string, value []byte) error {
-		for name := range rowjson.Members(value) {
-			if !seen[string(name)] {
-				seen[string(name)], s.fields = true, append(s.fields, Field{name: string(name)})
+	return rows.Rows.Unordered(q, false, func(_ string, value []byte) error {
+		for name, text := range rowjson.Members(value) {
+			i, seen := places[string(name)]
+			if !seen {
+				i = len(s.fields)
+				places[string(name)], s.fields = i, append(s.fields, Field{name: string(name), integral: true})
+			}
+			if isReal(text) {
+				s.fields[i].integral = false
 			}
 		}
 		if len(s.fields) >= maxColumns {

@@ -3,7 +3,6 @@ package adhoc
 import (
 	"database/sql/driver"
 	"hash/maphash"
-	"math"
 	"slices"
 	"strings"
 
@@ -13,11 +12,15 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// seekRows is how many rows could be scanned in the time of one seek.
-const seekRows = 32
+// Work is measured in the rows that could be scanned in its time.
+const (
+	seekRows      = 32 // one seek
+	indexedRows   = 4  // reading one row through an index
+	countedPerRow = 16 // so many entries can be counted in the time of one row
+)
 
-// probing follows how often SQLite starts one loop over. Once that has cost as much as reading the whole
-// table, the table is read once more and hashed. So a join costs no more than its tables and its result,
+// probing follows how often SQLite starts one loop over. Once that has cost a third as much as reading the
+// whole table, the table is read once more and hashed. So a join costs no more than its tables and its result,
 // whether or not it has an index, and a single lookup reads no more than it needs.
 type probing struct {
 	work    int  // in rows
@@ -33,15 +36,28 @@ func (p *probing) consider(s scan) (err error) {
 	}
 	due := p.scanned
 	p.work += seekRows
-	if !due && p.work > max(p.counted, 8*seekRows) && s.plan.hashHelps() {
-		p.counted, err = s.rows.Rows.Count(query.All().From(s.table.table).Limit(4 * p.work))
-		due = p.counted <= p.work
+	worth := 3 * p.work
+	if s.tallies() {
+		worth *= 3 // the table can be hashed from its index, in far less time
+	}
+	if !due && worth > max(p.counted, 24*seekRows) && s.plan.hashHelps() {
+		p.counted, err = s.count(4 * worth)
+		due = p.counted <= worth
 	}
 	if due && err == nil {
 		p.hashed = &hashed{plan: s.plan, compares: s.compares, seed: maphash.MakeSeed()}
 		err = p.hashed.fill(s)
 	}
 	return err
+}
+
+// count returns about how many rows the table has, and may stop at most.
+func (s scan) count(most int) (int, error) {
+	if s.table.table != "" {
+		return s.rows.Rows.Count(query.All().From(s.table.table).Limit(most))
+	}
+	n, err := s.rows.Rows.Len() // the default table is seldom one of several
+	return int(n), err
 }
 
 // hashHelps is false if the index narrows the rows further than their equal values do.
@@ -122,7 +138,7 @@ func (h *hashed) hash(value driver.Value) uint64 {
 		}
 		return maphash.Comparable(h.seed, v)
 	case float64:
-		if !loose && v == math.Trunc(v) && -(1<<63) <= v && v < 1<<63 {
+		if !loose && fitsInteger(v) {
 			return h.hash(int64(v))
 		}
 		return maphash.Comparable(h.seed, v)

@@ -15,6 +15,8 @@ type plan struct {
 	fixed int    // how many of those the terms fix
 	order []vtab.OrderBy
 	projection
+	// covered says that the index has all the columns that are used, and many rows for each value of them.
+	covered bool
 
 	text string // for EXPLAIN, and to tell plans apart
 }
@@ -63,7 +65,7 @@ func (t *table) BestIndex(info *vtab.IndexInfo) error {
 	info.EstimatedRows, info.OrderByConsumed = int64(max(rows, 1)), p.order != nil
 
 	p.projection = t.project(func(i int) bool { return info.ColUsed&(1<<min(i, 63)) != 0 || p.mentions(i) })
-	p.text = t.describe(p)
+	p.covered, p.text = t.covers(p), t.describe(p)
 	n := slices.IndexFunc(t.plans, func(other *plan) bool {
 		return other.text == p.text && slices.Equal(other.terms, p.terms) && slices.Equal(other.order, p.order) && slices.Equal(other.slots, p.slots)
 	})
@@ -110,6 +112,27 @@ func (t *table) choose(p *plan, order []vtab.OrderBy) (rows float64) {
 		p.terms[i].served = at >= 0 && (at < p.fixed && next.fixes() || at == p.fixed && next.bounds())
 	}
 	return rows
+}
+
+// manyAlike is how many rows must share their values for counting them to be quicker than reading them.
+const manyAlike = 12
+
+func (t *table) covers(p *plan) bool {
+	last := p.fixed - 1 // of the index's columns that are used
+	for c, slot := range p.slots {
+		if c == keyColumn || slot < 0 {
+			continue
+		}
+		if !slices.Contains(p.index, c) {
+			return false
+		}
+		last = max(last, slices.Index(p.index, c))
+	}
+	if p.index == nil {
+		return true
+	}
+	i := slices.IndexFunc(t.ways, func(w way) bool { return slices.Equal(w.columns, p.index) })
+	return i >= 0 && last >= 0 && t.ways[i].matches[last] >= manyAlike
 }
 
 func (t *table) describe(p *plan) string {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"encoding/binary"
+	"math"
 	"strconv"
 
 	"github.com/claimcache/claimcache/internal/base/rowjson"
@@ -15,11 +16,58 @@ type projection struct {
 	slots   []int    // for each of the table's columns, where a record has it, or -1
 	columns []column // those that a record has
 	byName  map[string]int
-	others  []int // the slots that byName does not find
+	lengths uint64 // a bit for the length of each of those names, which spares most lookups
+	others  []int  // the slots that byName does not find
 }
 
-// A record is the key of a row, and then the JSON of some of its fields. A missing one is empty.
+// A record is the key of a row, and then the JSON of some of its fields. A missing one is empty. The last
+// part is the number of further rows that the record stands for, and is empty if there are none.
 type record [][]byte
+
+func (p *projection) newRecord() record { return make(record, len(p.columns)+1) }
+
+func (r record) setRepeats(n int) {
+	if n > 0 {
+		r[len(r)-1] = binary.AppendUvarint(nil, uint64(n))
+	}
+}
+
+func (r record) repeats() int {
+	n, _ := binary.Uvarint(r[len(r)-1])
+	return int(n)
+}
+
+// typical reports whether SQL sees the same in every row that an index finds equal to r.
+func (p *projection) typical(r record) bool {
+	for slot := keyColumn + 1; slot < len(p.columns); slot++ {
+		switch text := r[slot]; {
+		case len(text) == 0, text[0] == 'n', text[0] == 't', text[0] == 'f':
+		case text[0] == '"':
+			if v, _ := query.ParseValue(text); v.IsTime() { // it was checked before it was stored
+				return false
+			}
+		case text[0] == '[', text[0] == '{', !p.columns[slot].integral:
+			return false
+		}
+	}
+	return true
+}
+
+// show returns a column as [record.value] does, but with a whole number as an integer if the column has them so.
+func (p *projection) show(r record, slot int) driver.Value {
+	value := r.value(slot)
+	if f, isFloat := value.(float64); isFloat && p.columns[slot].integral && fitsInteger(f) {
+		return int64(f)
+	}
+	return value
+}
+
+func fitsInteger(f float64) bool { return f == math.Trunc(f) && -(1<<63) <= f && f < 1<<63 }
+
+// isReal reports whether some JSON is a number with a fraction or an exponent.
+func isReal(text []byte) bool {
+	return len(text) > 0 && (text[0] == '-' || '0' <= text[0] && text[0] <= '9') && bytes.ContainsAny(text, ".eE")
+}
 
 func (t *table) project(uses func(column int) bool) projection {
 	p := projection{byName: map[string]int{}}
@@ -34,11 +82,14 @@ func (t *table) project(uses func(column int) bool) projection {
 			p.others = append(p.others, slot)
 		default:
 			p.byName[c.name] = slot
+			p.lengths |= lengthBit(len(c.name))
 		}
 		p.slots, p.columns = append(p.slots, slot), append(p.columns, c)
 	}
 	return p
 }
+
+func lengthBit(length int) uint64 { return 1 << (length % 64) }
 
 // fill makes r the record of a row, and shares the row's bytes.
 func (p *projection) fill(r record, key string, value []byte) {
@@ -46,6 +97,9 @@ func (p *projection) fill(r record, key string, value []byte) {
 	r[keyColumn] = append(r[keyColumn][:0], key...)
 	if left := len(p.byName); left > 0 {
 		for name, text := range rowjson.Members(value) {
+			if p.lengths&lengthBit(len(name)) == 0 {
+				continue
+			}
 			if slot, used := p.byName[string(name)]; used && r[slot] == nil {
 				r[slot] = text
 				left--
@@ -112,7 +166,10 @@ func (r record) value(slot int) driver.Value {
 		}
 		return parsed(text)
 	}
-	if !bytes.ContainsAny(text, ".eE") {
+	if n, ok := shortInteger(text); ok {
+		return n
+	}
+	if !isReal(text) {
 		if n, err := strconv.ParseInt(string(text), 10, 64); err == nil {
 			return n
 		}
@@ -127,6 +184,17 @@ func (r record) value(slot int) driver.Value {
 		return float64(n)
 	}
 	return number
+}
+
+// shortInteger reads the commonest numbers several times as fast as package strconv.
+func shortInteger(text []byte) (n int64, ok bool) {
+	for _, c := range text {
+		if c < '0' || c > '9' {
+			return 0, false
+		}
+		n = n*10 + int64(c-'0')
+	}
+	return n, len(text) <= 18
 }
 
 func parsed(text []byte) any {

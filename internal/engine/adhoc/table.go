@@ -64,9 +64,11 @@ func union(fields, more []Field) []Field {
 	if len(fields) == 0 || slices.Equal(fields, more) {
 		return more
 	}
-	fields = slices.Clip(fields)
+	fields = slices.Clone(fields)
 	for _, f := range more {
-		if !slices.Contains(fields, f) {
+		if i := slices.IndexFunc(fields, func(other Field) bool { return other.name == f.name }); i >= 0 {
+			fields[i] = f
+		} else {
 			fields = append(fields, f)
 		}
 	}

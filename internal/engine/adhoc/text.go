@@ -16,6 +16,9 @@ var inert = regexp.MustCompile(`'[^']*'|"[^"]*"|` + "`[^`]*`" + `|\[[^\]]*\]|--[
 type comparisons struct {
 	numeric bool // a column's text may be read as a number
 	anyText bool // two different texts may be equal, or in another order
+	// keyless says that no key is read or compared. SQLite always plans for one, since it tells rows apart by
+	// their keys under an OR and in a right join.
+	keyless bool
 }
 
 // parse returns the one statement in text, without what surrounds it. The driver would answer only the
@@ -49,6 +52,8 @@ func parse(text string) (statement string, compares comparisons, err error) {
 	// number, unless a compound statement puts text in the same column.
 	compares.numeric = has(words, "cast") || has(wordsOf(statement), "rowid", "_rowid_", "oid")
 	compares.anyText = has(wordsOf(withoutLastOrder(bare)), "collate") || compares.numeric && has(words, "union", "except", "intersect", "values")
+	isKey := func(word string) bool { return word != "key" && strings.TrimLeft(word, "_") == "key" }
+	compares.keyless = !has(words, "or", "right", "full") && !slices.ContainsFunc(wordsOf(statement), isKey)
 	return statement, compares, nil
 }
 

@@ -1,15 +1,28 @@
 package store
 
 import (
+	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/query"
 )
 
-// Unordered is [Rows.Select] in whatever order is quickest, for a query with no order and no window.
-func (r Rows) Unordered(q query.Query, fn func(key string, value []byte) error) error {
-	if err := r.set.Search(q).Except(r.overlay).Unordered(fn); err != nil || r.overlay == 0 {
+// Unordered is [Rows.Select] in whatever order is quickest, for a query with no order and no window. Unless
+// keyed is set, the keys may be empty.
+func (r Rows) Unordered(q query.Query, keyed bool, fn func(key string, value []byte) error) error {
+	if err := r.set.Search(q).Except(r.overlay).Unordered(keyed, fn); err != nil || r.overlay == 0 {
 		return err
 	}
-	return r.beside(r.overlay).Search(q).Unordered(func(key string, value []byte) error { return fn(key, r.marked(value)) })
+	return r.beside(r.overlay).Search(q).Unordered(keyed, func(key string, value []byte) error { return fn(key, r.marked(value)) })
+}
+
+// A Tally says how rows may be counted where they would be read.
+type Tally = tableset.Tally
+
+// Tally is [Rows.Select] for a query with no window. It keeps only the first term of the order.
+func (r Rows) Tally(q query.Query, t Tally) error {
+	if r.overlay != 0 {
+		return r.Select(q, func(key string, value []byte) error { return t.Add(key, value, 1) })
+	}
+	return r.set.Search(q).Tally(t)
 }
 
 // Indexes returns the fields of each index that a search of table can use.

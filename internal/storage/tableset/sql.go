@@ -4,7 +4,6 @@ import (
 	"encoding/hex"
 	"fmt"
 
-	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -24,15 +23,4 @@ func (s Set) IndexesOf(table string) (indexes [][]query.Path) {
 		}
 	}
 	return indexes
-}
-
-// Unordered calls fn with each row as it is found, for a query with no window.
-func (s *Search) Unordered(fn func(key string, value []byte) error) error {
-	for _, k := range s.seeks() {
-		k.asStored = k.index.Fields == nil && k.keys == nil && s.table == ""
-		if err := k.scanUnder(k.prefix, 0, func(row *match.Row) error { return fn(row.Key, row.Value) }); err != nil {
-			return err
-		}
-	}
-	return nil
 }
