@@ -9,6 +9,7 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/mutate"
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -132,10 +133,17 @@ func TestAMutationThatTheServerHasSkippedIsNotConfirmedByALaterOne(t *testing.T)
 	if a.states() != "pending accepted" {
 		t.Fatalf("law NoFalseConfirm violated: the outbox is [%s]", a.states())
 	}
+	if got := a.find(a.view, query.All()); got != "a=11" {
+		t.Fatalf("law AtomicRebase violated: a read shows %s, where the skipped one makes a=11 of rows that hold the later one", got)
+	}
+	r.locked(func() { r.bins["a"] = 100 })
+	if a.fresh(); a.find(a.view, query.All()) != "a=101" {
+		t.Fatalf("law AtomicRebase violated: a read shows %s, and the confirmed row is a=100", a.find(a.view, query.All()))
+	}
 	r.push.Open(nil)
 	a.confirmed(skipped)
 	r.Elapse("the later one", 10*time.Second, func() bool { return a.states() == "" })
-	r.serverHas("a=11")
+	r.serverHas("a=101")
 }
 
 func TestARefusalThatTheServerHasForgottenIsNoConfirmation(t *testing.T) {

@@ -115,10 +115,10 @@ func (c *Commit) End() (err error) {
 		}
 		now.Seen = through
 	}
-	if err := now.box.overtaken(f); err != nil {
+	if err := c.show(now, confirmed, advanced); err != nil {
 		return err
 	}
-	if err := c.show(now, confirmed, advanced); err != nil || !advanced {
+	if err := now.overtaken(f); err != nil || !advanced {
 		return err
 	}
 	return now.box.Retire()

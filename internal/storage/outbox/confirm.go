@@ -125,12 +125,17 @@ func (v viewer) see(through int64) error {
 
 // overtaken deals with mutations that the server has applied ahead of an earlier one, which it has
 // skipped. No pull may name them again, so a fetch is to confirm them once their turn has come.
-func (b Box) overtaken(f Findings) error {
+// Until then they show nothing here, since the confirmed rows hold their changes already.
+func (v viewer) overtaken(f Findings) error {
+	b := v.box
 	for client, applied := range f.Applied {
 		ahead, err := b.numbered(client, 1, applied)
 		for _, m := range ahead {
 			if err == nil && m.Proof != ByFetch {
 				err = b.Accept(m.ID, m.ID, ByFetch, 0)
+			}
+			if err == nil {
+				err = v.hide(m.ID)
 			}
 		}
 		if err != nil {
@@ -138,6 +143,19 @@ func (b Box) overtaken(f Findings) error {
 		}
 	}
 	return nil
+}
+
+// hide takes a mutation's effects out of the generation, and has the mutators behind it run without them.
+func (v viewer) hide(id int64) error {
+	effects, err := v.box.effects(v.Number, id)
+	if err != nil || len(effects) == 0 {
+		return err
+	}
+	current, err := v.box.viewer(v.PhysicalID) // the commit may have made it a new overlay
+	if err != nil {
+		return err
+	}
+	return current.redo(id, []Redo{{Replay: Replay{Mutation: Mutation{ID: id}, Effects: effects}, Fate: Rerun}})
 }
 
 // Confirm records what findings show of a generation's rows as they stand.
