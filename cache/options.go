@@ -25,6 +25,7 @@ type settings struct {
 	session.Config
 	maxAge      time.Duration
 	subsetBytes int64
+	commitBytes int
 	partial     bool
 	force       bool
 	outboxLimit int
@@ -87,6 +88,10 @@ func MaxAge(d time.Duration) Option { return func(s *settings) { s.maxAge = d } 
 // demands are evicted, oldest first. The default is 256 MiB.
 func SubsetBytes(n int64) Option { return func(s *settings) { s.subsetBytes = n } }
 
+// CommitBytes bounds the changes of one commit that a run holds in memory. A larger commit goes into
+// a hidden copy of the rows, which is slower and just as atomic. The default, which 0 stands for, is 12 MiB.
+func CommitBytes(n int) Option { return func(s *settings) { s.commitBytes = n } }
+
 // Partial makes reads answer from the rows that happen to be stored, where they would
 // otherwise demand more or fail with [ErrNotReady]. The answer may lack rows.
 func Partial() Option { return func(s *settings) { s.partial = true } }
@@ -117,7 +122,7 @@ func resolve(collection string, options []Option) (settings, error) {
 		err = errors.New("a collection needs a name")
 	case min(s.Lifetime, s.Lease) < time.Millisecond || max(s.Lifetime, s.Lease) > maxLifetime:
 		err = errors.New("a lifetime or a lease must be between a millisecond and a year")
-	case s.maxAge < 0 || s.subsetBytes < 0 || s.outboxLimit < 0:
+	case s.maxAge < 0 || s.subsetBytes < 0 || s.commitBytes < 0 || s.outboxLimit < 0:
 		err = errors.New("a maximum age or size cannot be negative")
 	default:
 		s.Lease = min(s.Lease, s.Lifetime)

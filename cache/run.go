@@ -64,7 +64,7 @@ func (db *DB) Sync(ctx context.Context, collection string, src source.Source, op
 	}
 	env := source.Env{Client: s.client, Credentials: s.credentials, Clock: db.store.Clock, Logger: db.store.Log.With("collection", collection)}
 	env.SchemaVersion = s.Fingerprint.SchemaVersion
-	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes})
+	return r.start(ctx, s, feed.Config{Source: src, Info: info, Env: env, MaxAge: s.maxAge, SubsetBytes: s.subsetBytes, CommitBytes: s.commitBytes})
 }
 
 // serverOf says whose outbox a run has. An identity that the app has fixed is read as the source's

@@ -38,6 +38,7 @@ type Config struct {
 	Env         source.Env
 	MaxAge      time.Duration
 	SubsetBytes int64
+	CommitBytes int // 0 for the default
 	// Match returns a function that gives the last mutation which a change is the proof of, or 0.
 	// It returns nil if no mutation awaits its change.
 	Match    func() func(source.Change) int64

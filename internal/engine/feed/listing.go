@@ -71,7 +71,7 @@ func (l *listing) compare(ctx context.Context) error {
 			err = l.w.batch.Add(c)
 		}
 	}
-	if err != nil || l.w.batch.Bytes() <= spillBytes {
+	if err != nil || l.w.batch.Bytes() <= l.w.room {
 		return err
 	}
 	return l.spill(ctx)
@@ -111,7 +111,7 @@ func (l *listing) finish(ctx context.Context) error {
 			if _, differs := l.w.batch.Find(table, key); differs || l.equal.has(number) {
 				return nil
 			}
-			if l.w.batch.Bytes() > spillBytes {
+			if l.w.batch.Bytes() > l.w.room {
 				return errTooMany
 			}
 			return l.w.batch.Add(change.Deletion(table, key))

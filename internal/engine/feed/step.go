@@ -1,6 +1,7 @@
 package feed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -44,7 +45,7 @@ func (w *worker) newStep(p plan, at look) *step {
 	s := &step{
 		plan: p, at: at, role: w.planner.role, config: w.config, binding: w.binding,
 		conn: w.conn, subsets: &w.subsets, side: w.side,
-		w:       &writer{term: w.binding.Term(at.State), progress: w.config.Progress},
+		w:       &writer{term: w.binding.Term(at.State), progress: w.config.Progress, room: cmp.Or(w.config.CommitBytes, defaultCommitBytes)},
 		witness: witness{outbox: at.outbox, earlier: w.planner.fetched},
 	}
 	switch {

@@ -13,8 +13,8 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// spillBytes is how much of one commit is kept in memory.
-const spillBytes = 12 << 20
+// defaultCommitBytes is how much of one commit is kept in memory, unless the app says otherwise.
+const defaultCommitBytes = 12 << 20
 
 // An extent is how much of the stored data a step speaks for.
 type extent uint8
@@ -39,6 +39,7 @@ const (
 type writer struct {
 	term     session.Term
 	progress *Progress
+	room     int // for the batch, in bytes
 
 	extent extent
 	resets int        // how often the source has started over
@@ -98,7 +99,7 @@ func (w *writer) add(ctx context.Context, c change.Checked) error {
 	}
 	w.bytes += int64(len(c.Key) + len(c.Value))
 	hidden := w.replaces() || w.area != store.Visible
-	if hidden && w.batch.FillsStep() || w.batch.Bytes() > spillBytes {
+	if hidden && w.batch.FillsStep() || w.batch.Bytes() > w.room {
 		return w.fail(w.launch(ctx, nil))
 	}
 	return nil
