@@ -2,8 +2,9 @@
 package retry
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"time"
@@ -34,7 +35,15 @@ type Backoff struct {
 // Failed returns the backoff after one more failure.
 func (b Backoff) Failed(now time.Time) Backoff {
 	ceiling := min(Shortest<<min(b.failures, 16), Longest)
-	return Backoff{b.failures + 1, now, now.Add(ceiling/2 + rand.N(ceiling/2))}
+	return Backoff{b.failures + 1, now, now.Add(ceiling/2 + jitter(ceiling/2))}
+}
+
+// jitter returns a duration under limit. It draws on crypto/rand, as IDs do, so that a test
+// seeds both with testing/cryptotest.
+func jitter(limit time.Duration) time.Duration {
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // it never fails
+	return time.Duration(binary.BigEndian.Uint64(random[:]) % uint64(limit))
 }
 
 // AtLeast returns the backoff with a pause that lasts for d from now, or longer.

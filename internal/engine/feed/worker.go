@@ -163,6 +163,11 @@ func (w *worker) watch(ctx context.Context, p plan, began look, written func() b
 	}
 	for obsolete := false; !obsolete; {
 		select {
+		case <-done: // whatever else has happened meanwhile
+			return 0, false
+		default:
+		}
+		select {
 		case <-done:
 			return 0, false
 		case <-impatient:

@@ -1,6 +1,8 @@
 package live
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 
 	"github.com/tidwall/btree"
@@ -17,7 +19,9 @@ type Registry struct {
 	mu   sync.Mutex // owns the fields below, and those of each subscriber
 	last position   // of the last commit
 
-	all subscribers
+	all        subscribers
+	subscribed int64         // how many there have been
+	woken      []*subscriber // by the commit in hand
 	// These hide pending mutations, so a row that shows one tells them nothing.
 	confirmed subscribers
 
@@ -42,9 +46,11 @@ func (p position) after(q position) bool {
 // A subscriber is one live query in one registry.
 type subscriber struct {
 	registry *Registry
+	number   int64 // its place in the order of subscribing
 	wake     func()
 	at       position // its result is right up to here
 	asleep   bool     // it is not reading or changing its result
+	due      bool     // it is among the registry's woken
 }
 
 type subscribers map[*subscriber]struct{}
@@ -59,7 +65,8 @@ func (r *Registry) subscribe(wake func(), confirmed bool) *subscriber {
 		r.dependencies = map[int64]*dependency{}
 		r.holdings = btree.NewBTreeGOptions(holding.less, btree.Options{NoLocks: true})
 	}
-	s := &subscriber{registry: r, wake: wake}
+	r.subscribed++
+	s := &subscriber{registry: r, number: r.subscribed, wake: wake}
 	r.all[s] = struct{}{}
 	if confirmed {
 		r.confirmed[s] = struct{}{}
@@ -112,10 +119,22 @@ func (s *subscriber) endSleep() {
 
 // wakeFor wakes the query for the commit at a position, unless it has read that commit already.
 func (s *subscriber) wakeFor(commit position) {
-	if !s.asleep || s.at.physicalID != commit.physicalID || s.at.version < commit.version {
+	if !s.due && (!s.asleep || s.at.physicalID != commit.physicalID || s.at.version < commit.version) {
 		s.endSleep()
+		s.due = true
+		s.registry.woken = append(s.registry.woken, s)
+	}
+}
+
+// wakeInOrder wakes the queries that a commit concerns, oldest first, so that one commit always
+// leads to the same reads.
+func (r *Registry) wakeInOrder() {
+	slices.SortFunc(r.woken, func(a, b *subscriber) int { return cmp.Compare(a.number, b.number) })
+	for _, s := range r.woken {
+		s.due = false
 		s.wake()
 	}
+	r.woken = nil
 }
 
 func (those subscribers) wakeFor(commit position) {
@@ -132,6 +151,7 @@ func (r *Registry) Committed(n notice.Notice, rows read.Changed, overlaid bool) 
 	defer r.mu.Unlock()
 	commit := position{n.PhysicalID, n.Version}
 	defer func() { r.last = commit }()
+	defer r.wakeInOrder()
 	if rows == nil || n.Keys == nil {
 		r.all.wakeFor(commit)
 		return

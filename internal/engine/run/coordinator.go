@@ -44,6 +44,13 @@ func (c *coordinator) loop() {
 		if !r.hasSource() || c.move.phase != notMoving {
 			_, anyChange = c.session.Watch()
 		}
+		// One turn answers all that is due, whichever of it has ended the wait.
+		r.kicks.take()
+		select {
+		case <-tick:
+			tick = nil
+		default:
+		}
 		began := c.now()
 		if jumped(began.Sub(last), every) {
 			c.election.jumps.raise()

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -153,7 +154,7 @@ func (d *demands) take(b *session.Binding) (edits []edit) {
 		}
 		edits = append(edits, e)
 	}
-	slices.SortFunc(edits, func(a, b edit) int { return a.was.asked - b.was.asked })
+	slices.SortFunc(edits, func(a, b edit) int { return cmp.Or(a.was.asked-b.was.asked, cmp.Compare(a.key, b.key)) })
 	d.unstored = nil
 	return edits
 }

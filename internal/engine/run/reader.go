@@ -1,8 +1,10 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -37,6 +39,7 @@ type Reader struct {
 	awaited  set[need]
 	reloads  set[reload]
 
+	number     int64 // its place among its run's readers
 	wake       signal
 	registered bool // with the sleepers of its runs
 }
@@ -62,7 +65,7 @@ type reload struct {
 
 // newReader returns a reader of r alone.
 func (r *Run) newReader() *Reader {
-	return &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, wake: newSignal()}
+	return &Reader{runs: []*Run{r}, names: map[string]int{"": 0}, number: r.sleepers.readers.Add(1), wake: newSignal()}
 }
 
 // serve has the reader read as req says.
@@ -179,10 +182,9 @@ func (rd *Reader) Wake() { rd.wake.raise() }
 func (rd *Reader) Wait(ctx context.Context) error {
 	select {
 	case <-rd.wake:
-		return nil
 	case <-ctx.Done():
-		return ctx.Err()
 	}
+	return ctx.Err()
 }
 
 // Keep makes needs the reader's only demands.
@@ -194,7 +196,14 @@ func (rd *Reader) Keep(needs map[live.Need]int) {
 	for n := range needs {
 		keep[need{rd.runs[rd.names[n.Collection]], n.Key}] = true
 	}
+	var added []need
 	for n := range keep {
+		if _, held := rd.held[n]; !held {
+			added = append(added, n)
+		}
+	}
+	slices.SortFunc(added, func(a, b need) int { return cmp.Compare(a.key, b.key) })
+	for _, n := range added {
 		rd.hold(n, false)
 	}
 	for n := range rd.held {
@@ -374,11 +383,11 @@ func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Copy) (block
 			continue
 		}
 		// What has been found must stay while the rest loads.
-		for key := range taken[i].Used {
+		for _, key := range slices.Sorted(maps.Keys(taken[i].Used)) {
 			rd.hold(need{r, key}, false)
 		}
-		for key, again := range taken[i].Missing {
-			n := need{r, key}
+		for _, key := range slices.Sorted(maps.Keys(taken[i].Missing)) { // the order in which they are loaded
+			n, again := need{r, key}, taken[i].Missing[key]
 			rd.await(n)
 			rd.hold(n, again && rd.firstReload(bindings[i], taken[i].Catalog, key))
 			if cause := rd.loadFailure(n, bindings[i], taken[i].Catalog); cause != nil {

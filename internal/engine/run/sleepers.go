@@ -1,7 +1,11 @@
 package run
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/engine/feed"
@@ -18,12 +22,20 @@ func (s *set[T]) add(v T) {
 	(*s)[v] = struct{}{}
 }
 
+// oldestFirst gives readers the order in which they are woken, so that the same news always leads
+// to the same reads.
+func oldestFirst(readers set[*Reader]) []*Reader {
+	return slices.SortedFunc(maps.Keys(readers), func(a, b *Reader) int { return cmp.Compare(a.number, b.number) })
+}
+
 // anyNews is the key that a reader awaits to be woken by every change.
 const anyNews demand.Key = ""
 
 // sleepers are the readers that news other than a commit may have to wake: reads that wait, and
 // live queries. Which commit wakes which live query is for package live to say.
 type sleepers struct {
+	readers atomic.Int64 // how many the run has had
+
 	mu       sync.Mutex
 	all      set[*Reader]
 	awaiting map[demand.Key]set[*Reader]
@@ -67,7 +79,7 @@ func (s *sleepers) ignore(key demand.Key, rd *Reader) {
 func (s *sleepers) wake(key demand.Key) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for rd := range s.awaiting[key] {
+	for _, rd := range oldestFirst(s.awaiting[key]) {
 		rd.Wake()
 	}
 }
@@ -78,7 +90,7 @@ func (s *sleepers) wakeWaiting() { s.wake(anyNews) }
 func (s *sleepers) wakeAll() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for rd := range s.all {
+	for _, rd := range oldestFirst(s.all) {
 		rd.Wake()
 	}
 }
@@ -111,7 +123,7 @@ func (s *sleepers) reconsider(current func() outlook) {
 	if s.outlook == before {
 		return
 	}
-	for rd := range s.all {
+	for _, rd := range oldestFirst(s.all) {
 		if rd.waiting.Load() {
 			rd.Wake()
 		}

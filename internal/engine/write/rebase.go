@@ -95,6 +95,10 @@ func (r *rebaser) run(life context.Context) {
 		if w.route != noRoute || len(w.config.Mutators) > 0 { // any other run rebases only for its own reads
 			b, changed = w.session.Watch()
 		}
+		select {
+		case <-w.behind: // this step sees what the reader saw
+		default:
+		}
 		var again <-chan time.Time
 		more, err := r.step(life, b)
 		switch {
