@@ -1,4 +1,4 @@
-.PHONY: test check race lint bench bench-paths fuzz mutants tla tla-quick soak dist
+.PHONY: test check race lint bench bench-paths fuzz mutants tla tla-quick simulate soak dist
 
 test:
 	go test ./...
@@ -39,6 +39,9 @@ DURATION ?= 20m
 SEED ?= 0
 soak:
 	go test ./oracle/soak -v -run Soak -timeout 0 -duration $(DURATION) -seed $(SEED)
+
+simulate:
+	go test ./oracle -v -run '^TestSimulation$$' -timeout 0 -simulate $(DURATION)
 
 dist:
 	for os in linux darwin windows; do for arch in amd64 arm64; do \

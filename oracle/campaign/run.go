@@ -2,11 +2,13 @@ package campaign
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
 	"slices"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -25,6 +27,9 @@ type Property[H any] struct {
 	Fixed []H
 	// Generate draws a history.
 	Generate *rapid.Generator[H]
+	// Shrink, if set, searches for a smaller history in place of rapid. It offers ever smaller ones to
+	// fails, which reports whether one fails as the first did. The last that does is reported.
+	Shrink func(found H, fails func(H) bool)
 	// Reach must be met by the fixed histories and the first campaign together. The random-seed
 	// campaign only reports its counts, so bad luck cannot fail a test.
 	Reach Reach
@@ -74,6 +79,7 @@ type runner[H any] struct {
 	ownSeed  uint64 // Seed, before the environment replaced it
 	judged   *Tally // the fixed histories and the first campaign
 	unjudged *Tally // the random-seed campaign
+	oneSeed  bool
 	ran      int
 	failed   bool
 }
@@ -83,7 +89,7 @@ func newRunner[H any](tb testing.TB, p Property[H], opts []Option) (r *runner[H]
 	if err := p.validate(o.registered); err != nil {
 		return nil, err
 	}
-	r = &runner[H]{Property: p, tb: tb, ownSeed: p.Seed}
+	r = &runner[H]{Property: p, tb: tb, ownSeed: p.Seed, oneSeed: o.oneSeed}
 	r.settings, err = o.settings()
 	if err != nil {
 		return nil, err
@@ -152,7 +158,7 @@ func (r *runner[H]) explore() error {
 	if r.settings.seed != nil {
 		return r.campaign("given-seed", r.Seed, r.judged)
 	}
-	if err := r.campaign("fixed-seed", r.Seed, r.judged); err != nil || r.failed {
+	if err := r.campaign("fixed-seed", r.Seed, r.judged); err != nil || r.failed || r.oneSeed {
 		return err
 	}
 	return r.campaign("random-seed", rand.Uint64(), r.unjudged)
@@ -223,7 +229,7 @@ func (r *runner[H]) minimize(found trial, drawSeed int) (smallest trial, how str
 	smallest = found
 	// rapid offers the same history many times over, and a run may be slow.
 	known := map[string]outcome{string(found.history): found.outcome}
-	err := shrink(r.Generate, drawSeed, func(history H) bool {
+	fails := func(history H) bool {
 		text, err := marshal(history)
 		if err != nil {
 			return false
@@ -238,7 +244,13 @@ func (r *runner[H]) minimize(found trial, drawSeed int) (smallest trial, how str
 		}
 		smallest = trial{history: text, outcome: result}
 		return true
-	})
+	}
+	var err error
+	if r.Shrink == nil {
+		err = shrink(r.Generate, drawSeed, fails)
+	} else {
+		err = r.shrinkOwnWay(found.history, fails)
+	}
 	switch {
 	case err != nil:
 		return found, "not shrunk: " + err.Error()
@@ -246,6 +258,17 @@ func (r *runner[H]) minimize(found trial, drawSeed int) (smallest trial, how str
 		return smallest, "flaky: it did not fail again, so Check depends on more than the history"
 	}
 	return smallest, "shrunk"
+}
+
+// shrinkOwnWay gives the property's own search as much time as rapid's would have.
+func (r *runner[H]) shrinkOwnWay(found []byte, fails func(H) bool) error {
+	history, err := unmarshal[H](found)
+	if err != nil {
+		return err
+	}
+	end := time.Now().Add(flag.Lookup("rapid.shrinktime").Value.(flag.Getter).Get().(time.Duration))
+	r.Shrink(history, func(smaller H) bool { return time.Now().Before(end) && fails(smaller) })
+	return nil
 }
 
 func (r *runner[H]) fail(c trial, origin string, seed uint64) {

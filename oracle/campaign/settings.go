@@ -33,6 +33,7 @@ type options struct {
 	getenv     func(string) string
 	registered []string
 	replay     *bool
+	oneSeed    bool
 }
 
 // Register gives the names of properties outside this module. Pass the same full list to every
@@ -45,6 +46,11 @@ func Register(names ...string) Option {
 // It wins over the environment.
 func Replay(replay bool) Option {
 	return func(o *options) { o.replay = &replay }
+}
+
+// OneSeed leaves out the campaign under a random seed, so that every run tries the same histories.
+func OneSeed() Option {
+	return func(o *options) { o.oneSeed = true }
 }
 
 func newOptions(opts []Option) options {

@@ -106,6 +106,21 @@ func TestUrgentBucketsShowFirst(t *testing.T) {
 	r.shows("lists/l3 lists/m todos/t3")
 }
 
+func TestARowOfABucketThatLeavesIsNotMissingOnItsWayToAnother(t *testing.T) {
+	r, c := started(t, powersync.Service{})
+	urgent, slow := newBucket("a", put(1, "lists/1", "l1")), newBucket("b", put(2, "todos/1", "t1"))
+	urgent.priority = 1
+	c.whole(urgent, slow, newBucket("leaves", put(3, "todos/2", "moves")))
+	r.shows("lists/l1 todos/t1 todos/moves")
+
+	urgent.add(put(4, "lists/1", "l2"))
+	slow.add(put(5, "todos/2", "moves"))
+	c.send(checkpoint(urgent, slow), urgent.data(), partial(1), slow.data(), complete)
+	if got := r.until(func(s step) bool { return s.rows != r.rows }); got.rows != "lists/l2 todos/t1 todos/moves" {
+		t.Fatalf("law AtomicCommit violated: a commit shows %q", got.rows)
+	}
+}
+
 func TestAnEarlyCommitIsNotFresh(t *testing.T) {
 	r, c := started(t, powersync.Service{})
 	urgent, slow := newBucket("a", put(1, "lists/1", "l1")), newBucket("b", put(2, "todos/1", "t1"))

@@ -63,7 +63,8 @@ type Server struct {
 	URL string
 
 	options Options
-	http    *http.Server
+	handler http.Handler
+	http    *http.Server  // nil unless it listens
 	done    chan struct{} // closed once http has stopped accepting
 
 	mu       sync.Mutex
@@ -82,6 +83,22 @@ type failure struct {
 	retryAfter    time.Duration
 }
 
+// New returns a server with no tables that does not listen, and so has no URL. Hand it requests
+// through [Server.ServeHTTP], as a test in a [testing/synctest] bubble must.
+func New(options Options) *Server {
+	options.ChunkBytes = cmp.Or(options.ChunkBytes, 10<<20)
+	options.LongPoll = cmp.Or(options.LongPoll, 20*time.Second)
+	s := &Server{options: options, changed: make(chan struct{}), db: newDatabase(), shapes: map[string]*shape{}}
+	s.handler = http.HandlerFunc(s.serve)
+	if options.Wrap != nil {
+		s.handler = options.Wrap(s.handler)
+	}
+	return s
+}
+
+// ServeHTTP answers one request.
+func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) { s.handler.ServeHTTP(w, r) }
+
 // Start starts a server with no tables.
 func Start(options Options) (*Server, error) {
 	addr, err := net.ResolveTCPAddr("tcp", cmp.Or(options.Addr, "127.0.0.1:0"))
@@ -95,20 +112,9 @@ func Start(options Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.ChunkBytes = cmp.Or(options.ChunkBytes, 10<<20)
-	options.LongPoll = cmp.Or(options.LongPoll, 20*time.Second)
-	s := &Server{
-		URL:     "http://" + listener.Addr().String(),
-		options: options,
-		done:    make(chan struct{}),
-		changed: make(chan struct{}),
-		db:      newDatabase(),
-		shapes:  map[string]*shape{},
-	}
-	s.http = &http.Server{Handler: http.HandlerFunc(s.serve)}
-	if options.Wrap != nil {
-		s.http.Handler = options.Wrap(s.http.Handler)
-	}
+	s := New(options)
+	s.URL, s.done = "http://"+listener.Addr().String(), make(chan struct{})
+	s.http = &http.Server{Handler: s}
 	go func() {
 		defer close(s.done)
 		_ = s.http.Serve(listener) // it ends with Close
@@ -118,8 +124,10 @@ func Start(options Options) (*Server, error) {
 
 // Close stops the server and cuts its connections.
 func (s *Server) Close() {
-	_ = s.http.Close()
-	<-s.done
+	if s.http != nil {
+		_ = s.http.Close()
+		<-s.done
+	}
 }
 
 // update runs f under the lock and wakes whoever waits.

@@ -1,0 +1,210 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/query"
+)
+
+// vouched holds a wait that has returned to its promise that state n is visible, by reading at once.
+func (l *life) vouched(ctx context.Context, wait string, n int) {
+	s := l.sim
+	s.note(l.name, "%s has returned, for state %d", wait, n)
+	s.reach(ReturnedWait)
+	owed := floor{all: n, law: HonestWait}
+	if strings.HasSuffix(wait, "Confirmed") {
+		owed.law = NoFalseConfirm
+	}
+	// On demand, the whole table would cover every later query.
+	q := query.All()
+	if s.World.partial() {
+		q = query.Eq("g", n%groups)
+	}
+	s.mu.Lock()
+	_, latest := s.latest()
+	switch {
+	case s.World == PollSubsets && wait == "WaitSynced", s.World == PollPages && n < latest:
+		owed = floor{} // a subset need not be loaded until it is read, and pages that move are no snapshot
+	case s.World != PollSubsets:
+		l.promise(owed)
+	}
+	s.mu.Unlock()
+	l.readOwed(ctx, q, owed)
+}
+
+// readOwed reads confirmed rows that must be so new. With no stream to keep subsets, that holds
+// only if their loads work, since a read takes the stored rows after a failure.
+func (l *life) readOwed(ctx context.Context, q query.Query, owed floor) {
+	began := l.now()
+	if l.sim.calm() {
+		began.owed = owed
+	}
+	_, _ = l.readFrom(ctx, l.run, began, question{Query: q, confirmed: true}, 0) // which judges both an answer and an error
+}
+
+// A purpose is what a [Wait] step waits for.
+type purpose int
+
+const (
+	forReady purpose = iota
+	forSynced
+	forOneTry
+	forAllConfirmed
+	forTransaction
+	forFresh
+)
+
+var waits = []purpose{forReady, forSynced, forOneTry, forAllConfirmed, forTransaction, forFresh, forFresh, forFresh}
+
+func (l *life) wait(ctx context.Context, which, number int) {
+	s := l.sim
+	now := s.replicated()
+	var err error
+	switch purpose := nth(which, waits...); purpose {
+	case forReady:
+		err = l.waitReady(ctx, number)
+	case forSynced, forOneTry:
+		if purpose == forSynced {
+			err = l.run.WaitSynced(ctx)
+		} else {
+			err = l.run.TrySync(ctx)
+		}
+		if err == nil && s.MaxAgeMs == 0 {
+			l.vouched(ctx, "WaitSynced", l.began)
+		}
+	case forAllConfirmed:
+		err = l.waitAllConfirmed(ctx)
+	case forTransaction:
+		err = l.waitTransaction(ctx)
+	case forFresh:
+		if err = l.run.WaitFresh(ctx); err == nil {
+			l.vouched(ctx, "WaitFresh", now)
+		}
+	}
+	l.excuse("waiting", err)
+}
+
+func (l *life) waitReady(ctx context.Context, number int) error {
+	s := l.sim
+	if s.has(Refuse, Crowd) { // it waits for every demand, and so for one that is turned down
+		s.mu.Lock()
+		delete(s.calling, number)
+		s.mu.Unlock()
+	}
+	if err := l.run.WaitReady(ctx); err != nil || s.World.partial() {
+		return err
+	}
+	status, err := l.run.Status(ctx)
+	if err == nil && !status.Ready && s.calm() {
+		s.violated(HonestWait, "WaitReady has returned in %s, whose status is %s and not ready", l.name, status.State)
+	}
+	return err
+}
+
+// waitTransaction waits for the last transaction that has changed a row.
+func (l *life) waitTransaction(ctx context.Context) error {
+	s := l.sim
+	s.mu.Lock()
+	last := s.changed
+	s.mu.Unlock()
+	if last.id == 0 || s.has(Restore) {
+		return nil
+	}
+	// Only a whole copy is sure to hear of it.
+	wait := ctx
+	if s.World.partial() {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, s.reserve(2*time.Second))
+		defer cancel()
+	}
+	if err := l.run.WaitTransaction(wait, last.id); err != nil {
+		return err
+	}
+	l.vouched(ctx, "WaitTransaction", last.state)
+	return nil
+}
+
+// invalidate says that rows have changed. A subset that no stream keeps is then loaded again before it is read.
+func (l *life) invalidate(ctx context.Context, q query.Query) {
+	now := l.sim.replicated()
+	err := l.run.Invalidate(ctx, q)
+	l.excuse("invalidating", err)
+	if err == nil && l.sim.World == PollSubsets {
+		l.readOwed(ctx, q, floor{all: now, law: HonestWait})
+	}
+}
+
+// startOver notes that the life has asked the server for everything.
+func (l *life) startOver() {
+	l.sim.mu.Lock()
+	defer l.sim.mu.Unlock()
+	l.file.startedOver++
+}
+
+func (l *life) resync(ctx context.Context) {
+	s := l.sim
+	startedOver := func() int {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return l.file.startedOver
+	}
+	now := s.replicated()
+	before := startedOver()
+	switch err := l.run.Resync(ctx); {
+	case err != nil:
+		l.excuse("resyncing", err)
+	case startedOver() == before && !s.World.partial():
+		s.violated(HonestWait, "Resync has returned in %s, and nobody has asked the server for everything since the call", l.name)
+	default:
+		l.vouched(ctx, "Resync", now)
+	}
+}
+
+func (l *life) waitConfirmed(ctx context.Context, m *mutation, id int64) {
+	s := l.sim
+	err := l.run.WaitConfirmed(ctx, id)
+	s.mu.Lock()
+	then := *m
+	s.mu.Unlock()
+	refusal, refused := errors.AsType[*cache.RefusedError](err)
+	switch {
+	case err == nil && !then.applied:
+		s.violated(NoFalseConfirm, "WaitConfirmed has returned in %s for %v, which the server has not applied", l.name, m.op)
+	case err == nil:
+		l.vouched(ctx, "WaitConfirmed", then.dueAt)
+	case refused && (refusal.Doubtful && then.doubted || then.refused || then.discarded):
+		s.reach(Refusal)
+	case refused:
+		s.violated(HonestWait, "WaitConfirmed says in %s of %v: %v", l.name, m.op, err)
+	case !errors.Is(err, cache.ErrNoMutation) || !then.discarded:
+		l.excuse("waiting for a confirmation", err)
+	}
+}
+
+func (l *life) waitAllConfirmed(ctx context.Context) error {
+	s := l.sim
+	s.mu.Lock()
+	before := l.file.outbox()
+	s.mu.Unlock()
+	if err := l.run.WaitAllConfirmed(ctx); err != nil {
+		return err
+	}
+	n := 0
+	s.mu.Lock()
+	for _, e := range before.entries {
+		switch {
+		case !e.live(), e.discarded, e.doubted, e.refused:
+		case e.processedAt == 0:
+			s.violated(NoFalseConfirm, "WaitAllConfirmed has returned in %s, and the server has not had %v", l.name, e.op)
+		case l.file.generations <= 1: // otherwise it may have left the outbox before this generation was claimed
+			n = max(n, e.dueAt)
+		}
+	}
+	s.mu.Unlock()
+	l.vouched(ctx, "WaitAllConfirmed", n)
+	return nil
+}
