@@ -40,6 +40,7 @@ type subject struct {
 	joined  map[string][]byte // the rows that joins have put beside it, by name
 	related func(query.Relation, subject) []Row
 	result  Row
+	place   []value // one for each term of the order
 }
 
 func (c Collections) find(name string, rows []Row, q query.Query) (results []Row) {
@@ -55,9 +56,14 @@ func (c Collections) find(name string, rows []Row, q query.Query) (results []Row
 	if q.Group != nil {
 		selected = group(selected, q.Group)
 	}
+	for i := range selected {
+		for _, term := range q.Order {
+			selected[i].place = append(slices.Clip(selected[i].place), selected[i].field(term.Field))
+		}
+	}
 	selected = slices.DeleteFunc(selected, func(s subject) bool { return !isAfter(s, q) })
 	slices.SortStableFunc(selected, func(a, b subject) int {
-		return comparePlace(a, q.Order, b.Key, func(i int) value { return b.field(q.Order[i].Field) })
+		return comparePlace(a, q.Order, b.Key, func(i int) value { return b.place[i] })
 	})
 	selected = selected[min(q.Skip, len(selected)):]
 	if q.Take != nil {
@@ -87,7 +93,7 @@ func isAfter(s subject, q query.Query) bool {
 // comparePlace orders s and the place that has this key and these values.
 func comparePlace(s subject, order []query.Sort, key string, values func(term int) value) int {
 	for i, term := range order {
-		a, b := s.field(term.Field), values(i)
+		a, b := s.place[i], values(i)
 		c := compare(a, b)
 		switch {
 		case term.NullsHigh && a == nil && b != nil:
