@@ -71,7 +71,7 @@ type client struct {
 // Included in the marker row, it yields at every marker, and so says when it has converged.
 type liveQuery struct {
 	plain  *follower[json.RawMessage]
-	marked *follower[marked] // nil for a query with a cursor, which cannot be included
+	marked *follower[marked] // nil for a query with a cursor or totals, which cannot be included
 }
 
 type marked struct {
@@ -119,7 +119,7 @@ func (c *client) watch(ctx context.Context, h history, listed []int) {
 	for _, number := range listed {
 		if q := h.query(number); c.live[number] == nil {
 			c.live[number] = &liveQuery{plain: follow[json.RawMessage](ctx, c.run, q)}
-			if q.Start == nil {
+			if q.Start == nil && q.Group == nil {
 				c.live[number].marked = follow[marked](ctx, c.run, query.All().From(markerTable).Include("answer", on(allField, allField, q)))
 			}
 		}

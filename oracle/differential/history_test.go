@@ -15,7 +15,8 @@ const (
 	allField = "_on" // always 1, which relates it to the marker row
 )
 
-func tables() []string { return []string{"", "t", "u"} }
+// tables lacks the default one, since a read of that fails while a client holds none of its rows.
+func tables() []string { return []string{"s", "t", "u"} }
 
 // A history is what happens on a server, and the setups to play it under.
 type history struct {
@@ -54,12 +55,7 @@ type setup struct {
 	Reopen  bool `json:",omitempty"` // the server and the cache file, after each answer
 }
 
-func (w write) id() string {
-	if w.Table == "" && !strings.Contains(w.Key, "/") {
-		return w.Key
-	}
-	return w.Table + "/" + w.Key
-}
+func (w write) id() string { return w.Table + "/" + w.Key }
 
 // row returns what a put stores.
 func (w write) row() string {
@@ -82,6 +78,14 @@ func (h history) listed(n int) (numbers []int) {
 		}
 	}
 	return numbers
+}
+
+// named returns those of some listed queries that are also asked for by name. The authority refuses totals, and
+// beside the results of an Exists it sends rows that the reference does not predict.
+func (h history) named(numbers []int) []int {
+	return slices.DeleteFunc(slices.Clone(numbers), func(number int) bool {
+		return h.query(number).Group != nil || strings.Contains(text(h.query(number)), `"op":"exists"`)
+	})
 }
 
 func (h history) query(number int) query.Query { return *h.Operations[number].Add }

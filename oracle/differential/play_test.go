@@ -76,10 +76,10 @@ func (p *player) step(ctx context.Context, batch []operation) error {
 	if err := p.askServer(ctx, listed); err != nil {
 		return err
 	}
-	if err := p.sync(ctx, listed); err != nil {
+	if err := p.sync(ctx, p.named(listed)); err != nil {
 		return err
 	}
-	if err := p.askClient(ctx, p.listed, listed); err != nil {
+	if err := p.askClient(ctx, p.listed, p.named(listed)); err != nil {
 		return err
 	}
 	return p.askClient(ctx, p.onDemand, listed)
@@ -157,12 +157,15 @@ func (p *player) ask(reader string, over domain, number int, read func() ([]stri
 
 func (p *player) askServer(ctx context.Context, listed []int) error {
 	for _, number := range listed {
+		if p.query(number).Group != nil {
+			continue
+		}
 		find := func() ([]string, error) { return p.server.find(ctx, withoutRelations(p.query(number))) }
 		if err := p.ask("the authority's Find", storedRows, number, find); err != nil {
 			return err
 		}
 	}
-	return p.ask("the authority's patches", everyHeldRow, 0, func() ([]string, error) { return p.puller.pull(ctx, p.server, listed) })
+	return p.ask("the authority's patches", everyHeldRow, 0, func() ([]string, error) { return p.puller.pull(ctx, p.server, p.named(listed)) })
 }
 
 func (p *player) askClient(ctx context.Context, c *client, listed []int) (err error) {

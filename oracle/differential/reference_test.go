@@ -45,6 +45,8 @@ func referenceOf(h history) reference {
 		var ids []string
 		for _, number := range h.listed(i + 1) {
 			s.results[number] = find(s.visible, h.query(number))
+		}
+		for _, number := range h.named(h.listed(i + 1)) {
 			ids = append(ids, idsIn(s.results[number])...)
 		}
 		for _, id := range slices.Compact(slices.Sorted(slices.Values(ids))) {

@@ -37,7 +37,9 @@ type server struct {
 	busy    sync.WaitGroup
 }
 
-func indexedFields() []string { return []string{"a", "b", "c", "o.a"} }
+func indexedFields() []string {
+	return []string{"a", "b", "c", "o.a", query.Fold("b"), query.Each("l"), query.Words("w"), query.Tuple("a", "c")}
+}
 
 func openServer(ctx context.Context, store authority.Store, h history, after int, s setup) (*server, error) {
 	config := authority.Config{

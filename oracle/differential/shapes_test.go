@@ -12,9 +12,9 @@ func on(local, foreign string, q query.Query) query.Relation {
 
 // sharedShapes are the fixed queries that @tanstack/db has too, in groups that are listed together.
 func sharedShapes() [][]query.Query {
-	all, t, u := query.All(), query.All().From("t"), query.All().From("u")
+	all, t, u := query.All().From("s"), query.All().From("t"), query.All().From("u")
 	return [][]query.Query{{
-		query.Or(query.Eq("a", 1), query.Eq("b", "b"), query.IsNull("c")),
+		query.Or(query.Eq("a", 1), query.Eq("b", "b"), query.IsNull("c")).From("s"),
 		query.And(query.Gte("a", 1), query.Not(query.Like("b", "a%"))).From("t"),
 		query.Not(query.Or(query.In("a", 1, 10), query.Lt("o.a", 2), query.ByKey("a"))).From("u"),
 	}, {
@@ -27,6 +27,10 @@ func sharedShapes() [][]query.Query {
 	}, {
 		all.OrderBy("b").Limit(4).Join("r", on("a", "a", query.Lte("b", "ab").From("t").OrderByDesc("b"))),
 		t.LeftJoin("r", on("a", "o.a", u)).Include("s", on("b", "b", query.Eq("c", true).From("t"))),
+	}, {
+		query.Not(query.IsNull("c")).Where(query.Gte("a", 1)).From("t").GroupBy("c").Count("n").Sum("sum", "a").Avg("avg", "a").Min("min", "a").Max("max", "a").OrderBy("c"),
+		u.OrderBy("a").NullsLast().Limit(3),
+		all.OrderByDesc("b").NullsFirst().Limit(2),
 	}}
 }
 
@@ -37,7 +41,7 @@ func ownShapes() []query.Query {
 	return []query.Query{
 		t.OrderBy("a").After(after.Cursor()).Limit(2),
 		query.Not(query.In[any]("a", "1", true, 2)).From("u").OrderByDesc("a").Limit(2),
-		query.All().Offset(1).Limit(3).Join("r", on("c", "c", t.OrderBy("a").Limit(2).LeftJoin("r", on("a", "a", u.Limit(1))))),
+		query.All().From("s").Offset(1).Limit(3).Join("r", on("c", "c", t.OrderBy("a").Limit(2).LeftJoin("r", on("a", "a", u.Limit(1))))),
 	}
 }
 
@@ -71,7 +75,7 @@ func script(queries []query.Query, permits bool) []operation {
 	if permits {
 		operations = append(operations,
 			operation{Permit: &permit{"t", query.Not(query.Eq("a", 2)).Filter}},
-			operation{Permit: &permit{"", query.Eq("c", false).Filter}},
+			operation{Permit: &permit{"s", query.Eq("c", false).Filter}},
 			each(write{Key: "1", Value: `{"a":1,"b":"a","c":false}`}),
 			operation{Permit: &permit{Table: "t"}},
 		)

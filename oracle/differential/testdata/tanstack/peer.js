@@ -5,7 +5,7 @@
 import { createInterface } from "node:readline";
 import * as db from "@tanstack/db";
 
-const idOf = (table, key) => (table === "" && !key.includes("/") ? key : `${table}/${key}`);
+const idOf = (table, key) => `${table}/${key}`;
 const field = (row, path) => path.reduce((object, name) => object[name], row);
 const isNull = (value) => db.or(db.isNull(value), db.isUndefined(value));
 
@@ -28,22 +28,33 @@ function condition(filter, row, table) {
 }
 
 function filtered(tables, q, alias) {
-  const table = q.table ?? "";
+  const { table } = q;
   const builder = new db.Query().from({ [alias]: tables[table].collection });
   return q.filter ? builder.where((rows) => condition(q.filter, rows[alias], table)) : builder;
 }
 
-// ordered asks for our order: nulls lowest, strings by code unit, and ties by key.
+// ordered asks for our order: nulls lowest unless a term says otherwise, strings by code unit, and ties by key.
 function ordered(builder, q, alias) {
   for (const term of [...(q.order ?? []), { field: ["key"] }]) {
-    const direction = term.desc ? { direction: "desc", nulls: "last" } : { direction: "asc", nulls: "first" };
+    const direction = { direction: term.desc ? "desc" : "asc", nulls: !term.desc === !term.nulls_high ? "first" : "last" };
     builder = builder.orderBy((rows) => field(rows[alias], term.field), { ...direction, stringSort: "lexical" });
   }
   return builder;
 }
 
+// grouped returns a builder of totals by one top-level field, in the order of that field.
+function grouped(tables, q, alias) {
+  const [[by]] = q.group.by;
+  const totals = (row) => q.group.totals.map((total) => [total.as, db[total.op](field(row, total.field ?? ["_id"]))]);
+  return filtered(tables, q, alias)
+    .groupBy((rows) => rows[alias][by])
+    .select((rows) => ({ [by]: rows[alias][by], ...Object.fromEntries(totals(rows[alias])) }))
+    .orderBy((rows) => rows.$selected[by]);
+}
+
 // translate returns a builder whose results are {row, ...relations}. link ties it to a parent row.
 function translate(tables, q, alias, link) {
+  if (q.group) return grouped(tables, q, alias);
   let builder = filtered(tables, q, alias);
   if (link) {
     // Left to itself, an include relates a null to a null.
@@ -70,6 +81,7 @@ function translate(tables, q, alias, link) {
 }
 
 function reshape(result, q) {
+  if (q.group) return Object.fromEntries([q.group.by[0][0], ...q.group.totals.map((total) => total.as)].map((name) => [name, result[name]]));
   const row = JSON.parse(result.row);
   for (const { as, link, query = {} } of q.related ?? []) {
     row[as] = link === "include" ? result[as].map((child) => reshape(child, query)) : JSON.parse(result[as] ?? "null");
@@ -113,7 +125,7 @@ function commit(table, writes) {
 }
 
 async function play(steps) {
-  const tables = Object.fromEntries(["", "t", "u"].map(openTable));
+  const tables = Object.fromEntries(["s", "t", "u"].map(openTable));
   const live = new Map();
   const answers = [];
   for (const { writes = [], queries } of steps) {
