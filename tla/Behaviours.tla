@@ -3,15 +3,10 @@
 (* Picks behaviours for the engine to replay. TLC walks the spec at random *)
 (* and prints a walk up to its last step in a situation not met before.    *)
 (***************************************************************************)
-EXTENDS Lines, TLC
+EXTENDS Lines, Weights, TLC
 
 CONSTANT Length
 VARIABLE history
-
-\* An even walk would seldom get past ending claims and taking new ones.
-Weight(a) == CASE a \in {"Release", "Crash", "Rotate", "Distrust", "Renew", "Resign"} -> 1
-               [] a \in {"Tick", "Rewind", "Lead", "Open", "Approach", "Adopt", "Fetch"} -> 6
-               [] OTHER -> 2
 
 Walk == \E c \in Calls(AllActions) : \E copy \in 1..Weight(c[1]) :
             Do(c[1], c[2], c[3]) /\ history' = Append(history, State')
@@ -37,10 +32,13 @@ Detail(s, t) ==
          [] a = "Rotate" -> <<own, me.gen = s.head, s.gen[me.gen].rows # {}>>
          [] a = "Recover" -> <<own, t.run[t.step.run].gen = t.head, t.head # s.head, s.gen[s.head].rows # {}>>
          [] a = "Adopt" -> me.wants # {}
+         [] a = "Ask" -> <<s.gen[me.gen].leader = t.step.run, s.gen[s.claim[t.step.run].back.gen].asked > 0>>
+         [] a = "Change" -> TRUE
          [] a = "Lead" -> <<own, s.gen[me.gen].leader = None, s.gen[me.gen].leader = t.step.run>>
          [] a = "Deliver" -> <<me.inbox.gen = me.gen, me.inbox.version > me.seen>>
          [] a \in {"Settle", "Stage", "Swap", "EndRead"} ->
-                IF work.outlived THEN <<work.gen = me.gen, work.term = me.term>> ELSE <<own, work.term = me.term>>
+                IF work.outlived THEN <<work.gen = me.gen, work.term = me.term>>
+                ELSE <<own, work.term = me.term, work.ticket > 0, work.ticket < s.gen[me.gen].asked>>
          [] OTHER -> own
 
 Situation(i) == ToString(<<history[i].step.action, history[i].step.outcome, Detail(history[i - 1], history[i])>>)

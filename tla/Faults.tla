@@ -10,6 +10,14 @@ ReusesRows(old) == [Empty EXCEPT !.rows = old.rows]
 KeepsSettled(old) == [Empty EXCEPT !.settled = old.settled]
 ClearsRows(old) == [old EXCEPT !.rows = {}]
 RoutesByVersion(notice, r) == notice.version > run[r].seen
+RoutesByIDAlone(notice, r) == notice.gen = run[r].gen
+KeepsPosition(r, version) == Max(version, run[r].seen)
+HandsOutIfLive(r) == Admits(r)
+StoresWhileLeading(r, lands) == lands \/ Mine(r).leader = r
+SwapKeepsSettled(settled, loaded) == settled \cup loaded
+AnswersAll(work, g) == g.asked
+NeverWaits(r) == TRUE
+KeepsLeading(r) == gen
 NeverOutlived(work) == FALSE
 HoldsAnyTerm(r, term) == TRUE
 Certifies(evidence) == "complete"

@@ -13,12 +13,27 @@ Alive == Own.gen # None /\ Own.left > 0 /\ ~run[Actor].dead
 Writes == {"Commit", "Distrust", "BeginReset"}
 Landings == {"Stage", "Swap", "Settle"}
 
-HalfOpen ==
-    [][Done(Writes \cup Landings \cup {"Renew", "Lead", "Demand", "Fetch", "BeginRead", "Notify"})
-         => Alive]_vars
+Moves == {"Open", "Reopen", "Rotate", "Recover", "Adopt"}
 
+Data(g) == <<g.stored, g.rows, g.settled, g.evidence, g.version, g.term>>
+Holdings(r) == {run[r].read, run[r].fetch, run[r].reset}
+
+\* From the instant of its expiry, or once its run has been told of that, a claim leaves no mark,
+\* whatever its calls return: not in the file's data, nor in its own row, nor in its run's hands.
+HalfOpen ==
+    [][Actor # None /\ Up(Actor) /\ ~Alive /\ step'.action \notin Moves =>
+         /\ \A g \in DOMAIN gen : Data(gen'[g]) = Data(gen[g]) /\ gen'[g].lease <= Max(gen[g].lease, 0)
+         /\ claim'[Actor].own \in {Own, NoClaim}
+         /\ {run'[Actor].read, run'[Actor].fetch, run'[Actor].reset} \subseteq Holdings(Actor) \cup {NoWork}
+         /\ run'[Actor].inbox \in {run[Actor].inbox, NoNotice}]_vars
+
+\* What a reader is handed is a state that the run's generation has had under its present claim,
+\* and the file still keeps that generation for it.
 NoLateRead ==
-    [][Done({"EndRead"}) => Alive /\ ~run[Actor].read.outlived]_vars
+    [][Done({"EndRead"}) =>
+         LET got == run[Actor].read
+         IN /\ got.gen = Own.gen /\ got.version >= run[Actor].from
+            /\ gen[got.gen].stored /\ Held(got.gen, {Actor})]_vars
 
 \* Opening takes its claim and rotates an incompatible head in one transaction.
 HeadAuthority ==
@@ -33,18 +48,20 @@ FreshStorage ==
                                /\ gen'[NewID].version = 0
                                /\ gen'[NewID].evidence = "unknown"]_vars
 
-Data(g) == <<g.stored, g.rows, g.settled, g.evidence, g.version, g.term>>
-
 WarmPeer ==
     [][Done({"Open", "Reopen", "Rotate", "Recover", "Approach", "Adopt"}) =>
          \A r \in Runs \ {Actor}, s \in Slots :
              LET c == claim[r][s]
              IN Live(c) => claim'[r][s] = c /\ Data(gen'[c.gen]) = Data(gen[c.gen])]_vars
 
+\* A run that has no notice left to pick up shows the rows of its generation. A notice never takes
+\* it back, and leaves it at least as far on as any that its own generation has sent it.
+Current(r) == run[r].seen >= Mine(r).version => run[r].seen = Mine(r).version /\ run[r].shows = Mine(r).rows
 RouteByID ==
-    [][step'.action = "Deliver" =>
-         LET n == run[Actor].inbox
-         IN step'.outcome = "ok" <=> n.gen = run[Actor].gen /\ n.version > run[Actor].seen]_vars
+    [][/\ (\A r \in Runs : Up(r) /\ Mine(r).stored => Current(r))'
+       /\ step'.action = "Deliver" =>
+             LET n == run[Actor].inbox
+             IN run'[Actor].seen >= Max(run[Actor].seen, IF n.gen = run[Actor].gen THEN n.version ELSE 0)]_vars
 
 NoLateFetch ==
     [][Done(Landings) =>
@@ -62,6 +79,15 @@ ReloadDemands ==
     [][/\ Done({"Fetch"}) => step'.key \notin Mine(Actor).settled
        /\ Done({"Adopt"}) => run[Actor].wants \cap Mine(Actor).settled \subseteq gen[run'[Actor].gen].settled
        /\ \A g \in DOMAIN gen' \ DOMAIN gen : gen'[g].settled = {}]_vars
+
+SettledHasRows == [][\A g \in DOMAIN gen' : gen'[g].settled \subseteq gen'[g].rows]_vars
+
+\* The head that a run moves to is no older than the generation that it leaves. If a run has led
+\* that generation since this one asked, the head is no older than it was at the asking.
+FreshMove ==
+    [][Done({"Adopt"}) =>
+         LET asking == run[Actor].move
+         IN gen[run'[Actor].gen].asOf >= IF Mine(Actor).term = asking.term THEN Mine(Actor).asOf ELSE asking.asOf]_vars
 
 HonestEvidence ==
     [][/\ Done({"Swap"}) => gen'[Own.gen].evidence = IF Mode = "eager" THEN "complete" ELSE "unknown"

@@ -12,7 +12,8 @@ AtLeastZero(n) == IF n > 0 THEN n ELSE 0
 
 Gens(s) == {[id |-> g, stored |-> s.gen[g].stored, rows |-> s.gen[g].rows, settled |-> s.gen[g].settled,
              evidence |-> s.gen[g].evidence, version |-> s.gen[g].version, term |-> s.gen[g].term,
-             leader |-> s.gen[g].leader, lease |-> AtLeastZero(s.gen[g].lease)] : g \in DOMAIN s.gen}
+             leader |-> s.gen[g].leader, lease |-> AtLeastZero(s.gen[g].lease),
+             asked |-> s.gen[g].asked, served |-> s.gen[g].served] : g \in DOMAIN s.gen}
 
 Claims(s) == {[run |-> r, slot |-> slot, gen |-> s.claim[r][slot].gen,
                left |-> AtLeastZero(s.claim[r][slot].left),

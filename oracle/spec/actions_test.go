@@ -17,6 +17,7 @@ type action struct {
 var actions = map[string]action{
 	"Tick":       {0, 6, always, (*world).tick},
 	"Rewind":     {0, 4, canRewind, (*world).rewind},
+	"Change":     {0, 1, always, func(*world, call) error { return nil }}, // the engine cannot tell
 	"Reclaim":    {0, 3, always, (*world).reclaim},
 	"Open":       {1, 6, canOpen, (*world).open},
 	"Reopen":     {1, 4, distrusted, (*world).reopen},
@@ -34,9 +35,11 @@ var actions = map[string]action{
 	"Swap":       {1, 4, resetting, (*world).swap},
 	"Demand":     {2, 2, canDemand, (*world).demand},
 	"Fetch":      {2, 8, canFetch, (*world).fetch},
-	"Settle":     {1, 4, fetching, (*world).settle},
+	"Settle":     {1, 6, fetching, (*world).settle},
 	"Approach":   {1, 6, canApproach, (*world).approach},
-	"Adopt":      {1, 6, canAdopt, (*world).adopt},
+	"Ask":        {1, 20, canAsk, (*world).ask},
+	"Pull":       {1, 20, canPull, (*world).pull},
+	"Adopt":      {1, 20, canAdopt, (*world).adopt},
 	"BeginRead":  {1, 2, canBeginRead, (*world).beginRead},
 	"EndRead":    {1, 2, reading, (*world).endRead},
 	"Notify":     {1, 4, canNotify, (*world).notify},
@@ -75,6 +78,14 @@ func canFetch(w *world, c call) bool {
 	return w.now.demanded(g.ID).has(c.Key) && !g.Settled.has(c.Key)
 }
 
+func canPull(w *world, c call) bool {
+	return believes(w, c) && !fetching(w, c) && !resetting(w, c) && w.now.boundTo(c.Run).Asked > w.now.boundTo(c.Run).Served
+}
+
+func canAsk(w *world, c call) bool {
+	return up(w, c) && w.now.hasLiveClaim(c.Run) && w.now.back(c.Run).Left > 0 && w.runs[c.Run].ticket == 0
+}
+
 func canApproach(w *world, c call) bool {
 	return w.mode == source.OnDemand && up(w, c) && w.now.hasLiveClaim(c.Run) &&
 		w.now.handle(c.Run).Gen != w.now.Head && w.now.back(c.Run).Left == 0
@@ -82,7 +93,7 @@ func canApproach(w *world, c call) bool {
 
 func canAdopt(w *world, c call) bool {
 	back := w.now.back(c.Run)
-	if !up(w, c) || back.Left == 0 {
+	if ticket := w.runs[c.Run].ticket; ticket == 0 || back.Left == 0 || w.now.gen(back.Gen).Served < ticket {
 		return false
 	}
 	answered := w.runs[c.Run].wants & w.now.boundTo(c.Run).Settled

@@ -10,8 +10,6 @@ import (
 	"strconv"
 	"strings"
 	"testing"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 const root = "../.."
@@ -20,9 +18,8 @@ const root = "../.."
 // behaviour that TLC generated, it has the same outcome and the same effects.
 func TestBehaviours(t *testing.T) {
 	for name, mode := range modes {
-		for i, behaviour := range behaviours(t, name) {
+		for i, behaviour := range behaviours[line](t, name) {
 			t.Run(name+"/"+strconv.Itoa(i+1), func(t *testing.T) {
-				racetest.Only(t, "TestBehaviours/on-demand/1")
 				t.Parallel()
 				w := newWorld(t, mode)
 				var steps strings.Builder
@@ -42,12 +39,12 @@ func TestBehaviours(t *testing.T) {
 func TestBehavioursReach(t *testing.T) {
 	met := outcomes{}
 	for name := range modes {
-		met.add(behaviours(t, name))
+		met.add(behaviours[line](t, name))
 	}
 	met.requireEveryAction(t)
 	for outcome, refused := range map[string]string{
-		"expired": "Renew Lead Resign Commit Distrust BeginReset Stage Swap Demand Fetch Settle BeginRead EndRead Notify",
-		"fenced":  "Commit Distrust BeginReset Stage Swap Fetch Settle",
+		"expired": "Renew Lead Resign Commit Distrust BeginReset Stage Swap Demand Fetch Pull Settle BeginRead EndRead Notify",
+		"fenced":  "Commit Distrust BeginReset Stage Swap Fetch Pull Settle",
 		"follows": "Lead",
 		"ignored": "Deliver",
 	} {
@@ -61,8 +58,9 @@ func TestBehavioursReach(t *testing.T) {
 func TestBehavioursAreCurrent(t *testing.T) {
 	sums := readText(t, "testdata/tla/SHA256SUMS")
 	for _, name := range []string{
-		"tla/ClaimCache.tla", "tla/Lines.tla", "tla/Lines.cfg", "tla/Behaviours.tla",
-		"testdata/tla/eager.jsonl", "testdata/tla/on-demand.jsonl",
+		"tla/ClaimCache.tla", "tla/Lines.tla", "tla/Lines.cfg", "tla/Behaviours.tla", "tla/Weights.tla",
+		"tla/Outbox.tla", "tla/OutboxModels.tla", "tla/OutboxLines.tla", "tla/OutboxBehaviours.tla", "tla/OutboxBehaviours.cfg",
+		"testdata/tla/eager.jsonl", "testdata/tla/on-demand.jsonl", "testdata/tla/push.jsonl", "testdata/tla/call.jsonl",
 	} {
 		if !strings.Contains(sums, fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(readText(t, name))), name)) {
 			t.Errorf("%s has changed since the behaviours were generated; run tla/check generate", name)
@@ -80,14 +78,14 @@ func readText(t *testing.T, name string) string {
 	return strings.ReplaceAll(string(text), "\r\n", "\n")
 }
 
-func behaviours(t *testing.T, name string) (all [][]line) {
+func behaviours[L any](t *testing.T, name string) (all [][]L) {
 	t.Helper()
 	for text := range strings.SplitSeq(strings.TrimSpace(readText(t, "testdata/tla/"+name+".jsonl")), "\n\n") {
-		var behaviour []line
+		var behaviour []L
 		decoder := json.NewDecoder(strings.NewReader(text))
 		decoder.DisallowUnknownFields()
 		for decoder.More() {
-			var l line
+			var l L
 			if err := decoder.Decode(&l); err != nil {
 				t.Fatalf("%s, behaviour %d: %v", name, len(all)+1, err)
 			}

@@ -38,6 +38,7 @@ type genState struct {
 	Rows, Settled                keySet
 	Evidence                     string
 	Version, Term, Leader, Lease int
+	Asked, Served                int64
 }
 
 type claimState struct {
@@ -73,8 +74,8 @@ func (l line) String() string {
 }
 
 func (g genState) String() string {
-	return fmt.Sprintf("[id |-> %d, stored |-> %s, rows |-> %v, settled |-> %v, evidence |-> %q, version |-> %d, term |-> %d, leader |-> %d, lease |-> %d]",
-		g.ID, boolean(g.Stored), g.Rows, g.Settled, cmp.Or(g.Evidence, "unknown"), g.Version, g.Term, g.Leader, g.Lease)
+	return fmt.Sprintf("[id |-> %d, stored |-> %s, rows |-> %v, settled |-> %v, evidence |-> %q, version |-> %d, term |-> %d, leader |-> %d, lease |-> %d, asked |-> %d, served |-> %d]",
+		g.ID, boolean(g.Stored), g.Rows, g.Settled, cmp.Or(g.Evidence, "unknown"), g.Version, g.Term, g.Leader, g.Lease, g.Asked, g.Served)
 }
 
 func (c claimState) String() string {
@@ -114,7 +115,7 @@ func setOf(keys ...int) (s keySet) {
 func (s keySet) has(key int) bool { return s&setOf(key) != 0 }
 
 func (s keySet) list() (list []int) {
-	for key := 1; key <= keys; key++ {
+	for key := 1; key < 8; key++ {
 		if s.has(key) {
 			list = append(list, key)
 		}

@@ -35,9 +35,9 @@ func (w *world) observeGenerations(tx *sqlite.Tx) (head int, gens []genState) {
 	var stored []struct {
 		ID, Role, Evidence, Leader string
 		Tables, Version, Term      int
-		Lock, Lease                int64
+		Lock, Lease, Asked, Served int64
 	}
-	w.must(tx.Select(&stored, `SELECT physical_id AS id, role, evidence, table_set AS tables, version, term,
+	w.must(tx.Select(&stored, `SELECT physical_id AS id, role, evidence, table_set AS tables, version, term, asked, served,
 		iif(leader IN (SELECT id FROM claims), leader, '') AS leader, leader_term AS lock, coalesce(lease, 0) AS lease
 		FROM generations JOIN positions USING (physical_id) ORDER BY number`))
 	for _, row := range stored {
@@ -51,6 +51,7 @@ func (w *world) observeGenerations(tx *sqlite.Tx) (head int, gens []genState) {
 	for _, row := range stored {
 		g := &gens[w.number(row.ID)-1]
 		g.Stored, g.Evidence, g.Version, g.Term = true, row.Evidence, row.Version, row.Term
+		g.Asked, g.Served = row.Asked, row.Served
 		var rows []int
 		w.must(tx.Select(&rows, `SELECT key FROM stored_rows WHERE id >> 35 = ?`, row.Tables))
 		g.Rows = setOf(rows...)

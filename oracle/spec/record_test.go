@@ -29,7 +29,7 @@ func TestRecord(t *testing.T) {
 	if *recordDir == "" {
 		t.Skip("only TLC can judge the traces; run tla/check traces")
 	}
-	met, recorded := outcomes{}, map[string][][]line{}
+	names, met, recorded := slices.Sorted(maps.Keys(actions)), outcomes{}, map[string][][]line{}
 	for name, mode := range modes {
 		for i := range tracesPerMode {
 			t.Run(name+"/"+strconv.Itoa(i+1), func(t *testing.T) {
@@ -43,10 +43,10 @@ func TestRecord(t *testing.T) {
 			})
 		}
 		met.add(recorded[name])
-		writeModule(t, name, recorded[name])
+		writeModule(t, name, names, recorded[name])
 	}
 	met.requireEveryAction(t)
-	writeModule(t, "corrupted", [][]line{corrupt(t, recorded["on-demand"])})
+	writeModule(t, "corrupted", names, [][]line{corrupt(t, recorded["on-demand"])})
 }
 
 // choices lists each call that is possible now, as often as its weight.
@@ -79,13 +79,13 @@ func corrupt(t *testing.T, traces [][]line) []line {
 	return nil
 }
 
-func writeModule(t *testing.T, name string, traces [][]line) {
+func writeModule[L any](t *testing.T, name string, actions []string, traces [][]L) {
 	sequences := make([]string, len(traces))
 	for i, trace := range traces {
 		sequences[i] = sequence(trace)
 	}
 	module := fmt.Sprintf("---- MODULE Recorded ----\nActions == {\"%s\"}\nRecording ==\n%s\n====\n",
-		strings.Join(slices.Sorted(maps.Keys(actions)), `", "`), sequence(sequences))
+		strings.Join(actions, `", "`), sequence(sequences))
 	if err := os.WriteFile(filepath.Join(*recordDir, name+".recorded"), []byte(module), 0o600); err != nil {
 		t.Fatal(err)
 	}

@@ -51,7 +51,7 @@ func (w *world) turnBack(c call) *run {
 	r := &w.runs[c.Run]
 	if r.back != nil {
 		w.must(r.back.Release(w.ctx))
-		r.back = nil
+		r.back, r.ticket = nil, 0
 	}
 	return r
 }
@@ -107,7 +107,7 @@ func (w *world) beginReset(c call) error {
 	r := &w.runs[c.Run]
 	term, err := r.term.BeginReset(w.ctx)
 	if err == nil {
-		r.term, r.reset = term, &reset{term: term}
+		r.term, r.reset = term, &reset{term: term, ticket: w.now.boundTo(c.Run).Asked}
 	}
 	return err
 }
@@ -127,7 +127,7 @@ func (w *world) swap(c call) error {
 	w.runs[c.Run].reset = nil
 	return reset.term.Write(w.ctx, func(g store.Writer) error {
 		if w.mode == source.Eager {
-			return g.Swap(store.Staging, generation.Complete, store.Update{})
+			return g.Swap(store.Staging, generation.Complete, store.Update{Ticket: reset.ticket})
 		}
 		view, err := store.ReadView(g.Admission())
 		w.must(err)
@@ -139,7 +139,7 @@ func (w *world) swap(c call) error {
 				w.must(demand.Settle(g, demand.Load{Subset: subset}))
 			}
 		}
-		return g.Swap(store.Staging, generation.Unknown, store.Update{})
+		return g.Swap(store.Staging, generation.Unknown, store.Update{Ticket: reset.ticket})
 	})
 }
 
@@ -170,8 +170,17 @@ func (w *world) fetch(c call) error {
 		if !found || !subset.Wanted() {
 			return errors.New("ReloadDemands: the leader sees no request for a demand that has not settled")
 		}
-		r.fetch = &fetch{r.term, c.Key, subset}
+		r.fetch = &fetch{r.term, w.now.boundTo(c.Run).Asked, c.Key, subset}
 		return nil
+	})
+}
+
+func (w *world) pull(c call) error {
+	r := &w.runs[c.Run]
+	return r.term.Read(w.ctx, func(g store.Writer) error {
+		state, err := store.ReadState(g.Admission())
+		r.fetch = &fetch{term: r.term, ticket: state.Asked}
+		return err
 	})
 }
 
@@ -179,7 +188,11 @@ func (w *world) settle(c call) error {
 	fetch := w.runs[c.Run].fetch
 	w.runs[c.Run].fetch = nil
 	return fetch.term.Write(w.ctx, func(g store.Writer) error {
-		_, err := g.Commit(w.put(fetch.key), store.Update{Settled: true})
+		if fetch.key == 0 {
+			_, err := g.Commit(&change.Batch{}, store.Update{Ticket: fetch.ticket})
+			return err
+		}
+		_, err := g.Commit(w.put(fetch.key), store.Update{Settled: true, Ticket: fetch.ticket})
 		return errors.Join(err, demand.Settle(g, demand.Load{Subset: fetch.subset}))
 	})
 }
@@ -194,10 +207,17 @@ func (w *world) approach(c call) (err error) {
 	return nil
 }
 
+func (w *world) ask(c call) (err error) {
+	r := &w.runs[c.Run]
+	w.must(r.binding().Resign(w.ctx))
+	r.ticket, err = r.back.Ask(w.ctx, false)
+	return err
+}
+
 func (w *world) adopt(c call) error {
 	r := &w.runs[c.Run]
 	back := r.back
-	r.back = nil
+	r.back, r.ticket = nil, 0
 	return r.session.Adopt(w.ctx, back)
 }
 

@@ -57,6 +57,7 @@ type slot struct {
 type run struct {
 	session *session.Session
 	back    *session.Binding
+	ticket  int64 // asked under that claim
 	term    session.Term
 	wants   keySet
 	fetch   *fetch
@@ -67,12 +68,14 @@ type run struct {
 
 type fetch struct {
 	term   session.Term
-	key    int
+	ticket int64
+	key    int // 0 in a pull
 	subset demand.Subset
 }
 
 type reset struct {
 	term   session.Term
+	ticket int64
 	staged keySet
 }
 
