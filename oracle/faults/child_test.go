@@ -40,6 +40,8 @@ type order struct {
 
 	Elapsed, Skew time.Duration     `json:",omitempty"` // every order sets the clock
 	Path, Address string            `json:",omitempty"`
+	OnDemand      bool              `json:",omitempty"`
+	Postgres      string            `json:",omitempty"`
 	Hidden        map[string]string `json:",omitempty"`
 	Write         write             `json:",omitzero"`
 	Trap          trap              `json:",omitzero"`

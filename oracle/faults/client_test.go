@@ -28,8 +28,9 @@ const (
 // A client is the child that runs a cache.
 type client struct {
 	*child
-	db  *cache.DB
-	run *cache.Run
+	db       *cache.DB
+	run      *cache.Run
+	onDemand bool
 
 	reading sync.Mutex // makes its reads one session
 	claim   *cache.Claim
@@ -66,6 +67,10 @@ func (c *client) open(o order) (err error) {
 	}
 	// Polls would make up for a poke that is lost, so there are none.
 	src := pushpull.Server{URL: o.Address, Every: 365 * 24 * time.Hour}
+	if o.OnDemand {
+		c.onDemand = true
+		src.OnDemand = func(query.Query) (pushpull.Query, error) { return pushpull.Query{Name: table, Args: struct{}{}}, nil }
+	}
 	direct := &http.Client{Transport: &http.Transport{}} // through no proxy of the environment's
 	if c.run, err = c.db.Sync(ctx, table, src, cache.Identity(table), cache.Mutators(mutator()), cache.HTTPClient(direct)); err != nil {
 		return err
@@ -126,6 +131,9 @@ func (c *client) read(confirmed int) error {
 
 // readWithCookie uses a claim of its own, which gives rows and token from one snapshot.
 func (c *client) readWithCookie() (err error) {
+	if c.onDemand {
+		return nil // such a claim would be on an eager copy, which nobody fills
+	}
 	c.reading.Lock()
 	defer c.reading.Unlock()
 	ctx, asked := forEvidence(), c.now()

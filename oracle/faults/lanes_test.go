@@ -10,6 +10,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/oracle/internal/history"
@@ -26,6 +27,7 @@ type lane struct {
 	menu  []fault
 	runs  int
 	fixed []script
+	setup
 	// noTour says that fixed scripts, its own or other lanes', have every fault of the menu.
 	noTour bool
 }
@@ -76,7 +78,17 @@ func lanes() []lane {
 	for _, l := range all {
 		combined.menu = append(combined.menu, l.menu...)
 	}
-	return append(all, combined)
+	onDemand := lane{name: "faults.on-demand", runs: 1, noTour: true, setup: setup{onDemand: true}, menu: combined.menu, fixed: tour([]fault{
+		{"drop", "push", true}, {"kill", "patch-commit", true}, {"truncate", "pull", true}, {Kind: "stop", At: "leader"},
+		{Kind: "prune", At: "server-history"}, {Kind: "advance", At: "clock"}, {Kind: "kill", At: "server"},
+	})}
+	postgres := lane{name: "faults.postgres", runs: 1, noTour: true, setup: setup{postgres: true}, fixed: tour([]fault{
+		{"kill", "server-push-commit", true}, {"fail", "server-push-commit", false}, {Kind: "fail", At: "server-rollback"},
+		{Kind: "fail", At: "server-pull-statement"}, {"replay", "push", true}, {Kind: "prune", At: "server-history"},
+	})}
+	// The disk under PostgreSQL is not the test's to fill.
+	postgres.menu = slices.DeleteFunc(slices.Clone(combined.menu), func(f fault) bool { return f.At == "server-disk" })
+	return append(all, combined, onDemand, postgres)
 }
 
 func on(machine string, keys ...string) placed { return placed{machine, write{Append: keys}} }
@@ -150,6 +162,9 @@ func TestLanes(t *testing.T) {
 	for i, l := range lanes() {
 		t.Run(l.name[len("faults."):], func(t *testing.T) {
 			t.Parallel()
+			if l.postgres {
+				pgtest.URL(t) // which skips the lane if there is no server
+			}
 			campaign.Run(t, l.property(t, uint64(i+1)))
 		})
 	}
@@ -170,7 +185,7 @@ func (l lane) property(outer *testing.T, seed uint64) campaign.Property[script] 
 	p.Reach.Fixed = len(p.Fixed)
 	runs := 0
 	p.Check = func(t *campaign.T, s script) error {
-		h, struck := play(logTo(t, outer), s)
+		h, struck := play(logTo(t, outer), l.setup, s)
 		for _, f := range struck {
 			if slices.Contains(states, f.String()) {
 				t.Visit(f.String())
@@ -208,7 +223,7 @@ func TestOneScript(t *testing.T) {
 		{fault: fault{"drop", "push", true}, Cache: shared, Hide: map[string]string{reader: "s"}},
 		{fault: fault{"kill", "patch-commit", true}, Cache: shared},
 	}
-	h, struck := play(t, s)
+	h, struck := play(t, setup{}, s)
 	if err := history.Check(h); err != nil || len(struck) != len(s) {
 		t.Fatalf("%v struck: %v", struck, err)
 	}

@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -40,6 +41,8 @@ type network struct {
 	links  map[string]*link // by machine
 	pushes []history.Push
 	pulls  []history.Pull
+	// unasked has the last mutation IDs as of each cookie that was given for no rows.
+	unasked map[string]map[string]int64
 }
 
 // A link is one machine's way to the server.
@@ -77,7 +80,7 @@ func newNetwork(socket string, stamp func() history.Stamp) *network {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
-	n := &network{socket: socket, stamp: stamp, links: map[string]*link{}}
+	n := &network{socket: socket, stamp: stamp, links: map[string]*link{}, unasked: map[string]map[string]int64{}}
 	n.upstream = &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	n.Server = httptest.NewServer(n)
 	return n
@@ -245,6 +248,7 @@ func (n *network) forward(x *exchange, user string) (answered bool) {
 func (n *network) record(x *exchange, user string, asked history.Stamp) {
 	var request struct {
 		ClientGroupID, Cookie string
+		Queries               []json.RawMessage
 		Mutations             []struct {
 			ClientID string
 			ID       int64
@@ -292,6 +296,20 @@ func (n *network) record(x *exchange, user string, asked history.Stamp) {
 				x.pull.Puts[key] = op.Value.Items
 			}
 		}
-		n.pulls = append(n.pulls, x.pull)
+		n.recordPull(x.pull, request.Queries != nil && len(request.Queries) == 0)
+	}
+}
+
+// recordPull leaves out the pull of an on-demand client that has no subset yet, since its answer
+// is no state of the rows. What it says of mutations goes to the pull that follows it.
+func (n *network) recordPull(p history.Pull, unasked bool) {
+	last := map[string]int64{}
+	maps.Copy(last, n.unasked[p.From])
+	maps.Copy(last, p.Last)
+	p.Last = last
+	if unasked && !p.Forgotten {
+		n.unasked[p.Cookie] = last
+	} else {
+		n.pulls = append(n.pulls, p)
 	}
 }

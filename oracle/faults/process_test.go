@@ -80,7 +80,7 @@ func (w *world) spawn(m *machine) *process {
 		}
 	}()
 
-	open := order{Do: "open", Path: m.path(), Address: w.network.socket, Hidden: w.hidden}
+	open := order{Do: "open", Path: m.path(), Address: w.network.socket, Hidden: w.hidden, OnDemand: w.onDemand, Postgres: w.postgres}
 	if m != w.server {
 		open.Address = w.network.url(m)
 	}

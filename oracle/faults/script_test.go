@@ -10,6 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 )
 
@@ -82,9 +83,16 @@ func scripts(menu []fault) *rapid.Generator[script] {
 	return rapid.Map(rapid.SliceOfN(steps, 1, 8), func(s []step) script { return s })
 }
 
+// A setup says how a run differs from eager clients of an authority on SQLite.
+type setup struct{ onDemand, postgres bool }
+
 // play runs a script. It returns the evidence, and the faults that struck.
-func play(t testing.TB, s script) (h history.History, struck []fault) {
+func play(t testing.TB, on setup, s script) (h history.History, struck []fault) {
 	w := newWorld(t)
+	w.onDemand = on.onDemand
+	if on.postgres {
+		w.postgres = pgtest.URL(t)
+	}
 	w.caches = []*machine{w.machine(shared, shared, 2), w.machine(alone, alone, 1), w.machine(reader, reader, 1)}
 	for _, step := range s {
 		if step.Kind == "fill" && step.onServer() {

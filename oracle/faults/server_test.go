@@ -16,6 +16,7 @@ import (
 	"github.com/jmoiron/sqlx"
 
 	"github.com/claimcache/claimcache/authority"
+	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 	"github.com/claimcache/claimcache/query"
@@ -50,15 +51,20 @@ func (s *server) do(o order, e *event) error {
 func userOf(r *http.Request) string { return strings.Split(r.URL.Path, "/")[1] }
 
 func (s *server) open(ctx context.Context, o order) (err error) {
-	s.authority, err = authority.Open(ctx, authority.SQLite(o.Path), authority.Config{
+	store, wrap := authority.SQLite(o.Path), s.tap.wrap
+	if o.Postgres != "" {
+		store, wrap, s.tap.failure = postgres.Store(o.Postgres), s.tap.wrapPostgres, postgresError
+	}
+	s.authority, err = authority.Open(ctx, store, authority.Config{
 		Authenticate:  func(r *http.Request) (authority.Identity, error) { return authority.Identity{User: userOf(r)}, nil },
 		Mutators:      []mutate.Mutator{mutator()},
 		Default:       authority.Tables(table),
+		Queries:       []authority.Query{authority.DefineQuery(table, everyList)},
 		Permission:    hide(o.Hidden),
 		AllowRow:      func(authority.Identity, string, string, string) bool { return true },
 		Clock:         &s.clock,
 		Logger:        slog.New(slog.DiscardHandler),
-		WrapConnector: s.tap.wrap,
+		WrapConnector: wrap,
 	})
 	if err != nil {
 		return err
@@ -81,6 +87,12 @@ func (s *server) open(ctx context.Context, o order) (err error) {
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.authority.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), purpose{}, path.Base(r.URL.Path))))
+}
+
+// everyList answers each subset of an on-demand client. Its limit is never reached, but keeps the
+// client from asking for a window, so that every answer is a whole state that the checkers know.
+func everyList(authority.Identity, struct{}) (query.Query, error) {
+	return flatQuery().Limit(1000), nil
 }
 
 func hide(shelves map[string]string) authority.Permission {

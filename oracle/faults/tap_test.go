@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"modernc.org/sqlite"
 	codes "modernc.org/sqlite/lib"
 
@@ -53,6 +54,7 @@ func forEvidence() context.Context {
 // A tap sees every statement of a child.
 type tap struct {
 	emit    func(event)
+	failure func(marker error) error // makes a fault look like one of the store
 	running atomic.Int64
 	ran     atomic.Bool
 
@@ -63,7 +65,7 @@ type tap struct {
 }
 
 func newTap(emit func(event)) *tap {
-	return &tap{emit: emit, holding: map[history.Stamp]chan struct{}{}, transactions: map[int64][]sqltap.Statement{}}
+	return &tap{emit: emit, failure: storageError, holding: map[history.Stamp]chan struct{}{}, transactions: map[int64][]sqltap.Statement{}}
 }
 
 // busy reports whether any statement has run since the last call.
@@ -128,9 +130,9 @@ func (t *tap) hook(ctx context.Context, s sqltap.Statement, run func() error) er
 	t.emit(event{Sprung: tr.ID})
 	switch {
 	case !tr.Hold && tr.After:
-		return storageError(errAfter)
+		return t.failure(errAfter)
 	case !tr.Hold:
-		return storageError(errBefore)
+		return t.failure(errBefore)
 	}
 	if <-release; !tr.After {
 		err = t.watch(run)
@@ -160,5 +162,14 @@ func storageError(marker error) error {
 	return fmt.Errorf("%w: %w", marker, err)
 }
 
+// postgresError is storageError for PostgreSQL, whose code here is that of a full disk.
+func postgresError(marker error) error {
+	return fmt.Errorf("%w: %w", marker, &pgconn.PgError{Severity: "ERROR", Code: "53100"})
+}
+
 // wrap is the server's connector.
 func (t *tap) wrap(inner driver.Connector) driver.Connector { return sqltap.Wrap(inner, t.hook) }
+
+func (t *tap) wrapPostgres(inner driver.Connector) driver.Connector {
+	return sqltap.WrapForeign(inner, t.hook)
+}

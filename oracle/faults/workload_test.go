@@ -71,7 +71,9 @@ func apply(ctx context.Context, tx mutate.Tx, w write) error {
 	if !ok {
 		return nil
 	}
-	if _, err := server.SQL().ExecContext(ctx, "INSERT INTO journal (txn) VALUES (?)", w.ID); err != nil || !w.Refuse {
+	// The two stores share neither placeholders nor a way to number rows.
+	entry := fmt.Sprintf("INSERT INTO journal (place, txn) SELECT count(*) + 1, %d FROM journal", w.ID)
+	if _, err := server.SQL().ExecContext(ctx, entry); err != nil || !w.Refuse {
 		return err
 	}
 	return errors.New("it asked to be refused")

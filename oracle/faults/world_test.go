@@ -32,6 +32,9 @@ type world struct {
 	caches  []*machine // the last only reads
 	spawned []*process
 
+	onDemand bool
+	postgres string // the URL of the authority's store, unless that is its machine's file
+
 	stamps   atomic.Int64
 	messages chan message
 	elapsed  time.Duration

@@ -23,9 +23,15 @@ type direct interface {
 	driver.SessionResetter
 }
 
+// directCalls passes each call of a connection through tap.
+type directCalls struct {
+	direct
+	tap func(ctx context.Context, query string, args []driver.NamedValue, run func() error) error
+}
+
 type directConn struct {
 	*conn
-	direct
+	directCalls
 	described map[string][]action // by text
 }
 
@@ -35,12 +41,14 @@ func (c directConnector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, err
 	}
 	base := tapped.(*conn)
-	return directConn{base, base.sqliteConn.(direct), map[string][]action{}}, nil
+	wrapped := directConn{conn: base, described: map[string][]action{}}
+	wrapped.directCalls = directCalls{base.sqliteConn.(direct), wrapped.describe}
+	return wrapped, nil
 }
 
-// tap compiles each text once more than its user does, to learn what it does. A text that does not
+// describe compiles each text once more than its user does, to learn what it does. A text that does not
 // compile is left for run to fail.
-func (c directConn) tap(ctx context.Context, query string, args []driver.NamedValue, run func() error) error {
+func (c directConn) describe(ctx context.Context, query string, args []driver.NamedValue, run func() error) error {
 	if _, known := c.described[query]; !known {
 		if prepared, err := c.PrepareContext(context.WithoutCancel(ctx), query); err == nil {
 			c.described[query] = prepared.(stmt).actions
@@ -50,7 +58,7 @@ func (c directConn) tap(ctx context.Context, query string, args []driver.NamedVa
 	return c.hook(ctx, Statement{Conn: c.id, SQL: query, Args: args, actions: c.described[query], conn: c.conn}, run)
 }
 
-func (c directConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+func (c directCalls) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
 	err = c.tap(ctx, query, args, func() (err error) {
 		result, err = c.direct.ExecContext(ctx, query, args)
 		return err
@@ -58,7 +66,7 @@ func (c directConn) ExecContext(ctx context.Context, query string, args []driver
 	return result, err
 }
 
-func (c directConn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
+func (c directCalls) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
 	err = c.tap(ctx, query, args, func() (err error) {
 		rows, err = c.direct.QueryContext(ctx, query, args)
 		return err
@@ -69,7 +77,7 @@ func (c directConn) QueryContext(ctx context.Context, query string, args []drive
 	return rows, err
 }
 
-func (c directConn) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
+func (c directCalls) BeginTx(ctx context.Context, options driver.TxOptions) (driver.Tx, error) {
 	var tx driver.Tx
 	err := c.tap(ctx, "BEGIN", nil, func() (err error) {
 		tx, err = c.direct.BeginTx(ctx, options)
@@ -80,7 +88,7 @@ func (c directConn) BeginTx(ctx context.Context, options driver.TxOptions) (driv
 
 type directTx struct {
 	driver.Tx
-	conn directConn
+	conn directCalls
 	ctx  context.Context
 }
 
