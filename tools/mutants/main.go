@@ -31,15 +31,20 @@ func run(ctx context.Context, root string, args []string, stdout, stderr io.Writ
 	jobs := flags.Int("j", runtime.GOMAXPROCS(0), "how many mutants to try at once")
 	timeout := flags.Duration("timeout", 5*time.Minute, "how long each test may run")
 	verbose := flags.Bool("v", false, "print each mutant's bug and test output")
+	picks := flags.Int("sample", 0, "try only this many, of those that are certain to be caught")
+	seed := flags.String("seed", "", "any text, such as a commit's hash, that picks the sample")
 	if flags.Parse(args) != nil {
 		return 2
 	}
 	filter, err := regexp.Compile(flags.Arg(0))
-	if err != nil || flags.NArg() > 1 || *jobs < 1 || *timeout <= 0 {
-		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 5m] [-v] [regexp of names]")
+	if err != nil || flags.NArg() > 1 || *jobs < 1 || *timeout <= 0 || *picks < 0 {
+		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 5m] [-v] [-sample N [-seed TEXT]] [regexp of names]")
 		return 2
 	}
 	mutants, err := load(root, filter)
+	if err == nil && *picks > 0 {
+		mutants, err = sample(mutants, *picks, *seed)
+	}
 	if err != nil {
 		fmt.Fprintln(stderr, "mutants:", err)
 		return 1

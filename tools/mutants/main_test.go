@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -75,6 +77,7 @@ func TestRunOnAModule(t *testing.T) {
 			`FAIL +moved +HalfOpen +stale patch`, `FAIL +unproven +HalfOpen +setup error`, `0 of 4 mutants`,
 		}},
 		{[]string{"nothing"}, 1, []string{`no patch .* matches "nothing"`}},
+		{[]string{"-sample", "1"}, 1, []string{`only 0 are certain`}},
 		{[]string{"("}, 2, []string{`usage`}},
 	} {
 		var out strings.Builder
@@ -89,5 +92,28 @@ func TestRunOnAModule(t *testing.T) {
 	}
 	if text, err := os.ReadFile(filepath.Join(root, "toy.go")); err != nil || string(text) != toySource {
 		t.Errorf("the work tree changed: %q, %v", text, err)
+	}
+}
+
+func TestASampleRotatesThroughTheCertainMutantsAlone(t *testing.T) {
+	all, err := load("../..", regexp.MustCompile(""))
+	if err != nil {
+		t.Fatal(err)
+	}
+	picked := map[string]bool{}
+	for seed := range 500 {
+		first, err := sample(all, 3, strconv.Itoa(seed))
+		again, _ := sample(all, 3, strconv.Itoa(seed))
+		if err != nil || len(first) != 3 || !reflect.DeepEqual(first, again) {
+			t.Fatalf("seed %d picked %d mutants, or others the second time: %v", seed, len(first), err)
+		}
+		for _, m := range first {
+			picked[m.name] = true
+		}
+	}
+	for _, m := range all {
+		if picked[m.name] != (m.expect == expectCertain) {
+			t.Errorf("%s: picked is %v, and it expects %q", m.name, picked[m.name], m.expect)
+		}
 	}
 }

@@ -1,11 +1,14 @@
 package main
 
 import (
+	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -14,6 +17,7 @@ const (
 
 	expectHarmless = "harmless" // the test must still pass
 	expectReplay   = "replay"   // the printed command must reproduce the shrunk history in one run
+	expectCertain  = "certain"  // a fixed history or seed catches it on a fixed schedule, so CI may pick it
 )
 
 // A mutant is one patch file: a header of "Key: value" lines, then a unified diff.
@@ -60,6 +64,20 @@ func load(root string, filter *regexp.Regexp) ([]mutant, error) {
 	return mutants, nil
 }
 
+// sample returns n of the mutants that are certain to be caught. The same seed picks the same.
+func sample(mutants []mutant, n int, seed string) ([]mutant, error) {
+	mutants = slices.DeleteFunc(slices.Clone(mutants), func(m mutant) bool { return m.expect != expectCertain })
+	if len(mutants) < n {
+		return nil, fmt.Errorf("cannot pick %d mutants: only %d are certain to be caught", n, len(mutants))
+	}
+	rank := func(m mutant) []byte {
+		sum := sha256.Sum256([]byte(seed + "/" + m.name))
+		return sum[:]
+	}
+	slices.SortFunc(mutants, func(a, b mutant) int { return bytes.Compare(rank(a), rank(b)) })
+	return mutants[:n], nil
+}
+
 func parse(name, text string) (m mutant, err error) {
 	m.name = name
 	text = strings.ReplaceAll(strings.TrimPrefix(text, "\ufeff"), "\r\n", "\n")
@@ -75,8 +93,8 @@ func parse(name, text string) (m mutant, err error) {
 	if m.bug == "" || m.law == "" || m.pkg == "" || m.test == "" {
 		return m, errors.New("the header needs Bug, Law, Package and Test")
 	}
-	if m.expect != "" && m.expect != expectHarmless && m.expect != expectReplay {
-		return m, fmt.Errorf("cannot expect %q; use %s or %s", m.expect, expectHarmless, expectReplay)
+	if !slices.Contains([]string{"", expectHarmless, expectReplay, expectCertain}, m.expect) {
+		return m, fmt.Errorf("cannot expect %q; use %s, %s or %s", m.expect, expectHarmless, expectReplay, expectCertain)
 	}
 	m.hunks, err = parseHunks(diff)
 	return m, err

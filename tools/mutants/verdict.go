@@ -23,6 +23,7 @@ const (
 	timedOut   verdict = "timeout"
 	stalePatch verdict = "stale patch"
 	badReplay  verdict = "bad replay" // caught, but the printed command did not do its job
+	byChance   verdict = "by chance"  // said to be certain, but only a random seed caught it
 )
 
 type result struct {
@@ -121,6 +122,8 @@ func judge(m mutant, run testRun) result {
 		r.verdict, r.note = setupError, "it failed, but named no law"
 	case m.expect == expectHarmless:
 		r.verdict, r.note = falseAlarm, strings.Join(laws, ", ")
+	case m.expect == expectCertain && onlyAtRandom(run.failures, m.law):
+		r.verdict = byChance
 	case slices.Contains(laws, m.law):
 		r.verdict = caught
 	default:
@@ -140,6 +143,13 @@ func counterexamples(output string) (found []counterexample) {
 		found = append(found, counterexample{origin: m[1], law: law, history: m[3], command: m[4]})
 	}
 	return found
+}
+
+// onlyAtRandom reports whether law has counterexamples, and all of them came from a random seed.
+func onlyAtRandom(output, law string) bool {
+	found := slices.DeleteFunc(counterexamples(output), func(c counterexample) bool { return c.law != law })
+	seeded := func(c counterexample) bool { return !strings.Contains(c.origin, "(random-seed campaign") }
+	return len(found) > 0 && !slices.ContainsFunc(found, seeded)
 }
 
 // shrunk returns the generated, shrunk counterexample to law.

@@ -22,6 +22,8 @@ func stream(test, action, output string) string {
 func TestJudge(t *testing.T) {
 	intended := campaign.Violated("HalfOpen", "admitted").Error()
 	other := campaign.Violated("HalfOpenToo", "admitted").Error()
+	fixed := stream("A", "fail", failure("fixed history 1 of 2", "HalfOpen", "{}"))
+	lucky := stream("B", "fail", failure("generated history 3 of 9 (random-seed campaign, seed 7, shrunk)", "HalfOpen", "{}"))
 	for name, c := range map[string]struct {
 		stream, expect string
 		ok             bool
@@ -43,6 +45,9 @@ func TestJudge(t *testing.T) {
 		"the tests pass":            {stream: stream("A", "pass", ""), ok: true, want: survived},
 		"it does not compile":       {stream: stream("", "build-fail", "undefined: x"), want: buildError},
 		"a timeout after the law":   {stream: stream("A", "fail", intended) + stream("B", "output", "panic: test timed out after 1s"), want: timedOut},
+		"at random":                 {stream: lucky, want: caught},
+		"certain":                   {stream: fixed + lucky, expect: expectCertain, want: caught},
+		"certain, but at random":    {stream: lucky, expect: expectCertain, want: byChance},
 		"harmless":                  {stream: stream("A", "pass", ""), ok: true, expect: expectHarmless, want: passed},
 		"harmless, but a law fails": {stream: stream("A", "fail", intended), expect: expectHarmless, want: falseAlarm},
 	} {
