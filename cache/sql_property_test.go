@@ -136,13 +136,21 @@ type sqlWriter struct{ *rapid.T }
 func (w sqlWriter) one(of ...string) string { return rapid.SampledFrom(of).Draw(w.T, "part") }
 
 func (w sqlWriter) column(table string) string {
-	return table + "." + w.one("n", "s", "t", "m", "b", "i", "_key")
+	return table + "." + w.one("n", "s", "t", "t", "m", "b", "i", "_key")
 }
 
-func (w sqlWriter) value() string { return `('` + w.one(slices.Concat(sqlValues...)...) + `' ->> '$')` }
+func (w sqlWriter) value() string {
+	if w.one("time", "any") == "time" {
+		return strings.ReplaceAll(w.one(sqlValues[2]...), `"`, `'`)
+	}
+	return `('` + w.one(slices.Concat(sqlValues...)...) + `' ->> '$')`
+}
 
 func (w sqlWriter) comparison(column, with string) string {
 	with = fmt.Sprintf(w.one("%s", "%s", "%s", "%s", "%s", "%s COLLATE NOCASE", "%s COLLATE RTRIM", "%s COLLATE instant", "CAST(%s AS NUMERIC)", "CAST(%s AS TEXT)"), with)
+	if w.one("left", "left", "right") == "right" {
+		column, with = with, column
+	}
 	return column + " " + w.one("=", "=", "IS", "<", "<=", ">", ">=") + " " + with
 }
 
@@ -153,7 +161,7 @@ func (w sqlWriter) condition(table string) string {
 	case "or":
 		return "(" + w.comparison(column, w.value()) + " OR " + w.condition(table) + ")"
 	case "other":
-		return column + " " + w.one("IS NULL", "NOT NULL", "LIKE 'a%'", "GLOB '2026-03-0*'", "> x'00'", "IN ("+w.value()+", "+w.value()+")", "BETWEEN "+w.value()+" AND "+w.value())
+		return column + " " + w.one("IS NULL", "NOT NULL", "LIKE 'a%'", "GLOB '2026-03-0*'", "LIKE '2026-03-01%'", "> x'00'", "IN ("+w.value()+", "+w.value()+")", "BETWEEN "+w.value()+" AND "+w.value())
 	default:
 		return w.comparison(column, w.value())
 	}

@@ -109,6 +109,7 @@ func TestSQLShowsNoOtherScopeWhateverACollectionIsCalled(t *testing.T) {
 	r.refuses(`SELECT k FROM todos`, "no such table")
 	r.Is(errOnly(r.sql(`SELECT claimcache_run(1)`)), cache.ErrNotSelect)
 	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_temp_schema, mine`)), cache.ErrNotSelect)
+	r.Is(errOnly(r.sql(`SELECT * FROM pragma_database_list`)), cache.ErrNotSelect)
 	r.Is(errOnly(r.sql(`SELECT sql FROM sqlite_schema`)), cache.ErrNotSelect)
 }
 
@@ -296,6 +297,30 @@ func TestSQLOnDemandIsWholeOrNotReady(t *testing.T) {
 	}
 	r.Is(r.DB.Export(r.Ctx, r.Path+".export"), cache.ErrNotReady)
 	r.OK(errOnly(cache.QuerySQL[int](r.Ctx, r.DB, `SELECT count(*) FROM todos`, nil, cache.Partial())))
+}
+
+func TestSQLKeepsNoOtherCallWaiting(t *testing.T) {
+	r := newRig(t, enginetest.Tapped())
+	r.store("todos", keyed("a"))
+	var held, ended sync.WaitGroup
+	release := make(chan struct{})
+	for range 6 { // more than the file has connections for reading
+		held.Add(1)
+		arrive := sync.OnceFunc(held.Done)
+		ctx := r.Tap(func(s sqltap.Statement, run func() error) error {
+			if touchesRows(s) {
+				arrive()
+				<-release
+			}
+			return run()
+		})
+		ended.Go(func() { _, _ = cache.QuerySQL[string](ctx, r.DB, `SELECT k FROM todos`, nil) })
+	}
+	held.Wait()
+	r.shows(r.DB.Peek("todos"), "a")
+	r.OK(r.DB.Close())
+	close(release)
+	ended.Wait()
 }
 
 func TestSQLEndsWithItsContext(t *testing.T) {

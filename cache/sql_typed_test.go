@@ -150,6 +150,28 @@ func TestSQLTakesNullableTypesAndComparesDeclaredTimesByInstant(t *testing.T) {
 	r.Same("one column", fmt.Sprint(sure(cache.QuerySQL[sql.NullBool](r.Ctx, r.DB, `SELECT open FROM todos ORDER BY _key LIMIT 2`, nil))(t)), "[{true true} {false false}]")
 }
 
+func TestSQLReadsNoMarginAroundDeclaredTimes(t *testing.T) {
+	r := newRig(t)
+	var changes []source.Change
+	for i := range 1000 {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"project_id":%d,"due":"2026-03-01T10:00:00.%03dZ"}`, i, i)))
+	}
+	r.store("todos", changes, cache.Index("due"))
+	columns := cache.Columns[generated]("todos")
+	sure(cache.QuerySQL[int](r.Ctx, r.DB, `SELECT count(*) FROM todos`, nil, columns))(t)
+	// A read that comes to the row in the middle fails.
+	sure(r.Raw(r.Path).Exec(`UPDATE index_entries SET number = 5000 WHERE number = (SELECT id & 0xffffff FROM stored_rows WHERE key = '500')`))(t)
+	for statement, want := range map[string]string{
+		`SELECT project_id FROM todos WHERE due > '2026-03-01T11:00:00.997+01:00' ORDER BY due`: "[998 999]",
+		`SELECT project_id FROM todos WHERE due <= '2026-03-01T10:00:00.001Z'`:                  "[0 1]",
+		`SELECT project_id FROM todos ORDER BY due DESC LIMIT 2`:                                "[999 998]",
+	} {
+		r.Same(statement, fmt.Sprint(sure(cache.QuerySQL[int](r.Ctx, r.DB, statement, nil, columns))(t)), want)
+	}
+	r.Is(errOnly(cache.QuerySQL[int](r.Ctx, r.DB, `SELECT project_id FROM todos WHERE due > '2026-03-01T10:00:00.4Z'`, nil, columns)), cache.ErrDamaged)
+	sure(r.Raw(r.Path).Exec(`UPDATE index_entries SET number = (SELECT id & 0xffffff FROM stored_rows WHERE key = '500') WHERE number = 5000`))(t)
+}
+
 func TestWatchSQLWaitsForADeclaredCollectionWhoseNameHasADot(t *testing.T) {
 	r := newRig(t)
 	next := watched[int](r.Ctx, r, `SELECT count(*) FROM "acme.todos"`, cache.Columns[errand]("acme.todos"))

@@ -93,7 +93,7 @@ type sink interface {
 // look calls fn with a snapshot, and again with another if it had to wait for a rebase.
 func (s Scope) look(ctx context.Context, fn func(*snapshot) error) error {
 	return read.Rebased(ctx, func() error {
-		return s.Peek.Store.DB.Read(ctx, func(tx *sqlite.Tx) error { return fn(s.snapshot(tx)) })
+		return s.Peek.Store.DB.ReadAside(ctx, func(tx *sqlite.Tx) error { return fn(s.snapshot(tx)) })
 	})
 }
 

@@ -36,7 +36,7 @@ func (t *table) condition(next term, value driver.Value, compares comparisons) q
 		if compares.anyText || !utf8.ValidString(v) {
 			return query.All()
 		}
-		return textCondition(field, next, v)
+		return textCondition(field, next, v, compares.ownOrder && t.columns[next.column].kind == timeKind)
 	case []byte:
 		return query.All()
 	}
@@ -90,12 +90,19 @@ func numberCondition(field string, next term, number any, about float64, compare
 	return q
 }
 
-func textCondition(field string, next term, text string) query.Query {
+// textCondition needs no margin around a bound if SQL too compares times by instant.
+func textCondition(field string, next term, text string, byInstant bool) query.Query {
 	switch {
 	case next.op == vtab.OpGT || next.op == vtab.OpGE:
-		return query.Not(query.Or(query.Lt(field, lowest(text)), query.Gte(field, math.Inf(-1)), query.In(field, false, true)))
+		if !byInstant {
+			text = lowest(text)
+		}
+		return query.Not(query.Or(query.Lt(field, text), query.Gte(field, math.Inf(-1)), query.In(field, false, true)))
 	case next.op == vtab.OpLT || next.op == vtab.OpLE:
-		return query.Not(query.Gt(field, highest(text)))
+		if !byInstant {
+			text = highest(text)
+		}
+		return query.Not(query.Gt(field, text))
 	case strings.HasPrefix(text, "[") || strings.HasPrefix(text, "{"):
 		return query.Or(query.Eq(field, text), composites(field))
 	}

@@ -50,13 +50,12 @@ func (c *client) ExecContext(ctx context.Context, text string, args []driver.Nam
 	return driver.ResultNoRows, rows.Close()
 }
 
-// BeginTx holds a snapshot, which meets every level of isolation. It has a connection of its own, so
-// that open transactions cannot starve other reads.
+// BeginTx holds a snapshot, which meets every level of isolation.
 func (c *client) BeginTx(ctx context.Context, _ driver.TxOptions) (driver.Tx, error) {
 	begun, ending, ended := make(chan *snapshot), make(chan struct{}), make(chan error, 1)
 	go func() {
 		ended <- read.Rebased(ctx, func() error {
-			return c.scope.Peek.Store.DB.Scratch(ctx, func(tx *sqlite.Tx) error {
+			return c.scope.Peek.Store.DB.ReadAside(ctx, func(tx *sqlite.Tx) error {
 				at := c.scope.snapshot(tx)
 				if err := at.takeAll(); err != nil {
 					return err

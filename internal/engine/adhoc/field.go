@@ -29,7 +29,7 @@ const (
 // declaredType has SQLite carry the kind to a result's column. The word BLOB keeps it from converting values.
 func (k kind) declaredType() string {
 	if k == timeKind {
-		return string(k) + " BLOB COLLATE " + byInstant
+		return string(k) + " BLOB COLLATE " + instantCollation
 	}
 	return string(k) + " BLOB"
 }

@@ -15,8 +15,8 @@ const (
 	moduleName = "collection"
 	// gateName is a function that runs a statement from inside another. See [conn.interruptibly].
 	gateName = "claimcache_run"
-	// byInstant is the collation that compares times as package query does. Declared times have it.
-	byInstant = "instant"
+	// instantCollation is the collation that compares times as package query does. Declared times have it.
+	instantCollation = "instant"
 )
 
 // A module lets SQLite call back into Go. The driver never forgets one, so all of an engine's connections
@@ -39,7 +39,7 @@ func newModule() (*module, error) {
 	}
 	compare := func(a, b string) int { return strings.Compare(instant(a), instant(b)) }
 	return m, errors.Join(m.driver.RegisterModule(moduleName, m), m.driver.RegisterScalarFunction(gateName, 1, gate),
-		m.driver.RegisterCollationUtf8(byInstant, compare))
+		m.driver.RegisterCollationUtf8(instantCollation, compare))
 }
 
 // Create implements [vtab.Module].

@@ -48,7 +48,7 @@ func (s scan) walk(q query.Query, w *waiting) error {
 			return errLongWalk
 		}
 		if !strays && w.due() {
-			if err := w.release(appendKey(nil, reached(r.value(s.plan.slots[lead.Column]), lead.Desc), lead.Desc)); err != nil {
+			if err := w.release(appendKey(nil, s.reached(r), lead.Desc)); err != nil {
 				return err
 			}
 		}
@@ -79,12 +79,16 @@ func (s scan) appendKeys(dst []byte, r record) []byte {
 	return dst
 }
 
-// reached returns a value that no row comes before in SQL's order, from a value on in the index.
-func reached(value driver.Value, backward bool) driver.Value {
+// reached returns a value that no row comes before in SQL's order, from r on in the index.
+func (s scan) reached(r record) driver.Value {
+	lead := s.plan.order[0]
+	value := r.value(s.plan.slots[lead.Column])
 	switch text, isText := value.(string); {
 	case !isText:
 		return value
-	case backward:
+	case s.table.columns[lead.Column].kind == timeKind:
+		return instant(text)
+	case lead.Desc:
 		return highest(instant(text))
 	default:
 		return lowest(instant(text))

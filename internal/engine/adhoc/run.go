@@ -1,6 +1,7 @@
 package adhoc
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
@@ -169,7 +170,7 @@ func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) erro
 	defer func() { c.guarded = false }()
 	rows, err := p.stmt.QueryContext(context.Background(), args)
 	if err != nil {
-		return c.run.cause(err)
+		return c.cause(err)
 	}
 	defer rows.Close()
 	b, size := batch{columns: columnsOf(rows), first: true}, 0
@@ -179,7 +180,7 @@ func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) erro
 		case errors.Is(err, io.EOF):
 			return send(b)
 		case err != nil:
-			return c.run.cause(err)
+			return c.cause(err)
 		}
 		b.values, size = append(b.values, row...), size+sizeOf(row)
 		if len(b.values) < batchValues && size < batchBytes {
@@ -192,14 +193,14 @@ func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) erro
 	}
 }
 
-// cause returns the failure of a cursor, if that is what SQLite reports as err.
-func (r *run) cause(err error) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.err != nil {
-		return r.err
+// cause returns the guard's refusal or the failure of a cursor, if that is what SQLite reports as err.
+func (c *conn) cause(err error) error {
+	if c.denied { // a function such as pragma_table_list compiles its own statement as it runs
+		return ErrNotSelect
 	}
-	return err
+	c.run.mu.Lock()
+	defer c.run.mu.Unlock()
+	return cmp.Or(c.run.err, err)
 }
 
 func columnsOf(rows driver.Rows) (columns []Field) {

@@ -11,11 +11,14 @@ import (
 // inert matches quoted text and comments, where a semicolon ends nothing and a word is no keyword.
 var inert = regexp.MustCompile(`'[^']*'|"[^"]*"|` + "`[^`]*`" + `|\[[^\]]*\]|--[^\n]*|/\*(?s:.*?)(?:\*/|$)`)
 
-// comparisons says how far a statement may stray from comparing values as they are. SQLite tells a
-// virtual table neither the collation nor the affinity of a condition, so the text is asked instead.
+// comparisons says how a statement may compare values. SQLite tells a virtual table neither the collation
+// nor the affinity of a condition, so the text is asked instead. A wrong guess only makes a read wider.
 type comparisons struct {
 	numeric bool // a column's text may be read as a number
 	anyText bool // two different texts may be equal, or in another order
+	// ownOrder says that a column is always found less or greater by its own collation. That of another
+	// column would come first if it stood on the left, and LIKE adds a range of plain text.
+	ownOrder bool
 	// keyless says that no key is read or compared. SQLite always plans for one, since it tells rows apart by
 	// their keys under an OR and in a right join.
 	keyless bool
@@ -24,11 +27,15 @@ type comparisons struct {
 // parse returns the one statement in text, without what surrounds it. The driver would answer only the
 // last of several statements, and would answer none with no rows.
 func parse(text string) (statement string, compares comparisons, err error) {
+	// In bare, a comment is spaces, a string is question marks and a quoted name is number signs.
 	bare := inert.ReplaceAllStringFunc(text, func(token string) string {
 		if token[0] == '-' || token[0] == '/' {
 			return strings.Repeat(" ", len(token))
 		}
-		return strings.Repeat("?", len(token))
+		if token[0] == '\'' {
+			return strings.Repeat("?", len(token))
+		}
+		return strings.Repeat("#", len(token))
 	})
 	const filler = "; \t\r\n\f\ufeff"
 	start := len(bare) - len(strings.TrimLeft(bare, filler))
@@ -52,9 +59,30 @@ func parse(text string) (statement string, compares comparisons, err error) {
 	// number, unless a compound statement puts text in the same column.
 	compares.numeric = has(words, "cast") || has(wordsOf(statement), "rowid", "_rowid_", "oid")
 	compares.anyText = has(wordsOf(withoutLastOrder(bare)), "collate") || compares.numeric && has(words, "union", "except", "intersect", "values")
+	compares.ownOrder = !has(words, "like", "glob", "union", "except", "intersect", "values") && boundsAreConstant(bare)
 	isKey := func(word string) bool { return word != "key" && strings.TrimLeft(word, "_") == "key" }
 	compares.keyless = !has(words, "or", "right", "full") && !slices.ContainsFunc(wordsOf(statement), isKey)
 	return statement, compares, nil
+}
+
+// constant matches the start of an operand that is no column: a parameter, a string, a number or a call that gives a time.
+const constant = `(?:[?:@$\d][?\w]*|(?:date|datetime|strftime)\s*\()`
+
+var (
+	// inequality matches the operators that may bound a column, and those that only look as if they did.
+	inequality = regexp.MustCompile(`(?i)->>?|<>|<<|>>|[<>]=?\s*(` + constant + `)?|\bbetween\b(\s*[?:@$\d][?\w]*\s+and\s*` + constant + `)?`)
+	// stringAsName matches a string that SQLite takes for the name of a table.
+	stringAsName = regexp.MustCompile(`\?\s*\.`)
+)
+
+// boundsAreConstant reports whether no inequality has a column on its right.
+func boundsAreConstant(bare string) bool {
+	for _, found := range inequality.FindAllStringSubmatch(bare, -1) {
+		if found[1] == "" && found[2] == "" && !slices.Contains([]string{"->", "->>", "<>", "<<", ">>"}, found[0]) {
+			return false
+		}
+	}
+	return !stringAsName.MatchString(bare)
 }
 
 func wordsOf(text string) []string {

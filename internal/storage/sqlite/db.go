@@ -56,6 +56,7 @@ type DB struct {
 	config   Config
 	writer   *pool
 	readers  *pool
+	spares   spares
 	detached bool // see readDetached
 	closed   chan struct{}
 	closing  lock.Once
@@ -137,7 +138,7 @@ func (db *DB) Close() error {
 	db.closing.Do(func() {
 		close(db.closed)
 		// The writer goes last, because the last connection checkpoints the WAL.
-		err = errors.Join(db.readers.close(), db.writer.close())
+		err = errors.Join(db.spares.close(), db.readers.close(), db.writer.close())
 		if db.noRebuild != nil {
 			err = errors.Join(err, db.noRebuild.Close())
 		}

@@ -316,7 +316,7 @@ func TestAnOlderProcessThatHadNoConnectionIsRefused(t *testing.T) {
 	old := open(t, path, sqlite.Config{})
 	old.Disconnect()
 	open(t, path, sqlite.Config{}, later()...)
-	for name, transact := range map[string]func(context.Context, func(*sqlite.Tx) error) error{"Read": old.Read, "Write": old.Write, "Scratch": old.Scratch} {
+	for name, transact := range map[string]func(context.Context, func(*sqlite.Tx) error) error{"Read": old.Read, "Write": old.Write, "ReadAside": old.ReadAside} {
 		if err := transact(t.Context(), func(*sqlite.Tx) error { return nil }); !errors.Is(err, sqlite.ErrNewer) {
 			t.Errorf("%s returned %v", name, err)
 		}

@@ -200,15 +200,7 @@ func (db *DB) readDetached(ctx context.Context, fn func(*Tx) error) error {
 	return err
 }
 
-// Scratch is [DB.Read] on a connection of its own, which is then closed. So it may
-// last long without keeping other reads waiting.
-func (db *DB) Scratch(ctx context.Context, fn func(*Tx) error) error {
-	if db.detached {
-		return db.readDetached(ctx, fn)
-	}
-	return db.scratch(ctx, fn)
-}
-
+// scratch reads on a connection of its own, which is then closed.
 func (db *DB) scratch(ctx context.Context, fn func(*Tx) error) error {
 	p := newPool(1, db.pinning(func(ctx context.Context) (*conn, error) { return db.connect(ctx, db.readerParams()) }))
 	return errors.Join(db.transact(ctx, p, &Tx{scans: ctx}, fn), p.close())

@@ -79,7 +79,7 @@ func TestAWALThatSQLiteHasMadeAgainIsNoLoss(t *testing.T) {
 
 func TestEveryConnectionAsksForAFullSync(t *testing.T) {
 	db := open(t, blank(t), sqlite.Config{})
-	for _, transact := range []func(context.Context, func(*sqlite.Tx) error) error{db.Read, db.WriteDurably, db.Scratch} {
+	for _, transact := range []func(context.Context, func(*sqlite.Tx) error) error{db.Read, db.WriteDurably, db.ReadAside} {
 		ok(t, transact(t.Context(), func(tx *sqlite.Tx) error {
 			var on bool
 			if _, err := tx.Get(&on, `PRAGMA fullfsync`); err != nil || on {

@@ -152,7 +152,7 @@ func hasPath(paths []query.Path, path query.Path) bool {
 
 func (k *seek) canTally(fields []query.Path) bool {
 	order := k.search.order
-	inOrder := len(order) == 0 || k.ordered > 0 && !order[0].Desc && !order[0].NullsHigh && hasPath(fields, order[0].Field)
+	inOrder := len(order) == 0 || k.ordered > 0 && !order[0].Desc && !order[0].NullsHigh
 	lacking := func(field query.Path) bool { return !hasPath(k.index.Fields, field) }
 	return k.allFound() && !k.index.many() && inOrder && !slices.ContainsFunc(fields, lacking)
 }
