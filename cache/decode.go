@@ -2,6 +2,8 @@ package cache
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 
@@ -56,11 +58,11 @@ func decodeResult[T any](r *live.Result) (row T, err error) {
 	return row, err
 }
 
-func decodeAll[T any](results []*live.Result) (rows []T, err error) {
+func decodeAll[T any](ctx context.Context, results []*live.Result) (rows []T, err error) {
 	rows = make([]T, len(results))
 	for i, result := range results {
 		rows[i], err = decodeResult[T](result)
-		if err != nil {
+		if err = cmp.Or(ctx.Err(), err); err != nil {
 			return nil, err
 		}
 	}

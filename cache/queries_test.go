@@ -67,17 +67,22 @@ func TestAnInclusiveStartHasTheCursorsOwnRow(t *testing.T) {
 func TestQueriesThatWouldBeNonsenseAreRefused(t *testing.T) {
 	on := query.On("a", "", "b")
 	for want, q := range map[string]query.Query{
-		"field of included rows":  query.Eq("r.a", 1).Include("r", on),
-		"only a table and a":      query.Exists(on.Select(query.All().Limit(1))),
-		"only by their own":       query.All().GroupBy("a").OrderBy("b"),
-		"have one name":           query.All().GroupBy("a").Count("a"),
-		"cannot have joins":       query.All().Join("r", on).Count("n"),
-		"only begin an index":     query.Eq(query.Each("a"), 1),
-		"needs a Search":          query.Or(query.Search("a")).Ranked(),
-		"after an OrderBy":        query.All().NullsLast(),
-		"past the limit of 1000":  query.Search(strings.Repeat("a", 1001)),
-		"takes conditions only":   query.Not(query.All().Count("n")),
-		"a junction takes only a": query.All().Join("r", on.Through(on.Select(query.All().OrderBy("a")))),
+		"field of included rows":   query.Eq("r.a", 1).Include("r", on),
+		"only a table and a":       query.Exists(on.Select(query.All().Limit(1))),
+		"only by their own":        query.All().GroupBy("a").OrderBy("b"),
+		"have one name":            query.All().GroupBy("a").Count("a"),
+		"cannot have joins":        query.All().Join("r", on).Count("n"),
+		"only begin an index":      query.Eq(query.Each("a"), 1),
+		"needs a Search":           query.Or(query.Search("a")).Ranked(),
+		"after an OrderBy":         query.All().NullsLast(),
+		"past the limit of 1000":   query.Search(strings.Repeat("a", 1001)),
+		"on both sides or on":      query.Exists(query.On(query.Fold("a"), "", "b")),
+		"a Tuple of as many":       query.All().Join("r", on.Through(query.On("a", "", query.Tuple("a", "b")))),
+		"nest the relation":        query.All().Join("r", on).Join("s", query.On("r.a", "", "b")),
+		"of included rows; filter": query.Exists(query.On("r.a", "", "b")).Include("r", on),
+		"Tuple only relates":       query.All().OrderBy(query.Tuple("a", "b")),
+		"takes conditions only":    query.Not(query.All().Count("n")),
+		"a junction takes only a":  query.All().Join("r", on.Through(on.Select(query.All().OrderBy("a")))),
 	} {
 		if err := q.Validate(); !errors.Is(err, query.ErrInvalid) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q in it", err, want)
@@ -93,11 +98,14 @@ func TestAReadThatNamesNoTableListsThem(t *testing.T) {
 	run := sure(r.DB.Follow(r.Ctx, "todos"))(t)
 	view := cache.View[keyedRow](run)
 	r.Same("the rows of an empty collection", r.count(run, query.All()), 0)
+	early := pullLoop(t, view.Watch(r.Ctx, query.All()))
+	early.next()
 	r.commit(c, named...)
+	_, earlyErr, _ := early.pull()
 	_, _, pageErr := view.Page(r.Ctx, query.All().Limit(1))
 	_, watchErr, _ := pullLoop(t, view.Watch(r.Ctx, query.All())).pull()
 	for _, err := range []error{
-		errOnly(view.Find(r.Ctx, query.All())), errOnly(view.Get(r.Ctx, "a")), errOnly(view.Count(r.Ctx, query.All())), pageErr, watchErr,
+		errOnly(view.Find(r.Ctx, query.All())), errOnly(view.Get(r.Ctx, "a")), errOnly(view.Count(r.Ctx, query.All())), pageErr, watchErr, earlyErr,
 		errOnly(view.Find(r.Ctx, query.All().Count("n"))),
 		errOnly(view.From("items").Find(r.Ctx, query.All().Include("r", query.On("k", "", "k")))),
 	} {
@@ -186,4 +194,20 @@ func TestALiveTotalReadsOnlyTheRowsThatChange(t *testing.T) {
 		r.Same("after a deletion", totals.next(), fmt.Sprint([]total{{49 - i, sum, i + 1}}))
 	}
 	r.Same("scans once the least values have all left", scans, 1)
+}
+
+func TestAGroupHasOnlyValuesThatItsRowsHave(t *testing.T) {
+	r := newRig(t)
+	view := cache.View[json.RawMessage](r.load(r.claim(),
+		enginetest.Put("a", `{"due":"2024-05-01","at":"9999-12-31T23:59:59-05:00","labels":["bug"]}`), enginetest.Put("b", `{"due":"2024-05-01T00:00:00Z"}`)))
+	groups := sure(view.Find(r.Ctx, query.All().GroupBy("due").Count("n").Max("last", "at")))(t)
+	r.Same("the groups", rawTexts(groups), `[{"due":"2024-05-01","n":2,"last":"9999-12-31T23:59:59-05:00"}]`)
+	r.Is(errOnly(view.Find(r.Ctx, query.All().GroupBy("labels").Count("n"))), query.ErrInvalid)
+}
+
+func TestTheFirstResultsOfAJoinAreMadeWithoutTheRest(t *testing.T) {
+	r := newRig(t)
+	view := cache.View[keyedRow](r.load(r.claim(), padded(1000, 1, "x")...))
+	on := query.On("pad", "", "pad")
+	r.Same("results of a row that has a billion", len(sure(view.Find(r.Ctx, query.All().Join("r", on).Join("s", on).Join("t", on).Limit(3)))(t)), 3)
 }

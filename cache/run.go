@@ -191,7 +191,8 @@ func (r *Run) Invalidate(ctx context.Context, q query.Query) error {
 }
 
 // Fresh reports whether the rows of q are stored, the source has vouched for them since
-// the run began, and it is not failing. It does not wait, and does not follow relations.
+// the run began, and it is not failing. It does not wait, and does not follow relations:
+// it asks about all the rows that an [query.Exists] might let pass.
 func (r *Run) Fresh(ctx context.Context, q query.Query) (bool, error) {
 	if err := q.Validate(); err != nil {
 		return false, err

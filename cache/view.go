@@ -186,7 +186,7 @@ func (c Collection[T]) Page(ctx context.Context, q query.Query) (rows []T, next 
 		return checked(s, q, len(results), err)
 	})
 	if err == nil {
-		rows, err = decodeAll[T](results)
+		rows, err = decodeAll[T](ctx, results)
 	}
 	if err != nil {
 		return nil, "", err

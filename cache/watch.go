@@ -25,7 +25,7 @@ func (c Collection[T]) Watch(ctx context.Context, q query.Query) iter.Seq2[[]T, 
 // WatchFirst is [Collection.Watch] for the first row of q. It yields nil while there is none.
 func (c Collection[T]) WatchFirst(ctx context.Context, q query.Query) iter.Seq2[*T, error] {
 	return follow(ctx, c.Window(first(q)), func(w *live.Subscription, _ []live.Change) (*T, error) {
-		rows, err := decodeAll[T](w.Results())
+		rows, err := decodeAll[T](ctx, w.Results())
 		if len(rows) == 0 {
 			return nil, err
 		}
@@ -50,7 +50,7 @@ func (c Collection[T]) Window(q query.Query) *Window[T] {
 // Watch is [Collection.Watch] for wherever the window is.
 func (w *Window[T]) Watch(ctx context.Context) iter.Seq2[[]T, error] {
 	return follow(ctx, w, func(subscription *live.Subscription, _ []live.Change) ([]T, error) {
-		return decodeAll[T](subscription.Results())
+		return decodeAll[T](ctx, subscription.Results())
 	})
 }
 

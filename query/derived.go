@@ -100,3 +100,16 @@ func ValidateIndex(fields []Path) error {
 	}
 	return nil
 }
+
+// shape returns a text that is the same for two valid fields that are derived in the same way.
+func (p Path) shape() string {
+	kind := derived.KindOf(p)
+	if kind == derived.None {
+		return ""
+	}
+	shape := string(kind)
+	for _, source := range derived.Sources(p) {
+		shape += "(" + ParsePath(source).shape() + ")"
+	}
+	return shape
+}

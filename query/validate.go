@@ -53,7 +53,7 @@ func (c *validator) query(q Query, depth int) error {
 		return err
 	}
 	for _, s := range q.Order {
-		if err := s.Field.validate(derived.Fold, derived.Tuple, derived.Rank); err != nil {
+		if err := s.Field.validate(derived.Fold, derived.Rank); err != nil {
 			return err
 		}
 	}
@@ -81,27 +81,47 @@ func (c *validator) relation(r Relation, depth int) error {
 	return cmp.Or(Path{r.As}.validate(), c.link(r, depth))
 }
 
-// link checks how a relation finds its rows. The relation is not counted. Its query's filter is
-// counted, even if empty, and stands for it.
+// link checks how a relation finds its rows.
 func (c *validator) link(r Relation, depth int) error {
+	if err := c.hop(r, depth); err != nil {
+		return err
+	}
+	j := r.Junction
+	switch {
+	case j == nil:
+		return relatable(r.Local, r.Foreign)
+	case j.Junction != nil || !j.Query.onlyFilters():
+		return invalid("a junction takes only a table and a filter")
+	}
+	if err := c.hop(*j, depth); err != nil {
+		return err
+	}
+	return cmp.Or(relatable(r.Local, j.Local), relatable(j.Foreign, r.Foreign))
+}
+
+// relatable refuses to relate two valid fields that could hardly ever be equal.
+func relatable(a, b Path) error {
+	if a.shape() != b.shape() {
+		return invalid("a relation must have Fold, and a Tuple of as many fields, on both sides or on neither")
+	}
+	return nil
+}
+
+// hop checks a relation without its junction. The relation is not counted. Its query's filter is
+// counted, even if empty, and stands for it.
+func (c *validator) hop(r Relation, depth int) error {
 	if r.Query.Group != nil {
 		return invalid("related rows cannot have totals")
 	}
-	err := cmp.Or(r.Local.validate(derived.Fold, derived.Tuple), r.Foreign.validate(derived.Fold, derived.Tuple), c.query(r.Query, depth+1))
-	switch {
-	case err != nil || r.Junction == nil:
-		return err
-	case r.Junction.Junction != nil || !r.Junction.Query.onlyFilters():
-		return invalid("a junction takes only a table and a filter")
-	}
-	return c.link(*r.Junction, depth)
+	return cmp.Or(r.Local.validate(derived.Fold, derived.Tuple), r.Foreign.validate(derived.Fold, derived.Tuple), c.query(r.Query, depth+1))
 }
 
 func (q Query) onlyFilters() bool {
 	return q.Order == nil && q.Start == nil && q.Skip == 0 && q.Take == nil && q.Related == nil && q.Group == nil
 }
 
-// validateJoined refuses a field of included rows, which has no one value.
+// validateJoined refuses a field of included rows, which has no one value, and a relation from a
+// related row, since each sees only the row's own fields.
 func (q Query) validateJoined() (err error) {
 	check := func(p Path) {
 		includes := func(r Relation) bool { return r.Link == LinkInclude && len(p) > 1 && p[0] == r.As }
@@ -115,11 +135,25 @@ func (q Query) validateJoined() (err error) {
 			term.Field.eachSource(check)
 		}
 	}
+	for _, r := range q.Related {
+		r.Local.eachSource(func(p Path) {
+			// A relation whose local field is under its own name replaces an object that the row has.
+			brings := func(other Relation) bool {
+				return len(p) > 1 && p[0] == other.As && other.Local[0] != other.As && other.As != r.As
+			}
+			if err == nil && slices.ContainsFunc(q.Related, brings) {
+				err = invalid("%.40q is a field of a related row; to relate from that row, nest the relation with Select", p.String())
+			}
+		})
+	}
 	return err
 }
 
 func (f Filter) eachField(fn func(Path)) {
 	f.Field.eachSource(fn)
+	if f.Relation != nil {
+		f.Relation.Local.eachSource(fn)
+	}
 	for _, operand := range f.Of {
 		operand.eachField(fn)
 	}

@@ -31,7 +31,7 @@ func TestPushPull(t *testing.T) {
 	u.run(0, "2 rows, 2 written", "sync a.db all"+from)
 	u.run(0, "2 rows, 0 written", "sync a.db all"+from)
 	u.run(0, "1 row", "sync a.db one --query list=1"+from)
-	u.run(0, `["todos"]; choose one with --table`, "rows a.db one")
+	u.run(1, `["todos"]; choose one with --table`, "rows a.db one")
 	u.run(1, `no rows in a table "typo"; its tables are ["todos"]`, "rows a.db one --table typo")
 	u.prints("rows a.db one --table todos --eq list=7")
 	u.prints("rows a.db one --table todos", `{"list":1}`)

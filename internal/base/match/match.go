@@ -15,6 +15,8 @@ import (
 type Row struct {
 	Key   string
 	Value []byte // in stored form
+	// Done, once closed, lets a long test of the row give up. Its answer then means nothing.
+	Done <-chan struct{}
 
 	seen []field
 	many *manyField // the last that was read
@@ -115,6 +117,6 @@ func (r *Row) satisfies(n *predicate.Node) bool {
 	case predicate.Phrase, predicate.NoPhrase:
 		return r.hasPhrase(n.Field, *n.Phrase) == (n.Op == predicate.Phrase)
 	default:
-		return n.Pattern.Fits(r.Field(n.Field)) == (n.Op == predicate.Like)
+		return n.Pattern.Fits(r.Field(n.Field), r.Done) == (n.Op == predicate.Like)
 	}
 }

@@ -276,3 +276,15 @@ func TestLongPatternsFitAsTheModelSays(t *testing.T) {
 		t.Error("no pattern fitted")
 	}
 }
+
+func TestALongPatternGivesUpOnceItsReadHasEnded(t *testing.T) {
+	ended := make(chan struct{})
+	close(ended)
+	value := []byte(`{"t":"` + strings.Repeat("é", 10_000) + `b"}`)
+	for _, wildcards := range []int{2, 200} {
+		m := match.Compile(query.Like("t", "%"+strings.Repeat("é_", wildcards)+"b%").Filter)
+		if !m.Matches(&match.Row{Value: value}) || m.Matches(&match.Row{Value: value, Done: ended}) {
+			t.Errorf("with %d wildcards it must reach the row's end, and only while the read goes on", wildcards)
+		}
+	}
+}

@@ -138,14 +138,17 @@ func (r *renamer) filter(f query.Filter) query.Filter {
 }
 
 func (r *renamer) path(p query.Path) query.Path {
-	joins := func(to query.Relation) bool { return to.Link != query.LinkInclude && to.As == p[0] }
+	joins := func(to query.Relation) bool {
+		// A join that is named for its local field leaves the bare name to that field.
+		return to.Link != query.LinkInclude && to.As == p[0] && (len(p) > 1 || !slices.Equal(p, to.Local))
+	}
 	switch p = slices.Clone(p); {
 	case derived.KindOf(p) != derived.None:
 		sources := derived.Sources(p)
 		for i := range sources {
 			sources[i] = r.path(query.ParsePath(sources[i])).String()
 		}
-	case len(p) > 1 && slices.ContainsFunc(r.related, joins):
+	case len(p) > 0 && slices.ContainsFunc(r.related, joins):
 		p[0], r.used = JoinedName(p[0]), true
 	}
 	return p

@@ -55,7 +55,7 @@ func (n Node) holdsOver(span Span) bool {
 	case n.Op == In:
 		return n.Set.covers(span)
 	case span.IsPoint() && !span.Lo.Value.IsTime(): // a time has many spellings, of which only some may fit
-		return n.Pattern.Fits(span.Lo.Value) == (n.Op == Like)
+		return n.Pattern.Fits(span.Lo.Value, nil) == (n.Op == Like)
 	case n.Op == Unlike:
 		return len(Set{span}.Intersect(Set{n.Pattern.Span()})) == 0
 	default:

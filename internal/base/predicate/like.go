@@ -97,8 +97,8 @@ func (p Pattern) excludes(q Pattern) bool {
 	return !strings.HasPrefix(a, b) && !strings.HasPrefix(b, a)
 }
 
-// Fits reports whether v is a string that fits p.
-func (p Pattern) Fits(v query.Value) bool {
+// Fits reports whether v is a string that fits p. Once done is closed it may give up, with any answer.
+func (p Pattern) Fits(v query.Value, done <-chan struct{}) bool {
 	if v.Kind() != query.String {
 		return false
 	}
@@ -113,7 +113,7 @@ func (p Pattern) Fits(v query.Value) bool {
 		if !more {
 			return piece.ends(s)
 		}
-		if s, ok = piece.find(s); !ok {
+		if s, ok = piece.find(s, done); !ok {
 			return false
 		}
 		rest = after
@@ -159,15 +159,15 @@ func (p Pattern) ends(s string) bool {
 const shortPiece = 16
 
 // find returns what is left of s after the first place at which a piece fits.
-func (p Pattern) find(s string) (rest string, ok bool) {
+func (p Pattern) find(s string, done <-chan struct{}) (rest string, ok bool) {
 	switch {
 	case !slices.Contains(p, AnyChar):
 		_, rest, ok = strings.Cut(s, string(p))
 		return rest, ok
 	case len(p) > shortPiece:
-		return p.findLong(s)
+		return p.findLong(s, done)
 	}
-	for ; s != ""; s = s[len(firstChar(s)):] {
+	for ; s != "" && !givenUp(s, done); s = s[len(firstChar(s)):] {
 		if rest, ok = p.cutFrom(s); ok {
 			return rest, true
 		}
@@ -176,7 +176,7 @@ func (p Pattern) find(s string) (rest string, ok bool) {
 }
 
 // findLong tries every place at once. Bit i of its state says that the piece fits up to its character i.
-func (p Pattern) findLong(s string) (rest string, ok bool) {
+func (p Pattern) findLong(s string, done <-chan struct{}) (rest string, ok bool) {
 	size := (len(p) + 63) / 64
 	wild, fits := make([]uint64, size), map[string][]uint64{}
 	for i, r := range p {
@@ -189,7 +189,7 @@ func (p Pattern) findLong(s string) (rest string, ok bool) {
 		}
 		bits[i/64] |= 1 << (i % 64)
 	}
-	for state := make([]uint64, size); s != ""; {
+	for state := make([]uint64, size); s != "" && !givenUp(s, done); {
 		char := firstChar(s)
 		own, listed := fits[char]
 		if !listed {
@@ -204,6 +204,19 @@ func (p Pattern) findLong(s string) (rest string, ok bool) {
 		}
 	}
 	return "", false
+}
+
+// givenUp looks at done about once in each 4 KiB of the text that is left.
+func givenUp(left string, done <-chan struct{}) bool {
+	if len(left)%4096 >= utf8.UTFMax {
+		return false
+	}
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
 }
 
 // firstChar counts a lone surrogate as one character, which package utf8 does not.

@@ -2,6 +2,7 @@
 package words
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"unicode"
@@ -11,8 +12,9 @@ import (
 	"golang.org/x/text/unicode/norm"
 )
 
-// Version names the Unicode tables in use. What is stored under other ones must be computed again.
-const Version = unicode.Version + "/" + cases.UnicodeVersion
+// Version names the Unicode tables in use, and ends with the revision of this package's own rules.
+// What is stored under another one must be computed again.
+const Version = unicode.Version + "/" + cases.UnicodeVersion + "/1"
 
 func isASCII(s string) bool {
 	for i := range len(s) {
@@ -28,7 +30,7 @@ func Fold(text string) string {
 	if isASCII(text) {
 		return strings.ToLower(text)
 	}
-	return cases.Fold().String(text)
+	return strings.ToLower(cases.Fold().String(text)) // the folding alone swaps the two cases of Cherokee
 }
 
 // isAccent is true of the marks that are written on Latin, Greek and Cyrillic letters. In other
@@ -38,29 +40,58 @@ func isAccent(r rune) bool { return 0x300 <= r && r <= 0x36f }
 // standsAlone is true in the scripts that put no space between words. Each character counts as a word,
 // so a run of them is searched for as a phrase.
 func standsAlone(r rune) bool {
-	return r >= 0xe00 && unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar)
+	return r == 'ー' || r >= 0xe00 && unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar)
 }
 
 func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsNumber(r) || unicode.IsMark(r) }
 
+// bare returns text with no case and no accents, and with a space for each symbol.
+func bare(text string) string {
+	if isASCII(text) {
+		return Fold(text)
+	}
+	// Symbols go first, since some decompose into letters, as ™ does.
+	text = strings.Map(func(r rune) rune {
+		if unicode.IsSymbol(r) {
+			return ' '
+		}
+		return r
+	}, text)
+	return strings.Map(func(r rune) rune {
+		if isAccent(r) || unicode.Is(unicode.Variation_Selector, r) {
+			return -1
+		}
+		return cmp.Or(unstruck(r), r)
+	}, Fold(norm.NFKD.String(text)))
+}
+
+// unstruck returns the plain letter for one whose stroke Unicode does not count as an accent, or 0.
+func unstruck(r rune) rune {
+	switch r {
+	case 'đ':
+		return 'd'
+	case 'ħ':
+		return 'h'
+	case 'ı':
+		return 'i'
+	case 'ł':
+		return 'l'
+	case 'ø':
+		return 'o'
+	}
+	return 0
+}
+
 // Split returns the words of a text, with no case and no accents.
 func Split(text string) (words []string) {
-	if !isASCII(text) {
-		text = strings.Map(func(r rune) rune {
-			if isAccent(r) {
-				return -1
-			}
-			return r
-		}, norm.NFKD.String(text))
-	}
-	text = Fold(text)
+	text = bare(text)
 	start, alone := -1, false
 	for i, r := range text {
 		continues := inWord(r) && (!alone && !standsAlone(r) || unicode.IsMark(r))
 		if start >= 0 && !continues {
 			words, start = append(words, text[start:i]), -1
 		}
-		if start < 0 && inWord(r) {
+		if start < 0 && inWord(r) && !unicode.IsMark(r) {
 			start, alone = i, standsAlone(r)
 		}
 	}

@@ -11,6 +11,9 @@ func TestParse(t *testing.T) {
 	for typed, want := range map[string]string{
 		"":                      "[]",
 		"Crème BRÛ":             "[{[creme] false} {[bru] true}]",
+		"⚠️Crash Acme™":         "[{[crash] false} {[acme] false}]",
+		"サーハーAPI":               "[{[サ ー ハ ー api] true}]",
+		"Łódź KØBENHAVN Ꭰꭰ":     "[{[lodz] false} {[kobenhavn] false} {[ꭰꭰ] true}]",
 		"Straße ":               "[{[strasse] false}]",
 		`“Red  Fox” e-mail`:     "[{[red fox] false} {[e mail] true}]",
 		`a" OR b*) NEAR(`:       "[{[a] false} {[or b near] false}]",

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -18,9 +19,10 @@ import (
 // is an ordinary filter which can use an index. Totals keep that list current. When it changes,
 // what was read through it is read again.
 type answer struct {
-	ctx   context.Context
-	query query.Query
-	watch watcher
+	ctx       context.Context
+	query     query.Query
+	watch     watcher
+	wholeRows bool
 
 	lists map[listID]*list
 	from  int   // the revision of the lists that the tree was made from
@@ -164,17 +166,35 @@ func (a *answer) fill(copies read.Copies) error {
 		if err := t.fill(copies); err != nil {
 			return err
 		}
-		for _, row := range t.takeChanged() {
-			a.tree.root.level.apply(row)
+		if err := a.applyGroups(t); err != nil {
+			return err
 		}
 	}
 	return a.tree.fill(copies)
+}
+
+// applyGroups passes the groups that have changed to the tree, whose rows they are.
+func (a *answer) applyGroups(t *totals) error {
+	changed, root := t.takeChanged(), a.tree.root
+	for _, id := range changed {
+		if g := t.groups[id]; g != nil && slices.ContainsFunc(g.by, func(v query.Value) bool { return v.Kind() == query.Composite }) {
+			return fmt.Errorf("%w: a row has an array or an object in a field of GroupBy; to count by an element, filter with Contains", query.ErrInvalid)
+		}
+		if err := a.ctx.Err(); err != nil {
+			return err
+		}
+		if root.loaded {
+			root.level.apply(t.result(id))
+		}
+	}
+	return nil
 }
 
 func (a *answer) plant(q query.Query) {
 	a.tree.close()
 	if q.Group == nil {
 		a.tree = newTree(a.ctx, q, a.watch.track)
+		a.tree.wholeRows = a.wholeRows
 		return
 	}
 	a.tree = newTree(a.ctx, query.Query{Order: q.Order, Start: q.Start, Skip: q.Skip, Take: q.Take}, unwatched{}.track)
@@ -264,6 +284,7 @@ func Resolve(ctx context.Context, copies read.Copies, q query.Query) (query.Quer
 // position, so that a cursor can continue after them.
 func Evaluate(ctx context.Context, copies read.Copies, q query.Query, wholeRows bool) ([]*Result, error) {
 	a := newAnswer(ctx, q, unwatched{})
+	a.wholeRows = wholeRows
 	if err := a.fill(copies); err != nil {
 		return nil, err
 	}

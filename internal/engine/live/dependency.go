@@ -87,10 +87,17 @@ func (d *dependency) close() {
 // not know which rows they have counted.
 type tableDependency struct {
 	subscriber *subscriber
-	table      string
+	table      *string // nil for every named table
 }
 
-func (s *subscriber) dependOnTable(table string) (stop func()) {
+func (d *tableDependency) concerns(keys map[string][]string) bool {
+	if d.table != nil {
+		return len(keys[*d.table]) > 0
+	}
+	return len(keys) > 0 && len(keys[""]) == 0
+}
+
+func (s *subscriber) dependOnTable(table *string) (stop func()) {
 	r, d := s.registry, &tableDependency{s, table}
 	r.mu.Lock()
 	defer r.mu.Unlock()

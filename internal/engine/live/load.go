@@ -90,6 +90,9 @@ func (l *level) loadBatch(s *read.Copy, groups []*group) error {
 	for _, g := range groups {
 		g.truncate(0)
 		for _, row := range rows[g] {
+			if err := l.tree.ctx.Err(); err != nil {
+				return err
+			}
 			g.entries = append(g.entries, g.newEntry(row))
 		}
 		g.loaded, g.edge = true, nil
@@ -105,7 +108,7 @@ func (l *level) selectRows(s *read.Copy, groups []*group, fn func(key string, va
 	q := l.related(groups)
 	switch {
 	case l.tree.totals != nil:
-		return "", l.tree.totals.selectRows(q, fn)
+		return "", l.tree.totals.selectRows(l.tree.ctx, q, fn)
 	case l.end > 0 && l.isRoot():
 		return s.Select(q.Limit(groups[0].want), fn)
 	case l.end == 0 || !s.Rows.Indexed(q.Table, l.relation.Foreign):

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/big"
 	"slices"
+	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/query"
@@ -18,9 +19,15 @@ type part interface {
 	text() []byte
 }
 
-// newParts leaves nil for a count, which is the group's own.
-func newParts(totals []query.Total) []part {
-	parts := make([]part, len(totals))
+// newParts leaves nil for a count, which is the group's own. Each value of the group that is a time
+// has a part too, since its rows may spell it in several ways: that gives the least spelling.
+func newParts(totals []query.Total, by []query.Value) []part {
+	parts := make([]part, len(totals)+len(by))
+	for i, v := range by {
+		if v.IsTime() {
+			parts[len(totals)+i] = &extreme{direction: 1}
+		}
+	}
 	for i, total := range totals {
 		switch total.Op {
 		case query.TotalSum, query.TotalAvg:
@@ -34,11 +41,7 @@ func newParts(totals []query.Total) []part {
 	return parts
 }
 
-// valueText spells a time in UTC, since the rows of a group may spell it in several ways.
 func valueText(v query.Value) []byte {
-	if v.IsTime() {
-		v = query.KeyValue(v.Canonical().String() + "Z")
-	}
 	text, _ := v.MarshalJSON() // every Value marshals
 	return text
 }
@@ -138,7 +141,13 @@ func (e *extreme) add(v query.Value, sign int) {
 	if !match.Links(v) {
 		return
 	}
-	i, found := slices.BinarySearchFunc(e.first, v, func(c countedValue, v query.Value) int { return e.direction * c.value.Compare(v) })
+	i, found := slices.BinarySearchFunc(e.first, v, func(c countedValue, v query.Value) int {
+		order := c.value.Compare(v)
+		if order == 0 && v.IsTime() {
+			order = strings.Compare(c.value.String(), v.String())
+		}
+		return e.direction * order
+	})
 	switch {
 	case found && e.first[i].rows+sign == 0:
 		e.first = slices.Delete(e.first, i, i+1)

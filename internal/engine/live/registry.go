@@ -164,7 +164,7 @@ func (r *Registry) Committed(n notice.Notice, rows read.Changed, overlaid bool) 
 		r.confirmed.wakeFor(commit)
 	}
 	for d := range r.tables {
-		if len(n.Keys[d.table]) > 0 {
+		if d.concerns(n.Keys) {
 			d.subscriber.wakeFor(commit)
 		}
 	}

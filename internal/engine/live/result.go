@@ -7,6 +7,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -61,11 +62,15 @@ func window(results []*Result, q query.Query) []*Result {
 	return results
 }
 
-// all returns the results of each of the group's rows, in order.
-func (g *group) all() []*Result {
+// all returns the results of the group's rows in order, at least to the end of its window.
+func (g *group) all() (results []*Result) {
 	l := g.level
-	results := make([]*Result, 0, len(g.entries))
+	end, limited := demand.End(l.query)
+	limited = limited && !l.junction && !l.sortsLate()
 	for _, e := range g.entries {
+		if limited && len(results) >= end || l.tree.ctx.Err() != nil {
+			break
+		}
 		results = append(results, e.compose()...)
 	}
 	if l.junction || l.sortsLate() {
@@ -90,8 +95,8 @@ func (g *group) count() (n int) {
 	case g.level.junction:
 		return len(g.compose())
 	}
-	for _, e := range g.entries {
-		n = min(n+e.count(), tooMany)
+	for i := 0; i < len(g.entries) && g.level.tree.ctx.Err() == nil; i++ {
+		n = min(n+g.entries[i].count(), tooMany)
 	}
 	q := g.level.query
 	if n = max(0, n-q.Skip); q.Take != nil {
@@ -109,7 +114,7 @@ func (e *entry) count() int {
 	case !e.stale:
 		return len(e.results)
 	case l.late != nil:
-		return len(e.build())
+		return e.countLate(0, e.value)
 	}
 	n := 1
 	for i, child := range l.children {
@@ -124,6 +129,30 @@ func (e *entry) count() int {
 			n, related = tooMany, 1
 		}
 		n *= related
+	}
+	return n
+}
+
+// countLate counts the combinations that pass the late filter, one at a time. seen has the row with
+// its joined rows from the relations before this one.
+func (e *entry) countLate(relation int, seen []byte) (n int) {
+	l := e.group.level
+	if relation == len(l.children) {
+		if l.late.admit(&Result{Position: e.position, seen: seen}) {
+			return 1
+		}
+		return 0
+	}
+	to := l.children[relation].relation
+	if to.Link == query.LinkInclude {
+		return e.countLate(relation+1, seen)
+	}
+	related := e.links[relation].compose()
+	if len(related) == 0 && to.Link == query.LinkLeftJoin {
+		return e.countLate(relation+1, seen) // a missing field reads as null
+	}
+	for i := 0; i < len(related) && l.tree.ctx.Err() == nil; i++ {
+		n += e.countLate(relation+1, rowjson.With(seen, match.JoinedName(to.As), related[i].Value))
 	}
 	return n
 }
@@ -157,19 +186,23 @@ func (e *entry) build() []*Result {
 	if l.late != nil {
 		results[0].seen = e.value
 	}
+	ctx, most := l.tree.ctx, tooMany
+	if l.end > 0 && l.late == nil && !l.tree.wholeRows {
+		most = l.end
+	}
 	for i, child := range l.children {
 		related := e.links[i].compose()
-		if child.relation.Link == query.LinkInclude {
-			list := array(related)
-			for _, r := range results {
-				r.Value = rowjson.With(r.Value, child.relation.As, list)
-			}
-		} else {
-			results = join(l.tree.ctx, results, child.relation, related)
+		if child.relation.Link != query.LinkInclude {
+			results = join(ctx, results, child.relation, related, most)
+			continue
+		}
+		list := array(related)
+		for j := 0; j < len(results) && ctx.Err() == nil; j++ {
+			results[j].Value = rowjson.With(results[j].Value, child.relation.As, list)
 		}
 	}
 	if l.late != nil {
-		results = slices.DeleteFunc(results, func(r *Result) bool { return !l.late.admit(r) })
+		results = slices.DeleteFunc(results, func(r *Result) bool { return ctx.Err() != nil || !l.late.admit(r) })
 	}
 	return results
 }
@@ -184,7 +217,8 @@ func (l *late) admit(r *Result) bool {
 	return l.matcher.Matches(row) && (l.Start == nil || match.Compare(l.Order, r.Position, *l.Start) > 0)
 }
 
-func join(ctx context.Context, left []*Result, relation query.Relation, right []*Result) (joined []*Result) {
+// join returns the combinations of two lists, of which it may leave out those after the first most.
+func join(ctx context.Context, left []*Result, relation query.Relation, right []*Result, most int) (joined []*Result) {
 	with := func(l *Result, key string, value []byte) *Result {
 		r := &Result{Key: key, Value: rowjson.With(l.Value, relation.As, value), Position: l.Position}
 		if l.seen != nil {
@@ -194,8 +228,8 @@ func join(ctx context.Context, left []*Result, relation query.Relation, right []
 	}
 	for _, l := range left {
 		for _, r := range right {
-			if ctx.Err() != nil {
-				return nil
+			if ctx.Err() != nil || len(joined) >= most {
+				return joined
 			}
 			joined = append(joined, with(l, query.Key(l.Key, r.Key), r.Value))
 		}

@@ -3,6 +3,7 @@ package live
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/match"
@@ -18,11 +19,13 @@ type Subscription struct {
 	query       func() query.Query
 	subscribers map[*Registry]*subscriber // one for each run that the query reads
 
-	answer   *answer
-	at       map[string]*position // by collection
-	current  bool                 // the answer is complete at those positions
-	checked  bool                 // its tables have been found to be named as they must
-	unlogged []string             // the collections that totals need old values of, and that do not log them
+	answer  *answer
+	at      map[string]*position // by collection
+	current bool                 // the answer is complete at those positions
+	// unnamed has the collections whose default table the query reads, and has not seen a row in. Any
+	// commit to one wakes it, since rows in other tables would make it a mistake. The value stops that.
+	unnamed  map[string]func()
+	unlogged []string // the collections that totals need old values of, and that do not log them
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
@@ -32,10 +35,15 @@ type Subscription struct {
 // differ from one call to the next. reader must have the query's [Collections], and
 // confirmed says that it hides pending mutations.
 func Watch(reader Reader, q func() query.Query, confirmed bool) *Subscription {
-	sub := &Subscription{reader: reader, query: q, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}}
+	sub := &Subscription{reader: reader, query: q, subscribers: map[*Registry]*subscriber{}, shown: map[string][]*Result{}, unnamed: map[string]func(){}}
 	for _, name := range append(Collections(q()), "") {
 		if registry := reader.Registry(name); sub.subscribers[registry] == nil {
 			sub.subscribers[registry] = registry.subscribe(reader.Wake, confirmed)
+		}
+	}
+	for _, scan := range match.Scans(q()) {
+		if scan.Table == "" && sub.unnamed[scan.Collection] == nil {
+			sub.unnamed[scan.Collection] = sub.subscriber(scan.Collection).dependOnTable(nil)
 		}
 	}
 	return sub
@@ -44,6 +52,9 @@ func Watch(reader Reader, q func() query.Query, confirmed bool) *Subscription {
 // Close closes the subscription and its reader.
 func (sub *Subscription) Close() {
 	sub.plant(nil)
+	for _, stop := range sub.unnamed {
+		stop()
+	}
 	for _, s := range sub.subscribers {
 		s.close()
 	}
@@ -60,7 +71,7 @@ func (sub *Subscription) track(l *level) tracker {
 }
 
 func (sub *Subscription) trackTable(collection, table string) (stop func()) {
-	return sub.subscriber(collection).dependOnTable(table)
+	return sub.subscriber(collection).dependOnTable(&table)
 }
 
 // plant replaces the answer.
@@ -142,12 +153,17 @@ func (sub *Subscription) check(copies read.Copies) error {
 			sub.unlogged = append(sub.unlogged, t.collection)
 		}
 	}
-	if sub.checked { // a table that has had rows is no mistake
-		return nil
+	for _, name := range slices.Sorted(maps.Keys(sub.unnamed)) {
+		hasRows, err := copies[name].CheckDefaultTable()
+		if err != nil {
+			return err
+		}
+		if hasRows {
+			sub.unnamed[name]()
+			delete(sub.unnamed, name)
+		}
 	}
-	err := read.CheckTables(copies, sub.answer.query)
-	sub.checked = err == nil
-	return err
+	return nil
 }
 
 // catchUp brings the answer to the versions of the copies, or starts a new one.

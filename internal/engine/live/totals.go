@@ -1,6 +1,8 @@
 package live
 
 import (
+	"cmp"
+	"context"
 	"encoding/hex"
 	"maps"
 	"slices"
@@ -37,7 +39,7 @@ type totals struct {
 type tally struct {
 	by    []query.Value
 	rows  int
-	parts []part // one for each total
+	parts []part // one for each total, and then one for each of by
 }
 
 func newTotals(collection string, q query.Query, w watcher) *totals {
@@ -106,10 +108,11 @@ func (t *totals) find(row *match.Row) *tally {
 func (t *totals) groupOf(row *match.Row) *tally {
 	g := t.find(row)
 	if g == nil {
-		g = &tally{parts: newParts(t.spec.Totals)}
+		g = &tally{}
 		for _, field := range t.spec.By {
 			g.by = append(g.by, row.Field(field))
 		}
+		g.parts = newParts(t.spec.Totals, g.by)
 		t.groups[string(t.id)], t.regrouped = g, true
 	}
 	return g
@@ -121,6 +124,11 @@ func (t *totals) count(g *tally, row *match.Row, sign int) {
 	for i, total := range t.spec.Totals {
 		if g.parts[i] != nil {
 			g.parts[i].add(row.Field(total.Field), sign)
+		}
+	}
+	for i, spellings := range g.parts[len(t.spec.Totals):] {
+		if spellings != nil {
+			spellings.add(row.Field(t.spec.By[i]), sign)
 		}
 	}
 }
@@ -172,7 +180,7 @@ func (t *totals) change(row *match.Row, sign int) {
 	}
 	g := t.groupOf(row)
 	t.count(g, row, sign)
-	if len(t.spec.Totals) > 0 || g.rows <= 1 {
+	if len(t.spec.Totals) > 0 || g.rows <= 1 || slices.ContainsFunc(g.by, query.Value.IsTime) {
 		t.changed[string(t.id)] = true
 	}
 	if g.rows == 0 && len(t.spec.By) > 0 {
@@ -190,7 +198,7 @@ func (t *totals) mend(s *read.Copy) error {
 		if g == nil || !slices.ContainsFunc(g.parts, func(p part) bool { return p != nil && p.lost() }) {
 			continue
 		}
-		lost[g], g.rows, g.parts = true, 0, newParts(t.spec.Totals)
+		lost[g], g.rows, g.parts = true, 0, newParts(t.spec.Totals, g.by)
 		if len(g.by) > 0 && match.Links(g.by[0]) {
 			narrow.Field, narrow.Values = t.spec.By[0], append(narrow.Values, g.by[0])
 		}
@@ -216,16 +224,14 @@ func (t *totals) takeRegrouped() bool {
 	return regrouped
 }
 
-// takeChanged returns the results of the groups that have changed. One that is gone has no value.
-func (t *totals) takeChanged() (rows []*match.Row) {
-	for _, id := range slices.Sorted(maps.Keys(t.changed)) {
-		rows = append(rows, t.result(id))
-	}
+// takeChanged returns the keys of the groups that have changed, come or gone.
+func (t *totals) takeChanged() []string {
+	ids := slices.Collect(maps.Keys(t.changed))
 	t.changed = map[string]bool{}
-	return rows
+	return ids
 }
 
-// result returns a group as a row. Its key sorts as the group's values do.
+// result returns a group as a row, with no value if it is gone. Its key sorts as the group's values do.
 func (t *totals) result(id string) *match.Row {
 	row, g := &match.Row{Key: hex.EncodeToString([]byte(id))}, t.groups[id]
 	if g == nil {
@@ -235,6 +241,8 @@ func (t *totals) result(id string) *match.Row {
 	for i, name := range t.spec.Names() {
 		var text []byte
 		switch total := i - len(g.by); {
+		case total < 0 && g.by[i].IsTime():
+			text = g.parts[len(t.spec.Totals)+i].text()
 		case total < 0:
 			text = valueText(g.by[i])
 		case g.parts[total] == nil:
@@ -248,9 +256,12 @@ func (t *totals) result(id string) *match.Row {
 }
 
 // selectRows calls fn with every group's result after q's cursor, in q's order.
-func (t *totals) selectRows(q query.Query, fn func(key string, value []byte) error) error {
+func (t *totals) selectRows(ctx context.Context, q query.Query, fn func(key string, value []byte) error) error {
 	var results []Result
 	for id := range t.groups {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
 		row := t.result(id)
 		if at := row.Position(q.Order); q.Start == nil || match.Compare(q.Order, at, *q.Start) > 0 {
 			results = append(results, Result{Value: row.Value, Position: at})
@@ -258,7 +269,7 @@ func (t *totals) selectRows(q query.Query, fn func(key string, value []byte) err
 	}
 	slices.SortFunc(results, func(a, b Result) int { return match.Compare(q.Order, a.Position, b.Position) })
 	for _, r := range results {
-		if err := fn(r.Position.Key, r.Value); err != nil {
+		if err := cmp.Or(ctx.Err(), fn(r.Position.Key, r.Value)); err != nil {
 			return err
 		}
 	}

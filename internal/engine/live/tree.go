@@ -23,12 +23,13 @@ import (
 )
 
 type tree struct {
-	ctx    context.Context // once it has ended, results are cut short and must not be used
-	totals *totals         // if not nil, the root's rows are its groups
-	levels []*level        // parents first
-	root   *group
-	needs  map[Need]int    // groups by the subset that they were read from
-	dirty  map[string]bool // keys of root rows whose results may have changed
+	ctx       context.Context // once it has ended, results are cut short and must not be used
+	totals    *totals         // if not nil, the root's rows are its groups
+	wholeRows bool            // a row has all its results, even past a limit
+	levels    []*level        // parents first
+	root      *group
+	needs     map[Need]int    // groups by the subset that they were read from
+	dirty     map[string]bool // keys of root rows whose results may have changed
 }
 
 type level struct {

@@ -18,22 +18,25 @@ func CheckTables(copies Copies, q query.Query) error {
 		if scan.Table != "" {
 			continue
 		}
-		names, err := copies[scan.Collection].onlyNamedTables()
-		if err != nil {
+		if _, err := copies[scan.Collection].CheckDefaultTable(); err != nil {
 			return err
-		}
-		if len(names) > 0 {
-			return fmt.Errorf("%w, and the rows are all in the tables %.80q; name one with From", ErrNoTable, names[:min(len(names), 50)])
 		}
 	}
 	return nil
 }
 
-// onlyNamedTables returns the names of the tables that have rows, if the default table has none.
-func (s *Copy) onlyNamedTables() ([]string, error) {
-	names, err := s.Rows.OnlyNamedTables()
-	if err == nil && len(names) > 0 {
-		_, err = s.Require(query.All().Limit(1)) // on demand, only the source knows that it has none
+// CheckDefaultTable reports whether the default table has rows, and fails if only others have.
+func (s *Copy) CheckDefaultTable() (hasRows bool, err error) {
+	hasRows, err = s.Rows.HasDefaultTable()
+	if err != nil || hasRows {
+		return hasRows, err
 	}
-	return names, err
+	names, err := s.Rows.Tables()
+	if err != nil || len(names) == 0 {
+		return false, err
+	}
+	if _, err := s.Require(query.All().Limit(1)); err != nil { // on demand, only the source knows that it has none
+		return false, err
+	}
+	return false, fmt.Errorf("%w, and the rows are all in the tables %.80q; name one with From", ErrNoTable, names[:min(len(names), 50)])
 }

@@ -56,6 +56,9 @@ func (a Admission) Each(query string, args []any, fn func(sqlite.Row) error) err
 // SideDir is [sqlite.Tx.SideDir].
 func (a Admission) SideDir() string { return a.tx.SideDir() }
 
+// Scans is [sqlite.Tx.Scans].
+func (a Admission) Scans() context.Context { return a.tx.Scans() }
+
 // Peek admits a read that has no claim. In a write transaction it admits nothing.
 func Peek(tx *sqlite.Tx, physicalID string, now time.Time) Admission {
 	if tx == nil || tx.Writable() {

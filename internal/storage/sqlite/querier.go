@@ -1,5 +1,7 @@
 package sqlite
 
+import "context"
+
 // A Querier runs statements in a transaction that it cannot end or hand on. A [Tx] is one, and
 // documents the methods.
 type Querier interface {
@@ -9,4 +11,5 @@ type Querier interface {
 	Select(dest any, query string, args ...any) error
 	Each(query string, args []any, fn func(Row) error) error
 	SideDir() string
+	Scans() context.Context
 }

@@ -106,6 +106,14 @@ func (tx *Tx) Within(ctx context.Context, fn func() error) error {
 	return fn()
 }
 
+// Scans returns the context whose end stops a long scan.
+func (tx *Tx) Scans() context.Context {
+	if tx == nil || tx.scans == nil {
+		return context.Background()
+	}
+	return tx.scans
+}
+
 // Writable reports whether tx holds the write lock.
 func (tx *Tx) Writable() bool { return tx.writable }
 

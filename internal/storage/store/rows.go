@@ -115,18 +115,17 @@ func (r Rows) Held(holder string, after *source.Row) ([]Stored, error) {
 // Keys calls fn with the number, table and key of every row.
 func (r Rows) Keys(fn tableset.KeyFunc) error { return r.set.Keys(fn) }
 
-// OnlyNamedTables returns the names of the tables that have rows, if the default table has
-// none, pending or not.
-func (r Rows) OnlyNamedTables() ([]string, error) {
+// HasDefaultTable reports whether the default table has a row, even if pending mutations delete it.
+func (r Rows) HasDefaultTable() (bool, error) {
 	for _, id := range []tableset.ID{r.set.ID, r.overlay} {
 		if id == 0 {
 			continue
 		}
 		if n, err := r.beside(id).Search(query.All().Limit(1)).Count(); n > 0 || err != nil {
-			return nil, err
+			return n > 0, err
 		}
 	}
-	return r.Tables()
+	return false, nil
 }
 
 // Tables returns the names of the tables that have rows, in order.

@@ -59,10 +59,10 @@ func TestASearchReadsFewRowsBesideThoseThatItGives(t *testing.T) {
 		"in, by the next field": {query.In("b", 1, 2).OrderBy("c").Limit(5), 10},
 		"two long lists":        {query.In("b", upTo(70)...).Where(query.In("c", append(upTo(170)[99:], 0)...)), 4000},
 		"contains":              {query.Contains("l", 7), 40},
-		"contains any":          {query.Contains("l", 7, 107), 60},
+		"contains any":          {query.Contains("l", 7, 107), 120}, // an entry and a row for each
 		"contains, ordered":     {query.Contains("l", 7).OrderByDesc("n").Limit(5), 6},
 		"search":                {query.Search("W777 ", "s").Ranked().Limit(20), 1},
-		"search as you type":    {query.Search("w399", "s"), 11},
+		"search as you type":    {query.Search("w399", "s"), 22},
 		"common, ordered":       {query.Search("w", "s").OrderByDesc("n").Offset(2).Limit(5), 10},
 		"common, with ties":     {after(query.Search("w", "s").OrderBy("a").OrderByDesc("z"), `{"a":7,"z":1}`).Limit(30), 130},
 		"common, but last":      {query.Gt("n", 2999).OrderBy("o.x").Limit(5), 1500},
@@ -97,6 +97,16 @@ func TestASearchReadsFewRowsBesideThoseThatItGives(t *testing.T) {
 	s.read.rows = 0
 	if n := s.count(t, query.Gt("a", 49).OrderBy("z")); n != 2000 || s.read.rows != 1 {
 		t.Errorf("a count by index gave %d from %d rows", n, s.read.rows)
+	}
+}
+
+func TestARowIsNotReadAgainForEachOfItsWords(t *testing.T) {
+	s := open(t)
+	text := "w" + strings.ReplaceAll(strings.Trim(fmt.Sprint(upTo(500)), "[]"), " ", " w")
+	s.fill(t, []querymodel.Row{{Key: "log", Value: fmt.Appendf(nil, `{"t":%q}`, text)}}, on(query.Words("t")))
+	s.read.statements = 0
+	if got := s.find(t, query.Search("w", "t")); len(got) != 1 || s.read.statements > 5 {
+		t.Errorf("found %d rows with %d statements", len(got), s.read.statements)
 	}
 }
 

@@ -28,6 +28,8 @@ type Search struct {
 
 	except     ID   // a set whose rows hide those of the same name
 	tombstones bool // the set may have some
+
+	firsts map[repeated][]byte // how the first entry of each such row begins
 }
 
 // Search returns the search for q.

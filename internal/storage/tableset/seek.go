@@ -121,11 +121,10 @@ func (k *seek) scan(r stretch, backward bool, fn visit) error {
 	if backward {
 		order = ` ORDER BY e.entry DESC`
 	}
-	columns := `key, value`
 	if k.repeats() {
-		columns += `, entry`
+		return k.scanRepeats(r, order, fn)
 	}
-	return k.read(`SELECT `+columns+` FROM `+entriesToRows+` WHERE e.entry >= ? AND e.entry < ?`, order, []any{k.search.set.ID.base(), r.lo, r.hi}, fn)
+	return k.read(`SELECT key, value FROM `+entriesToRows+` WHERE e.entry >= ? AND e.entry < ?`, order, []any{k.search.set.ID.base(), r.lo, r.hi}, fn)
 }
 
 // from returns the part of r that is not before entry.
@@ -141,13 +140,13 @@ func (k *seek) read(statement, order string, args []any, fn visit) error {
 		statement += ` AND ` + lacks(`coalesce(r.key, '')`)
 		args = append(args, s.except.table(byKey, s.table))
 	}
-	tests := match.Of(k.tests)
+	tests, ctx := match.Of(k.tests), k.search.set.Tx.Scans()
 	var row match.Row
 	var key string
-	var value, entry sql.RawBytes
-	columns := []any{&key, &value, &entry}
+	var value sql.RawBytes
+	columns, done := []any{&key, &value}, ctx.Done()
 	return k.search.set.Tx.Each(statement+order, args, func(result sqlite.Row) error {
-		if err := result.Scan(columns[:len(result)]...); err != nil {
+		if err := result.Scan(columns...); err != nil {
 			return err
 		}
 		if k.beforeRow != nil {
@@ -155,20 +154,56 @@ func (k *seek) read(statement, order string, args []any, fn visit) error {
 				return err
 			}
 		}
-		row = match.Row{Key: key, Value: value}
-		if string(value) == Tombstone || !tests.Matches(&row) || entry != nil && !k.isFirst(entry, &row) {
-			return nil
+		row = match.Row{Key: key, Value: value, Done: done}
+		passes := string(value) != Tombstone && tests.Matches(&row)
+		if err := ctx.Err(); err != nil || !passes {
+			return err
 		}
 		return fn(&row)
 	})
 }
 
-// isFirst reports whether an entry is for the first of a row's many values that the plan reads.
-func (k *seek) isFirst(entry []byte, row *match.Row) bool {
-	read := k.bounds.Values(k.index.Fields[0])
-	values := slices.DeleteFunc(slices.Clone(row.Many(k.index.Fields[0])), func(v query.Value) bool { return !read.Contains(v) })
-	table := k.search.set.ID.table(k.index.Number, k.search.table)
-	return len(values) > 0 && bytes.HasPrefix(entry, sortkey.Append(table, slices.MinFunc(values, query.Value.Compare)))
+// fewRepeats is how many times a row may be read, once for each of its values, before it is remembered.
+const fewRepeats = 4
+
+// scanRepeats is scan for a plan that may find a row under several values. It visits the row under the first.
+func (k *seek) scanRepeats(r stretch, order string, fn visit) error {
+	set := k.search.set
+	untested := *k
+	untested.tests = predicate.Node{}
+	tests, table, wanted := match.Of(k.tests), set.ID.table(k.index.Number, k.search.table), k.bounds.Values(k.index.Fields[0])
+	var entry sql.RawBytes
+	var number int64
+	visitIfFirst := func(row *match.Row) error {
+		values := slices.DeleteFunc(slices.Clone(row.Many(k.index.Fields[0])), func(v query.Value) bool { return !wanted.Contains(v) })
+		if len(values) == 0 {
+			return nil
+		}
+		first := extend(table, slices.MinFunc(values, query.Value.Compare))
+		if len(values) > fewRepeats {
+			k.search.firsts[repeated{k.plan, number}] = first
+		}
+		passes := bytes.HasPrefix(entry, first) && tests.Matches(row)
+		if err := set.Tx.Scans().Err(); err != nil || !passes {
+			return err
+		}
+		return fn(row)
+	}
+	if k.search.firsts == nil {
+		k.search.firsts = map[repeated][]byte{}
+	}
+	return set.Tx.Each(`SELECT entry, number FROM index_entries AS e WHERE entry >= ? AND entry < ?`+order, []any{r.lo, r.hi}, func(result sqlite.Row) error {
+		if err := result.Scan(&entry, &number); err != nil || !bytes.HasPrefix(entry, k.search.firsts[repeated{k.plan, number}]) {
+			return err
+		}
+		return untested.read(`SELECT key, value FROM stored_rows AS r WHERE id = ?`, ``, []any{set.ID.base() + number}, visitIfFirst)
+	})
+}
+
+// repeated names a row that a plan finds many times.
+type repeated struct {
+	plan   *plan
+	number int64
 }
 
 // count returns the number of k's rows, up to most.

@@ -22,7 +22,7 @@ func kindOf(path query.Path) string {
 }
 
 func (s subject) text(path query.Path) []byte {
-	if len(path) > 1 && s.joined[path[0]] != nil {
+	if len(path) > 0 && s.joined[path[0]] != nil && (len(path) > 1 || !s.linking[path[0]]) {
 		return fieldText(s.joined[path[0]], path[1:])
 	}
 	return fieldText(s.Value, path)

@@ -1,6 +1,7 @@
 package querymodel
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -30,7 +31,7 @@ func group(rows []subject, g *query.Group) (results []subject) {
 			if kindOf(field) == "fold" {
 				name = query.ParsePath(field[1])
 			}
-			row = with(row, name[len(name)-1], encode(rows[0].field(field)))
+			row = with(row, name[len(name)-1], total(rows[:n], query.Total{Op: query.TotalMin, Field: field}))
 		}
 		for _, t := range g.Totals {
 			row = with(row, t.As, total(rows[:n], t))
@@ -50,7 +51,7 @@ func total(rows []subject, t query.Total) []byte {
 			values = append(values, v)
 		}
 	}
-	slices.SortFunc(values, compare)
+	slices.SortFunc(values, func(a, b value) int { return cmp.Or(compare(a, b), strings.Compare(fmt.Sprint(a), fmt.Sprint(b))) })
 	switch {
 	case t.Op == query.TotalSum || t.Op == query.TotalAvg:
 		return sum(values, t.Op == query.TotalAvg)
@@ -95,19 +96,11 @@ func sum(values []value, mean bool) []byte {
 func first[T, U any](v T, _ U) T { return v }
 
 func encode(v value) []byte {
-	switch v := v.(type) {
-	case composite:
-		return []byte("[]")
-	case *big.Float:
+	if v, ok := v.(*big.Float); ok {
 		if n, accuracy := v.Int64(); v.IsInt() && accuracy == big.Exact {
 			return []byte(strconv.FormatInt(n, 10))
 		}
 		return []byte(strings.NewReplacer("+Inf", "1e999", "-Inf", "-1e999").Replace(strconv.FormatFloat(first(v.Float64()), 'g', -1, 64)))
-	case string:
-		if at, isTime := instantOf(v); isTime {
-			v = at.text() + "Z"
-		}
-		return must(json.Marshal(v))
 	}
 	return must(json.Marshal(v))
 }

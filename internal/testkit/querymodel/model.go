@@ -38,6 +38,7 @@ func (c Collections) Find(name string, q query.Query) []Row { return c.find(name
 type subject struct {
 	Row
 	joined  map[string][]byte // the rows that joins have put beside it, by name
+	linking map[string]bool   // the names among those that are also their joins' local fields
 	related func(query.Relation, subject) []Row
 	result  Row
 	place   []value // one for each term of the order
@@ -78,7 +79,7 @@ func (c Collections) find(name string, rows []Row, q query.Query) (results []Row
 func mentionsJoin(q query.Query) bool {
 	return slices.ContainsFunc(q.Related, func(r query.Relation) bool {
 		text := string(must(json.Marshal(q.Filter)))
-		return strings.Contains(text, `"`+r.As+`",`) || strings.Contains(text, r.As+".") || strings.Contains(text, r.As+`\`)
+		return strings.Contains(text, `"`+r.As+`"`) || strings.Contains(text, r.As+".") || strings.Contains(text, r.As+`\`)
 	})
 }
 
@@ -114,6 +115,10 @@ func comparePlace(s subject, order []query.Sort, key string, values func(term in
 // expand returns the results of one row. Each relation sees the row's own fields,
 // and with several joins the last varies fastest.
 func expand(own subject, relations []query.Relation) []subject {
+	own.linking = map[string]bool{}
+	for _, r := range relations {
+		own.linking[r.As] = len(r.Local) == 1 && r.Local[0] == r.As
+	}
 	results := []subject{own}
 	for _, r := range relations {
 		attachments := attachments(own.related(r, own), r.Link)

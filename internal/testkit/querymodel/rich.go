@@ -146,6 +146,9 @@ func RichRelatedQuery(collections ...string) *rapid.Generator[query.Query] {
 			return t.window(t.condition("", 2), "a", "b").Include("r", t.relation("").Select(t.rows()))
 		}
 		q := t.condition("r.", 2)
+		if oneIn(rt, 6, "whole row") {
+			q = pick(rt, "test", query.IsNull("r"), query.Not(query.IsNull("r")), query.Search("fox", "r"))
+		}
 		q = pick(rt, "join", q.Join, q.LeftJoin)("r", t.relation("").Select(t.rows()))
 		return t.window(q, "r.a", "a", query.Fold("r.s"))
 	})
