@@ -160,6 +160,19 @@ func queryOf(a, b int, related bool) query.Query {
 	return nth(a, shapes...)
 }
 
+// statementOf returns one of the app's SQL statements, with the query that has the same answer.
+func statementOf(a, b int, grouped bool) (string, query.Query) {
+	const rows = "SELECT id, g, n, ref, writer, title, tags FROM items "
+	switch {
+	case a%3 == 0 && grouped:
+		return "SELECT g, count(*) AS count, sum(n) AS sum, max(n) AS max FROM items GROUP BY g ORDER BY g",
+			query.All().GroupBy("g").Count("count").Sum("sum", "n").Max("max", "n").OrderBy("g")
+	case a%3 == 1:
+		return fmt.Sprintf(rows+"WHERE n >= %d ORDER BY n, id LIMIT 3", b%10), query.Gte("n", b%10).OrderBy("n").Limit(3)
+	}
+	return fmt.Sprintf(rows+"WHERE g = %d ORDER BY id", b%groups), query.Eq("g", b%groups)
+}
+
 // groupOf returns the group whose rows alone q asks for, or -1.
 func groupOf(q query.Query) int {
 	for g := range groups {

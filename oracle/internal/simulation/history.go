@@ -160,7 +160,7 @@ func Histories(w World, with ...Kind) *rapid.Generator[History] {
 		h.LifetimeMs = choose(&settings, 4_000, 15_000, 60_000)
 		h.LeaseMs = choose(&settings, 2_000, 10_000)
 		h.SubsetBytes = choose[int64](&settings, 1, 300, 1<<20)
-		h.CommitBytes = choose(&settings, 0, 0, 1, 600)
+		h.CommitBytes = choose(&settings, 0, 0, 0, 0, 1, 600)
 		h.OutboxLimit = choose(&settings, 1000, 1000, 1000, 6)
 		h.Dashboard = settings.roll(3) == 0
 		h.Indexed = settings.roll(2) == 0

@@ -33,11 +33,16 @@ type question struct {
 	counted   bool // only the number of rows is known
 	unordered bool
 	marked    bool
+	gotten    bool // by Get, which gives a row that a mutation has written even from a cold copy
 	// unclaimed says that it is not asked of the life's own run, so it may be answered from any generation.
 	unclaimed bool
+	statement string // the SQL that is asked in the query's place, if any
 }
 
 func (q question) String() string {
+	if q.statement != "" {
+		return q.statement
+	}
 	if q.confirmed {
 		return "confirmed " + text(q.Query)
 	}
@@ -143,8 +148,11 @@ func (l *life) judgeWhole(least floor, outboxes []outbox, q question, results []
 	for n := range slices.Backward(s.states) {
 		if slices.ContainsFunc(outboxes, func(o outbox) bool { return l.explains(n, o, q, gives) }) {
 			law := cmp.Or(least.law, NeverOlder)
-			if n >= least.all {
+			switch {
+			case n >= least.all:
 				law = NoFalseConfirm
+			case !q.confirmed && slices.ContainsFunc(results, func(r result) bool { return written(outboxes, r.ID) }):
+				law = AtomicRebase // it may be only the effects that are old
 			}
 			s.violated(law, "%s was shown %s for %v, which is state %d, after state %d had been shown, promised or confirmed",
 				l.name, got, q, n, max(least.all, outboxes[0].confirmed))
@@ -200,7 +208,7 @@ func (l *life) views(n int, o outbox, q question) (views []table, all bool) {
 		l.sim.reach(PendingShown)
 		var next []table
 		for _, t := range views {
-			for _, after := range l.outcomes(base, e.mutation, t, q.unclaimed) {
+			for _, after := range l.outcomes(base, e.mutation, t, q) {
 				if !slices.Contains(next, after) {
 					next = append(next, after)
 				}
@@ -214,7 +222,7 @@ func (l *life) views(n int, o outbox, q question) (views []table, all bool) {
 }
 
 // outcomes returns what a pending mutation may make of t, which lies over base.
-func (l *life) outcomes(base state, m *mutation, t table, unclaimed bool) (outcomes []table) {
+func (l *life) outcomes(base state, m *mutation, t table, q question) (outcomes []table) {
 	s := l.sim
 	if base.processed[m] && s.World.pushes() {
 		return []table{t} // the commit that has its change has confirmed it
@@ -232,8 +240,9 @@ func (l *life) outcomes(base state, m *mutation, t table, unclaimed bool) (outco
 	}
 	parked := s.World.partial() && (s.cutOff() || l.file.generations > 1)
 	// A peek waits for a rebase only while a run of its process has a claim.
-	unrebased := unclaimed && (s.troubled || l.ctx.Err() != nil)
-	if blind || parked || unrebased || m.sent || m.version != l.version {
+	unrebased := q.unclaimed && (s.troubled || l.ctx.Err() != nil)
+	cold := q.gotten && !s.World.partial() && (m.Verb == insert || l.file.generations > 1)
+	if blind || cold || parked || unrebased || m.sent || m.version != l.version {
 		for _, run := range m.runs {
 			outcomes = append(outcomes, t.with(run))
 		}

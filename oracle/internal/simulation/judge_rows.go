@@ -82,7 +82,7 @@ func selects(q query.Query, r row) bool {
 func written(outboxes []outbox, key string) bool {
 	for _, o := range outboxes {
 		for _, e := range o.entries {
-			if e.live() && e.wrote[place(key)] {
+			if key != "" && e.live() && e.wrote[place(key)] {
 				return true
 			}
 		}

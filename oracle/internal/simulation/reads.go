@@ -15,6 +15,11 @@ func (s *sim) questionOf(step Step) question {
 	return question{Query: q, confirmed: step.C%5 == 4, marked: step.C%5 == 1 && q.Group == nil}
 }
 
+func (s *sim) sqlQuestionOf(step Step) question {
+	statement, q := statementOf(step.A, step.B, s.World.transactional())
+	return question{Query: q, statement: statement, unclaimed: true}
+}
+
 func viewOf(from cache.Readable, q question) cache.Collection[result] {
 	switch view := cache.View[result](from); {
 	case q.confirmed:
@@ -26,10 +31,13 @@ func viewOf(from cache.Readable, q question) cache.Collection[result] {
 	}
 }
 
-// ask takes a [Read] step: mostly through the life's run, and otherwise by a peek or a run that has no source.
+// ask takes a [Read] step: mostly through the life's run, and otherwise by SQL, a peek or a run that has no source.
 func (l *life) ask(ctx context.Context, step Step) {
 	q, from := l.sim.questionOf(step), cache.Readable(l.run)
 	switch step.B % 11 {
+	case 1:
+		l.askSQL(ctx, l.sim.sqlQuestionOf(step))
+		return
 	case 3:
 		q.unclaimed, from = true, l.db.Peek(collection)
 	case 7:
@@ -45,6 +53,15 @@ func (l *life) ask(ctx context.Context, step Step) {
 		defer cancel()
 	}
 	_, _ = l.readFrom(ctx, from, l.now(), q, step.C) // which judges both an answer and an error
+}
+
+func (l *life) askSQL(ctx context.Context, q question) {
+	began := l.now()
+	if got, err := cache.QuerySQL[result](ctx, l.db, q.statement, nil); err != nil {
+		l.excuseRead(q, err)
+	} else {
+		l.judge(began, q, got)
+	}
 }
 
 // probe gets a few of the rows that pending mutations have written, once a commit has had time to
@@ -63,6 +80,12 @@ func (l *life) probe(ctx context.Context) {
 		}
 	}
 	s.mu.Unlock()
+	// On demand, nothing else may show that the copy has come as far as the commit.
+	if now := s.replicated(); s.World == PushPullOnDemand && len(places) > 0 && now%2 == 0 && l.run.WaitFresh(ctx) == nil {
+		s.mu.Lock()
+		l.promise(floor{all: now, law: HonestWait})
+		s.mu.Unlock()
+	}
 	for _, i := range places {
 		_, _ = l.readFrom(ctx, l.run, l.now(), question{}, byKey+ways*i) // which judges both an answer and an error
 	}
@@ -87,7 +110,7 @@ func (l *life) readFrom(ctx context.Context, from cache.Readable, began moment, 
 	case byKey:
 		got = make([]result, 1)
 		got[0], err = view.Get(ctx, key(way/ways))
-		q.Query = query.ByKey(key(way / ways))
+		q.Query, q.gotten = query.ByKey(key(way/ways)), true
 		if errors.Is(err, cache.ErrNotFound) {
 			got, err = nil, nil
 		}

@@ -46,6 +46,9 @@ func (l *life) laggard(number int) (shown *screen, at position, want string) {
 		s.mu.Lock()
 		q := shown.question
 		s.mu.Unlock()
+		if q.unclaimed {
+			continue
+		}
 		got, err := l.read(ctx, q)
 		s.mu.Lock()
 		last, moved := shown.last, shown.moved

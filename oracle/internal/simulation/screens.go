@@ -31,6 +31,7 @@ const (
 	window
 	first
 	reactions
+	liveSQL
 )
 
 // mostScreens is how many live queries a process has at most.
@@ -39,7 +40,7 @@ const mostScreens = 3
 func (l *life) watch(step Step, number int) {
 	s := l.sim
 	shown := &screen{question: s.questionOf(step), number: number, pace: nth(step.C, 0, 0, 0, 150*time.Millisecond)}
-	shown.style = nth(step.B/3+step.C, results, results, diffs, diffs, window, window, first, reactions)
+	shown.style = nth(step.B/3+step.C, results, results, diffs, diffs, window, window, first, reactions, liveSQL)
 	switch shown.style {
 	case diffs, reactions:
 		shown.unordered = true
@@ -47,6 +48,8 @@ func (l *life) watch(step Step, number int) {
 		shown.moves = 3
 	case first:
 		shown.Query = shown.Limit(1)
+	case liveSQL:
+		shown.question = s.sqlQuestionOf(step)
 	case results:
 	}
 	s.mu.Lock()
@@ -121,6 +124,10 @@ func (l *life) follow(ctx context.Context, shown *screen) {
 			} else {
 				take([]result{*r}, err)
 			}
+		}
+	case liveSQL:
+		for got, err := range cache.WatchSQL[result](ctx, l.db, shown.statement, nil) {
+			take(got, err)
 		}
 	case reactions:
 		take(nil, view.React(ctx, shown.Query, l.reactions(shown)))

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 
+	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -38,11 +40,18 @@ func (s *sim) newServer() (server, error) {
 	return nil, errors.New("there is no such world")
 }
 
-// commit makes a change of the server's own, of one to three ops.
-func (s *sim) commit(step Step, number int) error {
+// commit makes a change of the server's own, of one to three ops. The first often meets a
+// mutation that is pending in a file, on its row or in its group.
+func (s *sim) commit(step Step, number int, f *file) error {
 	before, after := s.advance("its own change", func(next *state) {
+		pending := slices.DeleteFunc(slices.Clone(f.outbox().entries), func(e entry) bool { return e.state != cache.Pending })
 		for i := range 1 + step.C%3 {
-			next.rows, _ = next.rows.after(newOp(number+i, step.A+5*i, step.B+i, step.C)) // one that fails changes nothing
+			o := newOp(number+i, step.A+5*i, step.B+i, step.C)
+			if i == 0 && len(pending) > 0 && step.A%4 > 0 {
+				met := nth(step.B, pending...)
+				o.Verb, o.A, o.B = nth(step.A/4, put, put, add, remove), nth(step.C/3, met.A, met.A, o.A), met.B
+			}
+			next.rows, _ = next.rows.after(o) // one that fails changes nothing
 		}
 	})
 	_, err := s.write(before, after)

@@ -132,6 +132,9 @@ func (s *sim) unfinished(lives []*life) string {
 	}
 	for _, l := range lives {
 		for _, shown := range l.screens {
+			if shown.unclaimed && (s.World.partial() || l.file.generations > 1) {
+				continue // SQL loads no subset, and may be on a generation that nobody feeds
+			}
 			if want := shown.spell(now.visible().answer(shown.Query)); (shown.last != want || shown.unsaved) && !s.mayRefuse(shown.Query) {
 				return fmt.Sprintf("the live query %v in %s shows %q (unsaved: %v), and the server has %s", shown.question, l.name, shown.last, shown.unsaved, want)
 			}

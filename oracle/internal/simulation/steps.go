@@ -20,7 +20,7 @@ func (s *sim) take(step Step, number int) error {
 	s.mu.Lock()
 	s.did[step.Kind] = true
 	s.troubled = s.troubled || step.Kind.troubles() || step.Kind == Reset
-	l := p.current
+	l, opens := p.current, p.opens
 	s.mu.Unlock()
 
 	switch step.Kind {
@@ -28,7 +28,7 @@ func (s *sim) take(step Step, number int) error {
 		if l != nil {
 			l.call(Step{Kind: Read}, number, l.probe)
 		}
-		return s.commit(step, number)
+		return s.commit(step, number, opens)
 	case Clog:
 		for _, each := range s.processes {
 			each.suffer(Clog, millis(nth(step.A, 700, 2000, 4000)))
