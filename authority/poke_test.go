@@ -14,8 +14,10 @@ import (
 	"testing/synctest"
 
 	"github.com/claimcache/claimcache/authority"
+	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/internal/testkit/clocktest"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 )
@@ -278,6 +280,58 @@ func TestPokesAgreeWithPulls(t *testing.T) {
 			}
 		}
 	})
+}
+
+// A relay passes on a number for each poke of a stream.
+type relay struct {
+	httptest.ResponseRecorder
+	number int
+	pokes  chan<- int
+}
+
+func (r *relay) WriteString(event string) (int, error) {
+	if strings.Contains(event, poke) {
+		r.pokes <- r.number
+	}
+	return len(event), nil
+}
+
+func TestACommitPokesOneOfManyAcrossReplicas(t *testing.T) {
+	t.Parallel()
+	p, clock := newPlace(t, "postgres"), new(clocktest.Clock)
+	p.store = postgres.Store(p.source + "&synchronous_commit=off")
+	replicas := []*authority.Server{p.open(t, authority.Config{Clock: clock}), p.open(t, authority.Config{Clock: clock})}
+	p.awaitListeners(t, clock, 2)
+	clients := racetest.Size(200, 60)
+	ctx, pokes := enginetest.Context(t), make(chan int, 4*clients)
+	await := func(want int) (others int) {
+		for ; ; others++ {
+			select {
+			case number := <-pokes:
+				if number == want {
+					return others
+				}
+			case <-ctx.Done():
+				check(t, ctx.Err())
+			}
+		}
+	}
+	// Every pull and commit goes to the first replica, and half of the streams to the other.
+	for i := range clients {
+		c := newClient(t, replicas[0], "ann", fmt.Sprint("g", i)).named().want(inList(i))
+		r := httptest.NewRequestWithContext(t.Context(), http.MethodGet, wire.PokePath, nil)
+		r.Header = http.Header{"Authorization": {c.user}, wire.ListenerHeader: {c.listener}}
+		go replicas[i%2].ServeHTTP(&relay{number: i, pokes: pokes}, r)
+		await(i)
+		c.pull()
+	}
+	others := 0
+	for i := range 20 {
+		write(t, replicas[0], rows{fmt.Sprint("t/", i): fmt.Sprintf(`{"list":%d}`, i)})
+		others += await(i)
+	}
+	// A replica that begins to listen pokes the streams that have opened by then.
+	equal(t, fmt.Sprint(others, " pokes of other clients are few"), others < 20, true)
 }
 
 func TestAPullOnAnotherReplicaTellsTheStream(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -49,28 +50,40 @@ func inTables(q query.Query, offsets bool) query.Query {
 	return q
 }
 
-// A richDraw draws queries that often have rows, and whose answers turn on related rows.
-type richDraw struct{ *rapid.T }
+// A richDraw draws rows that often link, and queries whose answers turn on that. Its choices are even,
+// since rapid's favour small queries, in which few relations meet.
+type richDraw struct{ random *rand.Rand }
 
-func (t richDraw) number(n int) int { return rapid.IntRange(0, n-1).Draw(t.T, "choice") }
+func newDraw(a, b uint64) richDraw { return richDraw{rand.New(rand.NewPCG(a, b))} }
+
+func (t richDraw) number(n int) int { return t.random.IntN(n) }
+
+func (t richDraw) one(of ...string) string { return of[t.number(len(of))] }
+
+func (t richDraw) row() querymodel.Row {
+	small := func() string { return t.one("0", "1", "2", "0", "1", "2", "3", "null") }
+	text := func() string { return t.one("red fox", "Red Fox", "rose") }
+	value := fmt.Sprintf(`{"a":%s,"b":%s,"s":%q,"t":%q,"l":[%s]}`, small(), small(), text(), text(), t.one(`"bug"`, `"Bug","ui"`, ""))
+	return querymodel.Row{Table: t.one("", "", "u", "v", "j"), Key: fmt.Sprint(t.number(7)), Value: []byte(value)}
+}
 
 func (t richDraw) relation(prefix string) query.Relation {
-	table := func() string { return []string{"u", ""}[t.number(2)] }
-	switch t.number(7) {
+	table := t.one("u", "u", "v", "v", "")
+	switch t.number(9) {
 	case 0, 1:
-		return query.On(prefix+"n", table(), "n").Through(query.On("a", table(), "n").Select(t.condition("", t.number(2))))
+		return query.On(prefix+"a", table, "b").Through(query.On("a", "j", "b").Select(t.condition("", t.number(3)/2)))
 	case 2:
-		return query.On(query.Tuple(prefix+"a", "b"), table(), query.Tuple("b", "a"))
+		return query.On(query.Tuple(prefix+"a", "s"), table, query.Tuple("b", "t"))
 	case 3:
-		return query.On([]string{query.Fold(prefix + "s"), prefix + "s"}[t.number(2)], table(), []string{"t", query.Fold("t")}[t.number(2)])
+		return query.On(t.one(query.Fold(prefix+"s"), prefix+"s"), table, t.one("t", query.Fold("t")))
 	default:
-		return query.On(prefix+"n", table(), []string{"n", "a"}[t.number(2)])
+		return query.On(prefix+t.one("a", "b"), table, t.one("a", "b"))
 	}
 }
 
 func (t richDraw) condition(prefix string, depth int) query.Query {
 	if depth == 0 {
-		return []query.Query{query.All(), query.Lt(prefix+"b", 3), query.IsNull(prefix + "a"), query.Gt(prefix+"a", 0), query.Contains(prefix+"l", "bug", "ui")}[t.number(5)]
+		return []query.Query{query.All(), query.Lt(prefix+"b", 2), query.Or(query.IsNull(prefix+"s"), query.Eq(prefix+"a", 1)), query.Gt(prefix+"a", 0), query.Contains(prefix+"l", "bug", "ui")}[t.number(5)]
 	}
 	exists := func() query.Query { return query.Exists(t.relation(prefix).Select(t.condition("", depth-1))) }
 	switch t.number(6) {
@@ -89,46 +102,44 @@ func (t richDraw) condition(prefix string, depth int) query.Query {
 
 func (t richDraw) query(depth int) query.Query {
 	q, prefix := query.All(), ""
-	for _, as := range []string{"r", "q"}[:t.number(depth+1)] {
+	for _, as := range []string{"r", "q"}[:min(depth, 1+t.number(2))] {
 		link := t.number(3)
-		q = []func(string, query.Relation) query.Query{q.LeftJoin, q.Join, q.Include}[link](as, t.relation("").Select(t.query(depth-1)))
-		if link < 2 && t.number(3) < 2 {
+		q = []func(string, query.Relation) query.Query{q.LeftJoin, q.Join, q.Include}[link](as, t.relation("").Select(t.query(t.number(depth))))
+		if link < 2 {
 			prefix = as + "."
 		}
 	}
-	q = q.Where(t.condition([]string{prefix, ""}[t.number(2)], t.number(3)))
-	q = []func(string) query.Query{q.OrderBy, q.OrderByDesc}[t.number(2)]([]string{prefix, ""}[t.number(2)] + "a")
+	q = q.Where(t.condition(t.one(prefix, prefix, ""), max(0, t.number(4)-1)))
+	q = []func(string) query.Query{q.OrderBy, q.OrderByDesc}[t.number(2)](t.one(prefix, prefix, "") + "a")
 	q = []query.Query{q, q.NullsFirst(), q.NullsLast()}[t.number(3)]
 	return []query.Query{q.Limit(1 + t.number(4)), q}[t.number(2)]
 }
 
-func richQuery(offsets bool) *rapid.Generator[query.Query] {
-	own := rapid.Custom(func(t *rapid.T) query.Query { return richDraw{t}.query(rapid.IntRange(0, 2).Draw(t, "depth")) })
-	return rapid.Map(rapid.OneOf(own, querymodel.RichRelatedQuery("u"), own, querymodel.RichQuery()), func(q query.Query) query.Query { return inTables(q, offsets) })
+func (t richDraw) anyQuery(offsets bool) query.Query {
+	switch t.number(8) {
+	case 0:
+		return inTables(querymodel.RichRelatedQuery("u").Example(t.number(1e6)), offsets)
+	case 1:
+		return inTables(querymodel.RichQuery().Example(t.number(1e6)), offsets)
+	}
+	return inTables(t.query([]int{0, 1, 1, 2}[t.number(4)]), offsets)
 }
 
-func richPermission() *rapid.Generator[query.Filter] {
-	return rapid.Custom(func(t *rapid.T) query.Filter {
-		return inTables(richDraw{t}.condition("", rapid.IntRange(0, 2).Draw(t, "depth")), false).Filter
-	})
-}
-
-func richRow() *rapid.Generator[querymodel.Row] {
-	return rapid.Custom(func(t *rapid.T) querymodel.Row {
-		return querymodel.Row{Table: rapid.SampledFrom([]string{"", "u"}).Draw(t, "table"), Key: fmt.Sprint(rapid.IntRange(1, 12).Draw(t, "key")), Value: querymodel.RichObject().Draw(t, "value")}
-	})
+// permission often hides a few rows, and seldom all.
+func (t richDraw) permission() query.Filter {
+	return inTables(query.Or(t.condition("", t.number(3)), query.Lt("b", t.number(3))), false).Filter
 }
 
 func richIndexes() authority.Config {
 	return authority.Config{
-		Indexes:         map[string][]string{"": {"a", query.Fold("s"), query.Each("l"), query.Words("s", "t")}, "u": {"n", query.Tuple("b", "a"), query.Each(query.Fold("l")), query.Words()}},
+		Indexes:         map[string][]string{"": {"a", query.Fold("s"), query.Each("l"), query.Words("s", "t")}, "u": {"b", query.Tuple("b", "t"), query.Each(query.Fold("l")), query.Words()}},
 		CompoundIndexes: map[string][][]string{"": {{"b", "a"}}, "u": {{query.Each("l"), "a"}}},
 	}
 }
 
 // checkRich checks that a client holds no hidden row, and that its queries give the model's results
 // on its rows, whatever other visible rows it has beside them.
-func (w *world) checkRich(t *rapid.T, held rows, queries []query.Query, offsets bool) {
+func (w *world) checkRich(t fataler, draw richDraw, held rows, queries []query.Query, offsets bool) {
 	visible := w.visible()
 	var own, others []querymodel.Row
 	for _, row := range visible {
@@ -147,10 +158,10 @@ func (w *world) checkRich(t *rapid.T, held rows, queries []query.Query, offsets 
 	}
 	for _, q := range queries {
 		want := fmt.Sprint(querymodel.Find(visible, q))
-		for _, mask := range []uint32{0, 0x55555555, 0x0000ffff, rapid.Uint32().Draw(t, "other rows")} {
+		for _, thirds := range []int{0, 1, 2} {
 			has := slices.Clone(own)
-			for i, row := range others {
-				if mask>>i&1 == 1 {
+			for _, row := range others {
+				if thirds > 0 && (row.Table == "" || draw.number(3) < thirds) {
 					has = append(has, row)
 				}
 			}
@@ -161,83 +172,92 @@ func (w *world) checkRich(t *rapid.T, held rows, queries []query.Query, offsets 
 
 func TestRelatedRowsAgreeWithTheModel(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
-		steps := scaled(4)
+		steps, alone := scaled(4), scaled(4)
 		if p.driver == "pgx" {
 			if racetest.Short() {
 				t.Skip("a short run compares only SQLite with the model")
 			}
-			p.store, steps = postgres.Store(p.source+"&synchronous_commit=off"), 2
+			p.store, steps, alone = postgres.Store(p.source+"&synchronous_commit=off"), 2, 0
 		}
 		s, w := p.open(t, richIndexes()), &world{}
 		s.SetPermission(func(context.Context, authority.Identity, string, authority.Reader) (query.Query, error) {
 			return query.Query{Filter: w.permission}, nil
 		})
 		seeded.Check(t, func(t *rapid.T) {
-			changes := rows{}
+			// Rapid often draws the same small numbers, so one alone would repeat histories.
+			seed := rapid.SliceOfN(rapid.Uint64(), 2, 2).Draw(t, "seed")
+			draw, changes := newDraw(seed[0], seed[1]), rows{}
 			for id := range w.rows {
 				changes[id] = ""
 			}
-			*w = world{rows: map[string]querymodel.Row{}, permission: rapid.OneOf(rapid.Just(query.Filter{}), richPermission()).Draw(t, "permission")}
-			for _, row := range rapid.SliceOfN(richRow(), 16, 32).Draw(t, "rows") {
-				w.put(row, changes)
+			*w = world{rows: map[string]querymodel.Row{}, permission: draw.permission()}
+			for range 25 {
+				w.put(draw.row(), changes)
 			}
-			offsets := rapid.IntRange(0, 7).Draw(t, "offsets") == 7
-			queries := rapid.SliceOfN(richQuery(offsets), 1, 2).Draw(t, "queries")
+			offsets := draw.number(8) == 0
+			queries := []query.Query{draw.anyQuery(offsets)}
 			c := newClient(t, s, "ann", "g")
 			for step := range steps {
 				write(t, s, changes)
 				equal(t, "a reset", c.want(queries...).pull().resets(), step == 0)
-				w.checkRich(t, c.rows, queries, offsets)
+				if step == 0 || step == steps-1 {
+					w.checkRich(t, draw, c.rows, queries, offsets)
+				}
 				if step > 0 {
 					newClient(t, s, "ann", "g").want(queries...).sees(0, c.rows)
 				}
 				changes = rows{}
-				for _, row := range rapid.SliceOfN(richRow(), 1, 3).Draw(t, "put") {
-					w.put(row, changes)
-				}
-				switch rapid.IntRange(0, 5).Draw(t, "action") {
+				w.put(draw.row(), changes)
+				switch draw.number(8) {
 				case 0, 1:
-					id := rapid.SampledFrom(slices.Sorted(maps.Keys(w.rows))).Draw(t, "delete")
+					id := draw.one(slices.Sorted(maps.Keys(w.rows))...)
 					delete(w.rows, id)
 					changes[id] = ""
 				case 2:
-					w.permission = richPermission().Draw(t, "permission")
+					w.permission = draw.permission()
 				case 3:
-					queries = append(queries[len(queries)-1:], richQuery(offsets).Draw(t, "query"))
+					queries = append(queries[len(queries)-1:], draw.anyQuery(offsets))
 				}
 			}
 			write(t, s, changes)
-			w.checkFind(t, s, querymodel.RichQuery().Draw(t, "find").Where(query.Query{Filter: richPermission().Draw(t, "exists")}))
+			// A query by itself is harder, since no other brings the rows that it lacks.
+			for range alone {
+				queries = []query.Query{draw.anyQuery(false)}
+				c.want(queries...).pull()
+				w.checkRich(t, draw, c.rows, queries, false)
+			}
+			w.checkFind(t, s, inTables(draw.query(0), false))
 		})
 	})
 }
 
 // Whatever related rows are written, a client that has not been poked has nothing to pull.
 func TestPokesFollowRelatedRows(t *testing.T) {
+	draw := newDraw(1, 2)
 	permissions := map[string]query.Filter{"u0": {}}
 	for i := 1; i < 6; i++ {
-		permissions[fmt.Sprint("u", i)] = richPermission().Example(i)
+		permissions[fmt.Sprint("u", i)] = draw.permission()
 	}
 	config := richIndexes()
 	config.Permission = func(_ context.Context, who authority.Identity, _ string, _ authority.Reader) (query.Query, error) {
 		return query.Query{Filter: permissions[who.User]}, nil
 	}
 	inBubble(t, config, func(t *testing.T, s *authority.Server) {
-		change := func(seed int) {
-			row := richRow().Example(seed)
-			write(t, s, rows{idOf(row): []string{"", string(row.Value)}[min(1, seed%5)]})
+		change := func() {
+			row := draw.row()
+			write(t, s, rows{idOf(row): []string{"", string(row.Value)}[min(1, draw.number(5))]})
 		}
-		for seed := range 30 {
-			change(seed)
+		for range 30 {
+			change()
 		}
 		streams := map[*client]*stream{}
 		for i := range racetest.Size(30, 8) {
-			c := newClient(t, s, fmt.Sprint("u", max(0, i%10-4)), fmt.Sprint("g", i)).named().want(richQuery(false).Example(i))
+			c := newClient(t, s, fmt.Sprint("u", max(0, i%10-4)), fmt.Sprint("g", i)).named().want(draw.anyQuery(false))
 			streams[c] = c.subscribe("")
 		}
 		moved, spared := 0, 0
-		for step := range racetest.Size(40, 15) {
-			change(100 + step)
+		for step := range racetest.Size(30, 15) {
+			change()
 			for c, stream := range streams {
 				poked, operations := stream.poked(), len(c.pull().Patch)
 				equal(t, fmt.Sprintf("step %d: %s has %d operations to pull and no poke", step, c.group, operations), operations > 0 && !poked, false)

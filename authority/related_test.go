@@ -82,16 +82,21 @@ func TestAQueryGetsTheRelatedRowsThatItNeedsAndNoOthers(t *testing.T) {
 		author, all := query.OnTable("by", "users", "id"), query.All()
 		labels := query.OnTable("id", "labels", "id").Through(query.OnTable("issue", "tags", "label"))
 		bug := query.Exists(labels.Select(query.ByKey("bug")))
+		tags, dangling := query.OnTable("id", "tags", "issue"), query.Not(query.Exists(query.OnTable("label", "labels", "id")))
 		for keys, q := range map[string]query.Query{
-			"labels/bug t/2 t/4 tags/2 tags/4": bug,
-			"labels/bug t/2 tags/2":            bug.Limit(1),
-			"labels/bug t/1 t/3 tags/2":        query.Not(bug).Limit(2),
-			"t/3 t/4 users/x users/y":          query.Not(query.Exists(author)),
-			"labels/ui t/1 tags/1":             query.ByKey("1").Include("labels", labels),
-			"t/1 users/y":                      all.Join("who", author).OrderByDesc(query.Fold("who.name")).Limit(1),
-			"t/2 users/x":                      query.Like(query.Fold("who.name"), "a%").Join("who", author),
-			"t/2 users/x users/y":              query.Or(query.Search("bob"), query.Eq("who.id", "x")).LeftJoin("who", author),
-			"t/3 users/x users/y":              all.LeftJoin("who", author).OrderBy("who.name").Limit(1),
+			"labels/bug labels/ui t/1 t/2 t/3 t/4": query.Not(query.Exists(tags.Select(dangling))),
+			"labels/bug t/2":                       query.ByKey("2").Include("tags", tags.Select(dangling)),
+			"labels/ui t/1":                        query.ByKey("1").Include("labels", labels.Through(labels.Junction.Select(dangling))),
+			"tags/1 tags/2 tags/4":                 query.Eq("first.label", "none").Join("first", tags.Select(all.Limit(1))),
+			"labels/bug t/2 t/4 tags/2 tags/4":     bug,
+			"labels/bug t/2 tags/2":                bug.Limit(1),
+			"labels/bug t/1 t/3 tags/2":            query.Not(bug).Limit(2),
+			"t/3 t/4 users/x users/y":              query.Not(query.Exists(author)),
+			"labels/ui t/1 tags/1":                 query.ByKey("1").Include("labels", labels),
+			"t/1 users/y":                          all.Join("who", author).OrderByDesc(query.Fold("who.name")).Limit(1),
+			"t/2 users/x":                          query.Like(query.Fold("who.name"), "a%").Join("who", author),
+			"t/2 users/x users/y":                  query.Or(query.Search("bob"), query.Eq("who.id", "x")).LeftJoin("who", author),
+			"t/3 users/x users/y":                  all.LeftJoin("who", author).OrderBy("who.name").Limit(1),
 			"labels/bug labels/ui t/1 t/2 t/4 tags/1 tags/2 tags/4": all.Join("label", labels),
 		} {
 			newClient(t, s, "ann", "g").want(q.From("t")).holds(keys)
