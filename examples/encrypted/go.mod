@@ -6,7 +6,6 @@ require (
 	github.com/ncruces/go-sqlite3 v0.38.1
 	github.com/claimcache/claimcache v0.0.0
 	golang.org/x/sync v0.25.0
-	modernc.org/sqlite v1.63.0
 )
 
 require (
@@ -34,6 +33,7 @@ require (
 	modernc.org/libc v1.80.1 // indirect
 	modernc.org/mathutil v1.7.1 // indirect
 	modernc.org/memory v1.12.1 // indirect
+	modernc.org/sqlite v1.63.0 // indirect
 )
 
 replace github.com/claimcache/claimcache => ../..
