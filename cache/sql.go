@@ -44,7 +44,7 @@ func (db *DB) SQL(ctx context.Context, statement string, args []any, options ...
 	return func(yield func(json.RawMessage, error) bool) {
 		scope, bound, err := db.sqlStatement(statement, args, options)
 		if err == nil {
-			encoder := adhoc.NewEncoder(reflect.TypeFor[json.RawMessage]())
+			encoder := db.sql.Encoder(reflect.TypeFor[json.RawMessage]())
 			err = read.Stream(ctx, true, func(into read.Sink) error {
 				return scope.Query(ctx, bound, encoder, func(row []byte) error { return into.Add(nil, row) })
 			}, func(row []byte) bool { return yield(bytes.Clone(row), nil) })
@@ -64,7 +64,7 @@ func QuerySQL[T any](ctx context.Context, db *DB, statement string, args []any, 
 		return nil, err
 	}
 	var texts [][]byte
-	err = scope.Query(ctx, bound, adhoc.NewEncoder(reflect.TypeFor[T]()), func(row []byte) error {
+	err = scope.Query(ctx, bound, db.sql.Encoder(reflect.TypeFor[T]()), func(row []byte) error {
 		texts = append(texts, bytes.Clone(row))
 		return nil
 	})
@@ -100,7 +100,7 @@ func WatchSQL[T any](ctx context.Context, db *DB, statement string, args []any, 
 			yield(nil, err)
 			return
 		}
-		w := adhoc.Watch{Scope: scope, Statement: bound, Encoder: adhoc.NewEncoder(reflect.TypeFor[T]())}
+		w := adhoc.Watch{Scope: scope, Statement: bound, Encoder: db.sql.Encoder(reflect.TypeFor[T]())}
 		var shown [][]byte
 		var lacked string // why the last item was not ready
 		for first := true; ; first = false {

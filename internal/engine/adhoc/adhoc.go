@@ -33,7 +33,8 @@ type Engine struct {
 	// its temporary files as they are.
 	Private bool
 
-	found findings
+	found    findings
+	encoders sync.Map // by type, since making one is a tenth of a lookup
 
 	mu     sync.Mutex
 	module *module

@@ -24,8 +24,16 @@ type Encoder struct {
 	single bool // the type takes the value of one column, not an object
 }
 
-// NewEncoder returns the encoder for rows of a type.
-func NewEncoder(row reflect.Type) *Encoder {
+// Encoder returns the one for rows of a type.
+func (e *Engine) Encoder(row reflect.Type) *Encoder {
+	encoder, found := e.encoders.Load(row)
+	if !found {
+		encoder, _ = e.encoders.LoadOrStore(row, newEncoder(row))
+	}
+	return encoder.(*Encoder)
+}
+
+func newEncoder(row reflect.Type) *Encoder {
 	e := &Encoder{row: row}
 	_, isNullable := nullable(row)
 	switch t := pointee(row); {
