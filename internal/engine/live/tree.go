@@ -126,8 +126,9 @@ func (t *tree) addLevel(collection string, relation query.Relation, track func(*
 		tree: t, collection: relation.Collection, relation: relation, junction: far != nil,
 		groups: map[query.Value]*group{}, entries: map[string]*entry{}, touched: map[*group]bool{},
 	}
-	var joined *match.Late
-	if l.query, joined = match.Split(relation.Query); joined != nil {
+	early, joined := match.Split(relation.Query)
+	l.query = early
+	if joined != nil {
 		l.late = &late{*joined, match.Compile(joined.Filter)}
 	}
 	// A window can be read alone only if the rows come in the order of the results.
