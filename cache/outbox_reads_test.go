@@ -169,6 +169,18 @@ func (m overlayModel) after(edits []overlayEdit) overlayModel {
 	return m
 }
 
+// changes returns those that leave the rows which some edits name as m has them.
+func (m overlayModel) changes(edits []overlayEdit) (changes []source.Change) {
+	for _, e := range edits {
+		c := source.Change{Table: e.Table, Key: e.Key, Value: m[[2]string{e.Table, e.Key}]}
+		if c.Value == nil {
+			c.Op = source.Delete
+		}
+		changes = append(changes, c)
+	}
+	return changes
+}
+
 func (m overlayModel) find(q query.Query) (values []json.RawMessage) {
 	var rows []querymodel.Row
 	for id, value := range m {
@@ -234,15 +246,7 @@ func checkOverlay(t *testing.T, rows *rapid.Generator[[]querymodel.Row], overlay
 		server, base := &enginetest.Server{}, overlayModel{}
 		commit := func(edits []overlayEdit) {
 			base = base.after(edits)
-			var changes []source.Change
-			for _, e := range edits {
-				c := source.Change{Table: e.Table, Key: e.Key, Value: base[[2]string{e.Table, e.Key}]}
-				if c.Value == nil {
-					c.Op = source.Delete
-				}
-				changes = append(changes, c)
-			}
-			server.Commit(changes...)
+			server.Commit(base.changes(edits)...)
 		}
 		commit([]overlayEdit{{"put", "", anchor.Key, []byte(anchor.Value)}})
 		for _, row := range rows.Draw(t, "rows") {

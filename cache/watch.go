@@ -116,6 +116,9 @@ func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Subs
 			if err == nil {
 				untold = live.Merge(untold, changes)
 				next, err = item(subscription, untold)
+				if ctx.Err() != nil { // which may have cut the results short
+					next, err = *new(Item), ctx.Err()
+				}
 			}
 			if err == nil {
 				untold = nil

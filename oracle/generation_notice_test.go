@@ -145,6 +145,7 @@ type noticeRun struct {
 	observer *heldObserver
 	log      noticeLog
 	watcher  *live.Subscription
+	reader   onceReader
 	saw      sinceRotation
 }
 
@@ -200,7 +201,8 @@ func startNoticeRun(r *rig) *noticeRun {
 	})
 	src, env := n.line.source(), source.Env{Clock: r.clock, Logger: slog.New(slog.DiscardHandler)}
 	n.Run = must(run.Start(r.ctx, s, run.Config{Feed: feed.Config{Source: src, Info: must(src.Describe()), Env: env, SubsetBytes: 1 << 20}}))
-	n.watcher = live.Watch(must(n.LiveReader(reads.Request{})), func() query.Query { return demandFor(everything) }, false)
+	n.reader.Reader = must(n.LiveReader(reads.Request{}))
+	n.watcher = live.Watch(&n.reader, func() query.Query { return demandFor(everything) }, false)
 	r.closers = append(r.closers, func() { do(n.Close()) }, n.watcher.Close, n.observer.release)
 	n.observer.attach(s.Store.Bell)
 	return n
@@ -264,20 +266,30 @@ func (n *noticeRun) find() (found stamps) {
 // tapped is the context key of a hook for one call's statements.
 type tapped struct{}
 
-// reread lets a live query that has been woken read once. If that changed nothing it would wait
-// on, so its context ends at the second commit: that of the snapshot which confirms the first.
+// A onceReader does not let a live query wait again once it has read.
+type onceReader struct {
+	live.Reader
+	hasRead bool
+}
+
+func (r *onceReader) Read(ctx context.Context, fn func(reads.Copies) error) error {
+	r.hasRead = true
+	return r.Reader.Read(ctx, fn)
+}
+
+func (r *onceReader) Wait(ctx context.Context) error {
+	if r.hasRead {
+		return context.Canceled
+	}
+	return r.Reader.Wait(ctx)
+}
+
+// reread lets a live query that has been woken read once.
 func (n *noticeRun) reread() {
-	ctx, cancel := context.WithCancel(n.ctx)
-	defer cancel()
-	commits := 0
-	_, err := n.watcher.Next(context.WithValue(ctx, tapped{}, sqltap.Hook(func(_ context.Context, s sqltap.Statement, run func() error) error {
+	n.reader.hasRead = false
+	_, err := n.watcher.Next(context.WithValue(n.ctx, tapped{}, sqltap.Hook(func(_ context.Context, s sqltap.Statement, run func() error) error {
 		if (statement{s}).readsPosition() {
 			n.saw.rereads = append(n.saw.rereads, n.name(fmt.Sprint(s.Args[0].Value)))
-		}
-		if s.Commits() {
-			if commits++; commits == 2 {
-				defer cancel()
-			}
 		}
 		return run()
 	})))

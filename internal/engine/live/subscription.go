@@ -107,7 +107,7 @@ func (sub *Subscription) Next(ctx context.Context) ([]Change, error) {
 	}
 }
 
-// Results returns the result that the last Next led to.
+// Results returns the result that the last Next led to. It may be cut short if that call's context has ended.
 func (sub *Subscription) Results() []*Result { return sub.answer.tree.root.compose() }
 
 func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {

@@ -23,10 +23,10 @@ type Build struct {
 }
 
 // Entries are sorted index entries that wait to be added.
-type (
-	Entries = tableset.Entries
-	Entry   = tableset.Entry
-)
+type Entries = tableset.Entries
+
+// An Entry is one of them.
+type Entry = tableset.Entry
 
 // Begin needs no write lock. The build must be closed, even after an error.
 func (b *Build) Begin(a admit.Admission) error {
