@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"sync"
 )
 
 const roleVariable = "CLAIMCACHE_TEST_CHILD"
@@ -39,9 +40,11 @@ func Serve[O, A any](obey func(O) (A, error)) {
 
 // A Child is a process that takes orders of type O and gives answers of type A.
 type Child[O, A any] struct {
-	cmd     *exec.Cmd
-	orders  *json.Encoder
-	replies *json.Decoder
+	cmd    *exec.Cmd
+	orders *json.Encoder
+
+	receiving sync.Mutex // Kill may be called while another goroutine waits in Receive
+	replies   *json.Decoder
 }
 
 // Start starts a child, which has files as its descriptors from 3 on. The caller must kill it.
@@ -59,7 +62,7 @@ func Start[O, A any](role string, files ...*os.File) (*Child[O, A], error) {
 	if err := errors.Join(inErr, outErr); err != nil {
 		return nil, err
 	}
-	return &Child[O, A]{cmd, json.NewEncoder(in), json.NewDecoder(out)}, cmd.Start()
+	return &Child[O, A]{cmd: cmd, orders: json.NewEncoder(in), replies: json.NewDecoder(out)}, cmd.Start()
 }
 
 // PID returns the child's process ID.
@@ -76,6 +79,8 @@ func (c *Child[O, A]) Send(order O) error {
 
 // Receive waits for the next answer. An error of the child's keeps only its text.
 func (c *Child[O, A]) Receive() (A, error) {
+	c.receiving.Lock()
+	defer c.receiving.Unlock()
 	var r reply[A]
 	if err := c.replies.Decode(&r); err != nil {
 		return r.Answer, fmt.Errorf("process %d has ended: %w", c.PID(), err)
