@@ -1,4 +1,4 @@
-.PHONY: test check race lint bench bench-paths fuzz mutants tla tla-quick simulate soak dist
+.PHONY: test check race lint bench bench-paths fuzz mutants mutants-sample tla tla-quick simulate soak dist
 
 test:
 	go test ./...
@@ -7,9 +7,12 @@ test:
 check:
 	go test -C tools -count=1 ./...
 
-# `go test -race ./...` runs a spread of the tests. Naming them all takes about a quarter of an hour.
+# SQLite keeps its memory outside Go's heap, where the detector does not look, so building its code
+# without the detector's hooks saves most of the time. The driver above it keeps them.
+UNWATCHED = modernc.org/sqlite/lib modernc.org/libc/... modernc.org/memory
+RACE_PACKAGES ?= ./...
 race:
-	go test -race -short -run . -timeout 0 ./...
+	go test -race -short $(UNWATCHED:%=-gcflags=%=-race=false) $(RACE_FLAGS) $(RACE_PACKAGES)
 
 lint:
 	go vet ./...
@@ -28,6 +31,10 @@ fuzz:
 
 mutants:
 	go run -C tools ./mutants
+
+# The same commit picks the same mutants.
+mutants-sample:
+	go run -C tools ./mutants -sample 10 -seed "$$(git rev-parse HEAD)"
 
 tla:
 	tla/check full

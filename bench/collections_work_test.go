@@ -14,7 +14,6 @@ import (
 
 // After a commit that changes the schema, every other connection must parse all of it again.
 func TestAFirstSyncLeavesTheSchemaAlone(t *testing.T) {
-	racetest.Skip(t, "it only counts statements")
 	var changes atomic.Int64
 	f := newCollections(t, 4, cache.Connector(sqltap.Connector(func(_ context.Context, s sqltap.Statement, run func() error) error {
 		if s.Defines("*") {

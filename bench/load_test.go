@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // BenchmarkUnchangedPoll compares 100,000 rows with their stored copy.
@@ -19,7 +18,6 @@ func BenchmarkUnchangedPoll(b *testing.B) {
 }
 
 func TestAWrongLoadFailsItsCheck(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	const d dataset = 1000
 	ctx := t.Context()
 	s, err := openBare(ctx, newPath(t), true)

@@ -14,12 +14,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func TestEveryBenchmarkRuns(t *testing.T) {
-	racetest.Skip(t, "the tests of cache take the same paths")
 	var stdout, stderr bytes.Buffer
 	chart := filepath.Join(t.TempDir(), "new", "chart.svg")
 	if status := run(t.Context(), []string{"-rows", "1000", "-json", "-chart", chart}, &stdout, &stderr); status != 0 {
@@ -152,7 +149,6 @@ func (g garbling) get(ctx context.Context, key string) (task, error) {
 }
 
 func TestOneWrongRowFailsItsWorkload(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	const d dataset = 1000
 	for _, w := range workloads() {
 		key := keyOf(d.pick(0))

@@ -13,12 +13,10 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/gctest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
 func TestDecodedRowsOutliveGarbageCollections(t *testing.T) {
-	racetest.Skip(t, "only the collector runs beside it")
 	r, words := newRig(t), gctest.Words()
 	row := source.Change{Key: "1", Value: sure(json.Marshal(map[string][]string{"words": words}))(t)}
 	view := cache.View[map[string][]string](r.load(r.claim(), row))

@@ -102,7 +102,6 @@ func TestDamagedPageIsAnErrorAndNotFewerRows(t *testing.T) {
 }
 
 func TestFileIsCreatedPrivateAtExactlyItsPath(t *testing.T) {
-	racetest.Skip(t, "it is about paths alone")
 	for _, name := range []string{"with space.db", "a#b.db", "100%25 %.db", "🦀'.db", "a?mode=memory&b.db", ":memory:", "file:a.db"} {
 		if runtime.GOOS == "windows" && strings.ContainsAny(name, "?:") {
 			continue

@@ -7,7 +7,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -141,7 +140,6 @@ func TestALoadGoesOnAfterItsIndexingWasCutOff(t *testing.T) {
 }
 
 func TestAnIndexThatNoRunDeclaresGoesAfterAMonth(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	r := newRig(t)
 	r.store("todos", padded(3, 1, "x"), cache.Index("n"), cache.Index("k"))
 	after := func(days int, options ...cache.Option) int {
@@ -161,7 +159,6 @@ func TestAnIndexThatNoRunDeclaresGoesAfterAMonth(t *testing.T) {
 }
 
 func TestARunThatLastsKeepsItsIndex(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	r := newRig(t)
 	c := r.load(r.claim(cache.Index("n"), cache.Lifetime(1000*time.Hour)), padded(3, 1, "x")...)
 	r.Idle()
@@ -183,7 +180,6 @@ func TestAFollowerBuildsItsIndexOnANewHead(t *testing.T) {
 }
 
 func TestALoadAndASortNeedNoTemporaryDirectory(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	r := newRig(t)
 	t.Setenv("TMPDIR", r.Path+"-missing")
 	c := r.load(r.claim(cache.Index("pad")), padded(1100, 5000, "x")...)

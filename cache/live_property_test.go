@@ -110,7 +110,6 @@ func fixedRichHistories() []liveHistory {
 }
 
 func TestRichLiveResultsEqualTheModel(t *testing.T) {
-	racetest.Skip(t, "other tests take the paths of its live queries")
 	for name, info := range map[string]source.Info{"live.rich-eager": eagerCards, "live.rich-on-demand": streamedCards} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -172,7 +171,6 @@ func fixedLiveHistories() []liveHistory {
 }
 
 func TestLiveResultsEqualTheModel(t *testing.T) {
-	racetest.Skip(t, "other tests take the paths of its live queries")
 	// Each minimum is one more than the fixed histories give.
 	runs, states := 8, []campaign.State{
 		{Name: "commit", Min: 3}, {Name: "reset", Min: 2}, {Name: "rotation", Min: 2}, {Name: "window", Min: 2}, {Name: "relation", Min: 3},

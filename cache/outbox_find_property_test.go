@@ -14,7 +14,6 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -113,7 +112,6 @@ func (m *probeMaker) probe() (p probe) {
 // Rows and queries are of every kind that the model has, and the outbox spans several steps.
 func TestEveryFindOfARebaseAgreesWithTheModel(t *testing.T) {
 	t.Parallel()
-	racetest.Skip(t, "other tests rebase")
 	const mutations = 60
 	var maker probeMaker
 	probes := make([]probe, mutations)

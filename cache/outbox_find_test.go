@@ -81,7 +81,6 @@ func (pegs pegModel) move(m pegMove) {
 // The outbox spans several steps of a rebase, with a stretch between them that needs none.
 func TestARebaseFindsRowsAsEarlierMutationsLeaveThemAndReadsEachOnce(t *testing.T) {
 	t.Parallel()
-	racetest.Skip(t, "other tests rebase")
 	const statementsEach = 30
 	mutations, keys := racetest.Size(900, 480), racetest.Size(200, 50)
 	random := rand.New(rand.NewPCG(1, 2))

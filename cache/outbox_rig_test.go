@@ -25,7 +25,7 @@ type outboxRig struct {
 }
 
 func newOutboxRig(t *testing.T, bins ...bin) *outboxRig {
-	r := &outboxRig{enginetest.NewRig(t, rigPath(t)), &depot{
+	r := &outboxRig{enginetest.NewRig(t, enginetest.Blank(t)), &depot{
 		bins: map[string]int{}, last: map[string]int64{}, refusals: map[string][]source.Refusal{},
 		receipts: map[string]uint64{}, lost: map[string]bool{},
 	}}

@@ -13,7 +13,6 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
@@ -21,7 +20,6 @@ import (
 )
 
 func TestEveryReadOfARichQueryAgreesWithTheModel(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	t.Parallel()
 	r := newRig(t)
 	c := r.claim(cache.Index("b"), cache.Index(query.Tuple("b", "a")))

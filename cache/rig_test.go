@@ -18,7 +18,7 @@ type rig struct{ *enginetest.Rig }
 
 func newRig(t testing.TB, options ...cache.OpenOption) *rig {
 	t.Helper()
-	return &rig{enginetest.NewRig(t, rigPath(t)).Start(options...)}
+	return &rig{enginetest.NewRig(t, enginetest.Blank(t)).Start(options...)}
 }
 
 // sure unwraps a result, as in sure(db.Inspect(ctx))(t).

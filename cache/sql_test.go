@@ -13,7 +13,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -276,7 +275,6 @@ func TestSQLOrdersAJoinThatIsHashed(t *testing.T) {
 }
 
 func TestSQLJoinsATableThatIsTooLargeToHashInMemory(t *testing.T) {
-	racetest.Skip(t, "it is large")
 	r := newRig(t)
 	r.store("todos", padded(36, 1<<20, "x"))
 	r.Same("the rows", sure(r.sql(`SELECT count(*) AS n, sum(b.n) AS sum FROM todos a CROSS JOIN todos b ON b.k = a.k WHERE length(b.pad) = 1 << 20`))(t), `{"n":36,"sum":630}`)

@@ -198,22 +198,15 @@ func calledFrom(function string) bool {
 	}
 }
 
-// verify runs a property. A short test has its fixed histories and a few generated ones. The race
-// detector gets one fixed history, and only of the properties that have a managed run.
+// verify runs a property. A short test has its fixed histories and a few generated ones.
 func verify[H any](t *testing.T, p campaign.Property[H]) {
 	t.Helper()
-	racetest.Only(t, "TestGenerationNotice", "TestStartup", "TestRecovery", "TestOutboxSurvives")
 	t.Parallel()
 	if racetest.Short() {
 		p.Runs = 1
 		for i := range p.Reach.States {
 			p.Reach.States[i].Min = 1
 		}
-	}
-	if racetest.Sparing() {
-		p.Fixed = p.Fixed[:1]
-		campaign.Run(t, p, campaign.Replay(true)) // which does not judge reach
-		return
 	}
 	campaign.Run(t, p)
 }

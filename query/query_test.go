@@ -13,7 +13,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/seeded"
 	"github.com/claimcache/claimcache/query"
 )
@@ -33,7 +32,6 @@ func orderBy(q query.Query) query.Query { return q.OrderBy("a") }
 func include(q query.Query) query.Query { return leaf.Include("r", query.On("a", "", "a").Select(q)) }
 
 func TestValidateAcceptsQueriesAtTheLimits(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	long := strings.Repeat("x", 4096)
 	for i, q := range []query.Query{
 		{}, repeat(63, query.Not), repeat(63, include), repeat(32, orderBy), repeat(1998, where),
@@ -47,7 +45,6 @@ func TestValidateAcceptsQueriesAtTheLimits(t *testing.T) {
 }
 
 func TestValidateNamesTheMistake(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	long, on, start := strings.Repeat("x", 4097), query.On("a", "", "a"), query.Position{Key: "k"}.Cursor()
 	for _, c := range []struct {
 		q    query.Query

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // binary is the command, built once for all tests.
@@ -43,7 +41,6 @@ type user struct {
 }
 
 func newUser(t *testing.T) user {
-	racetest.Skip(t, "the command is built without it")
 	t.Parallel()
 	return user{T: t, dir: t.TempDir()}
 }

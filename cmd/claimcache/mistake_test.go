@@ -2,12 +2,9 @@ package main
 
 import (
 	"testing"
-
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func TestAMisspeltNameDoesNotPassInSilence(t *testing.T) {
-	racetest.Skip(t, "the command is built without it")
 	u := filled(t)
 	u.run(0, "", "sync a.db users --poll users.json --key id --once --scope ann")
 	u.run(1, `no collection "usres"; it has ["users"]`, "rows a.db usres")
@@ -27,7 +24,6 @@ func TestAMisspeltNameDoesNotPassInSilence(t *testing.T) {
 }
 
 func TestStatusTellsCopiesOfOneCollectionApart(t *testing.T) {
-	racetest.Skip(t, "the command is built without it")
 	u := filled(t)
 	u.write("other.json", `[{"id":1}]`)
 	u.run(0, "", "sync a.db users --poll other.json --key id --once")
@@ -38,7 +34,6 @@ func TestStatusTellsCopiesOfOneCollectionApart(t *testing.T) {
 }
 
 func TestScopesAndModesAreCompleted(t *testing.T) {
-	racetest.Skip(t, "the command is built without it")
 	u := filled(t)
 	u.run(0, "", "sync a.db users --poll users.json --key id --once --scope ann")
 	u.prints("__complete purge a.db --scope a", "ann", ":4")

@@ -8,12 +8,10 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
 )
 
 func TestWorkersShareOneCopy(t *testing.T) {
-	racetest.Skip(t, "the example shares nothing of its own")
 	must := func(err error) {
 		t.Helper()
 		if err != nil {

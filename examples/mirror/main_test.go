@@ -10,11 +10,9 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func TestAnswersFromTheCopyWhenItMust(t *testing.T) {
-	racetest.Skip(t, "the example shares nothing of its own")
 	var down atomic.Bool
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {

@@ -24,12 +24,10 @@ import (
 	"github.com/claimcache/claimcache/examples/todo/internal/todo"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 )
 
 func TestOfflineEditsSurviveAKillAndApplyOnce(t *testing.T) {
-	racetest.Skip(t, "its programs are built without it")
 	bin := t.TempDir()
 	if out, err := exec.Command("go", "build", "-o", bin, "./client", "./server").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)

@@ -31,7 +31,7 @@ type attempt struct{ Do, Key string }
 func TestConditionalWrites(t *testing.T) {
 	t.Parallel()
 	if racetest.Short() {
-		t.Skip("it starts too many processes for the race detector")
+		t.Skip("it starts many processes, and TestOneScript stands in for it")
 	}
 	menu := around(each([]string{"fail", "kill"}, "server-row-commit"))
 	attempts := rapid.Custom(func(t *rapid.T) attempt {

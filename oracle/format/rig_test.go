@@ -24,7 +24,6 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -74,7 +73,6 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 
 // eachFormat runs test on a copy of each format's samples.
 func eachFormat(t *testing.T, test func(t *testing.T, dir string)) {
-	racetest.Skip(t, "it is about what is stored")
 	for format := 1; format <= sqlite.FormatVersion; format++ {
 		t.Run(strconv.Itoa(format), func(t *testing.T) { test(t, copyOf(t, format)) })
 	}

@@ -13,7 +13,6 @@ import (
 
 	"github.com/claimcache/claimcache/internal/engine/session"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 func checksum(t *testing.T, dir string) string {
@@ -53,7 +52,6 @@ func distinct(t *testing.T, file, statement string) []string {
 // The same history must leave the same schema, and the same text wherever one release looks up
 // what another has stored, whether a file is new or was migrated.
 func TestANewFileIsWrittenAsTheLastSampleWas(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	const schema = `SELECT sql FROM sqlite_schema WHERE sql NOT NULL`
 	fresh, stored := makeSamples(t), copyOf(t, released)
 	check(t, must(sqlite.Open(t.Context(), filepath.Join(stored, cacheFile), session.Converting(sqlite.Config{}, clockAt(made())))).Close())
@@ -94,7 +92,6 @@ func without(all, these []string) []string {
 }
 
 func TestThePageNamesEveryTableAndColumn(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	sections := map[string]string{}
 	for _, section := range strings.Split(string(must(os.ReadFile("../../docs/reference/format.md"))), "\n### ")[1:] {
 		table, text, _ := strings.Cut(section, "\n")

@@ -12,13 +12,11 @@ import (
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
 func TestAnIndexOfFormat1IsRebuiltInTheOrderOfInstants(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	ctx, dir := t.Context(), copyOf(t, 1)
 	const first, second = `{"list":"2024-03-01T01:00:00+02:00"}`, `{"list":"2024-02-29T19:00:00-05:00"}`
 	for id, row := range map[string]string{"todos/1": second, "todos/2": first} {
@@ -33,7 +31,6 @@ func TestAnIndexOfFormat1IsRebuiltInTheOrderOfInstants(t *testing.T) {
 }
 
 func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	const utc, elsewhere = "2025-06-01T00:00:00Z", "2025-05-31T19:00:00-05:00"
 	for name, c := range map[string]struct {
 		q             query.Query
@@ -70,7 +67,6 @@ func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
 
 // Its stored rows give no sign of it, but the server has a row that format 1 left out.
 func TestASubsetOfFormat1ThatComparesTimesIsLoadedAgainWhenUsed(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	online := script{load: func(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
 		return source.Result{Token: req.Token}, write(ctx, w, put("", "5", `{"id":5,"cost":5,"due":"2025-12-31T20:00:00-05:00"}`))
 	}}

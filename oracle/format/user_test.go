@@ -5,12 +5,10 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
 func TestWhatFormat1StoredGoesToTheFirstUser(t *testing.T) {
-	racetest.Skip(t, "it is about what is stored")
 	for _, secrets := range [][2]string{{"key=A", ""}, {"", "key=A"}} {
 		ctx, db := enginetest.Context(t), reopen(t, copyOf(t, 1))
 		for i, secret := range []string{secrets[0], secrets[1], secrets[0]} {

@@ -11,7 +11,6 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/processtest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -44,7 +43,6 @@ func TestFrozenLeaderIsReplacedAndFenced(t *testing.T) {
 }
 
 func TestFourWatchers(t *testing.T) {
-	racetest.Skip(t, "other tests take the paths of each watcher")
 	t.Parallel()
 	const demanded = 250
 	w := newWorld(t, *tableRows, demanded)

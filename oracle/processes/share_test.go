@@ -13,7 +13,6 @@ import (
 func rounds() int { return racetest.Size(50, 3) }
 
 func TestEightProcessesOpenANewFile(t *testing.T) {
-	racetest.Skip(t, "it cannot see from one process into another")
 	t.Parallel()
 	w := newWorld(t, 1, 1)
 	var all []*process

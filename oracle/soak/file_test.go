@@ -53,7 +53,7 @@ type gauge struct {
 
 func TestFileSoak(t *testing.T) {
 	if racetest.Short() {
-		t.Skip("eight processes are too slow under the race detector")
+		t.Skip("it keeps eight processes busy")
 	}
 	c := newCrowd(t)
 	faults := []func(){c.kill, c.freezeLeader, c.freezePastExpiry, c.freezeAnywhere, c.reset, c.resync, c.changeFingerprint, c.kill, c.reset, c.changeFingerprint}

@@ -20,7 +20,6 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/internal/testkit/processtest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 )
@@ -174,7 +173,6 @@ func (p *teller) killAmid(o order, requests int) error {
 }
 
 func TestTransfersOnTwoCopiesOfAFile(t *testing.T) {
-	racetest.Skip(t, "its processes share no memory")
 	b, dir := openBank(t), t.TempDir()
 	original, copied := filepath.Join(dir, "original.db"), filepath.Join(dir, "copy.db")
 	tellers := []*teller{{bank: b, path: original}, {bank: b, path: original}, {bank: b, path: copied}}

@@ -1,5 +1,3 @@
-//go:build !race
-
 package electric_test
 
 import (

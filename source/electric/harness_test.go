@@ -12,6 +12,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
@@ -42,7 +43,7 @@ type app struct {
 func newApp(tb testing.TB) *app {
 	ctx, cancel := context.WithTimeout(tb.Context(), time.Minute)
 	tb.Cleanup(cancel)
-	a := &app{TB: tb, ctx: ctx, path: rigPath(tb), clock: clock.NewMock(), failures: make(chan error, 100)}
+	a := &app{TB: tb, ctx: ctx, path: enginetest.Blank(tb), clock: clock.NewMock(), failures: make(chan error, 100)}
 	var err error
 	a.db, err = cache.Open(ctx, a.path, cache.Clock(a.clock))
 	a.ok(err)

@@ -16,6 +16,7 @@ import (
 	"github.com/benbjohnson/clock"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/poll"
@@ -32,7 +33,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T) *rig {
-	path := rigPath(t)
+	path := enginetest.Blank(t)
 	r := &rig{T: t, clock: clock.NewMock(), dir: filepath.Dir(path)}
 	r.clock.Set(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
 	var err error

@@ -83,7 +83,6 @@ func TestADemandSettlesWhenItsOwnBucketsAreWhole(t *testing.T) {
 }
 
 func TestABadSubscriptionFailsOnlyItsQuery(t *testing.T) {
-	skipIfShort(t)
 	for table, want := range map[string]string{"unmapped": "not a table of this app", "typo": "none of that name", "todos": "bad parameter"} {
 		t.Run(table, func(t *testing.T) {
 			r, notes := onDemand(t)
@@ -122,7 +121,6 @@ func TestAStoredSubsetThatLosesItsStreamIsNotSettled(t *testing.T) {
 }
 
 func TestEvictionWaitsForBucketsToLeaveBeforeItTakesMore(t *testing.T) {
-	skipIfShort(t)
 	r, notes := onDemand(t)
 	lists, todos := newBucket("l", put(2, "lists/1", strings.Repeat("l", 1000))), newBucket("t", put(3, "todos/1", strings.Repeat("t", 1000)))
 	after, held := map[string]int{"n": 1}, []*bucket{notes}

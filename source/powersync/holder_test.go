@@ -38,7 +38,6 @@ func (r released) Pull(ctx context.Context, req source.Request, w source.Writer)
 
 // The old bucket's name is the alias that a new one would get first.
 func TestABucketOfFormat1KeepsItsRowsApartFromNewOnes(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
 	r := newRig(t, powersync.Service{})
 	old := newBucket("0", put(5, "todos/1", "old"))
@@ -81,7 +80,6 @@ func (m *meter) Lookup(context.Context, string, string) (source.Row, bool, error
 func (*meter) Checkpoint(context.Context, []byte) error { return nil }
 
 func TestAFirstLoadStoresLittleBesideItsRowsAndLooksFewUp(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
 	const rows = 5000
 	r, b := newRig(t, powersync.Service{}), newBucket(`1#by_user|0["0b9d6c1e-5f0a-4c57-9d53-0d1b1f6a7e42"]`)

@@ -12,7 +12,6 @@ import (
 )
 
 func TestABadStreamFailsAndLosesNothing(t *testing.T) {
-	skipIfShort(t)
 	t.Parallel()
 	a := newBucket("a", put(1, "todos/1", "old"))
 	next := func(o op) []string {
@@ -42,7 +41,6 @@ func TestABadStreamFailsAndLosesNothing(t *testing.T) {
 }
 
 func TestAnEndlessLineIsRefused(t *testing.T) {
-	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	c.send(strings.Repeat(" ", 49<<20))
 	if err, ok := errors.AsType[*cache.LimitError](receive(t, r.failures)); !ok || err.Limit != "line size" {
@@ -51,7 +49,6 @@ func TestAnEndlessLineIsRefused(t *testing.T) {
 }
 
 func TestWhatRetryingCannotMendIsPermanent(t *testing.T) {
-	skipIfShort(t)
 	t.Run("an unknown stream", func(t *testing.T) {
 		r, c := started(t, powersync.Service{Streams: []powersync.Stream{{Name: "todos"}, {Name: "typo"}}})
 		c.whole()

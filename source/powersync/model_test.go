@@ -33,7 +33,6 @@ func visible(buckets map[string]*bucket) string {
 }
 
 func TestRandomOperationsMatchTheirMeaning(t *testing.T) {
-	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	c.whole()
 	random, buckets := rand.New(rand.NewPCG(1, 2)), map[string]*bucket{}

@@ -190,7 +190,6 @@ func large(name string) *bucket {
 }
 
 func TestAFirstLoadGoesOnAfterItIsCutOff(t *testing.T) {
-	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	a, late := large("a"), newBucket("late")
 	for id := range 2500 { // enough to be staged
@@ -205,7 +204,6 @@ func TestAFirstLoadGoesOnAfterItIsCutOff(t *testing.T) {
 }
 
 func TestAFirstLoadRemembersThatItGaveUpABucket(t *testing.T) {
-	skipIfShort(t)
 	r, c := started(t, powersync.Service{})
 	right := newBucket("a", put(7, "todos/2", "right"))
 	c.send(checkpoint(right), large("a").data(), complete)

@@ -10,7 +10,6 @@ import (
 )
 
 func TestRecording(t *testing.T) {
-	skipIfShort(t)
 	text, err := os.ReadFile("testdata/live.json")
 	check(t, err)
 	var recording struct {

@@ -18,7 +18,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/powersync"
@@ -28,12 +27,6 @@ func check(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func skipIfShort(t *testing.T) {
-	if racetest.Short() {
-		t.Skip("it is slow under the race detector")
 	}
 }
 
@@ -99,7 +92,7 @@ func newRig(t *testing.T, src powersync.Service, options ...cache.Option) *rig {
 	}
 	still := clock.NewMock()
 	still.Set(time.Now())
-	r.db = enginetest.Open(t, rigPath(t), cache.Clock(still))
+	r.db = enginetest.Open(t, enginetest.Blank(t), cache.Clock(still))
 	return r
 }
 

@@ -16,7 +16,6 @@ import (
 
 	"github.com/claimcache/claimcache/authority/postgres"
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -27,7 +26,6 @@ const envAuthority = "CLAIMCACHE_AUTHORITY"
 
 // One server lasts for all histories here, and is reached only by its address.
 func TestConformanceOnPostgres(t *testing.T) {
-	racetest.Skip(t, "TestConformance plays the same adapter")
 	t.Parallel()
 	server := openAuthority(t, postgres.Store(pgtest.URL(t)))
 	sourcetest.Run(t, remoteHarness(t, serve(t, server), source.Eager, resetter(server)))

@@ -49,7 +49,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, options ...cache.OpenOption) *rig {
-	path := rigPath(t)
+	path := enginetest.Blank(t)
 	return &rig{t, enginetest.Context(t), path, enginetest.Open(t, path, options...)}
 }
 

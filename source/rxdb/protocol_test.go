@@ -16,7 +16,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -43,9 +42,6 @@ func playScenarios(t *testing.T, start func(testing.TB) string) {
 		"a conflict with no cause":           conflictWithNoCause,
 		"a push is not atomic":               pushIsNotAtomic,
 		"refusals do not block what follows": refusalsDoNotBlock,
-	}
-	if racetest.Short() {
-		scenarios = map[string]func(*rig){"changes come unasked": changesComeUnasked, "an offline edit loses a race": offlineEditLoses}
 	}
 	for _, name := range slices.Sorted(maps.Keys(scenarios)) {
 		t.Run(name, func(t *testing.T) { scenarios[name](newRig(t, start(t))) })
@@ -250,7 +246,7 @@ func refusalsDoNotBlock(r *rig) {
 
 func TestADocumentThatLeftUnreportedGoesAtTheNextReconciling(t *testing.T) {
 	r, mock := newRig(t, startFake(t)), clock.NewMock()
-	r.db = enginetest.Open(t, rigPath(t), cache.Clock(mock))
+	r.db = enginetest.Open(t, enginetest.Blank(t), cache.Clock(mock))
 	r.src.Reconcile = 10 * time.Second
 	r.sync(todo("a", 1), todo("b", 1), todo("c", 1))
 	sees := func(want int) {

@@ -174,7 +174,7 @@ type rig struct {
 func newRig(t *testing.T, url string) *rig {
 	r := &rig{T: t, ctx: enginetest.Context(t), other: newPeer(t, url), src: rxdb.Server{URL: url + "/todos/1"}}
 	t.Cleanup(r.CloseIdleConnections)
-	r.db = enginetest.Open(t, rigPath(t))
+	r.db = enginetest.Open(t, enginetest.Blank(t))
 	return r
 }
 

@@ -78,7 +78,6 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 			})
 		}
 		t.Run(c.name, func(t *testing.T) {
-			racetest.Only(t, "TestHostileAdaptersFailAtTheirCheckpoints/ignores_its_context", "TestHostileAdaptersFailAtTheirCheckpoints/confirms_early")
 			t.Parallel()
 			report := playScene(t, c.harness, c.law, c.scene)
 			want := fmt.Sprintf("law %s violated: in %q at checkpoint %q: ", c.law, c.scene, c.at)
@@ -95,7 +94,6 @@ func TestHostileAdaptersFailAtTheirCheckpoints(t *testing.T) {
 }
 
 func TestAnAdapterThatCannotCancelPassesIfItSaysSo(t *testing.T) {
-	racetest.Skip(t, "the adapters play the same world")
 	t.Parallel()
 	for _, mode := range []source.Mode{source.Eager, source.OnDemand} {
 		h := lacking(toyHarness(mode, ignoresContext), Cancellation, "its client takes no context")
@@ -108,7 +106,6 @@ func TestAnAdapterThatCannotCancelPassesIfItSaysSo(t *testing.T) {
 }
 
 func TestFalseDeclarationsAreRefused(t *testing.T) {
-	racetest.Skip(t, "it is about declarations alone")
 	t.Parallel()
 	without := func(h Harness, edit func(*Backend)) Harness {
 		start := h.Start

@@ -102,9 +102,6 @@ func TestEachComparisonGetsASuperset(t *testing.T) {
 }
 
 func TestEachFilterGetsASuperset(t *testing.T) {
-	if racetest.Short() {
-		t.Skip("SQLite is slow under the race detector")
-	}
 	m := newMixedTable(t)
 	// Those that the server turns down would hide the rest.
 	leaves := rapid.SampledFrom(slices.DeleteFunc(m.comparisons(), func(q query.Query) bool {

@@ -28,7 +28,7 @@ func TestChangesAreReadWithoutListing(t *testing.T) {
 }
 
 func TestAChangeBehindTheListingIsMerged(t *testing.T) {
-	r := newShortRig(t)
+	r := newRig(t)
 	r.records.PageSize = 2
 	for id := range 3 {
 		r.put(id, "old")
@@ -131,7 +131,7 @@ func (r *rig) overrun(run *cache.Run) {
 }
 
 func TestTheServersQueueOverflows(t *testing.T) {
-	r := newShortRig(t)
+	r := newRig(t)
 	run := r.synced()
 	r.overrun(run)
 	r.put(3, "reports the loss")
@@ -153,7 +153,7 @@ func TestAChangeWithNoEventShowsAfterRelist(t *testing.T) {
 }
 
 func TestSubscribingIsForbidden(t *testing.T) {
-	r := newShortRig(t)
+	r := newRig(t)
 	r.records.Every = time.Second
 	r.set(func() { r.forbid = true })
 	r.put(1, "a")
@@ -178,7 +178,7 @@ func TestSubscribingIsForbidden(t *testing.T) {
 }
 
 func TestTheSubscriptionsHeadersAreWithheld(t *testing.T) {
-	r := newShortRig(t)
+	r := newRig(t)
 	r.put(1, "stored")
 	must(t, r.synced().Close())
 	answer := make(chan struct{})

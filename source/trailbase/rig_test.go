@@ -15,7 +15,6 @@ import (
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/trailbase"
@@ -32,16 +31,7 @@ type rig struct {
 	records trailbase.Records
 }
 
-// newRig skips a short run, which is the one under the race detector: a cache file is slow there.
 func newRig(t *testing.T, columns ...string) *rig {
-	if racetest.Short() {
-		t.Skip("it needs a cache file")
-	}
-	return newShortRig(t, columns...)
-}
-
-// newShortRig is for the tests whose goroutines a short run should still see.
-func newShortRig(t *testing.T, columns ...string) *rig {
 	t.Parallel()
 	if columns == nil {
 		columns = []string{"id INTEGER PRIMARY KEY", "v ANY"}

@@ -24,7 +24,7 @@ func send(t *testing.T, s *server, call mutate.Call) error {
 }
 
 func TestOfflineWritesAreSentAfterARestart(t *testing.T) {
-	r := newShortRig(t)
+	r := newRig(t)
 	r.put(1, "a")
 	r.put(2, "b")
 	run := r.synced()

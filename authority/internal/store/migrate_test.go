@@ -204,7 +204,6 @@ func kill(t *testing.T, o order) (statement string) {
 }
 
 func killAtEachStatement(t *testing.T, fresh func(*testing.T) place, later []string) {
-	racetest.Skip(t, "it has one goroutine")
 	before, want := fresh(t).state(t), fresh(t).state(t, later...)
 	for _, table := range []string{"rows", "history", "groups", "clients", "refusals"} {
 		// A migration may add columns, which come last.

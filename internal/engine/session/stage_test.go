@@ -17,7 +17,6 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/source"
 )
@@ -35,7 +34,6 @@ type slowRig struct {
 }
 
 func withSlowRig(t *testing.T, fn func(*slowRig)) {
-	racetest.Skip(t, "it has one goroutine")
 	synctest.Test(t, func(t *testing.T) {
 		r := &slowRig{T: t, ctx: t.Context(), committed: func() {}}
 		file, err := session.Open(r.ctx, enginetest.Path(t), sqlite.Config{Connector: sqltap.Connector(r.hook())}, clock.NewMock(), slog.New(slog.DiscardHandler))

@@ -10,7 +10,6 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/limit"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -100,7 +99,6 @@ func (e *endless) Read(p []byte) (int, error) {
 }
 
 func TestEndlessValueIsRefusedAtTheLimit(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	for _, c := range []struct {
 		start string
 		fill  byte
@@ -119,7 +117,6 @@ func TestEndlessValueIsRefusedAtTheLimit(t *testing.T) {
 }
 
 func TestLimitsAreExact(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	long := strings.Repeat("x", limit.RowBytes-2)
 	for i, c := range []struct {
 		value string

@@ -63,7 +63,6 @@ func wantFlat(t *testing.T, steps func(r *rig, size int, step func(string, func(
 }
 
 func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	for name, rows := range map[string]int{"distinct rows": 240, "few rows": 2} {
 		t.Run(name, func(t *testing.T) {
 			wantFlat(t, func(r *rig, size int, step func(string, func())) {
@@ -95,7 +94,6 @@ func TestWorkDoesNotGrowWithPendingMutations(t *testing.T) {
 }
 
 func TestWorkDoesNotGrowWithAcceptedMutations(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	wantFlat(t, func(r *rig, size int, step func(string, func())) {
 		r.fill(2, size+2)
 		r.ok(r.box.Attempt(int64(size), ""))
@@ -141,7 +139,6 @@ func TestCommitTooLargeToListRedoesOnlyWhatItChanged(t *testing.T) {
 }
 
 func TestReadsDoLittleMoreWorkWithPendingMutations(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	withRig(t, func(r *rig) {
 		r.fill(1000, 50)
 		count := func(v store.View) func() { return func() { r.sure(v.Rows.Count(query.All())) } }

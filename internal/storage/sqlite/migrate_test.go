@@ -176,7 +176,6 @@ func reached(t *testing.T, statements []string, want ...string) {
 }
 
 func TestCreationIsKilledAtEachStatement(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	statements := killAtEachStatement(t, blank, sqlite.Ours(), func(path, statement string) {
 		db, err := sqlite.Open(t.Context(), path, sqlite.Config{ReadOnly: true})
 		if err == nil {
@@ -190,7 +189,6 @@ func TestCreationIsKilledAtEachStatement(t *testing.T) {
 }
 
 func TestAMigrationIsKilledAtEachStatement(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	before := state(t, sample(t))
 	if strings.Count(before["mutations"], "pending") < 4 || before["effects"] == "" {
 		t.Fatal("the sample has no outbox")
@@ -217,14 +215,12 @@ func TestAMigrationIsKilledAtEachStatement(t *testing.T) {
 }
 
 func TestTheMigrationToThisFormatIsKilledAtEachStatement(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	t.Parallel()
 	statements := killAtEachStatement(t, sample, sqlite.Ours(), func(string, string) {})
 	reached(t, statements, "INSERT OR FAIL INTO stored_rows", "DROP TABLE IF EXISTS rows_", "INSERT OR IGNORE INTO index_entries", "COMMIT")
 }
 
 func TestANewFileAndAMigratedOneHaveOneSchema(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	schema := func(path string, later []string) (all []string) {
 		ok(t, open(t, path, sqlite.Config{}, later...).Read(t.Context(), func(tx *sqlite.Tx) error {
 			return tx.Select(&all, `SELECT type || ' ' || name FROM sqlite_schema WHERE name NOT GLOB 'rows_*' ORDER BY 1`)
@@ -243,7 +239,6 @@ func TestANewFileAndAMigratedOneHaveOneSchema(t *testing.T) {
 }
 
 func TestARebuiltTableGivesOutNoIDTwice(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	for _, gone := range []string{"id = 99", "true"} {
 		path := sample(t)
 		insert := func(db *sqlite.DB, id any) (given int) {
@@ -265,7 +260,6 @@ func TestARebuiltTableGivesOutNoIDTwice(t *testing.T) {
 }
 
 func TestAMigrationThatFailsChangesNothing(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	for _, script := range []string{"DELETE FROM outboxes;", "DELETE FROM effects;\nDROP TABLE missing;"} {
 		path := sample(t)
 		if _, err := sqlite.OpenLater(t.Context(), path, sqlite.Config{}, script); err == nil {
@@ -276,7 +270,6 @@ func TestAMigrationThatFailsChangesNothing(t *testing.T) {
 }
 
 func TestAnOlderFormatIsNotReadAsANewerOne(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	path := sample(t)
 	_, err := sqlite.OpenLater(t.Context(), path, sqlite.Config{ReadOnly: true}, later()...)
 	if !errors.Is(err, sqlite.ErrReadOnly) || !strings.Contains(err.Error(), "opened for writing once") {
@@ -286,7 +279,6 @@ func TestAnOlderFormatIsNotReadAsANewerOne(t *testing.T) {
 }
 
 func TestAFileIsNotMigratedUnderAnOlderProcess(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	path := sample(t)
 	child, err := processtest.Start[order, string]("opener")
 	ok(t, err)
@@ -311,7 +303,6 @@ func TestAFileIsNotMigratedUnderAnOlderProcess(t *testing.T) {
 }
 
 func TestAnOlderProcessThatHadNoConnectionIsRefused(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	path := sample(t)
 	old := open(t, path, sqlite.Config{})
 	old.Disconnect()
@@ -341,7 +332,6 @@ func TestOpenersThatStartTogetherMigrateOnce(t *testing.T) {
 }
 
 func TestABackupOfAnOlderFormatIsMigrated(t *testing.T) {
-	racetest.Skip(t, "it has one goroutine")
 	backup := blank(t)
 	ok(t, open(t, sample(t), sqlite.Config{}).Backup(t.Context(), backup, func(*sqlite.Tx) error { return nil }))
 	same(t, state(t, backup, later()...), state(t, sample(t), later()...), "sqlite_schema")

@@ -5,12 +5,10 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/internal/testkit/gctest"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 )
 
 // A live query holds its rows by these keys. If one changed under it, it would show a row twice.
 func TestLoggedKeysOutliveGarbageCollections(t *testing.T) {
-	racetest.Skip(t, "only the collector runs beside it")
 	keys := gctest.Words()
 	stored, err := keyList{"": keys}.Value()
 	if err != nil {

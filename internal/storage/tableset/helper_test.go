@@ -12,7 +12,6 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/internal/testkit/querymodel"
-	"github.com/claimcache/claimcache/internal/testkit/racetest"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
@@ -50,7 +49,6 @@ type store struct {
 }
 
 func open(t *testing.T) *store {
-	racetest.Skip(t, "it has one goroutine")
 	db, err := sqlite.Open(t.Context(), filepath.Join(t.TempDir(), "cache.db"), sqlite.Config{})
 	check(t, err)
 	begun, end, ended := make(chan *sqlite.Tx), make(chan struct{}), make(chan error)
