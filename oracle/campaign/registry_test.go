@@ -15,7 +15,7 @@ import (
 // A name that outlived its property would let ORACLE_PROPERTY skip everything and pass.
 func TestEveryRegisteredNameIsUsed(t *testing.T) {
 	t.Parallel()
-	unused := campaign.Registered()
+	var code []byte
 	module := os.DirFS("../..")
 	err := fs.WalkDir(module, ".", func(path string, entry fs.DirEntry, err error) error {
 		switch {
@@ -27,12 +27,18 @@ func TestEveryRegisteredNameIsUsed(t *testing.T) {
 			return nil
 		}
 		text, err := fs.ReadFile(module, path)
-		unused = slices.DeleteFunc(unused, func(name string) bool { return bytes.Contains(text, []byte(strconv.Quote(name))) })
+		code = append(code, text...)
 		return err
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
+	quoted := func(text string) bool { return bytes.Contains(code, []byte(strconv.Quote(text))) }
+	unused := slices.DeleteFunc(campaign.Registered(), func(name string) bool {
+		// A family of properties may join one prefix to each member's name.
+		family, member, _ := strings.Cut(name, ".")
+		return quoted(name) || quoted(family+".") && quoted(member)
+	})
 	if len(unused) > 0 {
 		t.Errorf("the properties folder lists %q, which no Go file names", unused)
 	}
