@@ -149,3 +149,41 @@ func TestARebaseFindsRowsAsEarlierMutationsLeaveThemAndReadsEachOnce(t *testing.
 		t.Errorf("the rebase ran %d statements for each mutation", n)
 	}
 }
+
+func TestARebaseKeepsApartOrdersThatDifferOnlyInTheirNulls(t *testing.T) {
+	t.Parallel()
+	type task struct {
+		ID  string
+		Due *int
+	}
+	pick := mutate.Define("pick", func(ctx context.Context, tx mutate.Tx, nullsLast bool) error {
+		q := query.All().OrderBy("Due").NullsFirst()
+		if nullsLast {
+			q = query.All().OrderBy("Due").NullsLast()
+		}
+		var found []task
+		if err := tx.Find(ctx, q.Limit(1), &found); err != nil {
+			return err
+		}
+		return tx.Put(ctx, "picks", fmt.Sprint(nullsLast), task{ID: found[0].ID})
+	})
+	offline := cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+		<-ctx.Done()
+		return source.Receipt{}, ctx.Err()
+	})
+	var server enginetest.Server
+	server.Commit(source.Change{Key: "a", Value: []byte(`{"ID":"a"}`)}, source.Change{Key: "b", Value: []byte(`{"ID":"b","Due":0}`)})
+	ctx, db := enginetest.Context(t), enginetest.Open(t, enginetest.Path(t))
+	run := sure(db.Sync(ctx, "tasks", enginetest.Source{Server: &server}, cache.Mutators(pick), offline))(t)
+	for _, call := range []mutate.Call{mutate.Insert("", "x", task{"x", nil}), mutate.Insert("", "y", task{"y", new(1)}), pick.With(false), pick.With(true)} {
+		sure(run.Mutate(ctx, call))(t)
+	}
+
+	server.Commit(source.Change{Op: source.Delete, Key: "a"}, source.Change{Op: source.Delete, Key: "b"})
+	if err := run.WaitFresh(ctx); err != nil {
+		t.Fatal(err)
+	}
+	if picks := sure(cache.View[task](run).From("picks").Find(ctx, query.All()))(t); !slices.Equal(picks, []task{{ID: "x"}, {ID: "y"}}) {
+		t.Fatalf("law AtomicRebase violated: with nulls first and then last, the mutators have picked %v", picks)
+	}
+}

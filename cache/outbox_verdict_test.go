@@ -35,6 +35,35 @@ func TestOutboxDoesNotRefuseWhatAnEarlierPushApplied(t *testing.T) {
 	}
 }
 
+func TestOutboxGivesUpNoMutationOnAPullFromBeforeItsPush(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	a := r.synced(r.groupPusher(1))
+	a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+	a.fresh()
+	r.answer.Shut()
+	r.OK(a.run.Invalidate(r.Ctx, query.All()))
+	r.UntilHeld(&r.answer)
+
+	r.reply.Shut()
+	id := a.mutate(addToBin.With(bin{"a", 10}))
+	r.UntilHeld(&r.reply)
+	r.push.Open(source.ErrBadMutation)
+	r.reply.Open(errDepotDown)
+	file := r.Raw(r.Path)
+	r.Elapse("the second attempt's failure", 100*time.Millisecond, func() (waived bool) {
+		r.OK(file.QueryRowContext(r.Ctx, `SELECT waiver != '' FROM mutations WHERE id = ?`, id).Scan(&waived))
+		return waived
+	})
+	r.push.Open(nil)
+	r.reply.Open(nil)
+	r.answer.Open(nil)
+	if err := a.run.WaitConfirmed(r.Ctx, id); err != nil {
+		t.Fatalf("law OutboxSurvives violated: the server has applied the mutation, and its wait ended with %v", err)
+	}
+	a.shows("a=11")
+}
+
 func TestOutboxNeverTakesAnOldDiscardForAConfirmation(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t)

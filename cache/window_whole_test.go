@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -77,4 +78,21 @@ func TestAWindowThatCannotBeFilledIsNotReady(t *testing.T) {
 		}
 		c.wantFound(inDeck(1).Limit(1), 2)
 	})
+}
+
+func TestACountWaitsForAWindowThatRowsHaveLeft(t *testing.T) {
+	t.Parallel()
+	var server enginetest.Server
+	server.Commit(bin{"a", 1}.put(), bin{"b", 2}.put(), bin{"c", 3}.put())
+	ctx, db := enginetest.Context(t), enginetest.Open(t, enginetest.Path(t))
+	run := sure(db.Sync(ctx, "bins", enginetest.Source{Server: &server, Info: source.Info{Identity: "bins", Mode: source.OnDemand, Subsets: source.Streaming}}))(t)
+	view, window := cache.View[bin](run), query.All().OrderBy("n").Limit(2)
+	sure(view.Find(ctx, window))(t)
+	server.Commit(source.Change{Op: source.Delete, Key: "a"})
+	if err := run.WaitFresh(ctx); err != nil {
+		t.Fatal(err)
+	}
+	if n := sure(view.Count(ctx, window))(t); n != 2 {
+		t.Fatalf("law WholeWindow violated: the server has two rows for the window, and the count is %d", n)
+	}
 }

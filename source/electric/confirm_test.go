@@ -155,6 +155,21 @@ func TestAWriteThatChangedNothingInTheShapeIsProven(t *testing.T) {
 	})
 }
 
+// While Electric fetches the rows of a move-in, it holds back changes that it says it has read.
+func TestHowFarElectricHasReadProvesNothingBesideASubquery(t *testing.T) {
+	p := newPuller(t, source.Eager, electrictest.Options{})
+	p.ok(p.srv.CreateTable("third", "id int8 primary key"))
+	p.open(electric.Shape{URL: p.srv.URL, Table: "t", Where: "id IN (SELECT id FROM other)"})
+	txid := p.tx(p.srv.Insert("third", Row{"id": 1}))
+	if got := p.confirm(1); !got.Unproven || covers(got.Horizon, txid) {
+		t.Fatalf("law NoFalseConfirm violated: the log has nothing as new as the write, and the pull gave %+v", got)
+	}
+	p.clock.Add(30 * time.Second)
+	if got := p.confirm(1); got.Unproven || !covers(got.Horizon, txid) {
+		t.Errorf("once the rows could be read again, the pull gave %+v", got)
+	}
+}
+
 // rewriting changes the body of each response.
 func rewriting(edit func([]byte) []byte) electrictest.Options {
 	return electrictest.Options{Wrap: func(next http.Handler) http.Handler {

@@ -15,6 +15,8 @@ import (
 const (
 	patchDir = "testdata/mutants"
 
+	noLaw = "none" // for a bug that no law covers: any failure of the test catches it
+
 	expectHarmless = "harmless" // the test must still pass
 	expectReplay   = "replay"   // the printed command must reproduce the shrunk history in one run
 	expectCertain  = "certain"  // a fixed history or seed catches it on a fixed schedule, so CI may pick it

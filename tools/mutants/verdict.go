@@ -118,6 +118,8 @@ func judge(m mutant, run testRun) result {
 		r.verdict, r.note = passed, "harmless"
 	case run.ok:
 		r.verdict = survived
+	case m.law == noLaw:
+		r.verdict = caught
 	case len(laws) == 0:
 		r.verdict, r.note = setupError, "it failed, but named no law"
 	case m.expect == expectHarmless:

@@ -64,12 +64,14 @@ func TestWhichCommitWakesAQuery(t *testing.T) {
 		commit commit
 		want   bool
 	}{
-		"a row enters":                      {commit: commit{next, "t", "new", open, false}, want: true},
-		"a held row leaves":                 {commit: commit{next, "t", "held", closed, false}, want: true},
-		"a held row is deleted":             {commit: commit{next, "t", "held", "", false}, want: true},
-		"a row that it does not select":     {commit: commit{next, "t", "new", closed, false}},
-		"another row is deleted":            {commit: commit{next, "t", "new", "", false}},
-		"the same key in another table":     {commit: commit{next, "u", "held", open, false}},
+		"a row enters":                  {commit: commit{next, "t", "new", open, false}, want: true},
+		"a held row leaves":             {commit: commit{next, "t", "held", closed, false}, want: true},
+		"a held row is deleted":         {commit: commit{next, "t", "held", "", false}, want: true},
+		"a row that it does not select": {commit: commit{next, "t", "new", closed, false}},
+		"another row is deleted":        {commit: commit{next, "t", "new", "", false}},
+		"the same key in another table": {commit: commit{next, "u", "held", open, false}},
+		"a key that two tables hold": {setup{}, func(s *sleeper) { s.subscriber.depend("u", match.Compile(query.Filter{}), nil, nil).hold("held") },
+			commit{next, "u", "held", "", false}, true},
 		"a row past its window":             {commit: commit{next, "t", "far", open, false}},
 		"a commit was missed":               {commit: commit{position{"g", 7}, "t", "new", closed, false}, want: true},
 		"another generation":                {commit: commit{position{"h", 6}, "t", "new", closed, false}, want: true},

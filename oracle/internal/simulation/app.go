@@ -152,6 +152,7 @@ func queryOf(a, b int, related bool) query.Query {
 			nth(b, query.Gte("g", 1), query.All()).GroupBy("g").Count("count").Sum("sum", "n").Max("max", "n").OrderByDesc("sum"),
 			group.Count("count").Sum("sum", "n").Max("max", "n"),
 			query.And(group, query.Exists(query.On("ref", "", "id").Select(query.Lt("n", 5)))),
+			query.And(query.Exists(query.On("ref", "", "id").Select(query.Lt("n", 5))), query.Not(query.Exists(query.On("id", "", "ref").Select(group)))),
 			group.Join("other", query.On("ref", "", "id")).OrderBy("other.n").Limit(limit),
 			group.Join("other", query.On("ref", "", "id")),
 			query.Lt("n", 5).OrderBy("n").Limit(limit).LeftJoin("other", query.On("ref", "", "id")),

@@ -34,6 +34,7 @@ type question struct {
 	unordered bool
 	marked    bool
 	gotten    bool // by Get, which gives a row that a mutation has written even from a cold copy
+	cold      bool // it may have been answered so
 	// unclaimed says that it is not asked of the life's own run, so it may be answered from any generation.
 	unclaimed bool
 	statement string // the SQL that is asked in the query's place, if any
@@ -67,6 +68,7 @@ func (q question) spell(results []result) string {
 // A moment is what was known when a read began. Its snapshot is no older.
 type moment struct {
 	outbox    int
+	warm      bool
 	own, file floor
 	owed      floor // to this read alone
 }
@@ -74,7 +76,7 @@ type moment struct {
 func (l *life) now() moment {
 	l.sim.mu.Lock()
 	defer l.sim.mu.Unlock()
-	return moment{outbox: len(l.file.outboxes) - 1, own: l.floor, file: l.file.floors[l.version]}
+	return moment{outbox: len(l.file.outboxes) - 1, warm: l.warm, own: l.floor, file: l.file.floors[l.version]}
 }
 
 // promise records that this run has said that its copy is at least so new.
@@ -102,6 +104,8 @@ func (l *life) judge(began moment, q question, got []result) {
 	s.note(l.name, "sees %v: %s", q, q.spell(got))
 	least, outboxes := l.floorAt(began), l.file.outboxes[began.outbox:]
 	least.raise(began.owed)
+	q.cold = q.gotten && !s.World.partial() && (!began.warm || l.file.generations > 1)
+	l.warm = l.warm || !q.gotten
 	switch {
 	case q.unclaimed && l.file.generations > 1:
 	case s.World.transactional():
@@ -241,8 +245,7 @@ func (l *life) outcomes(base state, m *mutation, t table, q question) (outcomes 
 	parked := s.World.partial() && (s.cutOff() || l.file.generations > 1)
 	// A peek waits for a rebase only while a run of its process has a claim.
 	unrebased := q.unclaimed && (s.troubled || l.ctx.Err() != nil)
-	cold := q.gotten && !s.World.partial() && (m.Verb == insert || l.file.generations > 1)
-	if blind || cold || parked || unrebased || m.sent || m.version != l.version {
+	if blind || q.cold || parked || unrebased || m.sent || m.version != l.version {
 		for _, run := range m.runs {
 			outcomes = append(outcomes, t.with(run))
 		}

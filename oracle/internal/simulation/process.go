@@ -43,6 +43,7 @@ type life struct {
 
 	// The sim's mutex guards these.
 	floor     floor
+	warm      bool       // it has had an answer that a cold copy does not give
 	dashboard *dashboard // nil unless it shows one
 	downtime  time.Duration
 }

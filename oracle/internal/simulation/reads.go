@@ -34,6 +34,9 @@ func viewOf(from cache.Readable, q question) cache.Collection[result] {
 // ask takes a [Read] step: mostly through the life's run, and otherwise by SQL, a peek or a run that has no source.
 func (l *life) ask(ctx context.Context, step Step) {
 	q, from := l.sim.questionOf(step), cache.Readable(l.run)
+	if step.A%3 == 0 { // the app often comes back to one list, whose stored window has changed meanwhile
+		q.Query, step.C = query.All().OrderBy("n").Limit(2+int(l.sim.Seed%2)), nth(step.C, counting, counting, paging, paging, 0)
+	}
 	switch step.B % 11 {
 	case 1:
 		l.askSQL(ctx, l.sim.sqlQuestionOf(step))
@@ -93,8 +96,10 @@ func (l *life) probe(ctx context.Context) {
 
 // A way of reading is a number. Its remainder by ways picks the call, and the rest the key for byKey.
 const (
-	ways  = 8
-	byKey = 3
+	ways     = 8
+	paging   = 1
+	byKey    = 3
+	counting = 5
 )
 
 // read has the life's run find the rows of q.
@@ -114,7 +119,7 @@ func (l *life) readFrom(ctx context.Context, from cache.Readable, began moment, 
 		if errors.Is(err, cache.ErrNotFound) {
 			got, err = nil, nil
 		}
-	case 5:
+	case counting:
 		var n int
 		n, err = view.Count(ctx, q.Query)
 		q.counted, q.marked, got = true, false, make([]result, n)
@@ -129,7 +134,7 @@ func (l *life) readFrom(ctx context.Context, from cache.Readable, began moment, 
 		for r, failure := range view.All(ctx, q.Query) {
 			got, err = append(got, r), failure
 		}
-	case 1, 2:
+	case paging:
 		if q.Take != nil && q.Skip == 0 && len(q.Related) == 0 {
 			got, next, err = view.Page(ctx, q.Query)
 			if err == nil && (next != "") != (len(got) == *q.Take) {
@@ -146,9 +151,9 @@ func (l *life) readFrom(ctx context.Context, from cache.Readable, began moment, 
 		return nil, err
 	}
 	l.judge(began, q, got)
-	if next != "" && q.Start == nil {
+	if next != "" && way%(3*ways) < 2*ways { // so it reads up to three pages
 		q.Query = q.After(next)
-		return l.readFrom(ctx, from, l.now(), q, way)
+		return l.readFrom(ctx, from, l.now(), q, way+ways)
 	}
 	return got, nil
 }

@@ -14,7 +14,7 @@ func (l *life) mutate(ctx context.Context, o op, await bool) {
 	s := l.sim
 	// Each history has a favorite verb, so that no other mutator's rebase hides a fault in that one's.
 	if mix(s.Seed, uint64(o.ID))%2 == 0 {
-		o.Verb = choose(&dice{mix(s.Seed)}, add, double, transfer, take, total, o.Verb, o.Verb)
+		o.Verb = choose(&dice{mix(s.Seed)}, add, double, transfer, take, total, insert, patch, o.Verb)
 	}
 	m := &mutation{op: o, version: l.version}
 	s.mu.Lock()
