@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -166,6 +167,11 @@ func (l *life) judgeWhole(least floor, outboxes []outbox, q question, results []
 	law := OneState
 	if !q.confirmed && slices.ContainsFunc(outboxes, func(o outbox) bool { return slices.ContainsFunc(o.entries, entry.live) }) {
 		law = AtomicRebase
+	}
+	// A mutation that only this generation has confirmed is still listed.
+	unsent := outbox{entries: slices.DeleteFunc(slices.Clone(last.entries), func(e entry) bool { return e.state == cache.Accepted })}
+	if law == AtomicRebase && l.file.generations > 1 && l.explains(least.all, unsent, q, gives) {
+		law = NoFalseConfirm
 	}
 	s.violated(law, "%s was shown %s for %v, which no state from %d on gives; state %d with the outbox %v gives %s",
 		l.name, got, q, least.all, newest, last.entries, q.spell(want))

@@ -66,16 +66,28 @@ func (l *life) unwatch(step Step) {
 	if len(l.screens) > 0 {
 		i := step.A % len(l.screens)
 		l.screens[i].hide()
+		if l.sim.World.partial() && l.sim.SubsetBytes == 1 && step.B%4 > 0 && l.current == l {
+			// The app draws the screen anew, and so demands a subset just as that is being evicted.
+			again := *l.screens[i]
+			l.screens[i] = &again
+			l.showAfter(&again, time.Duration(step.C)*40*time.Microsecond)
+			return
+		}
 		l.screens = slices.Delete(l.screens, i, i+1)
 	}
 }
 
 // show follows a screen's query, and starts it again after an error has ended it. The caller holds the mutex.
-func (l *life) show(shown *screen) {
+func (l *life) show(shown *screen) { l.showAfter(shown, 0) }
+
+func (l *life) showAfter(shown *screen, delay time.Duration) {
 	ctx, hide := context.WithCancel(asCall(l.ctx, shown.number))
 	shown.last, shown.hide = "", hide
 	l.calls.Go(func() {
 		defer hide()
+		if delay > 0 {
+			l.pause(ctx, delay)
+		}
 		for l.gate(ctx, "watch"); ctx.Err() == nil; l.pause(ctx, 200*time.Millisecond) {
 			l.follow(ctx, shown)
 		}
