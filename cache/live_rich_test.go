@@ -49,7 +49,9 @@ func TestALiveQueryFollowsEachOfItsTestsForRelatedRows(t *testing.T) {
 	server.Commit(put("", "a", "a"), put("", "b", "b"), put("", "c", "c"), put("", "d", "d"))
 	ctx, db := enginetest.Context(t), enginetest.Open(t, enginetest.Path(t))
 	run := sure(db.Sync(ctx, "tasks", enginetest.Source{Server: &server}))(t)
-	has := func(table string) query.Query { return query.Exists(query.On("task", "", "task").Select(query.All().From(table))) }
+	has := func(table string) query.Query {
+		return query.Exists(query.On("task", "", "task").Select(query.All().From(table)))
+	}
 	next, stop := iter.Pull2(cache.View[struct{ Task string }](run).Watch(ctx, query.Or(has("notes"), has("files"))))
 	defer stop()
 	if _, err, _ := next(); err != nil {

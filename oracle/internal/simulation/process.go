@@ -97,7 +97,8 @@ func (l *life) open(d *disk) (err error) {
 	if !s.World.pushes() {
 		options = append(options, cache.Send(l.send))
 	}
-	if l.run, err = l.db.Sync(l.ctx, collection, s.server.source(l), options...); err != nil {
+	l.run, err = l.db.Sync(l.ctx, collection, s.server.source(l), options...)
+	if err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -152,7 +152,8 @@ func (s *sim) setUp() (err error) {
 	if len(s.Files) == 0 || slices.Min(s.Files) < 0 || slices.Max(s.Files) >= mostFiles {
 		return errors.New("the history has no process, or no such file")
 	}
-	if s.server, err = s.newServer(); err != nil {
+	s.server, err = s.newServer()
+	if err != nil {
 		return err
 	}
 	before, after := s.advance("its first rows", func(next *state) {
