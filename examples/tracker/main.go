@@ -4,6 +4,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -87,7 +88,7 @@ func track(ctx context.Context, path, url string, in io.Reader, out io.Writer) e
 		key, err := nextEdit(ctx, keys, s, run, window)
 		stopList()
 		switch {
-		case err == io.EOF || key == ctrlC:
+		case errors.Is(err, io.EOF) || key == ctrlC:
 			return nil
 		case err != nil:
 			return err
@@ -107,11 +108,11 @@ const ctrlC, ctrlX, enter, backspace = 0x03, 0x18, '\r', 0x7f
 func nextEdit(ctx context.Context, keys *bufio.Reader, s *screen, run *cache.Run, window *cache.Window[issue]) (rune, error) {
 	for limit := page; ; {
 		key, _, err := keys.ReadRune()
-		switch {
-		case key == enter:
+		switch key {
+		case enter:
 			limit += page
 			err = window.Move(0, limit)
-		case key == ctrlX:
+		case ctrlX:
 			if shown := s.shown(); len(shown) > 0 {
 				_, err = run.Mutate(ctx, mutate.Update(table, shown[0].ID, map[string]string{"status": "closed"}))
 			}
