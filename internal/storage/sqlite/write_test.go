@@ -108,7 +108,9 @@ func TestTheBusyTimeoutEndsEveryWaitOfACall(t *testing.T) {
 	path := blank(t)
 	brief := open(t, path, sqlite.Config{BusyTimeout: time.Millisecond})
 	patient := open(t, path, sqlite.Config{BusyTimeout: time.Hour})
-	begun, _ := brief.Bound(t.Context())
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute) // so that a wait which begins again fails, and does not hang
+	defer cancel()
+	begun, _ := brief.Bound(ctx)
 	ok(t, patient.Write(begun, addTableSet))
 
 	freeze(t, brief)
