@@ -75,7 +75,7 @@ func (t richDraw) relation(prefix string) query.Relation {
 	case 2:
 		return query.On(query.Tuple(prefix+"a", "s"), table, query.Tuple("b", "t"))
 	case 3:
-		return query.On(t.one(query.Fold(prefix+"s"), prefix+"s"), table, t.one("t", query.Fold("t")))
+		return query.On(query.Fold(prefix+"s"), table, query.Fold("t"))
 	default:
 		return query.On(prefix+t.one("a", "b"), table, t.one("a", "b"))
 	}

@@ -84,6 +84,7 @@ type claimModel struct {
 type termModel struct {
 	claim  *claimModel
 	number int
+	midway bool // it was given while a reset was staged, and so follows the token from before that
 }
 
 // A runModel is the last handle of each kind that a run was given.
@@ -337,7 +338,7 @@ func (w *world) lead(c *claimModel) verdict {
 	}
 	w.sweep()
 	g.leaseEnd = w.now + lease
-	w.runs[c.run].term = &termModel{c, g.term}
+	w.runs[c.run].term = &termModel{c, g.term, g.staged != nil}
 	return verdict{outcome: ok, law: "OneWriter"}
 }
 
@@ -353,7 +354,7 @@ func (w *world) write(t *termModel, do verb, data write) verdict {
 	case g.leader != t.claim:
 		w.visit(deposedWrite)
 		return verdict{outcome: fenced, law: "OneWriter"}
-	case g.term != t.number:
+	case g.term != t.number, do == commit && t.midway && g.staged == nil:
 		w.visit(lateFetch)
 		return verdict{outcome: fenced, law: "NoLateFetch"}
 	case g.staged == nil && (do == stage || do == swap):
@@ -372,7 +373,7 @@ func (w *world) write(t *termModel, do verb, data write) verdict {
 		c.Evidence = "incompatible"
 	case reset:
 		g.staged, g.term = stamps{}, g.term+1
-		w.runs[t.claim.run].reset = &termModel{t.claim, g.term}
+		w.runs[t.claim.run].reset = &termModel{claim: t.claim, number: g.term}
 	case stage:
 		g.staged[data.put] = data.stamp
 	case swap:

@@ -21,7 +21,7 @@ import (
 
 func TestLifecycle(t *testing.T) {
 	a, b, c := actor(0), actor(1), actor(2)
-	reach := campaign.Reach{Fixed: 9, States: []campaign.State{
+	reach := campaign.Reach{Fixed: 10, States: []campaign.State{
 		{Name: atExactExpiry, Min: 10},
 		{Name: deadAfterStepBack, Min: 3},
 		{Name: lateRead, Min: 3},
@@ -58,6 +58,8 @@ func TestLifecycle(t *testing.T) {
 			then(a.does(acquire, lead, commit, reset, swap, lead, commit, reset, commit, stage, read, swap, read, lead, rotate, commit)),
 			// A distrusted head is rotated by the next claim, and a swap sets evidence anew.
 			then(a.does(acquire, lead, distrust), b.does(acquire, read), a.does(reset, stage, abort, swap, lead, reset, swap, lead, resign, commit)),
+			// Nor does work that began during a reset.
+			then(a.does(acquire, lead, reset, lead, swap, commit, lead, commit)),
 			// A drop ends every claim.
 			then(a.does(acquire, lead), b.does(drop), a.does(commit, rotate, release, acquire)),
 		},

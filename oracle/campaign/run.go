@@ -161,7 +161,7 @@ func (r *runner[H]) explore() error {
 	if err := r.campaign("fixed-seed", r.Seed, r.judged); err != nil || r.failed || r.oneSeed {
 		return err
 	}
-	return r.campaign("random-seed", rand.Uint64(), r.unjudged)
+	return r.campaign("random-seed", r.settings.secondSeed, r.unjudged)
 }
 
 func (r *runner[H]) fixed() error {

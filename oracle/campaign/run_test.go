@@ -28,6 +28,9 @@ func TestBudgets(t *testing.T) {
 	again.expect(reflect.DeepEqual(again.histories[:22], r.histories[:22]), law, "the same fixed-seed campaign")
 	again.expect(!reflect.DeepEqual(again.histories[22:], r.histories[22:]), law, "another random-seed campaign")
 
+	pinned := record(t, toy(), env{"ORACLE_SECOND_SEED": seeds[1]})
+	pinned.expect(reflect.DeepEqual(pinned.histories, r.histories), law, "both campaigns again")
+
 	tripled := record(t, toy(), env{"ORACLE_RUNS_MULTIPLIER": "3"})
 	tripled.expect(len(tripled.histories) == 2+60+60, law, "both campaigns tripled")
 

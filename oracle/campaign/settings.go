@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
@@ -14,6 +15,7 @@ import (
 const (
 	envProperty   = "ORACLE_PROPERTY"
 	envSeed       = "ORACLE_SEED"
+	envSecondSeed = "ORACLE_SECOND_SEED"
 	envPath       = "ORACLE_PATH"
 	envMultiplier = "ORACLE_RUNS_MULTIPLIER"
 
@@ -77,12 +79,13 @@ func (o options) replaying() bool {
 type settings struct {
 	property   string  // "" selects all
 	seed       *uint64 // nil unless given
+	secondSeed uint64  // random unless given
 	history    []byte  // the JSON in the path; nil unless given
 	multiplier int
 }
 
 func (o options) settings() (settings, error) {
-	s := settings{property: o.getenv(envProperty), multiplier: 1}
+	s := settings{property: o.getenv(envProperty), secondSeed: rand.Uint64(), multiplier: 1}
 	if s.property != "" && !slices.Contains(o.registered, s.property) {
 		return s, fmt.Errorf("%s=%q is not a property; choose from %s",
 			envProperty, s.property, strings.Join(o.registered, ", "))
@@ -93,6 +96,13 @@ func (o options) settings() (settings, error) {
 			return s, fmt.Errorf("%s=%q is not a whole number from 0 to 2^64-1", envSeed, text)
 		}
 		s.seed = &seed
+	}
+	if text := o.getenv(envSecondSeed); text != "" {
+		seed, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return s, fmt.Errorf("%s=%q is not a whole number from 0 to 2^64-1", envSecondSeed, text)
+		}
+		s.secondSeed = seed
 	}
 	if text := o.getenv(envMultiplier); text != "" {
 		n, err := strconv.Atoi(text)

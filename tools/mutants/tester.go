@@ -90,7 +90,9 @@ func (t *tester) command(ctx context.Context, env []string, name string, args ..
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir = t.root
 	// A replay left set in the caller's shell would skip the very histories that catch a mutant.
-	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), func(v string) bool { return strings.HasPrefix(v, "ORACLE_") }), env...)
+	cmd.Env = append(slices.DeleteFunc(cmd.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, "ORACLE_") && !strings.HasPrefix(v, "ORACLE_SECOND_SEED=")
+	}), env...)
 	cmd.WaitDelay = time.Second
 	out, err := cmd.CombinedOutput()
 	if err != nil {

@@ -119,7 +119,7 @@ func TestTheBusyTimeoutEndsEveryWaitOfACall(t *testing.T) {
 		"a checkpoint behind that":         brief.Checkpoint(t.Context()),
 		"with the time used up beforehand": patient.Write(begun, addTableSet),
 	} {
-		if !errors.Is(err, sqlite.ErrBusy) {
+		if !errors.Is(err, sqlite.ErrBusy) || ctx.Err() != nil {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
