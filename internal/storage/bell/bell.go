@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"time"
 
@@ -56,6 +57,7 @@ type Bell struct {
 
 	mu      sync.Mutex
 	file    *os.File // open only for reading
+	writer  *os.File // nil if each ring opens the file anew
 	heard   marks    // those that waiters have been woken for
 	waiting map[Topic]chan struct{}
 }
@@ -71,6 +73,11 @@ func New(dir string, log *slog.Logger) *Bell {
 	}
 	if err == nil {
 		b.file, err = os.Open(b.path)
+	}
+	// On Windows, fsnotify hears of a write through the file's time, which is sure to be updated only
+	// once no writer has it open. Elsewhere a handle is kept, which saves a sixth of a small commit.
+	if err == nil && runtime.GOOS != "windows" {
+		b.writer, err = os.OpenFile(b.path, os.O_WRONLY, 0)
 	}
 	if err != nil {
 		log.Warn("cannot wake other processes; they will poll", "error", err)
@@ -113,9 +120,11 @@ func (b *Bell) ring(first Topic, n int) {
 	}
 }
 
-// write has the side file open for writing no longer than it must. On Windows, fsnotify hears of a
-// write through the file's time, which is sure to be updated only once no writer has it open.
 func (b *Bell) write(flag int, marks []byte, at int) error {
+	if b.writer != nil {
+		_, err := b.writer.WriteAt(marks, int64(at))
+		return err
+	}
 	file, err := os.OpenFile(b.path, flag|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
@@ -213,10 +222,12 @@ func (b *Bell) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.wakeAll()
-	file := b.file
-	b.file = nil
-	if file == nil {
-		return nil
+	var err error
+	for _, file := range []*os.File{b.file, b.writer} {
+		if file != nil {
+			err = errors.Join(err, file.Close())
+		}
 	}
-	return file.Close()
+	b.file, b.writer = nil, nil
+	return err
 }

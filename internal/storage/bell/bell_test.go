@@ -101,9 +101,13 @@ func TestPollingCoversLostRings(t *testing.T) {
 }
 
 // Windows may not report a write until its handle has been closed.
-func TestEachRingOpensTheFileAndClosesIt(t *testing.T) {
+func TestWithoutAKeptHandleEachRingOpensTheFileAndClosesIt(t *testing.T) {
 	const rings = 200
 	b, topic := newBell(t, t.TempDir()), TopicOf("todos", "")
+	if b.writer != nil {
+		defer b.writer.Close()
+		b.writer = nil // as on Windows
+	}
 	b.path += "-other" // a handle that had stayed open would go on writing to the first file
 	nextHandle := func() uintptr {
 		file, err := os.OpenFile(b.path, os.O_CREATE|os.O_RDONLY, 0o600)
