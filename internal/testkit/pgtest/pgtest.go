@@ -1,4 +1,4 @@
-// Package pgtest gives a test a PostgreSQL schema of its own.
+// Package pgtest gives a test a PostgreSQL schema of its own on a shared server, or a whole cluster.
 package pgtest
 
 import (
@@ -21,19 +21,15 @@ func URL(t testing.TB) string {
 	t.Helper()
 	server := os.Getenv(variable)
 	if server == "" {
-		const reason = "set " + variable + " to the URL of a PostgreSQL server, such as postgres://postgres@127.0.0.1:5432/postgres"
-		if os.Getenv("CI") == "true" {
-			t.Fatal(reason)
-		}
-		t.Skip(reason)
+		unavailable(t, "set "+variable+" to the URL of a PostgreSQL server, such as postgres://postgres@127.0.0.1:5432/postgres")
 	}
 	u, err := url.Parse(server)
 	if err != nil || u.Scheme == "" {
 		t.Fatal(variable + " is not a URL")
 	}
 	schema := "test_" + strings.ToLower(rand.Text())
-	exec(t, server, "CREATE SCHEMA "+schema)
-	t.Cleanup(func() { exec(t, server, "DROP SCHEMA "+schema+" CASCADE") })
+	Exec(t, server, "CREATE SCHEMA "+schema)
+	t.Cleanup(func() { Exec(t, server, "DROP SCHEMA "+schema+" CASCADE") })
 
 	params := u.Query()
 	params.Set("search_path", schema)
@@ -42,12 +38,21 @@ func URL(t testing.TB) string {
 	return u.String()
 }
 
-func exec(t testing.TB, server, statement string) {
+func unavailable(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatal(reason)
+	}
+	t.Skip(reason)
+}
+
+// Exec runs statements on a connection of their own.
+func Exec(t testing.TB, server, statement string) {
 	t.Helper()
 	ctx := context.Background() // the test's own has ended by the time of its cleanup
 	conn, err := pgx.Connect(ctx, server)
 	if err != nil {
-		t.Fatalf("the server in %s: %v", variable, err)
+		t.Fatal(err)
 	}
 	defer conn.Close(ctx)
 	if _, err := conn.Exec(ctx, statement); err != nil {
