@@ -67,7 +67,10 @@ func tryAll(ctx context.Context, t *tester, mutants []mutant, jobs int) []chan r
 		group.SetLimit(jobs)
 		for i, m := range mutants {
 			group.Go(func() error {
-				results[i] <- t.try(ctx, m)
+				began := time.Now()
+				r := t.try(ctx, m)
+				r.took = time.Since(began)
+				results[i] <- r
 				return nil
 			})
 		}

@@ -16,7 +16,25 @@ const (
 	toySource = "package toy\n\nfunc live(now int) bool {\n\treturn now < 10\n}\n"
 	toyTest   = `package toy
 
-import "testing"
+import (
+	"os"
+	"testing"
+)
+
+// campaign reports as a real one does. Played whole it never passes, so only a replay can be its control.
+func campaign(t *testing.T, broken bool) {
+	switch {
+	case broken:
+		t.Fatalf("toy: generated history 1 of 1 failed\nlaw HalfOpen violated: live\nhistory: 10\nreplay: ORACLE_PATH=10 go test -v -run %s", t.Name())
+	case os.Getenv("ORACLE_PATH") == "":
+		t.Fatal("the whole campaign has run")
+	}
+	t.Log("toy: replayed history passed: 10")
+}
+
+func TestCampaign(t *testing.T) { campaign(t, live(10)) }
+
+func TestFailingCampaign(t *testing.T) { campaign(t, true) }
 
 func TestEdge(t *testing.T) {
 	if live(10) {
@@ -43,6 +61,8 @@ func toyModule(t *testing.T) string {
 	}
 	for name, p := range map[string]struct{ test, before, after string }{
 		"edge":     {"TestEdge", "now < 10", "now <= 10"},
+		"history":  {"TestCampaign", "now < 10", "now <= 10"},
+		"anyway":   {"TestFailingCampaign", "now < 10", "now <= 10"},
 		"early":    {"TestEdge", "now < 10", "now < 9"},
 		"typo":     {"TestEdge", "now < 10", "later"},
 		"moved":    {"TestEdge", "now < 11", "true"},
@@ -70,12 +90,13 @@ func TestRunOnAModule(t *testing.T) {
 		rows   []string
 	}{
 		{[]string{"^edge$|lacking"}, 0, []string{
-			`ok +edge +HalfOpen +caught`, `skip +lacking +HalfOpen +skipped +there is no server\n`, `1 of 2 mutants as expected, 1 skipped`,
+			`ok +edge +HalfOpen +caught`, `skip +lacking +HalfOpen +skipped +\d+s +there is no server\n`, `1 of 2 mutants as expected, 1 skipped`,
 		}},
 		{[]string{"early|typo|moved|unproven"}, 1, []string{
 			`FAIL +early +HalfOpen +survived`, `FAIL +typo +HalfOpen +build error`, `undefined: later`,
 			`FAIL +moved +HalfOpen +stale patch`, `FAIL +unproven +HalfOpen +setup error`, `0 of 4 mutants`,
 		}},
+		{[]string{"history|anyway"}, 1, []string{`ok +history +HalfOpen +caught`, `FAIL +anyway +HalfOpen +setup error`}},
 		{[]string{"nothing"}, 1, []string{`no patch .* matches "nothing"`}},
 		{[]string{"-sample", "1"}, 1, []string{`only 0 are certain`}},
 		{[]string{"("}, 2, []string{`usage`}},

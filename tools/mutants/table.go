@@ -13,11 +13,11 @@ func printTable(w io.Writer, mutants []mutant, results []chan result, verbose bo
 	for _, m := range mutants {
 		nameWidth, lawWidth = max(nameWidth, len(m.name)), max(lawWidth, len(m.law))
 	}
-	row := func(mark, name, law string, v verdict, note string) {
-		line := fmt.Sprintf("%-4s  %-*s  %-*s  %-11s  %s", mark, nameWidth, name, lawWidth, law, v, note)
+	row := func(mark, name, law string, v verdict, took, note string) {
+		line := fmt.Sprintf("%-4s  %-*s  %-*s  %-11s  %4s  %s", mark, nameWidth, name, lawWidth, law, v, took, note)
 		fmt.Fprintln(w, strings.TrimRight(line, " "))
 	}
-	row("", "MUTANT", "LAW", "VERDICT", "NOTE")
+	row("", "MUTANT", "LAW", "VERDICT", "TIME", "NOTE")
 
 	var details strings.Builder
 	marks := map[string]int{}
@@ -30,7 +30,7 @@ func printTable(w io.Writer, mutants []mutant, results []chan result, verbose bo
 			mark = "skip"
 		}
 		marks[mark]++
-		row(mark, m.name, m.law, r.verdict, r.note)
+		row(mark, m.name, m.law, r.verdict, fmt.Sprintf("%.0fs", r.took.Seconds()), r.note)
 		if verbose || mark == "FAIL" {
 			fmt.Fprintf(&details, "\n== %s: %s\n%s", m.name, m.bug, r.output)
 		}

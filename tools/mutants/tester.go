@@ -29,7 +29,7 @@ func (t *tester) plant(m mutant, dir string) (goflags string, failed *result) {
 	if err != nil {
 		return "", &result{verdict: setupError, note: err.Error()}
 	}
-	return fmt.Sprintf("GOFLAGS=%s '-overlay=%s' -vet=off -timeout=%s", os.Getenv("GOFLAGS"), overlay, t.timeout), nil
+	return t.goflags("'-overlay=" + overlay + "'"), nil
 }
 
 func (t *tester) try(ctx context.Context, m mutant) result {
@@ -51,8 +51,8 @@ func (t *tester) try(ctx context.Context, m mutant) result {
 		return r
 	}
 	// A test that fails anyway would catch everything.
-	if base := t.baseline(ctx, m.target); !base.ok {
-		return result{verdict: setupError, note: "the test fails without the patch", output: base.output}
+	if output, ok := t.control(ctx, m, r.output); !ok {
+		return result{verdict: setupError, note: "the test fails without the patch", output: output}
 	}
 	if m.expect == expectReplay {
 		return t.replay(ctx, m, r.output, goflags)
@@ -60,9 +60,34 @@ func (t *tester) try(ctx context.Context, m mutant) result {
 	return r
 }
 
+// control reports whether what has caught m passes without the patch. If that is a campaign's history,
+// it plays that history alone, since the whole campaign may take a minute.
+func (t *tester) control(ctx context.Context, m mutant, failure string) (output string, ok bool) {
+	for _, c := range counterexamples(failure) {
+		if c.law != m.law {
+			continue
+		}
+		output, ok = t.command(ctx, []string{t.goflags()}, "sh", "-c", c.command)
+		if ok && strings.Contains(output, ": replayed history passed: "+c.history+"\n") {
+			return output, true
+		}
+		if len(counterexamples(output)) > 0 {
+			return output, false
+		}
+		break // The command has not played the history, as when a test only quotes a report.
+	}
+	whole := t.baseline(ctx, m.target)
+	return whole.output, whole.ok
+}
+
+// goflags returns a setting of GOFLAGS that adds to the caller's.
+func (t *tester) goflags(more ...string) string {
+	return fmt.Sprintf("GOFLAGS=%s -vet=off -timeout=%s %s", os.Getenv("GOFLAGS"), t.timeout, strings.Join(more, " "))
+}
+
 func (t *tester) baseline(ctx context.Context, tg target) testRun {
 	once, _ := t.baselines.LoadOrStore(tg, sync.OnceValue(func() testRun {
-		return t.test(ctx, tg, nil, "-vet=off", "-timeout="+t.timeout.String())
+		return t.test(ctx, tg, []string{t.goflags()})
 	}))
 	return once.(func() testRun)()
 }

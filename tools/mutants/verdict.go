@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 type verdict string
@@ -29,6 +30,7 @@ const (
 type result struct {
 	verdict      verdict
 	note, output string
+	took         time.Duration
 }
 
 // A testRun is what one go test -json said.
