@@ -102,7 +102,14 @@ func (j *cookieJar) write(c cookie) json.RawMessage {
 // read returns as much of a cookie as it can: nothing, the label, or, if ours, all of it.
 func (j *cookieJar) read(raw json.RawMessage) (c cookie, ours bool) {
 	var text string
-	if json.Unmarshal(raw, &text) != nil || !strings.HasPrefix(text, cookiePrefix) {
+	if json.Unmarshal(raw, &text) != nil {
+		return cookie{}, false
+	}
+	return j.readText(text)
+}
+
+func (j *cookieJar) readText(text string) (c cookie, ours bool) {
+	if !strings.HasPrefix(text, cookiePrefix) {
 		return cookie{}, false
 	}
 	data, err := textEncoding().DecodeString(text[len(cookiePrefix):])

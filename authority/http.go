@@ -57,11 +57,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) error {
 		return ErrClosed
 	default:
 	}
-	switch who, err := s.config.Authenticate(r); {
+	switch who, err := s.identify(r); {
 	case errors.Is(err, ErrTemporary):
-		return ErrTemporary // the rest may hold a credential
+		return err
 	case err != nil:
-		return fail(http.StatusUnauthorized, "the server does not accept these credentials")
+		return fail(http.StatusUnauthorized, "%v", err)
 	default:
 		return handle(w, r, who)
 	}

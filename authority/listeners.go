@@ -51,6 +51,8 @@ type announcement struct {
 	Who      *Identity    // nil if it is too long to pass on
 	Queries  []wire.Query // nil for the default ones
 	TooLong  bool         // the queries are, so any may be meant
+
+	Relayed []byte `json:",omitempty"` // in place of all that, a note of another protocol's
 }
 
 // listeners are the streams that have IDs.
@@ -58,6 +60,21 @@ type listeners struct {
 	mu        sync.Mutex
 	here      map[string]*listener
 	elsewhere map[string]edition // the last that was passed on
+	relays    []func(note []byte)
+}
+
+func (ls *listeners) relayTo(heard func(note []byte)) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	ls.relays = append(ls.relays, heard)
+}
+
+func (ls *listeners) relay(note []byte) {
+	ls.mu.Lock()
+	defer ls.mu.Unlock()
+	for _, heard := range ls.relays {
+		heard(note)
+	}
 }
 
 func (ls *listeners) add(id string, l *listener) error {
@@ -128,7 +145,7 @@ func (s *Server) announce(a announcement, list []*asked) (here bool) {
 }
 
 // tellListener announces a pull that has been answered, if its header names a stream.
-func (p *pull) tellListener(ctx context.Context, header string) error {
+func (p *httpPull) tellListener(ctx context.Context, header string) error {
 	if header == "" {
 		return nil
 	}
@@ -188,7 +205,9 @@ func (s *Server) hear(note []byte) {
 	if !ours || json.NewDecoder(flate.NewReader(bytes.NewReader(compressed))).Decode(&a) != nil {
 		return
 	}
-	if list, err := expand(a.Queries, nil); err == nil {
+	if a.Relayed != nil {
+		s.listeners.relay(a.Relayed)
+	} else if list, err := expand(a.Queries, nil); err == nil {
 		s.announce(a, list)
 	}
 }

@@ -4,9 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"maps"
-	"net/http"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/authority/internal/view"
@@ -15,81 +13,35 @@ import (
 
 var errUnowned = errors.New("the client group has no owner yet")
 
+// A pull works out the patch from a cookie to the answers of some queries, for any protocol.
 type pull struct {
 	*Server
-	wire.PullRequest
-	who     Identity
-	asked   []*asked
-	out     response
+	who    Identity
+	group  string
+	cookie json.RawMessage
+	asked  []*asked
+	notes  []string // for the new cookie to keep
+	renew  bool     // that must be higher, even if nothing has changed
+	out    patch
+
 	ends    []wire.End
 	head    store.Commit
 	wanted  *view.View
 	unsaved store.Parts // what the new cookie needs the store to have
 }
 
-func (s *Server) servePull(w http.ResponseWriter, r *http.Request, who Identity) error {
-	ctx, p := r.Context(), pull{Server: s, who: who}
-	defer p.out.discard()
-	if err := readJSON(w, r, wire.PullBytes, &p.PullRequest); err != nil {
-		return err
-	}
-	if err := s.checkRequest("pull", p.PullVersion, p.SchemaVersion, p.ClientGroupID); err != nil {
-		return err
-	}
-	if err := p.run(ctx); err != nil {
-		return p.nameUnserved(ctx, err)
-	}
-	if err := p.tellListener(ctx, r.Header.Get(wire.ListenerHeader)); err != nil {
-		return err
-	}
-	p.out.send(w)
-	return nil
+// A patch takes the answer to a pull, in the order of its methods.
+type patch interface {
+	begin(cookie json.RawMessage, progress wire.Progress, ends []wire.End) error
+	clear()
+	put(name store.Name, value []byte) error
+	delete(name store.Name, value []byte) error
 }
 
-func (p *pull) run(ctx context.Context) error {
-	base := p.lists.find(p.who.User, p.Base)
-	if base == nil && p.Base != "" {
-		return &failure{http.StatusOK, wire.Failure{Error: wire.ListNotFound, Detail: "send the whole list of queries"}}
-	}
-	listed, err := expand(p.Queries, base)
-	if err != nil {
-		return err
-	}
-	p.asked, err = p.resolve(ctx, p.who, listed)
-	if err != nil {
-		return err
-	}
-	if p.OnDemand && listed != nil {
-		p.out.list = p.lists.replace(base, p.who.User, p.asked)
-	}
-	answer := func(tx *store.Tx) error { return p.answer(ctx, tx) }
-	if err = p.db.Read(ctx, answer); errors.Is(err, errUnowned) {
-		if err = p.db.Write(ctx, p.own); err == nil {
-			err = p.db.Read(ctx, answer)
-		}
-	}
-	if err != nil || len(p.unsaved) == 0 {
-		return err
-	}
-	return p.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveParts(p.unsaved, p.config.Clock.Now()) })
-}
-
-// nameUnserved tells a client that syncs on demand which queries have failed, so that it can go on
-// without them. When all have, and for a passing reason, it had better keep their rows and wait.
-func (p *pull) nameUnserved(ctx context.Context, err error) error {
-	failed, ok := errors.AsType[*unserved](err)
-	if !ok || !p.OnDemand || ctx.Err() != nil || len(failed.queries) == len(p.asked) && p.passing(err) {
-		return err
-	}
-	reference := p.report(ctx, "the authority could not serve some of a client's queries", slog.Any("error", err))
-	detail := "the server cannot answer this query now, and its log says why " + reference
-	return &failure{http.StatusOK, wire.Failure{Error: wire.QueriesFailed, Detail: detail, Queries: failed.queries}}
-}
-
-func (p *pull) own(tx *store.Tx) error {
+func own(tx *store.Tx, user, group string) error {
 	ledger, err := tx.Ledger()
 	if err == nil {
-		_, err = ledger.Own(p.who.User, p.ClientGroupID)
+		_, err = ledger.Own(user, group)
 	}
 	return err
 }
@@ -108,13 +60,13 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 	}
 	p.head, p.wanted = now.Head, wanted
 	to := cookie{
-		label:  label{Era: from.Era, Version: now.Head.Version, Group: tagOf(p.ClientGroupID)},
+		label:  label{Era: from.Era, Version: now.Head.Version, Group: tagOf(p.group)},
 		sealed: sealed{Stamp: now.Head.Stamp, User: tagOf(p.who.User), View: viewTag(wanted)},
 		packed: from.packed,
 	}
 	samePacking := usable && from.View == to.View && !p.stale(from)
-	if samePacking && from.sealed == to.sealed && from.Version == to.Version && from.Group == to.Group && !wanted.AsksAgain() {
-		return p.out.begin(p.Cookie, wire.Progress{}, nil)
+	if samePacking && from.sealed == to.sealed && from.Version == to.Version && from.Group == to.Group && !wanted.AsksAgain() && !p.renew {
+		return p.out.begin(p.cookie, wire.Progress{}, nil)
 	}
 	if from.Version == to.Version {
 		to.Step = from.Step + 1
@@ -144,10 +96,18 @@ func (p *pull) answer(ctx context.Context, tx *store.Tx) error {
 		return err
 	}
 	if usable {
-		return view.Diff(tx, from.Version, held, wanted, p.out.change)
+		return view.Diff(tx, from.Version, held, wanted, p.out.put, p.out.delete)
 	}
 	p.out.clear()
-	return view.Whole(tx, wanted, p.out.change)
+	return view.Whole(tx, wanted, p.out.put)
+}
+
+// saveParts stores what the new cookie refers to. It comes before that is sent.
+func (p *pull) saveParts(ctx context.Context) error {
+	if len(p.unsaved) == 0 {
+		return nil
+	}
+	return p.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveParts(p.unsaved, p.config.Clock.Now()) })
 }
 
 // stale reports whether the parts of a cookie's view should be saved again, before they are pruned.
@@ -171,9 +131,13 @@ func (p *pull) repack(v *view.View, old cookie, stored []string) []byte {
 
 // view returns the rows asked for, as far as the user may see them. It gives each window its end.
 func (p *pull) view(ctx context.Context, tx *store.Tx) (*view.View, error) {
-	v := view.New()
-	if err := p.guard(p.who, newReader(tx)).restrict(ctx, v, p.asked); err != nil {
+	v, g := view.New(), p.guard(p.who, newReader(tx))
+	g.permission = recovering(g.permission)
+	if err := g.restrict(ctx, v, p.asked); err != nil {
 		return nil, err
+	}
+	for _, note := range p.notes {
+		v.Note(note)
 	}
 	for i, a := range p.asked {
 		if a.selection != nil {
@@ -192,15 +156,15 @@ func (p *pull) view(ctx context.Context, tx *store.Tx) (*view.View, error) {
 
 // start returns the request's cookie, how that stands, and whether a patch can start from it.
 func (p *pull) start(tx *store.Tx) (from cookie, now store.Standing, usable bool, err error) {
-	from, ours := p.cookies.read(p.Cookie)
-	now, err = tx.Standing(p.who.User, p.ClientGroupID, from.commit())
+	from, ours := p.cookies.read(p.cookie)
+	now, err = tx.Standing(p.who.User, p.group, from.commit())
 	switch {
 	case err != nil:
 	case !now.Owned:
 		err = errUnowned
 	case ours && now.Lineage != store.Undone:
 		usable = now.Lineage == store.Kept && from.User == tagOf(p.who.User)
-	case from.Group == tagOf(p.ClientGroupID):
+	case from.Group == tagOf(p.group):
 		err = forgotten("the server has gone backwards since it gave out this cookie")
 	case from.label != label{}:
 		// A stock client that starts over keeps its old cookie, and ignores any lower one.
@@ -210,7 +174,7 @@ func (p *pull) start(tx *store.Tx) (from cookie, now store.Standing, usable bool
 }
 
 func (p *pull) confirm(tx *store.Tx, cookie json.RawMessage, since int64) error {
-	progress, err := tx.Progress(p.ClientGroupID, since)
+	progress, err := tx.Progress(p.group, since)
 	if err != nil {
 		return err
 	}

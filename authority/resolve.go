@@ -21,6 +21,8 @@ import (
 type asked struct {
 	call  wire.Query
 	bytes int // about how long the call is
+	// adapt, if it is set, makes a query compare values as its client does.
+	adapt func(query.Query) query.Query
 
 	built     query.Query     // as the app's function returned it
 	query     query.Query     // with the call's window applied
@@ -33,7 +35,11 @@ func (a *asked) again() bool { return a.call.Again || a.call.Window != nil && a.
 // with returns a with a valid query, narrowed to the call's window. A query that has its own limit,
 // cursor or relations stays whole.
 func (a *asked) with(q query.Query) (next *asked, err error) {
-	next = &asked{call: a.call, bytes: a.bytes, built: q, query: q}
+	next = &asked{call: a.call, bytes: a.bytes, adapt: a.adapt, built: q}
+	if a.adapt != nil {
+		q = a.adapt(q)
+	}
+	next.query = q
 	w := a.call.Window
 	if w != nil {
 		from := query.Query{Filter: w.Filter, Order: w.Order, Start: w.Start, Take: &w.Take}

@@ -48,6 +48,9 @@ func (r *response) clear() {
 	r.buffer = append(r.buffer, '}')
 }
 
+func (r *response) put(name store.Name, value []byte) error { return r.change(name, value) }
+func (r *response) delete(name store.Name, _ []byte) error  { return r.change(name, nil) }
+
 // change adds a put, or a delete if value is nil.
 func (r *response) change(name store.Name, value []byte) (err error) {
 	if value == nil {

@@ -21,6 +21,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/claimcache/claimcache/authority/internal/duplex"
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/authority/internal/watch"
 	"github.com/claimcache/claimcache/mutate"
@@ -42,6 +43,7 @@ const (
 
 // A Server is an authority. It is safe for concurrent use.
 type Server struct {
+	door
 	config     Config
 	db         *store.DB
 	mutators   map[string]mutate.Mutator
@@ -62,6 +64,7 @@ type Server struct {
 // Open connects to a store, and creates the authority's tables there if they are missing.
 func Open(ctx context.Context, in Store, config Config) (*Server, error) {
 	s := &Server{config: config}
+	s.door = duplex.NewDoor(duplexServer{s})
 	s.lists.byID, s.pushes.lead = map[string]*list.Element{}, make(chan struct{}, 1)
 	if err := s.open(ctx, in); err != nil {
 		return nil, fmt.Errorf("opening the authority: %w", err)
@@ -116,7 +119,7 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 	return nil
 }
 
-// Close ends the poke streams, lets running transactions finish, and closes the store.
+// Close ends the poke streams and sockets, lets running transactions finish, and closes the store.
 // Later requests get 503. It may be called more than once. An [net/http.Server] waits for
 // open streams when it shuts down, so call Close first, or from RegisterOnShutdown.
 func (s *Server) Close() error {

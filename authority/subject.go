@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -75,7 +76,7 @@ func (s *Server) watchedView(ctx context.Context, who Identity, rows view.Rows, 
 	return v, nil
 }
 
-// recovering keeps a panic from ending a goroutine that is not a request's, and so the process.
+// recovering makes a panic fail only the queries of one table. On the hub's goroutine it would end the process.
 func recovering(p Permission) Permission {
 	if p == nil {
 		return nil
@@ -83,7 +84,7 @@ func recovering(p Permission) Permission {
 	return func(ctx context.Context, who Identity, table string, rows Reader) (q query.Query, err error) {
 		defer func() {
 			if cause := recover(); cause != nil {
-				err = fmt.Errorf("it panicked: %v", cause)
+				err = fmt.Errorf("it panicked: %v\n%s", cause, debug.Stack())
 			}
 		}()
 		return p(ctx, who, table, rows)

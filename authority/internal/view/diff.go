@@ -5,7 +5,7 @@ import (
 	"github.com/claimcache/claimcache/internal/base/match"
 )
 
-// An Emit takes one operation of a patch: a put, or a delete if value is nil.
+// An Emit takes one row.
 type Emit func(name store.Name, value []byte) error
 
 // Whole emits every row of v.
@@ -15,13 +15,13 @@ func Whole(tx *store.Tx, v *View, emit Emit) error {
 }
 
 // Diff emits the patch from the rows of old at a kept version to those of next now. It names
-// each row once, and deletes only rows that old selected.
+// each row once, and deletes only rows that old selected. Those come with the values that they had then.
 //
 // Filter queries that both views have cost one look at each changed row. Any other query is
 // answered twice, then and now, but only if a changed row passes one of its filters, or the
 // condition on one of its tables has changed.
-func Diff(tx *store.Tx, since int64, old, next *View, emit Emit) error {
-	d := newDiff(tx, old, next, emit)
+func Diff(tx *store.Tx, since int64, old, next *View, put, del Emit) error {
+	d := newDiff(tx, old, next, put)
 	if err := tx.Changes(since, d.change); err != nil {
 		return err
 	}
@@ -31,8 +31,11 @@ func Diff(tx *store.Tx, since int64, old, next *View, emit Emit) error {
 	if err := d.applyConditions(); err != nil {
 		return err
 	}
-	return d.deleteLeavers()
+	return d.deleteLeavers(del)
 }
+
+// A leaver is a row that a query has lost.
+type leaver struct{ then, now []byte }
 
 type diff struct {
 	old, next map[string]*Selection
@@ -50,9 +53,9 @@ type diff struct {
 	written      map[store.Name]bool // the rows in lost that were written all the same
 
 	current map[store.Name][]byte // the values now of the rows replaced in then
-	leavers map[store.Name][]byte // rows that a query has lost, with their values now
-	settled map[store.Name]bool   // rows that are known to stay, and whether they have been put
-	read    map[string]bool       // the queries of next whose rows are all in settled
+	leavers map[store.Name]leaver
+	settled map[store.Name]bool // rows that are known to stay, and whether they have been put
+	read    map[string]bool     // the queries of next whose rows are all in settled
 }
 
 func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
@@ -61,7 +64,7 @@ func newDiff(tx *store.Tx, old, next *View, emit Emit) *diff {
 		then: Rows{Tx: tx, Replaced: map[store.Name][]byte{}, conditions: old.conditions}, now: Rows{Tx: tx, conditions: next.conditions},
 		held: newFilters(old.conditions), wanted: newFilters(next.conditions), watched: map[string]filters{}, touched: map[string]bool{},
 		gained: newFilters(conditions{}), lost: newFilters(conditions{}), written: map[store.Name]bool{},
-		current: map[store.Name][]byte{}, leavers: map[store.Name][]byte{}, settled: map[store.Name]bool{}, read: map[string]bool{},
+		current: map[store.Name][]byte{}, leavers: map[store.Name]leaver{}, settled: map[store.Name]bool{}, read: map[string]bool{},
 	}
 	for text, q := range d.old {
 		if _, kept := d.next[text]; kept && q.isFilter() {
@@ -114,7 +117,7 @@ func (d *diff) change(before, after store.Row) error {
 		return d.put(after.Name, after.Value)
 	}
 	if d.held.match(before) {
-		d.leavers[after.Name] = after.Value
+		d.leavers[after.Name] = leaver{before.Value, after.Value}
 	}
 	return nil
 }
@@ -174,7 +177,7 @@ func (d *diff) applyConditions() error {
 	}
 	return d.lost.each(d.now.Tx, func(name store.Name, value []byte) error {
 		if !d.written[name] { // the client may never have had that one
-			d.leavers[name] = value
+			d.leavers[name] = leaver{value, value}
 		}
 		return nil
 	})
@@ -201,17 +204,18 @@ func (d *diff) refresh(q *Selection) error {
 
 // leave takes a row as it was then.
 func (d *diff) leave(name store.Name, value []byte) error {
-	if now, changed := d.current[name]; changed {
-		value = now
+	now, changed := d.current[name]
+	if !changed {
+		now = value
 	}
-	d.leavers[name] = value
+	d.leavers[name] = leaver{value, now}
 	return nil
 }
 
 // deleteLeavers deletes the rows that one query has lost and no other selects.
-func (d *diff) deleteLeavers() error {
-	for name, value := range d.leavers {
-		if _, stays := d.settled[name]; stays || d.wanted.match(store.Row{Name: name, Value: value}) {
+func (d *diff) deleteLeavers(del Emit) error {
+	for name, l := range d.leavers {
+		if _, stays := d.settled[name]; stays || d.wanted.match(store.Row{Name: name, Value: l.now}) {
 			delete(d.leavers, name)
 		}
 	}
@@ -223,8 +227,8 @@ func (d *diff) deleteLeavers() error {
 			return err
 		}
 	}
-	for name := range d.leavers {
-		if err := d.emit(name, nil); err != nil {
+	for name, l := range d.leavers {
+		if err := del(name, l.then); err != nil {
 			return err
 		}
 	}
@@ -232,8 +236,8 @@ func (d *diff) deleteLeavers() error {
 }
 
 func (d *diff) mayHoldLeaver(f filters) bool {
-	for name, value := range d.leavers {
-		if f.match(store.Row{Name: name, Value: value}) {
+	for name, l := range d.leavers {
+		if f.match(store.Row{Name: name, Value: l.now}) {
 			return true
 		}
 	}

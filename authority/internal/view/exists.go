@@ -5,9 +5,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
-	"github.com/claimcache/claimcache/internal/base/derived"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -139,10 +137,5 @@ func (l links) in(field query.Path) query.Filter {
 
 // heldBy returns the filter for exactly those rows. It is never unknown.
 func (l links) heldBy(field query.Path) query.Filter {
-	values := slices.SortedFunc(maps.Values(l), query.Value.Compare)
-	if derived.KindOf(field) == derived.Fold {
-		// A filter would fold these, but a relation does not, so no folded field equals them.
-		values = slices.DeleteFunc(values, func(v query.Value) bool { return predicate.Folded(v).Compare(v) != 0 })
-	}
-	return match.Linked(field, values)
+	return match.Linked(field, slices.SortedFunc(maps.Values(l), query.Value.Compare))
 }

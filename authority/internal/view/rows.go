@@ -52,21 +52,22 @@ func (r Rows) scan(s *Selection, want int, fn func(store.Row, *match.Row) error)
 			}
 		}
 	}
-	search := store.Search{Table: q.Table, Filter: s.filter(), Order: q.Order, Start: q.Start, Through: s.Through, Want: want}
+	filter := s.filter()
 	if condition := r.conditions[q.Table]; condition != nil {
-		search.Filter = predicate.Node{Op: predicate.And, Of: []predicate.Node{search.Filter, condition.filter()}}
+		filter = predicate.Node{Op: predicate.And, Of: []predicate.Node{filter, condition.filter()}}
 	}
-	found, ended := 0, false
+	search, stop := plan(s, filter, want)
 	return r.Tx.Candidates(search, func(row store.Row, apart bool) error {
-		if apart && (found >= want || ended) {
+		fields := row.Fields()
+		if apart && stop.before(fields) {
 			return store.ErrEnough
 		}
-		fields := row.Fields()
-		ended = ended || s.beyond(fields)
-		if _, replaced := r.Replaced[row.Name]; replaced || !visible(fields) {
+		_, replaced := r.Replaced[row.Name]
+		found := !replaced && visible(fields)
+		stop.see(fields, found)
+		if !found {
 			return nil
 		}
-		found++
 		return fn(row, fields)
 	})
 }

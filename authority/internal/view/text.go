@@ -12,11 +12,12 @@ import (
 	"github.com/claimcache/claimcache/authority/internal/store"
 )
 
-// The text of a view has a line for each query and each condition. It is part of the stored format.
+// The text of a view has a line for each query, condition and note. It is part of the stored format.
 // A line is a query as JSON, or begins with one of these marks.
 const (
 	boundedMark   = ">" // a selection as JSON
 	conditionMark = "?" // a query as JSON, whose filter is the condition on its table
+	noteMark      = "#" // any text of the protocol's, which selects no rows
 	partMark      = "@" // the hash of a part, which the store keeps, and which has more lines
 )
 
@@ -31,13 +32,27 @@ const (
 var ErrLost = errors.New("part of the view is no longer stored")
 
 // setLine gives s a line, or one that stands for it.
-func (s *Selection) setLine(line string) {
-	s.line = line
-	if len(line) > longLine {
-		s.part = []byte(line + "\n")
-		s.line = partName(s.part)
+func (s *Selection) setLine(line string) { s.line, s.part = shorten(line) }
+
+func shorten(line string) (short string, part []byte) {
+	if len(line) <= longLine {
+		return line, nil
+	}
+	part = []byte(line + "\n")
+	return partName(part), part
+}
+
+// Note adds one line of any text to that of v.
+func (v *View) Note(note string) {
+	line, part := shorten(noteMark + note)
+	v.notes[line] = note
+	if part != nil {
+		v.parts[line] = part
 	}
 }
+
+// Notes returns the notes of v, in order.
+func (v *View) Notes() []string { return slices.Sorted(maps.Values(v.notes)) }
 
 func (v *View) keepPart(s *Selection) {
 	if s.part != nil {
@@ -50,8 +65,11 @@ func partName(part []byte) string {
 	return partMark + hex.EncodeToString(sum[:16])
 }
 
-func (v *View) lines() []string {
-	lines := slices.Collect(maps.Keys(v.selections))
+func (v *View) lines() []string { return v.linesWith(slices.Collect(maps.Keys(v.notes))) }
+
+// linesWith returns those of the queries and conditions, and some others, in order.
+func (v *View) linesWith(others []string) []string {
+	lines := slices.AppendSeq(others, maps.Keys(v.selections))
 	for _, condition := range v.conditions {
 		lines = append(lines, condition.line)
 	}
@@ -67,10 +85,9 @@ func (v *View) Text() (text []byte, parts store.Parts) {
 	return text, v.parts
 }
 
-// Digest returns a short stand-in for [View.Text].
+// Digest returns a short stand-in for the queries and conditions of v.
 func (v *View) Digest() [16]byte {
-	text, _ := v.Text()
-	sum := sha256.Sum256(text)
+	sum := sha256.Sum256([]byte(strings.Join(v.linesWith(nil), "\n")))
 	return [16]byte(sum[:])
 }
 
@@ -113,6 +130,8 @@ func Parse(text []byte, atHand *View, load func(ids []string) (store.Parts, erro
 				v.selections[line] = known[line]
 			case conditions[line] != nil:
 				v.conditions[conditions[line].Query.Table] = conditions[line]
+			case atHand.notes[line] != "":
+				v.Note(atHand.notes[line])
 			case isPart:
 				missing = append(missing, line)
 			case v.decode(line) != nil:
@@ -132,6 +151,10 @@ func Parse(text []byte, atHand *View, load func(ids []string) (store.Parts, erro
 }
 
 func (v *View) decode(line string) error {
+	if note, ok := strings.CutPrefix(line, noteMark); ok {
+		v.Note(note)
+		return nil
+	}
 	s := new(Selection)
 	s.setLine(line)
 	v.keepPart(s)

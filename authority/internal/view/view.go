@@ -16,13 +16,14 @@ import (
 type View struct {
 	selections map[string]*Selection // by their lines
 	conditions conditions
-	parts      store.Parts     // the long lines
-	again      map[string]bool // the selections to answer whole, even if the client has had them
+	parts      store.Parts       // the long lines
+	again      map[string]bool   // the selections to answer whole, even if the client has had them
+	notes      map[string]string // by their lines
 }
 
 // New returns a view of no rows.
 func New() *View {
-	return &View{selections: map[string]*Selection{}, conditions: conditions{}, parts: store.Parts{}, again: map[string]bool{}}
+	return &View{selections: map[string]*Selection{}, conditions: conditions{}, parts: store.Parts{}, again: map[string]bool{}, notes: map[string]string{}}
 }
 
 // A Selection is a query, and perhaps the last place in its order that it reaches. It never

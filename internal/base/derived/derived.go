@@ -20,6 +20,9 @@ const (
 	Each  Kind = mark + "each"  // of one field: the many values in its array
 	Words Kind = mark + "words" // of some fields, or of none for the whole row: the many words in them
 	Rank  Kind = mark + "rank"  // of a Words field, and then a search's text: how well the row fits that
+	// Spelt is of one field: its text, which then compares by bytes even if it is a time. Only the authority
+	// makes these, for clients that compare so, and no valid query has one.
+	Spelt Kind = mark + "spelt"
 )
 
 // KindOf returns the kind of a path, which may be an unknown one.

@@ -18,8 +18,14 @@ func (r *Row) read(path query.Path) query.Value {
 		return rowjson.Field(r.Value, path)
 	case derived.Fold:
 		return predicate.Folded(r.read(query.ParsePath(path[1])))
+	case derived.Spelt:
+		return predicate.Spelt(r.read(query.ParsePath(path[1])))
 	case derived.Tuple:
-		return r.tuple(path[1:])
+		values := make([]query.Value, len(path)-1)
+		for i, field := range path[1:] {
+			values[i] = r.read(query.ParsePath(field))
+		}
+		return Tuple(values)
 	case derived.Rank:
 		return r.rank(query.ParsePath(path[1]), path[2])
 	default:
@@ -30,11 +36,11 @@ func (r *Row) read(path query.Path) query.Value {
 // Links reports whether a value can relate a row to others.
 func Links(v query.Value) bool { return v.Kind() != query.Null && v.Kind() != query.Composite }
 
-// tuple returns a string that two rows share if they are equal in each field, or null if one cannot link.
-func (r *Row) tuple(fields []string) query.Value {
+// Tuple returns a string that two lists share if their values are equal, or null if one cannot link.
+// It has each value as JSON, after a comma.
+func Tuple(values []query.Value) query.Value {
 	var text []byte
-	for _, field := range fields {
-		v := r.read(query.ParsePath(field))
+	for _, v := range values {
 		if !Links(v) {
 			return query.Value{}
 		}

@@ -24,6 +24,8 @@ type PokePart struct {
 	Got     []QueryOp            `json:"gotQueriesPatch,omitempty"`
 	Rows    []RowOp              `json:"rowsPatch,omitempty"`
 	Results []ResultOp           `json:"mutationsPatch,omitempty"`
+	// Unexplained is the authority's own. It has, by client, the last ID that may have been refused though no result says so.
+	Unexplained map[string]int64 `json:"unexplained,omitempty"`
 }
 
 // A RowOp changes the client's rows. A put has no key but the key's columns in its value.
@@ -60,3 +62,6 @@ type Result struct {
 
 // AppError is the Error of a [Result] or a [QueryError] that the app's own code has refused.
 const AppError = "app"
+
+// Unexplained is the code in the details of a result that stands in for one which the authority no longer has.
+const Unexplained = "claimcache.unexplained"

@@ -17,6 +17,14 @@ ALTER TABLE claimcache_groups ADD COLUMN forgotten_from BIGINT;
 
 ALTER TABLE claimcache_groups ADD COLUMN forgotten_through BIGINT;
 
+-- A Zero client describes its tables only once, when its group is new. Groups share a description by its hash.
+ALTER TABLE claimcache_groups ADD COLUMN schema_id BYTES;
+
+CREATE TABLE claimcache_schemas (
+	id   BYTES PRIMARY KEY,
+	text BYTES NOT NULL
+);
+
 ALTER TABLE claimcache_refusals ADD COLUMN code BYTES;
 
 CREATE INDEX claimcache_refusals_by_version ON claimcache_refusals (group_id, version, number);

@@ -1,0 +1,179 @@
+package authority
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+
+	"github.com/claimcache/claimcache/authority/internal/duplex"
+	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/authority/internal/view"
+	"github.com/claimcache/claimcache/authority/internal/watch"
+	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/source"
+)
+
+// door has a name in lower case, so that embedding it exports nothing.
+type door = duplex.Door
+
+// A duplexServer is a server as package zero sees it.
+type duplexServer struct{ server *Server }
+
+func (d duplexServer) Clock() source.Clock      { return d.server.config.Clock }
+func (d duplexServer) Stopped() <-chan struct{} { return d.server.stopped }
+
+func (d duplexServer) Explain(ctx context.Context, fault error) string {
+	reference := d.server.report(ctx, "the authority could not serve a connection", slog.Any("error", fault))
+	return "the server cannot do this now, and its log says why " + reference
+}
+
+func (d duplexServer) Tell(ctx context.Context, note []byte) error {
+	s := d.server
+	if s.db.Notify == "" || len(note) > passable {
+		return nil
+	}
+	sealed := s.noteOf(announcement{Relayed: note}, nil)
+	if len(sealed) > store.NoteBytes {
+		return nil
+	}
+	return s.db.Tell(ctx, sealed)
+}
+
+func (d duplexServer) Hear(heard func(note []byte)) { d.server.listeners.relayTo(heard) }
+
+func (d duplexServer) Connect(r *http.Request, group string) (duplex.Client, string, error) {
+	who, err := d.server.identify(r)
+	return &connection{server: d.server, group: group, request: r, who: who}, who.User, err
+}
+
+// identify names the caller of a request. Its errors have none of the app's text, which may hold a credential.
+func (s *Server) identify(r *http.Request) (Identity, error) {
+	switch who, err := s.config.Authenticate(r); {
+	case errors.Is(err, ErrTemporary):
+		return Identity{}, ErrTemporary
+	case err != nil:
+		return Identity{}, duplex.ErrCredentials
+	default:
+		return who, nil
+	}
+}
+
+// A connection is a [duplex.Client].
+type connection struct {
+	server  *Server
+	group   string
+	request *http.Request
+	who     Identity
+
+	watcher  *watch.Watcher // nil before the first pull
+	followed following
+}
+
+func (c *connection) SignIn(r *http.Request) error {
+	who, err := c.server.identify(r)
+	switch {
+	case err != nil:
+		return err
+	case who.User != c.who.User:
+		return duplex.ErrOtherUser
+	}
+	c.request, c.who = r, who
+	return nil
+}
+
+func (c *connection) Resume(ctx context.Context, text string, schema []byte) (held duplex.Held, err error) {
+	read := func(tx *store.Tx) (err error) { held, err = c.held(tx, text); return err }
+	err = c.server.db.Read(ctx, read)
+	if err == nil && held.Schema == nil && schema != nil {
+		err = c.server.db.Write(ctx, func(tx *store.Tx) error {
+			if err := own(tx, c.who.User, c.group); err != nil {
+				return err
+			}
+			if err := tx.SetSchema(c.group, schema); err != nil {
+				return err
+			}
+			return read(tx)
+		})
+	}
+	switch {
+	case err != nil:
+		return held, duplexError(err)
+	case held.Schema == nil:
+		return held, duplex.ErrNoSchema
+	case schema != nil && !bytes.Equal(schema, held.Schema):
+		return held, duplex.ErrOtherSchema
+	}
+	return held, nil
+}
+
+func (c *connection) held(tx *store.Tx, text string) (held duplex.Held, err error) {
+	from, ours := c.server.cookies.readText(text)
+	now, err := tx.Standing(c.who.User, c.group, from.commit())
+	switch {
+	case err != nil:
+		return held, err
+	case text == "":
+	case !now.Owned:
+		return held, duplex.ErrUnknownGroup
+	case !ours || from.Group != tagOf(c.group) || now.Lineage == store.Undone:
+		return held, duplex.ErrCookie
+	default:
+		v, _, err := from.unpack(tx, view.New())
+		if err == nil {
+			held.Notes = v.Notes()
+		} else if !errors.Is(err, view.ErrLost) {
+			return held, err
+		}
+	}
+	progress, err := tx.Progress(c.group, 0)
+	if err != nil {
+		return held, err
+	}
+	held.Refusals = progress.Refusals
+	held.Schema, err = tx.Schema(c.group)
+	return held, err
+}
+
+func (c *connection) Push(ctx context.Context, list []wire.Mutation) error {
+	if err := c.SignIn(c.request); err != nil {
+		return err
+	}
+	mutations := make([]mutation, len(list))
+	for i, m := range list {
+		mutations[i] = mutation(m)
+	}
+	err := push{Server: c.server, ctx: ctx, who: c.who, group: c.group, mutations: mutations}.run()
+	if f, ok := errors.AsType[*failure](err); ok && f.body.Error == wire.ClientStateNotFound {
+		return fmt.Errorf("%w: %w", duplex.ErrGap, f)
+	}
+	return duplexError(err)
+}
+
+func (c *connection) Woken() <-chan struct{} {
+	if c.watcher == nil {
+		return nil
+	}
+	return c.watcher.Woken()
+}
+
+func (c *connection) Close() {
+	if c.watcher != nil {
+		c.watcher.Close()
+	}
+}
+
+func duplexError(err error) error {
+	f, failed := errors.AsType[*failure](err)
+	switch {
+	case errors.Is(err, store.ErrForeignGroup):
+		return duplex.ErrOtherUser
+	case errors.Is(err, errUnowned):
+		return duplex.ErrUnknownGroup
+	case failed && f.body.Error == wire.ClientStateNotFound:
+		return duplex.ErrCookie
+	}
+	return err
+}

@@ -1,0 +1,18 @@
+package store
+
+import "crypto/sha256"
+
+// Schema returns what a group's first client has said of its tables, or nil.
+func (tx *Tx) Schema(group string) (text []byte, err error) {
+	_, err = tx.get(`SELECT text FROM claimcache_schemas WHERE id = (SELECT schema_id FROM claimcache_groups WHERE id = ?)`, []any{[]byte(group)}, &text)
+	return text, err
+}
+
+// SetSchema gives a stored group a schema, unless it has one.
+func (tx *Tx) SetSchema(group string, text []byte) error {
+	id := sha256.Sum256(text)
+	if err := tx.Exec(`INSERT INTO claimcache_schemas VALUES (?, ?) ON CONFLICT (id) DO NOTHING`, id[:], text); err != nil {
+		return err
+	}
+	return tx.Exec(`UPDATE claimcache_groups SET schema_id = ? WHERE id = ? AND schema_id IS NULL`, id[:], []byte(group))
+}

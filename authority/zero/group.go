@@ -1,0 +1,208 @@
+package zero
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/remote/zerowire"
+)
+
+// The tabs of a browser form a group. Each has a socket, and when that closes it may take over the rows
+// that another has stored. So each is sent the rows of all the group's queries, also of tabs that are
+// away. A replica knows a group only while one of its tabs is connected; in between, its cookies do.
+
+// absentClients is the most clients that keep their queries while they have no socket here.
+const absentClients = 64
+
+// A tab is a client with a socket, as the rest of its group sees it.
+type tab struct {
+	client   string
+	changed  chan struct{} // holds one if it may need a poke
+	asked    chan struct{} // holds one if another replica wants to know its queries
+	replaced chan struct{} // is closed when its client has opened another socket
+	results  results
+}
+
+func newTab(client string) *tab {
+	return &tab{
+		client: client, changed: make(chan struct{}, 1), asked: make(chan struct{}, 1), replaced: make(chan struct{}),
+		results: results{held: map[zerowire.MutationID]bool{}},
+	}
+}
+
+func ring(bell chan<- struct{}) {
+	select {
+	case bell <- struct{}{}:
+	default:
+	}
+}
+
+// groups are those with a tab on this replica.
+type groups struct {
+	mu   sync.Mutex
+	byID map[string]*group
+}
+
+type group struct {
+	id string
+
+	mu     sync.Mutex
+	tabs   map[string]*tab // by client
+	wishes wishList
+	shared bool // it has had a tab on another replica
+}
+
+// join adds a tab whose user is known to own the group, with the queries that its cookie has.
+func (gs *groups) join(id string, t *tab, remembered []wish) *group {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	g := gs.byID[id]
+	if g == nil {
+		g = &group{id: id, tabs: map[string]*tab{}, wishes: wishList{byHash: map[string]wish{}}}
+		gs.byID[id] = g
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.remember(remembered)
+	if old := g.tabs[t.client]; old != nil {
+		close(old.replaced)
+	}
+	g.tabs[t.client] = t
+	return g
+}
+
+// remember adds the queries of a cookie that the group lacks. Its tabs know better what they want themselves.
+func (g *group) remember(wishes []wish) {
+	for _, w := range wishes {
+		if _, known := g.wishes.byHash[w.Hash]; known || g.wishes.makeRoom(w, g.here) != nil {
+			continue
+		}
+		w.Clients = slices.DeleteFunc(slices.Clone(w.Clients), g.here)
+		g.wishes.set(w)
+	}
+}
+
+func (gs *groups) leave(g *group, t *tab) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.tabs[t.client] != t {
+		return
+	}
+	delete(g.tabs, t.client)
+	if len(g.tabs) == 0 {
+		delete(gs.byID, g.id)
+	}
+}
+
+func (g *group) here(client string) bool { return g.tabs[client] != nil }
+
+func (g *group) ringAll() {
+	for _, t := range g.tabs {
+		ring(t.changed)
+	}
+}
+
+// current returns the group's queries for a tab that is about to be poked, and when the next will expire.
+func (g *group) current(t *tab, now time.Time) ([]wish, time.Time) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	select {
+	case <-t.changed:
+	default:
+	}
+	return g.wishes.current(now)
+}
+
+// change applies a checked patch to a tab's queries, and returns the errors of those that cannot be had.
+func (g *group) change(t *tab, patch []zerowire.QueryOp, now time.Time) []zerowire.QueryError {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.tabs[t.client] != t {
+		return nil
+	}
+	return g.apply(t.client, patch, now)
+}
+
+func (g *group) apply(client string, patch []zerowire.QueryOp, now time.Time) (turnedDown []zerowire.QueryError) {
+	own := func(other string) bool { return other == client }
+	for _, op := range patch {
+		switch op.Op {
+		case zerowire.OpClear:
+			g.wishes.releaseAll(own, now)
+		case zerowire.OpDel:
+			g.wishes.release(op.Hash, own, now)
+		default:
+			w, err := wishOf(op)
+			if err == nil {
+				err = g.wishes.add(client, w, g.here)
+			}
+			if err != nil {
+				g.wishes.remove(op.Hash) // or what it stood for before would pass for its answer
+				turnedDown = append(turnedDown, queryError(op.Hash, op.Name, err.Error()))
+			}
+		}
+	}
+	g.limitAbsent(now)
+	g.ringAll()
+	return turnedDown
+}
+
+// limitAbsent bounds the group of a client that never says which others are gone.
+func (g *group) limitAbsent(now time.Time) {
+	absent := map[string]bool{}
+	for _, w := range g.wishes.byHash {
+		for _, client := range w.Clients {
+			if !g.here(client) {
+				absent[client] = true
+			}
+		}
+	}
+	if len(absent) > absentClients {
+		g.drop(func(client string) bool { return absent[client] }, now)
+	}
+}
+
+// keepOnly forgets the clients that are neither here nor listed.
+func (g *group) keepOnly(active []string, now time.Time) {
+	listed := setOf(active)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.drop(func(client string) bool { return !listed[client] && !g.here(client) }, now)
+}
+
+func (g *group) forget(clients []string, now time.Time) {
+	listed := setOf(clients)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.drop(func(client string) bool { return listed[client] }, now)
+}
+
+func (g *group) drop(gone func(client string) bool, now time.Time) {
+	g.wishes.releaseAll(gone, now)
+	for _, t := range g.tabs {
+		t.results.settle(func(id zerowire.MutationID) bool { return gone(id.Client) })
+	}
+	g.ringAll()
+}
+
+// settle has some results of mutations deleted from the store of each tab.
+func (g *group) settle(done func(zerowire.MutationID) bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, t := range g.tabs {
+		if t.results.settle(done) {
+			ring(t.changed)
+		}
+	}
+}
+
+func setOf(list []string) map[string]bool {
+	set := make(map[string]bool, len(list))
+	for _, item := range list {
+		set[item] = true
+	}
+	return set
+}

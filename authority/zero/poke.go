@@ -1,0 +1,189 @@
+package zero
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/claimcache/claimcache/authority/internal/duplex"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/base/spool"
+	"github.com/claimcache/claimcache/internal/remote/zerowire"
+)
+
+// partBytes is about how many bytes of rows a frame has.
+const partBytes = 64 << 10
+
+// A store is what the client of one socket holds. The tabs of a group take over each other's stores, so
+// nothing here may be lost with the socket: a cookie says all that the next one needs.
+type store struct {
+	cookie string
+	// reached is a cookie for the same rows, which may be later. A pull that finds nothing is not sent.
+	reached string
+	got     map[string]bool
+	notes   []string
+	applied int64 // the ID of the client's own last mutation
+	pokes   int
+}
+
+// poke brings the client up to date, without the queries that turn out to be refused.
+func (c *conversation) poke(ctx context.Context) error {
+	if c.group == nil {
+		return nil
+	}
+	for {
+		wishes := c.wishes()
+		err := c.pokeFor(ctx, wishes)
+		refusals, some := errors.AsType[duplex.Refusals](err)
+		if !some {
+			return err
+		}
+		var reasons []zerowire.QueryError
+		for _, i := range slices.Sorted(maps.Keys(refusals)) {
+			c.refused[wishes[i].Hash] = true
+			reasons = append(reasons, queryError(wishes[i].Hash, wishes[i].Name, refusals[i]))
+		}
+		if err := send(ctx, c.socket, zerowire.NameTransformError, reasons); err != nil {
+			return err
+		}
+	}
+}
+
+// wishes returns the group's queries that have not been refused, and waits for the next to expire.
+func (c *conversation) wishes() []wish {
+	now := c.server.Clock().Now()
+	wishes, expires := c.group.current(c.tab, now)
+	if !expires.Equal(c.expires) || expires.IsZero() {
+		c.expires, c.expiry = expires, nil
+		if !expires.IsZero() {
+			c.expiry = c.server.Clock().After(max(expires.Sub(now), time.Millisecond))
+		}
+	}
+	if len(c.refused) > 0 {
+		wanted := hashes(wishes)
+		maps.DeleteFunc(c.refused, func(hash string, _ bool) bool { return !wanted[hash] })
+	}
+	return slices.DeleteFunc(wishes, func(w wish) bool { return c.refused[w.Hash] })
+}
+
+func (c *conversation) pokeFor(ctx context.Context, wishes []wish) error {
+	s := &c.store
+	settled := c.tab.results.settled()
+	pull := duplex.Pull{Cookie: s.reached, Adapt: c.schema.adapt, Renew: len(settled) > 0}
+	var notes []string
+	for _, w := range wishes {
+		pull.Calls, notes = append(pull.Calls, w.call()), append(notes, w.note)
+	}
+	p := &patch{schema: c.schema, id: strconv.Itoa(s.pokes)}
+	defer p.full.Close()
+	pulled, err := c.client.Pull(ctx, pull, p)
+	if err != nil {
+		return err
+	}
+	s.reached = pulled.Cookie
+	if p.cleared {
+		s.got = nil
+	}
+	got, last := hashes(wishes), &p.open
+	last.Got, last.Applied = gotPatch(s.got, got), pulled.LastMutationIDChanges
+	last.Results, last.Unexplained = c.tab.results.patch(settled, pulled.Refusals), pulled.Unexplained
+	last.Results = append(last.Results, unexplained(c.tab.client, s.applied, pulled.Unexplained[c.tab.client])...)
+	news := p.cleared || p.full.Len()+len(last.Rows)+len(last.Got)+len(last.Applied)+len(last.Results) > 0
+	if !news && s.pokes > 0 && slices.Equal(notes, s.notes) {
+		return nil
+	}
+	if err := p.send(ctx, c.socket, s.cookie, pulled.Cookie); err != nil {
+		return err
+	}
+	s.cookie, s.got, s.notes, s.applied = pulled.Cookie, got, notes, max(s.applied, last.Applied[c.tab.client])
+	s.pokes++
+	return nil
+}
+
+func gotPatch(old, next map[string]bool) (ops []zerowire.QueryOp) {
+	for _, hash := range slices.Sorted(maps.Keys(old)) {
+		if !next[hash] {
+			ops = append(ops, zerowire.QueryOp{Op: zerowire.OpDel, Hash: hash})
+		}
+	}
+	for _, hash := range slices.Sorted(maps.Keys(next)) {
+		if !old[hash] {
+			ops = append(ops, zerowire.QueryOp{Op: zerowire.OpPut, Hash: hash})
+		}
+	}
+	return ops
+}
+
+// A patch is the parts of one poke. It is finished before it is sent, so that a slow client holds no snapshot open.
+type patch struct {
+	schema  schema
+	id      string
+	cleared bool
+	full    spool.Queue[[]byte] // frames
+	open    zerowire.PokePart
+	bytes   int // of the rows in open
+}
+
+func (p *patch) Clear() { p.cleared = true }
+
+func (p *patch) Check(table, key string, row []byte) error {
+	_, err := p.schema.fit(table, key, row)
+	return err
+}
+
+func (p *patch) Put(table, key string, row []byte) error {
+	row, err := p.schema.fit(table, key, row)
+	if err != nil {
+		return err
+	}
+	return p.add(zerowire.RowOp{Op: zerowire.OpPut, Table: table, Value: rowjson.Restore(row)})
+}
+
+func (p *patch) Delete(table string, row []byte) error {
+	id, err := json.Marshal(p.schema.id(table, row))
+	if err != nil {
+		return err
+	}
+	return p.add(zerowire.RowOp{Op: zerowire.OpDel, Table: table, ID: id})
+}
+
+func (p *patch) add(op zerowire.RowOp) error {
+	p.open.Rows = append(p.open.Rows, op)
+	p.bytes += len(op.Table) + len(op.Value) + len(op.ID)
+	if p.bytes < partBytes {
+		return nil
+	}
+	frame, err := zerowire.Encode(zerowire.NamePokePart, zerowire.PokePart{ID: p.id, Rows: p.open.Rows})
+	if err != nil {
+		return err
+	}
+	p.open.Rows, p.bytes = p.open.Rows[:0], 0
+	return p.full.Add(&frame)
+}
+
+func (p *patch) send(ctx context.Context, s *socket, base, cookie string) error {
+	start := zerowire.PokeStart{ID: p.id}
+	if base != "" {
+		start.Base = &base
+	}
+	if err := send(ctx, s, zerowire.NamePokeStart, start); err != nil {
+		return err
+	}
+	if p.cleared { // in a part of its own, since it would also clear the got queries that came with it
+		if err := send(ctx, s, zerowire.NamePokePart, zerowire.PokePart{ID: p.id, Rows: []zerowire.RowOp{{Op: zerowire.OpClear}}}); err != nil {
+			return err
+		}
+	}
+	if err := p.full.Each(func(frame *[]byte) error { return s.write(ctx, *frame) }); err != nil {
+		return err
+	}
+	p.open.ID = p.id
+	if err := send(ctx, s, zerowire.NamePokePart, p.open); err != nil {
+		return err
+	}
+	return send(ctx, s, zerowire.NamePokeEnd, zerowire.PokeEnd{ID: p.id, Cookie: cookie})
+}

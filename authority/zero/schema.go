@@ -1,0 +1,132 @@
+package zero
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/claimcache/claimcache/authority/internal/duplex"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/internal/remote/zerowire"
+	"github.com/claimcache/claimcache/query"
+)
+
+// schemaBytes bounds a client's schema.
+const schemaBytes = 1 << 20
+
+// The types of columns. One of any other type may hold any value.
+const (
+	typeString  = "string"
+	typeNumber  = "number"
+	typeBoolean = "boolean"
+)
+
+// A schema has the tables that a group's clients know. The stock client ignores the rows of any other,
+// so those are sent as they are, for a client that knows their keys by other means.
+type schema zerowire.Schema
+
+// schemaText returns a schema as it is stored, which is the same for all that are alike.
+func schemaText(s *zerowire.Schema) ([]byte, error) {
+	if s == nil {
+		return nil, nil
+	}
+	for name, table := range s.Tables {
+		lacks := func(column string) bool { _, has := table.Columns[column]; return !has }
+		if len(table.PrimaryKey) == 0 || slices.ContainsFunc(table.PrimaryKey, lacks) {
+			return nil, refuse(zerowire.SchemaVersionNotSupported, "the table %.80q needs a primary key among its columns", name)
+		}
+	}
+	text, err := json.Marshal(s)
+	if len(text) > schemaBytes {
+		return nil, refuse(zerowire.SchemaVersionNotSupported, "the schema is past the limit of %d MiB", schemaBytes>>20)
+	}
+	return text, err
+}
+
+// fit returns a stored row with null in each column that it lacks, since the stock client does not take
+// a missing one for null. It fails for a row that would stop the client, or that the client would read wrongly.
+func (s schema) fit(name, key string, row []byte) ([]byte, error) {
+	table, known := s.Tables[name]
+	if !known {
+		return row, nil
+	}
+	unfit := func(format string, args ...any) error {
+		return fmt.Errorf("%w: in the row %.80q of %.80q, %s", duplex.ErrUnfit, key, name, fmt.Sprintf(format, args...))
+	}
+	present, parts := 0, make([]any, len(table.PrimaryKey))
+	for member, value := range rowjson.Members(row) {
+		column, listed := table.Columns[string(member)]
+		if !listed {
+			continue
+		}
+		present++
+		place := slices.IndexFunc(table.PrimaryKey, func(k string) bool { return k == string(member) })
+		switch kind := typeOf(value); {
+		case value[0] == 'n':
+		case kind != column.Type && slices.Contains([]string{typeString, typeNumber, typeBoolean}, column.Type):
+			return nil, unfit("%.80q is not a %s", member, column.Type)
+		case kind == typeNumber && !exact(value, place >= 0):
+			return nil, unfit("JavaScript would change the number in %.80q; store it as a string", member)
+		case place >= 0 && kind != "":
+			parts[place] = json.RawMessage(value)
+		}
+	}
+	if slices.ContainsFunc(parts, func(part any) bool { return part == nil }) || query.Key(parts...) != key {
+		return nil, unfit("the columns %q do not hold its key; store each row under query.Key of those", table.PrimaryKey)
+	}
+	if present < len(table.Columns) {
+		row = withNulls(row, table)
+	}
+	return row, nil
+}
+
+// typeOf returns the type of a column that holds a JSON value, or "" for null, an array or an object.
+func typeOf(value []byte) string {
+	switch value[0] {
+	case '"':
+		return typeString
+	case 't', 'f':
+		return typeBoolean
+	case 'n', '[', '{':
+		return ""
+	default:
+		return typeNumber
+	}
+}
+
+// exact reports whether JavaScript keeps a number: every digit of an integer, and the very spelling of a key.
+func exact(number []byte, isKey bool) bool {
+	const safeDigits = 15
+	whole := !bytes.ContainsAny(number, ".eE")
+	if whole && len(number) <= safeDigits {
+		return true
+	}
+	f, err := strconv.ParseFloat(string(number), 64)
+	return err == nil && (!whole && !isKey || strconv.FormatFloat(f, 'f', -1, 64) == string(number))
+}
+
+// withNulls adds the columns that a row lacks. It has at least its key.
+func withNulls(row []byte, table zerowire.Table) []byte {
+	missing := maps.Clone(table.Columns)
+	for member := range rowjson.Members(row) {
+		delete(missing, string(member))
+	}
+	for _, column := range slices.Sorted(maps.Keys(missing)) {
+		row = rowjson.With(row, column, []byte("null"))
+	}
+	return row
+}
+
+// id returns the columns by which a client knows a stored row: its key, or else all that a key may be made of.
+func (s schema) id(table string, row []byte) map[string]json.RawMessage {
+	id, key := map[string]json.RawMessage{}, s.Tables[table].PrimaryKey
+	for member, value := range rowjson.Members(row) {
+		if typeOf(value) != "" && (key == nil || slices.Contains(key, string(member))) {
+			id[string(member)] = value
+		}
+	}
+	return id
+}
