@@ -2,6 +2,8 @@ module github.com/claimcache/claimcache
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	github.com/anishathalye/porcupine v1.3.1
 	github.com/benbjohnson/clock v1.3.5

@@ -128,11 +128,10 @@ func (c *connection) held(tx *store.Tx, text string) (held duplex.Held, err erro
 			return held, err
 		}
 	}
-	progress, err := tx.Progress(c.group, 0)
+	held.Refusals, err = tx.Refusals(c.group, 0)
 	if err != nil {
 		return held, err
 	}
-	held.Refusals = progress.Refusals
 	held.Schema, err = tx.Schema(c.group)
 	return held, err
 }

@@ -84,6 +84,8 @@ func (c *conversation) leave() {
 // take carries out one message. It ignores those that it does not know, as zero-cache does.
 func (c *conversation) take(ctx context.Context, m zerowire.Message) error {
 	switch m.Name {
+	case zerowire.NamePing:
+		return c.socket.pong(ctx)
 	case zerowire.NameInit:
 		return handle(ctx, m, c.init)
 	case zerowire.NamePush:
@@ -121,7 +123,8 @@ func (c *conversation) init(ctx context.Context, m zerowire.Init) error {
 	if err != nil {
 		return err
 	}
-	if err := json.Unmarshal(held.Schema, &c.schema); err != nil {
+	c.schema, err = parseSchema(held.Schema, c.config.Keys)
+	if err != nil {
 		return err
 	}
 	wishes, err := parseNotes(held.Notes)

@@ -152,6 +152,13 @@ func (g *group) apply(client string, patch []zerowire.QueryOp, now time.Time) (t
 
 // limitAbsent bounds the group of a client that never says which others are gone.
 func (g *group) limitAbsent(now time.Time) {
+	if absent := g.absent(); len(absent) > absentClients {
+		g.drop(absent, now)
+	}
+}
+
+// absent returns the clients that want a query and have no socket here.
+func (g *group) absent() map[string]bool {
 	absent := map[string]bool{}
 	for _, w := range g.wishes.byHash {
 		for _, client := range w.Clients {
@@ -160,30 +167,34 @@ func (g *group) limitAbsent(now time.Time) {
 			}
 		}
 	}
-	if len(absent) > absentClients {
-		g.drop(func(client string) bool { return absent[client] }, now)
-	}
+	return absent
 }
 
 // keepOnly forgets the clients that are neither here nor listed.
 func (g *group) keepOnly(active []string, now time.Time) {
-	listed := setOf(active)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.drop(func(client string) bool { return !listed[client] && !g.here(client) }, now)
+	gone := g.absent()
+	for _, client := range active {
+		delete(gone, client)
+	}
+	g.drop(gone, now)
 }
 
 func (g *group) forget(clients []string, now time.Time) {
-	listed := setOf(clients)
+	gone := map[string]bool{}
+	for _, client := range clients {
+		gone[client] = true
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.drop(func(client string) bool { return listed[client] }, now)
+	g.drop(gone, now)
 }
 
-func (g *group) drop(gone func(client string) bool, now time.Time) {
-	g.wishes.releaseAll(gone, now)
+func (g *group) drop(gone map[string]bool, now time.Time) {
+	g.wishes.releaseAll(func(client string) bool { return gone[client] }, now)
 	for _, t := range g.tabs {
-		t.results.settle(func(id zerowire.MutationID) bool { return gone(id.Client) })
+		t.results.settle(func(id zerowire.MutationID) bool { return gone[id.Client] })
 	}
 	g.ringAll()
 }
@@ -197,12 +208,4 @@ func (g *group) settle(done func(zerowire.MutationID) bool) {
 			ring(t.changed)
 		}
 	}
-}
-
-func setOf(list []string) map[string]bool {
-	set := make(map[string]bool, len(list))
-	for _, item := range list {
-		set[item] = true
-	}
-	return set
 }

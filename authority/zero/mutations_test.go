@@ -39,8 +39,11 @@ func TestARefusalComesWithItsIDAndStaysUntilItIsAcknowledged(t *testing.T) {
 		ann, other := r.tab("ann", "g", "c").connect(), r.tab("ann", "g", "other").connect()
 		before := ann.Clone()
 		ann.push(call(1, "refuse", ""), call(2, "unknown", ""))
-		for range 2 { // the second time from the old cookie, as if the poke had been lost
+		for round := range 2 { // the second time from the old cookie, as if the poke had been lost
 			ann.until(func() bool { return ann.Applied["c"] == 2 })
+			if ann.Heard[zerowire.NamePushResponse] != round+1 {
+				t.Fatal(campaign.Violated("NoFalseConfirm", "no response came ahead of the poke, so the stock client may report success"))
+			}
 			result := ann.Results[zerowire.MutationID{Client: "c", ID: 1}]
 			if got := result.Error + ", " + result.Message + ", " + string(result.Details); got != `app, no: not-yours, {"code":"not-yours"}` {
 				t.Fatal(campaign.Violated("NoFalseConfirm", "the refused mutation is confirmed with the result %q", got))

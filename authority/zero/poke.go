@@ -96,6 +96,9 @@ func (c *conversation) pokeFor(ctx context.Context, wishes []wish) error {
 	if !news && s.pokes > 0 && slices.Equal(notes, s.notes) {
 		return nil
 	}
+	if err := c.forewarn(ctx, last.Results); err != nil {
+		return err
+	}
 	if err := p.send(ctx, c.socket, s.cookie, pulled.Cookie); err != nil {
 		return err
 	}

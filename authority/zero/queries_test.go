@@ -153,7 +153,7 @@ func TestARefusedQueryFailsAlone(t *testing.T) {
 		},
 	})
 	r.write("notes/a", `{"id":"a"}`, "tasks/1", `{"id":2}`, "tasks/2", `{"id":2,"due":5}`, "tasks/3", `{"due":null}`,
-		"tasks/9007199254740993", `{"id":9007199254740993}`, "tasks/4.0", `{"id":4.0}`)
+		"tasks/9007199254740993", `{"id":9007199254740993}`, "tasks/4.0", `{"id":4.0}`, `pairs/["x","y"]`, `{"a":"x","b":"y"}`)
 	task := func(key string) zerowire.QueryOp { return put("q", query.ByKey(key).From("tasks")) }
 	ann := r.tab("ann", "g", "c").connect(put("n", notes()))
 	for _, c := range []struct {
@@ -169,6 +169,7 @@ func TestARefusedQueryFailsAlone(t *testing.T) {
 		{zerotest.Put("q", "denied", 0, strings.Repeat("x", 5<<20)), "past the limit"},
 		{put("q", query.All().From("hidden")), "reference"},
 		{put("q", tasks().Count("n")), "totals"},
+		{put("q", query.All().From("pairs")), "Config.Keys"},
 		{task("1"), "do not hold its key"},
 		{task("2"), `"due" is not a string`},
 		{task("3"), "do not hold its key"},

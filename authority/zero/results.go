@@ -2,6 +2,7 @@ package zero
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"slices"
 	"sync"
@@ -90,4 +91,20 @@ func unexplained(client string, after, through int64) (ops []zerowire.ResultOp) 
 		ops = append(ops, putResult(wire.Refusal{ClientID: client, ID: id, Reason: reason, Code: zerowire.Unexplained}))
 	}
 	return ops
+}
+
+// forewarn tells a client of its own refusals ahead of the poke that has them. The stock client notes a
+// last mutation ID as it arrives, and reads the results only when it applies the poke. If it finishes
+// connecting in between, or the socket is cut, it would report success.
+func (c *conversation) forewarn(ctx context.Context, ops []zerowire.ResultOp) error {
+	var own zerowire.PushResponse
+	for _, op := range ops {
+		if op.Mutation != nil && op.Mutation.ID.Client == c.tab.client {
+			own.Mutations = append(own.Mutations, *op.Mutation)
+		}
+	}
+	if len(own.Mutations) == 0 {
+		return nil
+	}
+	return send(ctx, c.socket, zerowire.NamePushResponse, own)
 }

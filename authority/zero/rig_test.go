@@ -37,6 +37,7 @@ func schema() zerowire.Schema {
 		"notes": {PrimaryKey: []string{"id"}, Columns: map[string]zerowire.Column{"id": text, "owner": text}},
 		"tasks": {PrimaryKey: []string{"id"}, Columns: map[string]zerowire.Column{"id": number, "due": text}},
 		"links": {PrimaryKey: []string{"task", "note"}, Columns: map[string]zerowire.Column{"task": number, "note": text}},
+		"pairs": {PrimaryKey: []string{"a", "b"}, Columns: map[string]zerowire.Column{"a": text, "b": text}},
 	}}
 }
 
@@ -94,7 +95,9 @@ func open(t *testing.T, store authority.Store, config authority.Config) *rig {
 
 func start(t *testing.T, store authority.Store, config authority.Config) *rig {
 	r := open(t, store, config)
-	front := httptest.NewServer(zero.Handler(r.server, zero.Config{Origins: []string{"https://*.example.com"}}))
+	front := httptest.NewServer(zero.Handler(r.server, zero.Config{
+		Origins: []string{"https://*.example.com"}, Keys: map[string][]string{"links": {"task", "note"}},
+	}))
 	t.Cleanup(front.Close)
 	r.url = front.URL + "/zero"
 	return r

@@ -26,7 +26,25 @@ const (
 
 // A schema has the tables that a group's clients know. The stock client ignores the rows of any other,
 // so those are sent as they are, for a client that knows their keys by other means.
-type schema zerowire.Schema
+type schema struct {
+	Tables map[string]zerowire.Table
+	keys   map[string][]string // see [Config.Keys]
+}
+
+// parseSchema reads a stored schema, and puts the columns of its keys in the order that the app has given.
+func parseSchema(text []byte, keys map[string][]string) (schema, error) {
+	s := schema{keys: keys}
+	if err := json.Unmarshal(text, &s); err != nil {
+		return s, err
+	}
+	for name, table := range s.Tables {
+		if slices.Equal(slices.Sorted(slices.Values(keys[name])), table.PrimaryKey) {
+			table.PrimaryKey = keys[name]
+			s.Tables[name] = table
+		}
+	}
+	return s, nil
+}
 
 // schemaText returns a schema as it is stored, which is the same for all that are alike.
 func schemaText(s *zerowire.Schema) ([]byte, error) {
@@ -34,6 +52,7 @@ func schemaText(s *zerowire.Schema) ([]byte, error) {
 		return nil, nil
 	}
 	for name, table := range s.Tables {
+		slices.Sort(table.PrimaryKey) // as the stock client does
 		lacks := func(column string) bool { _, has := table.Columns[column]; return !has }
 		if len(table.PrimaryKey) == 0 || slices.ContainsFunc(table.PrimaryKey, lacks) {
 			return nil, refuse(zerowire.SchemaVersionNotSupported, "the table %.80q needs a primary key among its columns", name)
@@ -52,6 +71,9 @@ func (s schema) fit(name, key string, row []byte) ([]byte, error) {
 	table, known := s.Tables[name]
 	if !known {
 		return row, nil
+	}
+	if len(table.PrimaryKey) > 1 && !slices.Equal(table.PrimaryKey, s.keys[name]) {
+		return nil, fmt.Errorf("%w: the server's zero.Config.Keys must have the order of the columns %q in the key of %.80q", duplex.ErrUnfit, table.PrimaryKey, name)
 	}
 	unfit := func(format string, args ...any) error {
 		return fmt.Errorf("%w: in the row %.80q of %.80q, %s", duplex.ErrUnfit, key, name, fmt.Sprintf(format, args...))

@@ -22,13 +22,13 @@ const (
 	beat = 3 * time.Second
 )
 
-// A socket reads one message ahead of its conversation, answers pings, and drops a client that is too slow.
+// A socket reads one message ahead of its conversation, shows signs of life, and drops a client that is too slow.
 type socket struct {
 	conn  *websocket.Conn
 	clock source.Clock
 	inbox chan received
 	sent  atomic.Bool // since the last beat
-	busy  atomic.Bool // a message waits for the conversation, and so perhaps a ping behind it
+	busy  atomic.Bool // a message waits for the conversation, and it or one behind it may be a ping
 
 	helpers sync.WaitGroup
 }
@@ -69,10 +69,6 @@ func (s *socket) read(ctx context.Context) {
 			next.err = errGone
 		case kind != websocket.MessageText || json.Unmarshal(frame, &next.Message) != nil:
 			next.err = refuse(zerowire.InvalidMessage, "a frame must be text: a JSON list of a name and a body")
-		case next.Name == zerowire.NamePing:
-			if next.err = s.pong(ctx); next.err == nil {
-				continue
-			}
 		}
 		if !s.deliver(ctx, next) || next.err != nil {
 			return

@@ -31,6 +31,9 @@ type Config struct {
 	// Origins lists the other origins whose pages may connect, such as "https://app.example.com" or
 	// "https://*.example.com". A browser sends its cookies whichever page asks, so any other gets 403.
 	Origins []string
+	// Keys has the columns of each primary key that has several, in the order of the client's primaryKey. The
+	// client does not send that order, though it breaks ties by it. A row is stored under [query.Key] of their values.
+	Keys map[string][]string
 }
 
 // Handler returns the handler of Zero's WebSocket, which can be mounted anywhere. The server's

@@ -27,11 +27,17 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-func TestOfflineEditsSurviveAKillAndApplyOnce(t *testing.T) {
+// buildPrograms returns a folder that has the client and the server.
+func buildPrograms(t *testing.T) string {
 	bin := t.TempDir()
 	if out, err := exec.Command("go", "build", "-o", bin, "./client", "./server").CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
 	}
+	return bin
+}
+
+func TestOfflineEditsSurviveAKillAndApplyOnce(t *testing.T) {
+	bin := buildPrograms(t)
 	t.Run("SQLite", func(t *testing.T) {
 		t.Parallel()
 		path := filepath.Join(t.TempDir(), "server.db")

@@ -96,13 +96,19 @@ func (tx *Tx) Progress(group string, since int64) (wire.Progress, error) {
 	if err != nil || len(p.LastMutationIDChanges) == 0 {
 		return p, err
 	}
+	p.Refusals, err = tx.Refusals(group, since)
+	return p, err
+}
+
+// Refusals returns those that are kept for a group, and were made after a version.
+func (tx *Tx) Refusals(group string, since int64) (refusals []wire.Refusal, err error) {
 	var r wire.Refusal
 	var code sql.NullString
-	err = tx.each(`SELECT client, mutation, reason, code FROM claimcache_refusals WHERE group_id = ? AND version > ? ORDER BY version, number`, args,
+	err = tx.each(`SELECT client, mutation, reason, code FROM claimcache_refusals WHERE group_id = ? AND version > ? ORDER BY version, number`, []any{[]byte(group), since},
 		[]any{&r.ClientID, &r.ID, &r.Reason, &code}, func() error {
 			r.Code = code.String
-			p.Refusals = append(p.Refusals, r)
+			refusals = append(refusals, r)
 			return nil
 		})
-	return p, err
+	return refusals, err
 }

@@ -26,6 +26,7 @@ const (
 	NamePokeStart      = "pokeStart"
 	NamePokePart       = "pokePart"
 	NamePokeEnd        = "pokeEnd"
+	NamePushResponse   = "pushResponse"
 	NameTransformError = "transformError"
 	NameError          = "error"
 	NamePong           = "pong"

@@ -52,6 +52,11 @@ type Outcome struct {
 	Result Result     `json:"result"`
 }
 
+// PushResponse is the body of pushResponse, which repeats results for the socket's own client. It confirms nothing.
+type PushResponse struct {
+	Mutations []Outcome `json:"mutations"`
+}
+
 // A Result is a refusal if it has an Error, and otherwise what the mutator returned.
 type Result struct {
 	Error   string          `json:"error,omitempty"`

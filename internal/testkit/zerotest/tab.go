@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 
 	"github.com/coder/websocket"
@@ -70,7 +71,11 @@ func Put(hash, name string, ttlMillis float64, args ...any) zerowire.QueryOp {
 func (t *Tab) Connect(ctx context.Context, patch ...zerowire.QueryOp) error {
 	init := zerowire.Init{Patch: append([]zerowire.QueryOp{}, patch...)}
 	if t.Cookie == "" {
-		init.Schema = &t.Schema
+		init.Schema = &zerowire.Schema{Tables: filled(t.Schema.Tables)}
+		for name, table := range t.Schema.Tables { // the stock client sorts the columns of each key
+			table.PrimaryKey = slices.Sorted(slices.Values(table.PrimaryKey))
+			init.Schema.Tables[name] = table
+		}
 	}
 	return t.Dial(ctx, &init)
 }
@@ -194,7 +199,7 @@ func (t *Tab) take(m zerowire.Message) (err error) {
 		return decoded(m, t.part)
 	case m.Name == zerowire.NamePokeEnd && t.poke != nil:
 		return decoded(m, t.end)
-	case m.Name == zerowire.NamePong, m.Name == zerowire.NameConnected, m.Name == zerowire.NameDeleteClients:
+	case m.Name == zerowire.NamePong, m.Name == zerowire.NameConnected, m.Name == zerowire.NameDeleteClients, m.Name == zerowire.NamePushResponse:
 		return nil
 	}
 	return fmt.Errorf("the message %s is unknown or out of place", m.Name)
