@@ -1,4 +1,4 @@
-.PHONY: test check race lint bench bench-paths fuzz mutants mutants-sample tla tla-quick simulate soak dist
+.PHONY: test check race lint bench bench-paths fuzz mutants mutants-sample matrix tla tla-quick simulate soak dist
 
 test:
 	go test ./...
@@ -35,6 +35,10 @@ mutants:
 # The same commit picks the same mutants.
 mutants-sample:
 	go run -C tools ./mutants -sample 10 -seed "$$(git rev-parse HEAD)"
+
+# Every lane against each mutant of the matrix in docs/internals/verification.md.
+matrix:
+	go run -C tools ./mutants -timeout 20m -matrix . '^(authority|query|pull|zero|backup)-|^outbox-retired-early$$|^engine-stale-writer$$'
 
 tla:
 	tla/check full

@@ -46,7 +46,7 @@ func (s schema) adapt(q query.Query) query.Query {
 func (s schema) orderByKey(q *query.Query) {
 	table := s.Tables[q.Table]
 	key := table.PrimaryKey
-	if len(key) == 0 || len(key) == 1 && table.Columns[key[0]].Type == typeString {
+	if len(table.Columns) == 0 || len(key) == 1 && table.Columns[key[0]].Type == typeString {
 		return
 	}
 	var texts []string

@@ -114,13 +114,14 @@ func TestBadHandshakesSayWhy(t *testing.T) {
 
 	// initConnection may be a frame, and the same schema may come again.
 	ann = r.tab("ann", "g", "c")
+	delete(ann.Schema.Tables, "links")
 	r.ok(ann.Dial(r.ctx, nil))
 	ann.send(zerowire.NameInit, zerowire.Init{Schema: &ann.Schema})
 	ann.poked()
-	other := r.tab("ann", "g", "other").connect()
-	other.Store = zerotest.Store{}
-	delete(other.Schema.Tables, "links")
+	other := r.tab("ann", "g", "other")
 	r.contains(other.isRefused(zerowire.InvalidConnectionRequest), "another schema")
+	other.Schema = ann.Schema
+	other.connect()
 	ann.Cookie = "4pg0k0:02"
 	ann.isRefused(zerowire.InvalidBaseCookie)
 }

@@ -14,8 +14,11 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// schemaBytes bounds a client's schema.
-const schemaBytes = 1 << 20
+// These bound a client's schema.
+const (
+	schemaBytes = 1 << 20
+	keyColumns  = 32
+)
 
 // The types of columns. One of any other type may hold any value.
 const (
@@ -24,8 +27,8 @@ const (
 	typeBoolean = "boolean"
 )
 
-// A schema has the tables that a group's clients know. The stock client ignores the rows of any other,
-// so those are sent as they are, for a client that knows their keys by other means.
+// A schema has the tables that a group's clients know. The rows of any other are sent as they are. The stock
+// client lists each table's columns. One that lists none, as package source/zero does, compares as we do.
 type schema struct {
 	Tables map[string]zerowire.Table
 	keys   map[string][]string // see [Config.Keys]
@@ -38,7 +41,7 @@ func parseSchema(text []byte, keys map[string][]string) (schema, error) {
 		return s, err
 	}
 	for name, table := range s.Tables {
-		if slices.Equal(slices.Sorted(slices.Values(keys[name])), table.PrimaryKey) {
+		if slices.Equal(slices.Sorted(slices.Values(keys[name])), slices.Sorted(slices.Values(table.PrimaryKey))) {
 			table.PrimaryKey = keys[name]
 			s.Tables[name] = table
 		}
@@ -52,10 +55,8 @@ func schemaText(s *zerowire.Schema) ([]byte, error) {
 		return nil, nil
 	}
 	for name, table := range s.Tables {
-		slices.Sort(table.PrimaryKey) // as the stock client does
-		lacks := func(column string) bool { _, has := table.Columns[column]; return !has }
-		if len(table.PrimaryKey) == 0 || slices.ContainsFunc(table.PrimaryKey, lacks) {
-			return nil, refuse(zerowire.SchemaVersionNotSupported, "the table %.80q needs a primary key among its columns", name)
+		if len(table.PrimaryKey) == 0 || len(table.PrimaryKey) > keyColumns {
+			return nil, refuse(zerowire.SchemaVersionNotSupported, "the table %.80q needs a primary key of 1 to %d columns", name, keyColumns)
 		}
 	}
 	text, err := json.Marshal(s)
@@ -72,7 +73,7 @@ func (s schema) fit(name, key string, row []byte) ([]byte, error) {
 	if !known {
 		return row, nil
 	}
-	if len(table.PrimaryKey) > 1 && !slices.Equal(table.PrimaryKey, s.keys[name]) {
+	if len(table.PrimaryKey) > 1 && len(table.Columns) > 0 && !slices.Equal(table.PrimaryKey, s.keys[name]) {
 		return nil, fmt.Errorf("%w: the server's zero.Config.Keys must have the order of the columns %q in the key of %.80q", duplex.ErrUnfit, table.PrimaryKey, name)
 	}
 	unfit := func(format string, args ...any) error {
@@ -81,16 +82,15 @@ func (s schema) fit(name, key string, row []byte) ([]byte, error) {
 	present, parts := 0, make([]any, len(table.PrimaryKey))
 	for member, value := range rowjson.Members(row) {
 		column, listed := table.Columns[string(member)]
-		if !listed {
-			continue
+		if listed {
+			present++
 		}
-		present++
 		place := slices.IndexFunc(table.PrimaryKey, func(k string) bool { return k == string(member) })
 		switch kind := typeOf(value); {
-		case value[0] == 'n':
+		case value[0] == 'n', !listed && place < 0:
 		case kind != column.Type && slices.Contains([]string{typeString, typeNumber, typeBoolean}, column.Type):
 			return nil, unfit("%.80q is not a %s", member, column.Type)
-		case kind == typeNumber && !exact(value, place >= 0):
+		case listed && kind == typeNumber && !exact(value, place >= 0):
 			return nil, unfit("JavaScript would change the number in %.80q; store it as a string", member)
 		case place >= 0 && kind != "":
 			parts[place] = json.RawMessage(value)

@@ -12,6 +12,7 @@
 //	ORACLE_SEED             run the fixed histories and the one campaign that has this seed
 //	ORACLE_PATH             run this one history, once; needs ORACLE_PROPERTY
 //	ORACLE_RUNS_MULTIPLIER  multiply the runs of each campaign by this whole number
+//	ORACLE_FIXED_ONLY       with 1, run only the fixed histories
 //
 // A path holds the history itself, so it needs no saved file and outlives changes to the generator.
 //

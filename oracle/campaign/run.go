@@ -109,6 +109,9 @@ func newRunner[H any](tb testing.TB, p Property[H], opts []Option) (r *runner[H]
 // run reports counterexamples itself, and returns whatever else went wrong.
 func (r *runner[H]) run() error {
 	r.tb.Helper()
+	if r.settings.fixedOnly && r.settings.history == nil {
+		return r.fixed() // they cannot meet the reach alone
+	}
 	histories := r.explore
 	if r.settings.history != nil {
 		histories = r.replay

@@ -18,6 +18,7 @@ const (
 	envSecondSeed = "ORACLE_SECOND_SEED"
 	envPath       = "ORACLE_PATH"
 	envMultiplier = "ORACLE_RUNS_MULTIPLIER"
+	envFixedOnly  = "ORACLE_FIXED_ONLY"
 
 	maxMultiplier = 1_000_000
 )
@@ -82,6 +83,7 @@ type settings struct {
 	secondSeed uint64  // random unless given
 	history    []byte  // the JSON in the path; nil unless given
 	multiplier int
+	fixedOnly  bool
 }
 
 func (o options) settings() (settings, error) {
@@ -90,6 +92,10 @@ func (o options) settings() (settings, error) {
 		return s, fmt.Errorf("%s=%q is not a property; choose from %s",
 			envProperty, s.property, strings.Join(o.registered, ", "))
 	}
+	if text := o.getenv(envFixedOnly); text != "" && text != "1" {
+		return s, fmt.Errorf("%s=%q is not 1", envFixedOnly, text)
+	}
+	s.fixedOnly = o.getenv(envFixedOnly) != ""
 	if text := o.getenv(envSeed); text != "" {
 		seed, err := strconv.ParseUint(text, 10, 64)
 		if err != nil {

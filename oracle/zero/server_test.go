@@ -99,10 +99,14 @@ type server struct {
 	commit func(writes []write) error
 }
 
+func handler(s *authority.Server) http.Handler {
+	return zero.Handler(s, zero.Config{Keys: map[string][]string{"members": tables["members"].Key, "tags": tables["tags"].Key}})
+}
+
 func startAuthority(t testing.TB, indexed bool) server {
 	s, err := authority.Open(t.Context(), authority.SQLite(filepath.Join(t.TempDir(), "server.db")), app(indexed))
 	must(t, err)
-	front := httptest.NewServer(zero.Handler(s, zero.Config{Keys: map[string][]string{"members": tables["members"].Key, "tags": tables["tags"].Key}}))
+	front := httptest.NewServer(handler(s))
 	t.Cleanup(func() {
 		must(t, s.Close())
 		front.Close()

@@ -33,12 +33,13 @@ func run(ctx context.Context, root string, args []string, stdout, stderr io.Writ
 	verbose := flags.Bool("v", false, "print each mutant's bug and test output")
 	picks := flags.Int("sample", 0, "try only this many, of those that are certain to be caught")
 	seed := flags.String("seed", "", "any text, such as a commit's hash, that picks the sample")
+	lanes := flags.String("matrix", "", "print which of the lanes whose tests match this regexp catch each mutant")
 	if flags.Parse(args) != nil {
 		return 2
 	}
 	filter, err := regexp.Compile(flags.Arg(0))
 	if err != nil || flags.NArg() > 1 || *jobs < 1 || *timeout <= 0 || *picks < 0 {
-		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 5m] [-v] [-sample N [-seed TEXT]] [regexp of names]")
+		fmt.Fprintln(stderr, "usage: mutants [-j N] [-timeout 5m] [-v] [-sample N [-seed TEXT]] [-matrix REGEXP] [regexp of names]")
 		return 2
 	}
 	mutants, err := load(root, filter)
@@ -49,15 +50,21 @@ func run(ctx context.Context, root string, args []string, stdout, stderr io.Writ
 		fmt.Fprintln(stderr, "mutants:", err)
 		return 1
 	}
-	results := tryAll(ctx, &tester{root: root, timeout: *timeout}, mutants, *jobs)
-	if !printTable(stdout, mutants, results, *verbose) {
+	t := &tester{root: root, timeout: *timeout}
+	var ok bool
+	if *lanes == "" {
+		ok = printTable(stdout, mutants, tryAll(ctx, t.try, mutants, *jobs), *verbose)
+	} else {
+		ok = printMatrix(stdout, mutants, tryAll(ctx, t.tryLanes(*lanes), mutants, *jobs))
+	}
+	if !ok {
 		return 1
 	}
 	return 0
 }
 
 // tryAll returns at once. Each mutant's result arrives on the channel of the same index.
-func tryAll(ctx context.Context, t *tester, mutants []mutant, jobs int) []chan result {
+func tryAll(ctx context.Context, try func(context.Context, mutant) result, mutants []mutant, jobs int) []chan result {
 	results := make([]chan result, len(mutants))
 	for i := range results {
 		results[i] = make(chan result, 1)
@@ -68,7 +75,7 @@ func tryAll(ctx context.Context, t *tester, mutants []mutant, jobs int) []chan r
 		for i, m := range mutants {
 			group.Go(func() error {
 				began := time.Now()
-				r := t.try(ctx, m)
+				r := try(ctx, m)
 				r.took = time.Since(began)
 				results[i] <- r
 				return nil

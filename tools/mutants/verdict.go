@@ -37,13 +37,14 @@ type result struct {
 type testRun struct {
 	ok, buildFailed, timedOut bool
 	testsPassed               int
-	skips                     []string // why each test that skipped did so
-	failures                  string   // the output of the tests that failed
-	output                    string   // all but the output of the tests that passed
+	skips                     []string          // why each test that skipped did so
+	failures                  string            // the output of the tests that failed
+	output                    string            // all but the output of the tests that passed
+	failed                    map[string]string // the output of each test that failed, by its name
 }
 
 func parseRun(stream string, ok bool) testRun {
-	run := testRun{ok: ok}
+	run := testRun{ok: ok, failed: map[string]string{}}
 	type test struct{ Package, Test string }
 	type event struct {
 		test
@@ -77,6 +78,7 @@ func parseRun(stream string, ok bool) testRun {
 	for _, e := range events {
 		if ended[e.test] == "fail" {
 			failures.WriteString(e.Output)
+			run.failed[e.Test] += e.Output
 		}
 		if ended[e.test] != "pass" && !strings.HasPrefix(e.Output, "=== ") {
 			output.WriteString(e.Output)
