@@ -56,6 +56,7 @@ const (
 	transfer verb = "transfer" // reads two, and may be refused
 	take     verb = "take"     // reads through a window
 	total    verb = "total"    // reads a group
+	tally    verb = "tally"    // counts the rows that refer to one, of which there are often none
 	idle     verb = "idle"     // changes nothing
 )
 
@@ -64,7 +65,7 @@ func newOp(id, a, b, c int) op {
 	if d.roll(2) == 0 { // half of all ops meet on three rows
 		a %= 3
 	}
-	return op{id, choose(&d, put, put, insert, patch, remove, add, add, double, transfer, transfer, take, take, total, idle), a, b, c}
+	return op{id, choose(&d, put, put, insert, patch, remove, add, add, double, transfer, transfer, take, take, total, tally, idle), a, b, c}
 }
 
 const errOverdrawn = mutate.Code("overdrawn")
@@ -117,6 +118,12 @@ func (o op) run(ctx context.Context, tx mutate.Tx) error {
 			return err
 		}
 		return set(found[0].ID, "g", (fresh.Group+1)%groups)
+	case tally:
+		if err := tx.Find(ctx, query.Eq("ref", fresh.Ref), &found); err != nil {
+			return err
+		}
+		fresh.Ref, fresh.N = key(o.C), len(found)
+		return tx.Put(ctx, "", fresh.ID, fresh)
 	default:
 		if err := tx.Find(ctx, query.Eq("g", fresh.Group), &found); err != nil {
 			return err

@@ -102,6 +102,9 @@ const (
 	Lag      Kind = "lag"
 )
 
+// Undercut takes both: the app makes a mutation that reads, and before that arrives the server changes what it has read.
+const Undercut Kind = "undercut"
+
 // The faults, and their end.
 const (
 	BadDisk   Kind = "bad-disk"
@@ -132,7 +135,7 @@ func (h History) calm() bool {
 
 // rareKinds are those of which each history has only some, so that they meet often where they are on.
 func rareKinds(w World) []Kind {
-	kinds := []Kind{Burst, Resync, Invalidate, Discard, Resend, Reopen, Upgrade, Purge, Copy, BadDisk, BadLink, BadProxy, Offline, Mute, Freeze, Kill, ClockStep, Settle}
+	kinds := []Kind{Burst, Resync, Invalidate, Discard, Resend, Reopen, Upgrade, Purge, Copy, BadDisk, BadLink, BadProxy, Offline, Mute, Freeze, Kill, ClockStep, Settle, Undercut}
 	switch w {
 	case PushPull:
 		return append(kinds, Reset, Restore, Hide)
@@ -167,6 +170,10 @@ func Histories(w World, with ...Kind) *rapid.Generator[History] {
 		h.MaxAgeMs = choose(&settings, 0, 0, 0, 5_000)
 
 		kinds := []Kind{Read, Read, Read, Watch, Watch, Unwatch, Mutate, Mutate, Mutate, Wait, Commit, Commit, Commit}
+		// Live queries and reads soon demand every row, which hides whatever goes wrong with the rows that nobody demands.
+		if w.partial() && settings.roll(3) == 0 {
+			kinds = []Kind{Read, Mutate, Mutate, Mutate, Wait, Commit, Commit, Commit, Clog}
+		}
 		kinds = append(slices.Repeat(kinds, 2), Rest)
 		kinds = append(kinds, slices.Repeat([]Kind{Clog}, choose(&settings, 0, 1, 3))...)
 		kinds = append(kinds, slices.Repeat(with, 3)...)

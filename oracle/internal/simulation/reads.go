@@ -68,8 +68,9 @@ func (l *life) askSQL(ctx context.Context, q question) {
 }
 
 // probe gets a few of the rows that pending mutations have written, once a commit has had time to
-// come. On demand such a read needs no subset, so it keeps none from being evicted.
-func (l *life) probe(ctx context.Context) {
+// come. On demand such a read needs no subset, so it keeps none from being evicted. With fresh, it
+// first waits until an on-demand copy must have the commit.
+func (l *life) probe(ctx context.Context, fresh bool) {
 	const most = 3
 	s := l.sim
 	l.pause(ctx, 120*time.Millisecond)
@@ -84,7 +85,7 @@ func (l *life) probe(ctx context.Context) {
 	}
 	s.mu.Unlock()
 	// On demand, nothing else may show that the copy has come as far as the commit.
-	if now := s.replicated(); s.World == PushPullOnDemand && len(places) > 0 && now%2 == 0 && l.run.WaitFresh(ctx) == nil {
+	if now := s.replicated(); s.World == PushPullOnDemand && len(places) > 0 && fresh && l.run.WaitFresh(ctx) == nil {
 		s.mu.Lock()
 		l.promise(floor{all: now, law: HonestWait})
 		s.mu.Unlock()

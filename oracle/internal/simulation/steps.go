@@ -13,7 +13,7 @@ const opsPerStep = 10
 // mostFiles bounds the copies.
 const mostFiles = 4
 
-// take starts a step. Only [Settle] and [Rest] wait for anything.
+// take starts a step. Only [Settle], [Rest] and [Undercut] wait for anything.
 func (s *sim) take(step Step, number int) error {
 	p := nth(step.Process, s.processes...)
 	s.note(p.name, "STEP %d %s %d %d %d", number, step.Kind, step.A, step.B, step.C)
@@ -26,13 +26,11 @@ func (s *sim) take(step Step, number int) error {
 	switch step.Kind {
 	case Commit:
 		if l != nil {
-			l.call(Step{Kind: Read}, number, l.probe)
+			l.call(Step{Kind: Read}, number, func(ctx context.Context) { l.probe(ctx, step.B%2 == 0) })
 		}
 		return s.commit(step, number, opens)
 	case Clog:
-		for _, each := range s.processes {
-			each.suffer(Clog, millis(nth(step.A, 700, 2000, 4000)))
-		}
+		s.clog(millis(nth(step.A, 700, 2000, 4000)))
 	case Reset, Restore, Hide, Refuse, Crowd, Lag, Reformat:
 		return s.server.undergo(step)
 	case BadDisk, BadLink, BadProxy, Offline, Mute:
@@ -64,11 +62,13 @@ func (l *life) take(step Step, number int) error {
 	case Unwatch:
 		l.unwatch(step)
 	case Mutate:
-		l.call(step, number, func(ctx context.Context) { l.mutate(ctx, newOp(number, step.A, step.B, step.C), step.C%3 == 0) })
+		l.call(step, number, func(ctx context.Context) { l.mutate(ctx, s.appOp(number, step.A, step.B, step.C), step.C%3 == 0) })
 	case Burst:
 		for i := range 2 + step.C%5 {
-			l.call(step, number+i, func(ctx context.Context) { l.mutate(ctx, newOp(number+i, step.A+i/2, step.B, step.C+i), false) })
+			l.call(step, number+i, func(ctx context.Context) { l.mutate(ctx, s.appOp(number+i, step.A+i/2, step.B, step.C+i), false) })
 		}
+	case Undercut:
+		return l.undercut(step, number)
 	case Wait:
 		l.call(step, number, func(ctx context.Context) { l.wait(ctx, step.A, number) })
 	case Resync:

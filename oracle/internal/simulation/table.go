@@ -38,12 +38,18 @@ func (t *table) Get(_ context.Context, _, key string, into any) error {
 	return nil
 }
 
-// Find knows only the queries that the app's mutator makes: of one key or one group, perhaps with
-// the least n first. Most of the model's time would otherwise go here.
+// Find knows only the queries that the app's mutator makes: of one key, one ref or one group, perhaps
+// with the least n first. Most of the model's time would otherwise go here.
 func (t *table) Find(_ context.Context, q query.Query, into any) error {
-	group := groupOf(q)
+	group, byRef := groupOf(q), q.Filter.Field.String() == "ref"
 	found := slices.DeleteFunc(t.rows(), func(r row) bool {
-		return group >= 0 && r.Group != group || group < 0 && r.ID != q.Filter.Values[0].Any()
+		switch {
+		case group >= 0:
+			return r.Group != group
+		case byRef:
+			return r.Ref != q.Filter.Values[0].Any()
+		}
+		return r.ID != q.Filter.Values[0].Any()
 	})
 	if q.Take != nil {
 		slices.SortStableFunc(found, func(a, b row) int { return a.N - b.N })

@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -188,9 +189,12 @@ func (l *life) waitConfirmed(ctx context.Context, m *mutation, id int64) {
 func (l *life) waitAllConfirmed(ctx context.Context) error {
 	s := l.sim
 	s.mu.Lock()
-	before := l.file.outbox()
+	before, listings := l.file.outbox(), len(l.file.outboxes)
 	s.mu.Unlock()
-	if err := l.run.WaitAllConfirmed(ctx); err != nil {
+	began := time.Now()
+	err := l.run.WaitAllConfirmed(ctx)
+	l.judgeEmptyWait(listings, time.Since(began))
+	if err != nil {
 		return err
 	}
 	n := 0
@@ -207,4 +211,16 @@ func (l *life) waitAllConfirmed(ctx context.Context) error {
 	s.mu.Unlock()
 	l.vouched(ctx, "WaitAllConfirmed", n)
 	return nil
+}
+
+// judgeEmptyWait holds that a wait for an outbox that was empty throughout has not waited for the server.
+// listings is how many outboxes the file had had when it began.
+func (l *life) judgeEmptyWait(listings int, took time.Duration) {
+	s := l.sim
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	empty := len(l.file.outboxes) == listings && !slices.ContainsFunc(l.file.outbox().entries, entry.live)
+	if empty && took > time.Second && !s.did[Freeze] && !s.did[BadDisk] {
+		s.violated(Prompt, "WaitAllConfirmed has taken %v in %s, whose outbox is empty", took, l.name)
+	}
 }

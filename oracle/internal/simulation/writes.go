@@ -4,18 +4,51 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/mutate"
 )
 
+// appOp is [newOp] for the app. Each history has a favorite verb, so that no other mutator's rebase
+// hides a fault in that one's.
+func (s *sim) appOp(id, a, b, c int) op {
+	o := newOp(id, a, b, c)
+	if mix(s.Seed, uint64(o.ID))%2 == 0 {
+		o.Verb = choose(&dice{mix(s.Seed)}, add, double, transfer, take, total, tally, insert, patch, o.Verb)
+	}
+	return o
+}
+
+// undercut takes an [Undercut] step. Separate steps seldom line up so closely, and on demand they
+// seldom leave time between them for the mutator's subsets to be evicted.
+func (l *life) undercut(step Step, number int) error {
+	s := l.sim
+	mine := op{number, choose(&dice{mix(s.Seed, uint64(number))}, add, double, transfer, take, total, tally), step.A, step.B, step.C}
+	theirs := op{number + 1, put, mine.A, mine.B, mine.C + 1}
+	if mine.Verb == take || mine.Verb == total || mine.Verb == tally {
+		theirs.A++ // another row enters the mutator's query
+	}
+	s.clog(2 * time.Second)
+	l.call(Step{Kind: Mutate, C: 1}, number, func(ctx context.Context) { l.mutate(ctx, mine, false) })
+	s.sleep(millis(nth(step.C, 20, 200, 400)))
+	l.call(Step{Kind: Read}, number+1, func(ctx context.Context) { l.probe(ctx, true) })
+	_, err := s.write(s.advance("its own change", func(next *state) {
+		next.rows, _ = next.rows.after(theirs) // a put cannot fail
+	}))
+	return err
+}
+
+// clog keeps every process's writes from reaching the server for d.
+func (s *sim) clog(d time.Duration) {
+	for _, p := range s.processes {
+		p.suffer(Clog, d)
+	}
+}
+
 // mutate makes a mutation, and with await waits for its confirmation.
 func (l *life) mutate(ctx context.Context, o op, await bool) {
 	s := l.sim
-	// Each history has a favorite verb, so that no other mutator's rebase hides a fault in that one's.
-	if mix(s.Seed, uint64(o.ID))%2 == 0 {
-		o.Verb = choose(&dice{mix(s.Seed)}, add, double, transfer, take, total, insert, patch, o.Verb)
-	}
 	m := &mutation{op: o, version: l.version}
 	s.mu.Lock()
 	s.mutations[o.ID] = m
