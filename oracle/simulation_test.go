@@ -2,10 +2,12 @@ package oracle
 
 import (
 	"cmp"
+	"errors"
 	"flag"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +19,8 @@ import (
 var (
 	simulateFor = flag.Duration("simulate", 0, "have TestSimulation try new seeds for this long")
 	histories   = flag.Int("histories", 0, "how many histories TestSimulation plays in each world, in place of its few")
-	withKind    = flag.String("with", "", "a rare kind of step, such as lag, for every history of TestSimulation to have")
+	withKinds   = flag.String("with", "", "kinds of step, such as lag,copy, for every history of TestSimulation to have more of")
+	onlyLaw     = flag.String("law", "", "have TestSimulation pass over the histories that break another law first")
 	showGates   = flag.Bool("gates", false, "list each gate in the log of a failed simulation")
 )
 
@@ -33,8 +36,8 @@ const allSimulationRuns = 60
 func TestSimulation(t *testing.T) {
 	reached, played := map[string]bool{}, 0
 	var with []simulation.Kind
-	if *withKind != "" {
-		with = append(with, simulation.Kind(*withKind))
+	for kind := range strings.FieldsFuncSeq(*withKinds, func(r rune) bool { return r == ',' }) {
+		with = append(with, simulation.Kind(kind))
 	}
 	for _, world := range simulation.Worlds() {
 		t.Run(string(world), func(t *testing.T) {
@@ -47,6 +50,9 @@ func TestSimulation(t *testing.T) {
 						reached[situation] = true
 					}
 					played++
+					if v, broken := errors.AsType[*campaign.Violation](outcome.Err); broken && *onlyLaw != "" && v.Law != *onlyLaw {
+						return nil
+					}
 					return outcome.Err
 				},
 			}

@@ -146,7 +146,7 @@ func (l *life) judgeWhole(least floor, outboxes []outbox, q question, results []
 	last, newest := outboxes[len(outboxes)-1], len(s.states)-1
 	views, _ := l.views(newest, last, q)
 	want := views[0].answer(q.Query)
-	if q.Take != nil && len(results) < min(*q.Take, len(want)) && !l.lacksOneMutation(newest, last, q, gives) {
+	if q.Take != nil && len(results) < min(*q.Take, len(want)) {
 		s.violated(WholeWindow, "%s was shown %s for %v, and state %d with the outbox %v gives %s", l.name, got, q, newest, last.entries, q.spell(want))
 		return
 	}
@@ -180,17 +180,6 @@ func (l *life) judgeWhole(least floor, outboxes []outbox, q question, results []
 func (l *life) explains(n int, o outbox, q question, gives func(table) bool) bool {
 	views, all := l.views(n, o, q)
 	return !all || slices.ContainsFunc(views, gives)
-}
-
-// lacksOneMutation reports whether an answer would be right if one mutation were not in the outbox.
-// A short answer is then the fault of that mutation's effects, and not of the window.
-func (l *life) lacksOneMutation(n int, o outbox, q question, gives func(table) bool) bool {
-	for i := range o.entries {
-		if l.explains(n, outbox{entries: slices.Concat(o.entries[:i], o.entries[i+1:])}, q, gives) {
-			return true
-		}
-	}
-	return false
 }
 
 type answerKey struct {
