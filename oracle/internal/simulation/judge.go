@@ -254,7 +254,27 @@ func (l *life) outcomes(base state, m *mutation, t table, q question) (outcomes 
 	if blind || q.cold || parked || unrebased || m.sent || m.version != l.version {
 		for _, run := range m.runs {
 			outcomes = append(outcomes, t.with(run))
+			if s.World.partial() {
+				outcomes = append(outcomes, withStoredOnly(t, run)...)
+			}
 		}
 	}
 	return outcomes
+}
+
+// withStoredOnly returns what kept effects may make of t in a partial copy. Nothing loads the rows
+// that they patch, and a patch of a row that is not stored shows nothing.
+func withStoredOnly(t table, run effects) []table {
+	tables := []table{t}
+	for _, e := range run {
+		var next []table
+		for _, before := range tables {
+			next = append(next, before.with(effects{e}))
+			if e.fields != nil {
+				next = append(next, before)
+			}
+		}
+		tables = next
+	}
+	return tables
 }
