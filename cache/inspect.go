@@ -17,6 +17,7 @@ import (
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 )
 
 // FileInfo is what a cache file holds, in one snapshot.
@@ -96,6 +97,12 @@ type SubsetInfo struct {
 
 // Size returns the bytes in the file and in its write-ahead log. It reads neither.
 func (db *DB) Size() (file, wal int64) { return db.store.DB.Size(), db.store.DB.WALSize() }
+
+// Inventory names the file and the generations that are in use, for removing what a server keeps
+// for the others.
+func (db *DB) Inventory(ctx context.Context) (source.Inventory, error) {
+	return db.store.Inventory(ctx)
+}
 
 // Inspect describes the whole file. It needs no claim, and scans the rows to size them.
 func (db *DB) Inspect(ctx context.Context) (FileInfo, error) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
+	"github.com/claimcache/claimcache/internal/remote/pushdown"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pushdown"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
 

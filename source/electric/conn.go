@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // A conn is a [source.Conn] and a [source.Loader] for one shape.

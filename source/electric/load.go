@@ -13,9 +13,9 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/pushdown"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pushdown"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
 

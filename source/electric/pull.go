@@ -13,9 +13,9 @@ import (
 	"github.com/claimcache/claimcache/internal/base/spool"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )
 

@@ -20,8 +20,8 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // A Shape is a table, or a part of one, as a [source.Source].

@@ -51,6 +51,7 @@ type Config struct {
 // claim is lost, or the source fails in a way that retrying cannot mend.
 func Run(ctx context.Context, b *session.Binding, config Config) error {
 	began := wall.Now(config.Env.Clock)
+	config.Env.Copy = b.Copy()
 	w := newWorker(b, config, mainWorker, began)
 	w.side = &sideLoads{life: ctx, newWorker: func() *worker { return newWorker(b, config, sideWorker, began) }}
 	err := w.run(ctx)

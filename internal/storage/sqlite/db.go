@@ -18,6 +18,7 @@ import (
 	"github.com/gofrs/flock"
 	modernc "modernc.org/sqlite"
 
+	"github.com/claimcache/claimcache/internal/base/dbpath"
 	"github.com/claimcache/claimcache/internal/base/lock"
 )
 
@@ -53,6 +54,7 @@ func (c Config) withDefaults() Config {
 type DB struct {
 	path     string
 	file     held
+	identity string
 	config   Config
 	writer   *pool
 	readers  *pool
@@ -73,7 +75,7 @@ func Open(ctx context.Context, path string, config Config) (*DB, error) {
 		_ = db.Close() // the first error is the one to act on
 		return nil, fmt.Errorf("open %q: %w", path, err)
 	}
-	db.file = hold(db.path)
+	db.file, db.identity = hold(db.path), dbpath.Identity(db.path)
 	return db, nil
 }
 
@@ -114,6 +116,9 @@ func (db *DB) readerParams(pragmas ...string) url.Values {
 	}
 	return params
 }
+
+// Identity returns a name for the file, which a copy of it does not have.
+func (db *DB) Identity() string { return db.identity }
 
 // SideDir returns the directory beside the file that holds its lock files.
 func (db *DB) SideDir() string { return db.path + "-locks" }

@@ -181,6 +181,14 @@ func List(tx *sqlite.Tx) (all []generation.Generation, err error) {
 	return all, err
 }
 
+// Needed returns the physical IDs of the generations that have a live claim, and of the head that
+// a source claimed last in each collection and scope.
+func Needed(tx *sqlite.Tx, now time.Time) (ids []string, err error) {
+	err = tx.Select(&ids, `SELECT physical_id FROM claims WHERE expiry > ? UNION
+		SELECT physical_id FROM (SELECT physical_id, max(opened) FROM generations WHERE role = 'head' GROUP BY collection, scope)`, wall.At(now))
+	return ids, err
+}
+
 // Collections returns the names of a scope's collections, in order.
 func Collections(tx *sqlite.Tx, scope string) (names []string, err error) {
 	err = tx.Select(&names, `SELECT DISTINCT collection FROM generations WHERE scope = ? ORDER BY collection`, scope)

@@ -120,6 +120,14 @@ func ReadTokens(a admit.Admission) (t Tokens, err error) {
 	return t, err
 }
 
+// Touch changes the generation's position in a way that no reader sees, and returns its token.
+// SQLite syncs only a transaction that has changed something.
+func Touch(a admit.Admission) (token []byte, err error) {
+	var t Tokens
+	err = getPosition(a, &t, `UPDATE positions SET signal = signal + 1 WHERE physical_id = ? RETURNING token`)
+	return t.Token, err
+}
+
 // Ask takes a ticket: it asks the leader to get fresh, by a reset if resync is set.
 func Ask(a admit.Admission, resync bool) (ticket int64, err error) { return ask(a, resync) }
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 )
 
 // schemaHeader returns the electric-schema header.

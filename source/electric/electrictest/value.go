@@ -14,7 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 )
 
 // cells holds a row as Postgres's text for each column.

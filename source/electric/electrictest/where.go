@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 )
 
 // A truth is one of SQL's three truth values. They are ordered so that AND is a minimum and OR a maximum.

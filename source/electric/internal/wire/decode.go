@@ -3,11 +3,10 @@ package wire
 import (
 	"encoding/json"
 	"io"
-	"slices"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // ErrNoSubsets says that a subset request was answered as one for the log.
@@ -56,12 +55,13 @@ func ReadSubset(r io.Reader, schema *pg.Schema, each func(Snapshot, *Message) er
 
 type decoder struct {
 	in      *jsonstream.Decoder
-	row     rowBuilder
+	schema  *pg.Schema
+	row     *pg.RowBuilder
 	message Message
 }
 
 func newDecoder(r io.Reader, schema *pg.Schema) *decoder {
-	return &decoder{in: jsonstream.New(r), row: newRowBuilder(schema)}
+	return &decoder{in: jsonstream.New(r), schema: schema, row: pg.NewRowBuilder(schema)}
 }
 
 func (d *decoder) messages(each func(*Message) error) error {
@@ -76,7 +76,7 @@ func (d *decoder) messages(each func(*Message) error) error {
 func (d *decoder) next() error {
 	m := &d.message
 	*m = Message{Transactions: m.Transactions[:0]}
-	d.row.reset()
+	d.row.Reset()
 	var hasHeaders bool
 	err := d.in.Members(func(name []byte) error {
 		switch string(name) {
@@ -94,16 +94,16 @@ func (d *decoder) next() error {
 	case !hasHeaders:
 		return jsonstream.Malformed("a message has no headers; check that the URL is Electric's")
 	case m.Kind == Insert, m.Kind == Update, m.Kind == Delete:
-		m.Partial = slices.Contains(d.row.values, span{})
-		m.Key, m.Row, err = d.row.finish()
-	case m.Kind == Unknown && d.row.started():
+		m.Partial = d.row.Partial()
+		m.Key, m.Row, err = d.row.Finish()
+	case m.Kind == Unknown && d.row.Started():
 		return jsonstream.Malformed("a message has a row but no operation")
 	}
 	return err
 }
 
 func (d *decoder) column(name []byte) error {
-	column := d.row.schema.ByName[string(name)]
+	column := d.schema.ByName[string(name)]
 	if column == nil {
 		return jsonstream.Malformed("a row has the column %.60q, which the schema lacks", name)
 	}
@@ -111,7 +111,7 @@ func (d *decoder) column(name []byte) error {
 	if err != nil {
 		return err
 	}
-	return d.row.add(column, value)
+	return d.row.AddWire(column, value)
 }
 
 func (d *decoder) header(name []byte) error {

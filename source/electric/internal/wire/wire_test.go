@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/claimcache/claimcache/internal/base/limit"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 	"github.com/claimcache/claimcache/source/electric/internal/recording"
 	"github.com/claimcache/claimcache/source/electric/internal/wire"
 )

@@ -3,8 +3,8 @@ package pushdown
 import (
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // maxWhere is the longest where of a plan without its window. Electric parses at most 65,536

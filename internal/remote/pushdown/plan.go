@@ -1,4 +1,4 @@
-// Package pushdown turns a subset into requests that Electric takes, and whose rows
+// Package pushdown turns a subset into SQL that both Postgres and Electric take, and whose rows
 // include the subset's answer under the cache's rules of comparison.
 //
 // Postgres orders ties and irregular values (see scale) in another way than the cache
@@ -13,8 +13,8 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // A Request is the body of a subset request.

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // A scale numbers the regular values of a type, in an order that Postgres and the

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // A translator turns conditions into SQL for one table.
@@ -27,6 +27,8 @@ func (t *translator) column(field query.Path) (c *pg.Column, opaque bool) {
 	switch {
 	case c == nil:
 		return nil, false
+	case c.Opaque:
+		return c, true
 	case c.Domain:
 		return c, true // Electric has no operators for it
 	case c.Dims == 0 && (c.Type == "json" || c.Type == "jsonb"), strings.Contains(c.Name, hole):

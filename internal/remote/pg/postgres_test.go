@@ -9,8 +9,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // samples has values of each of Postgres's types that Electric can sync.

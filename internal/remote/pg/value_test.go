@@ -6,8 +6,8 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/source"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // The recordings cover the common values. An empty want is a refusal.

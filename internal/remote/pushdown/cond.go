@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 )
 
 // hole stands for a parameter in a cond's text. No Postgres name has it.

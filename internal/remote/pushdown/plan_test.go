@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/remote/pg"
+	"github.com/claimcache/claimcache/internal/remote/pushdown"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
-	"github.com/claimcache/claimcache/source/electric/internal/pushdown"
 )
 
 const columns = `{"id":{"type":"int4","not_null":true,"pk_index":0},"n":{"type":"int2"},"f":{"type":"float8"},

@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
-	"github.com/claimcache/claimcache/source/electric/internal/pg"
 )
 
 // builtIn lists Postgres's own types without a scale. Any other may be an enum.
