@@ -66,13 +66,14 @@ func checkCollection(info cache.FileInfo, name, scope string) error {
 }
 
 func dropCommand() *cobra.Command {
-	var scope string
+	var scope, url string
 	var force bool
 	cmd := &cobra.Command{
-		Use:     "drop DB NAME",
-		Short:   "Delete a collection, and end its runs in every process",
-		Example: "  claimcache drop app.db todos\n  claimcache drop app.db todos --scope ann --force",
-		Args:    arguments("DB", "NAME"),
+		Use:   "drop DB NAME",
+		Short: "Delete a collection, and end its runs in every process",
+		Example: "  claimcache drop app.db todos\n  claimcache drop app.db todos --scope ann --force\n" +
+			"  claimcache drop app.db shop --postgres postgres://app@localhost/shop",
+		Args: arguments("DB", "NAME"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, name := cmd.Context(), args[1]
 			return writing(ctx, args[0], func(db *cache.DB) error {
@@ -81,23 +82,25 @@ func dropCommand() *cobra.Command {
 					return err
 				}
 				if err := checkCollection(info, name, scope); err != nil {
-					return err
+					return cleanAfterEarlierDrop(ctx, db, url, err)
 				}
 				if err := db.Drop(ctx, name, cache.Scope(scope), forced(force)); err != nil {
 					return err
 				}
 				note("dropped %q", name)
-				return nil
+				dropped := slices.DeleteFunc(info.Generations, func(g cache.GenerationInfo) bool { return g.Scope != scope || g.Collection != name })
+				return cleanServer(ctx, db, url, dropped)
 			})
 		},
 	}
 	cmd.Flags().StringVar(&scope, "scope", "", "drop the copy of this `SCOPE`, such as a user")
 	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
+	cmd.Flags().StringVar(&url, "postgres", "", cleanUsage)
 	return cmd
 }
 
 func purgeCommand() *cobra.Command {
-	var scope string
+	var scope, url string
 	var force bool
 	cmd := &cobra.Command{
 		Use:     "purge DB --scope SCOPE",
@@ -120,12 +123,13 @@ func purgeCommand() *cobra.Command {
 				} else {
 					note("the scope %q had no collection%s", scope, otherScopes(info, scope))
 				}
-				return nil
+				return cleanServer(ctx, db, url, slices.DeleteFunc(info.Generations, func(g cache.GenerationInfo) bool { return g.Scope != scope }))
 			})
 		},
 	}
 	cmd.Flags().StringVar(&scope, "scope", "", "the `SCOPE`; give '' for the default one")
 	cmd.Flags().BoolVar(&force, "force", false, forceUsage)
+	cmd.Flags().StringVar(&url, "postgres", "", cleanUsage)
 	_ = cmd.MarkFlagRequired("scope") // the flag exists
 	return cmd
 }

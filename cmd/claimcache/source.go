@@ -16,6 +16,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/poll"
+	"github.com/claimcache/claimcache/source/postgres"
 	"github.com/claimcache/claimcache/source/powersync"
 	"github.com/claimcache/claimcache/source/pushpull"
 	"github.com/claimcache/claimcache/source/rxdb"
@@ -34,6 +35,7 @@ const pagingFlags = "body next cursor-param page-param offset-param more total s
 
 func kinds() []kind {
 	return []kind{
+		{"postgres", "copy from the PostgreSQL database at `URL`, by logical replication", "table", "columns eq mode temporary-slot", (*sourceFlags).postgres},
 		{"electric", "copy from the Electric server at `BASE_URL`", "table", "where param columns mode", (*sourceFlags).electric},
 		{"poll", "copy the JSON or JSON Lines at `URL_OR_FILE`", "key", "every array allow-empty error-field " + pagingFlags, (*sourceFlags).polled},
 		{"pushpull", "copy from the Replicache push/pull server mounted at `URL`", "", "every pull push poke schema-version query", (*sourceFlags).pushpull},
@@ -47,11 +49,14 @@ func (k kind) flags() []string { return strings.Fields(k.needs + " " + k.takes) 
 
 // sourceFlags are the flags of sync that describe the source.
 type sourceFlags struct {
-	table, mode string
-	key         []string
-	every       time.Duration
-	pageSize    int
+	tables   tableNames
+	mode     string
+	key      []string
+	every    time.Duration
+	pageSize int
 
+	database   postgres.Database
+	eq         []string
 	shape      electric.Shape
 	poll       poll.URL
 	server     pushpull.Server
@@ -67,11 +72,14 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	for _, k := range kinds() {
 		f.String(k.name, "", k.usage)
 	}
-	f.StringVar(&s.table, "table", "", "the Postgres `TABLE`; give \"\" for a proxy that chooses it")
+	f.Var(&s.tables, "table", "the Postgres `TABLE` (with --postgres repeatable); give \"\" for an Electric proxy that chooses it")
 	f.StringVar(&s.mode, "mode", "eager", "`MODE`: eager, progressive, or on-demand for only what watchers ask for")
 	f.StringArrayVar(&s.key, "key", nil, "the `FIELD` that identifies a row (with --poll repeatable, for a key of several; otherwise \"id\" by default)")
 	f.DurationVar(&s.every, "every", 30*time.Second, "the pause between passes, or between pulls when the server signals no change")
 	f.IntVar(&s.pageSize, "page-size", 0, "ask for `N` rows at a time (default: the source's own)")
+
+	f.StringArrayVar(&s.eq, "eq", nil, "only rows where `COLUMN=VALUE`; VALUE is JSON if it parses, else a string (repeatable)")
+	f.BoolVar(&s.database.TemporarySlot, "temporary-slot", false, "keep no replication slot between runs, and compare every row at each start")
 
 	f.StringVar(&s.shape.Where, "where", "", "only rows that fit this `SQL` condition")
 	f.StringArrayVar(&s.shape.Params, "param", nil, "the `VALUE` of $1 in --where, then of $2, and so on (repeatable)")
@@ -176,7 +184,10 @@ func (s *sourceFlags) syncMode() (source.Mode, error) {
 }
 
 func (s *sourceFlags) electric(_ *cobra.Command, at string) (_ source.Source, err error) {
-	s.shape.URL, s.shape.Table = at, s.table
+	if len(s.tables) > 1 {
+		return nil, errors.New("--electric takes one --table")
+	}
+	s.shape.URL, s.shape.Table = at, s.tables[0]
 	s.shape.Mode, err = s.syncMode()
 	return s.shape, err
 }

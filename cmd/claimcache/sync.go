@@ -34,7 +34,8 @@ func syncCommand() *cobra.Command {
 		Short: "Copy a source into a collection, and keep it up to date",
 		Long: "Copy a source into a collection, and keep it up to date until Ctrl-C. The file is created if\n" +
 			"need be. A later sync resumes, and writes only what changed.\n\n" + s.usage(),
-		Example: "  claimcache sync app.db todos --electric http://localhost:3000 --table todos --where 'NOT done'\n" +
+		Example: "  claimcache sync app.db shop --postgres postgres://app@localhost/shop --table orders --table items\n" +
+			"  claimcache sync app.db todos --electric http://localhost:3000 --table todos --where 'NOT done'\n" +
 			"  claimcache sync app.db users --poll users.jsonl --key id --once\n" +
 			"  claimcache sync app.db app --pushpull http://127.0.0.1:8080\n" +
 			"  claimcache sync app.db items --poll https://example.com/items --key id --array data \\\n" +

@@ -10,8 +10,8 @@ import (
 	"testing"
 )
 
-// An api is the public packages, by name.
-type api map[string]*types.Package
+// An api is the public packages, by name. Two may have the same one.
+type api map[string][]*types.Package
 
 func (c *compiler) api(t *testing.T) api {
 	t.Helper()
@@ -21,7 +21,7 @@ func (c *compiler) api(t *testing.T) api {
 		if err != nil {
 			t.Fatal(err)
 		}
-		packages[p.Name()] = p
+		packages[p.Name()] = append(packages[p.Name()], p)
 	}
 	return packages
 }
@@ -33,11 +33,13 @@ func (a api) unknownNames(p page) (faults []string) {
 	for _, span := range p.spans {
 		names := strings.Split(dotted.FindString(strings.TrimPrefix(span, "*")), ".")
 		var candidates []types.Object
-		if pkg, ok := a[names[0]]; ok {
+		if packages, ok := a[names[0]]; ok {
 			names = names[1:]
-			candidates = append(candidates, pkg.Scope().Lookup(names[0]))
+			for _, pkg := range packages {
+				candidates = append(candidates, pkg.Scope().Lookup(names[0]))
+			}
 		} else {
-			for _, pkg := range a {
+			for _, pkg := range slices.Concat(slices.Collect(maps.Values(a))...) {
 				if name, ok := pkg.Scope().Lookup(names[0]).(*types.TypeName); ok && name.Exported() {
 					candidates = append(candidates, name)
 				}
@@ -67,7 +69,11 @@ func (a api) unexplainedErrors(text string) (faults []string) {
 		if slices.Contains([]string{"claim", "generation", "notice", "resume"}, pkg) {
 			owners += "|cache" // which has their errors under the same names
 		}
-		for _, name := range a[pkg].Scope().Names() {
+		var names []string
+		for _, p := range a[pkg] {
+			names = append(names, p.Scope().Names()...)
+		}
+		for _, name := range names {
 			row := fmt.Sprintf("(?m)^\\|[^|\n]*`\\*?(%s)\\.%s`", owners, name)
 			if isError.MatchString(name) && !regexp.MustCompile(row).MatchString(text) {
 				faults = append(faults, fmt.Sprintf("docs/reference/errors.md has no row for %s.%s", pkg, name))

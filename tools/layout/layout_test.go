@@ -69,7 +69,7 @@ func TestAPackageImportsOnlyThoseAboveIt(t *testing.T) {
 
 func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
 	unwanted := regexp.MustCompile(`^testing|rapid|goleak|porcupine|pgx|cobra|pflag|^\./(source/|authority|oracle)|^\./.*test$|sqltap`)
-	for _, adapter := range []string{"", "electric", "poll", "pushpull", "powersync", "trailbase", "rxdb"} {
+	for _, adapter := range []string{"", "electric", "postgres", "poll", "pushpull", "powersync", "trailbase", "rxdb"} {
 		own := "./source/" + adapter
 		linked := list(t, "-deps", "./cache", strings.TrimSuffix(own, "/"))
 		if !slices.Contains(linked, "modernc.org/sqlite") {
@@ -77,6 +77,7 @@ func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
 		}
 		for _, name := range linked {
 			asked := adapter != "" && (name == own || strings.HasPrefix(name, own+"/internal/"))
+			asked = asked || adapter == "postgres" && strings.Contains(name, "pgx")
 			if unwanted.MatchString(name) && !asked {
 				t.Errorf("a program that imports cache and %s links %s", own, name)
 			}

@@ -19,6 +19,9 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// patience only turns a hang into a failure.
+const patience = 2 * time.Minute
+
 // A Cluster is a PostgreSQL server of a test's own. It listens on 127.0.0.1 and on a socket in its
 // directory, and trusts every user. Its superuser is postgres.
 type Cluster struct {
@@ -116,15 +119,57 @@ func (c *Cluster) Program(name string) string { return filepath.Join(c.bin, name
 // Kill ends the server at once and without a checkpoint, as a crash does. It may be called again.
 func (c *Cluster) Kill(t testing.TB) {
 	t.Helper()
+	c.stop(t, syscall.SIGQUIT) // unlike SIGKILL, this also ends its children and frees its shared memory
+}
+
+// Shutdown ends the server as pg_ctl stop does, which waits for its replication connections.
+func (c *Cluster) Shutdown(t testing.TB) {
+	t.Helper()
+	c.stop(t, syscall.SIGINT)
+}
+
+func (c *Cluster) stop(t testing.TB, signal os.Signal) {
+	t.Helper()
 	if c.server == nil {
 		return
 	}
-	// Unlike SIGKILL, this also ends the server's children and frees its shared memory.
-	if err := c.server.Process.Signal(syscall.SIGQUIT); err != nil && !errors.Is(err, os.ErrProcessDone) {
-		must(t, c.server.Process.Kill())
+	if err := c.server.Process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
+		must(t, err)
 	}
-	<-c.ended
-	c.server = nil
+	select {
+	case <-c.ended:
+		c.server = nil
+	case <-time.After(patience):
+		t.Fatalf("PostgreSQL does not stop:\n%s", c.Log(t))
+	}
+}
+
+// Save shuts the server down, copies its disk, and starts it again. Each call of restore kills it
+// and starts it on that copy, and with promoted, on a new timeline.
+func (c *Cluster) Save(t testing.TB) (restore func(promoted bool)) {
+	t.Helper()
+	saved := filepath.Join(c.dir, "saved-"+rand.Text())
+	duplicate := func(from, to string) {
+		if out, err := exec.Command("cp", "-Rp", from, to).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+	}
+	c.Shutdown(t)
+	duplicate(c.data(), saved)
+	c.Restart(t)
+	return func(promoted bool) {
+		c.Kill(t)
+		must(t, os.RemoveAll(c.data()))
+		duplicate(saved, c.data())
+		if promoted {
+			signal := filepath.Join(c.data(), "standby.signal")
+			must(t, errors.Join(os.WriteFile(signal, nil, 0o600), c.owner.take(signal)))
+		}
+		c.Restart(t)
+		if promoted {
+			Exec(t, c.URL(), "SELECT pg_promote()")
+		}
+	}
 }
 
 // Restart kills the server if it is running, starts it on the same port, and waits until it answers.
@@ -144,7 +189,7 @@ func (c *Cluster) Restart(t testing.TB) {
 		close(ended)
 	}()
 
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	for {
 		// Only this server can answer on the socket, whoever has the port.

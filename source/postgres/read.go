@@ -1,0 +1,183 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/remote/pushdown"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// Load implements [source.Loader]. It leaves its view open, and the Pull after it brings the other rows there.
+func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+	subset := req.Subset
+	if req.Rest != nil {
+		subset = *req.Rest
+	}
+	return c.run(ctx, req.Token, w, func(s *step) error {
+		v, err := s.openView(ctx)
+		if err != nil {
+			return err
+		}
+		s.at.View = v.id
+		if i := v.tables.find(subset.Table); i >= 0 {
+			return s.load(ctx, v.tables[i], subset)
+		}
+		return nil
+	})
+}
+
+func (s *step) load(ctx context.Context, t *table, subset query.Query) error {
+	subset.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{subset.Filter, t.where}}
+	for _, plan := range pushdown.Plans(t.schema, match.ForSource(subset), t.takesLike()) {
+		if err := s.request(ctx, t, plan.First(), plan.Saw); err != nil {
+			return err
+		}
+		if err := s.request(ctx, t, plan.Second(), nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takesLike reports whether every column's collation works with LIKE.
+func (t *table) takesLike() bool {
+	return !slices.ContainsFunc(t.Columns, func(c column) bool { return c.Inexact })
+}
+
+// readTables puts every row of the open view. On demand, the engine asks for what it needs instead.
+func (s *step) readTables(ctx context.Context) error {
+	if s.database.Mode == source.OnDemand {
+		return nil
+	}
+	for _, t := range s.view.tables {
+		r := pushdown.New(t.schema, match.ForSource(query.Query{Filter: t.where}), t.takesLike()).First()
+		if r != nil && len(r.Params) > math.MaxUint16 { // more than the protocol can bind
+			r = pushdown.Everything()
+		}
+		if err := s.request(ctx, t, r, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *step) request(ctx context.Context, t *table, r *pushdown.Request, saw func(key string, row []byte)) error {
+	if r == nil {
+		return nil
+	}
+	clauses := r.Where
+	if r.Limit > 0 {
+		clauses += fmt.Sprintf(" ORDER BY %s LIMIT %d", r.OrderBy, r.Limit)
+	}
+	params := make([][]byte, len(r.Params))
+	for i := range params {
+		params[i] = []byte(r.Params[strconv.Itoa(i+1)])
+	}
+	return s.read(ctx, t, clauses, params, saw)
+}
+
+// read puts the rows of the open view that both the SQL and the table's filter select. It shows
+// saw all that the SQL selects.
+func (s *step) read(ctx context.Context, t *table, where string, params [][]byte, saw func(key string, row []byte)) error {
+	var columns []string
+	for _, c := range t.Columns {
+		columns = append(columns, c.Name)
+	}
+	s.view.read = true
+	statement := fmt.Sprintf("SELECT %s FROM %s WHERE %s", quoteAll(columns), t.sqlName(), where)
+	// After an error the connection is closed, which is quicker than reading the remaining rows.
+	result := s.view.sql.PgConn().ExecParams(ctx, statement, params, nil, nil, nil)
+	for result.NextRow() {
+		key, row, err := t.build(result.Values())
+		if err != nil {
+			return s.readError(ctx, t, err)
+		}
+		if saw != nil {
+			saw(key, row)
+		}
+		if t.selects(key, row) {
+			if err := s.write(ctx, source.Change{Table: t.name, Key: key, Value: row}); err != nil {
+				return err
+			}
+		}
+	}
+	if _, err := result.Close(); err != nil {
+		return s.readError(ctx, t, err)
+	}
+	return nil
+}
+
+// readError blames the failure of a query on a change to the tables, if there has been one.
+func (s *step) readError(ctx context.Context, t *table, err error) error {
+	if changed := s.checkUnchanged(ctx); changed != nil {
+		return changed
+	}
+	return fmt.Errorf("reading %s: %w", t.name, permanentIf(err, badStatement, badData, unsupported, tooComplex))
+}
+
+// build returns the row that has the text of each column. It is valid until the next call.
+func (t *table) build(values [][]byte) (key string, row []byte, err error) {
+	t.rows.Reset()
+	for i, c := range t.schema.Columns[:min(len(values), len(t.Columns))] {
+		if err := t.rows.AddText(c, values[i]); err != nil {
+			return "", nil, err
+		}
+	}
+	return t.rows.Finish()
+}
+
+// doubtsAtOnce is the most rows that one query asks for by their keys.
+const doubtsAtOnce = 1000
+
+func (s *step) resolveDoubts(ctx context.Context) error {
+	waiting := make([][][]byte, len(s.view.tables)) // for each table, the columns of one key after another
+	err := s.doubts.Each(func(d *doubt) error {
+		i := s.view.tables.find(d.Table)
+		for _, text := range d.Key {
+			waiting[i] = append(waiting[i], append([]byte{}, text...)) // never nil, which would be null
+		}
+		if len(waiting[i]) < doubtsAtOnce*len(d.Key) {
+			return nil
+		}
+		keys := waiting[i]
+		waiting[i] = nil
+		return s.readKeys(ctx, s.view.tables[i], keys)
+	})
+	for i, keys := range waiting {
+		if err == nil && len(keys) > 0 {
+			err = s.readKeys(ctx, s.view.tables[i], keys)
+		}
+	}
+	return err
+}
+
+func (s *step) readKeys(ctx context.Context, t *table, keys [][]byte) error {
+	var columns, types, rows []string
+	for _, c := range t.schema.Key {
+		base := t.baseOf(t.Columns[c.Index].Type).SQL
+		columns, types = append(columns, quote(c.Name)+"::"+base), append(types, base)
+	}
+	for first := 1; first <= len(keys); first += len(types) {
+		var row []string
+		for i, base := range types {
+			row = append(row, fmt.Sprintf("$%d::%s", first+i, base))
+		}
+		rows = append(rows, strings.Join(row, ", "))
+	}
+	return s.read(ctx, t, fmt.Sprintf("(%s) IN (VALUES (%s))", strings.Join(columns, ", "), strings.Join(rows, "), (")), keys, nil)
+}
+
+func quoteAll(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = quote(name)
+	}
+	return strings.Join(quoted, ", ")
+}

@@ -1,0 +1,57 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/claimcache/claimcache/source"
+)
+
+// WritesTable makes the table in which [Send] keeps the keys of the writes that it has made. A row
+// may be deleted once no client can still hold its mutation.
+const WritesTable = "CREATE TABLE IF NOT EXISTS claimcache_writes (key text PRIMARY KEY, made_at timestamptz NOT NULL DEFAULT now())"
+
+// A Pool begins transactions. A *pgxpool.Pool is one.
+type Pool interface {
+	Begin(ctx context.Context) (pgx.Tx, error)
+}
+
+// Send returns a function for cache.Send that makes each mutation exactly once. It runs write in
+// the transaction that stores the mutation's key, and that transaction's ID confirms the mutation.
+//
+// A mutation is refused if write returns a [source.Permanent] error, breaks a constraint, has a value
+// that does not fit, or meets a RAISE EXCEPTION. After any other error it is sent again.
+func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutation) error) func(context.Context, source.Mutation) (source.Receipt, error) {
+	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		tx, err := pool.Begin(ctx)
+		if err != nil {
+			return source.Receipt{}, err
+		}
+		defer func() { _ = tx.Rollback(ctx) }() // after a commit it does nothing, and after a failure the connection ends
+
+		// This waits for an earlier attempt that is still under way.
+		var receipt source.Receipt
+		err = tx.QueryRow(ctx, `INSERT INTO claimcache_writes (key) VALUES ($1) ON CONFLICT DO NOTHING
+			RETURNING pg_current_xact_id()::text::int8`, m.Key).Scan(&receipt.Transaction)
+		switch {
+		case errors.Is(err, pgx.ErrNoRows):
+			return source.Receipt{}, nil // it has been made, so any view from now on has it
+		case hasCode(err, undefinedTable):
+			return source.Receipt{}, setupError("postgres: the table for the keys of writes is missing", WritesTable)
+		case hasCode(err, insufficientPrivilege):
+			return source.Receipt{}, setupError("postgres: "+err.Error(), "GRANT INSERT ON claimcache_writes TO %s", quote(tx.Conn().Config().User))
+		case err != nil:
+			return source.Receipt{}, fmt.Errorf("postgres: storing the key of a write: %w", err)
+		}
+		if err = write(ctx, tx, m); err == nil {
+			err = tx.Commit(ctx)
+		}
+		if err != nil {
+			return source.Receipt{}, permanentIf(err, brokenConstraint, badData, raised)
+		}
+		return receipt, nil
+	}
+}
