@@ -68,6 +68,7 @@ type connection struct {
 	request *http.Request
 	who     Identity
 
+	lost     bool           // its cookie's notes are, so the next patch must start over
 	watcher  *watch.Watcher // nil before the first pull
 	followed following
 }
@@ -84,8 +85,8 @@ func (c *connection) SignIn(r *http.Request) error {
 	return nil
 }
 
-func (c *connection) Resume(ctx context.Context, text string, schema []byte) (held duplex.Held, err error) {
-	read := func(tx *store.Tx) (err error) { held, err = c.held(tx, text); return err }
+func (c *connection) Resume(ctx context.Context, client, text string, schema []byte) (held duplex.Held, err error) {
+	read := func(tx *store.Tx) (err error) { held, err = c.held(tx, client, text); return err }
 	err = c.server.db.Read(ctx, read)
 	if err == nil && held.Schema == nil && schema != nil {
 		err = c.server.db.Write(ctx, func(tx *store.Tx) error {
@@ -109,7 +110,7 @@ func (c *connection) Resume(ctx context.Context, text string, schema []byte) (he
 	return held, nil
 }
 
-func (c *connection) held(tx *store.Tx, text string) (held duplex.Held, err error) {
+func (c *connection) held(tx *store.Tx, client, text string) (held duplex.Held, err error) {
 	from, ours := c.server.cookies.readText(text)
 	now, err := tx.Standing(c.who.User, c.group, from.commit())
 	switch {
@@ -122,11 +123,16 @@ func (c *connection) held(tx *store.Tx, text string) (held duplex.Held, err erro
 		return held, duplex.ErrCookie
 	default:
 		v, _, err := from.unpack(tx, view.New())
+		c.lost = errors.Is(err, view.ErrLost)
 		if err == nil {
 			held.Notes = v.Notes()
-		} else if !errors.Is(err, view.ErrLost) {
+		} else if !c.lost {
 			return held, err
 		}
+	}
+	held.Unexplained, err = tx.Unexplained(store.Client{Group: c.group, ID: client})
+	if err != nil {
+		return held, err
 	}
 	held.Refusals, err = tx.Refusals(c.group, 0)
 	if err != nil {

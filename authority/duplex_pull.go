@@ -29,7 +29,7 @@ func (c *connection) Pull(ctx context.Context, req duplex.Pull, patch duplex.Pat
 		return duplex.Pulled{}, err
 	}
 	out := &duplexPatch{Patch: patch}
-	p := pull{Server: c.server, who: c.who, group: c.group, out: out, renew: req.Renew}
+	p := pull{Server: c.server, who: c.who, group: c.group, out: out, renew: req.Renew, whole: c.lost}
 	p.cookie, _ = json.Marshal(req.Cookie) // it is a string
 	for _, call := range req.Calls {
 		p.notes = append(p.notes, call.Note)
@@ -44,6 +44,7 @@ func (c *connection) Pull(ctx context.Context, req duplex.Pull, patch duplex.Pat
 	if err := p.saveParts(ctx); err != nil {
 		return duplex.Pulled{}, err
 	}
+	c.lost = false
 	return out.pulled, c.follow(ctx, &p)
 }
 
@@ -61,12 +62,13 @@ func (c *connection) resolve(ctx context.Context, req duplex.Pull) ([]*asked, er
 			a = &asked{call: wire.Query{Name: call.Name, Args: call.Args}, adapt: req.Adapt}
 		}
 		var err error
-		list[i], err = c.resolveOne(ctx, a)
-		if err != nil && c.server.passing(err) {
-			return nil, fmt.Errorf("the query %.80q: %w", call.Name, err)
-		}
-		if err != nil {
-			refusals[i] = c.server.reason(ctx, call.Name, err)
+		list[i], err = c.resolveOne(a)
+		switch {
+		case err == nil:
+		case c.server.passing(err), errors.Is(err, errPanicked):
+			refusals[i] = c.unexplained(ctx, fmt.Errorf("the query %.80q: %w", call.Name, err))
+		default:
+			refusals[i] = duplex.Refusal{Cause: duplex.Denied, Reason: c.server.reason(ctx, call.Name, err)}
 		}
 	}
 	if len(refusals) > 0 {
@@ -75,15 +77,26 @@ func (c *connection) resolve(ctx context.Context, req duplex.Pull) ([]*asked, er
 	return list, nil
 }
 
-func (c *connection) resolveOne(ctx context.Context, a *asked) (_ *asked, err error) {
+// unexplained returns the refusal for an error whose text is only for the log.
+func (c *connection) unexplained(ctx context.Context, err error) duplex.Refusal {
+	reference := c.server.report(ctx, "the authority could not serve one of a client's queries", slog.Any("error", err))
+	r := duplex.Refusal{Cause: duplex.Broken, Reason: "the server cannot answer this query now, and its log says why " + reference}
+	if c.server.passing(err) {
+		r.Cause = duplex.Passing
+	}
+	return r
+}
+
+var errPanicked = errors.New("it panicked")
+
+func (c *connection) resolveOne(a *asked) (_ *asked, err error) {
 	named, ok := c.server.queries[a.call.Name]
 	if !ok {
 		return nil, fmt.Errorf("the server has no query named %.80q", a.call.Name)
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			reference := c.server.report(ctx, "a named query panicked", slog.String("name", a.call.Name), slog.Any("error", cause), slog.String("stack", string(debug.Stack())))
-			err = errors.New("the server failed while it built this " + reference)
+			err = fmt.Errorf("%w: %v\n%s", errPanicked, cause, debug.Stack())
 		}
 	}()
 	return named.resolve(c.who, a)
@@ -91,7 +104,7 @@ func (c *connection) resolveOne(ctx context.Context, a *asked) (_ *asked, err er
 
 // blame finds the queries that have made a pull fail, by answering each alone.
 func (c *connection) blame(ctx context.Context, list []*asked, patch duplex.Patch, cause error) error {
-	if !c.isQuerysFault(cause) {
+	if !isQuerysFault(ctx, cause) {
 		return duplexError(cause)
 	}
 	refusals := duplex.Refusals{}
@@ -100,13 +113,12 @@ func (c *connection) blame(ctx context.Context, list []*asked, patch duplex.Patc
 			err := c.tryAlone(ctx, tx, a, patch)
 			switch _, denied := errors.AsType[*unserved](err); {
 			case err == nil:
-			case !c.isQuerysFault(err):
+			case !isQuerysFault(ctx, err):
 				return err
 			case denied:
-				reference := c.server.report(ctx, "the authority could not serve one of a client's queries", slog.Any("error", err))
-				refusals[i] = "the server cannot answer this query, and its log says why " + reference
+				refusals[i] = c.unexplained(ctx, err)
 			default:
-				refusals[i] = clip(err.Error())
+				refusals[i] = duplex.Refusal{Cause: duplex.Broken, Reason: clip(err.Error())}
 			}
 		}
 		return nil
@@ -117,9 +129,9 @@ func (c *connection) blame(ctx context.Context, list []*asked, patch duplex.Patc
 	return refusals
 }
 
-func (c *connection) isQuerysFault(err error) bool {
+func isQuerysFault(ctx context.Context, err error) bool {
 	if _, denied := errors.AsType[*unserved](err); denied {
-		return !c.server.passing(err) && !errors.Is(err, context.Canceled)
+		return ctx.Err() == nil
 	}
 	f, failed := errors.AsType[*failure](err)
 	return failed && f.status == http.StatusBadRequest || errors.Is(err, view.ErrTooCostly) || errors.Is(err, duplex.ErrUnfit)

@@ -71,8 +71,9 @@ func (ls *listeners) relayTo(heard func(note []byte)) {
 
 func (ls *listeners) relay(note []byte) {
 	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	for _, heard := range ls.relays {
+	relays := ls.relays
+	ls.mu.Unlock()
+	for _, heard := range relays {
 		heard(note)
 	}
 }

@@ -22,6 +22,7 @@ type pull struct {
 	asked  []*asked
 	notes  []string // for the new cookie to keep
 	renew  bool     // that must be higher, even if nothing has changed
+	whole  bool     // the patch must start over, whatever the cookie
 	out    patch
 
 	ends    []wire.End
@@ -163,7 +164,7 @@ func (p *pull) start(tx *store.Tx) (from cookie, now store.Standing, usable bool
 	case !now.Owned:
 		err = errUnowned
 	case ours && now.Lineage != store.Undone:
-		usable = now.Lineage == store.Kept && from.User == tagOf(p.who.User)
+		usable = now.Lineage == store.Kept && from.User == tagOf(p.who.User) && !p.whole
 	case from.Group == tagOf(p.group):
 		err = forgotten("the server has gone backwards since it gave out this cookie")
 	case from.label != label{}:

@@ -19,11 +19,12 @@ func TestIndexesServeZerosWayOfComparing(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		var tap tap
 		pair := query.Tuple("name", "at")
-		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Indexes: map[string][]string{"t": {"at", "name", pair}}})
+		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Indexes: map[string][]string{"t": {"at", "name", "id", pair}},
+			CompoundIndexes: map[string][][]string{"t": {{"n", "name"}}}})
 		all := rows{}
 		at := func(i int) string { return time.Unix(int64(i)*8*3600, 0).UTC().Format(time.RFC3339) }
 		for i := range 3000 {
-			all[fmt.Sprint("t/", i)] = fmt.Sprintf(`{"id":"%d","at":%q,"name":"n%d"}`, i, at(i), i)
+			all[fmt.Sprintf("t/01H%04d", i)] = fmt.Sprintf(`{"id":"01H%04d","at":%q,"name":"n%[1]d","n":1}`, i, at(i))
 		}
 		write(t, s, all)
 		front := httptest.NewServer(zero.Handler(s, zero.Config{}))
@@ -35,9 +36,11 @@ func TestIndexesServeZerosWayOfComparing(t *testing.T) {
 		middle, _ := query.ValueOf(at(1500))
 		for name, q := range map[string]query.Query{
 			"keys":     query.All().Limit(10),
+			"IDs":      query.Lt("id", "01H2000").OrderByDesc("id").Limit(10),
+			"compound": query.All().OrderBy("n").OrderBy("name").Limit(10),
 			"times":    query.All().OrderByDesc("at").Limit(10),
 			"names":    query.All().OrderBy("name").Limit(10),
-			"cursor":   query.All().OrderBy("at").Limit(10).After(query.Position{Values: []query.Value{middle}, Key: "1500"}.Cursor()),
+			"cursor":   query.All().OrderBy("at").Limit(10).After(query.Position{Values: []query.Value{middle}, Key: "01H1500"}.Cursor()),
 			"range":    query.Gte("at", at(100)).Where(query.Lt("at", at(110))),
 			"relation": query.All().Limit(10).Include("same", query.OnTable("at", "t", "at")),
 			"tuple":    query.All().Limit(10).Include("same", query.OnTable(pair, "t", pair)),

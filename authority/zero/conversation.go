@@ -32,7 +32,7 @@ type conversation struct {
 	schema schema
 
 	store   store
-	refused map[string]bool  // the hashes of queries that have been refused, until they are put again
+	refused map[string]int   // by hash, the put of each query that has been refused
 	expiry  <-chan time.Time // of the next query that nobody wants any more
 	expires time.Time
 }
@@ -45,7 +45,7 @@ func newConversation(h *handler, s *socket, client duplex.Client, r *http.Reques
 		handler: h, socket: s, client: client, request: r, groupID: params.Get(zerowire.ParamGroup),
 		tab:     newTab(params.Get(zerowire.ParamClient)),
 		store:   store{cookie: cookie, reached: cookie, applied: max(applied, 0)},
-		refused: map[string]bool{},
+		refused: map[string]int{},
 	}
 }
 
@@ -77,7 +77,8 @@ func (c *conversation) run(ctx context.Context) (err error) {
 
 func (c *conversation) leave() {
 	if c.group != nil {
-		c.groups.leave(c.group, c.tab)
+		c.group.leave(c.tab)
+		c.groups.release(c.group)
 	}
 }
 
@@ -119,7 +120,7 @@ func (c *conversation) init(ctx context.Context, m zerowire.Init) error {
 	if err != nil {
 		return err
 	}
-	held, err := c.client.Resume(ctx, c.store.cookie, described)
+	held, err := c.client.Resume(ctx, c.tab.client, c.store.cookie, described)
 	if err != nil {
 		return err
 	}
@@ -127,13 +128,18 @@ func (c *conversation) init(ctx context.Context, m zerowire.Init) error {
 	if err != nil {
 		return err
 	}
-	wishes, err := parseNotes(held.Notes)
+	c.store.got, err = parseNotes(held.Notes)
 	if err != nil {
 		return err
 	}
-	c.store.got = hashes(wishes)
+	if err := c.forewarn(ctx, held.Refusals, held.Unexplained); err != nil {
+		return err
+	}
 	c.tab.results.hold(held.Refusals)
-	c.group = c.groups.join(c.groupID, c.tab, wishes)
+	c.group = c.groups.acquire(c.groupID)
+	if err := c.group.join(c.tab, c.store.got); err != nil {
+		return err
+	}
 	if m.ActiveClients != nil {
 		c.group.keepOnly(m.ActiveClients, c.server.Clock().Now())
 	}
@@ -169,11 +175,6 @@ func (c *conversation) change(ctx context.Context, m zerowire.Change) error {
 func (c *conversation) want(ctx context.Context, patch []zerowire.QueryOp) error {
 	if err := checkPatch(patch); err != nil {
 		return err
-	}
-	for _, op := range patch {
-		if op.Op == zerowire.OpPut {
-			delete(c.refused, op.Hash)
-		}
 	}
 	if turnedDown := c.group.change(c.tab, patch, c.server.Clock().Now()); len(turnedDown) > 0 {
 		return send(ctx, c.socket, zerowire.NameTransformError, turnedDown)

@@ -12,8 +12,8 @@ import (
 // that another has stored. So each is sent the rows of all the group's queries, also of tabs that are
 // away. A replica knows a group only while one of its tabs is connected; in between, its cookies do.
 
-// absentClients is the most clients that keep their queries while they have no socket here.
-const absentClients = 64
+// mostTabs bounds a group's clients that have a socket here, and also those that keep their queries without one.
+const mostTabs = 64
 
 // A tab is a client with a socket, as the rest of its group sees it.
 type tab struct {
@@ -45,7 +45,8 @@ type groups struct {
 }
 
 type group struct {
-	id string
+	id    string
+	users int // under the lock of its groups
 
 	mu     sync.Mutex
 	tabs   map[string]*tab // by client
@@ -53,23 +54,40 @@ type group struct {
 	shared bool // it has had a tab on another replica
 }
 
-// join adds a tab whose user is known to own the group, with the queries that its cookie has.
-func (gs *groups) join(id string, t *tab, remembered []wish) *group {
+// acquire returns a group whose user is known to be the caller's. The caller releases it.
+func (gs *groups) acquire(id string) *group {
 	gs.mu.Lock()
 	defer gs.mu.Unlock()
-	g := gs.byID[id]
-	if g == nil {
-		g = &group{id: id, tabs: map[string]*tab{}, wishes: wishList{byHash: map[string]wish{}}}
-		gs.byID[id] = g
+	if gs.byID[id] == nil {
+		gs.byID[id] = &group{id: id, tabs: map[string]*tab{}, wishes: wishList{byHash: map[string]wish{}}}
 	}
+	gs.byID[id].users++
+	return gs.byID[id]
+}
+
+func (gs *groups) release(g *group) {
+	gs.mu.Lock()
+	defer gs.mu.Unlock()
+	g.users--
+	if g.users == 0 {
+		delete(gs.byID, g.id)
+	}
+}
+
+// join adds a tab, with the queries that its cookie has.
+func (g *group) join(t *tab, remembered []wish) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	old := g.tabs[t.client]
+	if old == nil && len(g.tabs) >= mostTabs {
+		return refuse(zerowire.ServerOverloaded, "the client group is past the limit of %d connected tabs; close some", mostTabs)
+	}
 	g.remember(remembered)
-	if old := g.tabs[t.client]; old != nil {
+	if old != nil {
 		close(old.replaced)
 	}
 	g.tabs[t.client] = t
-	return g
+	return nil
 }
 
 // remember adds the queries of a cookie that the group lacks. Its tabs know better what they want themselves.
@@ -83,17 +101,11 @@ func (g *group) remember(wishes []wish) {
 	}
 }
 
-func (gs *groups) leave(g *group, t *tab) {
-	gs.mu.Lock()
-	defer gs.mu.Unlock()
+func (g *group) leave(t *tab) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.tabs[t.client] != t {
-		return
-	}
-	delete(g.tabs, t.client)
-	if len(g.tabs) == 0 {
-		delete(gs.byID, g.id)
+	if g.tabs[t.client] == t {
+		delete(g.tabs, t.client)
 	}
 }
 
@@ -128,10 +140,15 @@ func (g *group) change(t *tab, patch []zerowire.QueryOp, now time.Time) []zerowi
 
 func (g *group) apply(client string, patch []zerowire.QueryOp, now time.Time) (turnedDown []zerowire.QueryError) {
 	own := func(other string) bool { return other == client }
+	for i, op := range slices.Backward(patch) {
+		if op.Op == zerowire.OpClear { // which undoes all before it
+			g.wishes.releaseAll(own, now)
+			patch = patch[i+1:]
+			break
+		}
+	}
 	for _, op := range patch {
 		switch op.Op {
-		case zerowire.OpClear:
-			g.wishes.releaseAll(own, now)
 		case zerowire.OpDel:
 			g.wishes.release(op.Hash, own, now)
 		default:
@@ -152,7 +169,7 @@ func (g *group) apply(client string, patch []zerowire.QueryOp, now time.Time) (t
 
 // limitAbsent bounds the group of a client that never says which others are gone.
 func (g *group) limitAbsent(now time.Time) {
-	if absent := g.absent(); len(absent) > absentClients {
+	if absent := g.absent(); len(absent) > mostTabs {
 		g.drop(absent, now)
 	}
 }

@@ -130,6 +130,8 @@ func TestBadMessagesSayWhy(t *testing.T) {
 	r := start(t, sqlite(t), authority.Config{})
 	for frame, kind := range map[string]zerowire.Kind{
 		`{`: zerowire.InvalidMessage, `["push"]`: zerowire.InvalidMessage, `[1,2]`: zerowire.InvalidMessage, `null`: zerowire.InvalidMessage,
+		`["push",{"pushVersion":1,"clientGroupID":"g","mutations":[` + strings.Repeat("{},", 10_000) + `{}]}]`: zerowire.InvalidMessage,
+		`["deleteClients",{"clientIDs":[` + strings.Repeat(`"",`, 10_000) + `""]}]`:                            zerowire.InvalidMessage,
 		`["push",[]]`:           zerowire.InvalidMessage,
 		`["initConnection",{}]`: zerowire.InvalidMessage,
 		`["changeDesiredQueries",{"desiredQueriesPatch":[{"op":"put"}]}]`:                      zerowire.InvalidMessage,
@@ -149,6 +151,15 @@ func TestBadMessagesSayWhy(t *testing.T) {
 	if err := ann.Until(r.ctx, func() bool { return false }); r.ctx.Err() != nil {
 		t.Fatal(err)
 	}
+}
+
+func TestAGroupHasOnlySoManyTabs(t *testing.T) {
+	r := start(t, sqlite(t), authority.Config{})
+	for i := range 64 {
+		r.tab("ann", "g", fmt.Sprint(i)).connect()
+	}
+	r.contains(r.tab("ann", "g", "more").isRefused(zerowire.ServerOverloaded), "64 connected tabs")
+	r.tab("ann", "g", "0").connect()
 }
 
 func TestARestoredServerDoesNotGoOnFromALaterCookie(t *testing.T) {

@@ -73,5 +73,14 @@ func TestARefusalThatIsNoLongerKeptIsNoSuccess(t *testing.T) {
 	other.push(many...)
 	other.until(func() bool { return other.Applied["other"] == 1100 })
 	r.same("the reason that a connected tab gets", other.Results[zerowire.MutationID{Client: "other", ID: 1}].Message, "no: not-yours")
-	r.contains(ann.connect().Results[zerowire.MutationID{Client: "c", ID: 1}].Message, "no longer knows")
+	r.contains(ann.connect().Told[0].Result.Message, "no longer knows")
+}
+
+func TestATabThatTakesOverAnothersStoreStillHearsOfItsRefusal(t *testing.T) {
+	r := start(t, sqlite(t), authority.Config{})
+	ann, other := r.tab("ann", "g", "c").connect(), r.tab("ann", "g", "other").connect()
+	ann.push(call(1, "refuse", ""))
+	other.until(func() bool { return other.Applied["c"] == 1 })
+	ann.Cookie = other.Cookie // the client itself has heard of no mutation
+	r.same("told", len(ann.connect().Told), 1)
 }

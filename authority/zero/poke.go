@@ -24,10 +24,14 @@ type store struct {
 	cookie string
 	// reached is a cookie for the same rows, which may be later. A pull that finds nothing is not sent.
 	reached string
-	got     map[string]bool
-	notes   []string
-	applied int64 // the ID of the client's own last mutation
+	got     []wish
+	applied int64 // the ID of the client's own last mutation that it has heard of
 	pokes   int
+}
+
+// shows reports whether a query is whole in the store, and a client wanted it then.
+func (s *store) shows(client, hash string) bool {
+	return slices.ContainsFunc(s.got, func(w wish) bool { return w.Hash == hash && w.wantedBy(client) })
 }
 
 // poke brings the client up to date, without the queries that turn out to be refused.
@@ -42,15 +46,26 @@ func (c *conversation) poke(ctx context.Context) error {
 		if !some {
 			return err
 		}
-		var reasons []zerowire.QueryError
-		for _, i := range slices.Sorted(maps.Keys(refusals)) {
-			c.refused[wishes[i].Hash] = true
-			reasons = append(reasons, queryError(wishes[i].Hash, wishes[i].Name, refusals[i]))
-		}
-		if err := send(ctx, c.socket, zerowire.NameTransformError, reasons); err != nil {
+		if err := c.refuse(ctx, wishes, refusals); err != nil {
 			return err
 		}
 	}
+}
+
+// refuse has some queries fail alone, unless the client would be misled by that.
+func (c *conversation) refuse(ctx context.Context, wishes []wish, refusals duplex.Refusals) error {
+	var reasons []zerowire.QueryError
+	for _, i := range slices.Sorted(maps.Keys(refusals)) {
+		w, r := wishes[i], refusals[i]
+		// The stock client drops the error of a query that it has shown as complete, and would show it as empty.
+		unheard := r.Cause == duplex.Broken && c.schema.stock && c.store.shows(c.tab.client, w.Hash)
+		if w.wantedBy(c.tab.client) && (unheard || r.Cause == duplex.Passing) {
+			return refuse(zerowire.ServerOverloaded, "the query %.80q: %s", w.Name, r.Reason)
+		}
+		c.refused[w.Hash] = w.put
+		reasons = append(reasons, queryError(w.Hash, w.Name, r.Reason))
+	}
+	return send(ctx, c.socket, zerowire.NameTransformError, reasons)
 }
 
 // wishes returns the group's queries that have not been refused, and waits for the next to expire.
@@ -65,18 +80,20 @@ func (c *conversation) wishes() []wish {
 	}
 	if len(c.refused) > 0 {
 		wanted := hashes(wishes)
-		maps.DeleteFunc(c.refused, func(hash string, _ bool) bool { return !wanted[hash] })
+		maps.DeleteFunc(c.refused, func(hash string, _ int) bool { return !wanted[hash] })
 	}
-	return slices.DeleteFunc(wishes, func(w wish) bool { return c.refused[w.Hash] })
+	return slices.DeleteFunc(wishes, func(w wish) bool {
+		put, refused := c.refused[w.Hash]
+		return refused && put == w.put
+	})
 }
 
 func (c *conversation) pokeFor(ctx context.Context, wishes []wish) error {
 	s := &c.store
 	settled := c.tab.results.settled()
 	pull := duplex.Pull{Cookie: s.reached, Adapt: c.schema.adapt, Renew: len(settled) > 0}
-	var notes []string
 	for _, w := range wishes {
-		pull.Calls, notes = append(pull.Calls, w.call()), append(notes, w.note)
+		pull.Calls = append(pull.Calls, w.call())
 	}
 	p := &patch{schema: c.schema, id: strconv.Itoa(s.pokes)}
 	defer p.full.Close()
@@ -88,21 +105,20 @@ func (c *conversation) pokeFor(ctx context.Context, wishes []wish) error {
 	if p.cleared {
 		s.got = nil
 	}
-	got, last := hashes(wishes), &p.open
-	last.Got, last.Applied = gotPatch(s.got, got), pulled.LastMutationIDChanges
+	last := &p.open
+	last.Got, last.Applied = gotPatch(hashes(s.got), hashes(wishes)), pulled.LastMutationIDChanges
 	last.Results, last.Unexplained = c.tab.results.patch(settled, pulled.Refusals), pulled.Unexplained
-	last.Results = append(last.Results, unexplained(c.tab.client, s.applied, pulled.Unexplained[c.tab.client])...)
 	news := p.cleared || p.full.Len()+len(last.Rows)+len(last.Got)+len(last.Applied)+len(last.Results) > 0
-	if !news && s.pokes > 0 && slices.Equal(notes, s.notes) {
+	if !news && s.pokes > 0 && slices.EqualFunc(wishes, s.got, func(a, b wish) bool { return a.note == b.note }) {
 		return nil
 	}
-	if err := c.forewarn(ctx, last.Results); err != nil {
+	if err := c.forewarn(ctx, pulled.Refusals, pulled.Unexplained[c.tab.client]); err != nil {
 		return err
 	}
 	if err := p.send(ctx, c.socket, s.cookie, pulled.Cookie); err != nil {
 		return err
 	}
-	s.cookie, s.got, s.notes, s.applied = pulled.Cookie, got, notes, max(s.applied, last.Applied[c.tab.client])
+	s.cookie, s.got, s.applied = pulled.Cookie, wishes, max(s.applied, last.Applied[c.tab.client])
 	s.pokes++
 	return nil
 }

@@ -183,13 +183,53 @@ func TestARefusedQueryFailsAlone(t *testing.T) {
 		}
 		ann.has("n", "notes/a")
 	}
+}
 
-	// A query that was got, and then meets a bad row, loses its rows and is no longer got.
+// The stock client drops the error of a query that has been complete, and would show it as empty.
+func TestAQueryThatBreaksAfterItWasCompleteStopsTheTabsThatShowIt(t *testing.T) {
+	r := start(t, sqlite(t), authority.Config{})
 	r.write("tasks/5", `{"id":5}`)
-	ann.change(task("5")).gets("n q", "notes/a tasks/5")
-	r.write("tasks/5", `{"id":5,"due":true}`, "notes/b", `{"id":"b"}`)
-	ann.poked().has("n", "notes/a notes/b")
-	r.contains(ann.Refused["q"], `"5" of "tasks"`)
+	ann, other := r.tab("ann", "g", "c").connect(put("t", tasks())), r.tab("ann", "g", "other").connect(put("n", notes()))
+	ann.gets("n t", "tasks/5")
+	r.write("tasks/6", `{"id":6,"due":true}`, "notes/a", `{"id":"a"}`)
+	r.contains(ann.fails(zerowire.ServerOverloaded), `"6" of "tasks"`)
+	other.gets("n", "notes/a")
+	r.ok(ann.Connect(r.ctx, put("t", tasks())))
+	ann.fails(zerowire.ServerOverloaded)
+	ann.has("n t", "tasks/5")
+
+	reloaded := r.tab("ann", "g", "reloaded")
+	reloaded.Store = ann.Clone()
+	reloaded.connect(put("t", tasks())).has("n", "notes/a")
+	r.contains(reloaded.Refused["t"], `"6" of "tasks"`)
+
+	r.write("tasks/6", "")
+	ann.connect(put("t", tasks())).has("n t", "notes/a tasks/5")
+	other.gets("n t", "notes/a tasks/5")
+}
+
+func TestAQueryThatNobodyWantsStopsNothing(t *testing.T) {
+	var down atomic.Bool
+	flaky := authority.DefineQuery("flaky", func(authority.Identity, any) (query.Query, error) {
+		return tasks(), map[bool]error{true: authority.ErrTemporary}[down.Load()]
+	})
+	r := start(t, sqlite(t), authority.Config{Queries: []authority.Query{flaky}})
+	ann := r.tab("ann", "g", "c").connect(zerotest.Put("f", "flaky", -1))
+	ann.Close()
+	down.Store(true)
+	ann.connect(put("n", notes())).has("n", "")
+}
+
+func TestACookieWhoseQueriesAreLostStartsOver(t *testing.T) {
+	r := start(t, sqlite(t), authority.Config{Permission: func(context.Context, authority.Identity, string, authority.Reader) (query.Query, error) {
+		return query.Not(query.ByKey(strings.Repeat("long", 500))), nil
+	}})
+	r.write("notes/a", `{"id":"a"}`)
+	ann := r.tab("ann", "g", "c").connect(put("n", notes()), put("none", query.ByKey("x").From("notes")))
+	ann.Close()
+	r.clock.Jump(time.Hour)
+	r.ok(r.server.Prune(r.ctx, 0))
+	ann.connect(put("n", notes())).has("n", "notes/a")
 }
 
 func TestAPassingFaultHasTheClientReconnect(t *testing.T) {

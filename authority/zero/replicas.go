@@ -36,7 +36,7 @@ func (g *group) patchOf(client string) []zerowire.QueryOp {
 	defer g.mu.Unlock()
 	patch := []zerowire.QueryOp{{Op: zerowire.OpClear}}
 	for _, w := range g.wishes.byHash {
-		if slices.Contains(w.Clients, client) {
+		if w.wantedBy(client) {
 			args := slices.Concat([]byte("["), w.Args, []byte("]"))
 			patch = append(patch, zerowire.QueryOp{Op: zerowire.OpPut, Hash: w.Hash, Name: w.Name, Args: args, TTL: new(float64(w.TTL))})
 		}

@@ -67,44 +67,43 @@ func (r *results) patch(settled []zerowire.MutationID, refusals []wire.Refusal) 
 	r.mu.Unlock()
 	r.hold(refusals)
 	for _, refusal := range refusals {
-		ops = append(ops, putResult(refusal))
+		ops = append(ops, zerowire.ResultOp{Op: zerowire.OpPut, Mutation: new(outcomeOf(refusal))})
 	}
 	return ops
 }
 
-func putResult(r wire.Refusal) zerowire.ResultOp {
+func outcomeOf(r wire.Refusal) zerowire.Outcome {
 	result := zerowire.Result{Error: zerowire.AppError, Message: r.Reason}
 	if r.Code != "" {
 		result.Details, _ = json.Marshal(map[string]string{"code": r.Code}) // strings always marshal
 	}
-	return zerowire.ResultOp{Op: zerowire.OpPut, Mutation: &zerowire.Outcome{ID: zerowire.MutationID{Client: r.ClientID, ID: r.ID}, Result: result}}
+	return zerowire.Outcome{ID: zerowire.MutationID{Client: r.ClientID, ID: r.ID}, Result: result}
 }
 
-// unexplainedAtOnce bounds the results that say so. A client with more mutations unconfirmed has long given up on them.
+// unexplainedAtOnce bounds the mutations that a client is told so of. One with more unconfirmed has long given up on them.
 const unexplainedAtOnce = 10_000
 
-// unexplained returns results for a client's mutations after one ID and through another, of which the
-// server no longer knows which it refused. With no result the stock client would report success.
-func unexplained(client string, after, through int64) (ops []zerowire.ResultOp) {
-	for id := max(after, through-unexplainedAtOnce) + 1; id <= through; id++ {
-		reason := "the server has processed this, and no longer knows whether it refused it"
-		ops = append(ops, putResult(wire.Refusal{ClientID: client, ID: id, Reason: reason, Code: zerowire.Unexplained}))
+// forewarn tells a stock client of its own refusals that it may not have heard of, and of its mutations up to
+// unexplained, of which the server no longer knows. That client reports success for a mutation whose ID it
+// hears of before it has read a result: as when a poke arrives while it is still connecting, or is cut off
+// before it is applied, or went to a tab whose store it has taken over.
+func (c *conversation) forewarn(ctx context.Context, refusals []wire.Refusal, unexplained int64) error {
+	if !c.schema.stock {
+		return nil
 	}
-	return ops
-}
-
-// forewarn tells a client of its own refusals ahead of the poke that has them. The stock client notes a
-// last mutation ID as it arrives, and reads the results only when it applies the poke. If it finishes
-// connecting in between, or the socket is cut, it would report success.
-func (c *conversation) forewarn(ctx context.Context, ops []zerowire.ResultOp) error {
 	var own zerowire.PushResponse
-	for _, op := range ops {
-		if op.Mutation != nil && op.Mutation.ID.Client == c.tab.client {
-			own.Mutations = append(own.Mutations, *op.Mutation)
+	for id := max(c.store.applied, unexplained-unexplainedAtOnce) + 1; id <= unexplained; id++ {
+		reason := "the server has processed this, and no longer knows whether it refused it"
+		own.Mutations = append(own.Mutations, outcomeOf(wire.Refusal{ClientID: c.tab.client, ID: id, Reason: reason, Code: zerowire.Unexplained}))
+	}
+	for _, r := range refusals {
+		if r.ClientID == c.tab.client && r.ID > c.store.applied {
+			own.Mutations = append(own.Mutations, outcomeOf(r))
 		}
 	}
 	if len(own.Mutations) == 0 {
 		return nil
 	}
+	c.store.applied = own.Mutations[len(own.Mutations)-1].ID.ID
 	return send(ctx, c.socket, zerowire.NamePushResponse, own)
 }

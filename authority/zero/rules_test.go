@@ -51,6 +51,13 @@ func dues() *rapid.Generator[string] {
 // The lanes in oracle/zero judge every kind of query by Zero's own engine. This needs no Node.
 func TestAWindowIsRightByZerosRules(t *testing.T) {
 	t.Parallel()
+	t.Run("times", func(t *testing.T) { checkWindows(t, dues()) })
+	t.Run("no row has a time", func(t *testing.T) {
+		checkWindows(t, rapid.SampledFrom([]string{"", "2", "2024-03", "2024-03-01x", "2024-03-01T00", "2024-03-01T9", "2024-02-30", "later"}))
+	})
+}
+
+func checkWindows(t *testing.T, stored *rapid.Generator[string]) {
 	rigs := []*rig{start(t, sqlite(t), authority.Config{}), start(t, sqlite(t), authority.Config{Indexes: map[string][]string{"tasks": {"due"}}})}
 	tabs := []tab{rigs[0].tab("ann", "g", "c").connect(), rigs[1].tab("ann", "g", "c").connect()}
 	round := 0
@@ -58,7 +65,7 @@ func TestAWindowIsRightByZerosRules(t *testing.T) {
 		var all []task
 		var rows []string
 		for _, id := range []int{-3, -20, 1, 2, 9, 10, 11, 100} {
-			all = append(all, task{id, rapid.Ptr(dues(), true).Draw(t, "due")})
+			all = append(all, task{id, rapid.Ptr(stored, true).Draw(t, "due")})
 			text, _ := json.Marshal(all[len(all)-1])
 			rows = append(rows, fmt.Sprint("tasks/", id), string(text))
 		}

@@ -14,11 +14,8 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// These bound a client's schema.
-const (
-	schemaBytes = 1 << 20
-	keyColumns  = 32
-)
+// keyColumns bounds a primary key.
+const keyColumns = 32
 
 // The types of columns. One of any other type may hold any value.
 const (
@@ -32,6 +29,7 @@ const (
 type schema struct {
 	Tables map[string]zerowire.Table
 	keys   map[string][]string // see [Config.Keys]
+	stock  bool                // it lists columns
 }
 
 // parseSchema reads a stored schema, and puts the columns of its keys in the order that the app has given.
@@ -41,6 +39,7 @@ func parseSchema(text []byte, keys map[string][]string) (schema, error) {
 		return s, err
 	}
 	for name, table := range s.Tables {
+		s.stock = s.stock || len(table.Columns) > 0
 		if slices.Equal(slices.Sorted(slices.Values(keys[name])), slices.Sorted(slices.Values(table.PrimaryKey))) {
 			table.PrimaryKey = keys[name]
 			s.Tables[name] = table
@@ -59,11 +58,7 @@ func schemaText(s *zerowire.Schema) ([]byte, error) {
 			return nil, refuse(zerowire.SchemaVersionNotSupported, "the table %.80q needs a primary key of 1 to %d columns", name, keyColumns)
 		}
 	}
-	text, err := json.Marshal(s)
-	if len(text) > schemaBytes {
-		return nil, refuse(zerowire.SchemaVersionNotSupported, "the schema is past the limit of %d MiB", schemaBytes>>20)
-	}
-	return text, err
+	return json.Marshal(s)
 }
 
 // fit returns a stored row with null in each column that it lacks, since the stock client does not take

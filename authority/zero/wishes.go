@@ -18,8 +18,6 @@ const (
 	longestTTL = 10 * time.Minute
 	// wishBytes bounds the names and arguments of all a group's queries.
 	wishBytes = 4 << 20
-	// patchOps bounds the changes to queries in one message.
-	patchOps = 10 * wire.Queries
 )
 
 // A wish is a query of a group's. The group's cookies keep it as JSON, so that is part of the stored format.
@@ -32,7 +30,10 @@ type wish struct {
 	Left    int64           `json:"l,omitempty"` // with none, when the last let it go, in Unix milliseconds
 
 	note string
+	put  int // is another for each put, so that a refused query is tried again
 }
+
+func (w wish) wantedBy(client string) bool { return slices.Contains(w.Clients, client) }
 
 func (w wish) call() duplex.Call { return duplex.Call{Name: w.Name, Args: w.Args, Note: w.note} }
 func (w wish) bytes() int        { return len(w.Name) + len(w.Args) }
@@ -56,9 +57,6 @@ func hashes(wishes []wish) map[string]bool {
 }
 
 func checkPatch(patch []zerowire.QueryOp) error {
-	if len(patch) > patchOps {
-		return refuse(zerowire.InvalidMessage, "a message is past the limit of %d changes to queries", patchOps)
-	}
 	for _, op := range patch {
 		if op.Op != zerowire.OpClear && (op.Op != zerowire.OpPut && op.Op != zerowire.OpDel || !validID(op.Hash)) {
 			return refuse(zerowire.InvalidMessage, "a change to queries is a clear, or a put or a del of a hash of 1 to %d bytes", wire.IDBytes)
@@ -69,11 +67,11 @@ func checkPatch(patch []zerowire.QueryOp) error {
 
 // wishOf returns the wish that a put states, with no clients.
 func wishOf(put zerowire.QueryOp) (w wish, err error) {
-	var args []json.RawMessage
+	var args zerowire.Args
 	switch {
 	case put.Name == "":
 		return w, errors.New("the server answers only named queries; define this one with defineQuery, and in the server's Config.Queries")
-	case len(put.Args) > 0 && json.Unmarshal(put.Args, &args) != nil, len(args) > 1:
+	case len(put.Args) > 0 && json.Unmarshal(put.Args, &args) != nil:
 		return w, errors.New("a query has a list of at most one argument")
 	}
 	w = wish{Hash: put.Hash, Name: put.Name, TTL: defaultTTL.Milliseconds()}
@@ -98,6 +96,7 @@ func queryError(hash, name, reason string) zerowire.QueryError {
 type wishList struct {
 	byHash map[string]wish
 	bytes  int
+	puts   int
 }
 
 func (l *wishList) set(w wish) {
@@ -119,7 +118,8 @@ func (l *wishList) add(client string, w wish, here func(client string) bool) err
 	if err := l.makeRoom(w, here); err != nil {
 		return err
 	}
-	w.Clients, w.Left = append(slices.Clone(old.Clients), client), 0
+	l.puts++
+	w.Clients, w.Left, w.put = append(slices.Clone(old.Clients), client), 0, l.puts
 	slices.Sort(w.Clients)
 	w.Clients = slices.Compact(w.Clients)
 	if len(w.Clients) > 1 {

@@ -44,7 +44,7 @@ type Server interface {
 	Connect(r *http.Request, group string) (c Client, user string, err error)
 	// Tell sends a note to the other replicas, if there are any and it is short enough. It may be lost.
 	Tell(ctx context.Context, note []byte) error
-	// Hear has heard called with each note of another replica. That must not wait.
+	// Hear has heard called with each note of another replica. News of commits waits for it.
 	Hear(heard func(note []byte))
 	// Explain logs a fault, and returns what a client may be told of it.
 	Explain(ctx context.Context, fault error) string
@@ -57,8 +57,8 @@ type Server interface {
 type Client interface {
 	// SignIn replaces the request that names the caller, who must stay the same user.
 	SignIn(r *http.Request) error
-	// Resume checks a cookie, which may be empty, and stores a new group's schema. It comes before any pull.
-	Resume(ctx context.Context, cookie string, schema []byte) (Held, error)
+	// Resume checks a client's cookie, which may be empty, and stores a new group's schema. It comes before any pull.
+	Resume(ctx context.Context, client, cookie string, schema []byte) (Held, error)
 	// Pull writes the patch from a cookie to the answers of some calls. It may fail with [Refusals].
 	Pull(ctx context.Context, p Pull, patch Patch) (Pulled, error)
 	// Push applies at most [wire.Mutations] mutations, and skips replays.
@@ -73,6 +73,8 @@ type Held struct {
 	Schema   []byte
 	Notes    []string       // of the calls that its cookie was given for, unless the next patch will clear
 	Refusals []wire.Refusal // all that are kept for its group
+	// Unexplained is the client's last mutation that may have been refused though Refusals lacks it.
+	Unexplained int64
 }
 
 // A Pull asks for a patch.
@@ -110,8 +112,24 @@ type Pulled struct {
 	wire.Progress
 }
 
-// Refusals has the reasons why some of a pull's calls cannot be answered, by their indexes.
-type Refusals map[int]string
+// Refusals says why some of a pull's calls cannot be answered, by their indexes.
+type Refusals map[int]Refusal
+
+// A Refusal is of one call.
+type Refusal struct {
+	Cause  Cause
+	Reason string // which the client may be told
+}
+
+// A Cause says what a [Refusal] tells of the call's rows.
+type Cause int
+
+// The causes.
+const (
+	Denied  Cause = iota // the app's function gives this user no such query
+	Broken               // it has rows, but they cannot be sent
+	Passing              // it may be answered later
+)
 
 // Error counts them.
 func (r Refusals) Error() string { return fmt.Sprintf("%d queries are refused", len(r)) }

@@ -112,3 +112,9 @@ func (tx *Tx) Refusals(group string, since int64) (refusals []wire.Refusal, err 
 		})
 	return refusals, err
 }
+
+// Unexplained returns the last of a client's mutations whose refusal may have been dropped, or 0.
+func (tx *Tx) Unexplained(c Client) (id int64, err error) {
+	_, err = tx.get(`SELECT unexplained FROM claimcache_clients WHERE group_id = ? AND id = ?`, []any{[]byte(c.Group), []byte(c.ID)}, &id)
+	return id, err
+}

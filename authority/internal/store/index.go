@@ -19,6 +19,27 @@ type Index struct {
 	Then  []query.Path `json:"then,omitempty"`
 	// Unicode names the tables by which its text was folded, if it is.
 	Unicode string `json:"unicode,omitempty"`
+	// Timed has the places of those of its fields that have ever held a time.
+	Timed []int `json:"timed,omitempty"`
+}
+
+// Timeless reports whether an index shows that no row of a table has a time in a field.
+func (tx *Tx) Timeless(table string, field query.Path) bool {
+	return slices.ContainsFunc(tx.head.indexes, func(ix Index) bool {
+		place := slices.IndexFunc(ix.fields(), func(own query.Path) bool { return slices.Equal(own, field) })
+		return ix.Table == table && place >= 0 && !slices.Contains(ix.Timed, place)
+	})
+}
+
+// noteTimes adds to Timed the fields in which a row has a time, and reports whether any is new.
+func (ix *Index) noteTimes(row []byte) (added bool) {
+	fields := Row{Value: row}.Fields()
+	for place, field := range ix.fields() {
+		if derived.KindOf(field) == derived.None && !slices.Contains(ix.Timed, place) && fields.Field(field).IsTime() {
+			ix.Timed, added = append(ix.Timed, place), true
+		}
+	}
+	return added
 }
 
 func (ix Index) fields() []query.Path { return append([]query.Path{ix.Field}, ix.Then...) }
@@ -66,17 +87,23 @@ func (ix Index) terms(row []byte) (terms [][]byte) {
 	return slices.CompactFunc(terms, bytes.Equal)
 }
 
-// termChanges holds pairs of a term and an ID.
-type termChanges struct{ gone, made []any }
+type termChanges struct {
+	gone, made []any // pairs of a term and an ID
+	timed      bool  // an index's Timed has grown
+}
 
+// add notes the terms that a write changes, and updates the indexes' Timed.
 func (c *termChanges) add(indexes []Index, name Name, before, after []byte) error {
 	table, _ := name.Split()
-	for _, ix := range indexes {
+	for i, ix := range indexes {
 		if ix.Table != table {
 			continue
 		}
 		if ix.foreign() {
 			return fmt.Errorf("a replica with Unicode %s has built an index of the table %q, and this one has %s; build all replicas alike, and restart this one", ix.Unicode, table, words.Version)
+		}
+		if after != nil && indexes[i].noteTimes(after) {
+			c.timed = true
 		}
 		old, next := ix.terms(before), ix.terms(after)
 		c.gone, c.made = appendOnlyIn(c.gone, name, old, next), appendOnlyIn(c.made, name, next, old)
@@ -133,11 +160,15 @@ func (tx *Tx) addIndexes(indexes []Index) error {
 		if slices.ContainsFunc(tx.head.indexes, func(o Index) bool { return bytes.Equal(o.prefix(), ix.prefix()) }) {
 			continue
 		}
-		if err := tx.fill(ix); err != nil {
+		tx.head.indexes = append(tx.head.indexes, ix)
+		if err := tx.fillLast(); err != nil {
 			return err
 		}
-		tx.head.indexes = append(tx.head.indexes, ix)
 	}
+	return tx.saveIndexes()
+}
+
+func (tx *Tx) saveIndexes() error {
 	list, err := json.Marshal(tx.head.indexes)
 	if err != nil {
 		return err
@@ -145,13 +176,15 @@ func (tx *Tx) addIndexes(indexes []Index) error {
 	return tx.Exec(`UPDATE claimcache_head SET indexes = ?, unbuilt = '[]'`, string(list))
 }
 
-func (tx *Tx) fill(ix Index) error {
-	for from, end := bounds(ix.Table); ; {
+// fillLast builds the last of the head's indexes.
+func (tx *Tx) fillLast() error {
+	last := tx.head.indexes[len(tx.head.indexes)-1:]
+	for from, end := bounds(last[0].Table); ; {
 		var terms termChanges
 		more := false
 		err := tx.rows(`id >= ? AND id < ? AND value IS NOT NULL ORDER BY id LIMIT 1000`, []any{from, end}, func(row Row) error {
 			from, more = append(row.Name.id(), 0), true
-			return terms.add([]Index{ix}, row.Name, nil, row.Value)
+			return terms.add(last, row.Name, nil, row.Value)
 		})
 		if err != nil || !more {
 			return err

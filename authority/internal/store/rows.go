@@ -129,7 +129,10 @@ func (tx *Tx) put(rows []Row) error {
 	if err := tx.insert(upsert, 4, current); err != nil {
 		return err
 	}
-	return terms.write(tx)
+	if err := terms.write(tx); err != nil || !terms.timed {
+		return err
+	}
+	return tx.saveIndexes()
 }
 
 func nullable(value []byte) any {

@@ -56,7 +56,10 @@ func (r Rows) scan(s *Selection, want int, fn func(store.Row, *match.Row) error)
 	if condition := r.conditions[q.Table]; condition != nil {
 		filter = predicate.Node{Op: predicate.And, Of: []predicate.Node{filter, condition.filter()}}
 	}
-	search, stop := plan(s, filter, want)
+	if _, err := r.Tx.Head(); err != nil { // which lists the indexes
+		return err
+	}
+	search, stop := plan(r.Tx, s, filter, want)
 	return r.Tx.Candidates(search, func(row store.Row, apart bool) error {
 		fields := row.Fields()
 		if apart && stop.before(fields) {

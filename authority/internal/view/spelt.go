@@ -11,8 +11,9 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// Some clients compare times as text, so their queries have spelt fields. No index has those. But a time's
-// text is within a day of its instant, so an index on the stored field finds all their rows, and few others.
+// Some clients compare times as text, so their queries have spelt fields. No index has those, but one on the
+// stored field serves. If that has never held a time, its order is theirs. If it has, a time's text is within
+// a day of its instant, so a search reads that much further.
 
 // stored returns the field that a spelt one is computed from, and whether it is one.
 func stored(field query.Path) (query.Path, bool) {
@@ -33,17 +34,17 @@ func stored(field query.Path) (query.Path, bool) {
 }
 
 // unspelt returns a condition on stored fields that holds wherever n does.
-func unspelt(n predicate.Node) predicate.Node {
+func unspelt(n predicate.Node, timeless func(stored query.Path) bool) predicate.Node {
 	n.Of = slices.Clone(n.Of)
 	for i, operand := range n.Of {
-		n.Of[i] = unspelt(operand)
+		n.Of[i] = unspelt(operand, timeless)
 	}
 	field, spelt := stored(n.Field)
 	switch {
 	case !spelt || n.Op != predicate.In:
 		return n
 	case derived.KindOf(field) != derived.Tuple:
-		return predicate.Node{Op: predicate.In, Field: field, Set: n.Set.Unspelt()}
+		return predicate.Node{Op: predicate.In, Field: field, Set: n.Set.Unspelt(timeless(field))}
 	}
 	tuples, listed := n.Set.Points()
 	if !listed {
@@ -72,7 +73,7 @@ func unspeltTuple(field query.Path, tuple query.Value) query.Value {
 type stop struct {
 	selection *Selection
 	want      int
-	field     query.Path // the stored field of the first term, if that is spelt
+	field     query.Path // the stored field of the first term, if that is spelt and may be a time
 
 	found int
 	edge  query.Value // of those that are wanted, the last in that term
@@ -80,14 +81,20 @@ type stop struct {
 }
 
 // plan returns the search for at least the rows of s, and when to stop it.
-func plan(s *Selection, filter predicate.Node, want int) (store.Search, *stop) {
+func plan(tx *store.Tx, s *Selection, filter predicate.Node, want int) (store.Search, *stop) {
 	q, st := s.Query, &stop{selection: s, want: want}
-	search := store.Search{Table: q.Table, Filter: unspelt(filter), Order: q.Order, Start: q.Start, Through: s.Through, Want: want}
-	if len(q.Order) == 0 || derived.KindOf(q.Order[0].Field) != derived.Spelt {
+	timeless := func(field query.Path) bool { return tx.Timeless(q.Table, field) }
+	search := store.Search{Table: q.Table, Filter: unspelt(filter, timeless), Order: slices.Clone(q.Order), Start: q.Start, Through: s.Through, Want: want}
+	for i, term := range q.Order {
+		if field, spelt := stored(term.Field); spelt && timeless(field) {
+			search.Order[i].Field = field
+			search.Start, search.Through = withValue(search.Start, i, predicate.AsText), withValue(search.Through, i, predicate.AsText)
+		}
+	}
+	if len(q.Order) == 0 || derived.KindOf(search.Order[0].Field) != derived.Spelt {
 		return search, st
 	}
 	st.field, _ = stored(q.Order[0].Field)
-	search.Order = slices.Clone(q.Order)
 	search.Order[0].Field = st.field
 	// A bound near a time has no place in the index's order, and becomes a wider condition.
 	bound := func(p *query.Position, lower bool) *query.Position {
@@ -96,9 +103,7 @@ func plan(s *Selection, filter predicate.Node, want int) (store.Search, *stop) {
 		}
 		blur := predicate.Blur(p.Values[0])
 		if blur.IsPoint() {
-			exact := *p
-			exact.Values = append([]query.Value{blur.Lo.Value}, p.Values[1:]...)
-			return &exact
+			return withValue(p, 0, predicate.Unspelt)
 		}
 		side := predicate.Between(predicate.Start(), blur.Hi)
 		if lower {
@@ -107,9 +112,20 @@ func plan(s *Selection, filter predicate.Node, want int) (store.Search, *stop) {
 		search.Filter = predicate.Node{Op: predicate.And, Of: []predicate.Node{search.Filter, {Op: predicate.In, Field: st.field, Set: side}}}
 		return nil
 	}
-	search.Start = bound(q.Start, !q.Order[0].Desc)
-	search.Through = bound(s.Through, q.Order[0].Desc)
+	search.Start = bound(search.Start, !q.Order[0].Desc)
+	search.Through = bound(search.Through, q.Order[0].Desc)
 	return search, st
+}
+
+// withValue returns a position, which may be nil, with one of its values changed.
+func withValue(p *query.Position, i int, change func(query.Value) query.Value) *query.Position {
+	if p == nil {
+		return nil
+	}
+	changed := *p
+	changed.Values = slices.Clone(p.Values)
+	changed.Values[i] = change(p.Values[i])
+	return &changed
 }
 
 // before reports whether the scan can stop at a row that sorts after all the earlier ones in the index.

@@ -40,15 +40,26 @@ func Blur(spelt query.Value) Span {
 	return Point(v)
 }
 
-// Unspelt returns a set that has every value whose spelling is in s.
-func (s Set) Unspelt() Set {
+// AsText returns the value that is no time and is spelt so. It has the same place among others that are none.
+func AsText(spelt query.Value) query.Value {
+	if v := Unspelt(spelt); v.Kind() == query.String {
+		return query.KeyValue(v.String())
+	}
+	return spelt
+}
+
+// Unspelt returns a set that has every value whose spelling is in s. With timeless, it may leave out times.
+func (s Set) Unspelt(timeless bool) Set {
 	spans := make([]Span, len(s))
 	for i, span := range s {
-		if span.IsPoint() {
+		switch {
+		case timeless:
+			spans[i] = Span{Cut{AsText(span.Lo.Value), span.Lo.After}, Cut{AsText(span.Hi.Value), span.Hi.After}}
+		case span.IsPoint():
 			spans[i] = Point(Unspelt(span.Lo.Value))
-			continue
+		default:
+			spans[i] = Span{Blur(span.Lo.Value).Lo, Blur(span.Hi.Value).Hi}
 		}
-		spans[i] = Span{Blur(span.Lo.Value).Lo, Blur(span.Hi.Value).Hi}
 	}
 	return union(spans)
 }

@@ -51,11 +51,11 @@ func (m Message) MarshalJSON() ([]byte, error) { return Encode(m.Name, m.Body) }
 
 // UnmarshalJSON reads a list of a name and a body.
 func (m *Message) UnmarshalJSON(frame []byte) error {
-	var parts []json.RawMessage
+	var parts [3]json.RawMessage // any more are not kept
 	if err := json.Unmarshal(frame, &parts); err != nil {
 		return fmt.Errorf("a message is a list of a name and a body: %w", err)
 	}
-	if len(parts) != 2 || json.Unmarshal(parts[0], &m.Name) != nil {
+	if parts[1] == nil || parts[2] != nil || json.Unmarshal(parts[0], &m.Name) != nil {
 		return errors.New("a message is a list of a name and a body")
 	}
 	m.Body = parts[1]
@@ -72,15 +72,15 @@ const (
 
 // Init is the body of initConnection.
 type Init struct {
-	Patch         []QueryOp `json:"desiredQueriesPatch"` // required, so never nil
-	Schema        *Schema   `json:"clientSchema,omitempty"`
-	ActiveClients []string  `json:"activeClients,omitempty"`
-	Deleted       *Deleted  `json:"deleted,omitempty"`
+	Patch         List[QueryOp] `json:"desiredQueriesPatch"` // required, so never nil
+	Schema        *Schema       `json:"clientSchema,omitempty"`
+	ActiveClients List[string]  `json:"activeClients,omitempty"`
+	Deleted       *Deleted      `json:"deleted,omitempty"`
 }
 
 // Change is the body of changeDesiredQueries.
 type Change struct {
-	Patch []QueryOp `json:"desiredQueriesPatch"`
+	Patch List[QueryOp] `json:"desiredQueriesPatch"`
 }
 
 // A QueryOp changes a set of queries, which are known by a hash of the client's choosing.
@@ -111,17 +111,17 @@ type Column struct {
 
 // Deleted is the body of deleteClients.
 type Deleted struct {
-	Clients []string `json:"clientIDs,omitempty"`
-	Groups  []string `json:"clientGroupIDs,omitempty"`
+	Clients List[string] `json:"clientIDs,omitempty"`
+	Groups  List[string] `json:"clientGroupIDs,omitempty"`
 }
 
 // Push is the body of push.
 type Push struct {
-	Group     string     `json:"clientGroupID"`
-	Version   int        `json:"pushVersion"`
-	RequestID string     `json:"requestID"`
-	Timestamp float64    `json:"timestamp"`
-	Mutations []Mutation `json:"mutations"`
+	Group     string         `json:"clientGroupID"`
+	Version   int            `json:"pushVersion"`
+	RequestID string         `json:"requestID"`
+	Timestamp float64        `json:"timestamp"`
+	Mutations List[Mutation] `json:"mutations"`
 }
 
 // PushVersion is the only version of a [Push].
@@ -132,12 +132,12 @@ const Custom = "custom"
 
 // A Mutation is one of a [Push].
 type Mutation struct {
-	Type      string            `json:"type"`
-	ID        int64             `json:"id"`
-	Client    string            `json:"clientID"`
-	Name      string            `json:"name"`
-	Args      []json.RawMessage `json:"args"` // the one argument, which may be null
-	Timestamp float64           `json:"timestamp"`
+	Type      string  `json:"type"`
+	ID        int64   `json:"id"`
+	Client    string  `json:"clientID"`
+	Name      string  `json:"name"`
+	Args      Args    `json:"args"` // the one argument, which may be null
+	Timestamp float64 `json:"timestamp"`
 }
 
 // A MutationID names a mutation within its group. It is also the body of ackMutationResponses.

@@ -27,7 +27,8 @@ type Tab struct {
 	Dialer                          websocket.DialOptions
 
 	Store
-	Refused map[string]string // the reasons that queries were refused for, by hash
+	Refused map[string]string  // the reasons that queries were refused for, by hash
+	Told    []zerowire.Outcome // outside any poke
 	Pokes   int
 	Heard   map[string]int // how many messages of each name
 
@@ -199,8 +200,13 @@ func (t *Tab) take(m zerowire.Message) (err error) {
 		return decoded(m, t.part)
 	case m.Name == zerowire.NamePokeEnd && t.poke != nil:
 		return decoded(m, t.end)
-	case m.Name == zerowire.NamePong, m.Name == zerowire.NameConnected, m.Name == zerowire.NameDeleteClients, m.Name == zerowire.NamePushResponse:
+	case m.Name == zerowire.NamePong, m.Name == zerowire.NameConnected, m.Name == zerowire.NameDeleteClients:
 		return nil
+	case m.Name == zerowire.NamePushResponse:
+		return decoded(m, func(r zerowire.PushResponse) error {
+			t.Told = append(t.Told, r.Mutations...)
+			return nil
+		})
 	}
 	return fmt.Errorf("the message %s is unknown or out of place", m.Name)
 }
