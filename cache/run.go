@@ -167,7 +167,8 @@ func (r *Run) TrySync(ctx context.Context) error { return r.run.TrySync(ctx) }
 
 // WaitFresh asks the source now, and returns once it has confirmed the copy. Whatever the
 // server had at the call is then visible. It cuts short a long poll or a pause, in
-// whichever process leads.
+// whichever process leads. If the source has no way to prove that, it fails with
+// [source.ErrUnprovable], and the run goes on.
 func (r *Run) WaitFresh(ctx context.Context) error { return r.run.WaitFresh(ctx, false) }
 
 // WaitTransaction returns once the effects of a Postgres transaction are visible. One

@@ -23,6 +23,10 @@ var (
 	// itself should get a [Permanent] error from Load instead, which costs the others nothing.
 	ErrTooManySubsets = errors.New("the server will follow no more subsets; close some live queries, or use fewer and wider ones")
 
+	// ErrUnprovable says that the copy follows its server, but the source has no way to show that it
+	// has caught up. See [Result.Unprovable].
+	ErrUnprovable = errors.New("the source cannot prove that the copy is up to date")
+
 	// ErrMalformed says that a response or a file is not what the source should
 	// send: cut off, not JSON, or with a row that has no key.
 	ErrMalformed = errors.New("malformed data")

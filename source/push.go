@@ -54,6 +54,9 @@ type Mutation struct {
 	Number int64
 	// Group names the outbox, and is the same for all its clients.
 	Group string
+	// Token is the one that is stored with the sending run's rows, or nil. Only a [Pusher] gets
+	// it, for a protocol in which a push must resume the stream.
+	Token []byte
 	// SchemaVersion is that of the run that made it.
 	SchemaVersion int
 	CreatedAt     time.Time

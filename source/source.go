@@ -132,6 +132,9 @@ type Request struct {
 	// Wait lets the source wait for a change. Without it the source asks the
 	// server itself, not a cache in between, and returns as soon as it knows.
 	Wait bool
+	// Fresh says that the app waits to see all that the server had when the pull began. It is for
+	// a source that must pay to prove that, as with a write. If it cannot, it sets [Result.Unprovable].
+	Fresh bool
 	// Confirm says that the app's API has accepted a write which this pull will confirm.
 	// A source whose server lags behind that API must wait for it to catch up, or else set
 	// [Result.Unproven]. One that reports transactions then returns a [Horizon], the only
@@ -196,6 +199,9 @@ type Result struct {
 	// Unproven answers [Request.Confirm]: the server calls the rows up to date, but they may lack
 	// an accepted write. The engine commits, confirms nothing for that, and asks again later.
 	Unproven bool
+	// Unprovable answers [Request.Fresh] with why the rows may lack something. The engine commits
+	// them and goes on. Only the wait for freshness fails, with [ErrUnprovable] and this text.
+	Unprovable error
 	// Proven is the [Request.Accepted] of an earlier pull that was unproven, once the rows have
 	// all that it asked for.
 	Proven int64

@@ -180,7 +180,7 @@ func follow(ctx context.Context, run *cache.Run, p *progress) error {
 		if err == nil && status.State == cache.Failed {
 			// The failure may be that of another process with other credentials, so this run tries for
 			// itself.
-			if err = run.WaitFresh(ctx); err == nil {
+			if err = run.WaitFresh(ctx); err == nil || errors.Is(err, source.ErrUnprovable) {
 				continue
 			}
 		}

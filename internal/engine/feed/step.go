@@ -38,6 +38,8 @@ type step struct {
 	update  store.Update
 	witness witness
 
+	unprovable string // why the last pull could not answer [source.Request.Fresh], if it could not
+
 	suspended bool // it has failed, and the next step can go on from its writer
 }
 
@@ -134,7 +136,7 @@ func (s *step) pullBehindSubsets(ctx context.Context) error {
 
 // pull completes a request, has the source write its answer to s.w, and takes note of the result.
 func (s *step) pull(ctx context.Context, req source.Request) error {
-	req.Token = s.token
+	req.Token, req.Fresh = s.token, s.wantsProof()
 	if s.filter != nil {
 		req.Subsets = s.filter.queries()
 	}
@@ -165,6 +167,10 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 
 	s.token, s.pause = result.Token, max(s.pause, result.Pause)
 	s.witness.notePull(req, result)
+	s.unprovable = ""
+	if result.Unprovable != nil {
+		s.unprovable = retry.Reason(result.Unprovable)
+	}
 	if s.w.resets != resets {
 		s.update.Transactions, s.update.Horizon = nil, nil
 	}
@@ -174,6 +180,9 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	}
 	return nil
 }
+
+// wantsProof reports whether the step will answer a ticket of WaitFresh.
+func (s *step) wantsProof() bool { return s.at.Fresh > s.at.Served }
 
 // commit makes the rows, the token, the subsets and the confirmed mutations visible together.
 func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) error) error {
@@ -189,6 +198,11 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 	return s.w.commit(ctx, u, s.witness.findings, func(g store.Writer) error {
 		if err := updateSubsets(g); err != nil {
 			return err
+		}
+		if u.Confirmed && s.wantsProof() && s.unprovable != s.at.Unprovable {
+			if err := g.SetUnprovable(s.unprovable); err != nil {
+				return err
+			}
 		}
 		return g.Pause(min(s.pause, retry.LongestAsked))
 	})

@@ -80,6 +80,7 @@ func (r *Run) WaitReady(ctx context.Context) error {
 // A request is a ticket that is asked again if the run takes another claim.
 type request struct {
 	resync  bool
+	fresh   bool // it wants proof that the rows have all that the server had
 	binding *session.Binding
 	ticket  int64
 }
@@ -90,14 +91,24 @@ func (req *request) answered(ctx context.Context, r *Run, b *session.Binding) (b
 		if err := r.flushDemands(ctx); err != nil {
 			return false, err
 		}
-		ticket, err := b.Ask(ctx, req.resync)
+		ticket, err := req.ask(ctx, b)
 		if err != nil {
 			return false, err
 		}
 		req.binding, req.ticket = b, ticket
 	}
 	state, err := b.State(ctx)
+	if err == nil && req.fresh && state.Served >= req.ticket && state.Unprovable != "" {
+		return false, r.unconfirmed(fmt.Errorf("%w: %s", source.ErrUnprovable, state.Unprovable), nil)
+	}
 	return state.Served >= req.ticket && (!req.resync || state.Resync == 0), err
+}
+
+func (req *request) ask(ctx context.Context, b *session.Binding) (ticket int64, err error) {
+	if req.fresh {
+		return b.AskFresh(ctx)
+	}
+	return b.Ask(ctx, req.resync)
 }
 
 // WaitFresh returns once the source has confirmed the copy in a step that began after
@@ -107,7 +118,7 @@ func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
 		r.retries.raise()
 		r.kicks.raise()
 	}
-	req := &request{resync: resync}
+	req := &request{resync: resync, fresh: !resync}
 	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return req.answered(ctx, r, b) })
 }
 

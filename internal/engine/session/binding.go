@@ -124,6 +124,15 @@ func (b *Binding) Ask(ctx context.Context, resync bool) (ticket int64, err error
 	return ticket, err
 }
 
+// AskFresh takes a ticket that the leader answers with proof that it has all that the server has.
+func (b *Binding) AskFresh(ctx context.Context) (ticket int64, err error) {
+	err = b.Write(ctx, func(a admit.Admission) error {
+		ticket, err = store.AskFresh(a)
+		return err
+	})
+	return ticket, err
+}
+
 // Renew extends the claim.
 func (b *Binding) Renew(ctx context.Context) error {
 	if err := b.Claim.Renew(ctx, b.Store.DB); err != nil {

@@ -26,13 +26,14 @@ type delivery struct {
 	// These are of the generation when it was recorded.
 	lead            lead
 	version, ticket int64
+	token           []byte // only for a source that pushes
 }
 
 func (d delivery) outgoing() []source.Mutation {
 	all := make([]source.Mutation, len(d.batch))
 	for i, m := range d.batch {
 		all[i] = source.Mutation{
-			Key: m.Key, Client: m.Client, Number: m.Number, Group: d.group, Edits: d.edits,
+			Key: m.Key, Client: m.Client, Number: m.Number, Group: d.group, Edits: d.edits, Token: d.token,
 			SchemaVersion: m.SchemaVersion, CreatedAt: m.CreatedAt.Time, Void: m.SentVoid(),
 		}
 		if !m.SentVoid() {

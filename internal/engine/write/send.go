@@ -135,7 +135,13 @@ func (s *sender) act(b *session.Binding, a admit.Admission, box outbox.Box, deci
 	case decided == introduce:
 		return nil, box.Introduce(at.batch[0].Client)
 	}
-	return s.attempt(box, at)
+	d, err := s.attempt(box, at)
+	if d == nil || err != nil || !s.rules.route.pushes() {
+		return d, err
+	}
+	tokens, err := store.ReadTokens(a)
+	d.token = tokens.Token
+	return d, err
 }
 
 // attempt takes the lease, and records that a batch may reach the server.

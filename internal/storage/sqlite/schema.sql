@@ -107,7 +107,9 @@ CREATE TABLE positions (
   attempted         INTEGER NOT NULL DEFAULT 0, -- the last mutation that may have reached the server,
   horizon_attempted INTEGER NOT NULL DEFAULT 0, -- and what that was when the horizon arrived
   overtaken_at      INTEGER,                    -- when a rebase that commits keep overtaking last asked the leader not to pull
-  logs_old          INTEGER NOT NULL DEFAULT 0  -- the change log has the old values of rows
+  logs_old          INTEGER NOT NULL DEFAULT 0, -- the change log has the old values of rows
+  fresh             INTEGER NOT NULL DEFAULT 0, -- the last ticket that the app took to have all that the server has,
+  unprovable        TEXT NOT NULL DEFAULT ''    -- and why the last answer to such a ticket could not prove that
 ) STRICT;
 
 -- The change log is a ring: a version overwrites the one that had its slot.

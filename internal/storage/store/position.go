@@ -81,6 +81,10 @@ type State struct {
 	Asked  int64 `db:"asked"`
 	Served int64 `db:"served"`
 	Resync int64 `db:"resync"` // an unanswered ticket that wants a reset, or 0
+	// Fresh is the last ticket that wants proof that the rows have all that the server had.
+	// Unprovable is why the last step that answered such a ticket had none, or "" if it had.
+	Fresh      int64  `db:"fresh"`
+	Unprovable string `db:"unprovable"`
 
 	Staging       bool  `db:"staging"` // a first load or a reset has begun
 	StagingTicket int64 `db:"staging_ticket"`
@@ -101,7 +105,7 @@ type State struct {
 // ReadState returns the generation's state.
 func ReadState(a admit.Admission) (s State, err error) {
 	err = getPosition(a, &s, `SELECT role, version, evidence, confirmed_at, term, leader_term, lease, heartbeat, received,
-		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync,
+		coalesce((SELECT id FROM claims WHERE id = leader), '') AS leader, asked, served, resync, fresh, unprovable,
 		staging != 0 AS staging, staging_ticket, staged, overtaken_at, failure, permanent, failing_since, paused_at, not_before
 		FROM positions JOIN generations USING (physical_id) WHERE physical_id = ?`)
 	return s, err
@@ -130,6 +134,20 @@ func Touch(a admit.Admission) (token []byte, err error) {
 
 // Ask takes a ticket: it asks the leader to get fresh, by a reset if resync is set.
 func Ask(a admit.Admission, resync bool) (ticket int64, err error) { return ask(a, resync) }
+
+// AskFresh takes a ticket that wants proof. See [State.Fresh].
+func AskFresh(a admit.Admission) (ticket int64, err error) {
+	if ticket, err = ask(a, false); err == nil {
+		_, err = a.Exec(`UPDATE positions SET fresh = asked WHERE physical_id = ?`, a.PhysicalID())
+	}
+	return ticket, err
+}
+
+// SetUnprovable records how a ticket that wants proof has been answered. See [State.Unprovable].
+func (w Writer) SetUnprovable(reason string) error {
+	_, err := w.admission.Exec(`UPDATE positions SET unprovable = ? WHERE physical_id = ?`, reason, w.admission.PhysicalID())
+	return err
+}
 
 func ask(a access, resync bool) (ticket int64, err error) {
 	_, err = a.Get(&ticket, `UPDATE positions
