@@ -42,6 +42,7 @@ func kinds() []kind {
 		{"trailbase", "copy from the TrailBase server at `BASE_URL`", "api", "key mode every page-size relist json-columns public", (*sourceFlags).trailbase},
 		{"rxdb", "copy from the RxDB replication endpoint at `URL`", "", "key page-size", (*sourceFlags).rxdb},
 		{"powersync", "copy from the PowerSync service at `URL`", "", "stream skip-defaults parameters", (*sourceFlags).powersync},
+		{"zero", "copy from the zero-cache at `URL`", "query", "key user", (*sourceFlags).zero},
 	}
 }
 
@@ -65,6 +66,7 @@ type sourceFlags struct {
 	service    powersync.Service
 	streams    []string
 	parameters string
+	user       string
 }
 
 func (s *sourceFlags) addTo(cmd *cobra.Command) {
@@ -74,7 +76,7 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	}
 	f.Var(&s.tables, "table", "the Postgres `TABLE` (with --postgres repeatable); give \"\" for an Electric proxy that chooses it")
 	f.StringVar(&s.mode, "mode", "eager", "`MODE`: eager, progressive, or on-demand for only what watchers ask for")
-	f.StringArrayVar(&s.key, "key", nil, "the `FIELD` that identifies a row (with --poll repeatable, for a key of several; otherwise \"id\" by default)")
+	f.StringArrayVar(&s.key, "key", nil, "the `FIELD` that identifies a row (with --poll repeatable, for a key of several; with --zero TABLE=COLUMNS for each table; otherwise \"id\" by default)")
 	f.DurationVar(&s.every, "every", 30*time.Second, "the pause between passes, or between pulls when the server signals no change")
 	f.IntVar(&s.pageSize, "page-size", 0, "ask for `N` rows at a time (default: the source's own)")
 
@@ -115,6 +117,8 @@ func (s *sourceFlags) addTo(cmd *cobra.Command) {
 	f.StringArrayVar(&s.streams, "stream", nil, "subscribe to the sync stream `NAME[=PARAMETERS]`; PARAMETERS is a JSON object (repeatable)")
 	f.BoolVar(&s.service.SkipDefaults, "skip-defaults", false, "leave out the streams that the service gives every client")
 	f.StringVar(&s.parameters, "parameters", "", "the connection's parameters, as a `JSON` object")
+
+	f.StringVar(&s.user, "user", "", "the `ID` of the user whose token the secret is")
 }
 
 // usage says which flags go with which kind.

@@ -77,7 +77,13 @@ func (g *Gate) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 		g.end(e)
 		return nil, err
 	}
-	resp.Body = &body{ReadCloser: resp.Body, gate: g, exchange: e}
+	gated := &body{ReadCloser: resp.Body, gate: g, exchange: e}
+	conn, writable := resp.Body.(io.ReadWriteCloser)
+	resp.Body = gated
+	if writable && resp.StatusCode == http.StatusSwitchingProtocols {
+		context.AfterFunc(ctx, func() { _ = conn.Close() }) // the transport has let go of it, so a cut would not reach it
+		resp.Body = socket{gated, conn}
+	}
 	if err := g.pass(e, beforeResponse); err != nil {
 		_ = resp.Body.Close()
 		return nil, err
@@ -166,4 +172,19 @@ func (b *body) Read(p []byte) (n int, err error) {
 func (b *body) Close() error {
 	defer b.gate.end(b.exchange)
 	return b.ReadCloser.Close()
+}
+
+// A socket is the body of an upgrade, as to a WebSocket. Each write counts as a request.
+type socket struct {
+	*body
+	conn io.Writer
+}
+
+func (s socket) Write(p []byte) (int, error) {
+	e, _ := s.gate.begin(s.exchange.ctx)
+	defer s.gate.end(e)
+	if err := s.gate.pass(e, beforeRequest); err != nil {
+		return 0, err
+	}
+	return s.conn.Write(p)
 }

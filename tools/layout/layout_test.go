@@ -69,7 +69,7 @@ func TestAPackageImportsOnlyThoseAboveIt(t *testing.T) {
 
 func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
 	unwanted := regexp.MustCompile(`^testing|rapid|goleak|porcupine|pgx|cobra|pflag|^\./(source/|authority|oracle)|^\./.*test$|sqltap`)
-	for _, adapter := range []string{"", "electric", "postgres", "poll", "pushpull", "powersync", "trailbase", "rxdb"} {
+	for _, adapter := range []string{"", "electric", "postgres", "poll", "pushpull", "powersync", "trailbase", "rxdb", "zero"} {
 		own := "./source/" + adapter
 		linked := list(t, "-deps", "./cache", strings.TrimSuffix(own, "/"))
 		if !slices.Contains(linked, "modernc.org/sqlite") {
@@ -78,7 +78,8 @@ func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
 		for _, name := range linked {
 			asked := adapter != "" && (name == own || strings.HasPrefix(name, own+"/internal/"))
 			asked = asked || adapter == "postgres" && strings.Contains(name, "pgx")
-			if unwanted.MatchString(name) && !asked {
+			ofZero := strings.Contains(name, "websocket") || strings.HasSuffix(name, "/zerowire")
+			if unwanted.MatchString(name) && !asked || ofZero && adapter != "zero" {
 				t.Errorf("a program that imports cache and %s links %s", own, name)
 			}
 		}

@@ -22,6 +22,7 @@ type Client struct {
 	mu      sync.Mutex
 	current *source.Credentials // nil until asked for, and after a 401
 	former  source.Credentials  // refused, but still secret
+	offered []string            // the last subprotocols of a WebSocket, which may hold a token
 }
 
 // New returns a client that sends credentials to the scheme, host and port of

@@ -136,7 +136,7 @@ func (c *Client) hide(text string) string {
 
 func (c *Client) secrets() []string {
 	c.mu.Lock()
-	secrets := secretsOf(c.former)
+	secrets := append(secretsOf(c.former), c.offered...)
 	if c.current != nil {
 		secrets = append(secrets, secretsOf(*c.current)...)
 	}

@@ -33,6 +33,7 @@ import (
 	"github.com/claimcache/claimcache/source/pushpull"
 	"github.com/claimcache/claimcache/source/rxdb"
 	"github.com/claimcache/claimcache/source/trailbase"
+	"github.com/claimcache/claimcache/source/zero"
 )
 
 type (
