@@ -41,6 +41,8 @@ type order struct {
 	Elapsed, Skew time.Duration     `json:",omitempty"` // every order sets the clock
 	Path, Address string            `json:",omitempty"`
 	OnDemand      bool              `json:",omitempty"`
+	Zero          bool              `json:",omitempty"`
+	User          string            `json:",omitempty"`
 	Postgres      string            `json:",omitempty"`
 	Hidden        map[string]string `json:",omitempty"`
 	Write         write             `json:",omitzero"`

@@ -15,7 +15,9 @@ import (
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/pushpull"
+	"github.com/claimcache/claimcache/source/zero"
 )
 
 // The sessions of a client.
@@ -65,19 +67,26 @@ func (c *client) open(o order) (err error) {
 	if c.db, err = cache.Open(ctx, o.Path, cache.Clock(&c.clock), cache.Connector(sqltap.Connector(c.tap.hook))); err != nil {
 		return err
 	}
-	// Polls would make up for a poke that is lost, so there are none.
-	src := pushpull.Server{URL: o.Address, Every: 365 * 24 * time.Hour}
-	if o.OnDemand {
-		c.onDemand = true
-		src.OnDemand = func(query.Query) (pushpull.Query, error) { return pushpull.Query{Name: table, Args: struct{}{}}, nil }
-	}
+	c.onDemand = o.OnDemand
 	direct := &http.Client{Transport: &http.Transport{}} // through no proxy of the environment's
-	if c.run, err = c.db.Sync(ctx, table, src, cache.Identity(table), cache.Mutators(mutator()), cache.HTTPClient(direct)); err != nil {
+	if c.run, err = c.db.Sync(ctx, table, sourceFor(o), cache.Identity(table), cache.Mutators(mutator()), cache.HTTPClient(direct)); err != nil {
 		return err
 	}
 	go c.watch(flatSession, flatQuery())
 	go c.watch(nestedSession, nestedQuery())
 	return nil
+}
+
+func sourceFor(o order) source.Source {
+	if o.Zero {
+		return zero.Server{URL: o.Address, UserID: o.User, Keys: map[string][]string{table: {"key"}}, Queries: []zero.Query{{Name: table}}}
+	}
+	// Polls would make up for a poke that is lost, so there are none.
+	src := pushpull.Server{URL: o.Address, Every: 365 * 24 * time.Hour}
+	if o.OnDemand {
+		src.OnDemand = func(query.Query) (pushpull.Query, error) { return pushpull.Query{Name: table, Args: struct{}{}}, nil }
+	}
+	return src
 }
 
 func (c *client) now() history.Stamp { return history.Stamp(c.heard.Load()) }

@@ -88,7 +88,15 @@ func lanes() []lane {
 	})}
 	// The disk under PostgreSQL is not the test's to fill.
 	postgres.menu = slices.DeleteFunc(slices.Clone(combined.menu), func(f fault) bool { return f.At == "server-disk" })
-	return append(all, combined, onDemand, postgres)
+	zero := lane{name: "faults.zero", runs: 2, noTour: true, setup: setup{zero: true}, fixed: slices.Concat(pruning(), staleLeader(), tour([]fault{
+		{"drop", "push", false}, {"drop", "push", true}, {"replay", "push", true}, {"cut", "pull", true}, {"truncate", "pull", true},
+		{"kill", "patch-commit", false}, {"kill", "patch-commit", true}, {"kill", "attempt-commit", true},
+		{"kill", "server-push-commit", true}, {"fail", "server-push-commit", true}, {Kind: "fail", At: "server-rollback"},
+		{Kind: "fail", At: "server-pull-statement"}, {Kind: "evict", At: "cache"}, {Kind: "advance", At: "clock"},
+	}))}
+	// A socket cannot give an old answer to a new request.
+	zero.menu = slices.DeleteFunc(slices.Clone(combined.menu), func(f fault) bool { return f == fault{"replay", "pull", true} })
+	return append(all, combined, onDemand, postgres, zero)
 }
 
 func on(machine string, keys ...string) placed { return placed{machine, write{Append: keys}} }

@@ -43,6 +43,7 @@ type network struct {
 	pulls  []history.Pull
 	// unasked has the last mutation IDs as of each cookie that was given for no rows.
 	unasked map[string]map[string]int64
+	sockets socketEvidence
 }
 
 // A link is one machine's way to the server.
@@ -80,7 +81,7 @@ func newNetwork(socket string, stamp func() history.Stamp) *network {
 	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", socket)
 	}
-	n := &network{socket: socket, stamp: stamp, links: map[string]*link{}, unasked: map[string]map[string]int64{}}
+	n := &network{socket: socket, stamp: stamp, links: map[string]*link{}, unasked: map[string]map[string]int64{}, sockets: newSocketEvidence()}
 	n.upstream = &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 	n.Server = httptest.NewServer(n)
 	return n
@@ -111,10 +112,14 @@ func hangUp() { panic(http.ErrAbortHandler) }
 
 func (n *network) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	n.used.Store(true)
-	machine := path.Base(path.Dir(r.URL.Path))
+	machine := strings.Split(r.URL.Path, "/")[2]
 	var up context.Context
 	if n.with(machine, func(l *link) { up = l.up }); up.Err() != nil {
 		hangUp()
+	}
+	if path.Base(r.URL.Path) == socketRoute {
+		n.relay(up, machine, w, r)
+		return
 	}
 	if r.Method == http.MethodGet {
 		n.streamPokes(up, w, r)

@@ -82,7 +82,7 @@ func (w *world) spawn(m *machine) *process {
 
 	open := order{Do: "open", Path: m.path(), Address: w.network.socket, Hidden: w.hidden, OnDemand: w.onDemand, Postgres: w.postgres}
 	if m != w.server {
-		open.Address = w.network.url(m)
+		open.Address, open.Zero, open.User = w.network.url(m), w.zero, m.user
 	}
 	var answer *event
 	for w.tell(p, open, func(e event) { answer = &e }); answer == nil && !p.gone && w.sound(m); {

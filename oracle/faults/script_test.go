@@ -83,13 +83,13 @@ func scripts(menu []fault) *rapid.Generator[script] {
 	return rapid.Map(rapid.SliceOfN(steps, 1, 8), func(s []step) script { return s })
 }
 
-// A setup says how a run differs from eager clients of an authority on SQLite.
-type setup struct{ onDemand, postgres bool }
+// A setup says how a run differs from eager push/pull clients of an authority on SQLite.
+type setup struct{ onDemand, postgres, zero bool }
 
 // play runs a script. It returns the evidence, and the faults that struck.
 func play(t testing.TB, on setup, s script) (h history.History, struck []fault) {
 	w := newWorld(t)
-	w.onDemand = on.onDemand
+	w.onDemand, w.zero = on.onDemand, on.zero
 	if on.postgres {
 		w.postgres = pgtest.URL(t)
 	}

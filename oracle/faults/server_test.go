@@ -17,6 +17,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority"
 	"github.com/claimcache/claimcache/authority/postgres"
+	"github.com/claimcache/claimcache/authority/zero"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/oracle/internal/history"
 	"github.com/claimcache/claimcache/query"
@@ -26,6 +27,7 @@ import (
 type server struct {
 	*child
 	authority *authority.Server
+	sockets   http.Handler
 }
 
 func (s *server) do(o order, e *event) error {
@@ -76,6 +78,7 @@ func (s *server) open(ctx context.Context, o order) (err error) {
 	if err != nil {
 		return err
 	}
+	s.sockets = zero.Handler(s.authority, zero.Config{})
 	_ = os.Remove(o.Address) // a killed server leaves it
 	listener, err := net.Listen("unix", o.Address)
 	if err != nil {
@@ -86,7 +89,11 @@ func (s *server) open(ctx context.Context, o order) (err error) {
 }
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	s.authority.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), purpose{}, path.Base(r.URL.Path))))
+	route, handler := path.Base(r.URL.Path), http.Handler(s.authority)
+	if route == socketRoute {
+		handler = s.sockets
+	}
+	handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), purpose{}, route)))
 }
 
 // everyList answers each subset of an on-demand client. Its limit is never reached, but keeps the

@@ -108,7 +108,8 @@ func (t *tap) spring(request string, s sqltap.Statement) (sprung *trap, release 
 }
 
 func (p point) matches(request string, transaction []sqltap.Statement) bool {
-	if p.request != "" && p.request != request || p.statement != nil && !p.statement(transaction[len(transaction)-1]) {
+	onSocket := request == socketRoute && (p.request == "push" || p.request == "pull")
+	if p.request != "" && p.request != request && !onSocket || p.statement != nil && !p.statement(transaction[len(transaction)-1]) {
 		return false
 	}
 	return !slices.ContainsFunc(p.follows, func(k kind) bool { return !slices.ContainsFunc(transaction, k) })

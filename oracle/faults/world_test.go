@@ -33,6 +33,7 @@ type world struct {
 	spawned []*process
 
 	onDemand bool
+	zero     bool   // the clients speak Zero's protocol
 	postgres string // the URL of the authority's store, unless that is its machine's file
 
 	stamps   atomic.Int64
