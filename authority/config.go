@@ -15,6 +15,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/remote/zerowire"
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -106,7 +107,7 @@ func (c *Config) mutatorsByName() (map[string]mutate.Mutator, error) {
 		if m == nil || m.Name() == "" {
 			return nil, errors.New("a mutator has no name; make it with mutate.Define")
 		}
-		if byName[m.Name()] != nil || m.Name() == wire.Void {
+		if byName[m.Name()] != nil || m.Name() == wire.Void || m.Name() == zerowire.Barrier {
 			return nil, fmt.Errorf("the mutator name %q is taken", m.Name())
 		}
 		byName[m.Name()] = m

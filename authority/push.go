@@ -10,6 +10,7 @@ import (
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/remote/zerowire"
 	"github.com/claimcache/claimcache/mutate"
 )
 
@@ -203,6 +204,8 @@ func (p push) runMutator(ctx context.Context, tx *Tx, m mutation) (err error) {
 	case m.Name == wire.Void:
 		// Another copy of the client's file may still hold the mutation, and wait to hear of it.
 		return errors.New(wire.Discarded)
+	case m.Name == zerowire.Barrier:
+		return nil // to refuse it would push a real reason out of those that are kept
 	case mutator == nil:
 		return fmt.Errorf("the server has no mutator named %.80q", m.Name)
 	default:

@@ -2,7 +2,6 @@ package zero
 
 import (
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/internal/remote/zerowire"
 	"github.com/claimcache/claimcache/source"
 )
@@ -150,7 +150,7 @@ func (c *conn) follow(from token, want wishes) (s *socket, isNew bool) {
 	c.hangUp()
 	// The client is new, since a copy of the file has the same token and must not close this socket.
 	// Naming it as the only one ends the queries that earlier clients have left.
-	g := greeting{from: from, client: rand.Text(), keys: c.keys}
+	g := greeting{from: from, client: wire.NewClient(c.env.Clock.Now()), keys: c.keys}
 	if from.position == c.spoilt || !from.checkable(want) {
 		g.from = token{position: position{Group: from.Group}, OtherSchema: from.OtherSchema}
 	}
