@@ -42,6 +42,13 @@ func permanentIf(err error, codes ...string) error {
 	return err
 }
 
+// A connectError has on one line what pgx says of each attempt to connect.
+type connectError struct{ error }
+
+func (c connectError) Error() string { return strings.ReplaceAll(c.error.Error(), "\n\t", " ") }
+
+func (c connectError) Unwrap() error { return c.error }
+
 // A SetupError says that something is missing on the server.
 type SetupError struct {
 	Problem string

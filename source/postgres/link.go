@@ -75,10 +75,11 @@ func set(c *config, settings map[string]string) {
 }
 
 // forReading returns the settings of the connection that reads the user's tables. It gives up on
-// a lock before PostgreSQL looks for a deadlock, so that it is not a migration that fails.
+// a lock before PostgreSQL looks for a deadlock, so that it is not a migration that fails. And
+// the server ends it, with its locks, if the client freezes in the middle of a table.
 func forReading(c *config) *config {
 	c = c.Copy()
-	set(c, map[string]string{"lock_timeout": "500ms"})
+	set(c, map[string]string{"lock_timeout": "500ms", "tcp_user_timeout": "10min"})
 	return c
 }
 
@@ -125,11 +126,15 @@ func (l *link) get(ctx context.Context) (*pgx.Conn, error) {
 	}
 	l.close()
 	conn, err := pgx.ConnectConfig(ctx, l.config)
-	if hasCode(err, insufficientPrivilege) {
-		return nil, missing(err.Error(), "GRANT CONNECT ON DATABASE %s TO %s", quote(cmp.Or(l.config.Database, l.config.User)), quote(l.config.User))
+	switch {
+	case hasCode(err, insufficientPrivilege):
+		return nil, missing(connectError{err}.Error(), "GRANT CONNECT ON DATABASE %s TO %s",
+			quote(cmp.Or(l.config.Database, l.config.User)), quote(l.config.User))
+	case err != nil:
+		return nil, permanentIf(connectError{err}, badLogin, noDatabase)
 	}
 	l.conn = conn
-	return conn, permanentIf(err, badLogin, noDatabase)
+	return conn, nil
 }
 
 func (l *link) close() {

@@ -74,9 +74,9 @@ func (c *conn) dialReplicator(ctx context.Context) (*replicator, error) {
 	case hasCode(err, insufficientPrivilege):
 		return nil, missing(quote(config.User)+" may not replicate", "ALTER ROLE %s REPLICATION", quote(config.User))
 	case hasCode(err, tooManyConnections):
-		return nil, setupError(err.Error()+", and the server needs a restart to take more", "ALTER SYSTEM SET max_wal_senders = <a higher number>")
+		return nil, setupError(connectError{err}.Error()+", and the server needs a restart to take more", "ALTER SYSTEM SET max_wal_senders = <a higher number>")
 	case err != nil:
-		return nil, permanentIf(err, badLogin)
+		return nil, permanentIf(connectError{err}, badLogin)
 	}
 	r := &replicator{conn: conn}
 	if err := r.identify(ctx); err != nil {

@@ -30,6 +30,10 @@ func TestEachErrorHasTheStatementThatMendsIt(t *testing.T) {
 	r := newRig(t, cluster, `CREATE ROLE app LOGIN; CREATE SCHEMA s; CREATE UNLOGGED TABLE s.t (id int); CREATE TABLE u (id int PRIMARY KEY);
 		INSERT INTO s.t VALUES (1); ALTER TABLE s.t REPLICA IDENTITY NOTHING, ENABLE ROW LEVEL SECURITY; GRANT SELECT ON u TO app;
 		DO $$ BEGIN EXECUTE format('REVOKE CONNECT ON DATABASE %I FROM public', current_database()); END $$`, "s.t")
+	r.source.URL = strings.NewReplacer("postgres@", "nobody:hunter2@", "disable", "prefer").Replace(r.url)
+	if err := r.refusal(); !strings.Contains(err.Error(), `"nobody" does not exist`) || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got %q", err)
+	}
 	r.source.URL = strings.Replace(r.url, "postgres@", "app:hunter2@", 1)
 	r.mend("GRANT CONNECT")
 	r.mend("wal_level = logical")
