@@ -70,10 +70,7 @@ func (t tx) Find(_ context.Context, q query.Query, rows any) error {
 		}
 	}
 	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
-	found = found[min(q.Skip, len(found)):]
-	if q.Take != nil {
-		found = found[:min(*q.Take, len(found))]
-	}
+	found = match.Window(found, q)
 	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
 }
 

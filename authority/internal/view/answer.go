@@ -66,7 +66,7 @@ func (e *evaluation) results(l *level, by query.Path) (map[query.Value]*list, er
 	if err != nil {
 		return nil, err
 	}
-	keep := end(q)
+	keep := match.End(q)
 	if l.late != nil || slices.ContainsFunc(q.Related, func(r query.Relation) bool { return r.Link == query.LinkJoin }) {
 		keep = math.MaxInt // any row may turn out to yield no result, or the first
 	}
@@ -147,7 +147,7 @@ func (e *evaluation) through(junction map[query.Value]*list, far query.Relation)
 		}
 		// Only the results of one row tie, and they came together and in order.
 		slices.SortStableFunc(results, func(a, b *result) int { return a.level.compare(a, b) })
-		if results = window(results, limited); len(results) > 0 {
+		if results = match.Window(results, limited); len(results) > 0 {
 			lists[value] = &list{results: results}
 		}
 	}

@@ -64,12 +64,12 @@ func (r Rows) resolveAmong(f query.Filter, among []*match.Row) (query.Filter, er
 func (r Rows) linkable(q query.Query, field query.Path) (links, error) {
 	read := func() (links, error) {
 		found, count := links{}, 0
-		err := r.scan(&Selection{Query: q}, end(q), func(_ store.Row, fields *match.Row) error {
+		err := r.scan(&Selection{Query: q}, match.End(q), func(_ store.Row, fields *match.Row) error {
 			found.add(fields.Field(field))
 			count++
 			return nil
 		})
-		if count >= end(q) {
+		if count >= match.End(q) {
 			return nil, err
 		}
 		return found, err

@@ -37,10 +37,10 @@ func (e *evaluation) newJoiner(l *level, rows []*match.Row) (*joiner, error) {
 // results returns those of rows that are in order, within the level's offset and limit.
 func (j *joiner) results(rows []candidate) (results []*result, err error) {
 	l := j.level
-	for i := 0; i < len(rows) && (l.sortsLate() || len(results) < end(l.query)); i++ {
+	for i := 0; i < len(rows) && (l.sortsLate() || len(results) < match.End(l.query)); i++ {
 		most := math.MaxInt
 		if l.late == nil {
-			most = end(l.query) - len(results)
+			most = match.End(l.query) - len(results)
 		}
 		more, err := j.expand(&rows[i], most)
 		if err == nil && l.late != nil {
@@ -54,7 +54,7 @@ func (j *joiner) results(rows []candidate) (results []*result, err error) {
 	if l.sortsLate() {
 		slices.SortStableFunc(results, l.compare)
 	}
-	return window(results, l.query), nil
+	return match.Window(results, l.query), nil
 }
 
 // expand returns the first combinations of one row with its related rows. With several joins the last

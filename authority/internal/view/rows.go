@@ -3,7 +3,6 @@
 package view
 
 import (
-	"math"
 	"slices"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
@@ -88,8 +87,8 @@ func (r Rows) Find(q query.Query) ([]store.Row, error) {
 }
 
 func (r Rows) find(q query.Query) ([]store.Row, error) {
-	groups, err := r.load(q, nil, end(q))
-	found := window(groups[query.Value{}], q)
+	groups, err := r.load(q, nil, match.End(q))
+	found := match.Window(groups[query.Value{}], q)
 	rows := make([]store.Row, len(found))
 	for i, c := range found {
 		rows[i] = c.Row
@@ -130,16 +129,4 @@ func (r Rows) load(q query.Query, by query.Path, keep int) (map[query.Value][]ca
 		groups[value] = trim(group)
 	}
 	return groups, err
-}
-
-// end returns how many results q looks at: those that it skips and those that it takes.
-func end(q query.Query) int {
-	if q.Take == nil || *q.Take > math.MaxInt-q.Skip {
-		return math.MaxInt
-	}
-	return q.Skip + *q.Take
-}
-
-func window[T any](results []T, q query.Query) []T {
-	return results[min(q.Skip, len(results)):min(end(q), len(results))]
 }

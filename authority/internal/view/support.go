@@ -18,7 +18,7 @@ import (
 
 // support adds those rows to the answer of q, given its root level and its results.
 func (e *evaluation) support(q query.Query, root *level, results []*result) error {
-	if end(q) == 0 {
+	if match.End(q) == 0 {
 		return nil
 	}
 	var last *query.Position // no row after a full window can enter it

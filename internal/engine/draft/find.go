@@ -36,25 +36,14 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 	}
 	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
 	d.noteFind(q, found)
-	found = found[min(q.Skip, len(found)):]
-	if q.Take != nil {
-		found = found[:min(*q.Take, len(found))]
-	}
+	found = match.Window(found, q)
 	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
-}
-
-// needed returns how many rows a query reads, with those that it skips.
-func needed(q query.Query) int {
-	if q.Take != nil && *q.Take <= math.MaxInt32 && q.Skip <= math.MaxInt32 {
-		return q.Skip + *q.Take
-	}
-	return math.MaxInt
 }
 
 // noteFind records the read of a query that has found some rows, in order.
 func (d *Draft) noteFind(q query.Query, found []*match.Row) {
 	asked := outbox.Read{Row: outbox.Row{Table: q.Table}, Query: &query.Query{Filter: q.Filter, Order: q.Order, Start: q.Start}}
-	if n := needed(q); n > 0 && len(found) >= n {
+	if n := match.End(q); n > 0 && len(found) >= n {
 		asked.Edge = new(found[n-1].Position(q.Order))
 	}
 	d.reads = append(d.reads, asked)
@@ -72,7 +61,7 @@ func (d *Draft) candidates(s *read.Copy, q query.Query) (rows []*match.Row, err 
 	if err != nil {
 		return nil, err
 	}
-	enough, matcher := needed(q), match.Compile(q.Filter)
+	enough, matcher := match.End(q), match.Compile(q.Filter)
 	selects := func(row *match.Row) bool {
 		return row.Value != nil && matcher.Matches(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
 	}
@@ -105,9 +94,9 @@ var errEnough = errors.New("enough rows")
 
 // untouched returns rows of q that no effect is on: enough to answer it, with those that are touched.
 func (d *Draft) untouched(s *read.Copy, l *ledger, q query.Query, touched []*match.Row) ([]*match.Row, error) {
-	enough, wider := needed(q), q.Offset(0)
+	enough, wider := match.End(q), q.Offset(0)
 	wider.Take = nil
-	if enough == math.MaxInt {
+	if enough > math.MaxInt32 { // so far out that it is no limit, and widening it could overflow
 		rows, _, err := d.untouchedAmong(s, l, wider, enough)
 		return rows, err
 	}

@@ -290,7 +290,7 @@ func Evaluate(ctx context.Context, copies read.Copies, q query.Query, wholeRows 
 	}
 	root := a.tree.root
 	all := root.all()
-	results := window(all, q)
+	results := match.Window(all, q)
 	for n := len(results); wholeRows && n > 0 && q.Skip+n < len(all); n++ {
 		if root.level.compareResults(results[n-1].Position, all[q.Skip+n].Position) != 0 {
 			break

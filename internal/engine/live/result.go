@@ -7,7 +7,6 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
-	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -49,26 +48,20 @@ func (g *group) compose() []*Result {
 		return nil
 	}
 	if g.stale {
-		g.results, g.stale = window(g.all(), g.level.query), false
+		g.results, g.stale = match.Window(g.all(), g.level.query), false
 	}
 	return g.results
-}
-
-func window(results []*Result, q query.Query) []*Result {
-	results = results[min(q.Skip, len(results)):]
-	if q.Take != nil {
-		results = results[:min(*q.Take, len(results))]
-	}
-	return results
 }
 
 // all returns the results of the group's rows in order, at least to the end of its window.
 func (g *group) all() (results []*Result) {
 	l := g.level
-	end, limited := demand.End(l.query)
-	limited = limited && !l.junction && !l.sortsLate()
+	end := match.End(l.query)
+	if l.junction || l.sortsLate() {
+		end = match.Endless
+	}
 	for _, e := range g.entries {
-		if limited && len(results) >= end || l.tree.ctx.Err() != nil {
+		if len(results) >= end || l.tree.ctx.Err() != nil {
 			break
 		}
 		results = append(results, e.compose()...)

@@ -132,7 +132,7 @@ func (t *tree) addLevel(collection string, relation query.Relation, track func(*
 		l.late = &late{*joined, match.Compile(joined.Filter)}
 	}
 	// A window can be read alone only if the rows come in the order of the results.
-	if end, limited := demand.End(l.query); limited && !l.sortsLate() {
+	if end := match.End(l.query); end != match.Endless && !l.sortsLate() {
 		l.end = max(end, 1)
 	}
 	l.matcher = match.Compile(l.query.Filter)

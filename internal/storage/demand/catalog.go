@@ -98,8 +98,8 @@ func (s *Shape) covers(q query.Query, matcher match.Matcher) bool {
 	if s.Query.Take == nil {
 		return true
 	}
-	end, limited := End(q)
-	return limited && end <= *s.Query.Take && s.beginsAs(q, matcher)
+	end := match.End(q)
+	return end != match.Endless && end <= *s.Query.Take && s.beginsAs(q, matcher)
 }
 
 // beginsAs reports whether a window whose filter q implies has q's rows in q's order, as far as it goes.

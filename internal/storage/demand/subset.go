@@ -21,19 +21,11 @@ type Key string
 func KeyOf(q query.Query) Key {
 	q = match.ForSource(q)
 	subset := query.Query{Table: q.Table, Filter: match.Canonical(q.Filter)}
-	if end, limited := End(q); limited {
+	if end := match.End(q); end != match.Endless {
 		subset.Order, subset.Start, subset.Take = q.Order, q.Start, &end
 	}
 	text, _ := json.Marshal(subset) // every valid query marshals
 	return Key(text)
-}
-
-// End returns how many rows a limited query reads, with those that it skips.
-func End(q query.Query) (rows int, limited bool) {
-	if q.Take == nil || q.Skip+*q.Take < 0 { // the sum overflows only far past any table's end
-		return 0, false
-	}
-	return q.Skip + *q.Take, true
 }
 
 // A Shape is a subset's query, ready to test rows and other queries against.
@@ -76,7 +68,9 @@ type Subset struct {
 	// Tickets number the requests to load it.
 	Asked, Served, Failed int64
 	Failure               string // of the load that Failed names
-	Invalidated           int64  // the last request to load it whole, and not only what it lacks
+	// Refused says that the last load asked for has failed for a reason of this subset's own.
+	Refused     bool
+	Invalidated int64 // the last request to load it whole, and not only what it lacks
 }
 
 // Usage is how a subset is being used.
