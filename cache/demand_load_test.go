@@ -149,6 +149,39 @@ func TestFailedLoadIsRetriedDuringALongPoll(t *testing.T) {
 	loop.want(1, 2, 3)
 }
 
+func TestWaitReadySaysThatALiveQuerysSubsetIsRefused(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		c := newCardRun(t, info)
+		follower := c.peer().sync("cards", info)
+		c.hook(failCalls(isLoad, source.Permanent(errCardsDown)), nil)
+		loops := []cardLoop{c.watch(inDeck(1)), follower.watch(inDeck(2))}
+		for i, run := range []*cardRun{c, follower} {
+			c.Is(loops[i].failure(), cache.ErrNotReady)
+			err := run.WaitReady(c.Ctx)
+			if !errors.Is(err, cache.ErrNotReady) || c.Ctx.Err() != nil || !strings.Contains(err.Error(), errCardsDown.Error()) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		c.hook(nil, nil).Ticking()
+		loops[0].want(1, 2, 3)
+		c.OK(c.WaitReady(c.Ctx))
+	})
+}
+
+func TestWaitReadyOutlastsALoadThatFailsForAWhile(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		c := newCardRun(t, info)
+		c.hook(failCalls(isLoad, errCardsDown), nil)
+		c.Is(c.watch(inDeck(1)).failure(), errCardsDown)
+		waited := make(chan error)
+		go func() { waited <- c.WaitReady(c.Ctx) }()
+		c.Ticking()
+		c.Until("more attempts", func() bool { loads, _ := c.calls(); return len(loads) > 2 })
+		c.hook(nil, nil)
+		c.OK(<-waited)
+	})
+}
+
 func TestLiveQuerySaysWhenAFailureIsOver(t *testing.T) {
 	onDemand(t, func(t *testing.T, info source.Info) {
 		c := newCardRun(t, info)

@@ -150,7 +150,8 @@ func (r *Run) origin() read.Origin { return r.run }
 //
 // Like every wait and every read, it goes on through failures that are being retried. When
 // ctx ends, its error wraps both that of ctx and the source's last failure. A failure that
-// retrying cannot mend, which is [source.ErrPermanent], ends it at once.
+// retrying cannot mend, which is [source.ErrPermanent], ends it at once. So does the source's
+// refusal of a subset that a live query needs.
 func (r *Run) WaitReady(ctx context.Context) error { return r.run.WaitReady(ctx) }
 
 // WaitSynced returns once the source has confirmed the copy since the run began, or the

@@ -237,7 +237,7 @@ func (w *worker) record(ctx context.Context, subset *demand.Subset, o outcome, v
 			return err
 		}
 		if subset != nil {
-			if err := demand.Fail(g, *subset, reason); err != nil || !general {
+			if err := demand.Fail(g, *subset, reason, !general); err != nil || !general {
 				return err
 			}
 		}

@@ -41,6 +41,7 @@ type demands struct {
 
 type held struct {
 	readers int
+	live    int   // how many of the readers are live queries
 	again   bool  // a reader has asked for it to be loaded again
 	asked   int   // the revision of the last hold
 	stored  int   // the revision of the last hold that is in the file
@@ -55,7 +56,7 @@ func (d *demands) mark(key demand.Key) {
 }
 
 // hold adds readers to a demand, and returns the revision that [demands.ticket] takes.
-func (d *demands) hold(key demand.Key, readers int, again bool) (revision int) {
+func (d *demands) hold(key demand.Key, readers int, live, again bool) (revision int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.held == nil {
@@ -68,14 +69,20 @@ func (d *demands) hold(key demand.Key, readers int, again bool) (revision int) {
 	}
 	d.revision++
 	h.readers, h.again, h.asked = h.readers+readers, h.again || again, d.revision
+	if live {
+		h.live += readers
+	}
 	d.mark(key)
 	return d.revision
 }
 
-func (d *demands) release(key demand.Key) {
+func (d *demands) release(key demand.Key, live bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.held[key].readers--
+	if live {
+		d.held[key].live--
+	}
 	if d.held[key].readers == 0 {
 		delete(d.held, key)
 		d.revision++
@@ -129,6 +136,14 @@ func (d *demands) all(test func(demand.Key) bool) bool {
 		}
 	}
 	return true
+}
+
+// watched reports whether a live query holds a demand. Any other reader gives its own up at a failure.
+func (d *demands) watched(key demand.Key) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	h := d.held[key]
+	return h != nil && h.live > 0
 }
 
 // An edit is one demand to store, or to remove if held is nil.

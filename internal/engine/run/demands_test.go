@@ -10,7 +10,7 @@ func TestADemandIsOfferedUntilItIsStored(t *testing.T) {
 	var d demands
 	first, second := &session.Binding{}, &session.Binding{}
 	d.finish(first, d.take(first), true)
-	revision := d.hold("a", 1, true)
+	revision := d.hold("a", 1, false, true)
 	for i, step := range []struct {
 		under         *session.Binding
 		edits         int

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/live"
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -215,7 +214,7 @@ func (rd *Reader) Keep(needs map[live.Need]int) {
 
 func (rd *Reader) release(n need) {
 	delete(rd.held, n)
-	n.run.demands.release(n.key)
+	n.run.demands.release(n.key, rd.live)
 	n.run.kicks.raise()
 }
 
@@ -232,7 +231,7 @@ func (rd *Reader) hold(n need, again bool) {
 	if rd.held == nil {
 		rd.held = map[need]hold{}
 	}
-	rd.held[n] = hold{revision: n.run.demands.hold(n.key, readers, again)}
+	rd.held[n] = hold{revision: n.run.demands.hold(n.key, readers, rd.live, again)}
 	n.run.kicks.raise()
 }
 
@@ -422,8 +421,5 @@ func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalo
 		return nil
 	}
 	rd.held[n] = hold{told: true}
-	if own := n.run.progress.Tally().LoadFailure; own != nil && retry.Reason(own.Err) == subset.Failure {
-		return own.Err
-	}
-	return errors.New(subset.Failure)
+	return n.run.failureOf(subset)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/claimcache/claimcache/claim"
 	"github.com/claimcache/claimcache/generation"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -148,6 +149,15 @@ func (r *Run) ready(mode source.Mode, s *read.Copy) bool {
 		return s.Evidence == generation.Complete
 	}
 	return r.demands.all(func(key demand.Key) bool { return settled(s.Catalog, key) })
+}
+
+// failureOf returns why a subset's load has failed: the run's own error if it made that load, and
+// otherwise the text that the leader has stored.
+func (r *Run) failureOf(subset demand.Subset) error {
+	if own := r.progress.Tally().LoadFailure; own != nil && retry.Reason(own.Err) == subset.Failure {
+		return own.Err
+	}
+	return errors.New(subset.Failure)
 }
 
 func settled(c *demand.Catalog, key demand.Key) bool {

@@ -65,13 +65,26 @@ func unmet(what string, cause, ended error) error {
 	return fmt.Errorf("%s: %w", what, cause)
 }
 
-// WaitReady returns once the run has what its mode promises.
+// WaitReady returns once the run has what its mode promises, or the source has refused a part of that.
 func (r *Run) WaitReady(ctx context.Context) error {
+	checked := map[*session.Binding]int64{} // the revision up to which no subset was refused
 	return r.Until(ctx, r.notReady, func(b *session.Binding) (ready bool, err error) {
 		err = b.Read(ctx, func(a admit.Admission) error {
 			s, err := read.Take(a, &b.Subsets)
-			ready = err == nil && r.ready(b.Generation.Mode, s)
-			return err
+			if err != nil {
+				return err
+			}
+			ready = r.ready(b.Generation.Mode, s)
+			if ready || b.Generation.Mode != source.OnDemand {
+				return nil
+			}
+			for subset := range s.Catalog.Since(checked[b]) {
+				if subset.Refused && !subset.Settled && r.demands.watched(subset.Key) {
+					return r.notReady(r.failureOf(subset), nil)
+				}
+			}
+			checked[b] = s.Catalog.Rev
+			return nil
 		})
 		return ready, err
 	})

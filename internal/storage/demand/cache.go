@@ -60,7 +60,7 @@ func (c *Catalog) advance(v store.View) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	const changed = `SELECT query, boundary, rev, id, asked, served, failed, failure, invalidated, loaded_at, used_at, bytes,
+	const changed = `SELECT query, boundary, rev, id, asked, served, failed, failure, refused, invalidated, loaded_at, used_at, bytes,
 		(SELECT count(*) FROM demands WHERE subset = id) FROM subsets WHERE physical_id = ? AND rev > ?`
 	return next, a.Each(changed, []any{a.PhysicalID(), c.Rev}, func(row sqlite.Row) error {
 		s, err := c.scan(row)
@@ -89,12 +89,13 @@ func (c *Catalog) scan(row sqlite.Row) (*Subset, error) {
 	var s Subset
 	var key string
 	var boundary []byte
-	err := row.Scan(&key, &boundary, &s.Rev, &s.ID, &s.Asked, &s.Served, &s.Failed, &s.Failure, &s.Invalidated,
+	var refused int
+	err := row.Scan(&key, &boundary, &s.Rev, &s.ID, &s.Asked, &s.Served, &s.Failed, &s.Failure, &refused, &s.Invalidated,
 		&s.LoadedAt, &s.UsedAt, &s.Bytes, &s.Demands)
 	if err != nil {
 		return nil, err
 	}
-	s.Settled = !s.LoadedAt.IsZero()
+	s.Settled, s.Refused = !s.LoadedAt.IsZero(), refused != 0 && s.Failed == s.Asked
 	if old, ok := c.Find(Key(key)); ok {
 		s.Shape = old.Shape
 	} else {

@@ -84,7 +84,7 @@ func TestCatalogAdvancesByWhatChanged(t *testing.T) {
 	}{
 		{"a new demand", func() error { return add(peer, 20) }, 1},
 		{"a shared demand", func() error { return add(peer, 1) }, 1},
-		{"a failure", lead(func(g store.Writer) error { return demand.Fail(g, second(), "down") }), 1},
+		{"a failure", lead(func(g store.Writer) error { return demand.Fail(g, second(), "down", false) }), 1},
 		{"a load", lead(func(g store.Writer) error { return demand.Settle(g, demand.Load{Subset: second()}) }), 1},
 		{"an invalidation", lead(func(g store.Writer) error { return demand.Invalidate(g.Admission(), []int64{1, 2}) }), 2},
 		{"a demand's end", lead(func(g store.Writer) error { return demand.Remove(g.Admission(), deck(2)) }), 1},

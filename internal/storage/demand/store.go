@@ -76,9 +76,9 @@ func Tokens(a admit.Admission) (tokens [][]byte, err error) {
 	return tokens, err
 }
 
-// Fail records why a load of s failed.
-func Fail(w store.Writer, s Subset, reason string) error {
-	return update(w.Admission(), `failed = ?2, failure = ?3`, `id = ?4`, s.Asked, reason, s.ID)
+// Fail records why a load of s failed. refused says that s is at fault, and not the source.
+func Fail(w store.Writer, s Subset, reason string, refused bool) error {
+	return update(w.Admission(), `failed = ?2, failure = ?3, refused = ?4`, `id = ?5`, s.Asked, reason, refused, s.ID)
 }
 
 // Unsettle records that no subset's rows are there any more. Those that are demanded

@@ -149,6 +149,7 @@ CREATE TABLE subsets (
   token       BLOB,                       -- from a load while buffering
   query       TEXT NOT NULL,
   invalidated INTEGER NOT NULL DEFAULT 0, -- the last ticket that asked for all its rows again
+  refused     INTEGER NOT NULL DEFAULT 0, -- the failure is this subset's own, and not the source's
   UNIQUE (physical_id, query)
 ) STRICT;
 CREATE INDEX subsets_by_rev ON subsets (physical_id, rev);

@@ -70,7 +70,7 @@ func (l *life) take(step Step, number int) error {
 	case Undercut:
 		return l.undercut(step, number)
 	case Wait:
-		l.call(step, number, func(ctx context.Context) { l.wait(ctx, step.A, number) })
+		l.call(step, number, func(ctx context.Context) { l.wait(ctx, step.A) })
 	case Resync:
 		l.call(step, number, l.resync)
 	case Invalidate:

@@ -61,13 +61,13 @@ const (
 
 var waits = []purpose{forReady, forSynced, forOneTry, forAllConfirmed, forTransaction, forFresh, forFresh, forFresh}
 
-func (l *life) wait(ctx context.Context, which, number int) {
+func (l *life) wait(ctx context.Context, which int) {
 	s := l.sim
 	now := s.replicated()
 	var err error
 	switch purpose := nth(which, waits...); purpose {
 	case forReady:
-		err = l.waitReady(ctx, number)
+		err = l.waitReady(ctx)
 	case forSynced, forOneTry:
 		if purpose == forSynced {
 			err = l.run.WaitSynced(ctx)
@@ -89,14 +89,13 @@ func (l *life) wait(ctx context.Context, which, number int) {
 	l.excuse("waiting", err)
 }
 
-func (l *life) waitReady(ctx context.Context, number int) error {
+func (l *life) waitReady(ctx context.Context) error {
 	s := l.sim
-	if s.has(Refuse, Crowd) { // it waits for every demand, and so for one that is turned down
-		s.mu.Lock()
-		delete(s.calling, number)
-		s.mu.Unlock()
+	err := l.run.WaitReady(ctx)
+	if errors.Is(err, cache.ErrNotReady) && s.has(Refuse, Crowd) {
+		return nil // a live query's subset may have been turned down
 	}
-	if err := l.run.WaitReady(ctx); err != nil || s.World.partial() {
+	if err != nil || s.World.partial() {
 		return err
 	}
 	status, err := l.run.Status(ctx)

@@ -5,6 +5,7 @@ ALTER TABLE positions ADD COLUMN paused_at INTEGER;
 -- A window that has run short loads only what it lacks, unless it has been invalidated.
 ALTER TABLE subsets ADD COLUMN invalidated INTEGER NOT NULL DEFAULT 0;
 UPDATE subsets SET invalidated = asked;
+ALTER TABLE subsets ADD COLUMN refused INTEGER NOT NULL DEFAULT 0;
 
 -- An outbox belongs to a server, whatever a generation selects from it. Format 1 knew only
 -- identities, so the first run whose source can tell the server from one renames it.
