@@ -81,7 +81,11 @@ func TestOutboxEditsChainAndAreTheSameAfterARestart(t *testing.T) {
 	a.kill()
 	b := r.start(r.sender()) // without the mutator
 	r.Until("a second attempt", func() bool { return len(r.tried()) == 2 })
-	if attempts := r.tried(); !reflect.DeepEqual(attempts[0], attempts[1]) {
+	attempts := r.tried()
+	r.Same("the second attempt alone is a repeat", !attempts[0].Attempted && attempts[1].Attempted, true)
+	repeated := attempts[0]
+	repeated.Attempted = true
+	if !reflect.DeepEqual(repeated, attempts[1]) {
 		t.Errorf("the attempts differ: %+v", attempts)
 	}
 	r.push.Open(nil)

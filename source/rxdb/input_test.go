@@ -31,6 +31,9 @@ func TestDescribe(t *testing.T) {
 
 func TestPullKeepsARowsTextAndTheURLsParameters(t *testing.T) {
 	conn := open(t, rxdb.Server{URL: scripted + "/?team=7", Key: "a.b"}, newEnv(script(func(req *http.Request) (*http.Response, error) {
+		if req.URL.Query().Get("id") == "k" {
+			return answer(http.StatusOK, `{"checkpoint":{"id":"k","lwt":1},"documents":[]}`), nil
+		}
 		equal(t, "the request", req.URL.RequestURI(), "/todos/1/pull?team=7&id=&limit=1000&lwt=0")
 		return answer(http.StatusOK, `{"checkpoint":{"id":"k","lwt":1},"new":[],"documents":[
 			{"_deleted":false, "a.b":"\u006b", "big":12345678901234567890, "in":{"_deleted":true}}]}`+"\r\n"), nil

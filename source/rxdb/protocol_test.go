@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/rxdb"
 )
 
 func TestProtocol(t *testing.T) {
@@ -39,6 +41,7 @@ func playScenarios(t *testing.T, start func(testing.TB) string) {
 		"an offline edit loses a race":       offlineEditLoses,
 		"conflicts are resolved":             conflictsAreResolved,
 		"a lost reply is no conflict":        lostReplyIsNoConflict,
+		"equal increments are a conflict":    equalIncrementsConflict,
 		"a conflict with no cause":           conflictWithNoCause,
 		"a push is not atomic":               pushIsNotAtomic,
 		"refusals do not block what follows": refusalsDoNotBlock,
@@ -196,6 +199,35 @@ func lostReplyIsNoConflict(r *rig) {
 	equal(r, "the hidden field", r.row("a")["secret"], nil)
 }
 
+func equalIncrementsConflict(r *rig) {
+	r.sync(todo("a", 1), todo("b", 1))
+	release := r.holdPushes()
+	added, stated := r.mutate(addOne.With("a")), r.mutate(set("b", 2))
+	r.put(todo("a", 2), todo("b", 2))
+	release()
+	r.refused(added, "conflict")
+	r.confirmed(stated)
+
+	applied := r.loseReply()
+	id := r.mutate(addOne.With("b"))
+	select {
+	case <-applied:
+	case <-r.ctx.Done():
+		r.Fatal("nothing was pushed")
+	}
+	r.start()
+	r.confirmed(id)
+	r.has("a=2 b=3")
+}
+
+var addOne = mutate.Define("addOne", func(ctx context.Context, tx mutate.Tx, key string) error {
+	var row struct{ N int }
+	if err := tx.Get(ctx, "", key, &row); err != nil {
+		return err
+	}
+	return tx.Patch(ctx, "", key, doc{"n": row.N + 1})
+})
+
 // The server takes no change to a document that lacks one of its server-only fields.
 func conflictWithNoCause(r *rig) {
 	r.src.URL, r.src.Resolve = r.other.url+"/public/1", addUp
@@ -269,4 +301,19 @@ func TestADocumentThatLeftUnreportedGoesAtTheNextReconciling(t *testing.T) {
 	mock.Add(r.src.Reconcile)
 	r.start()
 	sees(1)
+}
+
+func TestAServerThatCapsItsPagesIsCopiedWhole(t *testing.T) {
+	fake := newFake()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		req.URL.RawQuery = strings.Replace(req.URL.RawQuery, "limit=1000", "limit=2", 1)
+		fake.ServeHTTP(w, req)
+	}))
+	t.Cleanup(server.Close)
+	other := newPeer(t, server.URL)
+	check(t, other.overwrite(todo("a", 1), todo("b", 1), todo("c", 1), todo("d", 1), todo("e", 1)))
+	conn := open(t, rxdb.Server{URL: server.URL + "/todos/1"}, newEnv(other.client.Transport))
+	token := step(t, conn, source.Request{}, "reset a b checkpoint c d checkpoint e")
+	check(t, other.overwrite(todo("f", 1), todo("g", 1), todo("h", 1)))
+	step(t, conn, source.Request{Token: token}, "f g checkpoint h")
 }

@@ -24,6 +24,10 @@ type conn struct {
 	last   []byte  // the token of the last pull, unless that failed
 	opened float64 // the checkpoint's time when the stream opened
 
+	// longest is the most documents that a page has had. A server may cap its pages below PageSize,
+	// so only a shorter page than that is known to be the last.
+	longest int
+
 	streamed float64 // the time of the newest event that was written
 	unpulled int     // documents written from events since the last pull
 }
@@ -80,9 +84,10 @@ func (c *conn) catchUp(ctx context.Context, at checkpoint, w source.Writer) (che
 			return at, err
 		case next == at || next.LWT < at.LWT:
 			return at, jsonstream.Malformed("the server sent documents, but its checkpoint did not advance")
-		case n < c.server.PageSize:
+		case n < c.longest:
 			return next, nil
 		}
+		c.longest = n
 		if err := w.Checkpoint(ctx, (token{checkpoint: next}).encode()); err != nil {
 			return at, err
 		}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
@@ -29,6 +30,8 @@ type sender struct {
 	// resolution whose reply was lost from being resolved again.
 	key  string
 	left []write
+	// repeats says that the server may have applied a push of that mutation whose reply was lost.
+	repeats bool
 }
 
 func (s *sender) send(ctx context.Context, m source.Mutation) (source.Receipt, error) {
@@ -37,7 +40,7 @@ func (s *sender) send(ctx context.Context, m source.Mutation) (source.Receipt, e
 		if err != nil {
 			return source.Receipt{}, source.Permanent(err)
 		}
-		s.key, s.left = m.Key, writes
+		s.key, s.left, s.repeats = m.Key, writes, m.Attempted
 	}
 	for round := 0; len(s.left) > 0; round++ {
 		if round == maxRounds {
@@ -45,13 +48,21 @@ func (s *sender) send(ctx context.Context, m source.Mutation) (source.Receipt, e
 		}
 		conflicts, err := s.push(ctx, s.left)
 		if err != nil {
+			s.repeats = s.repeats || !neverLeft(err)
 			return source.Receipt{}, s.client.Redact(blame(err))
 		}
-		if err := s.settle(ctx, m.Edits, conflicts); err != nil {
+		if err := s.settle(ctx, m, conflicts); err != nil {
+			s.repeats = true // the rows that did not conflict are written, and will be pushed again
 			return source.Receipt{}, err
 		}
 	}
 	return source.Receipt{}, nil
+}
+
+// neverLeft reports whether a request failed before it had a connection.
+func neverLeft(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
 }
 
 func (s *sender) writes(edits []source.Edit) (writes []write, err error) {
@@ -132,19 +143,22 @@ func blame(err error) error {
 }
 
 // settle works out what is left to write after a push.
-func (s *sender) settle(ctx context.Context, edits []source.Edit, conflicts map[string]document) error {
+func (s *sender) settle(ctx context.Context, m source.Mutation, conflicts map[string]document) error {
+	// A document that is as a write would leave it may be another client's work. That will do for a
+	// built-in mutator, which states its values. Any other may have computed them, as an increment does.
+	equalWillDo := s.repeats || m.Name == "insert" || m.Name == "update" || m.Name == "delete"
 	byKey := map[string]source.Edit{}
-	for _, e := range edits {
+	for _, e := range m.Edits {
 		byKey[e.Key] = e
 	}
 	var left []write
 	for _, w := range s.left {
 		theirs, found := conflicts[w.New.key]
-		if !found || theirs.reflects(w) { // now, or in an attempt whose reply was lost
+		if !found || equalWillDo && theirs.reflects(w) {
 			continue
 		}
 		row, err := s.resolve(ctx, byKey[theirs.key], w.Assumed, theirs)
-		if err != nil && len(edits) > 1 {
+		if err != nil && len(m.Edits) > 1 {
 			return fmt.Errorf("%w; a push is not atomic, so the mutation's other rows may have been written", err)
 		} else if err != nil {
 			return err

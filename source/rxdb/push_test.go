@@ -3,6 +3,8 @@ package rxdb_test
 import (
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -32,6 +34,27 @@ func TestOnlyAListOfConflictsDeliversAPush(t *testing.T) {
 		_, err = send(t.Context(), source.Mutation{Key: "k", Edits: []source.Edit{{Key: "a", After: []byte(`{"id":"a"}`)}}})
 		if !errors.Is(err, want) || errors.Is(err, source.ErrPermanent) {
 			t.Errorf("%q gave %v, want %v", body, err, want)
+		}
+	}
+}
+
+func TestAPushThatNeverLeftDoesNotExplainAnEqualDocument(t *testing.T) {
+	for failure, refused := range map[error]bool{&net.OpError{Op: "dial", Err: io.EOF}: true, &net.OpError{Op: "read", Err: io.EOF}: false} {
+		var pushes int
+		send, err := rxdb.Server{URL: scripted}.OpenSender(newEnv(script(func(*http.Request) (*http.Response, error) {
+			pushes++
+			if pushes == 1 {
+				return nil, failure
+			}
+			return answer(http.StatusOK, `[{"id":"a","n":2}]`), nil
+		})))
+		check(t, err)
+		m := source.Mutation{Key: "k", Name: "increment", Edits: []source.Edit{{Key: "a", Before: []byte(`{"n":1}`), After: []byte(`{"n":2}`)}}}
+		_, err = send(t.Context(), m)
+		equal(t, "the first attempt fails", errors.Is(err, failure), true)
+		_, err = send(t.Context(), m)
+		if errors.Is(err, source.ErrPermanent) != refused || err != nil && !refused {
+			t.Errorf("after %v it gave %v", failure, err)
 		}
 	}
 }

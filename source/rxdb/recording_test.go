@@ -132,8 +132,17 @@ func TestPullsAsRecorded(t *testing.T) {
 	token = step(t, conn, source.Request{Token: token}, "a b checkpoint c")
 	token = step(t, conn, source.Request{Token: token}, "")
 
-	conn = open(t, rxdb.Server{URL: scripted, PageSize: 10}, newEnv(playBack(t, "pull after d was moved out of the filter on the server", "checkpoint from the future")))
-	step(t, conn, source.Request{Token: token}, "a b -c")
+	// The recording does not have the request that finds nothing after this page.
+	played := playBack(t, "pull after d was moved out of the filter on the server", "checkpoint from the future")
+	var requests int
+	conn = open(t, rxdb.Server{URL: scripted, PageSize: 10}, newEnv(script(func(req *http.Request) (*http.Response, error) {
+		requests++
+		if requests == 2 {
+			return answer(http.StatusOK, `{"documents":[],"checkpoint":{"id":"c","lwt":1}}`), nil
+		}
+		return played(req)
+	})))
+	step(t, conn, source.Request{Token: token}, "a b -c checkpoint")
 	step(t, conn, source.Request{Token: []byte(`{"id":"z","lwt":9999999999999}`)}, "")
 }
 

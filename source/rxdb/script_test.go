@@ -51,7 +51,7 @@ func open(t testing.TB, src rxdb.Server, env source.Env) source.Conn {
 func deliver(t testing.TB, src rxdb.Server, env source.Env, edits ...source.Edit) error {
 	send, err := src.OpenSender(env)
 	check(t, err)
-	_, err = send(enginetest.Context(t), source.Mutation{Key: "key", Edits: edits})
+	_, err = send(enginetest.Context(t), source.Mutation{Key: "key", Name: "update", Edits: edits})
 	return err
 }
 

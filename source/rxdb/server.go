@@ -34,8 +34,7 @@ type Server struct {
 	URL string
 	// Key is the primary key's field. The default is "id".
 	Key string
-	// PageSize is how many documents a pull asks for. The default is 1,000. A shorter page means
-	// that there are no more, so it must not exceed a limit that the server imposes.
+	// PageSize is how many documents a pull asks for. The default is 1,000.
 	PageSize int
 	// Reconcile is the pause between pulls of the whole collection. Only those find the documents
 	// that have left the user's filter, or whose tombstones are gone. The default is an hour.

@@ -20,8 +20,11 @@ import (
 // A delivery is a batch that has been recorded as attempted.
 type delivery struct {
 	batch []outbox.Mutation
-	edits []source.Edit // of its one mutation, for a source that sends rows
 	group string
+
+	// These are of its one mutation, for a source that sends rows.
+	edits   []source.Edit
+	repeats bool
 
 	// These are of the generation when it was recorded.
 	lead            lead
@@ -33,7 +36,7 @@ func (d delivery) outgoing() []source.Mutation {
 	all := make([]source.Mutation, len(d.batch))
 	for i, m := range d.batch {
 		all[i] = source.Mutation{
-			Key: m.Key, Client: m.Client, Number: m.Number, Group: d.group, Edits: d.edits, Token: d.token,
+			Key: m.Key, Client: m.Client, Number: m.Number, Group: d.group, Edits: d.edits, Token: d.token, Attempted: d.repeats,
 			SchemaVersion: m.SchemaVersion, CreatedAt: m.CreatedAt.Time, Void: m.SentVoid(),
 		}
 		if !m.SentVoid() {

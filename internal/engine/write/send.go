@@ -156,6 +156,7 @@ func (s *sender) attempt(box outbox.Box, at look) (*delivery, error) {
 		}
 	}
 	if s.rules.route == rowsCall {
+		d.repeats = first.Attempted
 		switch known, err := d.addEdits(box, first); {
 		case err != nil:
 			return nil, err
