@@ -10,8 +10,6 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/tidwall/gjson"
-
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -33,6 +31,8 @@ type conn struct {
 	listedAt time.Time
 	byKey    bool // cursors have failed
 	widened  bool // the log says that a filter was turned down
+
+	plain map[string]bool // whether each column that is known has no JSON schema
 }
 
 func (c *conn) Close() error {
@@ -169,6 +169,10 @@ func (c *conn) cover(ctx context.Context, wanted condition, yield func(record) e
 	if err != nil {
 		return err
 	}
+	wanted, err = c.withoutJSONColumns(ctx, wanted)
+	if err != nil {
+		return err
+	}
 	filters := wanted.filters()
 	if len(filters) == 0 { // it still finds out whether the server can be read
 		_, err := c.page(ctx, url.Values{"limit": {"0"}}, yield)
@@ -192,21 +196,4 @@ func (c *conn) cover(ctx context.Context, wanted condition, yield func(record) e
 		}
 	}
 	return nil
-}
-
-// withoutHiddenColumns drops the tests for null on columns that records do not show, which are null
-// to the cache. The server does not check those names. It fails on an unknown column, and tests
-// one that the API excludes.
-func (c *conn) withoutHiddenColumns(ctx context.Context, wanted condition) (condition, error) {
-	if !wanted.testsNull() {
-		return wanted, nil
-	}
-	shown := map[string]bool{}
-	_, err := c.page(ctx, url.Values{"limit": {"1"}}, func(r record) error {
-		for column := range gjson.ParseBytes(r.row).Map() {
-			shown[column] = true
-		}
-		return nil
-	})
-	return wanted.testingNullOnly(shown), err
 }

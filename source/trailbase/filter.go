@@ -148,15 +148,27 @@ func (c condition) testsNull() bool {
 	return c.op == is || slices.ContainsFunc(c.of, condition.testsNull)
 }
 
-// testingNullOnly widens c by its tests for null on any but these columns.
-func (c condition) testingNullOnly(columns map[string]bool) condition {
+// without widens c by the comparisons that drop selects.
+func (c condition) without(drop func(comparison condition) bool) condition {
 	switch {
-	case c.op == is && !columns[c.column]:
+	case c.column != "" && drop(c):
 		return condition{}
 	case len(c.of) == 0:
 		return c
 	}
-	return combine(c.op, each(c.of, func(operand condition) condition { return operand.testingNullOnly(columns) })...)
+	return combine(c.op, each(c.of, func(operand condition) condition { return operand.without(drop) })...)
+}
+
+// columns returns the columns that c compares, each once.
+func (c condition) columns() (names []string) {
+	if c.column != "" {
+		return []string{c.column}
+	}
+	for _, operand := range c.of {
+		names = append(names, operand.columns()...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // within widens c until it has no more than depth levels and fits in a request.

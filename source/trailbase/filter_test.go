@@ -2,6 +2,7 @@ package trailbase_test
 
 import (
 	"context"
+	"encoding/json"
 	"log/slog"
 	"net/http"
 	"slices"
@@ -135,6 +136,30 @@ func TestATimeIsFoundInEverySpelling(t *testing.T) {
 		for _, at := range []any{spellings[1], time.Date(2024, 3, 1, 12, 0, 0, 0, time.UTC)} {
 			equal(t, "rows sent", m.load(t, query.Eq(column, at)), len(spellings))
 		}
+	}
+}
+
+func TestAColumnOfJSONGetsASupersetUndeclared(t *testing.T) {
+	for name, texts := range map[string][]string{
+		"strings": {`"open"`, `"in work"`},
+		"numbers": {`7.0`, `10`, `-3`},
+		"mixed":   {`"open"`, `null`, `10`, `{"a":1}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMixedTable(t)
+			m.set(func() { m.encoded = "s" })
+			_, err := m.db.Exec("DELETE FROM t")
+			must(t, err)
+			m.rows = nil
+			for id, text := range texts {
+				_, err := m.db.Exec("INSERT INTO t (id, s) VALUES (?, ?)", id, text)
+				must(t, err)
+				m.rows = append(m.rows, querymodel.Row{Key: query.Key(id), Value: mustJSON(t, row{"s": json.RawMessage(text)})})
+			}
+			for _, q := range []query.Query{query.Eq("s", "in work"), query.Eq("s", 7), query.Gt("s", 9), query.IsNull("s")} {
+				m.load(t, q)
+			}
+		})
 	}
 }
 

@@ -36,9 +36,8 @@ type Records struct {
 	// Relist is the pause between listings while there is one. They find the changes
 	// that the server does not announce. The default is 10 minutes.
 	Relist time.Duration
-	// JSONColumns names any columns with a JSON schema that hold strings, numbers or
-	// null at their top level. The server compares their JSON text, so conditions on
-	// them are not sent to it.
+	// JSONColumns names columns whose conditions are never sent to the server. It spares the
+	// request that finds out whether a column has a JSON schema.
 	JSONColumns []string
 	// Public says that the server shows the same records to anyone, so any credentials are only a
 	// gateway's. Otherwise a listing is believed only once the server has confirmed that it accepts them.
@@ -65,7 +64,8 @@ func (r Records) Open(ctx context.Context, env source.Env) (source.Conn, error) 
 		return nil, source.Permanent(err)
 	}
 	changes := newBuffer(a.records.Every)
-	return &conn{api: a, buffer: changes, follower: &follower{api: a, life: ctx, buffer: changes}}, nil
+	follower := &follower{api: a, life: ctx, buffer: changes}
+	return &conn{api: a, buffer: changes, follower: follower, plain: map[string]bool{a.records.Key: true}}, nil
 }
 
 var (

@@ -44,6 +44,7 @@ type settings struct {
 	token      string
 	view       bool   // pages have no cursor
 	hidden     string // a column that the API excludes
+	encoded    string // a column with a JSON schema
 	stranger   bool   // tokens are rejected, and only those see any record
 	authStatus int    // of the answer about a token, if not 200
 	// intercept sees each request first, and reports whether it has answered it.
@@ -223,6 +224,9 @@ func (s *server) list(r *http.Request) (any, error) {
 	rows, last, err := s.query(fmt.Sprintf("SELECT _rowid_, * FROM t WHERE %s ORDER BY %s LIMIT %d", where, order, limit), args...)
 	for _, r := range rows {
 		delete(r, s.hidden)
+		if text, ok := r[s.encoded].(string); ok {
+			r[s.encoded] = json.RawMessage(text)
+		}
 	}
 	page["records"] = rows
 	if len(rows) == 0 {
