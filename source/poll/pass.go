@@ -274,6 +274,10 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 		return outcome{}, false, nil
 	}
 
+	if err := p.checkPageZero(ctx); err != nil {
+		return outcome{}, false, err
+	}
+
 	doubted, err := p.settle(ctx, absent, still, short == nil)
 	next := token{Settings: p.conn.settings, Array: p.Array, Seen: p.Seen, Exact: p.whole && !p.mixed && doubted.IsZero()}
 	if p.conn.source.Incremental.enabled() && !p.aged {

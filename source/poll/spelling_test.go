@@ -1,6 +1,7 @@
 package poll_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/claimcache/claimcache/source"
@@ -60,10 +61,42 @@ func TestPagesThatCountFromZero(t *testing.T) {
 	for _, replies := range []map[string]reply{
 		{"p=1": envelope(`"first":false,"last":true`, bob)},
 		{"p=1": envelope(`"nbPages":2,"nbHits":2`, bob), "p=2": envelope(`"nbPages":2,"nbHits":2`)},
+		// These say nothing of their first page.
+		{"p=0": envelope(`"ok":true`, ann), "p=1": envelope(`"ok":true`, bob), "p=2": envelope(`"ok":true`)},
+		{"p=0": envelope(`"ok":true`, ann), "p=1": envelope(`"has_more":false`, bob)},
+		{"p=0": envelope(`"ok":true`, ann), "p=1": envelope(`"ok":true`)},
 	} {
 		a := r.api(replies)
 		a.Array, a.Pages.NumberParam = "data", "p"
 		_ = r.fails(a.URL, source.ErrMalformed, "count from 0")
+	}
+}
+
+func TestWhatAServerThatCountsFromOneMakesOfPageZero(t *testing.T) {
+	for name, c := range map[string]struct {
+		zero       reply
+		askedAgain bool
+	}{
+		"its first page": {zero: ok(array(ann))},
+		"its last page":  {zero: ok(array(bob))},
+		"every row":      {zero: ok(array(ann, bob))},
+		"no row":         {zero: ok(array())},
+		"a refusal":      {zero: reply{status: 400}},
+		"a complaint":    {zero: ok(`{"error":"no such page"}`), askedAgain: true},
+		"a fault":        {zero: reply{status: 500}, askedAgain: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.api(map[string]reply{"p=0": c.zero, "p=1": ok(array(ann)), "p=2": ok(array(bob)), "p=3": ok(array())})
+			a.Pages.NumberParam = "p"
+			s := r.stepper(a.URL)
+			r.must(s.pull())
+			a.asked()
+			r.must(s.pull())
+			if asked := a.asked(); r.rows() != ann+bob || strings.Contains(asked, "p=0") != c.askedAgain {
+				t.Errorf("it has %s, and its second pass asked %s", r.rows(), asked)
+			}
+		})
 	}
 }
 

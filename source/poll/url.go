@@ -128,6 +128,8 @@ type urlConn struct {
 
 	unproven unproven // the oldest pull whose doubts remain
 	cutOff   cutOff   // the latest look that was cut off short of stored rows
+
+	countsFromOne bool // the server has shown that it has no page 0
 }
 
 func (c *urlConn) Close() error { return nil }

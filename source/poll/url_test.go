@@ -47,7 +47,7 @@ func TestPages(t *testing.T) {
 		}, "? ?c=z"},
 		"numbers": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann)), "p=2": ok(array(bob)), "p=3": ok(array()),
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"offsets": {"", poll.Pages{OffsetParam: "o"}, map[string]reply{
 			"o=0": ok(array(ann, bob)), "o=2": ok(array()),
 		}, "?o=0 ?o=2"},
@@ -66,28 +66,28 @@ func TestPages(t *testing.T) {
 		}, "? ?a=b%20c"},
 		"numbers with a named total": {"data", poll.Pages{NumberParam: "p", Total: "n.all"}, map[string]reply{
 			"p=1": envelope(`"n":{"all":2}`, ann), "p=2": envelope(`"n":{"all":2}`, bob),
-		}, "?p=1 ?p=2"},
+		}, "?p=1 ?p=2 ?p=0"},
 		"numbers with a count of pages": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann), "X-Total-Pages", "3"), "p=2": ok(array(), "X-Total-Pages", "3"), "p=3": ok(array(bob), "X-Total-Pages", "3"),
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"a count of only this page": {"data", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": envelope(`"count":1`, ann), "p=2": envelope(`"count":1`, bob), "p=3": envelope(`"count":0`),
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"a 404 once the total is reached": {"data", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": envelope(`"total":2`, ann), "p=2": envelope(`"total":2`, bob),
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"a 400 after a short page": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": {status: 400},
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"the last page again, past the end": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": ok(array(bob)),
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"a flag that may be data": {"data", poll.Pages{Next: "next"}, map[string]reply{
 			"": envelope(`"truncated":false,"next":"?2"`, ann), "2": envelope(`"has_more":false,"next":"?3"`, bob),
 		}, "? ?2"},
 		"numbers with a flag": {"data", poll.Pages{NumberParam: "p", More: "more"}, map[string]reply{
 			"p=1": envelope(`"more":true`, ann), "p=2": envelope(`"more":true`), "p=3": envelope(`"more":false`, bob),
-		}, "?p=1 ?p=2 ?p=3"},
+		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
