@@ -17,7 +17,8 @@ import (
 // failure fails the pass. But only a refusal spares the next pass the question.
 func (p *pass) checkPageZero(ctx context.Context) error {
 	c := p.conn
-	if !c.pager.startGuessed || c.countsFromOne || !p.whole || p.spent != nil {
+	mayAsk := p.spent == nil
+	if !c.pager.startGuessed || c.countsFromOne || !p.whole || !mayAsk {
 		return nil
 	}
 	keys := map[uint64]bool{}
