@@ -35,7 +35,8 @@ func (c *connection) Pull(ctx context.Context, req duplex.Pull, patch duplex.Pat
 		p.notes = append(p.notes, call.Note)
 	}
 	var err error
-	if p.asked, err = c.resolve(ctx, req); err != nil {
+	p.asked, err = c.resolve(ctx, req)
+	if err != nil {
 		return duplex.Pulled{}, err
 	}
 	if err := p.db.Read(ctx, func(tx *store.Tx) error { return p.answer(ctx, tx) }); err != nil {

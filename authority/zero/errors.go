@@ -22,14 +22,14 @@ func refuse(kind zerowire.Kind, format string, args ...any) *refusal {
 	return &refusal{zerowire.Error{Kind: kind, Origin: zerowire.FromCache, Message: fmt.Sprintf(format, args...)}}
 }
 
-// explain returns the refusal that has the client do the right thing about err, or nil if it need only reconnect.
+// explain returns the refusal that has the client do the right thing about err, or errGone if it need only reconnect.
 func (h *handler) explain(ctx context.Context, err error) error {
 	_, told := errors.AsType[*refusal](err)
 	switch {
 	case told:
 		return err
 	case errors.Is(err, errGone), errors.Is(err, authority.ErrClosed), ctx.Err() != nil:
-		return nil
+		return errGone
 	case errors.Is(err, duplex.ErrCredentials), errors.Is(err, duplex.ErrOtherUser):
 		return refuse(zerowire.Unauthorized, "%v", err)
 	case errors.Is(err, duplex.ErrUnknownGroup):

@@ -41,7 +41,8 @@ func (n *network) relay(up context.Context, machine string, w http.ResponseWrite
 	if s, _ := n.ensnare(machine, exchange{path: "pull"}); s != nil {
 		n.inFlight.Add(1)
 		passes := n.hold(s)
-		if n.inFlight.Add(-1); !passes {
+		n.inFlight.Add(-1)
+		if !passes {
 			hangUp()
 		}
 	}
@@ -51,11 +52,13 @@ func (n *network) relay(up context.Context, machine string, w http.ResponseWrite
 	rl := relay{network: n, ctx: ctx, machine: machine, user: userOf(r), group: r.FormValue("clientGroupID"), opened: n.stamp()}
 	var err error
 	//nolint:bodyclose // the body is the connection
-	if rl.server, _, err = websocket.Dial(ctx, "http://server"+r.RequestURI, &websocket.DialOptions{HTTPClient: n.upstream, Subprotocols: subprotocols}); err != nil {
+	rl.server, _, err = websocket.Dial(ctx, "http://server"+r.RequestURI, &websocket.DialOptions{HTTPClient: n.upstream, Subprotocols: subprotocols})
+	if err != nil {
 		hangUp()
 	}
 	defer func() { _ = rl.server.CloseNow() }()
-	if rl.client, err = websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: subprotocols}); err != nil {
+	rl.client, err = websocket.Accept(w, r, &websocket.AcceptOptions{Subprotocols: subprotocols})
+	if err != nil {
 		return
 	}
 	defer func() { _ = rl.client.CloseNow() }()

@@ -86,6 +86,15 @@ func TestAProgramLinksOnlyWhatItAskedFor(t *testing.T) {
 	}
 }
 
+func TestAServerLinksNoWebSocketUnlessItServesZero(t *testing.T) {
+	linksOne := func(server string) bool {
+		return slices.ContainsFunc(list(t, "-deps", server), func(name string) bool { return strings.Contains(name, "websocket") })
+	}
+	if linksOne("./authority/postgres") || !linksOne("./authority/zero") {
+		t.Error("only authority/zero should link a WebSocket library")
+	}
+}
+
 // A table set runs SQL in any transaction. The store hands one out only under an admission.
 func TestOnlyTheStoreReachesTableSets(t *testing.T) {
 	var importers []string
