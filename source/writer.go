@@ -39,3 +39,10 @@ type Writer interface {
 	// loop may write to the row that it was given.
 	Held(ctx context.Context, holder string) iter.Seq2[Row, error]
 }
+
+// A Meter is a [Writer] that can show progress before the first Write, as the engine's can. It is
+// for a source that must receive a whole answer before it may write any of it.
+type Meter interface {
+	// Waiting says how many changes have arrived that the step has yet to write.
+	Waiting(changes int)
+}

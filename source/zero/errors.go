@@ -109,7 +109,7 @@ func (c *conn) explain(err error) error {
 		return statusError{err, &source.HTTPError{Status: status, URL: fetch.Identity(c.base), Message: e.text, RetryAfter: wait}}
 	}
 	if rejectsToken(err) {
-		return like(fmt.Errorf("%w; check the token, and that its user's ID is %q", err, c.user), http.StatusUnauthorized, 0)
+		return like(fmt.Errorf("the token is not accepted for the user ID %q: %w", c.user, err), http.StatusUnauthorized, 0)
 	}
 	switch e.said.Kind {
 	case zerowire.ClientNotFound, zerowire.InvalidBaseCookie:

@@ -51,6 +51,7 @@ type inbox struct {
 	applied map[string]int64
 	backlog backlog
 
+	arrived      int  // row operations since the backlog was last taken, with those of an unfinished poke
 	receiving    bool // a poke has begun and not ended
 	poked        bool // the server has accepted the token and the cookie
 	caughtUp     bool // it has sent what changed since that cookie
@@ -225,6 +226,6 @@ func (in *inbox) whole(want wishes) bool {
 func (in *inbox) take() *backlog {
 	taken := in.backlog
 	taken.cookie, taken.got = in.cookie, slices.Sorted(maps.Keys(in.got))
-	in.backlog = backlog{changes: newChanges()}
+	in.backlog, in.arrived = backlog{changes: newChanges()}, 0
 	return &taken
 }

@@ -66,6 +66,33 @@ func TestOnlyWholePokesAreStored(t *testing.T) {
 	r.Same("the rows", r.revs(run), "3:0 4:0")
 }
 
+func TestALongPokeShowsProgress(t *testing.T) {
+	t.Parallel()
+	for _, queries := range [][]zero.Query{{all("items")}, nil} {
+		shown := make(chan struct{})
+		r := newRig(t, site{url: script(t, func(l *line) {
+			base := ""
+			if l.hash == "" { // on demand, the query may come after the first poke
+				base = "1"
+				l.say(poke("", base)...)
+				l.hash = as[zerowire.Change]((<-l.inbox).Body).Patch[0].Hash
+			}
+			frames := poke(base, "2", rows(putOp(`{"num":1}`), putOp(`{"num":2}`)), rows(putOp(`{"num":3}`)), got)
+			l.say(frames[:2]...)
+			<-shown
+			l.say(frames[2:]...)
+		})})
+		run := r.sync(items(r.url, queries...))
+		var reader sync.WaitGroup
+		reader.Go(func() { _, _ = cache.View[item](run).Find(r.Ctx, query.All().From("items")) }) // it only makes the demand
+		r.Until("the first part is counted", func() bool { return r.status(run).Received == 2 })
+		close(shown)
+		reader.Wait()
+		r.Same("the rows", r.revs(run), "1:0 2:0 3:0")
+		r.Same("the count", r.status(run).Received, int64(3))
+	}
+}
+
 func TestBadPokesAreErrors(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {

@@ -46,12 +46,12 @@ func (p *pull) run(ctx context.Context, w source.Writer) (result source.Result, 
 	if err != nil {
 		return result, err
 	}
-	err = p.persist(ctx, func() error { return p.receive(ctx) })
+	err = p.persist(ctx, func() error { return p.receive(ctx, w) })
 	var unprovable error
 	if p.barrier && (hasKind(err, zerowire.PushFailed, zerowire.InvalidPush) || errors.Is(err, errBarrierLost)) {
 		unprovable = p.client.Redact(fmt.Errorf("only a mutation can show that zero-cache has caught up with its database, and that failed: %w", err))
 		p.barrier = false
-		err = p.persist(ctx, func() error { return p.receive(ctx) })
+		err = p.persist(ctx, func() error { return p.receive(ctx, w) })
 	}
 	if p.news != nil {
 		defer p.news.rows.Close()
@@ -87,8 +87,9 @@ func (p *pull) write(ctx context.Context, w source.Writer) error {
 }
 
 // receive sets news, at the end of a poke that leaves every wanted query whole.
-func (p *pull) receive(ctx context.Context) error {
+func (p *pull) receive(ctx context.Context, w source.Writer) error {
 	s, isNew := p.follow(p.from, p.want)
+	s.meter, _ = w.(source.Meter)
 	if err := p.prepare(ctx, s, isNew); err != nil {
 		return err
 	}
@@ -201,13 +202,13 @@ func (s *socket) passBarrier(ctx context.Context) error {
 
 // Load implements [source.Loader]. It only waits until the subset's query is got, so that a bad
 // one fails its own reads. The pull after it writes the rows.
-func (c *conn) Load(ctx context.Context, req source.LoadRequest, _ source.Writer) (source.Result, error) {
-	err := c.load(ctx, req)
+func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+	err := c.load(ctx, req, w)
 	c.loaded = err == nil
 	return source.Result{Token: req.Token}, c.client.Redact(c.blame(err, nil))
 }
 
-func (c *conn) load(ctx context.Context, req source.LoadRequest) error {
+func (c *conn) load(ctx context.Context, req source.LoadRequest, w source.Writer) error {
 	from, err := resume(req.Token, req.Client)
 	if err != nil {
 		return err
@@ -224,6 +225,7 @@ func (c *conn) load(ctx context.Context, req source.LoadRequest) error {
 			}
 		}
 		s, _ := c.follow(from, want)
+		s.meter, _ = w.(source.Meter)
 		if _, err := s.keepOnly(ctx, want); err != nil {
 			return err
 		}

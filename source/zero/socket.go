@@ -57,6 +57,7 @@ type socket struct {
 	at       position         // of the token that the backlog follows
 	barriers int64            // the last that was sent
 	acked    map[string]int64 // by client
+	meter    source.Meter     // of the last pull or load, or nil
 }
 
 func (c *conn) open(g greeting) *socket {
@@ -186,6 +187,7 @@ func (s *socket) receive(m zerowire.Message) error {
 			if s.poke == nil || s.poke.id != part.ID {
 				return jsonstream.Malformed("a part is of no poke that has begun")
 			}
+			s.update(func() { s.arrived += len(part.Rows) })
 			return s.poke.add(part, s.keys)
 		})
 	case zerowire.NamePokeEnd:

@@ -37,7 +37,7 @@ func (s *socket) roundTrip(ctx context.Context) error {
 // changed, and none if nothing has. So this asks for a query that is bound to be refused: the poke
 // that says so comes with those changes or after them.
 func (s *socket) catchUp(ctx context.Context) error {
-	if err := s.await(ctx, hydrateWithin, func() bool { return s.poked }); err != nil {
+	if err := s.obtain(ctx, nil, hydrateWithin, func() bool { return true }); err != nil {
 		return err
 	}
 	var done, asked bool
@@ -53,7 +53,7 @@ func (s *socket) catchUp(ctx context.Context) error {
 			return err
 		}
 	}
-	err := s.await(ctx, hydrateWithin, func() bool {
+	err := s.obtain(ctx, nil, hydrateWithin, func() bool {
 		_, refused := s.refused[markerName]
 		done = s.caughtUp
 		return done || refused
@@ -100,6 +100,7 @@ func (s *socket) obtain(ctx context.Context, want wishes, patience time.Duration
 		var patch []zerowire.QueryOp
 		var refusal error
 		err := s.await(ctx, patience, func() bool {
+			s.showProgress()
 			patch, refusal = s.review(want)
 			return patch != nil || refusal != nil || s.whole(want) && done()
 		})
@@ -112,6 +113,13 @@ func (s *socket) obtain(ctx context.Context, want wishes, patience time.Duration
 		case patch == nil:
 			return refusal
 		}
+	}
+}
+
+// showProgress keeps a long poke from looking like a stall. The caller has the lock.
+func (s *socket) showProgress() {
+	if s.meter != nil {
+		s.meter.Waiting(s.arrived)
 	}
 }
 

@@ -53,6 +53,9 @@ type writer struct {
 	partial bool    // the generation keeps subsets, not a whole set
 	paging  *paging // nil unless the source is paged
 
+	// The source has written taken changes. The run's tally has counted, which includes any that wait.
+	taken, counted int
+
 	changed int   // rows
 	bytes   int64 // that were added to the batch
 	// failed is the first error in handling a batch. It ends the step whatever the source makes of it.
@@ -82,7 +85,8 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 	if err != nil {
 		return err
 	}
-	w.progress.count(1, 0)
+	w.taken++
+	w.Waiting(0)
 	if w.paging != nil {
 		w.paging.checkpoint = nil
 		w.noteProgress()
@@ -91,6 +95,14 @@ func (w *writer) Write(ctx context.Context, c source.Change) error {
 		return w.divert(ctx, checked)
 	}
 	return w.add(ctx, checked)
+}
+
+// Waiting implements source.Meter.
+func (w *writer) Waiting(changes int) {
+	if more := w.taken + changes - w.counted; more > 0 {
+		w.counted += more
+		w.progress.count(more, 0)
+	}
 }
 
 func (w *writer) add(ctx context.Context, c change.Checked) error {
