@@ -206,7 +206,8 @@ func copiesOfTheFile(r *rig) {
 	// The copy finds both counted and their results gone, so it must not call the first confirmed.
 	db := enginetest.Open(r, path)
 	copied := r.syncIn(db, src)
-	r.untilStates(db, cache.Doubtful, cache.Doubtful)
+	r.OK(copied.WaitFresh(r.Ctx))
+	r.Same("the copy's outbox", r.states(db), []cache.MutationState{cache.Doubtful, cache.Doubtful})
 	r.Same("the copy's other subset", r.revs(copied, second), "2:0")
 	r.OK(copied.WaitConfirmed(r.Ctx, r.bump(copied, 1, 10)))
 	r.OK(run.WaitConfirmed(r.Ctx, r.bump(run, 1, 100)))
