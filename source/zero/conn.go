@@ -36,7 +36,6 @@ type conn struct {
 	rehomed     url.Values // parameters that the server has asked for
 	otherSchema string     // a group that is known to have other keys than these
 	spoilt      position   // one from which the server would not send every change
-	loaded      bool       // the last call was a load, so the next one's token may not be stored yet
 
 	gap zerowire.MutationID // the first of the last push that was out of order
 }
@@ -80,7 +79,7 @@ func (c *conn) persist(ctx context.Context, use func() error) error {
 				return c.explain(err)
 			}
 			renewed = true
-		case passing(err) && s.poked && !redialed:
+		case (passing(err) && s.poked || errors.Is(err, errDisplaced)) && !redialed:
 			redialed = true
 		case errors.Is(err, errBegunAnew) && s.from.Cookie != "":
 			c.spoilt = s.from.position

@@ -87,7 +87,7 @@ func moved(err error) (zerowire.Error, bool) {
 func passing(err error) bool {
 	e, asked := moved(err)
 	return asked && e.MinBackoff <= 0 && e.Kind != zerowire.ServerOverloaded ||
-		errors.Is(err, errClosed) || errors.Is(err, fetch.ErrIdle) || errors.Is(err, errUnread) || errors.Is(err, errDisplaced)
+		errors.Is(err, errClosed) || errors.Is(err, fetch.ErrIdle) || errors.Is(err, errUnread)
 }
 
 // A statusError is a server's error that means what an HTTP status does.

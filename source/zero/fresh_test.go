@@ -58,13 +58,12 @@ func TestAResultIsAcknowledgedOnlyOnceItIsStored(t *testing.T) {
 		d.Same("the refusals", len(slices.DeleteFunc(result.Refused, ofBarriers)), refusals)
 		return result.Token
 	}
-	// The first commit fails. The second step goes on to a load and another pull before it commits.
+	// The first commit fails. The second step goes on to another pull before it commits.
+	d.file.token = first.Token
 	pull(first.Token, 1)
-	uncommitted := pull(first.Token, 1)
-	_, err = d.conn.Load(d.Ctx, source.LoadRequest{Subset: query.All().From("items"), Token: uncommitted, Client: "group"}, d)
-	d.OK(err)
-	stored := pull(uncommitted, 0)
+	stored := pull(pull(first.Token, 1), 0)
 	d.Same("the acknowledgements", f.sent(zerowire.NameAck, "writer"), 0)
+	d.file.token = stored
 	pull(stored, 0)
 	d.Same("the acknowledgements", f.sent(zerowire.NameAck, "writer"), 1)
 }

@@ -150,6 +150,10 @@ func (in *inbox) end(p *poke, cookie string) (err error) {
 		if got, err = in.gotAfter(p); err != nil {
 			return
 		}
+		if p.unkeyed != nil {
+			err = in.blameUnkeyed(p.unkeyed, got)
+			return
+		}
 		if err = in.backlog.absorb(&p.changes); err != nil {
 			in.backlog.pokes, in.poked, in.caughtUp = 0, false, false // so that nobody takes half of it
 			return
@@ -162,8 +166,9 @@ func (in *inbox) end(p *poke, cookie string) (err error) {
 			}
 		}
 		maps.Copy(in.applied, p.applied)
+		// A poke that has only a new cookie may be for another client's joining, and come first.
+		in.caughtUp = in.caughtUp || p.content || !p.receipts && cookie == in.cookie
 		in.cookie, in.got, in.poked = cookie, got, true
-		in.caughtUp = in.caughtUp || p.content || !p.receipts
 		in.backlog.pokes++
 	})
 	return err
@@ -198,6 +203,16 @@ func (in *inbox) gotAfter(p *poke) (map[string]bool, error) {
 		}
 	}
 	return got, nil
+}
+
+// blameUnkeyed returns the error for a row with no known key, which may be of another program's query.
+func (in *inbox) blameUnkeyed(fault error, got map[string]bool) error {
+	for hash := range got {
+		if !in.desired[hash] {
+			return errDisplaced
+		}
+	}
+	return fault
 }
 
 // refuse notes queries that the server will not serve. A poke that deletes their rows follows.

@@ -47,6 +47,9 @@ type poke struct {
 	id  string
 	got []zerowire.QueryOp
 
+	// unkeyed is the error of the first row whose table has no key. Only the got queries show whose it is.
+	unkeyed error
+
 	receipts bool // it has the server's receipt for some client's wishes
 	content  bool // it has anything else
 }
@@ -60,10 +63,12 @@ func (p *poke) add(part zerowire.PokePart, k keys) error {
 		case op.Op == zerowire.OpClear:
 			p.cleared, p.got = true, nil
 			p.rows.Close()
-		case k != nil:
-			if err := p.rows.add(k, op); err != nil {
+		case k != nil && p.unkeyed == nil:
+			err := p.rows.add(k, op)
+			if err != nil && k[op.Table] != nil {
 				return err
 			}
+			p.unkeyed = err
 		}
 	}
 	p.got = append(p.got, part.Got...)

@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
@@ -24,6 +25,41 @@ func TestAQueryIsReadyOnlyWhenItIsGot(t *testing.T) {
 	if _, err := d.pull(source.Request{}); err == nil || d.written > 0 {
 		t.Errorf("a pull wrote %d rows of a query that is not got, and ended with %v", d.written, err)
 	}
+}
+
+// zero-cache sends an empty poke when another client joins the group, even before it has caught up.
+func TestAnEmptyPokeWithANewCookieIsNotTheCatchingUp(t *testing.T) {
+	t.Parallel()
+	src := items(script(t, func(l *line) {
+		if l.params.Get("baseCookie") == "" {
+			l.say(poke("", "1", got)...)
+			return
+		}
+		l.say(poke("1", "2")...)
+		<-l.inbox
+		l.say(poke("2", "3", rows(putOp(`{"num":1}`)))...)
+	}), all("items"))
+	first, err := newDirect(t, src, nil).pull(source.Request{})
+	d := newDirect(t, src, nil)
+	d.OK(err)
+	_, err = d.pull(source.Request{Token: first.Token})
+	d.OK(err)
+	d.Same("the rows", d.written, 1)
+}
+
+func TestAnotherProgramsTableIsNoFaultOfTheKeys(t *testing.T) {
+	t.Parallel()
+	var sockets atomic.Int64
+	d := newDirect(t, items(script(t, func(l *line) {
+		if sockets.Add(1) == 1 {
+			l.say(poke("", "1", rows(`{"op":"put","tableName":"pairs","value":{"name":"a"}}`), got, `"gotQueriesPatch":[{"op":"put","hash":"theirs"}]`)...)
+			return
+		}
+		l.say(poke("", "2", got, rows(putOp(`{"num":1}`)))...)
+	}), all("items")), nil)
+	_, err := d.pull(source.Request{})
+	d.OK(err)
+	d.Same("the rows", d.written, 1)
 }
 
 func TestOnlyWholePokesAreStored(t *testing.T) {

@@ -23,7 +23,6 @@ type pull struct {
 	from    token
 	want    wishes
 	req     source.Request
-	stored  bool // the request's token is in the file
 	barrier bool
 
 	news *backlog
@@ -31,8 +30,7 @@ type pull struct {
 
 // Pull implements [source.Conn].
 func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
-	p := &pull{conn: c, req: req, stored: !c.loaded, barrier: req.Fresh || req.Confirm}
-	c.loaded = false
+	p := &pull{conn: c, req: req, barrier: req.Fresh || req.Confirm}
 	result, err := p.run(ctx, w)
 	return result, c.client.Redact(c.blame(err, req.Subsets))
 }
@@ -120,10 +118,8 @@ func (p *pull) prepare(ctx context.Context, s *socket, isNew bool) error {
 	if err != nil {
 		return err
 	}
-	if p.stored {
-		if err := s.acknowledge(ctx, p.from.Results); err != nil {
-			return err
-		}
+	if err := p.acknowledge(ctx, s); err != nil {
+		return err
 	}
 	if p.req.Wait && !isNew && !dropped {
 		return nil
@@ -134,8 +130,10 @@ func (p *pull) prepare(ctx context.Context, s *socket, isNew bool) error {
 	if p.barrier {
 		return s.passBarrier(ctx)
 	}
-	if err := s.catchUp(ctx); err != nil {
-		return err
+	if len(p.want) > 0 { // otherwise there is no row to be behind
+		if err := s.catchUp(ctx); err != nil {
+			return err
+		}
 	}
 	if dropped || !isNew && !p.req.Lagging {
 		return s.roundTrip(ctx)
@@ -167,9 +165,22 @@ func (c *conn) follow(from token, want wishes) (s *socket, isNew bool) {
 	return c.socket, true
 }
 
-// acknowledge lets the server delete results that are stored.
-func (s *socket) acknowledge(ctx context.Context, results map[string]int64) error {
-	for client, last := range results {
+// acknowledge lets the server delete the results that are stored for good. The request's own token
+// may never be committed, and a commit may be lost in a power cut.
+func (p *pull) acknowledge(ctx context.Context, s *socket) error {
+	due := false
+	for client, last := range p.from.Results {
+		due = due || s.acked[client] < last
+	}
+	if !due {
+		return nil
+	}
+	secured, err := p.env.Copy.Secure(ctx)
+	if err != nil {
+		return err
+	}
+	stored, _ := resume(secured, p.from.Group) // one that cannot be read has no results
+	for client, last := range stored.Results {
 		if s.acked[client] >= last {
 			continue
 		}
@@ -204,7 +215,6 @@ func (s *socket) passBarrier(ctx context.Context) error {
 // one fails its own reads. The pull after it writes the rows.
 func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
 	err := c.load(ctx, req, w)
-	c.loaded = err == nil
 	return source.Result{Token: req.Token}, c.client.Redact(c.blame(err, nil))
 }
 

@@ -82,14 +82,23 @@ type direct struct {
 	*enginetest.Rig
 	conn everyCall
 	page
+	file storedCopy
 }
+
+// A storedCopy has the token that a test calls committed.
+type storedCopy struct {
+	source.Copy
+	token []byte
+}
+
+func (c *storedCopy) Secure(context.Context) ([]byte, error) { return c.token, nil }
 
 func newDirect(t *testing.T, src zero.Server, credentials func(context.Context) (source.Credentials, error)) *direct {
 	d := &direct{Rig: enginetest.NewRig(t, "")}
 	transport := &http.Transport{}
 	t.Cleanup(transport.CloseIdleConnections)
 	conn, err := src.Open(d.Ctx, source.Env{
-		Client: &http.Client{Transport: transport}, Clock: d.Clock, Logger: slog.New(slog.DiscardHandler), Credentials: credentials,
+		Client: &http.Client{Transport: transport}, Clock: d.Clock, Logger: slog.New(slog.DiscardHandler), Credentials: credentials, Copy: &d.file,
 	})
 	d.OK(err)
 	t.Cleanup(func() { d.OK(conn.Close()) })
