@@ -118,6 +118,8 @@ func (c *connection) blame(ctx context.Context, list []*asked, patch duplex.Patc
 				return err
 			case denied:
 				refusals[i] = c.unexplained(ctx, err)
+			case errors.Is(err, duplex.ErrUnfit):
+				refusals[i] = duplex.Refusal{Cause: duplex.Unfit, Reason: clip(err.Error())}
 			default:
 				refusals[i] = duplex.Refusal{Cause: duplex.Broken, Reason: clip(err.Error())}
 			}

@@ -1,6 +1,7 @@
 package zero
 
 import (
+	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -158,7 +159,11 @@ func (g *group) apply(client string, patch []zerowire.QueryOp, now time.Time) (t
 			}
 			if err != nil {
 				g.wishes.remove(op.Hash) // or what it stood for before would pass for its answer
-				turnedDown = append(turnedDown, queryError(op.Hash, op.Name, err.Error()))
+				refusal := queryError(op.Hash, op.Name, err.Error())
+				if errors.Is(err, errCrowded) {
+					refusal.Details = detailsOf(zerowire.TooManyQueries)
+				}
+				turnedDown = append(turnedDown, refusal)
 			}
 		}
 	}

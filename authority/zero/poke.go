@@ -57,10 +57,14 @@ func (c *conversation) refuse(ctx context.Context, wishes []wish, refusals duple
 	var reasons []zerowire.QueryError
 	for _, i := range slices.Sorted(maps.Keys(refusals)) {
 		w, r := wishes[i], refusals[i]
+		switch {
+		case !w.wantedBy(c.tab.client), r.Cause == duplex.Denied:
 		// The stock client drops the error of a query that it has shown as complete, and would show it as empty.
-		unheard := r.Cause == duplex.Broken && c.schema.stock && c.store.shows(c.tab.client, w.Hash)
-		if w.wantedBy(c.tab.client) && (unheard || r.Cause == duplex.Passing) {
+		case r.Cause == duplex.Passing, c.schema.stock && c.store.shows(c.tab.client, w.Hash):
 			return refuse(zerowire.ServerOverloaded, "the query %.80q: %s", w.Name, r.Reason)
+		// Any other client has given only its keys. Told that those are wrong, it can leave the group that has them.
+		case r.Cause == duplex.Unfit && !c.schema.stock:
+			return refuse(zerowire.SchemaVersionNotSupported, "%s", r.Reason)
 		}
 		c.refused[w.Hash] = w.put
 		reasons = append(reasons, queryError(w.Hash, w.Name, r.Reason))

@@ -75,9 +75,14 @@ func (r *results) patch(settled []zerowire.MutationID, refusals []wire.Refusal) 
 func outcomeOf(r wire.Refusal) zerowire.Outcome {
 	result := zerowire.Result{Error: zerowire.AppError, Message: r.Reason}
 	if r.Code != "" {
-		result.Details, _ = json.Marshal(map[string]string{"code": r.Code}) // strings always marshal
+		result.Details = detailsOf(r.Code)
 	}
 	return zerowire.Outcome{ID: zerowire.MutationID{Client: r.ClientID, ID: r.ID}, Result: result}
+}
+
+func detailsOf(code string) json.RawMessage {
+	details, _ := json.Marshal(map[string]string{zerowire.CodeDetail: code}) // strings always marshal
+	return details
 }
 
 // unexplainedAtOnce bounds the mutations that a client is told so of. One with more unconfirmed has long given up on them.

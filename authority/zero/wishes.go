@@ -131,7 +131,7 @@ func (l *wishList) add(client string, w wish, here func(client string) bool) err
 
 func (l *wishList) makeRoom(w wish, here func(client string) bool) error {
 	if w.bytes() > wishBytes {
-		return errTooMany()
+		return fmt.Errorf("the query is past the limit of %d MiB", wishBytes>>20)
 	}
 	for {
 		old, replaces := l.byHash[w.Hash]
@@ -145,15 +145,13 @@ func (l *wishList) makeRoom(w wish, here func(client string) bool) error {
 			}
 		}
 		if spare == nil {
-			return errTooMany()
+			return errCrowded
 		}
 		l.remove(spare.Hash)
 	}
 }
 
-func errTooMany() error {
-	return fmt.Errorf("the client group is past the limit of %d queries, or of %d MiB of their arguments; close some", wire.Queries, wishBytes>>20)
-}
+var errCrowded = fmt.Errorf("the client group is past the limit of %d queries, or of %d MiB of their arguments; close some", wire.Queries, wishBytes>>20)
 
 // sparedBefore puts the queries that nobody wants first, the oldest ahead.
 func (w wish) sparedBefore(other wish) bool {

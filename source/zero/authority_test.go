@@ -3,8 +3,10 @@ package zero_test
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http/httptest"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/claimcache/claimcache/authority"
@@ -38,9 +40,42 @@ func TestConformanceWithTheAuthority(t *testing.T) {
 	}
 }
 
-func startAuthority(t testing.TB, src zero.Server, table string) sourcetest.Backend {
-	ctx := context.Background()
-	server, err := authority.Open(ctx, authority.SQLite(filepath.Join(t.TempDir(), "server.db")), authority.Config{
+// authorityRig is a rig whose items are an authority's.
+func authorityRig(t *testing.T) *rig {
+	server, url := serveAuthority(t)
+	return newRig(t, site{url: url, write: func(table string, row any, _ bool) error {
+		return server.Write(t.Context(), func(tx *authority.Tx) error { return tx.Put(t.Context(), table, query.Key(row.(item).Num), row) })
+	}})
+}
+
+func TestTheRightKeysGetPastWrongOnesAtTheAuthority(t *testing.T) {
+	r := authorityRig(t)
+	r.put(item{Num: 1, Group: 5}, item{Num: 2, Group: 5})
+	whole := zero.Query{Name: "claimcache.subset", Args: query.All().From("items")}
+	wrong := items(r.url, whole)
+	wrong.Keys["items"] = []string{"grp"}
+	run := r.sync(wrong)
+	r.Is(run.WaitReady(r.Ctx), zero.ErrKeys)
+	r.OK(run.Close())
+	r.Same("the rows", r.revs(r.fresh(items(r.url, whole))), "1:0 2:0")
+}
+
+func TestIdleSubsetsMakeRoomAtTheAuthority(t *testing.T) {
+	r := authorityRig(t)
+	src := items(r.url)
+	src.OnDemand = func(q query.Query) (zero.Query, error) { // of which a group has room for two
+		padded := query.Query{Table: q.Table, Filter: q.Filter}.Where(query.Not(query.ByKey(strings.Repeat("x", 3<<19))))
+		return zero.Query{Name: "claimcache.subset", Args: padded}, nil
+	}
+	run := r.sync(src)
+	for n := range 3 {
+		r.put(item{Num: n, Group: n})
+		r.Same("the rows", r.revs(run, query.Eq("grp", n)), fmt.Sprint(n, ":0"))
+	}
+}
+
+func serveAuthority(t testing.TB) (server *authority.Server, url string) {
+	server, err := authority.Open(context.Background(), authority.SQLite(filepath.Join(t.TempDir(), "server.db")), authority.Config{
 		Authenticate: authority.Anonymous, Mutators: mutate.Builtins(), Queries: []authority.Query{authority.AnySubset()},
 	})
 	if err != nil {
@@ -53,13 +88,19 @@ func startAuthority(t testing.TB, src zero.Server, table string) sourcetest.Back
 		}
 		front.Close()
 	})
+	return server, front.URL
+}
+
+func startAuthority(t testing.TB, src zero.Server, table string) sourcetest.Backend {
+	ctx := context.Background()
+	server, url := serveAuthority(t)
 	write := func(fn func(*authority.Tx) error) (source.Receipt, error) {
 		return source.Receipt{}, server.Write(ctx, fn)
 	}
 	put := func(r sourcetest.Row) (source.Receipt, error) {
 		return write(func(tx *authority.Tx) error { return tx.Put(ctx, table, query.Key(r.Num), r) })
 	}
-	src.URL = front.URL
+	src.URL = url
 	return sourcetest.Backend{
 		Source: tampered{Server: src, env: func(env *source.Env) { env.Clock = realClock{} }}, Insert: put, Update: put,
 		Delete: func(r sourcetest.Row) (source.Receipt, error) {

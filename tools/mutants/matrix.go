@@ -16,7 +16,7 @@ import (
 const lanePackages = "./oracle/differential ./oracle/faults ./oracle/zero"
 
 // tryLanes returns a trial of a mutant against the fixed histories of every lane whose test matches a
-// pattern. Its note lists the lanes that have caught the mutant, each with the laws that it has named.
+// pattern. Its note lists the lanes that have caught the mutant.
 func (t *tester) tryLanes(pattern string) func(context.Context, mutant) result {
 	lanes := target{lanePackages, pattern}
 	// Without -count, a package that the patch does not reach is not run again.
@@ -43,7 +43,7 @@ func (t *tester) tryLanes(pattern string) func(context.Context, mutant) result {
 	}
 }
 
-var propertyName = regexp.MustCompile(`([\w./-]+): fixed history \d+ of \d+ failed`)
+var propertyName = regexp.MustCompile(`(\w+)\.([\w-]+): fixed history \d+ of \d+ failed`)
 
 // judgeLanes counts a lane only if it names a law. It goes by its property's name, or else by its test's.
 func judgeLanes(run testRun) result {
@@ -53,28 +53,29 @@ func judgeLanes(run testRun) result {
 	case run.timedOut:
 		return result{verdict: timedOut, output: run.output}
 	}
-	byLaws := map[string][]string{}
+	bySuite := map[string][]string{}
 	for test, output := range run.failed {
+		suite, lane := "tests", "`"+test+"`"
 		if name := propertyName.FindStringSubmatch(output); name != nil {
-			test = name[1]
+			suite, lane = name[1], name[2]
 		}
-		if laws := strings.Join(violatedLaws(output), ", "); laws != "" {
-			byLaws[laws] = append(byLaws[laws], "`"+test+"`")
+		if len(violatedLaws(output)) > 0 {
+			bySuite[suite] = append(bySuite[suite], lane)
 		}
 	}
-	if len(byLaws) == 0 {
+	if len(bySuite) == 0 {
 		return result{verdict: survived, note: "None"}
 	}
 	var notes []string
-	for _, laws := range slices.Sorted(maps.Keys(byLaws)) {
-		notes = append(notes, strings.Join(slices.Sorted(slices.Values(byLaws[laws])), ", ")+" ("+laws+")")
+	for _, suite := range slices.Sorted(maps.Keys(bySuite)) {
+		notes = append(notes, "**"+suite+":** "+strings.Join(slices.Sorted(slices.Values(bySuite[suite])), ", "))
 	}
-	return result{verdict: caught, note: strings.Join(notes, "; ")}
+	return result{verdict: caught, note: strings.Join(notes, ". ")}
 }
 
 // printMatrix prints a row of Markdown for each mutant, and reports whether each could be tried.
 func printMatrix(w io.Writer, mutants []mutant, results []chan result) bool {
-	fmt.Fprintln(w, "| mutant | bug | lanes that catch it |\n| --- | --- | --- |")
+	fmt.Fprintln(w, "| mutant | bug | law | lanes that catch it |\n| --- | --- | --- | --- |")
 	var faults strings.Builder
 	for i, m := range mutants {
 		r := <-results[i]
@@ -82,7 +83,7 @@ func printMatrix(w io.Writer, mutants []mutant, results []chan result) bool {
 			fmt.Fprintf(&faults, "\n== %s: %s %s\n%s", m.name, r.verdict, r.note, r.output)
 			r.note = string(r.verdict)
 		}
-		fmt.Fprintf(w, "| `%s` | %s | %s |\n", m.name, m.bug, r.note)
+		fmt.Fprintf(w, "| `%s` | %s | %s | %s |\n", m.name, m.bug, m.law, r.note)
 	}
 	fmt.Fprint(w, faults.String())
 	return faults.Len() == 0

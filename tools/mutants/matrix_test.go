@@ -10,7 +10,7 @@ func TestTheMatrixListsEveryLaneThatNamesALaw(t *testing.T) {
 		"TestLanes/clocks":  "faults.clocks: fixed history 1 of 2 failed\n  setup error: no disk\n",
 		"TestOneScript":     "law NoCycle violated: a cycle\nlaw ExactlyOnce violated: twice\n",
 	}})
-	if want := "`faults.network`, `faults.server` (Durability); `TestOneScript` (ExactlyOnce, NoCycle)"; r.verdict != caught || r.note != want {
+	if want := "**faults:** network, server. **tests:** `TestOneScript`"; r.verdict != caught || r.note != want {
 		t.Errorf("got %s: %s\nwant %s", r.verdict, r.note, want)
 	}
 	if r := judgeLanes(testRun{failed: map[string]string{"TestOneScript": "no disk\n"}}); r.verdict != survived {

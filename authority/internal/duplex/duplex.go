@@ -128,6 +128,7 @@ type Cause int
 const (
 	Denied  Cause = iota // the app's function gives this user no such query
 	Broken               // it has rows, but they cannot be sent
+	Unfit                // likewise, for [ErrUnfit]
 	Passing              // it may be answered later
 )
 
