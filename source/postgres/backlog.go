@@ -15,9 +15,12 @@ const backlogBytes = 8 << 20
 // An event is one message of a committed transaction.
 type event struct {
 	message pglogrepl.Message
-	commit  lsn
-	xid     uint32
-	bytes   int
+	// relation describes the tuples of a change to a row. It goes with the event, since a step may
+	// take that again after the server has described the table anew.
+	relation *pglogrepl.RelationMessage
+	commit   lsn
+	xid      uint32
+	bytes    int
 }
 
 // A backlog passes events from a stream's goroutine to the steps. It keeps the latest that have

@@ -120,3 +120,7 @@ func (c catalog) digests(publication string) digests {
 func (c catalog) find(name string) int {
 	return slices.IndexFunc(c, func(t *table) bool { return t.name == name })
 }
+
+func (c catalog) hasRelation(oid uint32) bool {
+	return slices.ContainsFunc(c, func(t *table) bool { return t.hasRelation(oid) })
+}

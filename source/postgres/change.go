@@ -7,7 +7,6 @@ import (
 
 	"github.com/jackc/pglogrepl"
 
-	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
@@ -21,11 +20,23 @@ type layout struct {
 	places []int // for each column of the schema; -1 for a generated one that the server leaves out
 }
 
-// learn takes the server's description of a relation.
-func (s *stream) learn(m *pglogrepl.RelationMessage) error {
-	var layouts []layout
+// layouts has a layout for each table that has the rows of one relation.
+type layouts struct {
+	from *pglogrepl.RelationMessage
+	all  []layout
+}
+
+// layoutsOf fails unless the server's description of a relation fits the tables.
+func (s *stream) layoutsOf(m *pglogrepl.RelationMessage) ([]layout, error) {
+	if m == nil {
+		return nil, jsonstream.Malformed("the stream has a row of a table that it has not described")
+	}
+	if known := s.layouts[m.RelationID]; known.from == m {
+		return known.all, nil
+	}
+	var all []layout
 	for _, t := range s.catalog {
-		if !slices.ContainsFunc(t.Relations, func(r relation) bool { return r.OID == m.RelationID }) {
+		if !t.hasRelation(m.RelationID) {
 			continue
 		}
 		l := layout{table: t, width: len(m.Columns)}
@@ -35,14 +46,14 @@ func (s *stream) learn(m *pglogrepl.RelationMessage) error {
 			})
 			const inIdentity = 1
 			if place < 0 && !c.Generated || slices.Contains(t.key, c.Name) && m.Columns[place].Flags&inIdentity == 0 {
-				return errSchema()
+				return nil, errSchema()
 			}
 			l.places = append(l.places, place)
 		}
-		layouts = append(layouts, l)
+		all = append(all, l)
 	}
-	s.layouts[m.RelationID] = layouts
-	return nil
+	s.layouts[m.RelationID] = layouts{m, all}
+	return all, nil
 }
 
 // A change is what the stream says of one row.
@@ -93,8 +104,12 @@ func (l layout) keyAfter(c change) (string, error) {
 }
 
 // change applies a change to each table that has the relation's rows.
-func (s *step) change(ctx context.Context, relation uint32, c change) error {
-	for _, l := range s.stream.layouts[relation] {
+func (s *step) change(ctx context.Context, relation *pglogrepl.RelationMessage, c change) error {
+	all, err := s.stream.layoutsOf(relation)
+	if err != nil {
+		return err
+	}
+	for _, l := range all {
 		if c.before != nil && len(c.before.Columns) != l.width || c.after != nil && len(c.after.Columns) != l.width {
 			return jsonstream.Malformed("a row of %s does not have the columns that the stream has described", l.name)
 		}
@@ -129,7 +144,7 @@ func (s *step) changeRow(ctx context.Context, l layout, c change) error {
 func (s *step) put(ctx context.Context, l layout, c change, oldKey *string) error {
 	key, row, lacks, err := l.build(c, l.schema.Columns, nil)
 	if err != nil {
-		// The row may be too large. It fails the copy only if it still is when it is read.
+		// The row may be too large. That is an error only if it still is when it is read, and is wanted.
 		return s.doubt(ctx, l, c)
 	}
 	wanted := s.mayWant(l.table, key, row, lacks)
@@ -151,7 +166,10 @@ func (s *step) put(ctx context.Context, l layout, c change, oldKey *string) erro
 	case wanted && len(lacks) > 0:
 		return s.doubt(ctx, l, c)
 	case wanted:
-		return s.write(ctx, source.Change{Table: l.name, Key: key, Value: row})
+		if err := s.write(ctx, source.Change{Table: l.name, Key: key, Value: row}); !unstorable(err) {
+			return err
+		}
+		return s.doubt(ctx, l, c)
 	case c.inserts && s.at.View == "":
 		return nil
 	}
@@ -163,14 +181,10 @@ func (s *step) mayWant(t *table, key string, row []byte, lacks []string) bool {
 	if len(lacks) == 0 {
 		return t.selects(key, row) // the engine knows its subsets best
 	}
-	maySelect := func(f query.Filter) bool {
-		tested, plain := testedColumns(f)
-		return !plain || slices.ContainsFunc(tested, func(name string) bool { return slices.Contains(lacks, name) }) ||
-			match.Compile(f).Matches(&match.Row{Key: key, Value: row})
-	}
+	wants := func(f query.Filter) bool { return maySelect(f, key, row, lacks) }
 	const manySubsets = 64 // testing more for each row would cost more than reading it
-	return maySelect(t.where) && (s.database.Mode != source.OnDemand || len(s.subsets) > manySubsets ||
-		slices.ContainsFunc(s.subsets, func(q query.Query) bool { return q.Table == t.name && maySelect(q.Filter) }))
+	return wants(t.where) && (s.database.Mode != source.OnDemand || len(s.subsets) > manySubsets ||
+		slices.ContainsFunc(s.subsets, func(q query.Query) bool { return q.Table == t.name && wants(q.Filter) }))
 }
 
 func (s *step) storedColumns(ctx context.Context, table, key string) (columns map[string]json.RawMessage, err error) {
@@ -183,7 +197,11 @@ func (s *step) storedColumns(ctx context.Context, table, key string) (columns ma
 
 func (s *step) write(ctx context.Context, c source.Change) error {
 	s.written++
-	return s.w.Write(ctx, c)
+	err := s.w.Write(ctx, c)
+	if c.Op == source.Delete && unstorable(err) {
+		return nil // no stored row has such a key
+	}
+	return err
 }
 
 // A doubt is a row of which the stream has not said enough. It is read from the view that ends the step.

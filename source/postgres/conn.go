@@ -152,13 +152,16 @@ func (c *conn) run(ctx context.Context, stored []byte, w source.Writer, do func(
 		}
 	}
 	// The stream outlives a failure if it can, since a temporary slot would go with it.
+	_, refused := errors.AsType[refusedLoad](err)
 	switch {
 	case ctx.Err() != nil && (err != nil || c.view != nil):
 		// The engine cancels a waiting pull for each load, so idle connections stay too.
 		c.dropView()
 		return source.Result{}, ctx.Err()
 	case err != nil:
-		c.dropLinks()
+		if !refused {
+			c.dropLinks()
+		}
 		return source.Result{}, fmt.Errorf("postgres: %w", err)
 	}
 	s.result.Token = s.at.encode()

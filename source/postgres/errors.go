@@ -27,7 +27,8 @@ const (
 	noFreeSlot            = "53400"
 	tooComplex            = "54"
 	wrongState            = "55"
-	raised                = "P0001"
+	notAccepting          = "57P03" // the server is starting or shutting down
+	raised                = "P0"
 )
 
 func hasCode(err error, codes ...string) bool {

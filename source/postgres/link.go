@@ -27,13 +27,25 @@ const (
 	connectTimeout = 30 * time.Second
 	// closeTimeout bounds each part of leaving a server that does not answer.
 	closeTimeout = 5 * time.Second
+	// lockTimeout is less than the second after which PostgreSQL looks for a deadlock.
+	lockTimeout = "500ms"
 )
 
 type config = pgx.ConnConfig
 
-// strayPassword matches a URL whose password has an unescaped /, ? or #. A part of that would be
+var (
+	// urlTail matches all that follows the host and port of a URL.
+	urlTail = regexp.MustCompile(`(?s)^postgres(?:ql)?://[^/?#]*(.*)`)
+	// textParameter matches those of a URL whose values may well have an @.
+	textParameter = regexp.MustCompile(`[?&](user|host|dbname|options|application_name|\w*password|\w*file|ssl\w+)=[^&#]*`)
+)
+
+// strayPassword reports whether a URL's password has an unescaped /, ? or #. A part of that would be
 // taken for the host or the database, which are stored.
-var strayPassword = regexp.MustCompile(`^postgres(ql)?://[^/?#]*[/?#][^=]*@`)
+func strayPassword(text string) bool {
+	parts := urlTail.FindStringSubmatch(text)
+	return parts != nil && strings.Contains(textParameter.ReplaceAllString(parts[1], ""), "@")
+}
 
 // strayWord matches the name of a setting that has the end of an unquoted password. The server would quote it in an error.
 var strayWord = regexp.MustCompile(`[^\w.]`)
@@ -47,7 +59,7 @@ func parseURL(text string) (*config, error) {
 	if unread, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("cannot read a file that the URL names: %w", unread)
 	}
-	if err != nil || strayPassword.MatchString(text) || slices.ContainsFunc(slices.Collect(maps.Keys(c.RuntimeParams)), strayWord.MatchString) {
+	if err != nil || strayPassword(text) || slices.ContainsFunc(slices.Collect(maps.Keys(c.RuntimeParams)), strayWord.MatchString) {
 		return nil, errors.New("the URL is not a valid connection string; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, " +
 			"and escape each of % / ? # @ in the password")
 	}
@@ -79,7 +91,7 @@ func set(c *config, settings map[string]string) {
 // the server ends it, with its locks, if the client freezes in the middle of a table.
 func forReading(c *config) *config {
 	c = c.Copy()
-	set(c, map[string]string{"lock_timeout": "500ms", "tcp_user_timeout": "10min"})
+	set(c, map[string]string{"lock_timeout": lockTimeout, "tcp_user_timeout": "10min"})
 	return c
 }
 

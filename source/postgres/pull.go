@@ -35,7 +35,10 @@ type step struct {
 	w       source.Writer
 	at      token
 	result  source.Result
-	subsets []query.Query
+	subsets []query.Query // those that are stored, in a Pull
+	loading *query.Query  // in a Load
+	// sharing says that the view has served an earlier Load, so it must outlive a refusal of this one.
+	sharing bool
 
 	written   int
 	doubts    spool.Queue[doubt]
@@ -86,7 +89,7 @@ func (s *step) await(ctx context.Context) (settled bool, err error) {
 	backlog, due := s.stream.backlog, wall.Until(s.env.Clock, s.checkedAt.Add(checkEvery))
 	for !s.suspects && s.doubts.Len() == 0 && s.written < manyChanges && s.checkedAt.Within(checkEvery, s.now()) {
 		if s.written > 0 && !backlog.ready() {
-			return true, nil
+			return s.undisturbed(ctx)
 		}
 		e, _, err := backlog.take(ctx, endOfLog, due)
 		if errors.Is(err, errAlarm) {
@@ -117,10 +120,13 @@ func (s *step) applyTransaction(ctx context.Context, e event) (err error) {
 			return err
 		}
 	}
-	if s.written == written {
+	if skip {
 		return nil
 	}
-	s.result.Transactions = append(s.result.Transactions, uint64(e.xid))
+	if s.written > written {
+		s.result.Transactions = append(s.result.Transactions, uint64(e.xid))
+	}
+	// Even one that wrote nothing is now behind the token, so no later view may lack it.
 	s.at.Unseen = append(s.at.Unseen, e.xid)
 	if len(s.at.Unseen)%maxUnseen != 0 {
 		return nil
@@ -193,7 +199,8 @@ func (s *step) handle(ctx context.Context, e event, skip bool) error {
 	case *pglogrepl.RelationMessage:
 		// The server describes a relation only once, and again after anything has been done to it.
 		s.suspects = true
-		return s.stream.learn(m)
+		_, err := s.stream.layoutsOf(m)
+		return err
 	case *pglogrepl.CommitMessage:
 		if e.commit > s.at.Last.Commit {
 			s.at.Last = landmark{e.commit, m.CommitTime.UnixMicro()}
@@ -204,15 +211,14 @@ func (s *step) handle(ctx context.Context, e event, skip bool) error {
 	}
 	switch m := e.message.(type) {
 	case *pglogrepl.InsertMessage:
-		return s.change(ctx, m.RelationID, change{after: m.Tuple, inserts: true})
+		return s.change(ctx, e.relation, change{after: m.Tuple, inserts: true})
 	case *pglogrepl.UpdateMessage:
-		return s.change(ctx, m.RelationID, change{before: m.OldTuple, after: m.NewTuple})
+		return s.change(ctx, e.relation, change{before: m.OldTuple, after: m.NewTuple})
 	case *pglogrepl.DeleteMessage:
-		return s.change(ctx, m.RelationID, change{before: m.OldTuple})
+		return s.change(ctx, e.relation, change{before: m.OldTuple})
 	case *pglogrepl.TruncateMessage:
-		if slices.ContainsFunc(m.RelationIDs, func(id uint32) bool { return len(s.stream.layouts[id]) > 0 }) {
+		if slices.ContainsFunc(m.RelationIDs, s.stream.catalog.hasRelation) {
 			s.truncated, s.suspects = true, true
-			s.written++ // so that the next view must see this transaction
 		}
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/pushdown"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
@@ -25,15 +26,45 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 		if err != nil {
 			return err
 		}
-		s.at.View = v.id
-		if i := v.tables.find(subset.Table); i >= 0 {
-			return s.load(ctx, v.tables[i], subset)
+		s.loading, s.sharing, s.at.View = &subset, s.at.View != "", v.id
+		if s.sharing {
+			err = s.loadApart(ctx, subset)
+		} else {
+			err = s.load(ctx, subset)
 		}
-		return nil
+		if err == nil && req.Rest == nil {
+			v.loaded = append(v.loaded, subset)
+		}
+		return err
 	})
 }
 
-func (s *step) load(ctx context.Context, t *table, subset query.Query) error {
+// A refusedLoad is a permanent failure that has left the view as it was. In a reset, the engine
+// passes over that subset and goes on with the others.
+type refusedLoad struct{ error }
+
+func (r refusedLoad) Unwrap() error { return r.error }
+
+func (s *step) loadApart(ctx context.Context, subset query.Query) error {
+	if _, err := s.view.sql.Exec(ctx, "SAVEPOINT load"); err != nil {
+		return err
+	}
+	refusal := s.load(ctx, subset)
+	if !retry.Permanent(refusal) {
+		return refusal
+	}
+	if _, err := s.view.sql.Exec(ctx, "ROLLBACK TO load"); err != nil {
+		return err
+	}
+	return refusedLoad{refusal}
+}
+
+func (s *step) load(ctx context.Context, subset query.Query) error {
+	i := s.view.tables.find(subset.Table)
+	if i < 0 {
+		return nil
+	}
+	t := s.view.tables[i]
 	subset.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{subset.Filter, t.where}}
 	for _, plan := range pushdown.Plans(t.schema, match.ForSource(subset), t.takesLike()) {
 		if err := s.request(ctx, t, plan.First(), plan.Saw); err != nil {
@@ -92,21 +123,20 @@ func (s *step) read(ctx context.Context, t *table, where string, params [][]byte
 	}
 	s.view.read = true
 	statement := fmt.Sprintf("SELECT %s FROM %s WHERE %s", quoteAll(columns), t.sqlName(), where)
-	// After an error the connection is closed, which is quicker than reading the remaining rows.
 	result := s.view.sql.PgConn().ExecParams(ctx, statement, params, nil, nil, nil)
 	for result.NextRow() {
-		key, row, err := t.build(result.Values())
-		if err != nil {
-			return s.readError(ctx, t, err)
+		err := s.putRead(ctx, t, result.Values(), saw)
+		if err == nil {
+			continue
 		}
-		if saw != nil {
-			saw(key, row)
+		if !retry.Permanent(err) {
+			return err
 		}
-		if t.selects(key, row) {
-			if err := s.write(ctx, source.Change{Table: t.name, Key: key, Value: row}); err != nil {
-				return err
-			}
+		// Any other view's connection is closed, which is quicker than reading the remaining rows.
+		if s.sharing {
+			_, _ = result.Close() // if that fails, so does the next statement
 		}
+		return s.readError(ctx, t, err)
 	}
 	if _, err := result.Close(); err != nil {
 		return s.readError(ctx, t, err)
@@ -122,15 +152,26 @@ func (s *step) readError(ctx context.Context, t *table, err error) error {
 	return fmt.Errorf("reading %s: %w", t.name, permanentIf(err, badStatement, badData, unsupported, tooComplex))
 }
 
-// build returns the row that has the text of each column. It is valid until the next call.
-func (t *table) build(values [][]byte) (key string, row []byte, err error) {
-	t.rows.Reset()
-	for i, c := range t.schema.Columns[:min(len(values), len(t.Columns))] {
-		if err := t.rows.AddText(c, values[i]); err != nil {
-			return "", nil, err
+// putRead puts a row of the view if the table's filter selects it. One that cannot be stored is an
+// error only if it is wanted.
+func (s *step) putRead(ctx context.Context, t *table, values [][]byte, saw func(key string, row []byte)) error {
+	row, err := t.build(values, readRow{})
+	if err != nil {
+		return err
+	}
+	if saw != nil {
+		saw(row.key, row.text)
+	}
+	if row.flaw == nil && t.selects(row.key, row.text) {
+		row.flaw = s.write(ctx, source.Change{Table: t.name, Key: row.key, Value: row.text})
+		if !unstorable(row.flaw) {
+			return row.flaw
 		}
 	}
-	return t.rows.Finish()
+	if row.flaw == nil {
+		return nil
+	}
+	return s.blame(t, row)
 }
 
 // doubtsAtOnce is the most rows that one query asks for by their keys.

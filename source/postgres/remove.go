@@ -150,7 +150,7 @@ func (s *sweeper) remove(ctx context.Context, l leftover, owner string, insist b
 		if err != nil || !unused {
 			return err
 		}
-		if _, err = tx.Exec(ctx, "DROP PUBLICATION IF EXISTS "+owner); err == nil {
+		if _, err = tx.Exec(ctx, dropPublicationSQL(owner)); err == nil {
 			s.removed++
 		}
 		return err

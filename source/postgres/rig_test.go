@@ -127,11 +127,17 @@ func (r *rig) ask(statement string) []string {
 // until waits for a condition in SQL. The server has no way to signal one.
 func (r *rig) until(condition string, meanwhile func()) {
 	r.Helper()
-	for !slices.Equal(r.ask("SELECT coalesce(("+condition+"), false)"), []string{"true"}) {
+	poll(func() bool { return slices.Equal(r.ask("SELECT coalesce(("+condition+"), false)"), []string{"true"}) }, meanwhile)
+}
+
+// poll waits until done. Its pauses grow, so if meanwhile moves a clock, a slow machine too gets
+// its work done within a timeout on that clock.
+func poll(done func() bool, meanwhile func()) {
+	for pause := 5 * time.Millisecond; !done(); pause += pause / 100 {
 		if meanwhile != nil {
 			meanwhile()
 		}
-		time.Sleep(5 * time.Millisecond)
+		time.Sleep(pause)
 	}
 }
 
@@ -160,6 +166,8 @@ func (r *rig) start(options ...cache.Option) {
 	r.Helper()
 	r.open()
 	var err error
+	// Neither a busy machine nor a test's clock may cost the run its lead, and with that its connections.
+	options = append(options, cache.Lifetime(1000*time.Hour), cache.Lease(100*time.Hour))
 	r.run, err = r.db.Sync(r.ctx, collection, r.source, options...)
 	r.must(err)
 }

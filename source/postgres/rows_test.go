@@ -35,6 +35,13 @@ func TestRows(t *testing.T) {
 		"subsets are selected by the server":        testSubsets,
 		"a row that was too large is passed":        testTooLarge,
 		"a write is made exactly once":              testSend,
+		"a write that cannot be made is refused":    testRefusals,
+		"a replay reads rows as they were sent":     testReplayedLayout,
+		"a migration with changes is never torn":    testMigrationWithChanges,
+		"publishing does not deadlock a migration":  testPublishingBesideMigration,
+		"an unwanted row need not fit":              testUnwantedRow,
+		"a row that does not fit fails its subsets": testUnfitRowInSubset,
+		"a reset passes over a refused subset":      testResetWithRefusedSubset,
 	})
 }
 
@@ -239,17 +246,4 @@ func testSubsets(t *testing.T, cluster *pgtest.Cluster) {
 	if got := r.rows(query.Not(query.IsNull("pair")).From("t")); len(got) != 1 || !strings.Contains(got[0], `"pair":"(1,)"`) {
 		t.Errorf("got %v", got)
 	}
-}
-
-func testTooLarge(t *testing.T, cluster *pgtest.Cluster) {
-	r := newRig(t, cluster, accounts, "a")
-	r.start(paused)
-	r.agrees()
-	r.exec("INSERT INTO a VALUES (1, 0, 0, repeat('x', 17 << 20))")
-	if err := r.run.WaitFresh(r.ctx); !errors.Is(err, source.ErrPermanent) {
-		t.Fatalf("got %v", err)
-	}
-	r.exec("UPDATE a SET body = 'short'")
-	r.agrees()
-	r.expectNoRestart()
 }

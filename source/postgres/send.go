@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/claimcache/claimcache/source"
 )
@@ -22,8 +24,9 @@ type Pool interface {
 // Send returns a function for cache.Send that makes each mutation exactly once. It runs write in
 // the transaction that stores the mutation's key, and that transaction's ID confirms the mutation.
 //
-// A mutation is refused if write returns a [source.Permanent] error, breaks a constraint, has a value
-// that does not fit, or meets a RAISE EXCEPTION. After any other error it is sent again.
+// A mutation is refused if write returns a [source.Permanent] error, breaks a constraint or a row
+// policy, has a value that does not fit, or meets a RAISE EXCEPTION whose code is not that of a
+// passing failure. After any other error it is sent again.
 func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutation) error) func(context.Context, source.Mutation) (source.Receipt, error) {
 	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
 		tx, err := pool.Begin(ctx)
@@ -47,11 +50,42 @@ func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutatio
 			return source.Receipt{}, fmt.Errorf("postgres: storing the key of a write: %w", err)
 		}
 		if err = write(ctx, tx, m); err == nil {
-			err = tx.Commit(ctx)
+			err = commitToDisk(ctx, tx)
 		}
-		if err != nil {
-			return source.Receipt{}, permanentIf(err, brokenConstraint, badData, raised)
+		switch {
+		case err == nil:
+			return receipt, nil
+		case refuses(err):
+			return source.Receipt{}, source.Permanent(err)
 		}
-		return receipt, nil
+		return source.Receipt{}, err
 	}
+}
+
+// commitToDisk waits for the server's flush, whatever its settings. A crash before that would lose
+// the write and give its ID to another transaction, which would then confirm it.
+func commitToDisk(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'")
+	if err != nil {
+		return err
+	}
+	return tx.Commit(ctx)
+}
+
+// passing reports whether an error comes of the server's state at the time: its connections, a
+// conflict, its resources, a lock, an operator, and its system.
+func passing(err error) bool { return hasCode(err, "08", "40", "53", "55P03", "57", "58") }
+
+// refuses reports whether an error is the fault of the write itself, so that it would come again.
+func refuses(err error) bool {
+	failure, fromServer := errors.AsType[*pgconn.PgError](err)
+	switch {
+	case !fromServer:
+		return strings.Contains(err.Error(), "failed to encode args[") // pgx has no type for this
+	case failure.Routine == "exec_stmt_raise": // a RAISE, which may give any code
+		return !passing(err)
+	case failure.Routine == "ExecWithCheckOptions": // a row policy, or a view's check option
+		return true
+	}
+	return hasCode(err, brokenConstraint, badData, tooComplex, raised)
 }

@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
@@ -141,16 +143,13 @@ func (c *conn) publish(ctx context.Context, s settings, tables catalog) (string,
 	if s.Version >= 180000 {
 		options += ", publish_generated_columns = stored" // or a replica identity that has one makes updates fail
 	}
-	create := func(name string) string {
-		return fmt.Sprintf("CREATE PUBLICATION %s FOR TABLE %s WITH (%s)", name, tables.sqlNames(), options)
-	}
-	_, err = sql.Exec(ctx, "DROP PUBLICATION IF EXISTS "+c.owner+"; "+create(c.owner))
+	err = c.createPublication(ctx, sql, options, tables)
 	if !hasCode(err, insufficientPrivilege) {
 		return c.owner, err
 	}
 	problem := fmt.Sprintf("%s may not publish the tables (%v)", quote(c.config.User), err)
 	if _, exists := tables[0].Publications[sharedPublication]; !exists {
-		return "", missing(problem, "%s", create(sharedPublication))
+		return "", missing(problem, "CREATE PUBLICATION %s FOR TABLE %s WITH (%s)", sharedPublication, strings.Join(tables.sqlNames(), ", "), options)
 	}
 	changes := []string{"SET (" + options + ")"}
 	for _, t := range tables.outside(sharedPublication) {
@@ -166,6 +165,27 @@ func (c *conn) publish(ctx context.Context, s settings, tables catalog) (string,
 	return "", missing(problem, "%s", alter+strings.Join(changes, "; "+alter))
 }
 
+// createPublication adds each table in a transaction of its own. Holding the lock on one while it
+// waits for another's would deadlock with a migration, and the server might end that.
+func (c *conn) createPublication(ctx context.Context, sql *pgx.Conn, options string, tables catalog) error {
+	_, err := sql.Exec(ctx, fmt.Sprintf("%s; CREATE PUBLICATION %s WITH (%s)", dropPublicationSQL(c.owner), c.owner, options))
+	if err != nil {
+		return err
+	}
+	for _, name := range tables.sqlNames() {
+		if _, err := sql.Exec(ctx, "ALTER PUBLICATION "+c.owner+" ADD TABLE "+name); err != nil {
+			_, _ = sql.Exec(ctx, dropPublicationSQL(c.owner)) // or else a sweep does
+			return err
+		}
+	}
+	return nil
+}
+
+// dropPublicationSQL locks what a DROP TABLE does, so it gives up before that could be a deadlock.
+func dropPublicationSQL(name string) string {
+	return "SET LOCAL lock_timeout = '" + lockTimeout + "'; DROP PUBLICATION IF EXISTS " + name
+}
+
 // outside returns the tables of which a publication lacks some change.
 func (c catalog) outside(publication string) (lacking catalog) {
 	for _, t := range c {
@@ -176,10 +196,11 @@ func (c catalog) outside(publication string) (lacking catalog) {
 	return lacking
 }
 
-func (c catalog) sqlNames() string {
-	var names []string
+// sqlNames lists a table once, even if the copy has it under two names.
+func (c catalog) sqlNames() (names []string) {
 	for _, t := range c {
 		names = append(names, t.sqlName())
 	}
-	return strings.Join(names, ", ")
+	slices.Sort(names)
+	return slices.Compact(names)
 }

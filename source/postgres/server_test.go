@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
 	"github.com/claimcache/claimcache/source"
@@ -22,6 +23,19 @@ func testServerRestart(t *testing.T, cluster *pgtest.Cluster) {
 		r.agrees()
 	}
 	r.expectNoRestart()
+}
+
+// The run does not pull, so its stream stops reading before the server asks it to leave.
+func testShutdownWithFullBacklog(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, twoRows, "a")
+	clock := r.onClock()
+	r.start(paused)
+	r.agrees()
+	r.exec("INSERT INTO a SELECT g, 1, 0, repeat('x', 1500) FROM generate_series(10, 2000) g")
+	stop := tick(clock, 10*time.Second, 50) // after ten minutes the stream would end as idle
+	cluster.Shutdown(t)
+	stop()
+	cluster.Restart(t)
 }
 
 // configure changes a setting of the server, until the test ends.

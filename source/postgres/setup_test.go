@@ -106,7 +106,7 @@ func TestTheIdentityHasTheSelectionAndNoPassword(t *testing.T) {
 	const server = "postgres://app@db.invalid:5433/shop"
 	const want = server + ` a, b{"columns":["id","n"],"where":{"op":"eq","field":["n"],"values":[1]}}`
 	for _, url := range []string{
-		server, "postgresql://app:hunter2@db.invalid:5433/shop?sslmode=require", server + "?password=hunter2&sslpassword=hunter2",
+		server, "postgresql://app:hunter2@db.invalid:5433/shop?sslmode=require", server + "?password=x@hunter2&sslpassword=x@hunter2",
 		"host=db.invalid port=5433 user=app dbname=shop password='hunter2 x'",
 	} {
 		if got, err := describe(url, b, a); got != want || err != nil {
@@ -118,6 +118,8 @@ func TestTheIdentityHasTheSelectionAndNoPassword(t *testing.T) {
 	}
 	for _, url := range []string{
 		"", "postgres://app:hunter2%@db.invalid/shop", "postgres://app:1/hunter2@db.invalid/shop", "postgres://app:x@hunter2/x@db.invalid/shop",
+		"postgres://app:/hunter2+a==@db.invalid/shop", "postgres://app:7/hunter2=@db.invalid/shop", "postgres://app:7/hunter2?a=b@db.invalid/shop",
+		"postgres://app:7/hunter2#a=b@db.invalid/shop", "postgres://app:7/hunter2?a=b&c=@db.invalid/shop?sslmode=require",
 		"password='hunter2", "password=hunter2 port=x", "password=x hunter2 user=app",
 	} {
 		if _, err := describe(url, a); err == nil {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -38,15 +39,37 @@ func TestSlots(t *testing.T) {
 		"the server stops bounding what a slot holds":   testUnbounded,
 		"a failed commit does not cost a temporary one": testReplay,
 		"one that is in use is taken only on this host": testHolder,
-		"a slot is lost":                                testLostSlot,
+		"a full backlog does not hold up a shutdown":    testShutdownWithFullBacklog,
+		"a slot is lost": testLostSlot,
 	})
 }
 
-// onClock gives the rig a clock that only the test moves, and returns the options that keep its claim alive.
-func (r *rig) onClock() (*clocktest.Clock, []cache.Option) {
+// onClock gives the rig a clock that only the test moves.
+func (r *rig) onClock() *clocktest.Clock {
 	clock := &clocktest.Clock{}
 	r.opening = append(r.opening, cache.Clock(clock))
-	return clock, []cache.Option{cache.Lifetime(1000 * time.Hour), cache.Lease(100 * time.Hour)}
+	return clock
+}
+
+// tick moves a clock by so many steps, unless it is stopped first. The pauses between them grow, so
+// that a slow machine too gets its work done within a timeout on that clock.
+func tick(clock *clocktest.Clock, step time.Duration, steps int) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var ticking sync.WaitGroup
+	ticking.Go(func() {
+		for pause := 20 * time.Millisecond; steps > 0; steps, pause = steps-1, pause*8/7 {
+			select {
+			case <-time.After(pause):
+				clock.Add(step)
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return func() {
+		cancel()
+		ticking.Wait()
+	}
 }
 
 func (r *rig) expectSlots(want []string) {
@@ -113,8 +136,8 @@ func testRestoredFile(t *testing.T, cluster *pgtest.Cluster) {
 
 func testQuiet(t *testing.T, cluster *pgtest.Cluster) {
 	r := newRig(t, cluster, twoRows, "a")
-	clock, options := r.onClock()
-	r.start(options...)
+	clock := r.onClock()
+	r.start()
 	r.agrees()
 	r.exec("INSERT INTO b SELECT generate_series(1, 1000)")
 	end := r.ask("SELECT pg_current_wal_lsn()")[0]
@@ -124,10 +147,7 @@ func testQuiet(t *testing.T, cluster *pgtest.Cluster) {
 	})
 	// Nothing in the stream tells of this.
 	r.exec("ALTER TABLE a ADD added int DEFAULT 7")
-	for len(r.rows(query.Eq("added", 7).From("a"))) == 0 {
-		clock.Add(time.Second)
-		r.exec("SELECT pg_sleep(0.005)")
-	}
+	poll(func() bool { return len(r.rows(query.Eq("added", 7).From("a"))) > 0 }, func() { clock.Add(time.Second) })
 }
 
 // failing returns an option under which the file's commits fail whenever fails says so.
@@ -148,19 +168,16 @@ func failing(fails func(durable bool) bool) cache.OpenOption {
 
 func testAcknowledged(t *testing.T, cluster *pgtest.Cluster) {
 	r := newRig(t, cluster, twoRows, "a")
-	clock, options := r.onClock()
+	clock := r.onClock()
 	var broken atomic.Bool
 	var failures atomic.Int32
 	r.opening = append(r.opening, failing(func(durable bool) bool { return durable && broken.Load() && failures.Add(1) > 0 }))
-	r.start(options...)
+	r.start()
 	r.agrees()
 	broken.Store(true)
 	r.exec("UPDATE a SET n = 1")
 	acknowledged := "SELECT bool_or(confirmed_flush_lsn >= '" + r.ask("SELECT pg_current_wal_lsn()")[0] + "') FROM " + ownSlots
-	for failures.Load() < 3 && r.ask(acknowledged)[0] == "false" {
-		clock.Add(time.Second)
-		r.exec("SELECT pg_sleep(0.005)")
-	}
+	poll(func() bool { return r.ask(acknowledged)[0] == "true" || failures.Load() >= 3 }, func() { clock.Add(time.Second) })
 	if r.ask(acknowledged)[0] == "true" {
 		t.Fatal(campaign.Violated("AtomicCommit", "a transaction was acknowledged, though no fsync has succeeded since"))
 	}
@@ -170,17 +187,18 @@ func testAcknowledged(t *testing.T, cluster *pgtest.Cluster) {
 
 func testStalled(t *testing.T, cluster *pgtest.Cluster) {
 	r := newRig(t, cluster, twoRows, "a")
-	clock, options := r.onClock()
+	clock := r.onClock()
 	var broken atomic.Bool
 	r.opening = append(r.opening, failing(func(durable bool) bool { return !durable && broken.Load() }))
 	r.source.TemporarySlot = true
-	r.start(options...)
+	r.start()
 	r.agrees()
 	slot := r.slots()[0]
 	broken.Store(true)
 	r.exec("UPDATE a SET n = 1")
 	r.until("SELECT count(*) = 0 FROM "+ownSlots+" AND slot_name = '"+slot+"'", func() { clock.Add(5 * time.Second) })
 	broken.Store(false)
+	defer tick(clock, 10*time.Second, 50)() // a step that is under way may yet fail, and back off
 	r.agrees()
 }
 
@@ -209,7 +227,7 @@ func testHolder(t *testing.T, cluster *pgtest.Cluster) {
 	here := r.ask("SELECT application_name FROM pg_stat_activity WHERE pid IN (SELECT active_pid FROM " + ownSlots + ")")[0]
 	restartBeside := func(holder string) {
 		r.stop()
-		conn, err := pgconn.Connect(r.ctx, r.url+"&replication=database&application_name="+url.PathEscape(holder))
+		conn, err := pgconn.Connect(r.ctx, r.url+"&replication=database&wal_sender_timeout=0&application_name="+url.PathEscape(holder))
 		r.must(err)
 		t.Cleanup(func() { _ = conn.Close(r.ctx) })
 		options := pglogrepl.StartReplicationOptions{PluginArgs: []string{"proto_version '1'", "publication_names '" + publication + "'"}}

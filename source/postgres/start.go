@@ -72,7 +72,7 @@ func (s *step) resume(ctx context.Context) error {
 	if s.at.Boot != r.boot {
 		s.at.Boot, s.at.Unseen = r.boot, nil
 	}
-	s.stream, r.conn = follow(r.conn, s.env.Clock, &s.at, confirmed, tables), nil
+	s.stream, r.conn = s.follow(r.conn, &s.at, confirmed, tables), nil
 	s.checkedAt = wall.Time{}
 	if confirmed > s.at.resume() {
 		return &restart{reason: "its slot has gone further than the file, which may have been restored"}
@@ -171,7 +171,7 @@ func (s *step) begin(ctx context.Context, why *restart) error {
 	if err := r.start(ctx, &at, at.Reached); err != nil {
 		return err
 	}
-	s.stream, r.conn = follow(r.conn, s.env.Clock, &at, at.Reached, v.tables), nil
+	s.stream, r.conn = s.follow(r.conn, &at, at.Reached, v.tables), nil
 	s.stream.trusted = true
 
 	present, err := s.present(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -43,13 +44,14 @@ type stream struct {
 
 	// These belong to the steps.
 	catalog catalog
-	layouts map[uint32][]layout // by relation
+	layouts map[uint32]layouts // by relation, for the description that was last used
 	// trusted says that the stream is known to have the history of the stored rows. Acknowledging
 	// any sooner would drop the evidence that it does not.
 	trusted  bool
 	returned lsn // the furthest that a pull has got
 
 	conn     *pgconn.PgConn
+	config   *config
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	urgent   chan struct{} // asks for a report now
@@ -68,17 +70,18 @@ type history struct {
 }
 
 // follow takes over a connection whose slot has confirmed a place.
-func follow(conn *pgconn.PgConn, clock source.Clock, at *token, confirmed lsn, tables catalog) *stream {
+func (c *conn) follow(replication *pgconn.PgConn, at *token, confirmed lsn, tables catalog) *stream {
 	life, stop := context.WithCancel(context.Background())
 	s := &stream{
-		slot: at.Slot, boot: at.Boot, backlog: newBacklog(confirmed), catalog: tables, layouts: map[uint32][]layout{},
-		conn: conn, stop: stop, urgent: make(chan struct{}, 1),
+		slot: at.Slot, boot: at.Boot, backlog: newBacklog(confirmed), catalog: tables, layouts: map[uint32]layouts{},
+		conn: replication, config: c.config, stop: stop, urgent: make(chan struct{}, 1),
 	}
 	s.acked.Store(uint64(confirmed))
 	s.inStep.Store(true)
 	r := &receiver{stream: s, history: history{at.Last, at.Reached, confirmed <= at.Last.Commit}}
+	r.relations = map[uint32]*pglogrepl.RelationMessage{}
 	s.running.Go(func() { r.receive(life) })
-	s.running.Go(func() { s.report(life, clock) })
+	s.running.Go(func() { s.report(life, c.env.Clock) })
 	return s
 }
 
@@ -117,7 +120,7 @@ func (s *stream) report(life context.Context, clock source.Clock) {
 			send(false)
 		case <-due:
 			due = clock.After(reportEvery)
-			s.checkHealth()
+			s.checkHealth(life)
 			send(true)
 		}
 	}
@@ -127,9 +130,12 @@ func (s *stream) report(life context.Context, clock source.Clock) {
 	_ = s.conn.Frontend().Flush() // the receiver ends either way
 }
 
-func (s *stream) checkHealth() {
+func (s *stream) checkHealth(life context.Context) {
 	s.requests.Store(0)
-	if !s.backlog.full() && s.silent.Add(1) > silentReports {
+	switch full := s.backlog.full(); {
+	case full && s.serverIsStopping(life):
+		s.fail(errShutdown)
+	case !full && s.silent.Add(1) > silentReports:
 		s.fail(errSilent)
 	}
 	if !s.inStep.Load() && s.idle.Add(1) > idleReports {
@@ -137,11 +143,28 @@ func (s *stream) checkHealth() {
 	}
 }
 
+// serverIsStopping finds out by trying to connect. While the backlog is full, nothing reads the
+// requests that would tell, and the server's shutdown waits for this stream.
+func (s *stream) serverIsStopping(life context.Context) bool {
+	ctx, cancel := context.WithTimeout(life, closeTimeout)
+	defer cancel()
+	config, server := s.config.Config.Copy(), s.conn.Conn().RemoteAddr()
+	config.DialFunc = func(ctx context.Context, _, _ string) (net.Conn, error) { // the URL may name others too
+		return s.config.DialFunc(ctx, server.Network(), server.String())
+	}
+	conn, err := pgconn.ConnectConfig(ctx, config)
+	if err == nil {
+		hangUp(conn)
+	}
+	return hasCode(err, notAccepting)
+}
+
 // A receiver reads a stream's connection.
 type receiver struct {
 	*stream
-	history history
-	begun   *pglogrepl.BeginMessage // nil between transactions
+	history   history
+	begun     *pglogrepl.BeginMessage // nil between transactions
+	relations map[uint32]*pglogrepl.RelationMessage
 }
 
 // receive reads until the connection ends, which is how close knows that the slot is free.
@@ -225,10 +248,25 @@ func (r *receiver) data(data []byte) error {
 		}
 	}
 	const growth, overhead = 4, 128 // roughly, from a message's bytes to its memory
-	r.backlog.add(event{message, r.begun.FinalLSN, r.begun.Xid, growth*len(data) + overhead})
+	r.backlog.add(event{message, r.relationOf(message), r.begun.FinalLSN, r.begun.Xid, growth*len(data) + overhead})
 	if commit, ok := message.(*pglogrepl.CommitMessage); ok {
 		r.begun = nil
 		r.backlog.advance(commit.TransactionEndLSN)
+	}
+	return nil
+}
+
+// relationOf takes note of a description, and returns the one in force for a change to a row.
+func (r *receiver) relationOf(message pglogrepl.Message) *pglogrepl.RelationMessage {
+	switch m := message.(type) {
+	case *pglogrepl.RelationMessage:
+		r.relations[m.RelationID] = m
+	case *pglogrepl.InsertMessage:
+		return r.relations[m.RelationID]
+	case *pglogrepl.UpdateMessage:
+		return r.relations[m.RelationID]
+	case *pglogrepl.DeleteMessage:
+		return r.relations[m.RelationID]
 	}
 	return nil
 }

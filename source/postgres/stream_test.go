@@ -6,6 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -36,5 +37,24 @@ func TestABacklogRewindsOnlyToWhatItStillHas(t *testing.T) {
 	}
 	if b.rewind(20) {
 		t.Error("it rewinds to a transaction of which it has forgotten a part")
+	}
+}
+
+// A server that is blocked in sending rows is not idle, so no other timeout applies to it.
+func TestTheServerBoundsItsWaitForAReaderThatHasFrozen(t *testing.T) {
+	config, err := parseURL(pgtest.URL(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	reader := link{config: forReading(config)}
+	defer reader.close()
+	sql, err := reader.get(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	var bounded bool
+	err = sql.QueryRow(t.Context(), "SELECT reset_val::int > 0 FROM pg_settings WHERE name = 'tcp_user_timeout'").Scan(&bounded)
+	if err != nil || !bounded {
+		t.Errorf("the reader has no tcp_user_timeout: %v", err)
 	}
 }

@@ -59,6 +59,10 @@ func newTable(wanted Table, d description, user string) (*table, error) {
 
 func (t *table) sqlName() string { return t.Relations[0].Name }
 
+func (t *table) hasRelation(oid uint32) bool {
+	return slices.ContainsFunc(t.Relations, func(r relation) bool { return r.OID == oid })
+}
+
 func (r relation) index(is func(index) bool) index {
 	if i := slices.IndexFunc(r.Indexes, is); i >= 0 {
 		return r.Indexes[i]

@@ -19,6 +19,7 @@ type token struct {
 
 	Publication string `json:"publication"`
 	digests
+	Stamp string `json:"stamp"` // of the tables' definitions at the last view
 
 	// The rows have every transaction before Reached, except those in Deferred. These had been
 	// written to the log at the last view, but were not yet visible in it.
@@ -64,4 +65,9 @@ func (t *token) resume() lsn {
 // has reports whether the rows have the transaction that commits at a place.
 func (t *token) has(commit lsn) bool {
 	return commit < t.Reached && !slices.Contains(t.Deferred, commit)
+}
+
+// seenBy reports whether a query sees every transaction that the rows have. boot is when its server started.
+func (t *token) seenBy(s snapshot, boot string) bool {
+	return boot != t.Boot || !slices.ContainsFunc(t.Unseen, func(xid uint32) bool { return !s.holds(xid) })
 }

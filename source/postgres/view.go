@@ -14,6 +14,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
+	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -37,7 +38,8 @@ type view struct {
 	boot     string
 	settings settings
 	tables   catalog
-	read     bool // rows have been read from it
+	read     bool          // rows have been read from it
+	loaded   []query.Query // the subsets that have been read from it whole
 }
 
 // A snapshot says which transactions a query sees.
@@ -140,15 +142,15 @@ func (s *step) openView(ctx context.Context) (*view, error) {
 }
 
 func (s *step) awaitUnseen(ctx context.Context) (*view, error) {
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second/4) {
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		v, err := s.beginView(ctx, "")
 		if err != nil {
 			return nil, err
 		}
-		if v.boot != s.at.Boot || !slices.ContainsFunc(s.at.Unseen, func(xid uint32) bool { return !v.snapshot.holds(xid) }) {
+		if s.at.seenBy(v.snapshot, v.boot) {
 			return v, nil
 		}
-		if _, err := v.sql.Exec(ctx, "SELECT pg_sleep($1)", pause.Seconds()); err != nil {
+		if err := sleep(ctx, v.sql, pause); err != nil {
 			return nil, err
 		}
 	}
@@ -196,9 +198,14 @@ func (s *step) closeView(ctx context.Context) error {
 			return err
 		}
 	}
+	g, err := s.glance(ctx, v.sql)
+	if err != nil {
+		return err
+	}
 	if _, err := v.sql.Exec(ctx, "ROLLBACK"); err != nil {
 		return err
 	}
+	s.at.Stamp = g.stamp
 	s.view, s.at.View, s.checkedAt = nil, "", wall.At(s.now())
 	s.result = source.Result{Horizon: (*source.Horizon)(&v.snapshot)}
 	return nil

@@ -2,7 +2,6 @@ package postgres_test
 
 import (
 	"testing"
-	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
@@ -16,7 +15,8 @@ func TestCommitsThatAreNotYetVisible(t *testing.T) {
 	settings := []string{bounded, "synchronous_standby_names=absent", "synchronous_commit=local", "wal_writer_delay=10s"}
 	onOneServer(t, settings, map[string]func(*testing.T, *pgtest.Cluster){
 		"one is deferred, and not lost":         testDeferred,
-		"a load waits for one that is stored":   testUnseen,
+		"a load waits for one that is applied":  testUnseen,
+		"a write with a receipt is flushed":     testSendSurvivesCrash,
 		"getting fresh has one not yet flushed": testUnflushed,
 	})
 }
@@ -56,33 +56,38 @@ func testDeferred(t *testing.T, cluster *pgtest.Cluster) {
 	r.expectNoRestart()
 }
 
+// The stream passes a commit that no query sees, and then a load needs its row. The insert writes
+// nothing as it passes, since its generated value is not in the stream and no subset wants the row.
 func testUnseen(t *testing.T, cluster *pgtest.Cluster) {
-	r := newRig(t, cluster, accounts+"; INSERT INTO a VALUES (1, 0), (2, 0)", "a")
-	r.source.Mode = source.OnDemand
-	r.start()
-	first := query.Eq("id", 1).From("a")
-	r.shows(first, "SELECT * FROM a WHERE id = 1")
-	r.exec("UPDATE a SET n = 1") // the first change describes the table, which takes a view
-	r.must(r.run.WaitFresh(r.ctx))
-	release := r.hang("UPDATE a SET n = 2")
-	for rows, err := range cache.View[struct{ N int }](r.run).Watch(r.ctx, first) {
-		if r.must(err); rows[0].N == 2 {
-			break
-		}
-	}
+	for _, hidden := range []string{"UPDATE a SET n = 1 WHERE id = 2", "INSERT INTO a VALUES (3, 0)"} {
+		r := newRig(t, cluster, "CREATE TABLE a (id int PRIMARY KEY, n int, g int GENERATED ALWAYS AS (n + 1) STORED); CREATE TABLE b (id int PRIMARY KEY)", "a", "b")
+		r.exec("INSERT INTO a VALUES (1, 0), (2, 0)")
+		r.source.Mode = source.OnDemand
+		r.start()
+		r.rows(query.Eq("id", 1).From("a"))
+		r.rows(query.All().From("b"))
+		r.exec("UPDATE a SET n = 1 WHERE id = 1; INSERT INTO b VALUES (1)") // the first change describes a table, which takes a view
+		r.must(r.run.WaitFresh(r.ctx))
+		release := r.hang(hidden)
+		r.exec("INSERT INTO b VALUES (2)")
 
-	loaded := make(chan error, 1)
-	go func() {
-		_, err := cache.View[struct{}](r.run).Find(r.ctx, query.All().From("a"))
-		loaded <- err
-	}()
-	const waits = "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-	for len(loaded) == 0 && len(r.ask(waits)) == 0 {
-		time.Sleep(time.Millisecond)
+		loaded, view := make(chan error, 1), cache.View[struct{}](r.run)
+		go func() {
+			for rows, err := range view.Watch(r.ctx, query.All().From("b")) {
+				if err != nil || len(rows) == 2 {
+					break
+				}
+			}
+			_, err := view.Find(r.ctx, query.All().From("a"))
+			loaded <- err
+		}()
+		const waits = "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+		poll(func() bool { return len(r.ask(waits)) > 0 || len(loaded) > 0 }, nil)
+		release()
+		r.must(<-loaded)
+		r.agrees()
+		r.stop()
 	}
-	release()
-	r.must(<-loaded)
-	r.agrees()
 }
 
 func testUnflushed(t *testing.T, cluster *pgtest.Cluster) {

@@ -1,0 +1,111 @@
+package postgres_test
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strings"
+	"testing"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
+	"github.com/claimcache/claimcache/internal/testkit/racetest"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// tooLarge is SQL for a value that no row of the copy has room for.
+const tooLarge = "repeat('x', 17 << 20)"
+
+// unfitValue is SQL for a JSON value that the copy cannot store, and that is cheap to send.
+const unfitValue = "(repeat('[', 600) || repeat(']', 600))::json"
+
+const documents = "CREATE TABLE t (id text PRIMARY KEY, grp int, body text, doc json); INSERT INTO t VALUES ('a', 0), ('b', 1), ('c', 2)"
+
+func testTooLarge(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, accounts, "a")
+	r.start(paused)
+	r.agrees()
+	r.exec("INSERT INTO a VALUES (1, 0, 0, " + tooLarge + ")")
+	if err := r.run.WaitFresh(r.ctx); !errors.Is(err, source.ErrPermanent) {
+		t.Fatalf("got %v", err)
+	}
+	r.exec("UPDATE a SET body = 'short'")
+	r.agrees()
+	r.expectNoRestart()
+}
+
+func testUnwantedRow(t *testing.T, cluster *pgtest.Cluster) {
+	inBothModes(t, func(t *testing.T, mode source.Mode) {
+		r := newRig(t, cluster, documents, "t")
+		wanted := query.Eq("grp", 0).Where(query.IsNull("body"))
+		r.source.Mode = mode
+		if mode == source.Eager {
+			r.source.Tables[0].Where = wanted
+		}
+		r.start(paused)
+		changes := []string{
+			"SELECT 1", "INSERT INTO t VALUES ('deep', 1, NULL, " + unfitValue + ")", `INSERT INTO t VALUES ('not text', 1, NULL, '"\ud800"')`,
+			"INSERT INTO t VALUES (repeat('k', 5000), 1)", "UPDATE t SET grp = 2 WHERE grp = 1", "DELETE FROM t WHERE grp = 2",
+			"UPDATE t SET body = " + tooLarge + " WHERE id = 'a'",
+		}
+		for _, change := range racetest.Size(changes, changes[:len(changes)-1]) {
+			r.exec(change)
+			r.must(r.run.WaitFresh(r.ctx))
+			r.shows(wanted.From("t"), "SELECT * FROM t WHERE grp = 0 AND body IS NULL")
+		}
+		r.expectNoRestart()
+	})
+}
+
+// watch keeps a subset in use until the test ends.
+func (r *rig) watch(q query.Query) {
+	ctx, cancel := context.WithCancel(r.ctx)
+	next, stop := iter.Pull2(cache.View[struct{}](r.run).Watch(ctx, q))
+	r.Cleanup(stop)
+	r.Cleanup(cancel)
+	_, err, _ := next()
+	r.must(err)
+}
+
+func (r *rig) expectUnfit(q query.Query) {
+	r.Helper()
+	if _, err := cache.View[struct{}](r.run).Find(r.ctx, q); err == nil || !strings.Contains(err.Error(), "nesting") {
+		r.Fatalf("a read of a row that cannot be stored gave %v", err)
+	}
+}
+
+func testUnfitRowInSubset(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, documents, "t")
+	r.source.Mode = source.OnDemand
+	r.start(paused)
+	good, bad := query.Eq("grp", 0).From("t"), query.Eq("grp", 1).From("t")
+	r.rows(good)
+	r.rows(bad)
+	r.exec("UPDATE t SET body = 'new'; UPDATE t SET doc = " + unfitValue + " WHERE grp = 1")
+	r.must(r.run.WaitFresh(r.ctx))
+	r.shows(good, "SELECT * FROM t WHERE grp = 0")
+	r.expectUnfit(bad)
+
+	// The stream brings such a row with the load of a window that ends before it.
+	r.exec("INSERT INTO t VALUES ('first', -1); UPDATE t SET doc = " + unfitValue + " WHERE grp = 2")
+	r.shows(query.All().From("t").OrderBy("grp").Limit(1), "SELECT * FROM t WHERE grp = -1")
+}
+
+// The refused subset is loaded between the others, from the view that they share.
+func testResetWithRefusedSubset(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, documents, "t")
+	r.source.Mode = source.OnDemand
+	r.start(paused)
+	for group := range 3 {
+		r.watch(query.Eq("grp", group).From("t"))
+	}
+	r.exec("ALTER TABLE t ADD added int DEFAULT 7; UPDATE t SET doc = " + unfitValue + " WHERE grp = 1; INSERT INTO t VALUES ('d', 1)")
+	r.must(r.run.WaitFresh(r.ctx))
+	r.shows(query.Eq("grp", 0).From("t"), "SELECT * FROM t WHERE grp = 0")
+	r.shows(query.Eq("grp", 2).From("t"), "SELECT * FROM t WHERE grp = 2")
+	r.expectUnfit(query.Eq("grp", 1).From("t"))
+	if restarts := strings.Count(r.log.take(), restartMessage); restarts != 1 {
+		t.Errorf("the copy started over %d times", restarts)
+	}
+}
