@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -58,7 +59,7 @@ type GenerationInfo struct {
 	Rows     int64    `json:"rows"`
 	Bytes    int64    `json:"bytes"`  // of the rows' keys and values
 	Staged   int64    `json:"staged"` // changes of a load that is not visible yet
-	// Tables lists the named tables that have rows.
+	// Tables lists the named tables that have rows, or that the source has named.
 	Tables []string `json:"tables,omitempty"`
 
 	ConfirmedAt  time.Time `json:"confirmed_at,omitzero"`
@@ -169,11 +170,15 @@ func (db *DB) describe(g generation.Generation, a admit.Admission) (GenerationIn
 	rows, rowsErr := snapshot.Rows.Len()
 	bytes, bytesErr := snapshot.Rows.Bytes()
 	tables, tablesErr := snapshot.Rows.Tables()
+	described, describedErr := snapshot.Rows.Described()
 	claims, claimsErr := admit.List(a, g.PhysicalID)
 	server, serverErr := store.ServerOf(a, g)
-	if err := errors.Join(serverErr, stateErr, rowsErr, bytesErr, tablesErr, claimsErr); err != nil {
+	if err := errors.Join(serverErr, stateErr, rowsErr, bytesErr, tablesErr, describedErr, claimsErr); err != nil {
 		return GenerationInfo{}, err
 	}
+	tables = slices.AppendSeq(tables, maps.Keys(described))
+	slices.Sort(tables)
+	tables = slices.Compact(tables)
 	info := GenerationInfo{
 		Generation: g, Server: server, Role: s.Role, Evidence: s.Evidence,
 		Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,

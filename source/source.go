@@ -199,6 +199,9 @@ type Result struct {
 	// Unproven answers [Request.Confirm]: the server calls the rows up to date, but they may lack
 	// an accepted write. The engine commits, confirms nothing for that, and asks again later.
 	Unproven bool
+	// Tables, if set, names each table of a pull with its columns, so that SQL knows one that has no rows.
+	// It is kept until a pull gives another.
+	Tables map[string][]string
 	// Unprovable answers [Request.Fresh] with why the rows may lack something. The engine commits
 	// them and goes on. Only the wait for freshness fails, with [ErrUnprovable] and this text.
 	Unprovable error

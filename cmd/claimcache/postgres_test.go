@@ -147,3 +147,28 @@ func TestADropWithNoConnectionGivesTheStatements(t *testing.T) {
 	s.run(2, "PGPASSWORD", "sync a.db c --table a --header a:b --postgres "+s.url)
 	s.run(2, "not a valid connection string", "sync a.db c --table a --postgres "+strings.Replace(s.url, "hunter2", "x/hunter2", 1))
 }
+
+func TestAnEmptyTableOfPostgresGivesAnEmptyAnswer(t *testing.T) {
+	s := newShop(t)
+	s.psql("DELETE FROM items")
+	line := "sync a.db shop --once --table orders --table items --postgres " + s.url
+	expect := func(statement, want string) {
+		t.Helper()
+		if got := strings.TrimSpace(s.run(0, "", "sql a.db", statement)); got != want {
+			t.Errorf("%s gave %s, want %s", statement, got, want)
+		}
+	}
+	s.run(0, "up to date", line)
+	if got := s.run(0, "", "rows a.db shop --table items"); got != "" {
+		t.Errorf("the rows are %s", got)
+	}
+	expect("SELECT * FROM items", "")
+	expect("SELECT count(*) AS orders, count(price) AS items FROM orders o LEFT JOIN items i ON i.order_id = o.id", `{"orders":10,"items":0}`)
+	s.run(1, "no such table", "sql a.db", "SELECT * FROM item")
+	s.run(1, "no such column", "sql a.db", "SELECT added FROM items")
+
+	s.psql("ALTER TABLE items ADD added int; DELETE FROM orders")
+	s.run(0, "up to date", line)
+	expect(`SELECT count(added) AS n FROM "shop.items", orders`, `{"n":0}`)
+	s.run(0, "", "export a.db plain.db")
+}

@@ -154,8 +154,8 @@ func (s *selection) query(ctx context.Context, db *cache.DB, collection string) 
 	return q
 }
 
-// checkTable fails if the table has no rows and others may be meant. A table exists only
-// through its rows, so one that is empty cannot be told from a mistake in its name.
+// checkTable fails if the table has no rows and others may be meant. Unless its source has named
+// it, a table that is empty cannot be told from a mistake in its name.
 func (s *selection) checkTable(ctx context.Context, db *cache.DB, collection string) error {
 	rows := cache.View[json.RawMessage](db.Peek(collection, s.options()...))
 	empty := func(table string) bool {
@@ -169,6 +169,8 @@ func (s *selection) checkTable(ctx context.Context, db *cache.DB, collection str
 	switch {
 	case err != nil:
 		return err
+	case slices.Contains(tables, s.table):
+		return nil
 	case len(tables) > 0 && s.table == "":
 		return fmt.Errorf("the rows of %q are in the tables %q; choose one with --table", collection, tables)
 	case len(tables) > 0:

@@ -124,3 +124,12 @@ func (c catalog) find(name string) int {
 func (c catalog) hasRelation(oid uint32) bool {
 	return slices.ContainsFunc(c, func(t *table) bool { return t.hasRelation(oid) })
 }
+
+// columns returns the names of each table's columns.
+func (c catalog) columns() map[string][]string {
+	all := map[string][]string{}
+	for _, t := range c {
+		all[t.name] = t.columnNames()
+	}
+	return all
+}

@@ -117,12 +117,8 @@ func (s *step) request(ctx context.Context, t *table, r *pushdown.Request, saw f
 // read puts the rows of the open view that both the SQL and the table's filter select. It shows
 // saw all that the SQL selects.
 func (s *step) read(ctx context.Context, t *table, where string, params [][]byte, saw func(key string, row []byte)) error {
-	var columns []string
-	for _, c := range t.Columns {
-		columns = append(columns, c.Name)
-	}
 	s.view.read = true
-	statement := fmt.Sprintf("SELECT %s FROM %s WHERE %s", quoteAll(columns), t.sqlName(), where)
+	statement := fmt.Sprintf("SELECT %s FROM %s WHERE %s", quoteAll(t.columnNames()), t.sqlName(), where)
 	result := s.view.sql.PgConn().ExecParams(ctx, statement, params, nil, nil, nil)
 	for result.NextRow() {
 		err := s.putRead(ctx, t, result.Values(), saw)

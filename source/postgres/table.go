@@ -59,6 +59,13 @@ func newTable(wanted Table, d description, user string) (*table, error) {
 
 func (t *table) sqlName() string { return t.Relations[0].Name }
 
+func (t *table) columnNames() (names []string) {
+	for _, c := range t.Columns {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
 func (t *table) hasRelation(oid uint32) bool {
 	return slices.ContainsFunc(t.Relations, func(r relation) bool { return r.OID == oid })
 }

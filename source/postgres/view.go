@@ -207,6 +207,6 @@ func (s *step) closeView(ctx context.Context) error {
 	}
 	s.at.Stamp = g.stamp
 	s.view, s.at.View, s.checkedAt = nil, "", wall.At(s.now())
-	s.result = source.Result{Horizon: (*source.Horizon)(&v.snapshot)}
+	s.result = source.Result{Horizon: (*source.Horizon)(&v.snapshot), Tables: v.tables.columns()}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -115,14 +116,18 @@ func (at *snapshot) search(collections []string, worth func(string) bool, fits f
 	return found, nil
 }
 
-// tables returns those of a collection that have rows, an index or a declaration, in order.
+// tables returns those of a collection that have rows, an index, a declaration or their source's description, in order.
 func (at *snapshot) tables(collection string) ([]string, error) {
 	rows, err := at.take(collection)
 	if err != nil {
 		return nil, err
 	}
 	stored, err := at.Engine.found.tables(rows)
-	tables := slices.Concat(stored, rows.Rows.IndexedTables())
+	if err != nil {
+		return nil, err
+	}
+	described, err := rows.Rows.Described()
+	tables := slices.Concat(stored, rows.Rows.IndexedTables(), slices.Collect(maps.Keys(described)))
 	for _, d := range at.Declared {
 		if table, ok := strings.CutPrefix(d.table, collection+"."); ok {
 			tables = append(tables, table)
@@ -169,7 +174,7 @@ func (at *snapshot) missing(name string, collections []string) error {
 			names = append(names, origin{collection, table}.String())
 		}
 	}
-	return fmt.Errorf("no such table: %s; the tables in this scope are %q", name, names)
+	return fmt.Errorf("no such table: %s; the tables in this scope are %q, and one with no rows is known only if it is declared, indexed or named by its source", name, names)
 }
 
 // expected returns the collections that may have a table which has been declared, or has been read before.
@@ -196,15 +201,22 @@ func (at *snapshot) expected(name string) (collections []string) {
 // exists fails unless a table can be read. A collection whose rows are all in named tables is no table
 // itself, since an empty result would pass for an answer.
 func (at *snapshot) exists(o origin) error {
+	rows, err := at.take(o.collection)
+	if err != nil {
+		return err
+	}
+	stored, err := at.Engine.found.tables(rows)
+	if err != nil || slices.Contains(stored, o.table) {
+		return err
+	}
 	tables, err := at.tables(o.collection)
 	switch {
 	case err != nil, slices.Contains(tables, o.table):
 		return err
 	case o.table != "":
 		return errOutdated
-	}
-	if stored, err := at.Engine.found.tables(at.copies[o.collection]); len(stored) == 0 {
-		return err
+	case len(stored) == 0:
+		return nil
 	}
 	var names []origin
 	for _, table := range tables {

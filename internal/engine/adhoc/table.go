@@ -41,6 +41,9 @@ func (at *snapshot) define(o origin) (d definition, err error) {
 	}
 	if !d.declared {
 		d.fields, err = at.Engine.found.fields(rows, o.table)
+		if len(d.fields) == 0 && err == nil {
+			d.fields, err = describedFields(rows, o.table)
+		}
 		d.fields = union(at.known[o], d.fields)
 	}
 	if err != nil {
@@ -48,6 +51,15 @@ func (at *snapshot) define(o origin) (d definition, err error) {
 	}
 	at.used[o] = d.fields
 	return d, nil
+}
+
+// describedFields returns the columns that the source has named for a table with no rows.
+func describedFields(rows *read.Copy, table string) (fields []Field, err error) {
+	described, err := rows.Rows.Described()
+	for _, name := range described[table] {
+		fields = append(fields, Field{name: rowjson.StoredName(name), integral: true})
+	}
+	return fields, err
 }
 
 // declares reports whether a declaration names a table, as a statement could.

@@ -38,6 +38,8 @@ type step struct {
 	update  store.Update
 	witness witness
 
+	tables map[string][]string // the last [source.Result.Tables], if a pull has given any
+
 	unprovable string // why the last pull could not answer [source.Request.Fresh], if it could not
 
 	suspended bool // it has failed, and the next step can go on from its writer
@@ -167,6 +169,9 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 
 	s.token, s.pause = result.Token, max(s.pause, result.Pause)
 	s.witness.notePull(req, result)
+	if result.Tables != nil {
+		s.tables = result.Tables
+	}
 	s.unprovable = ""
 	if result.Unprovable != nil {
 		s.unprovable = retry.Reason(result.Unprovable)
@@ -198,6 +203,11 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 	return s.w.commit(ctx, u, s.witness.findings, func(g store.Writer) error {
 		if err := updateSubsets(g); err != nil {
 			return err
+		}
+		if s.tables != nil {
+			if err := g.Describe(s.tables); err != nil {
+				return err
+			}
 		}
 		if u.Confirmed && s.wantsProof() && s.unprovable != s.at.Unprovable {
 			if err := g.SetUnprovable(s.unprovable); err != nil {

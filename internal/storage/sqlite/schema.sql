@@ -109,7 +109,8 @@ CREATE TABLE positions (
   overtaken_at      INTEGER,                    -- when a rebase that commits keep overtaking last asked the leader not to pull
   logs_old          INTEGER NOT NULL DEFAULT 0, -- the change log has the old values of rows
   fresh             INTEGER NOT NULL DEFAULT 0, -- the last ticket that the app took to have all that the server has,
-  unprovable        TEXT NOT NULL DEFAULT ''    -- and why the last answer to such a ticket could not prove that
+  unprovable        TEXT NOT NULL DEFAULT '',   -- and why the last answer to such a ticket could not prove that
+  described         TEXT NOT NULL DEFAULT '{}'  -- JSON: the columns of each table, if the source names them
 ) STRICT;
 
 -- The change log is a ring: a version overwrites the one that had its slot.

@@ -1,6 +1,10 @@
 package store
 
 import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/query"
 )
@@ -36,4 +40,24 @@ func (r Rows) IndexedTables() (tables []string) {
 		}
 	}
 	return tables
+}
+
+// Describe stores the source's tables with their columns. See [source.Result.Tables].
+func (w Writer) Describe(tables map[string][]string) error {
+	text, _ := json.Marshal(tables) // strings always have JSON
+	_, err := w.admission.Exec(`UPDATE positions SET described = ?1 WHERE physical_id = ?2 AND described != ?1`, string(text), w.admission.PhysicalID())
+	return err
+}
+
+// Described returns what [Writer.Describe] has stored.
+func (r Rows) Described() (tables map[string][]string, err error) {
+	var text string
+	found, err := r.a.Scan([]any{&text}, `SELECT described FROM positions WHERE physical_id = ?`, r.a.PhysicalID())
+	if err := positionError(r.a, found, err); err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal([]byte(text), &tables); err != nil {
+		return nil, fmt.Errorf("%w: the tables that the source has described: %w", sqlite.ErrDamaged, err)
+	}
+	return tables, nil
 }

@@ -116,6 +116,7 @@ END;
 ALTER TABLE positions ADD COLUMN logs_old INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE positions ADD COLUMN fresh INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE positions ADD COLUMN unprovable TEXT NOT NULL DEFAULT '';
+ALTER TABLE positions ADD COLUMN described TEXT NOT NULL DEFAULT '{}';
 ALTER TABLE changes ADD COLUMN old TEXT;
 
 -- A file may have thousands of generations, and a claim must not read them all.
