@@ -41,7 +41,7 @@ func TestConformance(t *testing.T) {
 		}
 	}
 	sourcetest.CheckTable(t, "../../docs/sources/adapters.md", harnesses...)
-	sourcetest.Run(t, racetest.Size(harnesses, harnesses[1:3])...)
+	sourcetest.Run(t, racetest.Size(harnesses, harnesses[1:2])...)
 }
 
 // newSchema returns a URL whose search path is a new schema, which is quicker to make than a

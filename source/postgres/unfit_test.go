@@ -23,14 +23,14 @@ const unfitValue = "(repeat('[', 600) || repeat(']', 600))::json"
 const documents = "CREATE TABLE t (id text PRIMARY KEY, grp int, body text, doc json); INSERT INTO t VALUES ('a', 0), ('b', 1), ('c', 2)"
 
 func testTooLarge(t *testing.T, cluster *pgtest.Cluster) {
-	r := newRig(t, cluster, accounts, "a")
+	r := newRig(t, cluster, documents, "t")
 	r.start(paused)
 	r.agrees()
-	r.exec("INSERT INTO a VALUES (1, 0, 0, " + tooLarge + ")")
+	r.exec("UPDATE t SET " + racetest.Size("body = "+tooLarge, "doc = "+unfitValue) + " WHERE id = 'a'")
 	if err := r.run.WaitFresh(r.ctx); !errors.Is(err, source.ErrPermanent) {
 		t.Fatalf("got %v", err)
 	}
-	r.exec("UPDATE a SET body = 'short'")
+	r.exec("UPDATE t SET body = 'short', doc = NULL")
 	r.agrees()
 	r.expectNoRestart()
 }
