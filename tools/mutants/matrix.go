@@ -64,7 +64,7 @@ func judgeLanes(run testRun) result {
 		}
 	}
 	if len(bySuite) == 0 {
-		return result{verdict: survived, note: "None"}
+		return result{verdict: survived}
 	}
 	var notes []string
 	for _, suite := range slices.Sorted(maps.Keys(bySuite)) {
@@ -79,7 +79,9 @@ func printMatrix(w io.Writer, mutants []mutant, results []chan result) bool {
 	var faults strings.Builder
 	for i, m := range mutants {
 		r := <-results[i]
-		if r.verdict != caught && r.verdict != survived {
+		if r.verdict == survived {
+			r.note = "Only its own test, in `" + m.pkg + "`"
+		} else if r.verdict != caught {
 			fmt.Fprintf(&faults, "\n== %s: %s %s\n%s", m.name, r.verdict, r.note, r.output)
 			r.note = string(r.verdict)
 		}
