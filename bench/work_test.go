@@ -52,25 +52,22 @@ func raceDetector() bool {
 	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// wantWork repeats call until it is within its allocations, since the first call prepares
-// statements and other goroutines allocate too.
+// wantWork repeats call until it does no more work than it should. The first call prepares statements, any
+// may open another connection while the background has the last, and other goroutines allocate too.
 func wantWork(t *testing.T, name string, statements int, allocations uint64, call func(context.Context) error) {
 	t.Helper()
-	least := ^uint64(0)
-	for try := 0; least > allocations; try++ {
-		if try == 200 {
-			t.Fatalf("%s made %d allocations, want at most %d", name, least, allocations)
-		}
-		var ran int
+	var ran int
+	var allocated uint64
+	for range 200 {
 		var before, after runtime.MemStats
+		ran = 0
 		runtime.ReadMemStats(&before)
 		check(t, call(context.WithValue(t.Context(), counted{}, &ran)))
 		runtime.ReadMemStats(&after)
-		if ran != statements {
-			t.Fatalf("%s ran %d statements, want %d", name, ran, statements)
-		}
-		if least = min(least, after.Mallocs-before.Mallocs); raceDetector() {
-			return // which changes what is allocated
+		allocated = after.Mallocs - before.Mallocs
+		if ran == statements && (allocated <= allocations || raceDetector()) { // which changes what is allocated
+			return
 		}
 	}
+	t.Fatalf("%s ran %d statements and made %d allocations, want %d and at most %d", name, ran, allocated, statements, allocations)
 }
