@@ -18,7 +18,9 @@ import (
 func (p *pass) checkPageZero(ctx context.Context) error {
 	c := p.conn
 	mayAsk := p.spent == nil
-	if !c.pager.startGuessed || c.countsFromOne || !p.whole || !mayAsk {
+	// A total that is no more than one page's rows may count only those.
+	allCounted := p.Look.TotalName != "" && !p.Look.TotalMoved && p.Look.Total == p.Look.Read && p.Look.Read > p.Look.Largest
+	if !c.pager.startGuessed || c.countsFromOne || !p.whole || !mayAsk || allCounted {
 		return nil
 	}
 	keys := map[uint64]bool{}
