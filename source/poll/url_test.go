@@ -66,7 +66,7 @@ func TestPages(t *testing.T) {
 		}, "? ?a=b%20c"},
 		"numbers with a named total": {"data", poll.Pages{NumberParam: "p", Total: "n.all"}, map[string]reply{
 			"p=1": envelope(`"n":{"all":2}`, ann), "p=2": envelope(`"n":{"all":2}`, bob),
-		}, "?p=1 ?p=2 ?p=0"},
+		}, "?p=1 ?p=2"},
 		"numbers with a count of pages": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann), "X-Total-Pages", "3"), "p=2": ok(array(), "X-Total-Pages", "3"), "p=3": ok(array(bob), "X-Total-Pages", "3"),
 		}, "?p=1 ?p=2 ?p=3 ?p=0"},
@@ -75,7 +75,7 @@ func TestPages(t *testing.T) {
 		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"a 404 once the total is reached": {"data", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": envelope(`"total":2`, ann), "p=2": envelope(`"total":2`, bob),
-		}, "?p=1 ?p=2 ?p=3 ?p=0"},
+		}, "?p=1 ?p=2 ?p=3"},
 		"a 400 after a short page": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": {status: 400},
 		}, "?p=1 ?p=2 ?p=3 ?p=0"},
