@@ -154,6 +154,7 @@ func (l *life) readFrom(ctx context.Context, from cache.Readable, began moment, 
 	l.judge(began, q, got)
 	if next != "" && way%(3*ways) < 2*ways { // so it reads up to three pages
 		q.Query = q.After(next)
+		nextCall(ctx)
 		return l.readFrom(ctx, from, l.now(), q, way+ways)
 	}
 	return got, nil

@@ -79,7 +79,12 @@ func (s *sim) unsettled(number int) (law, unmet string) {
 		}
 	}
 	for _, l := range lives {
-		if unmet = l.misreported(number); unmet != "" && !s.shedding() {
+		if l.misreported(number) == "" || s.shedding() {
+			continue
+		}
+		// The reads above may have loaded rows, which a dashboard shows for a moment.
+		s.sleep(time.Second)
+		if unmet = l.misreported(number); unmet != "" {
 			return HonestStatus, unmet
 		}
 	}

@@ -135,19 +135,37 @@ func (l *life) call(step Step, number int, fn func(context.Context)) {
 			defer cancel()
 		}
 		began := time.Now()
-		fn(ctx)
-		// A confirmation may have to wait for the sender's lease, and for the proof of a write that changed nothing.
-		if took := time.Since(began); took > promptly && s.calm() && !waitsForOutbox(step) {
-			s.violated(Prompt, "%s in %s (step %d) has taken %v, though nothing is wrong", step.Kind, l.name, number, took)
+		lap := func() {
+			if took := time.Since(began); took > promptly && s.calm() && !waitsForOutbox(step) && !s.waitsForDemands(step) {
+				s.violated(Prompt, "%s in %s (step %d) has taken %v, though nothing is wrong", step.Kind, l.name, number, took)
+			}
+			began = time.Now()
 		}
+		fn(context.WithValue(ctx, lapKey{}, lap))
+		lap()
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		delete(s.calling, number)
 	})
 }
 
+type lapKey struct{}
+
+// nextCall judges how long a step's call took, when the step goes on to make another.
+func nextCall(ctx context.Context) {
+	if lap, ok := ctx.Value(lapKey{}).(func()); ok {
+		lap()
+	}
+}
+
+// A confirmation may have to wait for the sender's lease, and for the proof of a write that changed nothing.
 func waitsForOutbox(step Step) bool {
 	return step.Kind == Mutate && step.C%3 == 0 || step.Kind == Wait && nth(step.A, waits...) == forAllConfirmed
+}
+
+// On demand, WaitReady also waits for the demands that the app adds meanwhile. Converges still bounds it.
+func (s *sim) waitsForDemands(step Step) bool {
+	return s.World.partial() && step.Kind == Wait && nth(step.A, waits...) == forReady
 }
 
 // cutOff reports whether a run may ever have been unable to load rows. The caller holds the mutex.
