@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/query"
@@ -63,13 +62,7 @@ func (s Service) Describe() (source.Info, error) {
 }
 
 // ServerOf implements [source.Selector]. Only the URL names the server.
-func (Service) ServerOf(identity string) string {
-	address, _, _ := strings.Cut(identity, " ")
-	if u, err := fetch.ParseURL(address); err != nil || !strings.HasSuffix(u.Path, "/"+streamPath) {
-		return identity
-	}
-	return address
-}
+func (Service) ServerOf(identity string) string { return fetch.ServerOf(identity, "/"+streamPath) }
 
 // Open implements [source.Source].
 func (s Service) Open(ctx context.Context, env source.Env) (source.Conn, error) {

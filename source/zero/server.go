@@ -61,13 +61,7 @@ func (s Server) Describe() (source.Info, error) {
 }
 
 // ServerOf implements [source.Selector]. The URL and the user name the server.
-func (Server) ServerOf(identity string) string {
-	address, _, _ := strings.Cut(identity, " ")
-	if u, err := fetch.ParseURL(address); err != nil || !strings.HasSuffix(u.Path, identityPath) {
-		return identity
-	}
-	return address
-}
+func (Server) ServerOf(identity string) string { return fetch.ServerOf(identity, identityPath) }
 
 // Open implements [source.Source].
 func (s Server) Open(ctx context.Context, env source.Env) (source.Conn, error) {

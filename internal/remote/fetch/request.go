@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/claimcache/claimcache/source"
 )
@@ -27,6 +28,16 @@ func ParseURL(text string) (*url.URL, error) {
 		return nil, errURL
 	}
 	return u, nil
+}
+
+// ServerOf returns the URL that an identity begins with, if its path ends in an adapter's endpoint.
+// Any other identity is not that adapter's, and is returned whole.
+func ServerOf(identity, endpoint string) string {
+	address, _, _ := strings.Cut(identity, " ")
+	if u, err := ParseURL(address); err != nil || !strings.HasSuffix(u.Path, endpoint) {
+		return identity
+	}
+	return address
 }
 
 // IsHTTP reports whether u is an absolute HTTP or HTTPS URL.
