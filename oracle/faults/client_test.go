@@ -69,7 +69,8 @@ func (c *client) open(o order) (err error) {
 	}
 	c.onDemand = o.OnDemand
 	direct := &http.Client{Transport: &http.Transport{}} // through no proxy of the environment's
-	if c.run, err = c.db.Sync(ctx, table, sourceFor(o), cache.Identity(table), cache.Mutators(mutator()), cache.HTTPClient(direct)); err != nil {
+	c.run, err = c.db.Sync(ctx, table, sourceFor(o), cache.Identity(table), cache.Mutators(mutator()), cache.HTTPClient(direct))
+	if err != nil {
 		return err
 	}
 	go c.watch(flatSession, flatQuery())
