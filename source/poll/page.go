@@ -129,9 +129,8 @@ func hasPage(resp *http.Response, at address) bool {
 
 // ask makes one request, unless the answer to the one before said that no requests remain.
 func (p *pass) ask(ctx context.Context, at address, known validator) (*http.Response, error) {
-	if spent := p.spent; spent != nil {
-		p.spent = nil
-		return nil, spent
+	if err := p.takeWait(); err != nil {
+		return nil, err
 	}
 	req := fetch.Request{
 		URL: at.url, Header: known.header(), Cacheable: p.cacheable,
@@ -152,6 +151,26 @@ func (p *pass) ask(ctx context.Context, at address, known validator) (*http.Resp
 		p.Look.Date, _ = http.ParseTime(resp.Header.Get("Date"))
 	}
 	return resp, nil
+}
+
+// takeWait returns the error that has the engine wait, if the latest answer said that no requests remain.
+func (p *pass) takeWait() error {
+	spent := p.spent
+	if spent == nil {
+		return nil
+	}
+	p.spent = nil
+	return spent
+}
+
+// leaveWait reports whether a failure asks for a wait. The engine obeys that, so the pass need not ask for another.
+func (p *pass) leaveWait(err error) bool {
+	answer, answered := errors.AsType[*source.HTTPError](err)
+	if !answered || answer.RetryAfter <= 0 {
+		return false
+	}
+	p.spent = nil
+	return true
 }
 
 // leadsElsewhere reports whether the headers of a 304 name another next page than is remembered.

@@ -1,27 +1,80 @@
 package poll
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"net/http"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 )
 
-// checkPageZero fails a look that has begun at page 1 of a list that counts from 0.
+// A look that has begun at page 1 lacks a page if the list counts from 0. So before it counts, the
+// pass asks for page 0, and waits for that as for any other page.
 //
-// A server that counts from 1 answers a request for page 0 with an error, with no rows, with one of
-// its other pages or with every row. Its errors include a 500 and a dropped connection, so no
-// failure fails the pass. But only a refusal spares the next pass the question.
+// A server that counts from 1 answers with a refusal, with no rows, with one of its other pages or
+// with every row. It may also give a 500 or drop the connection. That differs from a passing fault
+// only in that it happens every time, while page 1 is served in between.
+
+// enoughZeroFailures is how often page 0 must fail in that way.
+const enoughZeroFailures = 3
+
+// A zeroCheck is how far a pass has got with page 0.
+type zeroCheck struct {
+	next   zeroStep
+	keys   map[uint64]bool // the hashes of those on page 0
+	waited bool            // a pull has failed since page 0 was read
+}
+
+type zeroStep int
+
+const (
+	askZero    zeroStep = iota
+	tryOne              // page 0 has failed, and page 1 shows whether the whole server does
+	compareOne          // page 0 has rows, and the list may have moved since page 1 was read
+	zeroDone
+	zeroFound // the list counts from 0
+)
+
+// checkPageZero follows a look that has ended. If a request fails, the next pull goes on with it.
 func (p *pass) checkPageZero(ctx context.Context) error {
-	c := p.conn
-	mayAsk := p.spent == nil
+	c, l := p.conn, &p.Look
 	// A total that is no more than one page's rows may count only those.
-	allCounted := p.Look.TotalName != "" && !p.Look.TotalMoved && p.Look.Total == p.Look.Read && p.Look.Read > p.Look.Largest
-	if !c.pager.startGuessed || c.countsFromOne || !p.whole || !mayAsk || allCounted {
+	allCounted := l.TotalName != "" && !l.TotalMoved && l.Total == l.Read && l.Read > l.Largest
+	if !c.pager.startGuessed || !p.whole || allCounted {
 		return nil
+	}
+	for !c.countsFromOne {
+		var err error
+		switch p.zero.next {
+		case askZero:
+			err = p.askPageZero(ctx)
+		case tryOne:
+			err = p.tryPageOne(ctx)
+		case compareOne:
+			err = p.comparePageOne(ctx)
+		case zeroDone:
+			return nil
+		case zeroFound:
+			p.looks = 0
+			p.restart()
+			return jsonstream.Malformed("page 0 has rows that page 1 lacks; %s, and otherwise give it 1", c.pager.fromZero())
+		}
+		if err != nil {
+			p.zero.waited = true
+			p.leaveWait(err)
+			return cmp.Or(p.saveEnd(ctx), err)
+		}
+	}
+	return nil
+}
+
+func (p *pass) askPageZero(ctx context.Context) error {
+	if err := p.takeWait(); err != nil {
+		return err
 	}
 	keys := map[uint64]bool{}
 	var zero page
@@ -32,25 +85,80 @@ func (p *pass) checkPageZero(ctx context.Context) error {
 	})
 	switch {
 	case err != nil:
-		answer, answered := errors.AsType[*source.HTTPError](err)
-		if answered && answer.RetryAfter > 0 {
-			p.spent = answer // so that the run still waits as long as it is asked to
-		}
-		c.countsFromOne = answered && retry.BlamesRequest(answer)
-		return ctx.Err()
+		return p.judgeZeroFailure(ctx, err)
 	case zero.Rows == 0:
-		c.countsFromOne = p.Look.Read > 0
-		return nil
+		p.conn.countsFromOne, p.zero.next = p.Look.Read > 0, zeroDone
 	case p.Look.repeats(zero):
+		p.conn.countsFromOne = true
+	default:
+		p.zero = zeroCheck{next: compareOne, keys: keys}
+	}
+	return nil
+}
+
+// judgeZeroFailure returns a failure that says nothing about page 0, and takes note of any other.
+func (p *pass) judgeZeroFailure(ctx context.Context, err error) error {
+	c := p.conn
+	answer, answered := errors.AsType[*source.HTTPError](err)
+	switch {
+	case ctx.Err() != nil, answered && turnsAway(answer):
+		return err
+	case answered && retry.BlamesRequest(answer):
 		c.countsFromOne = true
 		return nil
+	case answered && answer.RetryAfter > 0:
+		p.spent = answer // so that the run still waits as long as it is asked to
 	}
-	// The list may have moved since page 1 was read, so that is asked for again.
-	err = p.keysAt(ctx, "1", func(key uint64) { c.countsFromOne = c.countsFromOne || keys[key] })
-	if err != nil || c.countsFromOne {
+	c.zeroFailures++
+	p.zero.next = tryOne
+	if c.zeroFailures >= enoughZeroFailures {
+		p.zero.next = zeroDone
+	}
+	return nil
+}
+
+// turnsAway reports whether the server would have given an answer to a request for any page.
+func turnsAway(answer *source.HTTPError) bool {
+	switch answer.Status {
+	case http.StatusUnauthorized, http.StatusTooManyRequests:
+		return true
+	case http.StatusForbidden, http.StatusServiceUnavailable:
+		return answer.RetryAfter > 0
+	}
+	return false
+}
+
+func (p *pass) tryPageOne(ctx context.Context) error {
+	if err := p.takeWait(); err != nil {
 		return err
 	}
-	return jsonstream.Malformed("page 0 has rows that page 1 lacks; %s, and otherwise give it 1", c.pager.fromZero())
+	err := p.keysAt(ctx, "1", func(uint64) {})
+	answer, answered := errors.AsType[*source.HTTPError](err)
+	switch {
+	case err == nil:
+		p.zero.next = askZero
+	case !answered || !turnsAway(answer):
+		p.conn.zeroFailures = 0
+	}
+	return err
+}
+
+func (p *pass) comparePageOne(ctx context.Context) error {
+	var shared, own bool
+	err := p.keysAt(ctx, "1", func(key uint64) {
+		shared = shared || p.zero.keys[key]
+		own = own || !p.zero.keys[key]
+	})
+	if err != nil {
+		return err
+	}
+	// During a wait, some rows may well slide from a real page 0 onto page 1.
+	if shared && (!p.zero.waited || !own) {
+		p.conn.countsFromOne = true
+	} else {
+		p.zero.next = zeroFound
+	}
+	return nil
 }
 
 // keysAt reads a page only for the hashes of its keys.

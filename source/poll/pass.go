@@ -37,6 +37,7 @@ type pass struct {
 	replaced   bool            // Replace has been called
 	mixed      bool            // rows have been written that the latest look may not have
 	unchecked  bool            // rows have been written since the latest page ended
+	zero       zeroCheck
 
 	checkpoint []byte            // the latest, or nil
 	spent      *source.HTTPError // set if the latest response said that no requests remain
@@ -88,7 +89,7 @@ func (p *pass) newLook() {
 
 // restart gives up what the pass remembers of the pages, and starts from the first.
 func (p *pass) restart() {
-	p.known, p.mixed, p.failures = nil, true, 0
+	p.known, p.mixed, p.failures, p.zero = nil, true, 0, zeroCheck{}
 	if p.firstLoad { // Replace then drops the rows so far, which may be old
 		p.replaced, p.aged, p.looks = false, false, 0
 	}
@@ -118,6 +119,9 @@ func (p *pass) run(ctx context.Context) (outcome, error) {
 		if err := p.walk(ctx); err != nil {
 			return outcome{}, err
 		}
+		if err := p.checkPageZero(ctx); err != nil {
+			return outcome{}, err
+		}
 		result, done, err := p.conclude(ctx)
 		if err != nil {
 			p.looks = 0
@@ -135,7 +139,7 @@ func (p *pass) run(ctx context.Context) (outcome, error) {
 
 // walk takes the look to the end of the list.
 func (p *pass) walk(ctx context.Context) error {
-	for {
+	for !p.Look.ended {
 		number := p.Look.Pages + 1
 		err := p.fetchPage(ctx)
 		if err != nil && !p.recovers(err) {
@@ -146,26 +150,25 @@ func (p *pass) walk(ctx context.Context) error {
 		}
 		p.unchecked, p.failures = false, 0
 		if p.Look.ended {
-			return nil
+			break
 		}
 		if err := p.save(ctx); err != nil {
 			return err
 		}
 	}
+	return nil
 }
 
 // recovers reports whether the pass has started over because of a page's failure. Otherwise
 // the engine waits, and the next pull asks for the same page.
 func (p *pass) recovers(err error) bool {
 	p.mixed = p.mixed || p.unchecked
-	answer, answered := errors.AsType[*source.HTTPError](err)
-	if answered && answer.RetryAfter > 0 {
-		p.spent = nil
+	if p.leaveWait(err) {
 		return false
 	}
 	p.failures++
 	var status int
-	if answered {
+	if answer, answered := errors.AsType[*source.HTTPError](err); answered {
 		status = answer.Status
 	}
 	switch {
@@ -204,11 +207,23 @@ func (p *pass) lostPlace(err error, status int) bool {
 func (p *pass) save(ctx context.Context) error {
 	p.Saved = p.conn.clock.Now().UTC()
 	stored := p.progress
-	stored.Complete = p.firstLoad && p.conn.client.Storable(string(p.Look.At))
+	stored.Complete = p.firstLoad && !p.Look.ended && p.conn.client.Storable(string(p.Look.At))
 	if !stored.Complete {
 		stored.Look.At = ""
 	}
-	checkpoint := marshal(token{Settings: p.conn.settings, Progress: &stored})
+	return p.setCheckpoint(ctx, marshal(token{Settings: p.conn.settings, Progress: &stored}))
+}
+
+// saveEnd is save for a look that has ended. Only this process knows how it did, so a new one goes on
+// from before the last page.
+func (p *pass) saveEnd(ctx context.Context) error {
+	if p.Look.Pages == 1 || p.checkpoint == nil {
+		return p.save(ctx)
+	}
+	return p.setCheckpoint(ctx, p.checkpoint)
+}
+
+func (p *pass) setCheckpoint(ctx context.Context, checkpoint []byte) error {
 	p.checkpoint = nil // if this fails, the one before is behind the look
 	if err := p.w.Checkpoint(ctx, checkpoint); err != nil {
 		return err
@@ -272,10 +287,6 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 	}
 	if !still && p.looks < wanted {
 		return outcome{}, false, nil
-	}
-
-	if err := p.checkPageZero(ctx); err != nil {
-		return outcome{}, false, err
 	}
 
 	doubted, err := p.settle(ctx, absent, still, short == nil)

@@ -1,7 +1,13 @@
 package poll_test
 
 import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/claimcache/claimcache/source"
@@ -97,6 +103,113 @@ func TestWhatAServerThatCountsFromOneMakesOfPageZero(t *testing.T) {
 				t.Errorf("it has %s, and its second pass asked %s", r.rows(), asked)
 			}
 		})
+	}
+}
+
+func TestAPassWaitsForPageZero(t *testing.T) {
+	spent := []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "60"}
+	for name, hindrance := range map[string]map[string]reply{
+		"no requests remain": {"p=2": ok(array(), spent...)},
+		"too many requests":  {"p=0": {status: 429}},
+		"a wait":             {"p=0": {status: 503, header: []string{"Retry-After", "60"}}},
+		"an expired token":   {"p=0": {status: 401}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.api(map[string]reply{"p=0": ok(array(ann)), "p=1": ok(array(bob)), "p=2": ok(array())})
+			a.Pages.NumberParam = "p"
+			maps.Copy(a.replies, hindrance)
+			s := r.stepper(a.URL)
+			for range 4 {
+				if err := s.pull(); err == nil || r.rows() != "not ready" {
+					t.Fatalf("HonestPass: the pass gave %v, and left %s", err, r.rows())
+				}
+			}
+			a.set("p=0", ok(array(ann)))
+			a.set("p=2", ok(array()))
+			if err := errors.Join(s.pull(), s.pull()); !strings.Contains(fmt.Sprint(err), "count from 0") {
+				t.Errorf("got %v", err)
+			}
+		})
+	}
+}
+
+func TestAPassingFaultDoesNotHidePageZero(t *testing.T) {
+	for name, c := range map[string]struct {
+		failures int
+		ofAll    bool
+	}{"of that page": {2, false}, "of the server": {9, true}} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := &api{replies: map[string]reply{"p=0": ok(array(ann)), "p=1": ok(array(bob)), "p=2": ok(array())}}
+			var failed atomic.Int64
+			server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				if n := int(failed.Load()); n < c.failures && (req.URL.RawQuery == "p=0" || n > 0 && c.ofAll) {
+					failed.Add(1)
+					w.WriteHeader(http.StatusInternalServerError)
+					return
+				}
+				a.ServeHTTP(w, req)
+			}))
+			t.Cleanup(server.Close)
+			s := r.stepper(poll.URL{URL: server.URL, Key: id(), Pages: poll.Pages{NumberParam: "p"}})
+			for err := s.pull(); !errors.Is(err, source.ErrMalformed); err = s.pull() {
+				if err == nil {
+					t.Fatalf("HonestPass: %s has passed for the whole set", r.rows())
+				}
+			}
+		})
+	}
+}
+
+func TestPageZeroIsCheckedAtOneRequestATime(t *testing.T) {
+	spent := []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "60"}
+	for name, c := range map[string]struct {
+		zero  reply
+		asked string
+	}{
+		"every row": {ok(array(ann, bob), spent...), "?p=0 ?p=1"},
+		"a refusal": {reply{status: 400, header: spent}, "?p=0 ?p=1 ?p=0 ?p=1 ?p=0"},
+		"a fault":   {reply{status: 500, header: spent}, "?p=0 ?p=1 ?p=0 ?p=1 ?p=0"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.api(map[string]reply{"p=0": c.zero, "p=1": ok(array(ann), spent...), "p=2": ok(array(bob), append(spent, "X-Total-Pages", "2")...)})
+			a.Pages.NumberParam = "p"
+			r.stepper(a.URL).pass()
+			r.expectAsked(a, "?p=1 ?p=2 "+c.asked)
+			if r.rows() != ann+bob {
+				t.Errorf("it has %s", r.rows())
+			}
+		})
+	}
+}
+
+func TestARowThatSlidesDuringAWaitDoesNotHidePageZero(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"p=0": ok(array(ann), "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "60"), "p=1": ok(array(bob)), "p=2": ok(array())})
+	a.Pages.NumberParam = "p"
+	s := r.stepper(a.URL)
+	waited := s.pull()
+	a.set("p=1", ok(array(ann, bob)))
+	if err := s.pull(); waited == nil || !errors.Is(err, source.ErrMalformed) {
+		t.Errorf("HonestPass: got %v and then %v, with %s", waited, err, r.rows())
+	}
+}
+
+func TestAFirstLoadThatWaitsForPageZeroGoesOnAfterARestart(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"p=0": {status: 429}, "p=1": ok(array(ann)), "p=2": ok(array(bob), "X-Total-Pages", "2")})
+	a.Pages.NumberParam = "p"
+	s := r.stepper(a.URL)
+	_ = s.pull()
+	r.expectAsked(a, "?p=1 ?p=2 ?p=0")
+	a.set("p=0", reply{status: 400})
+	s.reopen()
+	r.must(s.pull())
+	r.expectAsked(a, "?p=2 ?p=0")
+	if r.rows() != ann+bob {
+		t.Errorf("it has %s", r.rows())
 	}
 }
 

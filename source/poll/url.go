@@ -130,6 +130,7 @@ type urlConn struct {
 	cutOff   cutOff   // the latest look that was cut off short of stored rows
 
 	countsFromOne bool // the server has shown that it has no page 0
+	zeroFailures  int  // how often page 0 has failed since page 1 last did
 }
 
 func (c *urlConn) Close() error { return nil }
