@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -169,16 +168,13 @@ func (db *DB) describe(g generation.Generation, a admit.Admission) (GenerationIn
 	s, stateErr := store.ReadState(a)
 	rows, rowsErr := snapshot.Rows.Len()
 	bytes, bytesErr := snapshot.Rows.Bytes()
-	tables, tablesErr := snapshot.Rows.Tables()
-	described, describedErr := snapshot.Rows.Described()
+	stored, tablesErr := snapshot.Rows.Tables()
+	tables, describedErr := snapshot.Rows.WithDescribed(stored)
 	claims, claimsErr := admit.List(a, g.PhysicalID)
 	server, serverErr := store.ServerOf(a, g)
 	if err := errors.Join(serverErr, stateErr, rowsErr, bytesErr, tablesErr, describedErr, claimsErr); err != nil {
 		return GenerationInfo{}, err
 	}
-	tables = slices.AppendSeq(tables, maps.Keys(described))
-	slices.Sort(tables)
-	tables = slices.Compact(tables)
 	info := GenerationInfo{
 		Generation: g, Server: server, Role: s.Role, Evidence: s.Evidence,
 		Version: s.Version, Term: s.Term, Rows: rows, Bytes: bytes, Staged: s.Staged,

@@ -122,7 +122,10 @@ func TestAMutatorSeesOnTheServerWhatItSeesOnAClient(t *testing.T) {
 		note(tx.Get(ctx, "closed", "bo", new(Account)))
 		closed := query.All()
 		closed.Table = "closed"
-		for _, q := range []query.Query{query.All(), closed, query.Eq("age", 3), query.All().OrderByDesc("balance").Offset(1).Limit(1), query.All().Limit(-1)} {
+		for _, q := range []query.Query{
+			query.All(), closed, query.Eq("age", 3), query.All().OrderByDesc("balance").Offset(1).Limit(1), query.All().Limit(-1),
+			query.Exists(query.OnTable("balance", "closed", "balance")), query.All().GroupBy("balance").Count("n"),
+		} {
 			var rows []map[string]int
 			note(tx.Find(ctx, q, &rows))
 			seen = append(seen, rows)

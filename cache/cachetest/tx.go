@@ -3,9 +3,7 @@ package cachetest
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/match"
@@ -51,27 +49,18 @@ func (t tx) Get(_ context.Context, table, key string, row any) error {
 }
 
 func (t tx) Find(_ context.Context, q query.Query, rows any) error {
-	if err := q.Validate(); err != nil {
+	if err := match.CheckPlain(q); err != nil {
 		return err
 	}
-	if len(q.Related) > 0 {
-		return fmt.Errorf("%w: a mutator cannot read relations", query.ErrInvalid)
-	}
-	all, filter := maps.Clone(t.stored), match.Compile(q.Filter)
+	all, selects := maps.Clone(t.stored), match.Selector(q)
 	maps.Copy(all, t.written)
 	var found []*match.Row
 	for id, value := range all {
-		row := &match.Row{Key: id.key, Value: value}
-		if id.table != q.Table || value == nil || !filter.Matches(row) {
-			continue
-		}
-		if q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0 {
+		if row := (&match.Row{Key: id.key, Value: value}); id.table == q.Table && selects(row) {
 			found = append(found, row)
 		}
 	}
-	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
-	found = match.Window(found, q)
-	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
+	return match.Decode(found, q, rows)
 }
 
 func (t tx) Insert(ctx context.Context, table, key string, row any) error {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -126,8 +125,12 @@ func (at *snapshot) tables(collection string) ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	described, err := rows.Rows.Described()
-	tables := slices.Concat(stored, rows.Rows.IndexedTables(), slices.Collect(maps.Keys(described)))
+	return at.withEmpty(collection, rows, stored)
+}
+
+// withEmpty adds to a collection's stored tables those that are known without a row.
+func (at *snapshot) withEmpty(collection string, rows *read.Copy, stored []string) ([]string, error) {
+	tables := slices.Concat(stored, rows.Rows.IndexedTables())
 	for _, d := range at.Declared {
 		if table, ok := strings.CutPrefix(d.table, collection+"."); ok {
 			tables = append(tables, table)
@@ -138,8 +141,7 @@ func (at *snapshot) tables(collection string) ([]string, error) {
 			tables = append(tables, o.table)
 		}
 	}
-	slices.Sort(tables)
-	return slices.Compact(tables), err
+	return rows.Rows.WithDescribed(tables)
 }
 
 // missing says why a name stands for no table. One that may yet be loaded is not ready.
@@ -209,7 +211,7 @@ func (at *snapshot) exists(o origin) error {
 	if err != nil || slices.Contains(stored, o.table) {
 		return err
 	}
-	tables, err := at.tables(o.collection)
+	tables, err := at.withEmpty(o.collection, rows, stored)
 	switch {
 	case err != nil, slices.Contains(tables, o.table):
 		return err

@@ -2,15 +2,12 @@ package draft
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/match"
-	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/query"
@@ -20,11 +17,8 @@ import (
 // Find implements [mutate.Tx].
 func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 	d.decided, d.inputs.unknown = true, true
-	if err := q.Validate(); err != nil {
+	if err := match.CheckPlain(q); err != nil {
 		return err
-	}
-	if len(match.Relations(q)) > 0 || q.Group != nil {
-		return fmt.Errorf("%w: a mutator cannot read relations or totals", query.ErrInvalid)
 	}
 	var found []*match.Row
 	err := d.read(ctx, true, func(s *read.Copy) (err error) {
@@ -34,10 +28,9 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 	if err != nil {
 		return err
 	}
-	slices.SortFunc(found, func(a, b *match.Row) int { return match.Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
-	d.noteFind(q, found)
-	found = match.Window(found, q)
-	return json.Unmarshal(rowjson.Array(found, func(row *match.Row) []byte { return row.Value }), rows)
+	err = match.Decode(found, q, rows)
+	d.noteFind(q, found) // which are in order by now
+	return err
 }
 
 // noteFind records the read of a query that has found some rows, in order.
@@ -61,10 +54,7 @@ func (d *Draft) candidates(s *read.Copy, q query.Query) (rows []*match.Row, err 
 	if err != nil {
 		return nil, err
 	}
-	enough, matcher := match.End(q), match.Compile(q.Filter)
-	selects := func(row *match.Row) bool {
-		return row.Value != nil && matcher.Matches(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
-	}
+	enough, selects := match.End(q), match.Selector(q)
 	for row := range l.candidates(q) {
 		if len(rows) >= enough {
 			break

@@ -3,6 +3,8 @@ package store
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
 	"github.com/claimcache/claimcache/internal/storage/tableset"
@@ -60,4 +62,12 @@ func (r Rows) Described() (tables map[string][]string, err error) {
 		return nil, fmt.Errorf("%w: the tables that the source has described: %w", sqlite.ErrDamaged, err)
 	}
 	return tables, nil
+}
+
+// WithDescribed returns some tables and those that the source has described, in order and each once.
+func (r Rows) WithDescribed(tables []string) ([]string, error) {
+	described, err := r.Described()
+	all := slices.AppendSeq(slices.Clone(tables), maps.Keys(described))
+	slices.Sort(all)
+	return slices.Compact(all), err
 }
