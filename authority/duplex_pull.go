@@ -190,6 +190,6 @@ func (d *duplexPatch) put(name store.Name, value []byte) error {
 }
 
 func (d *duplexPatch) delete(name store.Name, value []byte) error {
-	table, _ := name.Split()
-	return d.Delete(table, value)
+	table, key := name.Split()
+	return d.Delete(table, key, value)
 }

@@ -166,8 +166,8 @@ func (p *patch) Put(table, key string, row []byte) error {
 	return p.add(zerowire.RowOp{Op: zerowire.OpPut, Table: table, Value: rowjson.Restore(row)})
 }
 
-func (p *patch) Delete(table string, row []byte) error {
-	id, err := json.Marshal(p.schema.id(table, row))
+func (p *patch) Delete(table, key string, row []byte) error {
+	id, err := json.Marshal(p.schema.id(table, key, row))
 	if err != nil {
 		return err
 	}

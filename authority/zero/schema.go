@@ -137,11 +137,20 @@ func withNulls(row []byte, table zerowire.Table) []byte {
 	return row
 }
 
-// id returns the columns by which a client knows a stored row: its key, or else all that a key may be made of.
-func (s schema) id(table string, row []byte) map[string]json.RawMessage {
-	id, key := map[string]json.RawMessage{}, s.Tables[table].PrimaryKey
+// id returns the columns by which a client knows a stored row. In a table that the schema lacks, those are
+// the ones that hold its key or a part of it.
+func (s schema) id(table, key string, row []byte) map[string]json.RawMessage {
+	id, columns := map[string]json.RawMessage{}, s.Tables[table].PrimaryKey
+	var parts []string
+	if columns == nil {
+		_ = json.Unmarshal([]byte(key), &parts) // the key of one column has no parts
+		parts = append(parts, key)
+	}
 	for member, value := range rowjson.Members(row) {
-		if typeOf(value) != "" && (key == nil || slices.Contains(key, string(member))) {
+		if typeOf(value) == "" {
+			continue
+		}
+		if slices.Contains(columns, string(member)) || columns == nil && slices.Contains(parts, query.Key(json.RawMessage(value))) {
 			id[string(member)] = value
 		}
 	}

@@ -60,6 +60,18 @@ func TestTheRightKeysGetPastWrongOnesAtTheAuthority(t *testing.T) {
 	r.Same("the rows", r.revs(r.fresh(items(r.url, whole))), "1:0 2:0")
 }
 
+func TestAWrongKeyIsFoundOutInATableThatTheGroupWasBegunWithout(t *testing.T) {
+	r := authorityRig(t)
+	r.put(item{Num: 1, Group: 5})
+	src := items(r.url, zero.Query{Name: "claimcache.subset", Args: query.All().From("others")})
+	src.Keys = map[string][]string{"others": {"num"}}
+	r.OK(r.fresh(src).Close())
+
+	src = items(r.url, zero.Query{Name: "claimcache.subset", Args: query.All().From("items")})
+	src.Keys["items"] = []string{"grp"}
+	r.Is(r.sync(src).WaitReady(r.Ctx), zero.ErrKeys)
+}
+
 func TestIdleSubsetsMakeRoomAtTheAuthority(t *testing.T) {
 	r := authorityRig(t)
 	src := items(r.url)

@@ -137,7 +137,7 @@ func (f *fake) refresh(name string) {
 	wanted := g.wanted()
 	for _, hash := range slices.Sorted(maps.Keys(wanted)) {
 		old, known := g.told["data got "+hash]
-		refusal := f.run(wanted[hash], facts, f.mostQueries > 0 && len(wanted) > f.mostQueries && (!known || old.gone))
+		refusal := f.run(g, wanted[hash], facts, f.mostQueries > 0 && len(wanted) > f.mostQueries && (!known || old.gone))
 		got := gotFact(hash)
 		got.gone = refusal != nil
 		facts["data got "+hash] = got
@@ -173,7 +173,7 @@ func (f *fake) refuse(name string, refusal zerowire.QueryError) {
 }
 
 // run adds the rows of a query to facts, unless it is refused.
-func (f *fake) run(q zerowire.QueryOp, facts map[string]fact, crowded bool) *zerowire.QueryError {
+func (f *fake) run(g *group, q zerowire.QueryOp, facts map[string]fact, crowded bool) *zerowire.QueryError {
 	refusal := &zerowire.QueryError{Error: "app", Hash: q.Hash, Name: q.Name, Message: "no query " + q.Name}
 	if q.Name != "all" && q.Name != "group" {
 		return refusal
@@ -190,15 +190,19 @@ func (f *fake) run(q zerowire.QueryOp, facts map[string]fact, crowded bool) *zer
 		refusal.Message = "not a member"
 		return refusal
 	}
-	for key, row := range f.replica[args.Table] {
+	key := g.schema.Tables[args.Table].PrimaryKey
+	if key == nil {
+		key = keyOf(args.Table)
+	}
+	for _, row := range f.replica[args.Table] {
 		if q.Name == "group" && row["grp"] != args.Grp {
 			continue
 		}
 		id := object{}
-		for _, column := range keyOf(args.Table) {
+		for _, column := range key {
 			id[column] = row[column]
 		}
-		facts["data row "+args.Table+key] = newFact(
+		facts["data row "+args.Table+string(marshal(id))] = newFact(
 			zerowire.PokePart{Rows: []zerowire.RowOp{{Op: "put", Table: args.Table, Value: marshal(row)}}},
 			zerowire.PokePart{Rows: []zerowire.RowOp{{Op: "del", Table: args.Table, ID: marshal(id)}}})
 	}

@@ -14,6 +14,8 @@ import (
 type changes struct {
 	cleared bool // the rows replace all the stored ones
 	rows    rowLog
+	// tables has each that the rows are of, and whether a delete among them has shown that its key is the server's.
+	tables  map[string]bool
 	applied map[string]int64 // by client, the last mutation that the rows reflect
 	results map[zerowire.MutationID]zerowire.Result
 	deleted map[zerowire.MutationID]bool // the results that the server no longer keeps
@@ -23,7 +25,7 @@ type changes struct {
 
 func newChanges() changes {
 	return changes{
-		applied: map[string]int64{}, unexplained: map[string]int64{},
+		tables: map[string]bool{}, applied: map[string]int64{}, unexplained: map[string]int64{},
 		results: map[zerowire.MutationID]zerowire.Result{}, deleted: map[zerowire.MutationID]bool{},
 	}
 }
@@ -33,6 +35,10 @@ func (c *changes) absorb(later *changes) error {
 	if later.cleared {
 		c.cleared = true
 		c.rows.Close()
+		clear(c.tables)
+	}
+	for table, shown := range later.tables {
+		c.tables[table] = c.tables[table] || shown
 	}
 	maps.Copy(c.applied, later.applied)
 	maps.Copy(c.results, later.results)
@@ -63,12 +69,14 @@ func (p *poke) add(part zerowire.PokePart, k keys) error {
 		case op.Op == zerowire.OpClear:
 			p.cleared, p.got = true, nil
 			p.rows.Close()
+			clear(p.tables)
 		case k != nil && p.unkeyed == nil:
 			err := p.rows.add(k, op)
 			if err != nil && k[op.Table] != nil {
 				return err
 			}
 			p.unkeyed = err
+			p.tables[op.Table] = p.tables[op.Table] || op.Op == zerowire.OpDel
 		}
 	}
 	p.got = append(p.got, part.Got...)

@@ -66,6 +66,9 @@ func (p *pull) run(ctx context.Context, w source.Writer) (result source.Result, 
 
 	next := p.from.after(p.news)
 	next.OtherSchema = p.hasOtherSchema(p.from)
+	if next.OtherSchema {
+		next.SameKeys, _ = p.from.compareKeys(p.news)
+	}
 	p.socket.at = next.position
 	result = p.news.findings(p.socket.client, p.client.Printable)
 	result.Token, result.Unprovable, result.Unproven = next.encode(), unprovable, p.req.Confirm && unprovable != nil
@@ -91,16 +94,7 @@ func (p *pull) receive(ctx context.Context, w source.Writer) error {
 	if err := p.prepare(ctx, s, isNew); err != nil {
 		return err
 	}
-	patience := hydrateWithin
-	if p.req.Wait {
-		patience = 0
-	}
-	err := s.obtain(ctx, p.want, patience, func() bool {
-		if s.backlog.pokes > 0 || !p.req.Wait {
-			p.news = s.take()
-		}
-		return p.news != nil
-	})
+	err := p.takeNews(ctx, s)
 	if p.req.Wait && errors.Is(err, errDisplaced) {
 		p.env.Logger.Warn("waiting for a turn", "error", err)
 		select {
@@ -110,6 +104,40 @@ func (p *pull) receive(ctx context.Context, w source.Writer) error {
 		}
 	}
 	return err
+}
+
+// takeNews waits for a backlog that can be stored, and takes it.
+//
+// A group that was begun with other keys may know a table's rows by other columns. It would send a change
+// of our key as a put alone, and the old row would stay. Only a delete names those columns, so the
+// queries are given up and asked for again until each table has had one. See [keys.ofID].
+func (p *pull) takeNews(ctx context.Context, s *socket) error {
+	patience := hydrateWithin
+	if p.req.Wait {
+		patience = 0
+	}
+	keysAgree := func() bool {
+		_, all := p.from.compareKeys(&s.backlog)
+		return all || !p.hasOtherSchema(p.from)
+	}
+	for {
+		err := s.obtain(ctx, p.want, patience, func() bool {
+			due := s.backlog.pokes > 0 || !p.req.Wait
+			if due && keysAgree() {
+				p.news = s.take()
+			}
+			return due
+		})
+		if err != nil || p.news != nil {
+			return err
+		}
+		if _, err := s.keepOnly(ctx, nil); err != nil {
+			return err
+		}
+		if err := s.await(ctx, answerWithin, keysAgree); err != nil {
+			return err
+		}
+	}
 }
 
 // prepare tells the server what has changed here, and waits for as much as the request asks.

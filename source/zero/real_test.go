@@ -74,7 +74,7 @@ func startStock(t *testing.T) (s site, empty func(t testing.TB, tables string)) 
 	pgtest.Exec(t, upstream, `CREATE TABLE items (num int PRIMARY KEY, grp int, pos int, parent int, rev int);
 		CREATE TABLE eager (LIKE items INCLUDING ALL);
 		CREATE TABLE demand (LIKE items INCLUDING ALL);
-		CREATE TABLE pairs (name text, rank int, note text, PRIMARY KEY (name, rank))`)
+		CREATE TABLE pairs (name text, rank int, note text NOT NULL UNIQUE, PRIMARY KEY (name, rank))`)
 	pool, err := pgxpool.New(ctx, upstream)
 	check(t, err)
 	t.Cleanup(pool.Close)

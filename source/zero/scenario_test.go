@@ -3,11 +3,13 @@ package zero_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/remote/zerowire"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/processtest"
 	"github.com/claimcache/claimcache/mutate"
@@ -31,6 +33,8 @@ func scenarios() []scenario {
 		{"a long integer", longInteger},
 		{"a purged group", purgedGroup},
 		{"other queries and keys", otherQueriesAndKeys},
+		{"another unique column", func(r *rig) { anotherUniqueColumn(r, withPairs(r.url)) }},
+		{"a new table's unique column", func(r *rig) { anotherUniqueColumn(r, items(r.url, all("items"))) }},
 		{"two lists at once", twoListsAtOnce},
 		{"copies of the file", copiesOfTheFile},
 		{"a refused query", refusedQuery},
@@ -171,6 +175,37 @@ func otherQueriesAndKeys(r *rig) {
 	r.OK(run.WaitConfirmed(r.Ctx, r.bump(run, 1, 10)))
 	r.OK(run.Resync(r.Ctx))
 	r.Same("the rows after a resync", r.revs(run), "1:11")
+}
+
+// The group that was begun for old knows pairs by name and rank, so it has no delete for a note that changes.
+func anotherUniqueColumn(r *rig, old zero.Server) {
+	r.OK(r.fresh(old).Close())
+	src := withPairs(r.url)
+	src.Keys["pairs"] = []string{"note"}
+	run := r.fresh(src)
+	for _, note := range []string{"first", "second"} {
+		r.OK(errors.Join(r.write("pairs", object{"name": "a", "rank": 1, "note": note}, true), run.WaitFresh(r.Ctx)))
+		rows, err := cache.View[struct{ Note string }](run).From("pairs").Find(r.Ctx, query.All())
+		r.OK(err)
+		r.Same("the rows", rows, []struct{ Note string }{{note}})
+	}
+}
+
+func TestAGroupWhoseKeysAgreeIsKeptAndCheckedOnce(t *testing.T) {
+	t.Parallel()
+	f := newFake(t)
+	r := newRig(t, f.site())
+	r.OK(r.fresh(items(r.url)).Close())
+	src := items(r.url)
+	src.Keys["pairs"] = keyOf("pairs")
+	for rev := range 3 {
+		r.put(item{Num: 1, Group: 1, Rev: rev})
+		run := r.fresh(src)
+		r.Same("the rows", r.revs(run, query.Eq("grp", 1)), fmt.Sprint("1:", rev))
+		r.OK(run.Close())
+	}
+	r.Same("the queries that were given up", f.sent(zerowire.NameChange, `"del"`), 1)
+	r.Same("the queries of the first group", f.site().queries(r.group()), 1)
 }
 
 func twoListsAtOnce(r *rig) {

@@ -16,6 +16,8 @@ type token struct {
 	Results map[string]int64 `json:"results,omitempty"`
 	// OtherSchema says that the group was begun with other keys, and keeps those.
 	OtherSchema bool `json:"other_schema,omitzero"`
+	// SameKeys has the tables that such a group has been seen to know by the same keys all the same.
+	SameKeys []string `json:"same_keys,omitempty"`
 }
 
 // A position is a place in the stream. A cookie has meaning only with its group.
@@ -59,6 +61,25 @@ func (t token) after(news *backlog) token {
 	}
 	t.Results = results
 	return t
+}
+
+// compareKeys returns SameKeys as it is after news, and reports whether that has every table of which news has rows.
+func (t token) compareKeys(news *backlog) (same []string, all bool) {
+	if !news.cleared {
+		same = slices.Clone(t.SameKeys)
+	}
+	all = true
+	for table, shown := range news.tables {
+		switch {
+		case slices.Contains(same, table):
+		case shown:
+			same = append(same, table)
+		default:
+			all = false
+		}
+	}
+	slices.Sort(same)
+	return same, all
 }
 
 // checkable reports whether a connection that desires want would show that the server has begun

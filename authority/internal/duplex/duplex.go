@@ -101,7 +101,7 @@ type Patch interface {
 	Clear()
 	Put(table, key string, row []byte) error
 	// Delete gets the row as the client has it.
-	Delete(table string, row []byte) error
+	Delete(table, key string, row []byte) error
 	// Check returns the [ErrUnfit] that Put would, and changes nothing.
 	Check(table, key string, row []byte) error
 }
