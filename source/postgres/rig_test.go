@@ -19,6 +19,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
 	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/query"
@@ -124,21 +125,28 @@ func (r *rig) ask(statement string) []string {
 	return answers
 }
 
+// holds reports whether a condition in SQL is true.
+func (r *rig) holds(condition string) bool {
+	r.Helper()
+	return slices.Equal(r.ask("SELECT coalesce(("+condition+"), false)"), []string{"true"})
+}
+
 // until waits for a condition in SQL. The server has no way to signal one.
 func (r *rig) until(condition string, meanwhile func()) {
 	r.Helper()
-	poll(func() bool { return slices.Equal(r.ask("SELECT coalesce(("+condition+"), false)"), []string{"true"}) }, meanwhile)
-}
-
-// poll waits until done. Its pauses grow, so if meanwhile moves a clock, a slow machine too gets
-// its work done within a timeout on that clock.
-func poll(done func() bool, meanwhile func()) {
-	for pause := 5 * time.Millisecond; !done(); pause += pause / 100 {
-		if meanwhile != nil {
+	r.await(condition, func() bool {
+		done := r.holds(condition)
+		if !done && meanwhile != nil {
 			meanwhile()
 		}
-		time.Sleep(pause)
-	}
+		return done
+	})
+}
+
+// await waits for something that the background does.
+func (r *rig) await(what string, done func() bool) {
+	r.Helper()
+	(&enginetest.Rig{TB: r.TB, Ctx: r.ctx}).Until(what, done)
 }
 
 const ownSlots = "pg_replication_slots WHERE database = current_database()"

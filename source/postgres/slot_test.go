@@ -57,10 +57,12 @@ func tick(clock *clocktest.Clock, step time.Duration, steps int) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var ticking sync.WaitGroup
 	ticking.Go(func() {
-		for pause := 20 * time.Millisecond; steps > 0; steps, pause = steps-1, pause*8/7 {
+		pause := time.Second / time.Duration(steps)
+		for range steps {
 			select {
 			case <-time.After(pause):
 				clock.Add(step)
+				pause += 7 * pause / time.Duration(steps) // so all the steps take about two minutes
 			case <-ctx.Done():
 				return
 			}
@@ -141,13 +143,13 @@ func testQuiet(t *testing.T, cluster *pgtest.Cluster) {
 	r.agrees()
 	r.exec("INSERT INTO b SELECT generate_series(1, 1000)")
 	end := r.ask("SELECT pg_current_wal_lsn()")[0]
+	defer tick(clock, time.Second, 300)()
 	r.until("SELECT bool_and(restart_lsn >= '"+end+"') FROM "+ownSlots, func() {
 		r.exec("CHECKPOINT") // the server moves a slot's start only to such records
-		clock.Add(time.Second)
 	})
 	// Nothing in the stream tells of this.
 	r.exec("ALTER TABLE a ADD added int DEFAULT 7")
-	poll(func() bool { return len(r.rows(query.Eq("added", 7).From("a"))) > 0 }, func() { clock.Add(time.Second) })
+	r.await("the new column", func() bool { return len(r.rows(query.Eq("added", 7).From("a"))) > 0 })
 }
 
 // failing returns an option under which the file's commits fail whenever fails says so.
@@ -177,12 +179,13 @@ func testAcknowledged(t *testing.T, cluster *pgtest.Cluster) {
 	broken.Store(true)
 	r.exec("UPDATE a SET n = 1")
 	acknowledged := "SELECT bool_or(confirmed_flush_lsn >= '" + r.ask("SELECT pg_current_wal_lsn()")[0] + "') FROM " + ownSlots
-	poll(func() bool { return r.ask(acknowledged)[0] == "true" || failures.Load() >= 3 }, func() { clock.Add(time.Second) })
-	if r.ask(acknowledged)[0] == "true" {
+	defer tick(clock, time.Second, 300)()
+	r.await("three tries to acknowledge", func() bool { return r.holds(acknowledged) || failures.Load() >= 3 })
+	if r.holds(acknowledged) {
 		t.Fatal(campaign.Violated("AtomicCommit", "a transaction was acknowledged, though no fsync has succeeded since"))
 	}
 	broken.Store(false)
-	r.until(acknowledged, func() { clock.Add(time.Second) })
+	r.until(acknowledged, nil)
 }
 
 func testStalled(t *testing.T, cluster *pgtest.Cluster) {
@@ -196,7 +199,10 @@ func testStalled(t *testing.T, cluster *pgtest.Cluster) {
 	slot := r.slots()[0]
 	broken.Store(true)
 	r.exec("UPDATE a SET n = 1")
-	r.until("SELECT count(*) = 0 FROM "+ownSlots+" AND slot_name = '"+slot+"'", func() { clock.Add(5 * time.Second) })
+	stop := tick(clock, 5*time.Second, 500)
+	defer stop()
+	r.until("SELECT count(*) = 0 FROM "+ownSlots+" AND slot_name = '"+slot+"'", nil)
+	stop()
 	broken.Store(false)
 	defer tick(clock, 10*time.Second, 50)() // a step that is under way may yet fail, and back off
 	r.agrees()

@@ -82,7 +82,7 @@ func testUnseen(t *testing.T, cluster *pgtest.Cluster) {
 			loaded <- err
 		}()
 		const waits = "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-		poll(func() bool { return len(r.ask(waits)) > 0 || len(loaded) > 0 }, nil)
+		r.await("the load to wait or to end", func() bool { return len(r.ask(waits)) > 0 || len(loaded) > 0 })
 		release()
 		r.must(<-loaded)
 		r.agrees()
