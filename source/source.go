@@ -87,7 +87,8 @@ type Info struct {
 	Groups bool
 	// Confirms says that a pull or a load which does not wait has every write that the app's
 	// API had accepted before it began, at least with [Request.Confirm]. It suits a source that
-	// reports no transactions: such a fetch then also confirms a write whose [Receipt] names one.
+	// reports no transactions, or whose server may use an ID again: such a fetch is then what confirms
+	// a write whose [Receipt] names one.
 	Confirms bool
 }
 
@@ -208,6 +209,10 @@ type Result struct {
 	// Proven is the [Request.Accepted] of an earlier pull that was unproven, once the rows have
 	// all that it asked for.
 	Proven int64
+	// Restarted says that the server may have gone back since the request's token, as when it is
+	// restored or promoted. It may then have lost writes, and given their transaction IDs to others.
+	// So the engine sends again each mutation that is not yet confirmed. It is not for a [Pusher].
+	Restarted bool
 	// Transactions lists the server's transactions whose changes the pull wrote.
 	Transactions []uint64
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.

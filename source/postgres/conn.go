@@ -137,11 +137,13 @@ func (c *conn) run(ctx context.Context, stored []byte, w source.Writer, do func(
 	s := &step{conn: c, w: w}
 	defer s.doubts.Close()
 	var err error = &restart{}
+	var boot string // of the server, as far as the engine knows
 	if stored != nil {
 		s.at, err = parseToken(stored)
 		if err != nil {
 			return source.Result{}, err
 		}
+		boot = s.at.Boot
 		c.markStep(true)
 		err = do(s)
 	}
@@ -164,7 +166,8 @@ func (c *conn) run(ctx context.Context, stored []byte, w source.Writer, do func(
 		}
 		return source.Result{}, fmt.Errorf("postgres: %w", err)
 	}
-	s.result.Token = s.at.encode()
+	// Nothing tells a restart from a restore to a point that the copy had not passed.
+	s.result.Token, s.result.Restarted = s.at.encode(), s.diverged || s.at.Boot != boot
 	return s.result, nil
 }
 

@@ -43,6 +43,7 @@ type step struct {
 	written   int
 	doubts    spool.Queue[doubt]
 	suspects  bool // a table may have changed, so only a view can end the step
+	diverged  bool // the server's history is not the one that the step began in
 	truncated bool // the rows will be read again, so changes are passed over
 }
 

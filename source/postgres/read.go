@@ -22,6 +22,9 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 		subset = *req.Rest
 	}
 	return c.run(ctx, req.Token, w, func(s *step) error {
+		if err := s.attach(ctx); err != nil {
+			return err
+		}
 		v, err := s.openView(ctx)
 		if err != nil {
 			return err

@@ -45,6 +45,7 @@ type rig struct {
 	path    string
 	opening []cache.OpenOption
 	log     *logBuffer
+	gates   barrier // nil unless the test holds up the adapter
 	db      *cache.DB
 	run     *cache.Run
 }
@@ -176,7 +177,11 @@ func (r *rig) start(options ...cache.Option) {
 	var err error
 	// Neither a busy machine nor a test's clock may cost the run its lead, and with that its connections.
 	options = append(options, cache.Lifetime(1000*time.Hour), cache.Lease(100*time.Hour))
-	r.run, err = r.db.Sync(r.ctx, collection, r.source, options...)
+	var from source.Source = r.source
+	if r.gates != nil {
+		from = barred{r.source, r.gates}
+	}
+	r.run, err = r.db.Sync(r.ctx, collection, from, options...)
 	r.must(err)
 }
 

@@ -22,7 +22,7 @@ type Pool interface {
 }
 
 // Send returns a function for cache.Send that makes each mutation exactly once. It runs write in
-// the transaction that stores the mutation's key, and that transaction's ID confirms the mutation.
+// the transaction that stores the mutation's key, and returns that transaction's ID.
 //
 // A mutation is refused if write returns a [source.Permanent] error, breaks a constraint or a row
 // policy, has a value that does not fit, or meets a RAISE EXCEPTION whose code is not that of a
@@ -63,7 +63,7 @@ func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutatio
 }
 
 // commitToDisk waits for the server's flush, whatever its settings. A crash before that would lose
-// the write and give its ID to another transaction, which would then confirm it.
+// a write that has been accepted.
 func commitToDisk(ctx context.Context, tx pgx.Tx) error {
 	_, err := tx.Exec(ctx, "SELECT set_config('synchronous_commit', 'local', true) WHERE current_setting('synchronous_commit') = 'off'")
 	if err != nil {

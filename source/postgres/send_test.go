@@ -103,7 +103,6 @@ func testRefusals(t *testing.T, cluster *pgtest.Cluster) {
 	}
 }
 
-// After a crash the server gives a lost transaction's ID to another, which would confirm the write.
 func testSendSurvivesCrash(t *testing.T, cluster *pgtest.Cluster) {
 	r := newRig(t, cluster, twoRows+"; "+postgres.WritesTable)
 	r.exec("SET synchronous_commit = off")
@@ -115,5 +114,111 @@ func testSendSurvivesCrash(t *testing.T, cluster *pgtest.Cluster) {
 	cluster.Restart(t)
 	if len(r.ask("SELECT id FROM a WHERE n = 7")) == 0 {
 		t.Fatal(campaign.Violated("NoFalseConfirm", "the server has lost a write for which there is a receipt"))
+	}
+}
+
+// The server goes back to before a write, and gives its ID to another transaction. Unless it is
+// promoted, nothing in its log shows that, since the copy is no further than the backup.
+func TestAWriteThatARestoreHasLostIsSentAgain(t *testing.T) {
+	t.Parallel()
+	cluster := pgtest.Start(t, bounded)
+	for name, c := range map[string]struct {
+		mode                               source.Mode
+		temporary, promoted, late, resyncs bool
+	}{
+		"a kept slot":                      {},
+		"a temporary slot":                 {temporary: true},
+		"a load meets a promoted server":   {mode: source.OnDemand, promoted: true},
+		"the receipt comes after the news": {late: true},
+		"the copy has no token":            {resyncs: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, cluster, twoRows+"; "+postgres.WritesTable, "a")
+			r.source.Mode, r.source.TemporarySlot = c.mode, c.temporary
+			receipts := shutGate()
+			send := cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+				receipt, err := r.increment(ctx, m)
+				return receipt, errors.Join(err, receipts.Pass(r.ctx))
+			})
+			r.start(paused, send)
+			r.must(r.run.WaitFresh(r.ctx))
+			restore := cluster.Save(t)
+			_, err := r.run.Mutate(r.ctx, mutate.Update("a", "1", map[string]int{"n": 1}))
+			r.must(err)
+			r.untilHeld(receipts)
+			if !c.late {
+				receipts.Open(nil)
+				r.await("the receipt", func() bool { return r.outbox()[0].State == cache.Accepted })
+			}
+
+			restore(c.promoted)
+			r.useTransactionIDs()
+			if c.resyncs {
+				r.must(r.run.Resync(r.ctx))
+			}
+			r.rows(query.All().From("a"))
+			r.must(r.run.WaitFresh(r.ctx))
+			receipts.Open(nil)
+			r.await("the confirmation", func() bool {
+				r.must(r.run.WaitFresh(r.ctx))
+				return len(r.outbox()) == 0
+			})
+			if n := r.ask("SELECT n FROM a WHERE id = 1")[0]; n != "1" {
+				t.Fatal(campaign.Violated("NoFalseConfirm", "a write is confirmed, and the server has made it %s times", n))
+			}
+			r.agrees()
+		})
+	}
+}
+
+// increment sends on a new connection, since the server may have restarted.
+func (r *rig) increment(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+	conn, err := pgx.Connect(ctx, r.url)
+	if err != nil {
+		return source.Receipt{}, err
+	}
+	defer conn.Close(ctx)
+	return postgres.Send(conn, func(ctx context.Context, tx pgx.Tx, _ source.Mutation) error {
+		_, err := tx.Exec(ctx, "UPDATE a SET n = n + 1 WHERE id = 1")
+		return err
+	})(ctx, m)
+}
+
+func (r *rig) outbox() []cache.Mutation {
+	r.Helper()
+	all, err := r.db.Mutations(r.ctx, collection)
+	r.must(err)
+	return all
+}
+
+// The write reaches a restored server, and gets an ID that the copy's last snapshot covers.
+func TestASnapshotFromBeforeARestoreConfirmsNothing(t *testing.T) {
+	t.Parallel()
+	cluster := pgtest.Start(t)
+	r := newRig(t, cluster, twoRows+"; "+postgres.WritesTable, "a")
+	restore, requests := cluster.Save(t), shutGate()
+	r.start(paused, cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		if err := requests.Pass(ctx); err != nil {
+			return source.Receipt{}, err
+		}
+		return r.increment(ctx, m)
+	}))
+	r.agrees()
+	id, err := r.run.Mutate(r.ctx, mutate.Update("a", "1", map[string]int{"n": 1}))
+	r.must(err)
+	r.untilHeld(requests)
+	r.useTransactionIDs()
+	r.must(r.run.WaitFresh(r.ctx))
+	restore(true)
+	requests.Open(nil)
+	r.must(r.run.WaitConfirmed(r.ctx, id))
+	if len(r.rows(query.Eq("n", 1).From("a"))) != 1 {
+		t.Fatal(campaign.Violated("NoFalseConfirm", "a write is confirmed, and the rows lack it"))
+	}
+}
+
+func (r *rig) useTransactionIDs() {
+	for range 10 {
+		r.exec("SELECT pg_current_xact_id()")
 	}
 }

@@ -16,6 +16,7 @@ import (
 // attach makes the stream go on from the step's token.
 func (s *step) attach(ctx context.Context) error {
 	if s.stream != nil && s.stream.slot == s.at.Slot && s.stream.backlog.rewind(s.at.resume()) {
+		s.at.noteBoot(s.stream.boot) // the step that started the stream may not have been committed
 		return nil
 	}
 	if s.stream != nil {
@@ -69,9 +70,7 @@ func (s *step) resume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.at.Boot != r.boot {
-		s.at.Boot, s.at.Unseen = r.boot, nil
-	}
+	s.at.noteBoot(r.boot)
 	s.stream, r.conn = s.follow(r.conn, &s.at, confirmed, tables), nil
 	s.checkedAt = wall.Time{}
 	if confirmed > s.at.resume() {
@@ -146,7 +145,8 @@ func (s *step) begin(ctx context.Context, why *restart) error {
 	defer r.close()
 
 	// A server that has started again without a kept slot may have been restored from a backup.
-	sameHistory := !why.diverged && r.continues(&s.at) && (!s.at.Kept || r.boot == s.at.Boot)
+	s.diverged = s.diverged || why.diverged || !r.continues(&s.at)
+	sameHistory := !s.diverged && (!s.at.Kept || r.boot == s.at.Boot)
 	if err := s.replaceRows(ctx, sameHistory); err != nil {
 		return err
 	}

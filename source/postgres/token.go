@@ -67,6 +67,13 @@ func (t *token) has(commit lsn) bool {
 	return commit < t.Reached && !slices.Contains(t.Deferred, commit)
 }
 
+// noteBoot takes when the server started.
+func (t *token) noteBoot(boot string) {
+	if boot != t.Boot {
+		t.Boot, t.Unseen = boot, nil
+	}
+}
+
 // seenBy reports whether a query sees every transaction that the rows have. boot is when its server started.
 func (t *token) seenBy(s snapshot, boot string) bool {
 	return boot != t.Boot || !slices.ContainsFunc(t.Unseen, func(xid uint32) bool { return !s.holds(xid) })

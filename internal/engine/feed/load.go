@@ -126,6 +126,7 @@ func (s *step) load(ctx context.Context, subset demand.Subset) (contested []dema
 		return nil, loadError{err}
 	}
 	s.pause = max(s.pause, result.Pause)
+	s.witness.noteLoad(result)
 	if s.filter.upkeep != byLoads {
 		s.token = result.Token
 	}

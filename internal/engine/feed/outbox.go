@@ -69,9 +69,15 @@ func (n *witness) preparePull(ctx context.Context, b *session.Binding, req *sour
 
 func (n *witness) prepareLoad(req *source.LoadRequest) { req.Client = n.outbox.client }
 
+// noteLoad adds what a load has returned.
+func (n *witness) noteLoad(result source.Result) {
+	n.findings.Restarted = n.findings.Restarted || result.Restarted
+}
+
 // notePull adds what a pull has returned.
 func (n *witness) notePull(req source.Request, result source.Result) {
 	f := &n.findings
+	f.Restarted = f.Restarted || result.Restarted
 	if result.Applied != 0 {
 		f.Applied = highest(f.Applied, map[string]int64{req.Client: result.Applied})
 	}

@@ -68,9 +68,12 @@ func (s *sender) deliver(ctx context.Context, b *session.Binding, d delivery) er
 	}
 	s.memory.backoff, s.memory.hangs = retry.Backoff{}, 0
 	// This is written even as the run closes, since what is not recorded would be sent again.
-	return b.WriteOutbox(context.WithoutCancel(ctx), false, func(_ admit.Admission, box outbox.Box) error {
+	return b.WriteOutbox(context.WithoutCancel(ctx), false, func(a admit.Admission, box outbox.Box) error {
 		if err := box.Fail(""); err != nil || box.Name != d.group {
 			return err
+		}
+		if !s.rules.route.pushes() && box.Sender != a.ClaimID() {
+			return nil // the server may have restarted since it answered, so the mutation is sent again
 		}
 		return record(box)
 	})

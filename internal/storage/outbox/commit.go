@@ -14,7 +14,8 @@ import (
 // A Commit follows one transaction of a generation's leader while mutations are pending there.
 // It implements [store.Watcher]. Its steps are, in order:
 //
-//  1. [Begin] rolls back the mutations that the source has refused, on the old rows.
+//  1. [Begin] rolls back the mutations that the source has refused, on the old rows. It has
+//     those sent again that the server may have lost.
 //  2. The leader writes its rows, and the commit notes their old values.
 //  3. [Commit.End] confirms what the new rows reflect, marks the mutations that they have touched
 //     as stale, and lays the remaining effects over them.
@@ -34,11 +35,19 @@ func Begin(a admit.Admission, f Findings) (c *Commit, changed bool, err error) {
 	if err != nil {
 		return nil, false, err
 	}
-	changed = f.Name == b.Name && (len(f.Applied)+len(f.Refused)+len(f.Unexplained) > 0 || f.Fetched > 0)
-	if changed {
+	if f.Restarted {
+		if err := b.voidReceipts(); err != nil {
+			return nil, false, err
+		}
+	}
+	answered := f.Name == b.Name && (len(f.Applied)+len(f.Refused)+len(f.Unexplained) > 0 || f.Fetched > 0)
+	if answered {
 		if err := b.refusals(f); err != nil {
 			return nil, false, err
 		}
+	}
+	changed = answered || f.Restarted
+	if changed {
 		if b, _, err = Of(a, a.PhysicalID(), a.Now()); err != nil {
 			return nil, false, err
 		}

@@ -27,6 +27,8 @@ const (
 type Findings struct {
 	Fetched int64 // the outbox's Accepted when a fetch that did not wait began
 	Matched int64 // the ID of a mutation whose change is in the commit
+	// Restarted says that the server may have lost what it has accepted, so no receipt is good any more.
+	Restarted bool
 
 	Name        string           // of the outbox when the pull began; the rest is void under another
 	Applied     map[string]int64 // by client, the last number that the server has used up

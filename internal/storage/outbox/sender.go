@@ -151,6 +151,19 @@ func (b Box) Accept(first, last int64, proof Proof, transaction uint64) error {
 	})
 }
 
+// voidReceipts has the accepted mutations sent again. It ends the sender's lease, so that a receipt
+// which is still on its way is not recorded either.
+func (b Box) voidReceipts() error {
+	_, err := b.tx.Exec(`UPDATE mutations SET state = 'pending', proof = '' WHERE outbox = ? AND state = 'accepted' AND proof != 'number'`, b.ID)
+	if err != nil {
+		return err
+	}
+	if _, err := b.tx.Exec(`UPDATE outboxes SET sender = '', lease = NULL WHERE id = ?`, b.ID); err != nil {
+		return err
+	}
+	return b.refresh()
+}
+
 // Unmatched returns the mutations that a match is awaited for.
 func (b Box) Unmatched() (ids []int64, err error) {
 	err = b.tx.Select(&ids, `SELECT id FROM mutations WHERE outbox = ? AND state IN ('accepted', 'seen') AND proof = 'match'`, b.ID)
