@@ -20,6 +20,7 @@ var describeSQL string
 // A description is what catalog.sql says of one table.
 type description struct {
 	Relations    []relation // the table, and then its partitions at every depth
+	Detaching    []uint32   // the partitions that have left it, but whose DETACH CONCURRENTLY waits for its readers
 	Columns      []column
 	Types        map[uint32]sqlType
 	Readable     bool
@@ -123,6 +124,10 @@ func (c catalog) find(name string) int {
 
 func (c catalog) hasRelation(oid uint32) bool {
 	return slices.ContainsFunc(c, func(t *table) bool { return t.hasRelation(oid) })
+}
+
+func (c catalog) hasPartitionedTable() bool {
+	return slices.ContainsFunc(c, func(t *table) bool { return t.Relations[0].Kind == partitionedTable })
 }
 
 // columns returns the names of each table's columns.

@@ -31,6 +31,7 @@ SELECT json_build_object(
             WHERE attrelid = c.oid AND place <= indnkeyatts ORDER BY place)))
         FROM pg_index WHERE indrelid = c.oid AND indisvalid AND (indisprimary OR indisreplident))
     ) ORDER BY link <> '', c.oid) FROM tree JOIN pg_class c USING (oid)),
+  'Detaching', ARRAY(SELECT inhrelid::int8 FROM tree JOIN pg_inherits ON inhparent = tree.oid WHERE inhdetachpending ORDER BY 1),
   'Columns', (
     SELECT json_agg(json_build_object(
       'Name', attname, 'Version', version, 'Type', atttypid::int8, 'Modifier', atttypmod, 'Generated', attgenerated <> '',

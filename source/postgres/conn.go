@@ -18,7 +18,7 @@ const (
 	sweepEvery = time.Minute
 )
 
-// A conn is a [source.Conn] and a [source.Loader]. It has up to three connections to the server.
+// A conn is a [source.Conn] and a [source.Loader]. It has up to four connections to the server.
 type conn struct {
 	database Database
 	env      source.Env
@@ -28,6 +28,7 @@ type conn struct {
 	control link    // for statements that are over at once
 	reader  link    // for views
 	stream  *stream // nil unless it is connected
+	warden  *warden // of the stream
 	view    *view   // nil unless one is open
 
 	checkedAt, securedAt, sweptAt wall.Time
@@ -43,6 +44,7 @@ func (c *conn) disconnect() {
 		c.stream.close()
 		c.stream = nil
 	}
+	c.leaveWarden()
 }
 
 func (c *conn) dropLinks() {
@@ -68,6 +70,7 @@ func (c *conn) Close() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 2*closeTimeout)
 	defer cancel()
+	c.dismissWarden(ctx)
 	stored, err := c.acknowledge(ctx)
 	if err == nil && stored.Kept && c.stream != nil && c.stream.slot == stored.Slot {
 		return nil

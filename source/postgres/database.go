@@ -11,7 +11,7 @@
 // A copy begins with the snapshot of a new replication slot (start.go), and then applies whole
 // transactions from that slot's stream (pull.go). Whenever it must get fresh or read rows, it takes
 // a view of the database, and applies exactly the transactions that the view holds (view.go). What
-// it keeps on the server, and how that is removed, is in remove.go.
+// it keeps on the server, and how that is removed, is in remove.go and warden.go.
 package postgres
 
 import (

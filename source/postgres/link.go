@@ -88,7 +88,7 @@ func set(c *config, settings map[string]string) {
 
 // forReading returns the settings of the connection that reads the user's tables. It gives up on
 // a lock before PostgreSQL looks for a deadlock, so that it is not a migration that fails. And
-// the server ends it, with its locks, if the client freezes in the middle of a table.
+// the server ends it, with its locks, if the client stops taking rows over TCP, even though its stream lives.
 func forReading(c *config) *config {
 	c = c.Copy()
 	set(c, map[string]string{"lock_timeout": lockTimeout, "tcp_user_timeout": "10min"})

@@ -2,11 +2,13 @@ package postgres_test
 
 import (
 	"encoding/json"
+	"errors"
 	"sync/atomic"
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/pgtest"
+	"github.com/claimcache/claimcache/oracle/campaign"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -75,5 +77,59 @@ func testPublishingBesideMigration(t *testing.T, cluster *pgtest.Cluster) {
 	}
 	_, err = migration.Exec(r.ctx, "ALTER TABLE a ADD added int; COMMIT")
 	r.must(err)
+	r.agrees()
+}
+
+const sparePartition = twoRows + `; CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+	CREATE TABLE t1 PARTITION OF t FOR VALUES FROM (0) TO (10); CREATE TABLE t2 (id int PRIMARY KEY); INSERT INTO t VALUES (1); INSERT INTO t2 VALUES (11)`
+
+const attachSpare = "ALTER TABLE t ATTACH PARTITION t2 FOR VALUES FROM (10) TO (20)"
+
+// A query reads the partitions that a table has now, whatever its snapshot. Neither statement waits for the reader's lock.
+func testPartitionDuringRead(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, sparePartition, "a", "t")
+	r.gates = barrier{"a": shutGate(), "t": shutGate()}
+	r.start()
+	r.untilHeld(r.gates["a"])
+	r.exec(attachSpare)
+	r.gates["a"].Open(nil)
+	r.untilHeld(r.gates["t"])
+	migration, detached := r.connect(), make(chan error, 1)
+	go func() {
+		_, err := migration.Exec(r.ctx, "ALTER TABLE t DETACH PARTITION t2 CONCURRENTLY")
+		detached <- errors.Join(err, migration.Close(r.ctx))
+	}()
+	r.until("SELECT true FROM pg_inherits WHERE inhdetachpending", nil)
+	r.gates["t"].Open(nil)
+	r.must(<-detached)
+	r.agrees()
+}
+
+// By the time that the stream has brought the transaction that attaches a partition, the catalog
+// has no trace of it. The one that detaches it is not flushed, so the stream lacks that.
+func testPartitionWithinLag(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, sparePartition, "a", "t")
+	r.onClock() // so no view is due
+	r.gates = barrier{"a": {}}
+	r.start()
+	r.agrees()
+	reach := func(least int) (n int) {
+		for rows, err := range cache.View[struct{ N int }](r.run).Watch(r.ctx, query.Gte("n", least).From("a")) {
+			if r.must(err); len(rows) > 0 {
+				return rows[0].N
+			}
+		}
+		return 0
+	}
+	r.exec("UPDATE a SET n = 1") // the first change of a stream describes a, which takes a view
+	reach(1)
+	r.gates["a"].Shut()
+	r.exec(attachSpare + "; UPDATE a SET n = 2")
+	r.untilHeld(r.gates["a"])
+	r.exec("SET synchronous_commit = off; ALTER TABLE t DETACH PARTITION t2; UPDATE a SET n = 3")
+	r.gates["a"].Open(nil)
+	if reach(2) == 2 {
+		t.Fatal(campaign.Violated("AtomicCommit", "the copy has the update that came with a partition, and of that table %v", r.rows(query.All().From("t"))))
+	}
 	r.agrees()
 }

@@ -32,11 +32,12 @@ const (
 // A step is one Pull or Load.
 type step struct {
 	*conn
-	w       source.Writer
-	at      token
-	result  source.Result
-	subsets []query.Query // those that are stored, in a Pull
-	loading *query.Query  // in a Load
+	w        source.Writer
+	at       token
+	result   source.Result
+	subsets  []query.Query // those that are stored, in a Pull
+	loading  *query.Query  // in a Load
+	obstacle *obstacle     // the first that a Load has met
 	// sharing says that the view has served an earlier Load, so it must outlive a refusal of this one.
 	sharing bool
 

@@ -35,7 +35,8 @@ func (c *conn) Load(ctx context.Context, req source.LoadRequest, w source.Writer
 		} else {
 			err = s.load(ctx, subset)
 		}
-		if err == nil && req.Rest == nil {
+		// A stored window keeps its old end, which may lie past the rows that have been read.
+		if err == nil && req.Rest == nil && !hasQuery(req.Subsets, subset) {
 			v.loaded = append(v.loaded, subset)
 		}
 		return err
@@ -69,11 +70,23 @@ func (s *step) load(ctx context.Context, subset query.Query) error {
 	}
 	t := s.view.tables[i]
 	subset.Filter = query.Filter{Op: query.OpAnd, Of: []query.Filter{subset.Filter, t.where}}
+	if err := s.readSubset(ctx, t, subset, func(string, []byte) {}); err != nil || s.obstacle == nil {
+		return err
+	}
+	return s.checkObstacle(ctx, t, subset)
+}
+
+// readSubset puts at least the rows of a subset. It shows saw all that the server sends.
+func (s *step) readSubset(ctx context.Context, t *table, subset query.Query, saw func(key string, row []byte)) error {
 	for _, plan := range pushdown.Plans(t.schema, match.ForSource(subset), t.takesLike()) {
-		if err := s.request(ctx, t, plan.First(), plan.Saw); err != nil {
+		err := s.request(ctx, t, plan.First(), func(key string, row []byte) {
+			plan.Saw(key, row)
+			saw(key, row)
+		})
+		if err != nil {
 			return err
 		}
-		if err := s.request(ctx, t, plan.Second(), nil); err != nil {
+		if err := s.request(ctx, t, plan.Second(), saw); err != nil {
 			return err
 		}
 	}

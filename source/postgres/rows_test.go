@@ -42,6 +42,8 @@ func TestRows(t *testing.T) {
 		"an unwanted row need not fit":              testUnwantedRow,
 		"a row that does not fit fails its subsets": testUnfitRowInSubset,
 		"a reset passes over a refused subset":      testResetWithRefusedSubset,
+		"a row outside a window need not fit":       testUnfitRowOutsideWindow,
+		"a partition comes and goes during a read":  testPartitionDuringRead,
 	})
 }
 

@@ -29,6 +29,7 @@ func TestEachErrorHasTheStatementThatMendsIt(t *testing.T) {
 	cluster := pgtest.Start(t, "wal_level=replica")
 	r := newRig(t, cluster, `CREATE ROLE app LOGIN; CREATE SCHEMA s; CREATE UNLOGGED TABLE s.t (id int); CREATE TABLE u (id int PRIMARY KEY);
 		INSERT INTO s.t VALUES (1); ALTER TABLE s.t REPLICA IDENTITY NOTHING, ENABLE ROW LEVEL SECURITY; GRANT SELECT ON u TO app;
+		REVOKE USAGE ON LANGUAGE plpgsql FROM public;
 		DO $$ BEGIN EXECUTE format('REVOKE CONNECT ON DATABASE %I FROM public', current_database()); END $$`, "s.t")
 	r.source.URL = strings.NewReplacer("postgres@", "nobody:hunter2@", "disable", "prefer").Replace(r.url)
 	if err := r.refusal(); !strings.Contains(err.Error(), `"nobody" does not exist`) || strings.Contains(err.Error(), "\n") {
@@ -39,7 +40,8 @@ func TestEachErrorHasTheStatementThatMendsIt(t *testing.T) {
 	r.mend("wal_level = logical")
 	cluster.Restart(t)
 	for _, want := range []string{
-		"GRANT USAGE", "ADD PRIMARY KEY", "SET LOGGED", "REPLICA IDENTITY DEFAULT", "GRANT SELECT", "BYPASSRLS", "REPLICATION", "CREATE PUBLICATION",
+		"GRANT USAGE", "ADD PRIMARY KEY", "SET LOGGED", "REPLICA IDENTITY DEFAULT", "GRANT SELECT", "BYPASSRLS", "REPLICATION",
+		"LANGUAGE plpgsql", "CREATE PUBLICATION",
 	} {
 		r.expectLeft(0, 0)
 		r.mend(want)

@@ -40,7 +40,9 @@ func TestSlots(t *testing.T) {
 		"a failed commit does not cost a temporary one": testReplay,
 		"one that is in use is taken only on this host": testHolder,
 		"a full backlog does not hold up a shutdown":    testShutdownWithFullBacklog,
-		"a slot is lost": testLostSlot,
+		"a slot is lost":                        testLostSlot,
+		"a reader that freezes loses its locks": testFrozenReader,
+		"a killed run leaves no publication":    testKilledRun,
 	})
 }
 

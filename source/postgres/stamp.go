@@ -44,6 +44,9 @@ func (s *step) glance(ctx context.Context, sql *pgx.Conn) (g glance, err error) 
 // nothing of a migration, such as dropping a partition, that one of them may have made beside its changes.
 // Only a query that sees those transactions can tell, so it waits until one does.
 func (s *step) undisturbed(ctx context.Context) (bool, error) {
+	if s.stream.catalog.hasPartitionedTable() {
+		return false, nil // a partition that has been attached and detached since has left no trace
+	}
 	ctx, cancel := wall.WithTimeout(ctx, s.env.Clock, answerTimeout, errNoAnswer)
 	defer cancel()
 	var g glance

@@ -49,6 +49,9 @@ func (s *step) resume(ctx context.Context) error {
 	if !r.continues(&s.at) {
 		return diverged()
 	}
+	if err := s.guard(ctx, r); err != nil {
+		return err
+	}
 	// An earlier leader on this machine may have frozen, or its end may not have reached the server.
 	// A holder elsewhere may be a clone of the whole disk, which is left its slot.
 	_, err = s.control.conn.Exec(ctx, `SELECT pg_terminate_backend(pid, 5000) FROM pg_replication_slots JOIN pg_stat_activity ON pid = active_pid
@@ -152,6 +155,9 @@ func (s *step) begin(ctx context.Context, why *restart) error {
 	}
 	at := token{Server: r.server, Boot: r.boot, Slot: newSlot(s.owner), Kept: s.keeps(settings)}
 	s.leaves = true
+	if err := s.guard(ctx, r); err != nil {
+		return err
+	}
 	at.Publication, err = s.publish(ctx, settings, tables)
 	if err != nil {
 		return err

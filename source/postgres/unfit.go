@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"slices"
@@ -53,14 +54,15 @@ func (s *step) blame(t *table, row readRow) error {
 	switch {
 	case !wants(t.where), s.loading != nil && !wants(s.loading.Filter):
 		return nil
-	case s.loading != nil, s.database.Mode != source.OnDemand:
+	case s.loading != nil:
+		return s.meet(row)
+	case s.database.Mode != source.OnDemand:
 		return row.flaw
 	}
 	var holders []query.Query
 	for _, q := range s.subsets {
 		// A subset that was read from this very view has a limit that ends before the row.
-		loaded := func(other query.Query) bool { return reflect.DeepEqual(q, other) }
-		if q.Table == t.name && wants(q.Filter) && !slices.ContainsFunc(s.view.loaded, loaded) {
+		if q.Table == t.name && wants(q.Filter) && !hasQuery(s.view.loaded, q) {
 			holders = append(holders, q)
 		}
 	}
@@ -70,9 +72,64 @@ func (s *step) blame(t *table, row readRow) error {
 	return &source.SubsetError{Subsets: holders, Err: row.flaw}
 }
 
+func hasQuery(all []query.Query, q query.Query) bool {
+	return slices.ContainsFunc(all, func(other query.Query) bool { return reflect.DeepEqual(q, other) })
+}
+
+// An obstacle is a row that cannot be stored, and that a window needs unless its limit ends before
+// it. The server sends more rows than the limit, and not always in the window's order.
+type obstacle struct {
+	at   query.Position
+	flaw error
+}
+
+// meet takes a row that cannot be stored, and that the filter of a load may select.
+func (s *step) meet(row readRow) error {
+	q := s.loading
+	if slices.ContainsFunc(q.Order, func(term query.Sort) bool { return mayTest(query.Filter{Field: term.Field}, row.lacks) }) {
+		return row.flaw
+	}
+	at := (&match.Row{Key: row.key, Value: row.text}).Position(q.Order)
+	switch {
+	case !pastStart(*q, at):
+	case q.Take == nil:
+		return row.flaw
+	case s.obstacle == nil || match.Compare(q.Order, at, s.obstacle.at) < 0:
+		s.obstacle = &obstacle{at, row.flaw}
+	}
+	return nil
+}
+
+func pastStart(q query.Query, at query.Position) bool {
+	return q.Start == nil || match.Compare(q.Order, at, *q.Start) > 0
+}
+
+// checkObstacle fails unless a window is full before the step's obstacle. It reads the rows again to
+// count them, so that a load which meets none pays nothing.
+func (s *step) checkObstacle(ctx context.Context, t *table, window query.Query) error {
+	matcher, size, before := match.Compile(window.Filter), match.End(window), map[string]bool{}
+	err := s.readSubset(ctx, t, window, func(key string, text []byte) {
+		row := &match.Row{Key: key, Value: text}
+		if len(before) == size || !matcher.Matches(row) {
+			return
+		}
+		if at := row.Position(window.Order); pastStart(window, at) && match.Compare(window.Order, at, s.obstacle.at) < 0 {
+			before[key] = true
+		}
+	})
+	if err != nil || len(before) == size {
+		return err
+	}
+	return s.readError(ctx, t, s.obstacle.flaw)
+}
+
 // maySelect reports whether a filter may select a row, whatever the columns that it lacks hold.
 func maySelect(f query.Filter, key string, row []byte, lacks []string) bool {
+	return mayTest(f, lacks) || match.Compile(f).Matches(&match.Row{Key: key, Value: row})
+}
+
+// mayTest reports whether a filter may depend on any of some columns.
+func mayTest(f query.Filter, columns []string) bool {
 	tested, plain := testedColumns(f)
-	return !plain || slices.ContainsFunc(tested, func(name string) bool { return slices.Contains(lacks, name) }) ||
-		match.Compile(f).Matches(&match.Row{Key: key, Value: row})
+	return !plain || slices.ContainsFunc(tested, func(name string) bool { return slices.Contains(columns, name) })
 }

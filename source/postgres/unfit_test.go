@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"strings"
 	"testing"
@@ -107,5 +108,37 @@ func testResetWithRefusedSubset(t *testing.T, cluster *pgtest.Cluster) {
 	r.expectUnfit(query.Eq("grp", 1).From("t"))
 	if restarts := strings.Count(r.log.take(), restartMessage); restarts != 1 {
 		t.Errorf("the copy started over %d times", restarts)
+	}
+}
+
+// The server sends more than a window: a row to spare, ties, the row at a cursor, or all if it cannot follow the order.
+func testUnfitRowOutsideWindow(t *testing.T, cluster *pgtest.Cluster) {
+	all := query.All().From("t")
+	one, err := query.ValueOf(1)
+	if err != nil {
+		t.Fatal(err)
+	}
+	pastC := query.Position{Values: []query.Value{one}, Key: "c"}.Cursor()
+	r := newRig(t, cluster, `CREATE TABLE t (id text PRIMARY KEY, grp int, doc json);
+		INSERT INTO t VALUES ('e', 2, NULL), ('d', 1, NULL), ('c', 1, `+unfitValue+`), ('b', 1, NULL), ('a', 0, NULL)`, "t")
+	r.source.Mode = source.OnDemand
+	for _, c := range []struct {
+		window query.Query
+		ids    string
+	}{
+		{all.OrderBy("grp").Limit(1), "a"},
+		{all.OrderBy("grp").Limit(2), "ab"},
+		{all.OrderBy("grp").Offset(1).Limit(1), "b"},
+		{all.OrderByDesc("id").Limit(2), "ed"},
+		{all.Limit(2), "ab"},
+		{all.OrderBy("grp").After(pastC).Limit(5), "de"},
+	} {
+		r := r.peer() // so that no stored subset answers
+		r.start(paused)
+		r.shows(c.window, fmt.Sprintf("SELECT * FROM t WHERE strpos('%s', id) > 0 ORDER BY strpos('%[1]s', id)", c.ids))
+		if c.window.Start == nil {
+			r.expectUnfit(c.window.Limit(3))
+		}
+		r.stop()
 	}
 }

@@ -95,6 +95,9 @@ func (c *conn) present(ctx context.Context) (snapshot, error) {
 
 // beginView replaces any open view. first is SQL to run before its first query.
 func (c *conn) beginView(ctx context.Context, first string) (*view, error) {
+	if err := c.warden.revive(ctx); err != nil {
+		return nil, err
+	}
 	sql, err := c.reader.get(ctx)
 	if err != nil {
 		return nil, err
@@ -111,7 +114,7 @@ func (c *conn) beginView(ctx context.Context, first string) (*view, error) {
 	var text string
 	var flushed lsn
 	err = sql.QueryRow(ctx, "SELECT pg_current_snapshot()::text, pg_current_wal_insert_lsn()::text, pg_current_wal_flush_lsn()::text, "+
-		bootSQL+", "+settingsSQL).Scan(&text, &v.end, &flushed, &v.boot, &v.settings)
+		bootSQL+", "+settingsSQL+" FROM pg_advisory_xact_lock_shared($1)", c.warden.viewLock).Scan(&text, &v.end, &flushed, &v.boot, &v.settings)
 	if err != nil {
 		return nil, err
 	}
@@ -186,6 +189,10 @@ func (s *step) checkUnchanged(ctx context.Context) error {
 	}
 	if tables.digests("") != s.view.tables.digests("") {
 		return &restart{reason: "a table was rewritten while it was being read"}
+	}
+	// The view's locks let a partition be attached, and begin to be detached. That is then its only trace.
+	if !slices.EqualFunc(tables, s.view.tables, func(a, b *table) bool { return slices.Equal(a.Detaching, b.Detaching) }) {
+		return errSchema()
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ func TestCommitsThatAreNotYetVisible(t *testing.T) {
 		"a load waits for one that is applied":  testUnseen,
 		"a write with a receipt is flushed":     testSendSurvivesCrash,
 		"getting fresh has one not yet flushed": testUnflushed,
+		"a partition comes and goes unseen":     testPartitionWithinLag,
 	})
 }
 
@@ -81,7 +82,7 @@ func testUnseen(t *testing.T, cluster *pgtest.Cluster) {
 			_, err := view.Find(r.ctx, query.All().From("a"))
 			loaded <- err
 		}()
-		const waits = "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+		const waits = "SELECT true FROM pg_stat_activity WHERE wait_event = 'PgSleep' AND query LIKE 'SELECT pg_sleep%'"
 		r.await("the load to wait or to end", func() bool { return len(r.ask(waits)) > 0 || len(loaded) > 0 })
 		release()
 		r.must(<-loaded)

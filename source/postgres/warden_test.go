@@ -1,0 +1,106 @@
+package postgres_test
+
+import (
+	"context"
+	"net/url"
+	"sync"
+	"testing"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/pgtest"
+	"github.com/claimcache/claimcache/internal/testkit/processtest"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/postgres"
+)
+
+// The server is blocked in sending rows, where none of its timeouts applies on a Unix socket.
+func testFrozenReader(t *testing.T, cluster *pgtest.Cluster) {
+	inBothModes(t, func(t *testing.T, mode source.Mode) {
+		r := newRig(t, cluster, accounts+"; INSERT INTO a SELECT g, 0, 0, repeat('x', 1500) FROM generate_series(1, 1000) g", "a")
+		r.source.Mode, r.source.URL = mode, r.url+"&host="+url.QueryEscape(r.ask("SELECT current_setting('unix_socket_directories')")[0])
+		if mode == source.OnDemand { // a load is then the first step of a run
+			r.start(paused)
+			r.must(r.run.WaitFresh(r.ctx))
+			r.stop()
+		}
+		r.gates = barrier{"a": shutGate()}
+		r.start(paused)
+		var reading sync.WaitGroup
+		reading.Go(func() { _, _ = cache.View[struct{}](r.run).Find(r.ctx, query.All().From("a")) }) // it may fail with its connection
+		r.untilHeld(r.gates["a"])
+		r.until("SELECT true FROM pg_stat_activity WHERE wait_event = 'ClientWrite' AND client_addr IS NULL", nil)
+		r.exec("SELECT pg_terminate_backend(active_pid) FROM " + ownSlots) // as the server does after a minute with no report
+		r.exec("BEGIN; SET LOCAL lock_timeout = '20s'; LOCK a; COMMIT")
+		r.gates["a"].Open(nil)
+		reading.Wait()
+		r.agrees()
+	})
+}
+
+// TestMain has a child copy the table a, and get fresh at each order.
+func TestMain(m *testing.M) {
+	if processtest.Role() == "" {
+		m.Run()
+		return
+	}
+	ctx := context.Background()
+	var run *cache.Run
+	processtest.Serve(func(o order) (struct{}, error) {
+		if run == nil {
+			db, err := cache.Open(ctx, o.Path)
+			if err == nil {
+				run, err = db.Sync(ctx, collection, postgres.Database{URL: o.URL, Tables: []postgres.Table{{Name: "a"}}, TemporarySlot: true})
+			}
+			if err != nil {
+				return struct{}{}, err
+			}
+		}
+		return struct{}{}, run.WaitFresh(ctx)
+	})
+}
+
+type order struct{ Path, URL string }
+
+func testKilledRun(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, twoRows)
+	r.exec("ALTER DATABASE %s SET client_connection_check_interval = 10", r.ask("SELECT current_database()")[0])
+	start := func() *processtest.Child[order, struct{}] {
+		child, err := processtest.Start[order, struct{}]("client")
+		r.must(err)
+		t.Cleanup(func() { _, _ = child.Kill() })
+		r.must(child.Send(order{r.path, r.url}))
+		return child
+	}
+	kill := func(child *processtest.Child[order, struct{}]) {
+		_, err := child.Kill()
+		r.must(err)
+	}
+	const unpublished = "SELECT count(*) = 0 FROM pg_publication"
+
+	// Its slot waits for a transaction that is writing.
+	r.exec("BEGIN; INSERT INTO b VALUES (1)")
+	child := start()
+	r.until("SELECT true FROM pg_locks WHERE locktype = 'transactionid' AND NOT granted", nil)
+	kill(child)
+	r.exec("COMMIT")
+	r.until(unpublished, nil)
+
+	// An administrator ends the statement that has run for so long.
+	const wardens = " FROM pg_stat_activity WHERE datname = current_database() AND query LIKE '%$warden$%' AND state = 'active' AND pid <> pg_backend_pid()"
+	r.path += "2" // the killed run still leads in the first file
+	child = start()
+	_, err := child.Receive()
+	r.must(err)
+	r.exec("SELECT pg_terminate_backend(pid, 20000)" + wardens)
+	r.until("SELECT true"+wardens, func() {
+		_, err := child.Ask(order{})
+		r.must(err)
+	})
+	r.expectLeft(1, 1)
+	// The statement does not hold back vacuum.
+	r.until("SELECT backend_xmin::text::int8 > "+r.ask("SELECT pg_current_xact_id()")[0]+wardens, nil)
+	kill(child)
+	r.until(unpublished, nil)
+	r.exec("ALTER TABLE a DROP CONSTRAINT a_pkey; UPDATE a SET n = 1")
+}
