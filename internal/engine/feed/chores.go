@@ -10,32 +10,6 @@ import (
 
 // This file has the actions that write or read the file without calling the source.
 
-func (w *worker) invalidate(ctx context.Context, at look) error {
-	var ids []int64
-	for subset := range at.catalog.Since(0) {
-		ids = append(ids, subset.ID)
-	}
-	err := w.binding.Term(at.State).Write(ctx, func(g store.Writer) error { return demand.Invalidate(g.Admission(), ids) })
-	if err == nil {
-		w.planner.invalidated = at.Asked
-	}
-	return err
-}
-
-func (w *worker) answerTickets(ctx context.Context, at look) error {
-	fetch := witness{outbox: at.outbox}
-	fetch.noteFetch()
-	err := w.binding.Term(at.State).Commit(ctx, fetch.findings, func(g store.Writer) error {
-		_, err := g.Commit(&change.Batch{}, store.Update{Ticket: at.Asked})
-		return err
-	})
-	if err == nil {
-		w.planner.synced = true
-		w.config.Progress.markSynced()
-	}
-	return err
-}
-
 func (w *worker) measure(ctx context.Context, at look) error {
 	var bytes int64
 	err := w.binding.Term(at.State).Read(ctx, func(g store.Writer) (err error) {

@@ -40,8 +40,8 @@ func (p *planner) nextChore(at look) action {
 	if !p.servesSubsets() {
 		return nil
 	}
-	if p.info.Refetch && at.Asked > max(at.Served, p.invalidated) {
-		return invalidate{}
+	if p.needsRound(at) {
+		return beginRound{}
 	}
 	if lost := settledAmong(at, p.refused); len(lost) > 0 {
 		return drop{lost}

@@ -33,6 +33,15 @@ type look struct {
 // demands reports whether anything needs a subset.
 func (at look) demands(s demand.Subset) bool { return s.Demands > 0 || at.awaited[s.Key] }
 
+// heldUntil returns how long the source's commits are held back, because they keep overtaking a
+// rebase that reads are waiting for. It is the zero time if they are not.
+func (at look) heldUntil() time.Time {
+	if at.OvertakenAt.Within(store.HoldFor, at.now) {
+		return at.OvertakenAt.Add(store.HoldFor)
+	}
+	return time.Time{}
+}
+
 // takeLook fails if b no longer leads a generation that can be trusted.
 func takeLook(ctx context.Context, b *session.Binding, info source.Info) (at look, err error) {
 	err = b.Read(ctx, func(a admit.Admission) (err error) {

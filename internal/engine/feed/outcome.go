@@ -136,7 +136,7 @@ func (p *planner) judgeCommit(step plan, at look, o outcome) verdict {
 	}
 	p.stream = current
 	p.fetched = max(p.fetched, o.fetched)
-	p.synced = p.synced || !p.info.Refetch // a source with no stream is synced by answerTickets
+	p.synced = p.synced || !p.info.Refetch // a source with no stream is synced by its first round
 	if p.releasing {
 		p.releasing, p.size = false, size{}
 	}

@@ -8,7 +8,6 @@ import (
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/storage/demand"
-	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
 )
@@ -48,9 +47,9 @@ type planner struct {
 	idleSteps int           // pulls in a row that came back at once, with nothing, when they need not have
 	unproven  int           // pulls in a row that were to prove a mutation, and ended before they had
 
-	tried       int64 // the last ticket that a step has begun for
-	invalidated int64 // the last ticket that every subset was invalidated for
-	fetched     int64 // see witness.fetched
+	tried   int64  // the last ticket that a step has begun for
+	fetched int64  // see witness.fetched
+	round   *round // nil between rounds, and for a source with a stream
 
 	queue       loadQueue
 	loadBackoff map[int64]retry.Backoff // by subset ID
@@ -73,10 +72,9 @@ type (
 	// movePause gives that wait another end, because the clock has stepped back. The zero time
 	// removes a wait that is over, so that no later step of the clock lands in it.
 	movePause struct{ to time.Time }
-	// invalidate marks every subset as stale, which is how a source with no stream gets fresh.
-	invalidate struct{}
-	// answerTickets ends that, once every subset that is demanded has been loaded again.
-	answerTickets struct{}
+	// beginRound and endRound are the first and the last step of a [round].
+	beginRound struct{}
+	endRound   struct{}
 	// measure finds how many bytes the stored rows take.
 	measure struct{}
 	// evict forgets subsets, unless somebody has come to demand them. Only the settled ones have rows.
@@ -95,15 +93,15 @@ type (
 	}
 )
 
-func (sleep) isAction()         {}
-func (sitOut) isAction()        {}
-func (movePause) isAction()     {}
-func (invalidate) isAction()    {}
-func (answerTickets) isAction() {}
-func (measure) isAction()       {}
-func (evict) isAction()         {}
-func (drop) isAction()          {}
-func (plan) isAction()          {}
+func (sleep) isAction()      {}
+func (sitOut) isAction()     {}
+func (movePause) isAction()  {}
+func (beginRound) isAction() {}
+func (endRound) isAction()   {}
+func (measure) isAction()    {}
+func (evict) isAction()      {}
+func (drop) isAction()       {}
+func (plan) isAction()       {}
 
 // A start is where a step begins.
 type start uint8
@@ -144,7 +142,7 @@ func (p *planner) next(at look) action {
 		return movePause{retryAt}
 	}
 	due := p.nextDue(at)
-	if _, local := due.(answerTickets); !local && !retryAt.IsZero() {
+	if _, local := due.(endRound); !local && !retryAt.IsZero() {
 		return sitOut{}
 	}
 	return due
@@ -155,15 +153,15 @@ func (p *planner) nextDue(at look) action {
 	if until := p.hold.Due(at.now); at.now.Before(until) {
 		return sleep{until}
 	}
+	if p.info.Refetch && at.Resync == 0 {
+		return p.nextRefetch(at)
+	}
 	subset, loadDue := p.nextLoad(at)
 	if subset != nil {
 		return p.planStep(at, subset)
 	}
 	if pullDue := p.nextPull(at); at.now.Before(pullDue) {
 		return sleep{wall.Earlier(loadDue, pullDue)}
-	}
-	if p.info.Refetch && at.Resync == 0 {
-		return answerTickets{}
 	}
 	return p.planStep(at, nil)
 }
@@ -175,13 +173,8 @@ func (p *planner) nextPull(at look) time.Time {
 	switch {
 	case p.role == sideWorker:
 		return wall.Never()
-	case at.OvertakenAt.Within(store.HoldFor, at.now): // commits keep overtaking a rebase that reads are waiting for
-		return at.OvertakenAt.Add(store.HoldFor)
-	case p.info.Refetch && at.Resync == 0:
-		if p.synced && !unanswered || p.loadsPending(at) {
-			return wall.Never()
-		}
-		return time.Time{}
+	case at.now.Before(at.heldUntil()):
+		return at.heldUntil()
 	case unanswered && at.Asked > p.tried:
 		return time.Time{} // somebody has just begun to wait, and should not sit out a backoff
 	case unanswered || incomplete || p.stream == broken || p.unproven > 0:

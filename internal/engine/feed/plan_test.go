@@ -50,6 +50,7 @@ func onDemand(s *scene)  { s.p.info.Mode, s.at.Evidence = source.OnDemand, gener
 func refetches(s *scene) { onDemand(s); s.p.info.Refetch, s.p.info.Every = true, time.Minute }
 func polls(s *scene)     { s.p.info.Every = time.Minute }
 func ticket(s *scene)    { s.at.Asked++ }
+func inRound(s *scene)   { s.p.round = &round{began: s.at} }
 func tried(s *scene)     { s.p.tried = s.at.Asked }
 func resync(s *scene)    { ticket(s); s.at.Resync = s.at.Asked }
 func empty(s *scene)     { s.at.Evidence, s.at.tokens.Token = generation.Unknown, nil }
@@ -130,7 +131,7 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"no ticket cuts a hold short":                {[]edit{onHold, ticket}, sleep{now.Add(time.Minute)}},
 		"nor a wait that the server asked for":       {[]edit{paused(0, time.Minute), resync}, sitOut{}},
 		"which stops loads too":                      {[]edit{paused(0, time.Minute), aside, stores(first)}, sitOut{}},
-		"but not what needs no server":               {[]edit{paused(0, time.Minute), refetches, func(s *scene) { s.p.synced = false }}, answerTickets{}},
+		"but not what needs no server":               {[]edit{paused(0, time.Minute), refetches, inRound}, endRound{}},
 		"it is removed at its very end":              {[]edit{paused(-time.Minute, 0)}, movePause{}},
 		"and follows a clock that steps back":        {[]edit{paused(time.Hour, time.Hour+time.Minute)}, movePause{now.Add(time.Minute)}},
 		"a starved rebase holds back the pulls":      {[]edit{ticket, func(s *scene) { s.at.OvertakenAt = wall.At(now.Add(time.Second - store.HoldFor)) }}, inASecond},
@@ -153,22 +154,26 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"unless a mutation awaits it": {
 			[]edit{refetches, stores(invalid), func(s *scene) { s.at.awaited = map[demand.Key]bool{invalid.Key: true} }}, plan{subset: &invalid},
 		},
-		"with no stream a ticket invalidates":    {[]edit{refetches, ticket}, invalidate{}},
-		"and is answered when nothing is due":    {[]edit{refetches, ticket, func(s *scene) { s.p.invalidated = 1 }}, answerTickets{}},
-		"or only a refused subset is":            {[]edit{refetches, ticket, stores(refused), failedLately, func(s *scene) { s.p.invalidated = 1 }}, answerTickets{}},
-		"but not while a load backs off":         {[]edit{refetches, ticket, stores(failing), failedLately, func(s *scene) { s.p.invalidated = 1 }}, inASecond},
-		"an abandoned subset is forgotten":       {[]edit{onDemand, stores(abandoned)}, evict{unsettled: []int64{4}}},
-		"idle subsets need a measurement":        {[]edit{onDemand, three, takes(0, unmeasured)}, measure{}},
-		"a low estimate does instead":            {[]edit{onDemand, three, takes(1000, atMost)}, plan{pace: waiting}},
-		"a high estimate evicts nothing":         {[]edit{onDemand, three, takes(1200, atMost)}, measure{}},
-		"the least recently used subset goes":    {[]edit{onDemand, three, takes(1200, exactly)}, evict{settled: []int64{2}}},
-		"one that is demanded never does":        {[]edit{onDemand, three, takes(9000, exactly)}, evict{settled: []int64{2, 1}}},
-		"a source can bound its idle subsets":    {[]edit{onDemand, three, func(s *scene) { s.p.info.IdleSubsets = 1 }}, evict{settled: []int64{2}}},
-		"a full server costs an idle subset":     {[]edit{onDemand, three, crowded(noRoomForPull)}, evict{settled: []int64{2}}},
-		"or else the newest":                     {[]edit{onDemand, stores(inUse(1, 0), inUse(2, 0), wanted(3)), crowded(noRoomForPull)}, drop{[]int64{2}}},
-		"but none in use yields to a load":       {[]edit{onDemand, stores(inUse(1, 0)), crowded(noRoomForLoad)}, plan{pace: waiting}},
-		"a refused subset goes, though in use":   {[]edit{onDemand, three, func(s *scene) { s.p.refused = []demand.Key{"3", "9"} }}, drop{[]int64{3}}},
-		"holders must release before more leave": {[]edit{onDemand, three, takes(9000, exactly), func(s *scene) { s.p.releasing = true }}, plan{}},
+		"with no stream a ticket begins a round":   {[]edit{refetches, ticket}, beginRound{}},
+		"a new leader needs no ticket for a round": {[]edit{refetches, func(s *scene) { s.p.synced = false }}, beginRound{}},
+		"a later demand puts off no round":         {[]edit{refetches, ticket, inRound, stores(first)}, endRound{}},
+		"nor does a later ticket":                  {[]edit{refetches, ticket, inRound, ticket}, endRound{}},
+		"unless the round is backing off":          {[]edit{refetches, ticket, stores(failing), failedLately, inRound, ticket}, beginRound{}},
+		"and is answered when nothing is due":      {[]edit{refetches, ticket, inRound}, endRound{}},
+		"or only a refused subset is":              {[]edit{refetches, ticket, stores(refused), failedLately, inRound}, endRound{}},
+		"but not while a load backs off":           {[]edit{refetches, ticket, stores(failing), failedLately, inRound}, inASecond},
+		"an abandoned subset is forgotten":         {[]edit{onDemand, stores(abandoned)}, evict{unsettled: []int64{4}}},
+		"idle subsets need a measurement":          {[]edit{onDemand, three, takes(0, unmeasured)}, measure{}},
+		"a low estimate does instead":              {[]edit{onDemand, three, takes(1000, atMost)}, plan{pace: waiting}},
+		"a high estimate evicts nothing":           {[]edit{onDemand, three, takes(1200, atMost)}, measure{}},
+		"the least recently used subset goes":      {[]edit{onDemand, three, takes(1200, exactly)}, evict{settled: []int64{2}}},
+		"one that is demanded never does":          {[]edit{onDemand, three, takes(9000, exactly)}, evict{settled: []int64{2, 1}}},
+		"a source can bound its idle subsets":      {[]edit{onDemand, three, func(s *scene) { s.p.info.IdleSubsets = 1 }}, evict{settled: []int64{2}}},
+		"a full server costs an idle subset":       {[]edit{onDemand, three, crowded(noRoomForPull)}, evict{settled: []int64{2}}},
+		"or else the newest":                       {[]edit{onDemand, stores(inUse(1, 0), inUse(2, 0), wanted(3)), crowded(noRoomForPull)}, drop{[]int64{2}}},
+		"but none in use yields to a load":         {[]edit{onDemand, stores(inUse(1, 0)), crowded(noRoomForLoad)}, plan{pace: waiting}},
+		"a refused subset goes, though in use":     {[]edit{onDemand, three, func(s *scene) { s.p.refused = []demand.Key{"3", "9"} }}, drop{[]int64{3}}},
+		"holders must release before more leave":   {[]edit{onDemand, three, takes(9000, exactly), func(s *scene) { s.p.releasing = true }}, plan{}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(c.given...)

@@ -26,12 +26,34 @@ type loadQueue struct {
 
 // A task is a subset's next load.
 type task struct {
-	due time.Time
-	id  int64
-	key demand.Key
+	due  time.Time
+	turn turn
+	id   int64
+	key  demand.Key
 }
 
-func (t task) before(u task) bool { return cmp.Or(t.due.Compare(u.due), cmp.Compare(t.id, u.id)) < 0 }
+func (t task) before(u task) bool {
+	return cmp.Or(t.due.Compare(u.due), cmp.Compare(t.turn.since, u.turn.since), cmp.Compare(t.id, u.id)) < 0
+}
+
+// A turn is a wanted subset's place in line. Loads go in the order in which they were asked for,
+// so a subset that is asked for again and again cannot keep the others waiting.
+type turn struct {
+	since int64 // the catalog's revision when the queue first saw the request
+	after int64 // the last of the subset's tickets that a load had been tried for by then
+}
+
+// turnOf returns the turn of a subset, which keeps the one that it has until its load has been tried.
+func turnOf(s demand.Subset, last task, rev int64) turn {
+	tried := max(s.Served, s.Failed)
+	switch {
+	case !s.Wanted():
+		return turn{}
+	case last.id == s.ID && last.turn.since != 0 && last.turn.after == tried:
+		return last.turn
+	}
+	return turn{since: rev, after: tried}
+}
 
 func (q *loadQueue) set(s demand.Subset, t task) {
 	q.order.Delete(q.tasks[s.Key])
@@ -58,6 +80,7 @@ func (q *loadQueue) first() task {
 // updateQueue starts afresh if subsets are gone, or the clock has stepped back.
 func (p *planner) updateQueue(at look) {
 	q := &p.queue
+	last := q.tasks // whose turns outlast a fresh start
 	if q.order == nil || at.catalog.Forgot > q.rev || at.catalog.Rev < q.rev || at.now.Before(q.now) {
 		*q = loadQueue{
 			order: btree.NewBTreeG(task.before), tasks: map[demand.Key]task{},
@@ -66,14 +89,14 @@ func (p *planner) updateQueue(at look) {
 	}
 	at.awaited = nil // it changes with no new revision, so nextLoad consults it each time
 	for s := range at.catalog.Since(q.rev) {
-		q.set(s, p.taskFor(at, s))
+		q.set(s, p.taskFor(at, s, last[s.Key]))
 	}
 	q.rev, q.now = at.catalog.Rev, at.now
 
 	// The reason for a load can lapse with time alone, as when a subset has not been read for long.
 	for !q.first().due.After(at.now) {
 		s, _ := at.catalog.Find(q.first().key)
-		t := p.taskFor(at, s)
+		t := p.taskFor(at, s, q.first())
 		if !t.due.After(at.now) {
 			break
 		}
@@ -90,7 +113,7 @@ func (p *planner) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 	next := p.queue.first()
 	for key := range at.awaited {
 		s, _ := at.catalog.Find(key)
-		if t := p.taskFor(at, s); t.before(next) {
+		if t := p.taskFor(at, s, p.queue.tasks[key]); t.before(next) {
 			next = t
 		}
 	}
@@ -101,25 +124,13 @@ func (p *planner) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 	return &s, next.due
 }
 
-// loadsPending reports whether a subset that is demanded needs loading, now or after its backoff.
-func (p *planner) loadsPending(at look) bool {
-	for s := range at.catalog.Since(0) {
-		// One that has no rows and fails while the source works holds up nothing but its own reads.
-		hopeless := !s.Settled && s.Failed == s.Asked && s.Failure != at.Failure
-		if at.demands(s) && !hopeless && !p.staleAt(at, s).After(at.now) {
-			return true
-		}
-	}
-	return false
-}
-
 // taskFor returns when to load a subset. A request that has not been tried yet skips the backoff.
-func (p *planner) taskFor(at look, s demand.Subset) task {
+func (p *planner) taskFor(at look, s demand.Subset, last task) task {
 	due := p.staleAt(at, s)
 	if !s.Wanted() || s.Failed == s.Asked {
 		due = wall.Later(due, p.loadBackoff[s.ID].Due(at.now))
 	}
-	return task{due, s.ID, s.Key}
+	return task{due, turnOf(s, last, at.catalog.Rev), s.ID, s.Key}
 }
 
 // staleAt returns when a subset needs loading, backoff aside.

@@ -90,10 +90,10 @@ func (w *worker) turn(ctx context.Context) error {
 		return w.sitOut(ctx, at, changed)
 	case movePause:
 		return w.movePause(ctx, at, action.to)
-	case invalidate:
-		return w.invalidate(ctx, at)
-	case answerTickets:
-		return w.answerTickets(ctx, at)
+	case beginRound:
+		return w.beginRound(ctx, at)
+	case endRound:
+		return w.endRound(ctx, at)
 	case measure:
 		return w.measure(ctx, at)
 	case drop:

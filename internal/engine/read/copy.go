@@ -82,8 +82,10 @@ type Copy struct {
 
 	// Partial answers from whatever rows are stored.
 	Partial bool
-	// Patient makes a read wait for a subset that is due to be loaded again, unless that load has failed.
-	Patient bool
+	// Awaited is the catalog as the read first saw it. The read waits for the loads that had been asked
+	// for by then, unless they fail, but not for later ones, which might never end. With nil it takes
+	// stored rows as they are.
+	Awaited *demand.Catalog
 
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
@@ -120,7 +122,7 @@ func (s *Copy) Require(q query.Query) (demand.Subset, error) {
 	switch {
 	case !found:
 		return subset, s.lack(demand.KeyOf(q), false)
-	case s.Patient && subset.Wanted() && subset.Failed < subset.Asked:
+	case s.awaits(subset):
 		return subset, s.lack(subset.Key, false)
 	}
 	if s.Used == nil {
@@ -128,6 +130,14 @@ func (s *Copy) Require(q query.Query) (demand.Subset, error) {
 	}
 	s.Used[subset.Key] = true
 	return subset, nil
+}
+
+func (s *Copy) awaits(subset demand.Subset) bool {
+	if s.Awaited == nil || !subset.Wanted() || subset.Failed >= subset.Asked {
+		return false
+	}
+	first, _ := s.Awaited.Find(subset.Key)
+	return subset.Served < first.Asked
 }
 
 func (s *Copy) lack(key demand.Key, again bool) error {

@@ -33,10 +33,11 @@ type Reader struct {
 	impatient bool // a load has failed, so a read takes stored rows as they are
 
 	// These last while one read waits.
-	waiting  atomic.Bool // read by whoever wakes it
-	rebasing bool        // its last attempt found a rebase due
-	awaited  set[need]
-	reloads  set[reload]
+	waiting   atomic.Bool // read by whoever wakes it
+	rebasing  bool        // its last attempt found a rebase due
+	awaited   set[need]
+	reloads   set[reload]
+	firstSeen map[*session.Binding]*demand.Catalog // by the first attempt that found rows missing
 
 	number     int64 // its place among its run's readers
 	wake       signal
@@ -160,7 +161,7 @@ func (rd *Reader) stopWaiting() {
 	for n := range rd.awaited {
 		n.run.sleepers.ignore(n.key, rd)
 	}
-	rd.awaited, rd.reloads = nil, nil
+	rd.awaited, rd.reloads, rd.firstSeen = nil, nil, nil
 }
 
 // Close gives back the reader's demands.
@@ -335,7 +336,10 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission
 		if err != nil {
 			return nil, err
 		}
-		s.Partial, s.Patient = r.config.Partial && s.Version > 0, r.health().canLoad() && !rd.impatient
+		s.Partial = r.config.Partial && s.Version > 0
+		if r.health().canLoad() && !rd.impatient {
+			s.Awaited = cmp.Or(rd.firstSeen[bindings[i]], s.Catalog)
+		}
 		s.Show(rd.req)
 		taken[i] = s
 	}
@@ -370,7 +374,11 @@ func (rd *Reader) touch(taken []*read.Copy) {
 }
 
 func (rd *Reader) demand(bindings []*session.Binding, taken []*read.Copy) (blocker *Run, failure error) {
+	if rd.firstSeen == nil {
+		rd.firstSeen = map[*session.Binding]*demand.Catalog{}
+	}
 	for i, r := range rd.runs {
+		rd.firstSeen[bindings[i]] = cmp.Or(rd.firstSeen[bindings[i]], taken[i].Catalog)
 		if len(taken[i].Missing) == 0 {
 			continue
 		}

@@ -54,7 +54,7 @@ func (r *rebaser) readKept(ctx context.Context, reader Reader, fn func(*read.Cop
 	for {
 		wait, cancel := wall.WithTimeout(ctx, r.w.session.Store.Clock, recheckLoad, nil)
 		err := reader.Read(wait, read.Request{Confirmed: true}, func(all read.Copies) error {
-			all[""].Patient = false
+			all[""].Awaited = nil
 			return fn(all[""])
 		})
 		timedOut := wait.Err() != nil && ctx.Err() == nil

@@ -93,7 +93,7 @@ func checkKeys(args []byte, t outbox.Trial) error {
 func (w *Writer) tryMutate(ctx context.Context, rows Reader, mutator mutate.Mutator, m outbox.Mutation, last bool) (id int64, err error) {
 	d := &draft.Draft{Read: func(ctx context.Context, waits bool, fn func(*read.Copy) error) error {
 		return rows.Read(ctx, read.Request{Unrebased: !waits}, func(all read.Copies) error {
-			all[""].Patient = false // rows that are to be loaded again will do, since a rebase follows that
+			all[""].Awaited = nil // rows that are to be loaded again will do, since a rebase follows that
 			return fn(all[""])
 		})
 	}}

@@ -1,0 +1,146 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+)
+
+// A loadTap hands each load to the test, which lets it go on by closing the channel that it gets.
+type loadTap chan chan struct{}
+
+func (tap loadTap) hold(ctx context.Context, call enginetest.Call) error {
+	if call.Subset == nil {
+		return nil
+	}
+	release := make(chan struct{})
+	for offer := tap; ; offer = nil {
+		select {
+		case offer <- release:
+		case <-release:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// endsWithin checks that a wait takes no more than so many loads, though meanwhile runs during each.
+func (r *rig) endsWithin(loads int, tap loadTap, wait func(context.Context) error, meanwhile func(load int)) {
+	r.Helper()
+	done := make(chan error, 1)
+	go func() { done <- wait(r.Ctx) }()
+	for load := range loads {
+		r.Idle()
+		if len(done) > 0 {
+			break
+		}
+		release := <-tap
+		meanwhile(load)
+		r.Idle()
+		close(release)
+	}
+	r.Idle()
+	if len(done) == 0 {
+		r.Fatalf("the wait has not ended after %d loads", loads)
+	}
+	r.OK(<-done)
+}
+
+func TestLaterRequestsStarveNoWaitOnPolledSubsets(t *testing.T) {
+	waits := map[string]func(c *cardRun) func(context.Context) error{
+		"WaitFresh": func(c *cardRun) func(context.Context) error { return c.WaitFresh },
+		"a read of stale rows": func(c *cardRun) func(context.Context) error {
+			return func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(2))) }
+		},
+		"a first read": func(c *cardRun) func(context.Context) error {
+			return func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(3))) }
+		},
+	}
+	noises := map[string]func(c *cardRun, load int){
+		"more waits":    func(c *cardRun, _ int) { c.begin(c.WaitFresh) },
+		"invalidations": func(c *cardRun, _ int) { c.OK(c.Invalidate(c.Ctx, query.All())) },
+		"a slow server": func(c *cardRun, _ int) { c.Clock.Add(2 * time.Minute) },
+		"new demands": func(c *cardRun, load int) {
+			c.begin(func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(100+load))) })
+		},
+	}
+	for waitName, wait := range waits {
+		for noiseName, noise := range noises {
+			t.Run(waitName+" among "+noiseName, func(t *testing.T) {
+				c := newCardRun(t, source.Info{Mode: source.OnDemand, Refetch: true, Every: time.Minute})
+				c.watchEagerly(inDeck(1)).want(1, 2, 3)
+				c.watchEagerly(inDeck(2)).want(4, 5, 6)
+				c.OK(c.WaitFresh(c.Ctx))
+				tap := make(loadTap)
+				c.hook(nil, tap.hold)
+				c.OK(c.Invalidate(c.Ctx, query.All()))
+				c.endsWithin(6, tap, wait(c), func(load int) { noise(c, load) })
+			})
+		}
+	}
+}
+
+func TestALaterWaitFreshIsNotAnsweredByEarlierLoads(t *testing.T) {
+	c := newCardRun(t, refetchedCards)
+	c.watchEagerly(inDeck(1)).want(1, 2, 3)
+	tap := make(loadTap)
+	c.hook(nil, tap.hold)
+	first := c.begin(c.WaitFresh)
+	release := <-tap
+
+	c.server.Commit(dropCard(2))
+	var returned atomic.Bool
+	second := c.begin(func(ctx context.Context) error {
+		defer returned.Store(true)
+		return c.WaitFresh(ctx)
+	})
+	c.Idle()
+	close(release)
+	c.Idle()
+	c.Same("the second wait has returned", returned.Load(), false)
+	c.hook(nil, nil)
+	close(<-tap)
+	c.OK(errors.Join(first(), second()))
+	c.wantFound(inDeck(1), 1, 3)
+}
+
+func TestANewWaitFreshCutsShortThePauseOfPolledSubsets(t *testing.T) {
+	c := newCardRun(t, refetchedCards)
+	c.watchEagerly(inDeck(1)).want(1, 2, 3)
+	c.hook(failCalls(isLoad, errDepotDown), nil)
+	first := c.begin(c.WaitFresh)
+	c.reaches(c.Run, cache.Offline)
+	c.Idle()
+	c.hook(nil, nil)
+	c.OK(errors.Join(c.WaitFresh(c.Ctx), first())) // on a clock that stands still
+}
+
+func TestLaterWritesStarveNoConfirmationOnPolledSubsets(t *testing.T) {
+	r := newOutboxRig(t, bin{"a", 0})
+	tap := make(loadTap)
+	var tapped atomic.Bool
+	src := enginetest.Source{Server: &r.stream, Info: refetchedCards, After: func(ctx context.Context, call enginetest.Call) error {
+		if !tapped.Load() {
+			return nil
+		}
+		return tap.hold(ctx, call)
+	}}
+	a := r.synced(src, r.api(noReceipt))
+	a.watch(a.view, query.All()).reaches("a=0")
+	tapped.Store(true)
+	first := a.mutate(setBin("a", 1))
+	confirmed := func(ctx context.Context) error { return a.run.WaitConfirmed(ctx, first) }
+	(&rig{r.Rig}).endsWithin(1, tap, confirmed, func(int) { a.mutate(setBin("b", 1)) })
+	a.lists("accepted") // the later write, which the load has not seen
+	close(<-tap)
+	r.OK(a.run.WaitAllConfirmed(r.Ctx))
+	a.hasConfirmed("a=1 b=1")
+}
