@@ -57,6 +57,11 @@ func (r *rig) endsWithin(loads int, tap loadTap, wait func(context.Context) erro
 func TestLaterRequestsStarveNoWaitOnPolledSubsets(t *testing.T) {
 	waits := map[string]func(c *cardRun) func(context.Context) error{
 		"WaitFresh": func(c *cardRun) func(context.Context) error { return c.WaitFresh },
+		"WaitReady": func(c *cardRun) func(context.Context) error {
+			c.begin(func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(3))) })
+			c.Idle()
+			return c.WaitReady
+		},
 		"a read of stale rows": func(c *cardRun) func(context.Context) error {
 			return func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(2))) }
 		},

@@ -146,7 +146,7 @@ func (db *DB) related(collection string, s settings) (found *run.Run, err error)
 func (r *Run) origin() read.Origin { return r.run }
 
 // WaitReady returns once the whole data set is stored or, in on-demand mode, once the
-// run's demands have settled. With a stored copy that is at once, offline too.
+// demands that the run had at the call have settled. With a stored copy that is at once, offline too.
 //
 // Like every wait and every read, it goes on through failures that are being retried. When
 // ctx ends, its error wraps both that of ctx and the source's last failure. A failure that

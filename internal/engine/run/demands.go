@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -43,6 +44,7 @@ type held struct {
 	readers int
 	live    int   // how many of the readers are live queries
 	again   bool  // a reader has asked for it to be loaded again
+	began   int   // the revision of the first hold
 	asked   int   // the revision of the last hold
 	stored  int   // the revision of the last hold that is in the file
 	ticket  int64 // the ticket that the file gave that hold
@@ -62,12 +64,12 @@ func (d *demands) hold(key demand.Key, readers int, live, again bool) (revision 
 	if d.held == nil {
 		d.held = map[demand.Key]*held{}
 	}
+	d.revision++
 	h := d.held[key]
 	if h == nil {
-		h = &held{}
+		h = &held{began: d.revision}
 		d.held[key] = h
 	}
-	d.revision++
 	h.readers, h.again, h.asked = h.readers+readers, h.again || again, d.revision
 	if live {
 		h.live += readers
@@ -125,13 +127,22 @@ func (d *demands) since(revision int) (keys []demand.Key, now int) {
 	return slices.Sorted(maps.Keys(d.held)), d.revision
 }
 
-// all reports whether every demand passes a test. It tries them in random order, so it
-// stops soon while many fail.
-func (d *demands) all(test func(demand.Key) bool) bool {
+func (d *demands) latest() (revision int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for key := range d.held {
-		if !test(key) {
+	return d.revision
+}
+
+// all reports whether every demand passes a test.
+func (d *demands) all(test func(demand.Key) bool) bool { return d.allAt(math.MaxInt, test) }
+
+// allAt is all for the demands that were already held at a revision. It tries them in random
+// order, so it stops soon while many fail.
+func (d *demands) allAt(revision int, test func(demand.Key) bool) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for key, h := range d.held {
+		if h.began <= revision && !test(key) {
 			return false
 		}
 	}

@@ -118,7 +118,7 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 	if err != nil {
 		return err
 	}
-	rep.Ready = r.ready(b.Generation.Mode, s)
+	rep.Ready = r.ready(b.Generation.Mode, s, r.demands.latest())
 	rep.Rows, err = r.rows.count(s)
 	if err != nil {
 		return err
@@ -143,12 +143,12 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 	return err
 }
 
-// ready is what the mode promises: the whole set, or every active demand.
-func (r *Run) ready(mode source.Mode, s *read.Copy) bool {
+// ready is what the mode promises: the whole set, or every demand that was held at a revision and still is.
+func (r *Run) ready(mode source.Mode, s *read.Copy, demandsAt int) bool {
 	if mode != source.OnDemand || s.Evidence != generation.Unknown {
 		return s.Evidence == generation.Complete
 	}
-	return r.demands.all(func(key demand.Key) bool { return settled(s.Catalog, key) })
+	return r.demands.allAt(demandsAt, func(key demand.Key) bool { return settled(s.Catalog, key) })
 }
 
 // failureOf returns why a subset's load has failed: the run's own error if it made that load, and

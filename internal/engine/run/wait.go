@@ -67,6 +67,7 @@ func unmet(what string, cause, ended error) error {
 
 // WaitReady returns once the run has what its mode promises, or the source has refused a part of that.
 func (r *Run) WaitReady(ctx context.Context) error {
+	demandsAt := r.demands.latest()         // later ones might never end
 	checked := map[*session.Binding]int64{} // the revision up to which no subset was refused
 	return r.Until(ctx, r.notReady, func(b *session.Binding) (ready bool, err error) {
 		err = b.Read(ctx, func(a admit.Admission) error {
@@ -74,7 +75,7 @@ func (r *Run) WaitReady(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			ready = r.ready(b.Generation.Mode, s)
+			ready = r.ready(b.Generation.Mode, s, demandsAt)
 			if ready || b.Generation.Mode != source.OnDemand {
 				return nil
 			}

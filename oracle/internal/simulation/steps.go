@@ -136,7 +136,7 @@ func (l *life) call(step Step, number int, fn func(context.Context)) {
 		}
 		began := time.Now()
 		lap := func() {
-			if took := time.Since(began); took > promptly && s.calm() && !waitsForOutbox(step) && !s.waitsForDemands(step) {
+			if took := time.Since(began); took > promptly && s.calm() && !waitsForOutbox(step) {
 				s.violated(Prompt, "%s in %s (step %d) has taken %v, though nothing is wrong", step.Kind, l.name, number, took)
 			}
 			began = time.Now()
@@ -161,11 +161,6 @@ func nextCall(ctx context.Context) {
 // A confirmation may have to wait for the sender's lease, and for the proof of a write that changed nothing.
 func waitsForOutbox(step Step) bool {
 	return step.Kind == Mutate && step.C%3 == 0 || step.Kind == Wait && nth(step.A, waits...) == forAllConfirmed
-}
-
-// On demand, WaitReady also waits for the demands that the app adds meanwhile. Converges still bounds it.
-func (s *sim) waitsForDemands(step Step) bool {
-	return s.World.partial() && step.Kind == Wait && nth(step.A, waits...) == forReady
 }
 
 // cutOff reports whether a run may ever have been unable to load rows. The caller holds the mutex.
