@@ -105,6 +105,9 @@ const (
 // Undercut takes both: the app makes a mutation that reads, and before that arrives the server changes what it has read.
 const Undercut Kind = "undercut"
 
+// Overtake takes both too: while the reply to one WaitFresh is on its way, the server commits and the app waits again.
+const Overtake Kind = "overtake"
+
 // The faults, and their end.
 const (
 	BadDisk   Kind = "bad-disk"
@@ -148,7 +151,7 @@ func rareKinds(w World) []Kind {
 	case Log:
 		return append(kinds, Reset, Reformat, Lag, Lag)
 	default:
-		return kinds
+		return append(kinds, Overtake, Overtake)
 	}
 }
 

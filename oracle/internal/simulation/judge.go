@@ -71,7 +71,7 @@ type moment struct {
 	outbox    int
 	warm      bool
 	own, file floor
-	owed      floor // to this read alone
+	owed      floor // to this read alone, unless a fault has struck by its end
 }
 
 func (l *life) now() moment {
@@ -104,7 +104,9 @@ func (l *life) judge(began moment, q question, got []result) {
 	defer s.mu.Unlock()
 	s.note(l.name, "sees %v: %s", q, q.spell(got))
 	least, outboxes := l.floorAt(began), l.file.outboxes[began.outbox:]
-	least.raise(began.owed)
+	if !s.troubled {
+		least.raise(began.owed)
+	}
 	q.cold = q.gotten && !s.World.partial() && (!began.warm || l.file.generations > 1)
 	l.warm = l.warm || !q.gotten
 	switch {

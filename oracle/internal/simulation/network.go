@@ -71,6 +71,7 @@ func exchange[T any](ctx context.Context, l *life, what string, serve func() T) 
 	if what == "send" || strings.HasSuffix(what, "/push") {
 		out += l.remaining(Clog)
 	}
+	back += l.remaining(Overtake)
 	answered := make(chan T, 1)
 	l.sim.inFlight.Go(func() {
 		l.sim.sleep(out)

@@ -13,7 +13,7 @@ const opsPerStep = 10
 // mostFiles bounds the copies.
 const mostFiles = 4
 
-// take starts a step. Only [Settle], [Rest] and [Undercut] wait for anything.
+// take starts a step. Only [Settle], [Rest], [Undercut] and [Overtake] wait for anything.
 func (s *sim) take(step Step, number int) error {
 	p := nth(step.Process, s.processes...)
 	s.note(p.name, "STEP %d %s %d %d %d", number, step.Kind, step.A, step.B, step.C)
@@ -69,6 +69,8 @@ func (l *life) take(step Step, number int) error {
 		}
 	case Undercut:
 		return l.undercut(step, number)
+	case Overtake:
+		return l.overtake(step, number)
 	case Wait:
 		l.call(step, number, func(ctx context.Context) { l.wait(ctx, step.A) })
 	case Resync:

@@ -38,12 +38,10 @@ func (l *life) vouched(ctx context.Context, wait string, n int) {
 }
 
 // readOwed reads confirmed rows that must be so new. With no stream to keep subsets, that holds
-// only if their loads work, since a read takes the stored rows after a failure.
+// only until the first fault, since a read takes the stored rows after a load has failed.
 func (l *life) readOwed(ctx context.Context, q query.Query, owed floor) {
 	began := l.now()
-	if l.sim.calm() {
-		began.owed = owed
-	}
+	began.owed = owed
 	_, _ = l.readFrom(ctx, l.run, began, question{Query: q, confirmed: true}, 0) // which judges both an answer and an error
 }
 
@@ -87,6 +85,22 @@ func (l *life) wait(ctx context.Context, which int) {
 		}
 	}
 	l.excuse("waiting", err)
+}
+
+// overtake takes an [Overtake] step. A reply is otherwise too quick for two steps to pass it.
+func (l *life) overtake(step Step, number int) error {
+	s := l.sim
+	waitFresh := func(number int) {
+		l.call(Step{Kind: Wait, A: int(forFresh)}, number, func(ctx context.Context) { l.wait(ctx, int(forFresh)) })
+	}
+	for _, p := range s.processes {
+		p.suffer(Overtake, 400*time.Millisecond)
+	}
+	waitFresh(number)
+	s.sleep(200 * time.Millisecond)
+	err := s.commit(step, number+2, l.file)
+	waitFresh(number + 1)
+	return err
 }
 
 func (l *life) waitReady(ctx context.Context) error {
