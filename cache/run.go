@@ -170,7 +170,7 @@ func (r *Run) TrySync(ctx context.Context) error { return r.run.TrySync(ctx) }
 // server had at the call is then visible. It cuts short a long poll or a pause, in
 // whichever process leads. If the source has no way to prove that, it fails with
 // [source.ErrUnprovable], and the run goes on.
-func (r *Run) WaitFresh(ctx context.Context) error { return r.run.WaitFresh(ctx, false) }
+func (r *Run) WaitFresh(ctx context.Context) error { return r.run.WaitFresh(ctx) }
 
 // WaitTransaction returns once the effects of a Postgres transaction are visible. One
 // that changed nothing in the collection may never be reported, so bound ctx.
@@ -180,7 +180,7 @@ func (r *Run) WaitTransaction(ctx context.Context, id uint64) error {
 
 // Resync fetches everything again, and returns once that has replaced the stored rows.
 // Until then readers see the old ones. If ctx ends first, the request still stands.
-func (r *Run) Resync(ctx context.Context) error { return r.run.WaitFresh(ctx, true) }
+func (r *Run) Resync(ctx context.Context) error { return r.run.Resync(ctx) }
 
 // Invalidate says that rows which q selects have changed on the server. Live queries on
 // them are loaded again now. A later read waits for that, and gets the stored rows if it

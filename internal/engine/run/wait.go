@@ -93,11 +93,19 @@ func (r *Run) WaitReady(ctx context.Context) error {
 
 // A request is a ticket that is asked again if the run takes another claim.
 type request struct {
-	resync  bool
-	fresh   bool // it wants proof that the rows have all that the server had
+	wants   wish
 	binding *session.Binding
 	ticket  int64
 }
+
+// A wish is what a request asks of the leader.
+type wish uint8
+
+const (
+	aStep   wish = iota // that begins after the request
+	aProof              // that the rows have all that the server had
+	aResync             // of every row
+)
 
 // answered asks under b, if it has not yet, and reports whether the leader has answered.
 func (req *request) answered(ctx context.Context, r *Run, b *session.Binding) (bool, error) {
@@ -112,27 +120,32 @@ func (req *request) answered(ctx context.Context, r *Run, b *session.Binding) (b
 		req.binding, req.ticket = b, ticket
 	}
 	state, err := b.State(ctx)
-	if err == nil && req.fresh && state.Served >= req.ticket && state.Unprovable != "" {
+	if err == nil && req.wants == aProof && state.Served >= req.ticket && state.Unprovable != "" {
 		return false, r.unconfirmed(fmt.Errorf("%w: %s", source.ErrUnprovable, state.Unprovable), nil)
 	}
-	return state.Served >= req.ticket && (!req.resync || state.Resync == 0), err
+	return state.Served >= req.ticket && (req.wants != aResync || state.Resync == 0), err
 }
 
 func (req *request) ask(ctx context.Context, b *session.Binding) (ticket int64, err error) {
-	if req.fresh {
+	if req.wants == aProof {
 		return b.AskFresh(ctx)
 	}
-	return b.Ask(ctx, req.resync)
+	return b.Ask(ctx, req.wants == aResync)
 }
 
-// WaitFresh returns once the source has confirmed the copy in a step that began after
-// the call, and that started over if resync is set.
-func (r *Run) WaitFresh(ctx context.Context, resync bool) error {
+// WaitFresh returns once the source has confirmed the copy in a step that began after the call.
+func (r *Run) WaitFresh(ctx context.Context) error { return r.insist(ctx, aProof) }
+
+// Resync is [Run.WaitFresh] for a step that starts over.
+func (r *Run) Resync(ctx context.Context) error { return r.insist(ctx, aResync) }
+
+// insist has a source that has failed for good tried again, and waits for the answer to a request.
+func (r *Run) insist(ctx context.Context, wants wish) error {
 	if r.progress.ClearPermanent() {
 		r.retries.raise()
 		r.kicks.raise()
 	}
-	req := &request{resync: resync, fresh: !resync}
+	req := &request{wants: wants}
 	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return req.answered(ctx, r, b) })
 }
 
