@@ -72,7 +72,7 @@ func (w *world) answer(queries []query.Query) rows {
 func anyQuery() *rapid.Generator[query.Query] {
 	field := rapid.SampledFrom([]string{"a", "b", "c"})
 	window := rapid.Custom(func(t *rapid.T) query.Query {
-		return query.All().OrderBy(field.Draw(t, "order")).Limit(rapid.IntRange(1, 4).Draw(t, "take"))
+		return query.All().OrderBy(field.Draw(t, "order")).Offset(rapid.IntRange(0, 1).Draw(t, "skip")).Limit(rapid.IntRange(1, 4).Draw(t, "take"))
 	})
 	related := rapid.Custom(func(t *rapid.T) query.Query {
 		link := rapid.SampledFrom([]func(query.Query, string, query.Relation) query.Query{query.Query.Join, query.Query.Include, query.Query.LeftJoin})
@@ -83,16 +83,7 @@ func anyQuery() *rapid.Generator[query.Query] {
 		return q
 	})
 	filter := rapid.Map(querymodel.Filter(), func(f query.Filter) query.Query { return query.Query{Filter: f} })
-	return rapid.Map(rapid.OneOf(related, filter, window, querymodel.Query(), querymodel.RelatedQuery()), withoutOffsets)
-}
-
-// withoutOffsets drops what the authority refuses to sync.
-func withoutOffsets(q query.Query) query.Query {
-	q.Skip, q.Related = 0, slices.Clone(q.Related)
-	for i := range q.Related {
-		q.Related[i].Query = withoutOffsets(q.Related[i].Query)
-	}
-	return q
+	return rapid.OneOf(related, filter, window, querymodel.Query(), querymodel.RelatedQuery())
 }
 
 func TestPullsAgreeWithTheModel(t *testing.T) {

@@ -20,8 +20,7 @@ type Query struct {
 
 // DefineQuery names a query whose arguments are an A. Every pull that lists it calls build,
 // and an error from that goes to the client with status 400, unless it wraps [ErrTemporary].
-// The query's relations are to tables of the authority, so they name no collection. It cannot have totals
-// or an offset.
+// The query's relations are to tables of the authority, so they name no collection. It cannot have totals.
 func DefineQuery[A any](name string, build func(who Identity, args A) (query.Query, error)) Query {
 	return Query{name: name, build: func(who Identity, text json.RawMessage) (query.Query, error) {
 		var args A
@@ -78,22 +77,6 @@ func checkQuery(q query.Query) error {
 			return fmt.Errorf("%w: a relation names the collection %.40q; name a table instead, with query.OnTable", query.ErrInvalid, scan.Collection)
 		}
 		if err := checkTable(scan.Table); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// checkOffsets fails for a query that is to be synced, if it or one of its relations has an offset. A client
-// runs it again over the rows that it gets, and would skip some of those. The skipped rows are not sent
-// in their place, since the app may count on the query to keep them from that client.
-func checkOffsets(q query.Query) error {
-	if q.Skip > 0 {
-		return fmt.Errorf("%w: a query that is synced cannot have an Offset, since the client would lack the rows to skip; "+
-			"page with After, or add the offset to the Limit and use Offset in the client", query.ErrInvalid)
-	}
-	for _, r := range q.Related {
-		if err := checkOffsets(r.Query); err != nil {
 			return err
 		}
 	}

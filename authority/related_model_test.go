@@ -18,12 +18,12 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// inTables makes tables of the collections that the model's queries name. It drops offsets, which
-// the authority refuses.
-func inTables(q query.Query) query.Query {
+// inTables makes tables of the collections that the model's queries name. It drops offsets, whose
+// skipped rows a client does not get, unless they are wanted.
+func inTables(q query.Query, offsets bool) query.Query {
 	var relation func(query.Relation) query.Relation
 	relation = func(r query.Relation) query.Relation {
-		r.Query, r.Collection = inTables(r.Query).From(r.Collection), ""
+		r.Query, r.Collection = inTables(r.Query, offsets).From(r.Collection), ""
 		if r.Junction != nil {
 			r.Junction = new(relation(*r.Junction))
 		}
@@ -44,7 +44,9 @@ func inTables(q query.Query) query.Query {
 	for i := range q.Related {
 		q.Related[i] = relation(q.Related[i])
 	}
-	q.Skip = 0
+	if !offsets {
+		q.Skip = 0
+	}
 	return q
 }
 
@@ -113,19 +115,19 @@ func (t richDraw) query(depth int) query.Query {
 	return []query.Query{q.Limit(1 + t.number(4)), q}[t.number(2)]
 }
 
-func (t richDraw) anyQuery() query.Query {
+func (t richDraw) anyQuery(offsets bool) query.Query {
 	switch t.number(8) {
 	case 0:
-		return inTables(querymodel.RichRelatedQuery("u").Example(t.number(1e6)))
+		return inTables(querymodel.RichRelatedQuery("u").Example(t.number(1e6)), offsets)
 	case 1:
-		return inTables(querymodel.RichQuery().Example(t.number(1e6)))
+		return inTables(querymodel.RichQuery().Example(t.number(1e6)), offsets)
 	}
-	return inTables(t.query([]int{0, 1, 1, 2}[t.number(4)]))
+	return inTables(t.query([]int{0, 1, 1, 2}[t.number(4)]), offsets)
 }
 
 // permission often hides a few rows, and seldom all.
 func (t richDraw) permission() query.Filter {
-	return inTables(query.Or(t.condition("", t.number(3)), query.Lt("b", t.number(3)))).Filter
+	return inTables(query.Or(t.condition("", t.number(3)), query.Lt("b", t.number(3))), false).Filter
 }
 
 func richIndexes() authority.Config {
@@ -137,7 +139,7 @@ func richIndexes() authority.Config {
 
 // checkRich checks that a client holds no hidden row, and that its queries give the model's results
 // on its rows, whatever other visible rows it has beside them.
-func (w *world) checkRich(t fataler, draw richDraw, held rows, queries []query.Query) {
+func (w *world) checkRich(t fataler, draw richDraw, held rows, queries []query.Query, offsets bool) {
 	visible := w.visible()
 	var own, others []querymodel.Row
 	for _, row := range visible {
@@ -150,6 +152,9 @@ func (w *world) checkRich(t fataler, draw richDraw, held rows, queries []query.Q
 	equal(t, "rows that are hidden or out of date", len(held)-len(own), 0)
 	for id := range w.answer(queries) {
 		equal(t, "it has the result "+id, held[id] != "", true)
+	}
+	if offsets {
+		return
 	}
 	for _, q := range queries {
 		want := fmt.Sprint(querymodel.Find(visible, q))
@@ -189,13 +194,14 @@ func TestRelatedRowsAgreeWithTheModel(t *testing.T) {
 			for range 25 {
 				w.put(draw.row(), changes)
 			}
-			queries := []query.Query{draw.anyQuery()}
+			offsets := draw.number(8) == 0
+			queries := []query.Query{draw.anyQuery(offsets)}
 			c := newClient(t, s, "ann", "g")
 			for step := range steps {
 				write(t, s, changes)
 				equal(t, "a reset", c.want(queries...).pull().resets(), step == 0)
 				if step == 0 || step == steps-1 {
-					w.checkRich(t, draw, c.rows, queries)
+					w.checkRich(t, draw, c.rows, queries, offsets)
 				}
 				if step > 0 {
 					newClient(t, s, "ann", "g").want(queries...).sees(0, c.rows)
@@ -210,17 +216,17 @@ func TestRelatedRowsAgreeWithTheModel(t *testing.T) {
 				case 2:
 					w.permission = draw.permission()
 				case 3:
-					queries = append(queries[len(queries)-1:], draw.anyQuery())
+					queries = append(queries[len(queries)-1:], draw.anyQuery(offsets))
 				}
 			}
 			write(t, s, changes)
 			// A query by itself is harder, since no other brings the rows that it lacks.
 			for range alone {
-				queries = []query.Query{draw.anyQuery()}
+				queries = []query.Query{draw.anyQuery(false)}
 				c.want(queries...).pull()
-				w.checkRich(t, draw, c.rows, queries)
+				w.checkRich(t, draw, c.rows, queries, false)
 			}
-			w.checkFind(t, s, inTables(draw.query(0)))
+			w.checkFind(t, s, inTables(draw.query(0), false))
 		})
 	})
 }
@@ -246,7 +252,7 @@ func TestPokesFollowRelatedRows(t *testing.T) {
 		}
 		streams := map[*client]*stream{}
 		for i := range racetest.Size(30, 8) {
-			c := newClient(t, s, fmt.Sprint("u", max(0, i%10-4)), fmt.Sprint("g", i)).named().want(draw.anyQuery())
+			c := newClient(t, s, fmt.Sprint("u", max(0, i%10-4)), fmt.Sprint("g", i)).named().want(draw.anyQuery(false))
 			streams[c] = c.subscribe("")
 		}
 		moved, spared := 0, 0

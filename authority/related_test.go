@@ -135,34 +135,6 @@ func TestWhatTheAuthorityCannotAnswerIsRefused(t *testing.T) {
 	}
 }
 
-// A client that ran such a query over its rows would skip some of the results themselves.
-func TestAQueryThatIsSyncedHasNoOffset(t *testing.T) {
-	t.Parallel()
-	page, notes := query.All().Offset(1).Limit(1), query.OnTable("id", "notes", "todo")
-	s := newPlace(t, "sqlite").open(t, authority.Config{})
-	write(t, s, rows{"t/a": `{"id":1}`, "t/b": `{"id":2}`})
-	for name, q := range map[string]query.Query{
-		"its own":      page,
-		"an include's": query.All().Include("notes", notes.Select(page)),
-		"a nested one": query.All().Join("note", notes.Select(query.All().LeftJoin("reply", notes.Select(page)))),
-	} {
-		r := newClient(t, s, "ann", "g").want(q.From("t")).ask()
-		equal(t, fmt.Sprintf("%s: %d %q is a refusal", name, r.status, r.Detail), r.status == http.StatusBadRequest && strings.Contains(r.Detail, "Offset"), true)
-	}
-
-	var found []struct{ ID int }
-	check(t, s.Read(t.Context(), func(r authority.Reader) error { return r.Find(t.Context(), page.From("t"), &found) }))
-	equal(t, "what the app itself finds", fmt.Sprint(found), "[{2}]")
-
-	byDefault, err := authority.Open(t.Context(), newPlace(t, "sqlite").store, authority.Config{
-		Authenticate: authority.Anonymous, Default: func(authority.Identity) []query.Query { return []query.Query{page} },
-	})
-	if err == nil {
-		check(t, byDefault.Close())
-	}
-	equal(t, fmt.Sprintf("%v refuses a default query", err), errors.Is(err, query.ErrInvalid), true)
-}
-
 func TestAPermissionOnRelatedRowsGuardsSingleRows(t *testing.T) {
 	t.Parallel()
 	s := newPlace(t, "sqlite").open(t, authority.Config{Permission: onlyMembers, AllowRow: func(authority.Identity, string, string, string) bool { return true }})

@@ -35,9 +35,6 @@ func (a *asked) again() bool { return a.call.Again || a.call.Window != nil && a.
 // with returns a with a valid query, narrowed to the call's window. A query that has its own limit,
 // cursor or relations stays whole.
 func (a *asked) with(q query.Query) (next *asked, err error) {
-	if err := checkOffsets(q); err != nil {
-		return nil, err
-	}
 	next = &asked{call: a.call, bytes: a.bytes, adapt: a.adapt, built: q}
 	if a.adapt != nil {
 		q = a.adapt(q)
@@ -53,7 +50,7 @@ func (a *asked) with(q query.Query) (next *asked, err error) {
 			return nil, fmt.Errorf("%w: a window cannot test for related rows", query.ErrInvalid)
 		}
 	}
-	if w == nil || q.Take != nil || q.Start != nil || view.Relates(q) {
+	if w == nil || q.Take != nil || q.Skip > 0 || q.Start != nil || view.Relates(q) {
 		next.selection, err = view.Select(q, nil, nil)
 		return next, err
 	}

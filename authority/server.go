@@ -102,12 +102,6 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 	if err != nil {
 		return err
 	}
-	defaults := s.defaultQueries()
-	for _, q := range defaults {
-		if err := checkOffsets(q); err != nil {
-			return fmt.Errorf("a default query: %w", err)
-		}
-	}
 	backend, err := store.Prepare(ctx, in)
 	if err != nil {
 		return err
@@ -119,7 +113,7 @@ func (s *Server) open(ctx context.Context, in Store) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := s.db.Read(ctx, func(tx *store.Tx) error { return s.findSQLTables(tx, defaults) }); err != nil {
+	if err := s.db.Read(ctx, s.findSQLTables); err != nil {
 		return errors.Join(err, s.db.Close())
 	}
 	return nil

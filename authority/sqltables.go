@@ -23,7 +23,7 @@ func errSQLTable(table string) error {
 }
 
 // findSQLTables notes the app's SQL tables, and fails if the configuration names one.
-func (s *Server) findSQLTables(tx *store.Tx, defaults []query.Query) error {
+func (s *Server) findSQLTables(tx *store.Tx) error {
 	names, err := tx.SQLTables()
 	if err != nil {
 		return err
@@ -35,7 +35,7 @@ func (s *Server) findSQLTables(tx *store.Tx, defaults []query.Query) error {
 	for _, name := range s.config.AlsoInSQL {
 		delete(s.sqlTables, strings.ToLower(name))
 	}
-	named := slices.Concat(slices.Sorted(maps.Keys(s.config.Indexes)), slices.Sorted(maps.Keys(s.config.CompoundIndexes)), view.Tables(defaults...))
+	named := slices.Concat(slices.Sorted(maps.Keys(s.config.Indexes)), slices.Sorted(maps.Keys(s.config.CompoundIndexes)), view.Tables(s.defaultQueries()...))
 	table, found, err := s.onlyInSQL(tx, named)
 	if found {
 		return errSQLTable(table)
