@@ -59,6 +59,7 @@ func (p *pass) checkPageZero(ctx context.Context) error {
 		case zeroDone:
 			return nil
 		case zeroFound:
+			c.countsFromZero = true
 			p.looks = 0
 			p.restart()
 			return jsonstream.Malformed("page 0 has rows that page 1 lacks; %s, and otherwise give it 1", c.pager.fromZero())
@@ -83,9 +84,11 @@ func (p *pass) askPageZero(ctx context.Context) error {
 		zero.Keys += key
 		zero.Rows++
 	})
-	switch {
-	case err != nil:
+	if err != nil {
 		return p.judgeZeroFailure(ctx, err)
+	}
+	p.conn.zeroFailures = 0
+	switch {
 	case zero.Rows == 0:
 		p.conn.countsFromOne, p.zero.next = p.Look.Read > 0, zeroDone
 	case p.Look.repeats(zero):
@@ -103,6 +106,11 @@ func (p *pass) judgeZeroFailure(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil, answered && turnsAway(answer):
 		return err
+	case c.countsFromZero && answered && answer.RetryAfter > 0:
+		return err
+	case c.countsFromZero:
+		p.zero.next = zeroFound // a refusal would end the run, and the next one would know nothing
+		return nil
 	case answered && retry.BlamesRequest(answer):
 		c.countsFromOne = true
 		return nil
@@ -152,8 +160,10 @@ func (p *pass) comparePageOne(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// During a wait, some rows may well slide from a real page 0 onto page 1.
-	if shared && (!p.zero.waited || !own) {
+	// During a wait, some rows may well slide from a real page 0 onto page 1. That is also
+	// the likely cause if page 0 has been real before.
+	maySlide := p.zero.waited || p.conn.countsFromZero
+	if shared && (!maySlide || !own) {
 		p.conn.countsFromOne = true
 	} else {
 		p.zero.next = zeroFound

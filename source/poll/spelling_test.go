@@ -162,6 +162,56 @@ func TestAPassingFaultDoesNotHidePageZero(t *testing.T) {
 	}
 }
 
+func TestAPageZeroThatWasFoundIsNotForgotten(t *testing.T) {
+	for name, later := range map[string]map[string]reply{
+		"a fault":        {"p=0": {status: 500}},
+		"a refusal":      {"p=0": {status: 404}},
+		"a row has slid": {"p=1": ok(array(ann, bob))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.api(map[string]reply{"p=0": ok(array(ann)), "p=1": ok(array(bob)), "p=2": ok(array())})
+			a.Pages.NumberParam = "p"
+			s := r.stepper(a.URL)
+			if err := s.pull(); !errors.Is(err, source.ErrMalformed) {
+				t.Fatalf("got %v", err)
+			}
+			for at, answer := range later {
+				a.set(at, answer)
+			}
+			for range 4 {
+				if err := s.pull(); !strings.Contains(fmt.Sprint(err), "count from 0") {
+					t.Fatalf("HonestPass: the pass gave %v, and left %s", err, r.rows())
+				}
+			}
+		})
+	}
+}
+
+func TestScatteredFailuresOfPageZeroDoNotAddUp(t *testing.T) {
+	r := newRig(t)
+	a := &api{replies: map[string]reply{"p=0": ok(array()), "p=1": ok(array())}}
+	var failNext atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if req.URL.RawQuery == "p=0" && failNext.Swap(false) {
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		}
+		a.ServeHTTP(w, req)
+	}))
+	t.Cleanup(server.Close)
+	s := r.stepper(poll.URL{URL: server.URL, Key: id(), Pages: poll.Pages{NumberParam: "p"}})
+	for range 3 { // an empty list does not show where it counts from
+		failNext.Store(true)
+		r.must(s.pull())
+	}
+	a.set("p=0", ok(array(ann)))
+	failNext.Store(true)
+	if err := s.pull(); !errors.Is(err, source.ErrMalformed) {
+		t.Errorf("HonestPass: the pass gave %v, and left %s", err, r.rows())
+	}
+}
+
 func TestPageZeroIsCheckedAtOneRequestATime(t *testing.T) {
 	spent := []string{"X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "60"}
 	for name, c := range map[string]struct {

@@ -129,8 +129,9 @@ type urlConn struct {
 	unproven unproven // the oldest pull whose doubts remain
 	cutOff   cutOff   // the latest look that was cut off short of stored rows
 
-	countsFromOne bool // the server has shown that it has no page 0
-	zeroFailures  int  // how often page 0 has failed since page 1 last did
+	countsFromOne  bool // the server has shown that it has no page 0
+	countsFromZero bool // page 0 has had rows of its own, so no failure shows that there is none
+	zeroFailures   int  // how often page 0 has failed since it was last served or page 1 failed
 }
 
 func (c *urlConn) Close() error { return nil }
