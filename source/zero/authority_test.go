@@ -72,6 +72,20 @@ func TestAWrongKeyIsFoundOutInATableThatTheGroupWasBegunWithout(t *testing.T) {
 	r.Is(r.sync(src).WaitReady(r.Ctx), zero.ErrKeys)
 }
 
+// In such a table, the authority deletes a row by every column that has its key's value.
+func TestAColumnThatEqualsTheKeyByChanceCostsNoGroup(t *testing.T) {
+	r := authorityRig(t)
+	r.put(item{Num: 1, Group: 1}, item{Num: 2, Group: 1}, item{Num: 3, Group: 3})
+	src := items(r.url, zero.Query{Name: "claimcache.subset", Args: query.All().From("others")})
+	src.Keys = map[string][]string{"others": {"num"}}
+	r.OK(r.fresh(src).Close())
+
+	run := r.fresh(items(r.url, zero.Query{Name: "claimcache.subset", Args: query.All().From("items")}))
+	r.Same("the rows", r.revs(run), "1:0 2:0 3:0")
+	_, dials := r.net.seen()
+	r.Same("the group", dials[len(dials)-1].URL.Query().Get("clientGroupID"), r.group())
+}
+
 func TestIdleSubsetsMakeRoomAtTheAuthority(t *testing.T) {
 	r := authorityRig(t)
 	src := items(r.url)

@@ -10,6 +10,9 @@ import (
 	"github.com/claimcache/claimcache/internal/remote/zerowire"
 )
 
+// otherIndex has the unique index that a table has besides its primary key.
+var otherIndex = map[string][]string{"pairs": {"note"}, "items": {"grp", "num"}}
+
 // A group is what the fake keeps of a client group.
 type group struct {
 	purged  bool

@@ -201,7 +201,7 @@ func (f *fake) join(p *peer, user string, init zerowire.Init) {
 		p.joined = true
 		f.desire(p, init.Patch, init.ActiveClients)
 		for table, spec := range g.schema.Tables {
-			if !slices.Equal(spec.PrimaryKey, keyOf(table)) && (table != "pairs" || !slices.Equal(spec.PrimaryKey, []string{"note"})) {
+			if !slices.Equal(spec.PrimaryKey, keyOf(table)) && !slices.Equal(spec.PrimaryKey, otherIndex[table]) {
 				f.fail(p, zerowire.Error{Kind: zerowire.SchemaVersionNotSupported, Message: table + " has no such unique index"})
 				return
 			}

@@ -71,7 +71,30 @@ func (k keys) ofRow(table string, row json.RawMessage) (string, error) {
 	return query.Key(values...), nil
 }
 
-// ofID returns the key that a del or an update names. Its columns show what the server's key is.
+// A keySign is what the deletes of a table's rows show of the server's key. A later sign outranks an earlier.
+type keySign int
+
+const (
+	noDelete keySign = iota
+	// widerKey is a delete by more columns than the key has. A group with such a key sends a change of
+	// the others as a put and a delete of one row, in either order. But the authority also names a column
+	// that equals the key by chance, if the group was begun without the table.
+	widerKey
+	sameKey
+)
+
+// signOf returns what an operation shows, once [keys.ofID] has accepted it.
+func (k keys) signOf(op zerowire.RowOp) keySign {
+	switch {
+	case op.Op != zerowire.OpDel:
+		return noDelete
+	case k[op.Table] != nil && len(columnsOf(op.ID)) > len(k[op.Table]):
+		return widerKey
+	}
+	return sameKey
+}
+
+// ofID returns the key that a del or an update names, which may have further columns. See [widerKey].
 func (k keys) ofID(table string, id json.RawMessage) (string, error) {
 	theirs := columnsOf(id)
 	if slices.ContainsFunc(k[table], func(column string) bool { return !slices.Contains(theirs, column) }) {

@@ -14,8 +14,8 @@ import (
 type changes struct {
 	cleared bool // the rows replace all the stored ones
 	rows    rowLog
-	// tables has each that the rows are of, and whether a delete among them has shown that its key is the server's.
-	tables  map[string]bool
+	// tables has each that the rows are of, and what the deletes among them show of its key.
+	tables  map[string]keySign
 	applied map[string]int64 // by client, the last mutation that the rows reflect
 	results map[zerowire.MutationID]zerowire.Result
 	deleted map[zerowire.MutationID]bool // the results that the server no longer keeps
@@ -25,7 +25,7 @@ type changes struct {
 
 func newChanges() changes {
 	return changes{
-		tables: map[string]bool{}, applied: map[string]int64{}, unexplained: map[string]int64{},
+		tables: map[string]keySign{}, applied: map[string]int64{}, unexplained: map[string]int64{},
 		results: map[zerowire.MutationID]zerowire.Result{}, deleted: map[zerowire.MutationID]bool{},
 	}
 }
@@ -37,8 +37,8 @@ func (c *changes) absorb(later *changes) error {
 		c.rows.Close()
 		clear(c.tables)
 	}
-	for table, shown := range later.tables {
-		c.tables[table] = c.tables[table] || shown
+	for table, sign := range later.tables {
+		c.tables[table] = max(c.tables[table], sign)
 	}
 	maps.Copy(c.applied, later.applied)
 	maps.Copy(c.results, later.results)
@@ -76,7 +76,7 @@ func (p *poke) add(part zerowire.PokePart, k keys) error {
 				return err
 			}
 			p.unkeyed = err
-			p.tables[op.Table] = p.tables[op.Table] || op.Op == zerowire.OpDel
+			p.tables[op.Table] = max(p.tables[op.Table], k.signOf(op))
 		}
 	}
 	p.got = append(p.got, part.Got...)

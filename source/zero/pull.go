@@ -110,20 +110,25 @@ func (p *pull) receive(ctx context.Context, w source.Writer) error {
 //
 // A group that was begun with other keys may know a table's rows by other columns. It would send a change
 // of our key as a put alone, and the old row would stay. Only a delete names those columns, so the
-// queries are given up and asked for again until each table has had one. See [keys.ofID].
+// queries are given up and asked for again until each table has had one. See [keys.ofID] and [keySign].
 func (p *pull) takeNews(ctx context.Context, s *socket) error {
 	patience := hydrateWithin
 	if p.req.Wait {
 		patience = 0
 	}
-	keysAgree := func() bool {
-		_, all := p.from.compareKeys(&s.backlog)
-		return all || !p.hasOtherSchema(p.from)
+	leastSign := func() keySign {
+		if !p.hasOtherSchema(p.from) {
+			return sameKey
+		}
+		_, least := p.from.compareKeys(&s.backlog)
+		return least
 	}
 	for {
+		var sign keySign
 		err := s.obtain(ctx, p.want, patience, func() bool {
 			due := s.backlog.pokes > 0 || !p.req.Wait
-			if due && keysAgree() {
+			sign = leastSign()
+			if due && sign == sameKey {
 				p.news = s.take()
 			}
 			return due
@@ -131,10 +136,13 @@ func (p *pull) takeNews(ctx context.Context, s *socket) error {
 		if err != nil || p.news != nil {
 			return err
 		}
+		if sign == widerKey {
+			return fmt.Errorf("%w: the server deletes a table's rows by more columns than its key has", errOtherKey)
+		}
 		if _, err := s.keepOnly(ctx, nil); err != nil {
 			return err
 		}
-		if err := s.await(ctx, answerWithin, keysAgree); err != nil {
+		if err := s.await(ctx, answerWithin, func() bool { return leastSign() != noDelete }); err != nil {
 			return err
 		}
 	}

@@ -191,6 +191,21 @@ func anotherUniqueColumn(r *rig, old zero.Server) {
 	}
 }
 
+// The old group sends a change of grp as a put and a delete, which both have the narrower key.
+func TestANarrowerKeyLosesNoRow(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, newFake(t).site())
+	r.put(item{Num: 2, Group: 2})
+	wide := items(r.url, all("items"))
+	wide.Keys["items"] = otherIndex["items"]
+	r.OK(r.fresh(wide).Close())
+
+	run := r.fresh(items(r.url, all("items")))
+	r.put(item{Num: 2, Group: 1, Rev: 1})
+	r.OK(run.WaitFresh(r.Ctx))
+	r.Same("the rows", r.revs(run), "2:1")
+}
+
 func TestAGroupWhoseKeysAgreeIsKeptAndCheckedOnce(t *testing.T) {
 	t.Parallel()
 	f := newFake(t)

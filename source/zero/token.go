@@ -63,23 +63,23 @@ func (t token) after(news *backlog) token {
 	return t
 }
 
-// compareKeys returns SameKeys as it is after news, and reports whether that has every table of which news has rows.
-func (t token) compareKeys(news *backlog) (same []string, all bool) {
+// compareKeys returns SameKeys as it is after news, and the least sign among the tables of which news has rows.
+func (t token) compareKeys(news *backlog) (same []string, least keySign) {
 	if !news.cleared {
 		same = slices.Clone(t.SameKeys)
 	}
-	all = true
-	for table, shown := range news.tables {
+	least = sameKey
+	for table, sign := range news.tables {
 		switch {
 		case slices.Contains(same, table):
-		case shown:
+		case sign == sameKey:
 			same = append(same, table)
 		default:
-			all = false
+			least = min(least, sign)
 		}
 	}
 	slices.Sort(same)
-	return same, all
+	return same, least
 }
 
 // checkable reports whether a connection that desires want would show that the server has begun
