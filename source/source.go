@@ -87,8 +87,7 @@ type Info struct {
 	Groups bool
 	// Confirms says that a pull or a load which does not wait has every write that the app's
 	// API had accepted before it began, at least with [Request.Confirm]. It suits a source that
-	// reports no transactions, or whose server may use an ID again: such a fetch is then what confirms
-	// a write whose [Receipt] names one.
+	// reports no transactions: such a fetch then also confirms a write whose [Receipt] names one.
 	Confirms bool
 }
 

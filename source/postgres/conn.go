@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ type conn struct {
 	env      source.Env
 	config   *config
 	owner    string // see ownerOf
+	boot     string // when the server started, by the engine's last token, or else by the first step
 
 	control link    // for statements that are over at once
 	reader  link    // for views
@@ -140,13 +142,12 @@ func (c *conn) run(ctx context.Context, stored []byte, w source.Writer, do func(
 	s := &step{conn: c, w: w}
 	defer s.doubts.Close()
 	var err error = &restart{}
-	var boot string // of the server, as far as the engine knows
 	if stored != nil {
 		s.at, err = parseToken(stored)
 		if err != nil {
 			return source.Result{}, err
 		}
-		boot = s.at.Boot
+		c.boot = s.at.Boot
 		c.markStep(true)
 		err = do(s)
 	}
@@ -170,7 +171,9 @@ func (c *conn) run(ctx context.Context, stored []byte, w source.Writer, do func(
 		return source.Result{}, fmt.Errorf("postgres: %w", err)
 	}
 	// Nothing tells a restart from a restore to a point that the copy had not passed.
-	s.result.Token, s.result.Restarted = s.at.encode(), s.diverged || s.at.Boot != boot
+	s.result.Restarted = stored != nil && s.diverged || c.boot != "" && c.boot != s.at.Boot
+	c.boot = cmp.Or(c.boot, s.at.Boot)
+	s.result.Token = s.at.encode()
 	return s.result, nil
 }
 

@@ -55,9 +55,7 @@ func (d Database) Describe() (source.Info, error) {
 	if err != nil {
 		return source.Info{}, fmt.Errorf("postgres: %w", err)
 	}
-	// A view that begins after a receipt confirms the write. A transaction's ID would not, since the
-	// copy may have had it from the server as it was before a restore.
-	info := source.Info{Identity: identity(config, d.Tables), Mode: cmp.Or(d.Mode, source.Eager), Confirms: true}
+	info := source.Info{Identity: identity(config, d.Tables), Mode: cmp.Or(d.Mode, source.Eager)}
 	if d.Mode == source.OnDemand {
 		info.Subsets = source.Streaming
 	}

@@ -22,7 +22,7 @@ type Pool interface {
 }
 
 // Send returns a function for cache.Send that makes each mutation exactly once. It runs write in
-// the transaction that stores the mutation's key, and returns that transaction's ID.
+// the transaction that stores the mutation's key, and that transaction's ID confirms the mutation.
 //
 // A mutation is refused if write returns a [source.Permanent] error, breaks a constraint or a row
 // policy, has a value that does not fit, or meets a RAISE EXCEPTION whose code is not that of a
@@ -53,6 +53,10 @@ func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutatio
 			err = commitToDisk(ctx, tx)
 		}
 		switch {
+		case err == nil && m.Attempted:
+			// The server may have been restored since the first attempt, and be using an ID that the
+			// copy has already seen. So a view from now on is the proof.
+			return source.Receipt{}, nil
 		case err == nil:
 			return receipt, nil
 		case refuses(err):

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/jackc/pgx/v5"
@@ -191,13 +192,16 @@ func (r *rig) outbox() []cache.Mutation {
 	return all
 }
 
-// The write reaches a restored server, and gets an ID that the copy's last snapshot covers.
+// A second attempt reaches a restored server, and gets an ID that the copy's last snapshot covers.
 func TestASnapshotFromBeforeARestoreConfirmsNothing(t *testing.T) {
 	t.Parallel()
 	cluster := pgtest.Start(t)
 	r := newRig(t, cluster, twoRows+"; "+postgres.WritesTable, "a")
 	restore, requests := cluster.Save(t), shutGate()
 	r.start(paused, cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
+		if !m.Attempted {
+			return source.Receipt{}, errors.New("the server is down")
+		}
 		if err := requests.Pass(ctx); err != nil {
 			return source.Receipt{}, err
 		}
@@ -206,7 +210,10 @@ func TestASnapshotFromBeforeARestoreConfirmsNothing(t *testing.T) {
 	r.agrees()
 	id, err := r.run.Mutate(r.ctx, mutate.Update("a", "1", map[string]int{"n": 1}))
 	r.must(err)
-	r.untilHeld(requests)
+	r.await("the second attempt", func() bool {
+		r.must(r.run.WaitFresh(r.ctx)) // which ends the sender's pause
+		return requests.Held.Load() > 0
+	})
 	r.useTransactionIDs()
 	r.must(r.run.WaitFresh(r.ctx))
 	restore(true)
@@ -214,6 +221,39 @@ func TestASnapshotFromBeforeARestoreConfirmsNothing(t *testing.T) {
 	r.must(r.run.WaitConfirmed(r.ctx, id))
 	if len(r.rows(query.Eq("n", 1).From("a"))) != 1 {
 		t.Fatal(campaign.Violated("NoFalseConfirm", "a write is confirmed, and the rows lack it"))
+	}
+}
+
+// The receipt comes before the copy's first commit, and names a transaction that is still open.
+func TestAWriteIsSentOnceAndConfirmedByItsTransaction(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Start(t), twoRows, "a")
+	r.gates = barrier{"a": shutGate()}
+	conn, err := pgx.Connect(r.ctx, r.url)
+	r.must(err)
+	defer conn.Close(r.ctx)
+	var sends atomic.Int64
+	r.start(cache.Send(func(ctx context.Context, _ source.Mutation) (receipt source.Receipt, err error) {
+		sends.Add(1)
+		if _, err := conn.Exec(ctx, "BEGIN; UPDATE a SET n = n + 1 WHERE id = 1"); err != nil {
+			return receipt, err
+		}
+		err = conn.QueryRow(ctx, "SELECT pg_current_xact_id()::text::int8").Scan(&receipt.Transaction)
+		return receipt, err
+	}))
+	r.untilHeld(r.gates["a"])
+	id, err := r.run.Mutate(r.ctx, mutate.Update("a", "1", map[string]int{"n": 1}))
+	r.must(err)
+	r.await("the receipt", func() bool { return r.outbox()[0].State == cache.Accepted })
+	r.gates["a"].Open(nil)
+	r.must(r.run.WaitFresh(r.ctx))
+	if len(r.outbox()) == 0 {
+		t.Fatal(campaign.Violated("NoFalseConfirm", "a write is confirmed before its transaction has committed"))
+	}
+	_, err = conn.Exec(r.ctx, "COMMIT")
+	r.must(errors.Join(err, r.run.WaitConfirmed(r.ctx, id)))
+	if n := sends.Load(); n != 1 {
+		t.Errorf("the write was sent %d times", n)
 	}
 }
 
