@@ -54,6 +54,16 @@ func (r *rig) endsWithin(loads int, tap loadTap, wait func(context.Context) erro
 	r.OK(<-done)
 }
 
+// noises are what may go on during every load.
+var noises = map[string]func(c *cardRun, load int){
+	"more waits":    func(c *cardRun, _ int) { c.begin(c.WaitFresh) },
+	"invalidations": func(c *cardRun, _ int) { c.OK(c.Invalidate(c.Ctx, query.All())) },
+	"a slow server": func(c *cardRun, _ int) { c.Clock.Add(2 * time.Minute) },
+	"new demands": func(c *cardRun, load int) {
+		c.begin(func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(100+load))) })
+	},
+}
+
 func TestLaterRequestsStarveNoWaitOnPolledSubsets(t *testing.T) {
 	waits := map[string]func(c *cardRun) func(context.Context) error{
 		"WaitFresh": func(c *cardRun) func(context.Context) error { return c.WaitFresh },
@@ -69,14 +79,6 @@ func TestLaterRequestsStarveNoWaitOnPolledSubsets(t *testing.T) {
 			return func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(3))) }
 		},
 	}
-	noises := map[string]func(c *cardRun, load int){
-		"more waits":    func(c *cardRun, _ int) { c.begin(c.WaitFresh) },
-		"invalidations": func(c *cardRun, _ int) { c.OK(c.Invalidate(c.Ctx, query.All())) },
-		"a slow server": func(c *cardRun, _ int) { c.Clock.Add(2 * time.Minute) },
-		"new demands": func(c *cardRun, load int) {
-			c.begin(func(ctx context.Context) error { return errOnly(c.Find(ctx, inDeck(100+load))) })
-		},
-	}
 	for waitName, wait := range waits {
 		for noiseName, noise := range noises {
 			t.Run(waitName+" among "+noiseName, func(t *testing.T) {
@@ -87,7 +89,7 @@ func TestLaterRequestsStarveNoWaitOnPolledSubsets(t *testing.T) {
 				tap := make(loadTap)
 				c.hook(nil, tap.hold)
 				c.OK(c.Invalidate(c.Ctx, query.All()))
-				c.endsWithin(6, tap, wait(c), func(load int) { noise(c, load) })
+				c.endsWithin(8, tap, wait(c), func(load int) { noise(c, load) })
 			})
 		}
 	}
@@ -148,4 +150,57 @@ func TestLaterWritesStarveNoConfirmationOnPolledSubsets(t *testing.T) {
 	close(<-tap)
 	r.OK(a.run.WaitAllConfirmed(r.Ctx))
 	a.hasConfirmed("a=1 b=1")
+}
+
+func TestAPassingFailureStarvesNoWaitOnPolledSubsets(t *testing.T) {
+	for name, noise := range noises {
+		t.Run(name, func(t *testing.T) {
+			c := newCardRun(t, refetchedCards)
+			c.watchEagerly(inDeck(1)).want(1, 2, 3)
+			c.watchEagerly(inDeck(2)).want(4, 5, 6)
+			c.watchEagerly(inDeck(3)).want(7, 8, 9)
+			c.OK(c.WaitFresh(c.Ctx))
+			tap := make(loadTap)
+			var loads atomic.Int64
+			c.hook(failCalls(func(enginetest.Call) bool { return loads.Add(1)%4 == 2 }, errDepotDown), tap.hold)
+			c.endsWithin(8, tap, c.WaitFresh, func(load int) {
+				c.Clock.Add(time.Minute)
+				noise(c, load)
+			})
+		})
+	}
+}
+
+func TestANewLeadersFirstLoadsStarveNoWaitOnPolledSubsets(t *testing.T) {
+	first := newCardRun(t, refetchedCards)
+	first.wantFound(inDeck(1), 1, 2, 3)
+	c := first.peer().sync("cards", refetchedCards)
+	c.watchEagerly(inDeck(2)).want(4, 5, 6)
+	c.watchEagerly(inDeck(3)).want(7, 8, 9)
+	c.OK(c.WaitFresh(c.Ctx))
+	tap := make(loadTap)
+	c.hook(nil, tap.hold)
+	c.Clock.Add(time.Second)
+	c.OK(first.Close())
+	c.Idle()
+	c.Clock.Add(5 * time.Second)
+	c.endsWithin(6, tap, c.WaitFresh, func(load int) { noises["new demands"](c, load) })
+}
+
+func TestAPolledSubsetThatIsRefusedHoldsUpNoWrite(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0}, bin{"b", 0})
+	var refuses atomic.Bool
+	errTooLarge := errors.New("too large")
+	refused := func(call enginetest.Call) bool {
+		return refuses.Load() && queryTexts(*call.Subset)[0] == queryTexts(query.ByKey("b"))[0]
+	}
+	a := r.synced(enginetest.Source{Server: &r.stream, Info: refetchedCards, Before: failCalls(refused, source.Permanent(errTooLarge))}, r.api(noReceipt))
+	a.watch(a.view, query.ByKey("a")).reaches("a=0")
+	a.watch(a.view, query.ByKey("b")).reaches("b=0")
+	refuses.Store(true)
+	a.confirmed(a.mutate(setBin("a", 1)))
+	r.Is(a.run.WaitFresh(r.Ctx), errTooLarge)
+	refuses.Store(false)
+	a.fresh()
 }

@@ -9,8 +9,8 @@
 //     large. When Pull has returned, one transaction makes the rows and the new token visible.
 //
 // The decisions do no I/O and read no clock. They are methods of the planner: plan.go says what
-// to do next, outcome.go what to make of a step's end, queue.go when each subset is due, and
-// evict.go which subsets to give up.
+// to do next, outcome.go what to make of a step's end, queue.go when each subset is due, evict.go
+// which subsets to give up, and round.go when a source with no stream has got fresh.
 //
 // Two things can stand between the source and the batch. If the source lists its whole data set,
 // listing.go lets through only what differs. If it serves subsets, load.go calls its Load, and

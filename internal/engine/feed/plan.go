@@ -127,6 +127,9 @@ func (p *planner) observe(at look) {
 	if !at.now.Before(p.hold.Due(at.now)) {
 		p.hold = retry.Backoff{} // or a clock that steps back would land in it again
 	}
+	if p.round != nil {
+		p.updateRound(at)
+	}
 	if p.servesSubsets() {
 		p.updateQueue(at)
 	}

@@ -50,7 +50,7 @@ func onDemand(s *scene)  { s.p.info.Mode, s.at.Evidence = source.OnDemand, gener
 func refetches(s *scene) { onDemand(s); s.p.info.Refetch, s.p.info.Every = true, time.Minute }
 func polls(s *scene)     { s.p.info.Every = time.Minute }
 func ticket(s *scene)    { s.at.Asked++ }
-func inRound(s *scene)   { s.p.round = &round{began: s.at} }
+func inRound(s *scene)   { s.p.round = newRound(s.at) }
 func tried(s *scene)     { s.p.tried = s.at.Asked }
 func resync(s *scene)    { ticket(s); s.at.Resync = s.at.Asked }
 func empty(s *scene)     { s.at.Evidence, s.at.tokens.Token = generation.Unknown, nil }
@@ -158,7 +158,8 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"a new leader needs no ticket for a round": {[]edit{refetches, func(s *scene) { s.p.synced = false }}, beginRound{}},
 		"a later demand puts off no round":         {[]edit{refetches, ticket, inRound, stores(first)}, endRound{}},
 		"nor does a later ticket":                  {[]edit{refetches, ticket, inRound, ticket}, endRound{}},
-		"unless the round is backing off":          {[]edit{refetches, ticket, stores(failing), failedLately, inRound, ticket}, beginRound{}},
+		"which cuts its backoff short":             {[]edit{refetches, ticket, stores(failing), failedLately, inRound, ticket}, plan{subset: &failing}},
+		"a first round makes way for a ticket":     {[]edit{refetches, stores(stale), inRound, ticket}, beginRound{}},
 		"and is answered when nothing is due":      {[]edit{refetches, ticket, inRound}, endRound{}},
 		"or only a refused subset is":              {[]edit{refetches, ticket, stores(refused), failedLately, inRound}, endRound{}},
 		"but not while a load backs off":           {[]edit{refetches, ticket, stores(failing), failedLately, inRound}, inASecond},

@@ -26,14 +26,24 @@ type loadQueue struct {
 
 // A task is a subset's next load.
 type task struct {
-	due  time.Time
-	turn turn
-	id   int64
-	key  demand.Key
+	urgency urgency
+	due     time.Time // zero if it is requested
+	turn    turn
+	id      int64
+	key     demand.Key
 }
 
+// An urgency is what orders tasks first.
+type urgency uint8
+
+const (
+	requested urgency = iota // somebody is waiting for it
+	aged                     // it has only grown stale
+	notDue
+)
+
 func (t task) before(u task) bool {
-	return cmp.Or(t.due.Compare(u.due), cmp.Compare(t.turn.since, u.turn.since), cmp.Compare(t.id, u.id)) < 0
+	return cmp.Or(cmp.Compare(t.urgency, u.urgency), t.due.Compare(u.due), cmp.Compare(t.turn.since, u.turn.since), cmp.Compare(t.id, u.id)) < 0
 }
 
 // A turn is a wanted subset's place in line. Loads go in the order in which they were asked for,
@@ -70,11 +80,14 @@ func (q *loadQueue) set(s demand.Subset, t task) {
 	}
 }
 
-func (q *loadQueue) first() task {
-	if t, found := q.order.Min(); found {
-		return t
-	}
-	return task{due: wall.Never()}
+// first returns the first task that is no more urgent than u.
+func (q *loadQueue) first(u urgency) task {
+	first := task{urgency: notDue, due: wall.Never()}
+	q.order.Ascend(task{urgency: u}, func(t task) bool {
+		first = t
+		return false
+	})
+	return first
 }
 
 // updateQueue starts afresh if subsets are gone, or the clock has stepped back.
@@ -93,15 +106,23 @@ func (p *planner) updateQueue(at look) {
 	}
 	q.rev, q.now = at.catalog.Rev, at.now
 
+	for t := q.first(notDue); !t.due.After(at.now); t = q.first(notDue) {
+		p.requeue(at, t)
+	}
 	// The reason for a load can lapse with time alone, as when a subset has not been read for long.
-	for !q.first().due.After(at.now) {
-		s, _ := at.catalog.Find(q.first().key)
-		t := p.taskFor(at, s, q.first())
-		if !t.due.After(at.now) {
+	for t := q.first(requested); t.urgency != notDue; t = q.first(requested) {
+		if p.requeue(at, t).urgency == t.urgency {
 			break
 		}
-		q.set(s, t)
 	}
+}
+
+// requeue returns what has become of a task by now, and puts that in its place.
+func (p *planner) requeue(at look, last task) task {
+	s, _ := at.catalog.Find(last.key)
+	t := p.taskFor(at, s, last)
+	p.queue.set(s, t)
+	return t
 }
 
 // nextLoad returns the subset to load now, or else when one may be due. One that a
@@ -110,14 +131,14 @@ func (p *planner) nextLoad(at look) (subset *demand.Subset, due time.Time) {
 	if !p.servesSubsets() {
 		return nil, wall.Never()
 	}
-	next := p.queue.first()
+	next := p.queue.first(requested)
 	for key := range at.awaited {
 		s, _ := at.catalog.Find(key)
 		if t := p.taskFor(at, s, p.queue.tasks[key]); t.before(next) {
 			next = t
 		}
 	}
-	if next.due.After(at.now) {
+	if next.urgency == notDue {
 		return nil, next.due
 	}
 	s, _ := at.catalog.Find(next.key)
@@ -130,7 +151,16 @@ func (p *planner) taskFor(at look, s demand.Subset, last task) task {
 	if !s.Wanted() || s.Failed == s.Asked {
 		due = wall.Later(due, p.loadBackoff[s.ID].Due(at.now))
 	}
-	return task{due, turnOf(s, last, at.catalog.Rev), s.ID, s.Key}
+	t := task{due: due, turn: turnOf(s, last, at.catalog.Rev), id: s.ID, key: s.Key}
+	switch {
+	case due.After(at.now):
+		t.urgency = notDue
+	case s.Wanted():
+		t.urgency, t.due = requested, time.Time{}
+	default:
+		t.urgency = aged
+	}
+	return t
 }
 
 // staleAt returns when a subset needs loading, backoff aside.

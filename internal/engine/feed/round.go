@@ -2,6 +2,7 @@ package feed
 
 import (
 	"context"
+	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/change"
 	"github.com/claimcache/claimcache/internal/base/wall"
@@ -15,49 +16,67 @@ import (
 //  2. Those that are demanded are loaded again, once each.
 //  3. The tickets and the accepted mutations from before step 1 are answered.
 //
-// What is asked meanwhile waits for the next round, so that it cannot put off this one for ever.
-type round struct{ began look }
+// A ticket that is asked meanwhile waits for the next round, so that it cannot put off this one for ever.
+type round struct {
+	began   look
+	owed    []demand.Subset // as they were then, without some that need no load any more
+	hurried int64           // the last ticket that has cut the pauses short
+}
 
-// needsRound reports whether a round should begin. A new leader's first one needs no ticket.
+func newRound(at look) *round {
+	return &round{began: at, owed: slices.Collect(at.catalog.Since(0)), hurried: at.Asked}
+}
+
+// needsRound reports whether a round should begin. A new leader's first one needs no ticket, and
+// makes way for one that has.
 func (p *planner) needsRound(at look) bool {
-	return p.info.Refetch && p.round == nil && (at.Asked > at.Served || !p.synced)
+	switch {
+	case !p.info.Refetch:
+		return false
+	case p.round == nil:
+		return at.Asked > at.Served || !p.synced
+	}
+	return at.Asked > at.Served && p.round.began.Asked <= at.Served
+}
+
+// updateRound strikes off subsets until it meets one that is still owed.
+func (p *planner) updateRound(at look) {
+	r := p.round
+	for len(r.owed) > 0 && !p.owes(at, r.owed[0]) {
+		r.owed = r.owed[1:]
+	}
+	// Somebody has just begun to wait, and should not sit out a backoff.
+	if at.Asked > r.hurried && len(p.loadBackoff) > 0 {
+		for id, backoff := range p.loadBackoff {
+			p.loadBackoff[id] = backoff.Cut()
+		}
+		p.queue.order = nil
+	}
+	r.hurried = at.Asked
+}
+
+// owes reports whether the round must still load a subset, now or after its backoff.
+func (p *planner) owes(at look, before demand.Subset) bool {
+	s, _ := at.catalog.Find(before.Key)
+	unloaded := s.ID == before.ID && s.Served == before.Served && s.LoadedAt.Equal(before.LoadedAt.Time)
+	// One that is refused, or has no rows and fails while the source works, holds up only those who need it.
+	hopeless := s.Refused || !s.Settled && s.Failed == s.Asked && s.Failure != at.Failure
+	return unloaded && at.demands(s) && !hopeless && !p.staleAt(at, s).After(at.now)
 }
 
 // nextRefetch returns the next action for a source with no stream.
 func (p *planner) nextRefetch(at look) action {
-	subset, loadDue := p.nextLoad(at)
-	if p.round != nil && (subset == nil || !p.owes(at, *subset)) && !p.owesAny(at) {
-		heldUntil := at.heldUntil()
-		if !at.now.Before(heldUntil) {
+	subset, wake := p.nextLoad(at)
+	if p.round != nil && len(p.round.owed) == 0 {
+		if !at.now.Before(at.heldUntil()) {
 			return endRound{}
 		}
-		loadDue = wall.Earlier(loadDue, heldUntil)
+		wake = wall.Earlier(wake, at.heldUntil())
 	}
-	switch {
-	case subset != nil:
+	if subset != nil {
 		return p.planStep(at, subset)
-	case p.round != nil && at.Asked > p.round.began.Asked:
-		return beginRound{} // somebody has just begun to wait, and should not sit out a backoff
 	}
-	return sleep{loadDue}
-}
-
-// owes reports whether the round must still load a subset, now or after its backoff.
-func (p *planner) owes(at look, s demand.Subset) bool {
-	before, _ := p.round.began.catalog.Find(s.Key)
-	unloaded := s.ID == before.ID && s.Served == before.Served && s.LoadedAt.Equal(before.LoadedAt.Time)
-	// One that has no rows and fails while the source works holds up nothing but its own reads.
-	hopeless := !s.Settled && s.Failed == s.Asked && s.Failure != at.Failure
-	return unloaded && at.demands(s) && !hopeless && !p.staleAt(at, s).After(at.now)
-}
-
-func (p *planner) owesAny(at look) bool {
-	for s := range at.catalog.Since(0) {
-		if p.owes(at, s) {
-			return true
-		}
-	}
-	return false
+	return sleep{wake}
 }
 
 func (w *worker) beginRound(ctx context.Context, at look) error {
@@ -71,7 +90,7 @@ func (w *worker) beginRound(ctx context.Context, at look) error {
 			return err
 		}
 	}
-	w.planner.round = &round{began: at}
+	w.planner.round = newRound(at)
 	return nil
 }
 

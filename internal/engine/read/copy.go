@@ -82,9 +82,9 @@ type Copy struct {
 
 	// Partial answers from whatever rows are stored.
 	Partial bool
-	// Awaited is the catalog as the read first saw it. The read waits for the loads that had been asked
-	// for by then, unless they fail, but not for later ones, which might never end. With nil it takes
-	// stored rows as they are.
+	// Awaited is the catalog as the read first saw it. The read waits for a subset that is due to be loaded
+	// again, unless that fails, or its rows come from a load that was asked for after the one that the read
+	// first waited for: more requests might never end. With nil it takes stored rows as they are.
 	Awaited *demand.Catalog
 
 	// Used lists the subsets that answers came from.
@@ -137,7 +137,7 @@ func (s *Copy) awaits(subset demand.Subset) bool {
 		return false
 	}
 	first, _ := s.Awaited.Find(subset.Key)
-	return subset.Served < first.Asked
+	return subset.Served <= max(first.Asked, 1) // a new subset's first ticket is 1
 }
 
 func (s *Copy) lack(key demand.Key, again bool) error {

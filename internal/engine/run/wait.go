@@ -146,7 +146,27 @@ func (r *Run) insist(ctx context.Context, wants wish) error {
 		r.kicks.raise()
 	}
 	req := &request{wants: wants}
-	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) { return req.answered(ctx, r, b) })
+	return r.Until(ctx, r.unconfirmed, func(b *session.Binding) (bool, error) {
+		if answered, err := req.answered(ctx, r, b); !answered || err != nil || !r.config.Feed.Info.Refetch {
+			return answered, err
+		}
+		return true, b.Read(ctx, func(a admit.Admission) error { return r.checkRefetched(a, b) })
+	})
+}
+
+// checkRefetched fails if the run needs stored rows that the source has refused to load again. The
+// leader answers a ticket without them, so that they hold up nobody else.
+func (r *Run) checkRefetched(a admit.Admission, b *session.Binding) error {
+	s, err := read.Take(a, &b.Subsets)
+	if err != nil {
+		return err
+	}
+	for subset := range s.Catalog.Since(0) {
+		if subset.Settled && subset.WasRefused && r.demands.watched(subset.Key) {
+			return r.unconfirmed(r.failureOf(subset), nil)
+		}
+	}
+	return nil
 }
 
 // WaitSynced returns once the source has confirmed the copy in a step that began after

@@ -96,6 +96,7 @@ func (c *Catalog) scan(row sqlite.Row) (*Subset, error) {
 		return nil, err
 	}
 	s.Settled, s.Refused = !s.LoadedAt.IsZero(), refused != 0 && s.Failed == s.Asked
+	s.WasRefused = refused != 0 && s.Failed > s.Served
 	if old, ok := c.Find(Key(key)); ok {
 		s.Shape = old.Shape
 	} else {

@@ -70,6 +70,7 @@ type Subset struct {
 	Failure               string // of the load that Failed names
 	// Refused says that the last load asked for has failed for a reason of this subset's own.
 	Refused     bool
+	WasRefused  bool  // it is Refused, or was so until it was asked for again
 	Invalidated int64 // the last request to load it whole, and not only what it lacks
 }
 
