@@ -48,7 +48,7 @@ type Mutation struct {
 	Args json.RawMessage
 	// Edits has an entry for each row that it wrote. Only a [Sender] gets them.
 	Edits []Edit
-	// Attempted tells a [Sender], or the app's Send function, that this file has tried to send it before, so the server may have it.
+	// Attempted tells a [Sender] that this file has tried to send it before, so the server may have it.
 	Attempted bool
 	// Client names who made it to the server, and Number counts that client's mutations from 1.
 	// Each opening of the file is a new client, so two copies of a file never share a number.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -28,42 +29,49 @@ type Pool interface {
 // policy, has a value that does not fit, or meets a RAISE EXCEPTION whose code is not that of a
 // passing failure. After any other error it is sent again.
 func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutation) error) func(context.Context, source.Mutation) (source.Receipt, error) {
+	var failed atomic.Bool
 	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
-		tx, err := pool.Begin(ctx)
-		if err != nil {
+		receipt, err := attempt(ctx, pool, write, m)
+		if failed.Swap(err != nil) {
+			// The server may have been restored meanwhile, and be using an ID that the copy has seen
+			// before that. So a view from now on is the proof.
 			return source.Receipt{}, err
 		}
-		defer func() { _ = tx.Rollback(ctx) }() // after a commit it does nothing, and after a failure the connection ends
+		return receipt, err
+	}
+}
 
-		// This waits for an earlier attempt that is still under way.
-		var receipt source.Receipt
-		err = tx.QueryRow(ctx, `INSERT INTO claimcache_writes (key) VALUES ($1) ON CONFLICT DO NOTHING
-			RETURNING pg_current_xact_id()::text::int8`, m.Key).Scan(&receipt.Transaction)
-		switch {
-		case errors.Is(err, pgx.ErrNoRows):
-			return source.Receipt{}, nil // it has been made, so any view from now on has it
-		case hasCode(err, undefinedTable):
-			return source.Receipt{}, setupError("postgres: the table for the keys of writes is missing", WritesTable)
-		case hasCode(err, insufficientPrivilege):
-			return source.Receipt{}, setupError("postgres: "+err.Error(), "GRANT INSERT ON claimcache_writes TO %s", quote(tx.Conn().Config().User))
-		case err != nil:
-			return source.Receipt{}, fmt.Errorf("postgres: storing the key of a write: %w", err)
-		}
-		if err = write(ctx, tx, m); err == nil {
-			err = commitToDisk(ctx, tx)
-		}
-		switch {
-		case err == nil && m.Attempted:
-			// The server may have been restored since the first attempt, and be using an ID that the
-			// copy has already seen. So a view from now on is the proof.
-			return source.Receipt{}, nil
-		case err == nil:
-			return receipt, nil
-		case refuses(err):
-			return source.Receipt{}, source.Permanent(err)
-		}
+func attempt(ctx context.Context, pool Pool, write func(context.Context, pgx.Tx, source.Mutation) error, m source.Mutation) (source.Receipt, error) {
+	tx, err := pool.Begin(ctx)
+	if err != nil {
 		return source.Receipt{}, err
 	}
+	defer func() { _ = tx.Rollback(ctx) }() // after a commit it does nothing, and after a failure the connection ends
+
+	// This waits for an earlier attempt that is still under way.
+	var receipt source.Receipt
+	err = tx.QueryRow(ctx, `INSERT INTO claimcache_writes (key) VALUES ($1) ON CONFLICT DO NOTHING
+		RETURNING pg_current_xact_id()::text::int8`, m.Key).Scan(&receipt.Transaction)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return source.Receipt{}, nil // it has been made, so any view from now on has it
+	case hasCode(err, undefinedTable):
+		return source.Receipt{}, setupError("postgres: the table for the keys of writes is missing", WritesTable)
+	case hasCode(err, insufficientPrivilege):
+		return source.Receipt{}, setupError("postgres: "+err.Error(), "GRANT INSERT ON claimcache_writes TO %s", quote(tx.Conn().Config().User))
+	case err != nil:
+		return source.Receipt{}, fmt.Errorf("postgres: storing the key of a write: %w", err)
+	}
+	if err = write(ctx, tx, m); err == nil {
+		err = commitToDisk(ctx, tx)
+	}
+	switch {
+	case err == nil:
+		return receipt, nil
+	case refuses(err):
+		return source.Receipt{}, source.Permanent(err)
+	}
+	return source.Receipt{}, err
 }
 
 // commitToDisk waits for the server's flush, whatever its settings. A crash before that would lose

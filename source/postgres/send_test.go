@@ -179,11 +179,18 @@ func (r *rig) increment(ctx context.Context, m source.Mutation) (source.Receipt,
 		return source.Receipt{}, err
 	}
 	defer conn.Close(ctx)
-	return postgres.Send(conn, func(ctx context.Context, tx pgx.Tx, _ source.Mutation) error {
-		_, err := tx.Exec(ctx, "UPDATE a SET n = n + 1 WHERE id = 1")
-		return err
-	})(ctx, m)
+	return postgres.Send(conn, addOne)(ctx, m)
 }
+
+func addOne(ctx context.Context, tx pgx.Tx, _ source.Mutation) error {
+	_, err := tx.Exec(ctx, "UPDATE a SET n = n + 1 WHERE id = 1")
+	return err
+}
+
+// A beginner is a [postgres.Pool].
+type beginner func(context.Context) (pgx.Tx, error)
+
+func (b beginner) Begin(ctx context.Context) (pgx.Tx, error) { return b(ctx) }
 
 func (r *rig) outbox() []cache.Mutation {
 	r.Helper()
@@ -198,15 +205,21 @@ func TestASnapshotFromBeforeARestoreConfirmsNothing(t *testing.T) {
 	cluster := pgtest.Start(t)
 	r := newRig(t, cluster, twoRows+"; "+postgres.WritesTable, "a")
 	restore, requests := cluster.Save(t), shutGate()
-	r.start(paused, cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
-		if !m.Attempted {
-			return source.Receipt{}, errors.New("the server is down")
+	var attempts atomic.Int64
+	r.start(paused, cache.Send(postgres.Send(beginner(func(ctx context.Context) (pgx.Tx, error) {
+		if attempts.Add(1) == 1 {
+			return nil, errors.New("the server is down")
 		}
 		if err := requests.Pass(ctx); err != nil {
-			return source.Receipt{}, err
+			return nil, err
 		}
-		return r.increment(ctx, m)
-	}))
+		conn, err := pgx.Connect(ctx, r.url)
+		if err != nil {
+			return nil, err
+		}
+		t.Cleanup(func() { _ = conn.Close(r.ctx) })
+		return conn.Begin(ctx)
+	}), addOne)))
 	r.agrees()
 	id, err := r.run.Mutate(r.ctx, mutate.Update("a", "1", map[string]int{"n": 1}))
 	r.must(err)

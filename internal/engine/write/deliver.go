@@ -22,8 +22,8 @@ type delivery struct {
 	batch []outbox.Mutation
 	group string
 
-	// These are of its one mutation, unless it is pushed.
-	edits   []source.Edit // for a source that sends rows
+	// These are of its one mutation, for a source that sends rows.
+	edits   []source.Edit
 	repeats bool
 
 	// These are of the generation when it was recorded.

@@ -155,8 +155,8 @@ func (s *sender) attempt(box outbox.Box, at look) (*delivery, error) {
 			return nil, box.Refuse(first.ID, outbox.Refusal{})
 		}
 	}
-	d.repeats = first.Attempted && !s.rules.route.pushes()
 	if s.rules.route == rowsCall {
+		d.repeats = first.Attempted
 		switch known, err := d.addEdits(box, first); {
 		case err != nil:
 			return nil, err
