@@ -177,7 +177,7 @@ func (h lateNotice) drive(r *rig) sinceRotation {
 	}
 
 	n.observer.release()
-	do(n.WaitFresh(r.ctx, false)) // and a loop of requests here
+	do(n.WaitFresh(r.ctx)) // and a loop of requests here
 	n.saw.loads, _ = n.line.asked()
 	return n.saw
 }
