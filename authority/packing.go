@@ -77,17 +77,17 @@ func (c cookie) unpack(tx *store.Tx, atHand *view.View) (*view.View, []string, e
 		return nil, nil, view.ErrLost // format 1 left out a view that did not fit
 	}
 	v, parts, err := view.Parse(text, atHand, tx.LoadParts)
-	if err == nil && v.TurnsOnTimes() && viewTag(v) != c.View {
+	if err == nil && v.DiffersFromFormat1() && viewTag(v) != c.View {
 		return nil, nil, view.ErrLost
 	}
 	return v, parts, err
 }
 
-// viewTag names the rows that a view selects. Format 1 compared times as text, so a client with one of its
-// cookies may hold other rows than that view has now. Such a view has a new name, and its client starts over.
+// viewTag names the rows that a view selects. Format 1 compared times as text and long integers as floats, so a client
+// with one of its cookies may hold other rows than that view has now. Such a view has a new name, and its client starts over.
 func viewTag(v *view.View) tag {
 	text, _ := v.Text()
-	if v.TurnsOnTimes() {
+	if v.DiffersFromFormat1() {
 		text = append(text, "by instant"...)
 	}
 	return tagOf(text)

@@ -60,6 +60,7 @@ func TestACookieOfFormat1StartsOverOnlyIfTimesMayChangeItsRows(t *testing.T) {
 		{all.Where(query.Or(query.Like("at", "2024-03%"), query.Gt("n", 2024), query.Eq("code", "2024"), query.ByKey("2024-03-01"))), false},
 		{all.Where(query.Not(query.Eq("at", "2024-03-01"))), true},
 		{all.Where(query.Gte("at", "2024")), true},
+		{all.Where(query.Gt("n", 1e19)), true},
 		{all.OrderBy("at").Limit(2), true},
 		{all.Include("r", query.On("at", "", "at").Select(all)), true},
 	} {

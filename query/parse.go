@@ -32,6 +32,7 @@ func ParseValue(text []byte) (Value, error) {
 		if n, err := strconv.ParseInt(string(text), 10, 64); err == nil {
 			return Value{kind: Number, whole: n}, nil
 		}
+		return longValue(string(text)), nil
 	}
 	return floatValue(parseFloat(text)), nil
 }

@@ -29,8 +29,8 @@ type Value struct {
 	kind   Kind
 	isTime bool
 	whole  int64   // a number that is an int64, a bool as 0 or 1, or where in text a time's instant begins
-	float  float64 // any other number
-	text   string  // a string; for a time, its spelling and then the text that its instant compares as
+	float  float64 // any other number, rounded if it is a longer integer
+	text   string  // a string; a longer integer's digits; for a time, its spelling and then the text that its instant compares as
 }
 
 // ValueOf converts a [time.Time], or anything that encoding/json writes as null, a
@@ -74,15 +74,6 @@ func ValueOf(v any) (Value, error) {
 	return value, err
 }
 
-const int64Span = 1 << 63
-
-func floatValue(f float64) Value {
-	if f == math.Trunc(f) && -int64Span <= f && f < int64Span {
-		return Value{kind: Number, whole: int64(f)}
-	}
-	return Value{kind: Number, float: f}
-}
-
 // Kind returns the type of v.
 func (v Value) Kind() Kind { return v.kind }
 
@@ -107,15 +98,13 @@ func (v Value) spelling() string {
 	return v.text
 }
 
-// Any returns v as an int64, float64, string, bool or [time.Time]. It returns nil
-// for null and for a composite.
+// Any returns v as an int64, float64, string, bool or [time.Time]. An integer past the
+// int64s is a [json.Number], unless JSON writes the same number for a float64; [Value.String]
+// always has its digits. Any returns nil for null and for a composite.
 func (v Value) Any() any {
 	switch v.kind {
 	case Number:
-		if v.float != 0 {
-			return v.float
-		}
-		return v.whole
+		return v.number()
 	case String:
 		return v.spelling()
 	case Bool:
@@ -139,6 +128,8 @@ func (v Value) String() string {
 		return "[]"
 	case v.kind == Bool:
 		return strconv.FormatBool(v.whole == 1)
+	case v.text != "":
+		return v.text
 	case math.IsInf(v.float, 1):
 		return "1e999"
 	case math.IsInf(v.float, -1):
@@ -163,10 +154,12 @@ func (v Value) Compare(w Value) int {
 		return cmp.Compare(v.whole, w.whole)
 	case v.float == 0:
 		return -w.Compare(v)
+	case v.float == w.float && v.text != "":
+		return compareLong(v.text, w.text)
 	case w.float != 0:
 		return cmp.Compare(v.float, w.float)
-	case v.float >= int64Span:
-		return 1
+	case math.Abs(v.float) >= int64Span:
+		return cmp.Compare(v.float, 0)
 	default:
 		// v has a fraction, so it is too small for rounding w to change the order.
 		return cmp.Compare(v.float, float64(w.whole))

@@ -26,15 +26,25 @@ func TestValuesSort(t *testing.T) {
 	// Ascending, with equal values on one line.
 	ranks := strings.Split(`null
 		-1e999 -2e999
-		-1e19
-		-9223372036854775808 -9223372036854775809
+		-`+strings.Repeat("9", 401)+`
+		-`+strings.Repeat("9", 400)+`
+		-10000000000000000001
+		-1e19 -10000000000000000000
+		-9999999999999999999
+		-9223372036854775809
+		-9223372036854775808 -9223372036854775808.0
 		-0.5
 		0 -0 -0.0 1e-999
 		1 1.0 10e-1
 		9007199254740992 9007199254740993.0 9007199254740993.00000000001
 		9007199254740993
 		9223372036854775807
-		9223372036854775808 9223372036854775809
+		9223372036854775808
+		9223372036854775809
+		9223372036854776000 9223372036854775808.0
+		1e23 100000000000000000000000
+		1.7976931348623157e308
+		`+strings.Repeat("9", 400)+`
 		1e999
 		""
 		"\u0000"
@@ -79,7 +89,8 @@ func TestValueOf(t *testing.T) {
 	for _, c := range []struct{ in, want any }{
 		{nil, nil}, {(*int)(nil), nil}, {(*time.Time)(nil), nil}, {true, true},
 		{uint8(7), int64(7)}, {7.0, int64(7)}, {new(7), int64(7)}, {json.Number("7e0"), int64(7)},
-		{float32(0.1), 0.1}, {uint64(math.MaxUint64), 0x1p64}, {status("<open>"), "<open>"},
+		{float32(0.1), 0.1}, {uint64(math.MaxUint64), json.Number("18446744073709551615")}, {0x1p64, 0x1p64},
+		{status("<open>"), "<open>"},
 	} {
 		if v, err := query.ValueOf(c.in); err != nil || v.Any() != c.want {
 			t.Errorf("ValueOf(%#v) = %#v, %v", c.in, v.Any(), err)

@@ -40,6 +40,8 @@ func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
 		"a window that ends at a time":   {query.All().OrderBy("due").Limit(2), `{"values":["` + utc + `"],"key":"1"}`, utc, false},
 		"a window with no end":           {query.All().OrderBy("due").Limit(9), "", elsewhere, true},
 		"a window that ends at a number": {query.All().OrderBy("cost").Limit(2), `{"values":[2],"key":"2"}`, elsewhere, true},
+		"a window that ends at 2⁶⁴":      {query.All().OrderBy("cost").Limit(2), `{"values":[1.8446744073709552e+19],"key":"2"}`, utc, false},
+		"a long integer":                 {query.Lt("cost", 1e19), "", utc, true},
 		"an instant, over UTC":           {query.Lt("due", made()), "", utc, true},
 		"an instant, over offsets":       {query.Lt("due", made()), "", elsewhere, false},
 		"a month, over UTC":              {query.Lt("due", "2025-06"), "", utc, true},
@@ -67,12 +69,7 @@ func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
 
 // Its stored rows give no sign of it, but the server has a row that format 1 left out.
 func TestASubsetOfFormat1ThatComparesTimesIsLoadedAgainWhenUsed(t *testing.T) {
-	online := script{load: func(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
-		return source.Result{Token: req.Token}, write(ctx, w, put("", "5", `{"id":5,"cost":5,"due":"2025-12-31T20:00:00-05:00"}`))
-	}}
-	online.pull = func(_ context.Context, req source.Request, _ source.Writer) (source.Result, error) {
-		return source.Result{Token: req.Token}, nil
-	}
+	online := serving(`{"id":5,"cost":5,"due":"2025-12-31T20:00:00-05:00"}`)
 	tickets := cache.View[struct{ ID int }](syncTickets(t, reopen(t, copyOf(t, 1)), online))
 	for rows, err := range tickets.Watch(enginetest.Context(t), subsets()["2 3"]) {
 		check(t, err)
@@ -81,4 +78,30 @@ func TestASubsetOfFormat1ThatComparesTimesIsLoadedAgainWhenUsed(t *testing.T) {
 		}
 	}
 	t.Error("the row never came")
+}
+
+// Format 1 left out the integers that round to the bound, which it wrote with an exponent.
+func TestASubsetOfFormat1ThatComparesALongIntegerIsLoadedAgainWhenUsed(t *testing.T) {
+	dir := copyOf(t, 1)
+	column(t, filepath.Join(dir, cacheFile), `UPDATE subsets SET query = ? WHERE id = 1 RETURNING 1`, `{"filter":{"op":"gt","field":["cost"],"values":[1e+19]}}`)
+	tickets := cache.View[struct{ ID int }](syncTickets(t, reopen(t, dir), serving(`{"id":5,"cost":10000000000000000001}`)))
+	for rows, err := range tickets.Watch(enginetest.Context(t), query.Gt("cost", uint64(1e19))) {
+		check(t, err)
+		if fmt.Sprint(rows) == "[{5}]" {
+			return
+		}
+	}
+	t.Error("the row never came")
+}
+
+// serving returns a source that has no changes, and gives every load the ticket 5.
+func serving(ticket string) script {
+	return script{
+		load: func(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+			return source.Result{Token: req.Token}, write(ctx, w, put("", "5", ticket))
+		},
+		pull: func(_ context.Context, req source.Request, _ source.Writer) (source.Result, error) {
+			return source.Result{Token: req.Token}, nil
+		},
+	}
 }

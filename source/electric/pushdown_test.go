@@ -32,12 +32,15 @@ var (
 
 	// awkward has the values on which Postgres and the cache are most likely to part.
 	awkward = map[string][]any{
-		"n":      {math.MinInt16, -1, 0, 2, math.MaxInt16},
-		"ok":     {true, false},
-		"f":      {0.1, 2, "NaN", "-Infinity"},
-		"d":      {0, "-0", 0.1, math.MaxFloat64, "NaN", "Infinity", "-Infinity"},
-		"price":  {0.1, 2, -1, "NaN"},
-		"big":    {"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity"},
+		"n":     {math.MinInt16, -1, 0, 2, math.MaxInt16},
+		"ok":    {true, false},
+		"f":     {0.1, 2, "NaN", "-Infinity"},
+		"d":     {0, "-0", 0.1, math.MaxFloat64, "NaN", "Infinity", "-Infinity"},
+		"price": {0.1, 2, -1, "NaN"},
+		"big": {
+			"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity",
+			"18446744073709551615", "18446744073709551614", "18446744073709552001",
+		},
 		"s":      {"", "a", "B", "ab", "a%", "2", "é", "2024-03-01T12:00:00Z", "2024-02-29T23:00:00-13:00", "2024-03-01", "2024-03-01 00:00:00+00"},
 		"mood":   {"a", "B"},
 		"u":      uuids,
@@ -52,7 +55,7 @@ var (
 		"padded": {"a ", "ab"},
 	}
 	operands = append([]any{
-		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), math.MaxFloat64, math.Inf(1),
+		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), uint64(math.MaxUint64), math.MaxFloat64, math.Inf(1),
 		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "2024-03", "2024-03-01", "2024-03-02T02:00:00+14:00", "12:00", "24:00:00",
 		noon, noon.Add(1), noon.Add(time.Millisecond), noon.Add(-12 * time.Hour),
 	}, uuids...)

@@ -2,6 +2,7 @@ package trailbase
 
 import (
 	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/url"
@@ -138,10 +139,21 @@ func bound(column string, op query.Op, v query.Value) condition {
 		return condition{}
 	}
 	// For a REAL column the server rounds a long integer, perhaps onto a value that it should select.
-	if n, ok := v.Any().(int64); ok && (n > 1<<53 || n < -1<<53) && (op == query.OpLt || op == query.OpGt) {
+	if isLong(v) && (op == query.OpLt || op == query.OpGt) {
 		op += "e"
 	}
 	return condition{op: "$" + string(op), column: column, value: v.String()}
+}
+
+// isLong reports whether v is an integer that a float may not hold.
+func isLong(v query.Value) bool {
+	switch n := v.Any().(type) {
+	case int64:
+		return n > 1<<53 || n < -1<<53
+	case json.Number:
+		return true
+	}
+	return false
 }
 
 func (c condition) testsNull() bool {

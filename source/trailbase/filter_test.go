@@ -83,7 +83,7 @@ func (m *mixedTable) load(t interface{ Fatalf(string, ...any) }, q query.Query) 
 func (m *mixedTable) comparisons() (all []query.Query) {
 	for _, column := range []string{"i", "r", "s", "c", "b", "a", "none", "s.x"} {
 		all = append(all, query.IsNull(column), query.Like(column, "op%"))
-		for _, v := range append(m.values, true) {
+		for _, v := range append(m.values, true, json.Number("999999999999999999999"), json.Number("1000000000000000000001")) {
 			if v != nil {
 				all = append(all, query.Eq(column, v), query.Lt(column, v), query.Gt(column, v))
 			}

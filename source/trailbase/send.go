@@ -272,5 +272,8 @@ func same(sent, listed gjson.Result) bool {
 	}
 	x, errX := query.ParseValue([]byte(sent.Raw))
 	y, errY := query.ParseValue([]byte(listed.Raw))
+	if _, long := x.Any().(json.Number); long { // the server keeps an integer past 64 bits as a float
+		return listed.Type == gjson.Number && sent.Float() == listed.Float()
+	}
 	return cmp.Or(errX, errY) == nil && x == y
 }

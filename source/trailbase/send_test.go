@@ -326,3 +326,17 @@ func TestAServerThatFailsEverythingRefusesNoWrite(t *testing.T) {
 		}
 	}
 }
+
+func TestALongIntegerIsShownByItsFloat(t *testing.T) {
+	r := newRig(t)
+	r.put(1, "a")
+	r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+		if req.Method == http.MethodGet {
+			_, _ = w.Write([]byte(`{"records":[{"id":1,"v":1.8446744073709552e19}]}`))
+		} else {
+			w.WriteHeader(http.StatusNoContent)
+		}
+		return true
+	})
+	must(t, send(t, r.server, mutate.Update("", "1", row{"v": uint64(18446744073709551615)})))
+}

@@ -1,14 +1,17 @@
 package match
 
 import (
+	"encoding/json"
+	"math"
 	"regexp"
 	"slices"
 
 	"github.com/claimcache/claimcache/query"
 )
 
-// Format 1 compared the text of times, where format 2 compares their instants. So rows that were
-// fetched for a query then may not be its rows now. These functions tell which queries that concerns.
+// Format 1 compared the text of times, where format 2 compares their instants, and it rounded integers past
+// 64 bits. So rows that were fetched for a query then may not be its rows now. These functions tell which
+// queries that concerns.
 
 // amongTimes matches the bounds that lie among times: a year, alone or with more of a date.
 var amongTimes = regexp.MustCompile(`^\d{4}($|\W)`)
@@ -34,8 +37,26 @@ func TimeTests(f query.Filter) (tests []query.Filter) {
 	return tests
 }
 
-// AtTime reports whether p has a time, so that other rows may come before it by instant than by text.
-// It may be nil.
-func AtTime(p *query.Position) bool {
-	return p != nil && slices.ContainsFunc(p.Values, query.Value.IsTime)
+// TurnsOnLongIntegers reports whether f may select other rows by the digits of integers than by their floats.
+func TurnsOnLongIntegers(f query.Filter) bool {
+	return slices.ContainsFunc(f.Values, wasRounded) || slices.ContainsFunc(f.Of, TurnsOnLongIntegers)
+}
+
+// wasRounded reports whether format 1 took several integers for v.
+func wasRounded(v query.Value) bool {
+	switch n := v.Any().(type) {
+	case int64:
+		return n == math.MinInt64
+	case float64:
+		return math.Abs(n) >= 1<<63 && !math.IsInf(n, 0)
+	case json.Number:
+		return true
+	}
+	return false
+}
+
+// Moved reports whether p has a time or a long integer, so that other rows may come before it than in
+// format 1. It may be nil.
+func Moved(p *query.Position) bool {
+	return p != nil && (slices.ContainsFunc(p.Values, query.Value.IsTime) || slices.ContainsFunc(p.Values, wasRounded))
 }

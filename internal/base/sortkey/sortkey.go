@@ -6,6 +6,7 @@ package sortkey
 
 import (
 	"encoding/binary"
+	"encoding/json"
 	"math"
 	"strings"
 
@@ -34,7 +35,12 @@ func Append(dst []byte, v query.Value) []byte {
 		}
 		return appendNumber(dst, rounded, off)
 	case float64:
+		if math.Abs(value) >= 1<<63 && !math.IsInf(value, 0) {
+			return appendLong(dst, v.String())
+		}
 		return appendNumber(dst, value, 0)
+	case json.Number:
+		return appendLong(dst, v.String())
 	case bool:
 		return append(dst, v.String()[0]) // f comes before t
 	}
@@ -54,6 +60,23 @@ func appendNumber(dst []byte, f float64, off int64) []byte {
 		bits |= 1 << 63
 	}
 	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(dst, bits), uint16(off+1<<15))
+}
+
+// appendLong appends an integer that no int64 holds. It takes the place just past the int64s on its side of
+// zero, and goes on with how many digits it has, and then with those.
+func appendLong(dst []byte, integer string) []byte {
+	digits, negative := strings.CutPrefix(integer, "-")
+	if negative {
+		dst = appendNumber(dst, -1<<63, -1)
+	} else {
+		dst = appendNumber(dst, 1<<63, 0)
+	}
+	start := len(dst)
+	dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(digits))), digits...)
+	for i := start; negative && i < len(dst); i++ {
+		dst[i] = ^dst[i]
+	}
+	return dst
 }
 
 // AppendCut appends bytes that part the values as c does, provided that no value is followed by [Past].

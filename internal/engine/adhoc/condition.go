@@ -59,26 +59,34 @@ func keyCondition(next term, value driver.Value, compares comparisons) query.Que
 
 func numberCondition(field string, next term, number any, about float64, compares comparisons) (q query.Query) {
 	booleans := query.In(field, false, true)
+	// SQL rounds an integer past 64 bits, so any that lies between the floats on either side may equal the number.
+	least, greatest, rounds := number, number, math.Abs(about) >= 1<<63
+	if rounds {
+		least, greatest = math.Nextafter(about, math.Inf(-1)), math.Nextafter(about, math.Inf(1))
+	}
 	switch next.op {
 	case vtab.OpGT, vtab.OpGE:
-		below := query.Lt(field, number)
+		below := query.Lt(field, least)
 		if next.op == vtab.OpGT {
-			below = query.Lte(field, number)
+			below = query.Lte(field, least)
 		}
 		if about > 1 {
 			below = query.Or(below, booleans)
 		}
 		return query.Not(below)
 	case vtab.OpLT, vtab.OpLE:
-		q = query.Lte(field, number)
+		q = query.Lte(field, greatest)
 		if next.op == vtab.OpLT {
-			q = query.Lt(field, number)
+			q = query.Lt(field, greatest)
 		}
 		if about >= 0 {
 			q = query.Or(q, booleans)
 		}
 	default:
 		q = query.Eq(field, number)
+		if rounds {
+			q = query.And(query.Gte(field, least), query.Lte(field, greatest))
+		}
 		if about == 0 || about == 1 {
 			q = query.In(field, number, any(about == 1))
 		}

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"fmt"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -138,6 +139,10 @@ func appendValue(dst []byte, value driver.Value, k kind) []byte {
 		}
 		return strconv.AppendInt(dst, v, 10)
 	case float64:
+		if math.Abs(v) >= 1<<63 && !math.IsInf(v, 0) {
+			// SQLite may have rounded it, and with an exponent it does not decode as an integer.
+			return strconv.AppendFloat(dst, v, 'e', -1, 64)
+		}
 		// Unlike encoding/json, a Value can write an infinity. SQLite has no NaN.
 		number, _ := query.ValueOf(v)
 		return append(dst, number.String()...)

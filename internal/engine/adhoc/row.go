@@ -179,6 +179,9 @@ func (r record) value(slot int) driver.Value {
 		f, _ := strconv.ParseFloat(string(text), 64) // out of range is an infinity
 		return f
 	}
+	if !isReal(text) {
+		text = append(bytes.Clone(text), ".0"...) // to SQLite an integer past 64 bits is a float
+	}
 	number := parsed(text)
 	if n, whole := number.(int64); whole {
 		return float64(n)

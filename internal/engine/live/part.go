@@ -1,6 +1,7 @@
 package live
 
 import (
+	"encoding/json"
 	"math"
 	"math/big"
 	"slices"
@@ -56,6 +57,7 @@ type sum struct {
 	numbers, floats int
 	whole           int64
 	rest            *big.Float // the floats, and the integers that whole had no room for
+	long            big.Int    // the integers that no int64 holds
 	above, below    int        // how many are infinite
 }
 
@@ -71,7 +73,13 @@ func (s *sum) add(v query.Value, sign int) {
 		} else {
 			s.addBig(new(big.Float).SetInt64(n), sign)
 		}
+	case json.Number:
+		s.addLong(v, sign)
 	case float64:
+		if math.Abs(n) >= 1<<63 && !math.IsInf(n, 0) {
+			s.addLong(v, sign)
+			return
+		}
 		s.floats += sign
 		switch {
 		case math.IsInf(n, 1):
@@ -82,6 +90,14 @@ func (s *sum) add(v query.Value, sign int) {
 			s.addBig(big.NewFloat(n), sign)
 		}
 	}
+}
+
+func (s *sum) addLong(v query.Value, sign int) {
+	n, _ := new(big.Int).SetString(v.String(), 10) // it has only a sign and digits
+	if sign < 0 {
+		n.Neg(n)
+	}
+	s.long.Add(&s.long, n)
 }
 
 func (s *sum) addBig(n *big.Float, sign int) {
@@ -104,6 +120,9 @@ func (s *sum) text() []byte {
 		return floatText(math.Inf(s.above - s.below))
 	}
 	total := new(big.Rat).SetInt64(s.whole)
+	if s.long.Sign() != 0 {
+		total.Add(total, new(big.Rat).SetInt(&s.long))
+	}
 	if s.rest != nil {
 		rest, _ := s.rest.Rat(nil)
 		total.Add(total, rest)

@@ -63,6 +63,8 @@ func TestFirstRequest(t *testing.T) {
 		{query.Lt("n", 1.5), `"n" < <2>`},
 		{query.Lt("n", 1e9), `"n" IS NOT NULL`},
 		{query.Gt("f", 0), `"f" > <0>`},
+		{query.Eq("big", uint64(18446744073709551615)), `("big" >= <1.844674407370955e+19> AND "big" <= <1.8446744073709552e+19>)`},
+		{query.Eq("big", json.Number(strings.Repeat("9", 400))), `("big" < <-1.7976931348623157e+308> OR "big" > <1.7976931348623157e+308>)`},
 		{query.Eq("price", 12.5), `"price" = <12.5>`},
 		{query.Lt("ok", true), `"ok" = <false>`},
 		{query.Eq("s", "x'; drop table t; --"), `"s" = <x'; drop table t; -->`},

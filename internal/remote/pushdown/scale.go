@@ -99,10 +99,15 @@ func floats(largest int64, bits int) *scale {
 	s.mayBeIrregular = func(set predicate.Set) bool {
 		// A numeric too large for a float comes with any range that is open at its end.
 		return slices.ContainsFunc([]query.Value{text("NaN"), text("Infinity"), text("-Infinity")}, set.Contains) ||
-			set.Contains(literal("1e999")) && !set.Contains(s.value(s.max)) ||
-			set.Contains(literal("-1e999")) && !set.Contains(s.value(s.min))
+			onlyPast(set, s.value(s.max), predicate.Between(predicate.After(s.value(s.max)), predicate.After(literal("1e999")))) ||
+			onlyPast(set, s.value(s.min), predicate.Between(predicate.Before(literal("-1e999")), predicate.Before(s.value(s.min))))
 	}
 	return s
+}
+
+// onlyPast reports whether set has some of the values that are past an end, but not that end.
+func onlyPast(set predicate.Set, end query.Value, past predicate.Set) bool {
+	return len(set.Intersect(past)) > 0 && !set.Contains(end)
 }
 
 var irregularMoment = regexp.MustCompile(`infinity| BC$|^\d{5}|^24:`)

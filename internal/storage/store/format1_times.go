@@ -21,6 +21,9 @@ import (
 //  2. Nor is a subset whose filter compares a field with a time, if the stored rows spell that field in
 //     a way that format 1 misjudged.
 //  3. If they do not, the subset stays readable, and is loaded again when it is next used.
+//
+// Format 1 also rounded integers past 64 bits. A window that starts or ends at one goes by the first rule,
+// and a filter that has one by the third.
 
 // A timedSubset is a settled subset whose filter compares fields with times.
 type timedSubset struct {
@@ -49,10 +52,12 @@ func recheckSubsets(a access) error {
 		if json.Unmarshal(s.Query, &q) != nil || json.Unmarshal(s.Boundary, &boundary) != nil {
 			continue // reading it reports the damage, which must not keep the outbox from opening
 		}
-		if match.AtTime(q.Start) || match.AtTime(boundary) {
+		if match.Moved(q.Start) || match.Moved(boundary) {
 			broken = append(broken, s.ID)
 		} else if tests := match.TimeTests(q.Filter); len(tests) > 0 {
 			timed = append(timed, timedSubset{s.ID, q.Table, tests})
+		} else if match.TurnsOnLongIntegers(q.Filter) {
+			doubtful = append(doubtful, s.ID)
 		}
 	}
 	spelt, err := spellingsIn(a, timed)
@@ -79,7 +84,7 @@ func markSubsets(a access, broken, doubtful []int64) error {
 		}
 	}
 	// A load that has failed is tried again while its subset is in use, and no read waits for it meanwhile.
-	const reason = "it has not been loaded since the upgrade that made times compare by instant"
+	const reason = "it has not been loaded since the upgrade that changed how times and long integers compare"
 	for _, id := range doubtful {
 		if _, err := a.Exec(`UPDATE subsets SET asked = asked + 1, invalidated = asked + 1, failed = asked + 1, failure = ? WHERE id = ?`, reason, id); err != nil {
 			return err

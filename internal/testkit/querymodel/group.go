@@ -76,8 +76,7 @@ func sum(values []value, mean bool) []byte {
 			infinite += math.Inf(n.Sign())
 			continue
 		}
-		_, accuracy := n.Int64()
-		integers = integers && n.IsInt() && accuracy == big.Exact
+		integers = integers && n.IsInt()
 		exact.Add(exact, first(n.Rat(nil)))
 	}
 	switch {
@@ -90,15 +89,15 @@ func sum(values []value, mean bool) []byte {
 	case integers:
 		return []byte(exact.Num().String())
 	}
-	return encode(big.NewFloat(first(exact.Float64())))
+	return encode(float(first(exact.Float64())))
 }
 
 func first[T, U any](v T, _ U) T { return v }
 
 func encode(v value) []byte {
 	if v, ok := v.(*big.Float); ok {
-		if n, accuracy := v.Int64(); v.IsInt() && accuracy == big.Exact {
-			return []byte(strconv.FormatInt(n, 10))
+		if v.IsInt() {
+			return []byte(first(v.Int(nil)).String())
 		}
 		return []byte(strings.NewReplacer("+Inf", "1e999", "-Inf", "-1e999").Replace(strconv.FormatFloat(first(v.Float64()), 'g', -1, 64)))
 	}

@@ -88,10 +88,10 @@ func decodeString(quoted string) string {
 	})
 }
 
-// decodeNumber keeps a 64-bit integer exact. Any other number is the float nearest
+// decodeNumber keeps an integer exact. Any other number is the float nearest
 // to its first 19 digits, or its first 20 if they are below the bound.
 func decodeNumber(text string) *big.Float {
-	if n, ok := new(big.Int).SetString(text, 10); ok && n.IsInt64() {
+	if n, ok := new(big.Int).SetString(text, 10); ok {
 		return new(big.Float).SetInt(n)
 	}
 	const bound = "18446744073709551600"
@@ -107,7 +107,16 @@ func decodeNumber(text string) *big.Float {
 		exact.Mul(exact, share)
 	}
 	nearest, _ := exact.Float64()
-	return big.NewFloat(nearest)
+	return float(nearest)
+}
+
+// float takes a float that is too large for an int64 to mean what encoding/json writes for it.
+func float(f float64) *big.Float {
+	if n, _ := big.NewFloat(f).Int(nil); n == nil || n.IsInt64() {
+		return big.NewFloat(f)
+	}
+	written, _ := new(big.Rat).SetString(string(must(json.Marshal(f))))
+	return new(big.Float).SetInt(written.Num())
 }
 
 func argument(v query.Value) value {
@@ -115,7 +124,9 @@ func argument(v query.Value) value {
 	case int64:
 		return new(big.Float).SetInt64(x)
 	case float64:
-		return big.NewFloat(x)
+		return float(x)
+	case json.Number:
+		return decodeNumber(string(x))
 	case time.Time:
 		return x.Format(time.RFC3339Nano)
 	default:
