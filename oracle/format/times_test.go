@@ -94,10 +94,13 @@ func TestASubsetOfFormat1ThatComparesALongIntegerIsLoadedAgainWhenUsed(t *testin
 	t.Error("the row never came")
 }
 
-// serving returns a source that has no changes, and gives every load the ticket 5.
+// serving returns a source that has no changes, and gives a load of tickets the one numbered 5.
 func serving(ticket string) script {
 	return script{
 		load: func(ctx context.Context, req source.LoadRequest, w source.Writer) (source.Result, error) {
+			if req.Subset.Table != "" { // the sample demands an unsettled subset there, whose load must not bring the row
+				return source.Result{Token: req.Token}, nil
+			}
 			return source.Result{Token: req.Token}, write(ctx, w, put("", "5", ticket))
 		},
 		pull: func(_ context.Context, req source.Request, _ source.Writer) (source.Result, error) {
