@@ -91,3 +91,23 @@ func TestAMutatorThatFoundATimeRunsAgainForAnotherSpellingOfIt(t *testing.T) {
 	server.Commit(putTimed("c", "2024-02-29T19:00:00-05:00"))
 	r.Until("a rebase", func() bool { return shown() == "[{a} {b} {c}]" })
 }
+
+func TestYearsBCAndAfter9999CompareByInstant(t *testing.T) {
+	t.Parallel()
+	for _, options := range [][]cache.Option{nil, {cache.Index("at")}} {
+		r := newRig(t)
+		rows := cache.View[keyedRow](r.load(r.claim(options...),
+			putTimed("a", "infinity"), putTimed("b", "10000-01-01T00:00:00+00:00"), putTimed("c", "+010000-01-01T00:00:00.000Z"), putTimed("d", "1000-01-01"),
+			putTimed("e", "0044-03-15 BC"), putTimed("f", "1000-01-01 00:00:00+00 BC"), putTimed("g", "-infinity")))
+		for want, q := range map[string]query.Query{
+			"[{d} {e} {f} {g}]":             query.Lt("at", "2026-03-01"),
+			"[{b} {c}]":                     query.Eq("at", time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)),
+			"[{f} {g}]":                     query.Lt("at", time.Date(-43, 1, 1, 0, 0, 0, 0, time.UTC)),
+			"[{b} {d} {f}]":                 query.Like("at", "1000%"),
+			"[{c}]":                         query.Like("at", "+01%"),
+			"[{g} {f} {e} {d} {b} {c} {a}]": query.All().OrderBy("at"),
+		} {
+			r.Same(want, fmt.Sprint(sure(rows.Find(r.Ctx, q))(t)), want)
+		}
+	}
+}

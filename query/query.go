@@ -21,7 +21,10 @@
 // A time is a [time.Time], or a string in RFC 3339 with any offset and fraction. So
 // is one with a space for the T, an offset such as "+02" or "+0200", or no zone, which
 // means UTC. With no zone it may also lack the seconds, or be a bare date, which is
-// midnight. Times compare by instant, to the nanosecond. A time equals no other
+// midnight. A year outside 0 to 9999 is spelt as PostgreSQL or ISO 8601 does:
+// "0044-03-15 BC", "10000-01-01", "-000043-03-15" or "+010000-01-01".
+//
+// Times compare by instant, to the nanosecond. A time equals no other
 // string, and is before or after one as its text in UTC is, such as
 // "2024-02-29T13:14:15.12". So "2024-03" works as a bound, and "-infinity" and
 // "infinity" are before and after every time. [Like] sees a time as it is spelt, and

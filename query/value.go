@@ -51,13 +51,7 @@ func ValueOf(v any) (Value, error) {
 	case string:
 		return stringValue(v), nil
 	case time.Time:
-		text, err := v.UTC().MarshalText()
-		if err != nil {
-			return Value{}, invalid("%v", err)
-		}
-		value := stringValue(string(text))
-		value.kind = Time
-		return value, nil
+		return timeValue(v)
 	case *time.Time:
 		if v != nil {
 			return ValueOf(*v)
@@ -110,7 +104,7 @@ func (v Value) Any() any {
 	case Bool:
 		return v.whole == 1
 	case Time:
-		t, _ := time.Parse(time.RFC3339Nano, v.spelling()) // ValueOf wrote it
+		t, _ := parseTime(v.spelling()) // ValueOf wrote it
 		return t
 	default:
 		return nil
@@ -166,10 +160,6 @@ func (v Value) Compare(w Value) int {
 	}
 }
 
-type timeJSON struct {
-	Time *time.Time `json:"time"`
-}
-
 // MarshalJSON writes a time as {"time": text} and anything else as itself.
 func (v Value) MarshalJSON() ([]byte, error) {
 	switch v.kind {
@@ -188,10 +178,14 @@ func (v *Value) UnmarshalJSON(text []byte) (err error) {
 		*v, err = ParseValue(text)
 		return err
 	}
-	var t timeJSON
-	if json.Unmarshal(text, &t) != nil || t.Time == nil {
+	var object struct {
+		Time string `json:"time"`
+	}
+	err = json.Unmarshal(text, &object)
+	t, ok := parseTime(object.Time)
+	if err != nil || !ok {
 		return invalid(`an object as a value must be {"time": an RFC 3339 time}`)
 	}
-	*v, err = ValueOf(*t.Time)
+	*v, err = timeValue(t)
 	return err
 }

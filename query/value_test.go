@@ -96,7 +96,7 @@ func TestValueOf(t *testing.T) {
 			t.Errorf("ValueOf(%#v) = %#v, %v", c.in, v.Any(), err)
 		}
 	}
-	for _, in := range []any{math.NaN(), []int{1}, struct{}{}, func() {}, time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)} {
+	for _, in := range []any{math.NaN(), []int{1}, struct{}{}, func() {}, time.Date(1e9, 1, 1, 0, 0, 0, 0, time.UTC)} {
 		if _, err := query.ValueOf(in); !errors.Is(err, query.ErrInvalid) {
 			t.Errorf("ValueOf(%T): %v", in, err)
 		}

@@ -48,10 +48,15 @@ func dues() *rapid.Generator[string] {
 		}))
 }
 
+func farDues() *rapid.Generator[string] {
+	return rapid.SampledFrom([]string{"2024-03-01 BC", "20240-03-01", "+010000-01-01T00:00:00.000Z", "-000043-03-15T00:00:00.000Z"})
+}
+
 // The lanes in oracle/zero judge every kind of query by Zero's own engine. This needs no Node.
 func TestAWindowIsRightByZerosRules(t *testing.T) {
 	t.Parallel()
 	t.Run("times", func(t *testing.T) { checkWindows(t, dues()) })
+	t.Run("years BC and after 9999", func(t *testing.T) { checkWindows(t, rapid.OneOf(dues(), farDues())) })
 	t.Run("no row has a time", func(t *testing.T) {
 		checkWindows(t, rapid.SampledFrom([]string{"", "2", "2024-03", "2024-03-01x", "2024-03-01T00", "2024-03-01T9", "2024-02-30", "later"}))
 	})
@@ -77,7 +82,7 @@ func checkWindows(t *testing.T, stored *rapid.Generator[string]) {
 			q, want = q.After(query.Position{Values: []query.Value{due}, Key: query.Key(want[at].ID)}.Cursor()), want[at+1:]
 		}
 		if rapid.Bool().Draw(t, "filtered") {
-			least := dues().Draw(t, "least")
+			least := rapid.OneOf(dues(), dues(), farDues()).Draw(t, "least")
 			q = q.Where(query.Gte("due", least))
 			want = slices.DeleteFunc(want, func(t task) bool { return t.Due == nil || *t.Due < least })
 		}

@@ -37,19 +37,21 @@ func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
 		boundary, due string // of the subset, and of the first row
 		whole         bool
 	}{
-		"a window that ends at a time":   {query.All().OrderBy("due").Limit(2), `{"values":["` + utc + `"],"key":"1"}`, utc, false},
-		"a window with no end":           {query.All().OrderBy("due").Limit(9), "", elsewhere, true},
-		"a window that ends at a number": {query.All().OrderBy("cost").Limit(2), `{"values":[2],"key":"2"}`, elsewhere, true},
-		"a window that ends at 2⁶⁴":      {query.All().OrderBy("cost").Limit(2), `{"values":[1.8446744073709552e+19],"key":"2"}`, utc, false},
-		"a long integer":                 {query.Lt("cost", 1e19), "", utc, true},
-		"an instant, over UTC":           {query.Lt("due", made()), "", utc, true},
-		"an instant, over offsets":       {query.Lt("due", made()), "", elsewhere, false},
-		"a month, over UTC":              {query.Lt("due", "2025-06"), "", utc, true},
-		"a month, over offsets":          {query.Lt("due", "2025-06"), "", elsewhere, false},
-		"the start of a day":             {query.Lt("due", "2025-06-02"), "", utc, true},
-		"text of the rows' own shape":    {query.Lte("due", utc), "", utc, true},
-		"text of another shape":          {query.Lte("due", "2025-06-01T00:00:00.5Z"), "", utc, false},
-		"a pattern":                      {query.Like("due", "2025-05%"), "", elsewhere, true},
+		"a window that ends at a time":           {query.All().OrderBy("due").Limit(2), `{"values":["` + utc + `"],"key":"1"}`, utc, false},
+		"a window with no end":                   {query.All().OrderBy("due").Limit(9), "", elsewhere, true},
+		"a window that ends at a number":         {query.All().OrderBy("cost").Limit(2), `{"values":[2],"key":"2"}`, elsewhere, true},
+		"a window that ends at 2⁶⁴":              {query.All().OrderBy("cost").Limit(2), `{"values":[1.8446744073709552e+19],"key":"2"}`, utc, false},
+		"a long integer":                         {query.Lt("cost", 1e19), "", utc, true},
+		"an instant, over UTC":                   {query.Lt("due", made()), "", utc, true},
+		"an instant, over offsets":               {query.Lt("due", made()), "", elsewhere, false},
+		"a month, over UTC":                      {query.Lt("due", "2025-06"), "", utc, true},
+		"a month, over offsets":                  {query.Lt("due", "2025-06"), "", elsewhere, false},
+		"the start of a day":                     {query.Lt("due", "2025-06-02"), "", utc, true},
+		"text of the rows' own shape":            {query.Lte("due", utc), "", utc, true},
+		"text of another shape":                  {query.Lte("due", "2025-06-01T00:00:00.5Z"), "", utc, false},
+		"an instant, over a year of five digits": {query.Gt("due", made()), "", "10000-01-01", false},
+		"a year BC, over another":                {query.Lt("due", "0044-03-15 BC"), "", "0043-03-15 BC", false},
+		"a pattern":                              {query.Like("due", "2025-05%"), "", elsewhere, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := copyOf(t, 1)

@@ -41,7 +41,7 @@ var (
 			"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity",
 			"18446744073709551615", "18446744073709551614", "18446744073709552001",
 		},
-		"s":      {"", "a", "B", "ab", "a%", "2", "é", "2024-03-01T12:00:00Z", "2024-02-29T23:00:00-13:00", "2024-03-01", "2024-03-01 00:00:00+00"},
+		"s":      {"", "a", "B", "ab", "a%", "2", "é", "2024-03-01T12:00:00Z", "2024-02-29T23:00:00-13:00", "2024-03-01", "2024-03-01 00:00:00+00", "-000043-03-15", "0001-01-01 BC"},
 		"mood":   {"a", "B"},
 		"u":      uuids,
 		"day":    {noon, "2024-02-29", "0044-03-15 BC", "infinity", "10000-01-01"},
@@ -56,7 +56,7 @@ var (
 	}
 	operands = append([]any{
 		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), uint64(math.MaxUint64), math.MaxFloat64, math.Inf(1),
-		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "2024-03", "2024-03-01", "2024-03-02T02:00:00+14:00", "12:00", "24:00:00",
+		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "0000-01-01", "+010000-01-01", "2024-03", "2024-03-01", "2024-03-02T02:00:00+14:00", "12:00", "24:00:00",
 		noon, noon.Add(1), noon.Add(time.Millisecond), noon.Add(-12 * time.Hour),
 	}, uuids...)
 	fields = []string{
@@ -239,7 +239,7 @@ func drawFilter(t *rapid.T, rows []querymodel.Row, depth int) query.Query {
 		func() query.Query { return query.In(field, value(), value()) },
 		func() query.Query { return query.IsNull(field) },
 		func() query.Query {
-			return query.Like(field, pick(t, []string{"%", "a%", "_", `a\%`, `%\`, "2024%", "%N", "2024-03%", "2024-03-01"}))
+			return query.Like(field, pick(t, []string{"%", "a%", "_", `a\%`, `%\`, "2024%", "%N", "2024-03%", "2024-03-01", "0044%", "1%", "3000-01-01%"}))
 		},
 		func() query.Query { return query.ByKey(pick(t, rows).Key, pick(t, rows).Key, "x") },
 	}

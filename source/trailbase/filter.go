@@ -121,7 +121,10 @@ func equal(column string, v query.Value) condition {
 		return c
 	case v.IsTime():
 		// Every spelling of it begins with one of these dates, and no collation of SQLite's reorders digits.
-		dates := predicate.Dates(v)
+		dates, listed := predicate.Dates(v)
+		if !listed {
+			return condition{}
+		}
 		return combine(and, condition{op: "$gte", column: column, value: dates[0]}, condition{op: "$lt", column: column, value: dates[len(dates)-1] + "~"})
 	case v.Kind() != query.String || numeric.MatchString(c.value):
 		return condition{}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/derived"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/internal/base/words"
 	"github.com/claimcache/claimcache/query"
 )
@@ -21,22 +22,40 @@ type Index struct {
 	Unicode string `json:"unicode,omitempty"`
 	// Timed has the places of those of its fields that have ever held a time.
 	Timed []int `json:"timed,omitempty"`
+	// Far has the places of those that have ever held a time which sorts far from its text.
+	Far []int `json:"far,omitempty"`
 }
 
 // Timeless reports whether an index shows that no row of a table has a time in a field.
 func (tx *Tx) Timeless(table string, field query.Path) bool {
+	return tx.neverNoted(table, field, func(ix Index) []int { return ix.Timed })
+}
+
+// Near is [Tx.Timeless] for the times that [predicate.IsFar] tells.
+func (tx *Tx) Near(table string, field query.Path) bool {
+	return tx.neverNoted(table, field, func(ix Index) []int { return ix.Far })
+}
+
+func (tx *Tx) neverNoted(table string, field query.Path, noted func(Index) []int) bool {
 	return slices.ContainsFunc(tx.head.indexes, func(ix Index) bool {
 		place := slices.IndexFunc(ix.fields(), func(own query.Path) bool { return slices.Equal(own, field) })
-		return ix.Table == table && place >= 0 && !slices.Contains(ix.Timed, place)
+		return ix.Table == table && place >= 0 && !slices.Contains(noted(ix), place)
 	})
 }
 
-// noteTimes adds to Timed the fields in which a row has a time, and reports whether any is new.
+// noteTimes adds to Timed and Far the fields in which a row has a time, and reports whether any is new.
 func (ix *Index) noteTimes(row []byte) (added bool) {
 	fields := Row{Value: row}.Fields()
 	for place, field := range ix.fields() {
-		if derived.KindOf(field) == derived.None && !slices.Contains(ix.Timed, place) && fields.Field(field).IsTime() {
+		if kind := derived.KindOf(field); kind != derived.None && kind != derived.Fold {
+			continue
+		}
+		v := fields.Field(field)
+		if v.IsTime() && !slices.Contains(ix.Timed, place) {
 			ix.Timed, added = append(ix.Timed, place), true
+		}
+		if predicate.IsFar(v) && !slices.Contains(ix.Far, place) {
+			ix.Far, added = append(ix.Far, place), true
 		}
 	}
 	return added
@@ -89,10 +108,10 @@ func (ix Index) terms(row []byte) (terms [][]byte) {
 
 type termChanges struct {
 	gone, made []any // pairs of a term and an ID
-	timed      bool  // an index's Timed has grown
+	timed      bool  // an index's Timed or Far has grown
 }
 
-// add notes the terms that a write changes, and updates the indexes' Timed.
+// add notes the terms that a write changes, and updates the indexes' Timed and Far.
 func (c *termChanges) add(indexes []Index, name Name, before, after []byte) error {
 	table, _ := name.Split()
 	for i, ix := range indexes {

@@ -13,7 +13,8 @@ import (
 
 // Some clients compare times as text, so their queries have spelt fields. No index has those, but one on the
 // stored field serves. If that has never held a time, its order is theirs. If it has, a time's text is within
-// a day of its instant, so a search reads that much further.
+// a day of its instant, so a search reads that much further. If it has held a far time, such as one BC, the
+// index serves only equality.
 
 // stored returns the field that a spelt one is computed from, and whether it is one.
 func stored(field query.Path) (query.Path, bool) {
@@ -34,16 +35,23 @@ func stored(field query.Path) (query.Path, bool) {
 }
 
 // unspelt returns a condition on stored fields that holds wherever n does.
-func unspelt(n predicate.Node, timeless func(stored query.Path) bool) predicate.Node {
+func unspelt(n predicate.Node, timeless, near func(stored query.Path) bool) predicate.Node {
 	n.Of = slices.Clone(n.Of)
 	for i, operand := range n.Of {
-		n.Of[i] = unspelt(operand, timeless)
+		n.Of[i] = unspelt(operand, timeless, near)
 	}
 	field, spelt := stored(n.Field)
 	switch {
+	case n.Op == predicate.Like && near(n.Field):
+		// A search reads one range, which would otherwise reach from the prefix to the far times.
+		within := predicate.Node{Op: predicate.In, Field: n.Field, Set: predicate.Set{n.Pattern.Span()}}
+		return predicate.Node{Op: predicate.And, Of: []predicate.Node{n, within}}
 	case !spelt || n.Op != predicate.In:
 		return n
 	case derived.KindOf(field) != derived.Tuple:
+		if _, listed := n.Set.Points(); !listed && !near(field) {
+			return n
+		}
 		return predicate.Node{Op: predicate.In, Field: field, Set: n.Set.Unspelt(timeless(field))}
 	}
 	tuples, listed := n.Set.Points()
@@ -84,7 +92,8 @@ type stop struct {
 func plan(tx *store.Tx, s *Selection, filter predicate.Node, want int) (store.Search, *stop) {
 	q, st := s.Query, &stop{selection: s, want: want}
 	timeless := func(field query.Path) bool { return tx.Timeless(q.Table, field) }
-	search := store.Search{Table: q.Table, Filter: unspelt(filter, timeless), Order: slices.Clone(q.Order), Start: q.Start, Through: s.Through, Want: want}
+	near := func(field query.Path) bool { return tx.Near(q.Table, field) }
+	search := store.Search{Table: q.Table, Filter: unspelt(filter, timeless, near), Order: slices.Clone(q.Order), Start: q.Start, Through: s.Through, Want: want}
 	for i, term := range q.Order {
 		if field, spelt := stored(term.Field); spelt && timeless(field) {
 			search.Order[i].Field = field
@@ -94,8 +103,11 @@ func plan(tx *store.Tx, s *Selection, filter predicate.Node, want int) (store.Se
 	if len(q.Order) == 0 || derived.KindOf(search.Order[0].Field) != derived.Spelt {
 		return search, st
 	}
-	st.field, _ = stored(q.Order[0].Field)
-	search.Order[0].Field = st.field
+	first, _ := stored(q.Order[0].Field)
+	if !near(first) {
+		return search, st
+	}
+	st.field, search.Order[0].Field = first, first
 	// A bound near a time has no place in the index's order, and becomes a wider condition.
 	bound := func(p *query.Position, lower bool) *query.Position {
 		if p == nil {
@@ -103,7 +115,7 @@ func plan(tx *store.Tx, s *Selection, filter predicate.Node, want int) (store.Se
 		}
 		blur := predicate.Blur(p.Values[0])
 		if blur.IsPoint() {
-			return withValue(p, 0, predicate.Unspelt)
+			return withValue(p, 0, predicate.AsText)
 		}
 		side := predicate.Between(predicate.Start(), blur.Hi)
 		if lower {

@@ -62,7 +62,7 @@ func TestImpliesSeesNarrowerFilters(t *testing.T) {
 		"a set shared out":  {query.In("a", 1, 2), query.Or(a1, query.And(query.Or(query.Eq("a", 2), b2), query.Or(query.Eq("a", 2), c3)))},
 		"longer number":     {query.Like("a", "12%3"), query.Like("a", "1%")},
 		"number, then text": {query.Like("a", "12-a%"), query.Like("a", "12%")},
-		"month in a range":  {query.Like("a", "2024-03%"), query.Gt("a", "2024-02")},
+		"month in a range":  {query.Like("a", "2024-03%"), query.Or(query.Gt("a", "2024-02"), query.Lt("a", "0001"))}, // it may be BC
 		"one spelling":      {query.Like("a", "2024-02-29T13:00:00+01:00"), query.Eq("a", noon)},
 		"time in a range":   {query.Eq("a", noon), query.Lte("a", noon)},
 	} {

@@ -26,7 +26,9 @@ func TimeTests(f query.Filter) (tests []query.Filter) {
 	case query.OpEq, query.OpIn:
 		concerned = slices.ContainsFunc(f.Values, query.Value.IsTime)
 	case query.OpLt, query.OpLte, query.OpGt, query.OpGte:
-		concerned = slices.ContainsFunc(f.Values, func(v query.Value) bool { return v.Kind() != query.Number && amongTimes.MatchString(v.String()) })
+		concerned = slices.ContainsFunc(f.Values, func(v query.Value) bool {
+			return v.IsTime() || v.Kind() != query.Number && amongTimes.MatchString(v.String())
+		})
 	}
 	if concerned {
 		return []query.Filter{f}

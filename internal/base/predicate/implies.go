@@ -45,7 +45,7 @@ func (p *prover) implies(a, b Node) bool {
 	case b.Op == Unlike:
 		return a.Pattern.excludes(b.Pattern)
 	default:
-		return b.Set.covers(a.Pattern.Span())
+		return !slices.ContainsFunc(a.Pattern.Values(), func(span Span) bool { return !b.Set.covers(span) })
 	}
 }
 
@@ -57,7 +57,7 @@ func (n Node) holdsOver(span Span) bool {
 	case span.IsPoint() && !span.Lo.Value.IsTime(): // a time has many spellings, of which only some may fit
 		return n.Pattern.Fits(span.Lo.Value, nil) == (n.Op == Like)
 	case n.Op == Unlike:
-		return len(Set{span}.Intersect(Set{n.Pattern.Span()})) == 0
+		return len(Set{span}.Intersect(n.Pattern.Values())) == 0
 	default:
 		// The span may be that of a longer prefix, which no time has.
 		prefix := span.Lo.Value.String()

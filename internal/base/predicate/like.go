@@ -68,14 +68,23 @@ func (p Pattern) cutPrefix() (prefix string, rest Pattern) {
 
 func isAnyText(p Pattern) bool { return len(p) == 1 && p[0] == AnyText }
 
-// Span returns a span that has every string which fits p.
+// Values returns a set that has every string which fits p.
+func (p Pattern) Values() Set {
+	prefix, rest := p.cutPrefix()
+	if len(rest) == 0 {
+		return Set{p.Span()}
+	}
+	return union(append(farSpans(prefix), p.Span()))
+}
+
+// Span returns a span that has every string which fits p, but for times that are far. See [IsFar].
 func (p Pattern) Span() Span {
 	switch prefix, rest := p.cutPrefix(); {
 	case len(rest) == 0:
 		return Point(text(prefix))
 	case prefix == "":
 		return OfKind(query.String)
-	case mayBeginTime(prefix):
+	case mayBeginDate(prefix):
 		return aroundDates(prefix)
 	default:
 		// No valid string has the byte 0xff, so this span ends after every string with the prefix.

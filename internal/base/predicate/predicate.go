@@ -201,7 +201,7 @@ func (n Node) Values(field query.Path) Set {
 		return n.Set
 	}
 	if n.Op == Like && slices.Equal(n.Field, field) {
-		return Set{n.Pattern.Span()}
+		return n.Pattern.Values()
 	}
 	if n.Op == Or {
 		var spans []Span

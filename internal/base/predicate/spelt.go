@@ -26,18 +26,18 @@ func Unspelt(v query.Value) query.Value {
 }
 
 // Blur returns a span such that a value which is spelt before or after spelt also sorts so, unless it is in
-// the span. That is a single value, except near the text of a time.
+// the span or is a far time. The span is a single value, except near the text of a time.
 func Blur(spelt query.Value) Span {
 	v := Unspelt(spelt)
 	if v.Kind() != query.String {
 		return Point(v)
 	}
 	for n := min(len(v.String()), len(time.DateOnly)); n > 0; n-- {
-		if prefix := v.String()[:n]; mayBeginTime(prefix) {
+		if prefix := v.String()[:n]; mayBeginDate(prefix) {
 			return aroundDates(prefix)
 		}
 	}
-	return Point(v)
+	return Point(AsText(spelt))
 }
 
 // AsText returns the value that is no time and is spelt so. It has the same place among others that are none.
@@ -49,6 +49,7 @@ func AsText(spelt query.Value) query.Value {
 }
 
 // Unspelt returns a set that has every value whose spelling is in s. With timeless, it may leave out times.
+// It may leave out far ones in any case, unless s is made of single values.
 func (s Set) Unspelt(timeless bool) Set {
 	spans := make([]Span, len(s))
 	for i, span := range s {

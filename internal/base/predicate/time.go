@@ -1,6 +1,7 @@
 package predicate
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -8,24 +9,71 @@ import (
 )
 
 // A time is written with its local date, and compares by its instant. No offset is as long as a day, so
-// the date in its text is at most one day from its date in UTC.
+// the date in its text is at most one day from its date in UTC. So it sorts near its text, unless it is
+// far: its year is BC, or has a sign or more than four digits.
+
+// IsFar reports whether v is a time that is spelt so.
+func IsFar(v query.Value) bool {
+	if !v.IsTime() {
+		return false
+	}
+	s := v.String()
+	return s[len("2006")] != '-' || s[len(s)-len(" BC")] == ' '
+}
 
 // Dates returns each date that the text of a time can begin with, if it equals the time v. They are in order.
-func Dates(v query.Value) (dates []string) {
+// It fails if some such text has a year before 1 BC or after 9999.
+func Dates(v query.Value) (dates []string, ok bool) {
 	utc := v.Canonical().String()
+	if utc < "0000-01-02" || utc > "9999-12-31T00:00:00" {
+		return nil, false
+	}
 	month, _ := time.Parse("2006-01", utc[:len("2006-01")]) // every instant has a real month
 	for _, shift := range []int{-1, 0, 1} {
-		if date := month.AddDate(0, 0, dayOf(utc)-1+shift); 0 <= date.Year() && date.Year() <= 9999 {
+		date := month.AddDate(0, 0, dayOf(utc)-1+shift)
+		if date.Year() == 0 {
+			dates = append(dates, "0001"+date.Format("-01-02")) // which is 1 BC
+		}
+		if date.Year() <= 9999 {
 			dates = append(dates, date.Format(time.DateOnly))
 		}
 	}
-	return dates
+	slices.Sort(dates)
+	return dates, true
 }
 
 func dayOf(date string) int { return int(date[8]-'0')*10 + int(date[9]-'0') }
 
 // mayBeginTime reports whether the text of a time might begin with prefix. The empty one does not count.
-func mayBeginTime(prefix string) bool {
+func mayBeginTime(prefix string) bool { return mayBeginDate(prefix) || len(farSpans(prefix)) > 0 }
+
+// farSpans returns spans that have every far time whose text begins with prefix.
+func farSpans(prefix string) (spans []Span) {
+	if prefix == "" {
+		return nil
+	}
+	if prefix[0] == '-' && mayBeginYear(prefix[1:], 4, 9) || mayBeginDate(prefix) {
+		end := "0000-01-02"
+		if strings.HasPrefix("0001", prefix[:min(len(prefix), len("0001"))]) {
+			end = "0001-01-02" // since 1 BC is the year 0
+		}
+		spans = append(spans, Span{Before(text("0000")), Before(text(end))})
+	}
+	if prefix[0] == '+' && mayBeginYear(prefix[1:], 5, 9) || prefix[0] != '0' && mayBeginYear(prefix, 5, 7) {
+		spans = append(spans, Span{After(text("9999-12-31")), Before(text("9999-13"))})
+	}
+	return spans
+}
+
+// mayBeginYear reports whether prefix might begin a time whose year has from least to most digits.
+func mayBeginYear(prefix string, least, most int) bool {
+	rest := strings.TrimLeft(prefix, "0123456789")
+	digits := len(prefix) - len(rest)
+	return digits <= most && (rest == "" || digits >= least && mayBeginDate("0000"+rest))
+}
+
+// mayBeginDate is [mayBeginTime] for the years that are written with four digits.
+func mayBeginDate(prefix string) bool {
 	const digit = "0123456789"
 	allowed := [...]string{digit, digit, digit, digit, "-", digit, digit, "-", digit, digit, "Tt "}
 	for i := range min(len(prefix), len(allowed)) {
@@ -36,7 +84,8 @@ func mayBeginTime(prefix string) bool {
 	return prefix != ""
 }
 
-// aroundDates returns a span that has every string which begins with prefix, and every time whose text does.
+// aroundDates returns a span that has every string which begins with prefix, and every time whose text does,
+// unless it is far.
 func aroundDates(prefix string) Span {
 	prefix = prefix[:min(len(prefix), len(time.DateOnly))]
 	span := Span{Before(text(prefix)), Before(text(prefix + "\xff"))}

@@ -11,6 +11,7 @@ import (
 
 	"modernc.org/sqlite/vtab"
 
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -100,17 +101,28 @@ func numberCondition(field string, next term, number any, about float64, compare
 
 // textCondition needs no margin around a bound if SQL too compares times by instant.
 func textCondition(field string, next term, text string, byInstant bool) query.Query {
+	ranges := next.op == vtab.OpGT || next.op == vtab.OpGE || next.op == vtab.OpLT || next.op == vtab.OpLE
 	switch {
+	case ranges && !byInstant && isFar(text):
+		return query.All() // no margin holds both its text and its instant
 	case next.op == vtab.OpGT || next.op == vtab.OpGE:
 		if !byInstant {
 			text = lowest(text)
 		}
-		return query.Not(query.Or(query.Lt(field, text), query.Gte(field, math.Inf(-1)), query.In(field, false, true)))
+		q := query.Not(query.Or(query.Lt(field, text), query.Gte(field, math.Inf(-1)), query.In(field, false, true)))
+		if !byInstant && text > "0" && text < ":" {
+			q = query.Or(q, farPast(field))
+		}
+		return q
 	case next.op == vtab.OpLT || next.op == vtab.OpLE:
 		if !byInstant {
 			text = highest(text)
 		}
-		return query.Not(query.Gt(field, text))
+		q := query.Not(query.Gt(field, text))
+		if !byInstant && text > "+" && text < ":" {
+			q = query.Or(q, farPast(field), farFuture(field))
+		}
+		return q
 	case strings.HasPrefix(text, "[") || strings.HasPrefix(text, "{"):
 		return query.Or(query.Eq(field, text), composites(field))
 	}
@@ -129,7 +141,7 @@ func unlikeSQL(field string) query.Query {
 
 // instant returns the text that a time is indexed by, and any other text as it is.
 func instant(text string) string {
-	if len(text) < len(time.DateOnly) || text[4] != '-' {
+	if len(text) < len(time.DateOnly) || text[0] > '9' {
 		return text
 	}
 	if v, _ := query.ValueOf(text); v.IsTime() { // every string is a value
@@ -140,13 +152,37 @@ func instant(text string) string {
 
 // A time is written with its local date and indexed by its instant, whose date is at most a day away.
 // So a string that is at or after some text in one of the two orders is at or after lowest(text) in the
-// other. Likewise for highest.
+// other. Likewise for highest. That leaves out the years before 1 BC and after 9999, whose text may begin
+// with any digit or a sign.
+
+func isFar(text string) bool {
+	v, _ := query.ValueOf(text) // every string is a value
+	return predicate.IsFar(v)
+}
+
+// farPast selects the times before 1 BC, and a few other strings.
+func farPast(field string) query.Query {
+	return query.And(query.Gte(field, "0000"), query.Lt(field, "0000-01-02"))
+}
+
+// farFuture selects the times after 9999, and a few other strings.
+func farFuture(field string) query.Query {
+	return query.And(query.Gt(field, "9999-12-31"), query.Lt(field, "9999-13"))
+}
+
+// farTimes selects the times of those years, without the last day of 9999 that many rows may have for never.
+func farTimes(field string) query.Query {
+	return query.Or(farPast(field), query.And(farFuture(field), query.Not(query.Like(field, "9999-%"))))
+}
+
+// firstDays is how many reach past the year 1. The text of 1 BC is among them, a year from its instant.
+const firstDays = 2*366 + 1
 
 func lowest(text string) string {
 	switch n, mayBeTime := dayOf(text); {
 	case !mayBeTime:
 		return text
-	case n == 0:
+	case n <= firstDays:
 		return "0"
 	default:
 		return date(n - 1)
@@ -160,7 +196,7 @@ func highest(text string) string {
 	case n+2 >= days:
 		return ":"
 	default:
-		return date(n + 2)
+		return date(max(n+2, firstDays))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -177,7 +178,10 @@ func inRFC3339(text string) string {
 		return text
 	}
 	if v, _ := query.ValueOf(text); v.IsTime() { // every string is a value
-		return v.Canonical().String() + "Z"
+		// RFC 3339 has no year outside 0 to 9999, and then the text that the time compares as is not UTF-8.
+		if utc := v.Canonical().String(); utf8.ValidString(utc) {
+			return utc + "Z"
+		}
 	}
 	return text
 }

@@ -36,7 +36,7 @@ func (s scan) walk(q query.Query, w *waiting) error {
 	if whole && s.plan.fixed > 0 {
 		return errLongWalk // the index has this order only among rows that share its first fields
 	}
-	strays, err := s.hasStrays(q, s.table.columns[lead.Column].path)
+	strays, err := s.hasStrays(q, s.table.columns[lead.Column])
 	if err != nil {
 		return err
 	}
@@ -56,10 +56,15 @@ func (s scan) walk(q query.Query, w *waiting) error {
 	})
 }
 
-// hasStrays reports whether a field has booleans, arrays or objects, which an index does not put where SQL does.
-func (s scan) hasStrays(q query.Query, path query.Path) (found bool, err error) {
+// hasStrays reports whether a column has values that an index does not put near where SQL does: booleans,
+// arrays, objects, and times of far years if it compares them as text.
+func (s scan) hasStrays(q query.Query, c column) (found bool, err error) {
+	strays := unlikeSQL(c.path.String())
+	if c.kind != timeKind {
+		strays = query.Or(strays, farTimes(c.path.String()))
+	}
 	// It is the order that has the copy use the index, since the condition alone does not seem to narrow it.
-	q = s.orderedBy(q.Where(unlikeSQL(path.String())), s.plan.index[s.plan.fixed:], false)
+	q = s.orderedBy(q.Where(strays), s.plan.index[s.plan.fixed:], false)
 	err = s.rows.Rows.Select(q.Limit(1), func(string, []byte) error {
 		found = true
 		return nil

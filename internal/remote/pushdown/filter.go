@@ -110,7 +110,7 @@ func (t *translator) like(n predicate.Node) cond {
 	case opaque || slices.Contains(n.Pattern, 0), operand == "" && n.Op == predicate.Unlike:
 		return anything()
 	case operand == "":
-		return t.present(c, predicate.Set{n.Pattern.Span()}).widened()
+		return t.present(c, n.Pattern.Values()).widened()
 	case n.Op == predicate.Like:
 		return t.pattern(c, operand, n.Pattern)
 	case hasCollation(c):

@@ -16,8 +16,8 @@ import (
 // cache agree on. So a bound of any kind, such as 1.5 for an integer or "2024-03" for
 // a timestamp, is found by bisection and sent as a value that the type has.
 //
-// Irregular values are those beyond the ends, where the two orders part: NaN and the
-// infinities are strings in the cache, and years BC or of five digits sort as text.
+// Irregular values are those beyond the ends, which cannot be sent: NaN and the
+// infinities, which are strings in the cache, and years BC or of five digits.
 type scale struct {
 	min, max int64
 	value    func(int64) query.Value // as the cache has it
@@ -110,7 +110,8 @@ func onlyPast(set predicate.Set, end query.Value, past predicate.Set) bool {
 	return len(set.Intersect(past)) > 0 && !set.Contains(end)
 }
 
-var irregularMoment = regexp.MustCompile(`infinity| BC$|^\d{5}|^24:`)
+// irregularMoment takes the text that a time compares as.
+var irregularMoment = regexp.MustCompile(`infinity|^0000-|^9999-12-32|^24:`)
 
 func moments(stored, sent string, unit int64) *scale {
 	format := func(i int64, layout string) string { return time.UnixMicro(i * unit).UTC().Format(layout) }

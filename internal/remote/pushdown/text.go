@@ -80,7 +80,11 @@ func (t *translator) listText(c *pg.Column, operand string, set predicate.Set) (
 		case !span.IsPoint() && (span.Lo.After || hi != lo+"\xff"):
 			return cond{}, false
 		case span.IsPoint() && span.Lo.Value.IsTime():
-			dates = append(dates, predicate.Dates(span.Lo.Value)...)
+			own, listed := predicate.Dates(span.Lo.Value)
+			if !listed {
+				return cond{}, false
+			}
+			dates = append(dates, own...)
 		case !storable(lo):
 		case span.IsPoint():
 			points = append(points, lo)

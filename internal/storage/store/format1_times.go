@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/storage/tableset"
 	"github.com/claimcache/claimcache/query"
@@ -97,7 +98,7 @@ func markSubsets(a access, broken, doubtful []int64) error {
 type spellings struct {
 	field  query.Path
 	shape  string // of the first
-	mixed  bool   // some have another shape
+	mixed  bool   // some have another shape, or a year that does not sort as its text does
 	notUTC bool   // some are not in a form that format 1 knew
 }
 
@@ -122,7 +123,7 @@ func spellingsIn(a access, subsets []timedSubset) (map[string]map[string]*spelli
 	return all, tableset.Set{Tx: a, ID: tableset.ID(visible)}.Each(func(row tableset.Stored) error {
 		for _, s := range all[row.Table] {
 			if v := rowjson.Field(row.Value, s.field); v.IsTime() {
-				s.add(v.String())
+				s.add(v)
 			}
 		}
 		return nil
@@ -134,12 +135,13 @@ var (
 	beforeZone     = regexp.MustCompile(`^[\d-]+([Tt ][\d:.]+)?`)
 )
 
-func (s *spellings) add(text string) {
+func (s *spellings) add(v query.Value) {
+	text, far := v.String(), predicate.IsFar(v)
 	if s.shape == "" {
 		s.shape = shapeOf(text)
 	}
-	s.mixed = s.mixed || shapeOf(text) != s.shape
-	s.notUTC = s.notUTC || !knownToFormat1.MatchString(text)
+	s.mixed = s.mixed || far || shapeOf(text) != s.shape
+	s.notUTC = s.notUTC || far || !knownToFormat1.MatchString(text)
 }
 
 // shapeOf blanks the digits of a time, but not those of its offset. Times of one shape sort as their text does.

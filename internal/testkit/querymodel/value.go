@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -128,6 +129,9 @@ func argument(v query.Value) value {
 	case json.Number:
 		return decodeNumber(string(x))
 	case time.Time:
+		if year := x.Year(); year < 0 || year > 9999 {
+			return fmt.Sprintf("%+010d", year) + x.Format("-01-02T15:04:05.999999999Z07:00")
+		}
 		return x.Format(time.RFC3339Nano)
 	default:
 		if v.Kind() == query.Composite {
