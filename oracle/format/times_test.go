@@ -110,3 +110,30 @@ func serving(ticket string) script {
 		},
 	}
 }
+
+// Once the source is known to be there, a read has no reason to settle for the rows of format 1.
+func TestAReadWaitsForSuchASubsetOnceTheSourceHasAnswered(t *testing.T) {
+	ctx, dir := enginetest.Context(t), copyOf(t, 1)
+	column(t, filepath.Join(dir, cacheFile), `UPDATE subsets SET used_at = used_at - ? RETURNING 1`, int64(24*time.Hour))
+	run := syncTickets(t, reopen(t, dir), serving(`{"id":5,"cost":5,"due":"2025-12-31T20:00:00-05:00"}`))
+	check(t, run.WaitFresh(ctx))
+	rows, err := cache.View[struct{ ID int }](run).Find(ctx, subsets()["2 3"])
+	check(t, err)
+	equal(t, "found", fmt.Sprint(rows), "[{2} {3} {5}]")
+}
+
+func TestSuchAReadGetsTheStoredRowsIfItsLoadFails(t *testing.T) {
+	ctx, dir, failing := enginetest.Context(t), copyOf(t, 1), serving("")
+	column(t, filepath.Join(dir, cacheFile), `UPDATE subsets SET used_at = used_at - ? RETURNING 1`, int64(24*time.Hour))
+	failing.load = func(_ context.Context, req source.LoadRequest, _ source.Writer) (source.Result, error) {
+		if req.Subset.Table != "" {
+			return source.Result{Token: req.Token}, nil
+		}
+		return source.Result{}, errOffline
+	}
+	run := syncTickets(t, reopen(t, dir), failing)
+	check(t, run.WaitFresh(ctx))
+	rows, err := cache.View[struct{ ID int }](run).Find(ctx, subsets()["2 3"])
+	check(t, err)
+	equal(t, "found", fmt.Sprint(rows), "[{2} {3}]")
+}

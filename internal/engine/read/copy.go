@@ -86,6 +86,8 @@ type Copy struct {
 	// again, unless that fails, or its rows come from a load that was asked for after the one that the read
 	// first waited for: more requests might never end. With nil it takes stored rows as they are.
 	Awaited *demand.Catalog
+	// Reached reports whether the source has answered since the run began. It may be nil.
+	Reached func(store.State) bool
 
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
@@ -124,6 +126,15 @@ func (s *Copy) Require(q query.Query) (demand.Subset, error) {
 		return subset, s.lack(demand.KeyOf(q), false)
 	case s.awaits(subset):
 		return subset, s.lack(subset.Key, false)
+	case s.Awaited != nil && subset.Failure == store.NotReloaded && s.Reached != nil:
+		// Its rows are the best that there is offline, but a source that answers may have others.
+		state, err := store.ReadState(s.Admission())
+		if err != nil {
+			return subset, err
+		}
+		if s.Reached(state) {
+			return subset, s.lack(subset.Key, false)
+		}
 	}
 	if s.Used == nil {
 		s.Used = map[demand.Key]bool{}

@@ -340,6 +340,9 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission
 		if r.health().canLoad() && !rd.impatient {
 			s.Awaited = cmp.Or(rd.firstSeen[bindings[i]], s.Catalog)
 		}
+		if !s.Whole() {
+			s.Reached = r.confirmed
+		}
 		s.Show(rd.req)
 		taken[i] = s
 	}

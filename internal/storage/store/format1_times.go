@@ -26,6 +26,9 @@ import (
 // Format 1 also rounded integers past 64 bits. A window that starts or ends at one goes by the first rule,
 // and a filter that has one by the third.
 
+// NotReloaded is the failure of a subset under the third rule, until a load has been tried.
+const NotReloaded = "it has not been loaded since the upgrade that changed how times and long integers compare"
+
 // A timedSubset is a settled subset whose filter compares fields with times.
 type timedSubset struct {
 	id    int64
@@ -84,10 +87,9 @@ func markSubsets(a access, broken, doubtful []int64) error {
 			return err
 		}
 	}
-	// A load that has failed is tried again while its subset is in use, and no read waits for it meanwhile.
-	const reason = "it has not been loaded since the upgrade that changed how times and long integers compare"
+	// A load that has failed is tried again while its subset is in use, and no read waits for it offline.
 	for _, id := range doubtful {
-		if _, err := a.Exec(`UPDATE subsets SET asked = asked + 1, invalidated = asked + 1, failed = asked + 1, failure = ? WHERE id = ?`, reason, id); err != nil {
+		if _, err := a.Exec(`UPDATE subsets SET asked = asked + 1, invalidated = asked + 1, failed = asked + 1, failure = ? WHERE id = ?`, NotReloaded, id); err != nil {
 			return err
 		}
 	}
