@@ -42,7 +42,7 @@ func TestSQLite(t *testing.T) {
 	t.Parallel()
 	var g grammar
 	campaign.Run(t, campaign.Property[history]{
-		Name: "differential.sqlite", Seed: 1, Runs: 6,
+		Name: "differential.sqlite", Seed: 5, Runs: 6,
 		Fixed: g.fixed(setup{}), Generate: g.histories(oneSetup), Reach: g.reach(2),
 		Check: againstReference(sqliteStore),
 	})
