@@ -127,6 +127,16 @@ func TestOnDemandOnlyTheSourceKnowsThatTheDefaultTableIsEmpty(t *testing.T) {
 	}
 }
 
+func TestOnDemandTheDefaultTableIsNotEmptyForLosingItsFirstRow(t *testing.T) {
+	r := newRig(t)
+	run := r.cards(append(keyed("b", "c"), source.Change{Table: "items", Key: "a", Value: []byte(`{"k":"a"}`)})...).sync("cards", streamedCards)
+	view := cache.View[keyedRow](run.Run)
+	sure(view.From("items").Find(r.Ctx, query.All()))(t)
+	sure(view.Find(r.Ctx, query.Eq("k", "none")))(t)
+	run.commit(source.Change{Op: source.Delete, Key: "b"})
+	r.OK(errOnly(view.Find(r.Ctx, query.Eq("k", "none"))))
+}
+
 func TestARowThatDoesNotDecodeIsNamedAndALiveQueryGoesOn(t *testing.T) {
 	r := newRig(t)
 	c := r.load(r.claim(), keyed("a")...)

@@ -35,7 +35,8 @@ func (s *Copy) CheckDefaultTable() (hasRows bool, err error) {
 	if err != nil || len(names) == 0 {
 		return false, err
 	}
-	if _, err := s.Require(query.All().Limit(1)); err != nil { // on demand, only the source knows that it has none
+	// On demand, only the source knows that it has none. Selecting refills a window that has lost its row.
+	if _, err := s.Select(query.All().Limit(1), func(string, []byte) error { return nil }); err != nil {
 		return false, err
 	}
 	return false, fmt.Errorf("%w, and the rows are all in the tables %.80q; name one with From", ErrNoTable, names[:min(len(names), 50)])
