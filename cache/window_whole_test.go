@@ -3,6 +3,7 @@ package cache_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/claimcache/claimcache/cache"
@@ -95,4 +96,27 @@ func TestACountWaitsForAWindowThatRowsHaveLeft(t *testing.T) {
 	if n := sure(view.Count(ctx, window))(t); n != 2 {
 		t.Fatalf("law WholeWindow violated: the server has two rows for the window, and the count is %d", n)
 	}
+}
+
+func TestAWindowThatIsLoadedAgainEndsWhereItsRowsDo(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		q, ahead := query.All().OrderBy("rank").Limit(2), []source.Change{putCard(11, 1, 1), putCard(12, 1, 2), putCard(13, 1, 3)}
+		for name, reload := range map[string]func(*cardRun){
+			"the server starts over": func(c *cardRun) { c.server.StartOver(ahead...) },
+			"Resync":                 func(c *cardRun) { c.commit(ahead...); c.OK(c.Resync(c.Ctx)) },
+			"Invalidate":             func(c *cardRun) { c.commit(ahead...); c.OK(c.Invalidate(c.Ctx, q)) },
+		} {
+			c := newCardRun(t, info)
+			c.watch(q).want(1, 2)
+			c.untilDemands(1)
+			reload(c)
+			c.OK(c.WaitFresh(c.Ctx))
+			c.wantFound(q, 11, 12)
+			// Card 1 lies within the window's former end, and card 13, which comes before it, may not be stored.
+			c.commit(dropCard(11), putCard(1, 2, 10))
+			if got := fmt.Sprint(sure(c.Find(c.Ctx, q))(t)); got != "[{12 1 2} {13 1 3}]" {
+				t.Fatalf("law WholeWindow violated: after %q the window has %s, want cards 12 and 13", name, got)
+			}
+		}
+	})
 }

@@ -287,3 +287,30 @@ func TestPullWithNoTokenReplacesEveryRow(t *testing.T) {
 	r.pull(p, "")
 	r.shows(run, "")
 }
+
+// With so little room, each change is still on its way to the file when the source looks its row up.
+func TestWriterReadsABatchThatIsBeingStaged(t *testing.T) {
+	for name, token := range map[string]string{"in a first load": "", "in a commit that spills": "loaded"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			if token != "" {
+				r.store("todos", keyed("stored"))
+			}
+			_, p := r.sync(cache.CommitBytes(1))
+			pull := r.pull(p, token)
+			var got, want []string
+			pull.reply <- func(w source.Writer) (_ string, err error) {
+				for _, key := range strings.Fields("a b c d e f g h") {
+					for _, c := range []source.Change{tagged(key), patchOf(key, `{"n":1}`), enginetest.Delete(key)} {
+						err = errors.Join(err, pull.write(w, c))
+						got = append(got, fmt.Sprint(lookedUp(pull, w, key)))
+					}
+					want = append(want, `[{"k":"`+key+`"}]`, `[{"k":"`+key+`","n":1}]`, `[]`)
+				}
+				return "1", err
+			}
+			r.pull(p, "1")
+			r.Same("looked up", got, want)
+		})
+	}
+}

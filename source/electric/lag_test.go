@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"testing"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
 	"github.com/claimcache/claimcache/source/electric/electrictest"
+	"github.com/claimcache/claimcache/source/electric/internal/recording"
 )
 
 func TestARowThatHadLeftASubsetDoesNotAppear(t *testing.T) {
@@ -115,5 +117,27 @@ func TestASubsetNeverGoesBackHoweverManyLoadsFollow(t *testing.T) {
 	}
 	if want := map[string]string{"5": "in, new", "6": "in, later"}; !maps.Equal(got, want) {
 		t.Errorf("it has %q, want %q", got, want)
+	}
+}
+
+func TestAMoveInThatWaitsGoesWithItsLog(t *testing.T) {
+	conflict, replaced := made("0_0"), made("0_inf", upToDate)
+	conflict.Status, conflict.Headers["electric-handle"], replaced.Headers["electric-handle"] = http.StatusConflict, "h2", "h2"
+	for name, end := range map[string]recording.Step{
+		"must-refetch":   made("1_1", `{"headers":{"control":"must-refetch"}}`),
+		"a 409":          conflict,
+		"another handle": replaced,
+	} {
+		recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+		recorded.subset = made("0_inf")
+		recorded.subset.Body = `{"metadata":{"xmin":"20","xmax":"20","database_lsn":"900"},"data":[]}`
+		recorded.give(made("0_inf", upToDate))
+		p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+		p.load(query.All())
+		recorded.give(made("1_0", `{"value":{"id":"1","v":"old"},"headers":{"operation":"insert","tags":["x"],"active_conditions":[true]}}`), end, replaced)
+		p.pull(source.Request{})
+		if p.resets != 1 || len(p.stored) > 0 {
+			t.Errorf("after %s and %d resets, it has the rows %v of the log that is gone", name, p.resets, slices.Sorted(maps.Keys(p.stored)))
+		}
 	}
 }

@@ -1,6 +1,8 @@
 package rxdb_test
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -56,5 +58,33 @@ func TestAPushThatNeverLeftDoesNotExplainAnEqualDocument(t *testing.T) {
 		if errors.Is(err, source.ErrPermanent) != refused || err != nil && !refused {
 			t.Errorf("after %v it gave %v", failure, err)
 		}
+	}
+}
+
+// The server writes the rows of a push that do not conflict, so the next attempt meets its own work.
+func TestAResolveThatFailsOnceDoublesNoRow(t *testing.T) {
+	for failing := 1; failing <= 2; failing++ {
+		r := newRig(t, startFake(t))
+		r.sync(todo("a", 1), todo("b", 10), todo("c", 20))
+		src, resolves := r.src, 0
+		src.Resolve = func(ctx context.Context, base, ours, theirs json.RawMessage) (json.RawMessage, error) {
+			resolves++
+			if resolves == failing {
+				return nil, io.ErrUnexpectedEOF
+			}
+			return addUp(ctx, base, ours, theirs)
+		}
+		send, err := src.OpenSender(newEnv(&r.line))
+		check(t, err)
+		m := source.Mutation{Key: "k", Name: "increment"}
+		for _, key := range []string{"a", "b", "c"} {
+			m.Edits = append(m.Edits, source.Edit{Key: key, Before: []byte(`{"owner":"u1","n":1}`), After: []byte(`{"owner":"u1","n":2}`)})
+		}
+		_, err = send(r.ctx, m)
+		equal(t, "the first attempt fails", errors.Is(err, io.ErrUnexpectedEOF), true)
+		m.Attempted = true
+		_, err = send(r.ctx, m)
+		check(t, err)
+		r.has("a=2 b=11 c=21")
 	}
 }
