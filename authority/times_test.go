@@ -48,7 +48,7 @@ func TestYearsBCAndAfter9999CompareByInstant(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		for _, indexes := range []map[string][]string{nil, {"t": {"at"}}} {
 			s := p.open(t, authority.Config{Indexes: indexes})
-			write(t, s, rows{"t/a": `{"at":"10000-01-01"}`, "t/b": `{"at":"1000-01-01"}`, "t/c": `{"at":"0044-03-15 BC"}`, "t/d": `{"at":"1000-01-01 BC"}`})
+			write(t, s, rows{"t/a": `{"at":"10000-01-01T00:00"}`, "t/b": `{"at":"1000-01-01"}`, "t/c": `{"at":"0044-03-15 BC"}`, "t/d": `{"at":"1000-01-01 BC"}`})
 			for want, q := range map[string]query.Query{
 				"t/b t/c t/d": query.Lt("at", "2026-03-01"),
 				"t/a":         query.Eq("at", time.Date(10000, 1, 1, 0, 0, 0, 0, time.UTC)),

@@ -22,7 +22,7 @@
 // is one with a space for the T, an offset such as "+02" or "+0200", or no zone, which
 // means UTC. With no zone it may also lack the seconds, or be a bare date, which is
 // midnight. A year outside 0 to 9999 is spelt as PostgreSQL or ISO 8601 does:
-// "0044-03-15 BC", "10000-01-01", "-000043-03-15" or "+010000-01-01".
+// "0044-03-15 BC" or, with a time of day, "10000-01-01 00:00" or "-000043-03-15T00:00".
 //
 // Times compare by instant, to the nanosecond. A time equals no other
 // string, and is before or after one as its text in UTC is, such as

@@ -21,6 +21,8 @@ func appendFourDigits(dst []byte, year int) []byte {
 //   - by PostgreSQL, with up to seven digits, or with four and " BC" at the end of s;
 //   - by ISO 8601, with a sign and up to nine digits, if it is not one of 0 to 9999.
 //
+// A sign or a fifth digit counts only before a time of day, since codes and phone numbers look like such dates.
+//
 // Package predicate knows these spellings too, since it must tell where the times with some prefix lie.
 func cutYear(s string) (year int, rest string, ok bool) {
 	start := 0
@@ -36,6 +38,8 @@ func cutYear(s string) (year int, rest string, ok bool) {
 	}
 	year, rest = number(s[start:end]), s[end:]
 	switch era := len(rest) - len(" BC"); {
+	case end > 4 && len(rest) <= len("-01-02"):
+		return 0, "", false
 	case s[0] == '-':
 		return -year, rest, year > 0
 	case s[0] == '+':

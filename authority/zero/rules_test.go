@@ -49,7 +49,7 @@ func dues() *rapid.Generator[string] {
 }
 
 func farDues() *rapid.Generator[string] {
-	return rapid.SampledFrom([]string{"2024-03-01 BC", "20240-03-01", "+010000-01-01T00:00:00.000Z", "-000043-03-15T00:00:00.000Z"})
+	return rapid.SampledFrom([]string{"2024-03-01 BC", "20240-03-01T00:00", "+010000-01-01T00:00:00.000Z", "-000043-03-15T00:00:00.000Z"})
 }
 
 // The lanes in oracle/zero judge every kind of query by Zero's own engine. This needs no Node.

@@ -49,7 +49,7 @@ func TestASubsetOfFormat1IsWholeOnlyIfTimesLeaveItSo(t *testing.T) {
 		"the start of a day":                     {query.Lt("due", "2025-06-02"), "", utc, true},
 		"text of the rows' own shape":            {query.Lte("due", utc), "", utc, true},
 		"text of another shape":                  {query.Lte("due", "2025-06-01T00:00:00.5Z"), "", utc, false},
-		"an instant, over a year of five digits": {query.Gt("due", made()), "", "10000-01-01", false},
+		"an instant, over a year of five digits": {query.Gt("due", made()), "", "10000-01-01T00:00", false},
 		"a year BC, over another":                {query.Lt("due", "0044-03-15 BC"), "", "0043-03-15 BC", false},
 		"a pattern":                              {query.Like("due", "2025-05%"), "", elsewhere, true},
 	} {

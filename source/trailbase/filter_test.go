@@ -137,7 +137,7 @@ func TestATimeIsFoundInEverySpelling(t *testing.T) {
 			equal(t, "rows sent", m.load(t, query.Eq(column, at)), len(spellings))
 		}
 	}
-	for i, at := range []string{"0044-03-15 BC", "-000043-03-15", "0001-06-01 BC", "0000-06-01", "10000-01-01T00:00:00+05:00", "9999-12-31T19:00:00Z"} {
+	for i, at := range []string{"0044-03-15 BC", "-000043-03-15T00:00", "0001-06-01 BC", "0000-06-01", "10000-01-01T00:00:00+05:00", "9999-12-31T19:00:00Z"} {
 		_, err := m.db.Exec("INSERT INTO t (id, s) VALUES (?, ?)", 200+i, at)
 		must(t, err)
 		m.rows = append(m.rows, querymodel.Row{Key: query.Key(200 + i), Value: mustJSON(t, map[string]string{"s": at})})

@@ -98,7 +98,7 @@ func TestFirstRequest(t *testing.T) {
 		{query.And(query.Eq("n", 1), query.Eq("j.a", 1)).OrderBy("id").Limit(3), `"n" = <1>`},
 		{query.Eq("mood", "9999-12-31T23:00:00-05:00").OrderBy("id").Limit(3), `"mood" IS NOT NULL`},
 		{query.Eq("mood", time.Time{}), `("mood"::text LIKE <0000-12-31%> OR "mood"::text LIKE <0001-01-01%> OR "mood"::text LIKE <0001-01-02%> OR "mood"::text LIKE <0001-12-31%>)`},
-		{query.Eq("at", "-000043-03-15"), `irregular`},
+		{query.Eq("at", "-000043-03-15T00:00"), `irregular`},
 		{query.Gte("big", 1).OrderBy("id").Limit(3), `"big" >= <0.9999999999999999>`},
 	} {
 		if got := show(plan(t, c.q).First()); got != c.want {

@@ -111,7 +111,7 @@ func onlyPast(set predicate.Set, end query.Value, past predicate.Set) bool {
 }
 
 // irregularMoment takes the text that a time compares as.
-var irregularMoment = regexp.MustCompile(`infinity|^0000-|^9999-12-32|^24:`)
+var irregularMoment = regexp.MustCompile(`infinity|^0000-|^9999-12-32|^\d{5}|^24:`)
 
 func moments(stored, sent string, unit int64) *scale {
 	format := func(i int64, layout string) string { return time.UnixMicro(i * unit).UTC().Format(layout) }

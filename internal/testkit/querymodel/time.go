@@ -24,7 +24,7 @@ func instantOf(s string) (at instant, ok bool) {
 	}
 	year := must(strconv.Atoi(m[1]))
 	signed, bc := strings.ContainsAny(m[1], "+-"), m[11] != ""
-	if signed && 0 <= year && year <= 9999 || bc && (len(m[1]) != 4 || year == 0) {
+	if signed && 0 <= year && year <= 9999 || len(m[1]) > 4 && m[3] == "" || bc && (len(m[1]) != 4 || year == 0) {
 		return instant{}, false
 	}
 	if bc {
