@@ -8,6 +8,16 @@ DECLARE
   stream_pid CONSTANT int := current_setting('claimcache.stream_pid');
   owner_name CONSTANT text := current_setting('claimcache.owner');
 BEGIN
+  -- An earlier warden of this stream is still running if only its connection was cut, as by a proxy.
+  BEGIN
+    SET LOCAL ROLE NONE;
+    PERFORM pg_terminate_backend(pid) FROM pg_locks
+      WHERE locktype = 'advisory' AND objsubid = 1 AND (classid::int8 << 32 | objid::int8) = ~view_lock;
+  EXCEPTION WHEN insufficient_privilege THEN
+  END;
+  PERFORM pg_advisory_lock_shared(~view_lock);
+  COMMIT;
+
   RAISE INFO 'watching';
   -- A process that ends may let go of its lock before it has dropped its temporary slot.
   WHILE NOT pg_try_advisory_xact_lock(stream_lock)

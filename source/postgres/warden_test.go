@@ -2,6 +2,8 @@ package postgres_test
 
 import (
 	"context"
+	"io"
+	"net"
 	"net/url"
 	"sync"
 	"testing"
@@ -60,6 +62,8 @@ func TestMain(m *testing.M) {
 	})
 }
 
+const wardens = " FROM pg_stat_activity WHERE datname = current_database() AND query LIKE '%$warden$%' AND state = 'active' AND pid <> pg_backend_pid()"
+
 type order struct{ Path, URL string }
 
 func testKilledRun(t *testing.T, cluster *pgtest.Cluster) {
@@ -87,7 +91,6 @@ func testKilledRun(t *testing.T, cluster *pgtest.Cluster) {
 	r.until(unpublished, nil)
 
 	// An administrator ends the statement that has run for so long.
-	const wardens = " FROM pg_stat_activity WHERE datname = current_database() AND query LIKE '%$warden$%' AND state = 'active' AND pid <> pg_backend_pid()"
 	r.path += "2" // the killed run still leads in the first file
 	child = start()
 	_, err := child.Receive()
@@ -103,4 +106,56 @@ func testKilledRun(t *testing.T, cluster *pgtest.Cluster) {
 	kill(child)
 	r.until(unpublished, nil)
 	r.exec("ALTER TABLE a DROP CONSTRAINT a_pkey; UPDATE a SET n = 1")
+}
+
+// A proxy closes the warden's connection for being silent, and its statement goes on.
+func TestAWardenThatIsCutOffMakesWayForTheNext(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Start(t), twoRows, "a")
+	cutOff := r.relay()
+	r.start(paused)
+	r.must(r.run.WaitFresh(r.ctx))
+	first := r.ask("SELECT pid" + wardens)[0]
+	cutOff(r.ask("SELECT client_port" + wardens)[0])
+	r.until("SELECT true"+wardens+" AND pid <> "+first, func() { r.must(r.run.WaitFresh(r.ctx)) })
+	r.until("SELECT count(*) = 1"+wardens, nil)
+}
+
+// relay puts a proxy before the server. It returns a function that closes the connection which the server sees at a port.
+func (r *rig) relay() (cutOff func(port string)) {
+	address, err := url.Parse(r.url)
+	r.must(err)
+	listener, err := new(net.ListenConfig).Listen(r.ctx, "tcp", "127.0.0.1:0")
+	r.must(err)
+	r.Cleanup(func() { _ = listener.Close() })
+	server := address.Host
+	address.Host = listener.Addr().String()
+	r.source.URL = address.String()
+
+	var upstreams sync.Map
+	pipe := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		_ = to.Close()
+	}
+	go func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			upstream, err := new(net.Dialer).DialContext(r.ctx, "tcp", server)
+			if err != nil {
+				_ = client.Close()
+				continue
+			}
+			_, port, _ := net.SplitHostPort(upstream.LocalAddr().String())
+			upstreams.Store(port, upstream)
+			go pipe(client, upstream)
+			go pipe(upstream, client)
+		}
+	}()
+	return func(port string) {
+		upstream, _ := upstreams.Load(port)
+		r.must(upstream.(net.Conn).Close())
+	}
 }
