@@ -142,6 +142,9 @@ type Request struct {
 	Confirm bool
 	// Accepted comes with Confirm, and rises whenever there is more to confirm. See [Result.Proven].
 	Accepted int64
+	// Awaiting comes with no Token, and says that mutations which the server has accepted await their
+	// confirmation. A source that cannot tell what has become of its server since may set [Result.Restarted].
+	Awaiting bool
 	// Early lets the pull return before it is up to date, unless it resets. See [Result.Early].
 	// With Confirm it lets a source that cannot yet prove the write commit other changes. The
 	// engine then asks again, and now and then without Early, cancelling a pull that takes long.

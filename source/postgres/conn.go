@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,7 +24,7 @@ type conn struct {
 	env      source.Env
 	config   *config
 	owner    string // see ownerOf
-	boot     string // when the server started, by the engine's last token, or else by the first step
+	boot     string // when the server started, by the last token that the engine has passed, if any
 
 	control link    // for statements that are over at once
 	reader  link    // for views
@@ -172,7 +171,6 @@ func (c *conn) run(ctx context.Context, stored []byte, w source.Writer, do func(
 	}
 	// Nothing tells a restart from a restore to a point that the copy had not passed.
 	s.result.Restarted = stored != nil && s.diverged || c.boot != "" && c.boot != s.at.Boot
-	c.boot = cmp.Or(c.boot, s.at.Boot)
 	s.result.Token = s.at.encode()
 	return s.result, nil
 }

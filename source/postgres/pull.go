@@ -50,10 +50,14 @@ type step struct {
 
 // Pull implements [source.Conn].
 func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
-	return c.run(ctx, req.Token, w, func(s *step) error {
+	// With no token, now or earlier, nothing tells whether this is the server that gave the receipts.
+	unvouched := req.Awaiting && c.boot == ""
+	result, err := c.run(ctx, req.Token, w, func(s *step) error {
 		s.subsets = req.Subsets
 		return s.pull(ctx, req.Wait)
 	})
+	result.Restarted = result.Restarted || unvouched
+	return result, err
 }
 
 func (s *step) pull(ctx context.Context, wait bool) error {

@@ -124,14 +124,15 @@ func TestAWriteThatARestoreHasLostIsSentAgain(t *testing.T) {
 	t.Parallel()
 	cluster := pgtest.Start(t, bounded)
 	for name, c := range map[string]struct {
-		mode                               source.Mode
-		temporary, promoted, late, resyncs bool
+		mode                                        source.Mode
+		temporary, promoted, late, resyncs, reopens bool
 	}{
 		"a kept slot":                      {},
 		"a temporary slot":                 {temporary: true},
 		"a load meets a promoted server":   {mode: source.OnDemand, promoted: true},
 		"the receipt comes after the news": {late: true},
 		"the copy has no token":            {resyncs: true},
+		"nor has the run ever had one":     {resyncs: true, reopens: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, cluster, twoRows+"; "+postgres.WritesTable, "a")
@@ -152,8 +153,14 @@ func TestAWriteThatARestoreHasLostIsSentAgain(t *testing.T) {
 				r.await("the receipt", func() bool { return r.outbox()[0].State == cache.Accepted })
 			}
 
+			if c.reopens {
+				r.stop()
+			}
 			restore(c.promoted)
 			r.useTransactionIDs()
+			if c.reopens {
+				r.start(paused, send)
+			}
 			if c.resyncs {
 				r.must(r.run.Resync(r.ctx))
 			}

@@ -27,6 +27,15 @@ func readOutbox(a admit.Admission, info source.Info) (outboxState, error) {
 	return outboxState{name: box.Name, client: cmp.Or(box.Sending, box.Name), accepted: box.Accepted}, err
 }
 
+func anyAccepted(a admit.Admission) (bool, error) {
+	box, _, err := outbox.Of(a, a.PhysicalID(), a.Now())
+	if err != nil {
+		return false, err
+	}
+	counts, err := box.Counts()
+	return counts.Accepted > 0, err
+}
+
 // eachAcceptedRow calls fn for each row that an accepted mutation wrote.
 func eachAcceptedRow(a admit.Admission, fn func(table, key string) error) error {
 	box, _, err := outbox.Of(a, a.PhysicalID(), a.Now())
@@ -57,6 +66,15 @@ func (n *witness) fetched() int64 { return n.findings.Fetched }
 // preparePull names the client, and says whether the pull may be the proof of an accepted mutation.
 func (n *witness) preparePull(ctx context.Context, b *session.Binding, req *source.Request) error {
 	req.Client = n.outbox.client
+	if req.Token == nil && n.outbox.name != "" {
+		err := b.Read(ctx, func(a admit.Admission) (err error) {
+			req.Awaiting, err = anyAccepted(a)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
 	if req.Wait || n.outbox.accepted <= max(n.earlier, n.fetched()) {
 		return nil
 	}
