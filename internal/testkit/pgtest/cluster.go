@@ -83,19 +83,30 @@ func findPrograms() (string, error) {
 }
 
 // freePort picks a port below those that the system hands out, so that no other test is given it
-// while the server is down.
+// while the server is down. Holding the UDP port of that number keeps other clusters from picking it.
 func freePort(t testing.TB) int {
 	t.Helper()
 	for tries := 1; ; tries++ {
 		port := 10000 + mathrand.IntN(10000)
-		l, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
-		if err == nil {
-			must(t, l.Close())
+		if err := reserve(t, "127.0.0.1:"+strconv.Itoa(port)); err == nil {
 			return port
 		} else if tries == 100 {
 			t.Fatal(err)
 		}
 	}
+}
+
+func reserve(t testing.TB, address string) error {
+	token, err := net.ListenPacket("udp", address)
+	if err != nil {
+		return err
+	}
+	t.Cleanup(func() { _ = token.Close() })
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	return l.Close()
 }
 
 // URL returns the superuser's URL for the database postgres.
