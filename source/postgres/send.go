@@ -32,7 +32,7 @@ func Send(pool Pool, write func(ctx context.Context, tx pgx.Tx, m source.Mutatio
 	var failed atomic.Bool
 	return func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
 		receipt, err := attempt(ctx, pool, write, m)
-		if failed.Swap(err != nil) {
+		if failed.Swap(err != nil && !errors.Is(err, source.ErrPermanent)) {
 			// The server may have been restored meanwhile, and be using an ID that the copy has seen
 			// before that. So a view from now on is the proof.
 			return source.Receipt{}, err
