@@ -15,8 +15,8 @@ import (
 	"github.com/claimcache/claimcache/source/poll"
 )
 
-// electricBins starts a run on an Electric server that has the bin a=0. The app's API sets it.
-func (r *outboxRig) electricBins(receipt func(source.Mutation, uint64) source.Receipt) (*electrictest.Server, *outboxApp) {
+// electricBins starts a run on an Electric server that has the bin a=0. The app's API sets a bin.
+func (r *outboxRig) electricBins(mode source.Mode, receipt func(source.Mutation, uint64) source.Receipt) (*electrictest.Server, *outboxApp) {
 	srv, err := electrictest.Start(electrictest.Options{})
 	r.OK(err)
 	r.Cleanup(srv.Close)
@@ -26,15 +26,18 @@ func (r *outboxRig) electricBins(receipt func(source.Mutation, uint64) source.Re
 	send := cache.Send(func(ctx context.Context, m source.Mutation) (source.Receipt, error) {
 		var txid uint64
 		err := r.request(ctx, []source.Mutation{m}, func() (err error) {
-			var args struct{ Value bin }
+			var args struct {
+				Key   string
+				Value bin
+			}
 			if err = json.Unmarshal(m.Args, &args); err == nil {
-				txid, err = srv.Update("bins", electrictest.Row{"n": args.Value.N}, "a")
+				txid, err = srv.Update("bins", electrictest.Row{"n": args.Value.N}, args.Key)
 			}
 			return err
 		})
 		return receipt(m, txid), err
 	})
-	return srv, r.synced(electric.Shape{URL: srv.URL, Table: "bins"}, send)
+	return srv, r.synced(electric.Shape{URL: srv.URL, Table: "bins", Mode: mode}, send)
 }
 
 func TestOutboxMissesNoConfirmationFromElectric(t *testing.T) {
@@ -65,7 +68,7 @@ func TestOutboxMissesNoConfirmationFromElectric(t *testing.T) {
 			t.Run(proof+" "+name, func(t *testing.T) {
 				t.Parallel()
 				r := newOutboxRig(t)
-				srv, a := r.electricBins(receipt)
+				srv, a := r.electricBins(source.Eager, receipt)
 				w := a.watch(a.view, query.All())
 				s := scene{a, srv, srv.Lag()}
 				r.reply.Shut()
@@ -84,6 +87,37 @@ func TestOutboxMissesNoConfirmationFromElectric(t *testing.T) {
 				w.saw("a=0", "a=1")
 			})
 		}
+	}
+}
+
+// A subset is read from Postgres, so its rows can be ahead of those that the lagging log keeps.
+func TestOutboxTakesNoLoadedRowForAMatch(t *testing.T) {
+	t.Parallel()
+	for _, receiptIsLate := range []bool{false, true} {
+		r := newOutboxRig(t)
+		srv, a := r.electricBins(source.OnDemand, matchReceipt)
+		_, err := srv.Insert("bins", electrictest.Row{"id": "b", "n": 0})
+		r.OK(err)
+		a.has("a", 0)
+		catchUp := srv.Lag()
+		a.mutate(setBin("a", 1))
+		a.awaitStates("accepted")
+		r.reply.Shut()
+		last := a.mutate(setBin("b", 2))
+		r.UntilHeld(&r.reply)
+		if !receiptIsLate {
+			r.reply.Open(nil)
+			a.awaitStates("accepted accepted")
+		}
+		r.Same("the loaded row", a.find(a.view.Confirmed(), query.ByKey("b")), "b=2")
+		r.reply.Open(nil)
+		a.mutate(setBin("b", 3)) // the sender tests the matches before it sends this
+		r.Until("the third write is sent", func() bool { return len(r.tried()) == 3 })
+		a.has("a", 1)
+
+		catchUp()
+		a.confirmed(last)
+		r.Same("the first write's row", a.find(a.view.Confirmed(), query.ByKey("a")), "a=1")
 	}
 }
 

@@ -191,8 +191,11 @@ func (s *step) wantsProof() bool { return s.at.Fresh > s.at.Served }
 
 // commit makes the rows, the token, the subsets and the confirmed mutations visible together.
 func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) error) error {
-	if err := s.witness.noteMatches(ctx, s.w, s.config.Match()); err != nil {
-		return err
+	// A loaded row may be ahead of the rest, so it proves nothing. The sender has a fetch confirm its mutation.
+	if !s.update.Settled {
+		if err := s.witness.noteMatches(ctx, s.w, s.config.Match()); err != nil {
+			return err
+		}
 	}
 	u := s.update
 	u.Token, u.Ticket = s.token, s.at.Served

@@ -29,6 +29,7 @@ type delivery struct {
 	// These are of the generation when it was recorded.
 	lead            lead
 	version, ticket int64
+	subsetsRev      int64
 	token           []byte // only for a source that pushes
 }
 
@@ -154,7 +155,7 @@ func (s *sender) call(ctx context.Context, b *session.Binding, d delivery) (reco
 	proof := proofOf(receipt, s.w.config.Info)
 	return func(box outbox.Box) error {
 		if proof == outbox.ByMatch {
-			s.w.matches.set(id, awaited{receipt.Match, b.Generation.PhysicalID, d.version})
+			s.w.matches.set(id, awaited{receipt.Match, b.Generation.PhysicalID, d.version, d.subsetsRev})
 		}
 		return box.Accept(id, id, proof, receipt.Transaction)
 	}, err

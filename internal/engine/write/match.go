@@ -26,6 +26,7 @@ type awaited struct {
 	match      func(source.Change) bool
 	physicalID string
 	tested     int64 // the version up to which changes have been tested
+	subsetsRev int64 // of that version
 }
 
 func (m *matches) set(id int64, a awaited) {
@@ -91,10 +92,12 @@ func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
 		switch {
 		case changed == nil:
 			lost = max(lost, id)
-		case all[id].matchesAny(changed):
-			matched = max(matched, id)
-		default:
+		case !all[id].matchesAny(changed):
 			waiting[id] = true
+		case all[id].subsetsRev != news.subsetsRev: // the row may have come with a load, ahead of the rest
+			lost = max(lost, id)
+		default:
+			matched = max(matched, id)
 		}
 	}
 	if matched != 0 || lost != 0 {
@@ -109,7 +112,7 @@ func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
 		}
 	}
 	for id, a := range all {
-		a.tested = news.version
+		a.tested, a.subsetsRev = news.version, news.subsetsRev
 		if !waiting[id] {
 			a.match = nil
 		}
@@ -120,8 +123,8 @@ func (m *matches) catchUp(ctx context.Context, b *session.Binding) error {
 
 // sourceNews is what the functions that are still awaited have not been shown.
 type sourceNews struct {
-	version int64
-	changed map[int64]read.Changed // by mutation; nil after a reset, which does not say what changed
+	version, subsetsRev int64
+	changed             map[int64]read.Changed // by mutation; nil after a reset, which does not say what changed
 }
 
 func readNews(a admit.Admission, box outbox.Box, all map[int64]awaited) (sourceNews, error) {
@@ -130,7 +133,7 @@ func readNews(a admit.Admission, box outbox.Box, all map[int64]awaited) (sourceN
 		return sourceNews{}, err
 	}
 	ids, err := box.Unmatched()
-	news := sourceNews{view.Version, map[int64]read.Changed{}}
+	news := sourceNews{view.Version, view.SubsetsRev, map[int64]read.Changed{}}
 	since := map[int64]read.Changed{} // by version, which most of them share
 	for _, id := range ids {
 		waits, ours := all[id]

@@ -136,7 +136,12 @@ func (s *sender) act(b *session.Binding, a admit.Admission, box outbox.Box, deci
 		return nil, box.Introduce(at.batch[0].Client)
 	}
 	d, err := s.attempt(box, at)
-	if d == nil || err != nil || !s.rules.route.pushes() {
+	if d == nil || err != nil {
+		return d, err
+	}
+	if !s.rules.route.pushes() {
+		view, err := store.ReadView(a)
+		d.subsetsRev = view.SubsetsRev
 		return d, err
 	}
 	tokens, err := store.ReadTokens(a)
