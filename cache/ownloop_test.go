@@ -187,3 +187,37 @@ func TestAnOwnLoopAnswersAResync(t *testing.T) {
 	r.shows(run, "new")
 	r.Same("the next decision", decision(), resume.Resume)
 }
+
+func TestAResetAnswersNoRequestThatItsFirstRowsAreOlderThan(t *testing.T) {
+	for _, how := range []string{"WaitFresh", "WaitFresh, and the reset is resumed", "Resync"} {
+		t.Run(how, func(t *testing.T) {
+			r := newRig(t)
+			c := r.load(r.claim(), keyed("old")...)
+			reset := r.resumeReset(c, "")
+			r.OK(reset.Stage(r.Ctx, keyed("early")...))
+			r.OK(reset.Checkpoint(r.Ctx, []byte("1")))
+
+			run, answered := sure(r.DB.Follow(r.Ctx, "todos"))(t), make(chan error, 1)
+			wait := run.WaitFresh
+			if how == "Resync" {
+				wait = run.Resync
+			}
+			go func() { answered <- wait(r.Ctx) }()
+			r.Idle()
+			if how == "WaitFresh, and the reset is resumed" {
+				reset = r.resumeReset(c, "1")
+			}
+			r.OK(reset.Commit(r.Ctx, cache.Commit{}))
+			if how == "Resync" {
+				r.commit(c) // which is fresh, but fetches no row again
+			}
+			r.Idle()
+			if len(answered) > 0 {
+				t.Fatalf("law HonestWait violated: rows from before the call have ended it with %v", <-answered)
+			}
+			r.load(c, keyed("new")...)
+			r.OK(<-answered)
+			r.shows(run, "new")
+		})
+	}
+}

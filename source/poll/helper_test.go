@@ -32,12 +32,12 @@ type rig struct {
 	dir   string
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, options ...cache.OpenOption) *rig {
 	path := enginetest.Blank(t)
 	r := &rig{T: t, clock: clock.NewMock(), dir: filepath.Dir(path)}
 	r.clock.Set(time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC))
 	var err error
-	r.db, err = cache.Open(t.Context(), path, cache.Clock(r.clock))
+	r.db, err = cache.Open(t.Context(), path, append(options, cache.Clock(r.clock))...)
 	r.must(err)
 	t.Cleanup(func() { r.must(errors.Join(r.db.Check(context.Background()), r.db.Close())) })
 	return r

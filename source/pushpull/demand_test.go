@@ -3,6 +3,7 @@ package pushpull_test
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"math/rand/v2"
 	"net/http"
 	"slices"
@@ -147,6 +148,41 @@ func TestAnEvictedSubsetsQueryIsDropped(t *testing.T) {
 		s.has("t", `b={"id":"b","list":2,"rank":0}`)
 		s.finds(run, inList(1), "a")
 		break
+	}
+}
+
+func TestANamedQueryIsFollowedUntilTheLastOfItsSubsetsGoes(t *testing.T) {
+	for _, stays := range []string{"the first", "the second"} {
+		t.Run(stays, func(t *testing.T) {
+			s := newSite(t)
+			s.store(item{"a", 1, 1}, item{"c", 1, 3})
+			s.server.OnDemand = byList
+			run := s.start(s.server, cache.SubsetBytes(1))
+			hold := func(q query.Query) (release func()) {
+				next, stop := iter.Pull2(cache.View[item](run).Watch(s.ctx, q))
+				t.Cleanup(stop)
+				_, err, _ := next()
+				s.must(err)
+				return stop
+			}
+			low, high := inList(1).Where(query.Lt("rank", 2)), inList(1).Where(query.Gt("rank", 2))
+			releaseLow := hold(low)
+			releaseHigh := hold(high)
+			kept, release, want := low, releaseHigh, "ab"
+			if stays == "the second" {
+				kept, release, want = high, releaseLow, "cd"
+			}
+			release()
+			for stored := 2; stored > 1; {
+				s.must(run.WaitFresh(s.ctx))
+				info, err := s.db.Inspect(s.ctx)
+				s.must(err)
+				stored = len(info.Generations[0].Subsets)
+			}
+			s.store(item{"b", 1, 1}, item{"d", 1, 3})
+			s.must(run.WaitFresh(s.ctx))
+			s.finds(run, kept, want)
+		})
 	}
 }
 
