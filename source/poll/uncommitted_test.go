@@ -30,7 +30,6 @@ func TestAPassThatWasNotCommittedSparesTheNextNothing(t *testing.T) {
 			s.pass()
 
 			l.change(1, false)
-			l.insert()
 			failing.Store(true)
 			s.pass()
 			if failing.Load() {
