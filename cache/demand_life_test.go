@@ -323,3 +323,16 @@ func TestRecoveryAloneKeepsTheHeadsRowsOffline(t *testing.T) {
 		loop.want(2, 3)
 	})
 }
+
+func TestEachReadOfASubsetPutsOffItsEviction(t *testing.T) {
+	c := newCardRun(t, streamedCards, cache.SubsetBytes(220)) // room for two decks
+	for _, deck := range []int{1, 2, 1, 2, 1, 3} {
+		c.Clock.Jump(2 * time.Second)
+		c.wantFound(inDeck(deck), 3*deck-2, 3*deck-1, 3*deck)
+		c.Idle()
+	}
+	c.commit() // eviction waits for the end of a long poll
+	c.Until("a deck is evicted", func() bool { return c.head().Rows == 6 })
+	c.hook(failCalls(anyCall, errCardsDown), nil)
+	c.wantFound(inDeck(1), 1, 2, 3)
+}

@@ -111,3 +111,28 @@ func TestPagesFromBeforeAWriteDoNotConfirmIt(t *testing.T) {
 		})
 	}
 }
+
+func TestAPullGoesOnOnlyFromACheckpointThatEndedTheLast(t *testing.T) {
+	t.Parallel()
+	r, p := newRig(t), newPuppet()
+	p.Info.Paged = true
+	r.store("todos", keyed("a"))
+	run := sure(r.DB.Sync(r.Ctx, "todos", p, steady()...))(t)
+	r.Ticking()
+	failAfterPage := func(from, key string) {
+		t.Helper()
+		pull := r.pull(p, from)
+		pull.reply <- func(w source.Writer) (string, error) {
+			return "", errors.Join(pull.write(w, keyed(key)...), w.Checkpoint(pull.ctx, []byte("after "+key)), errUnplugged)
+		}
+	}
+	failAfterPage("loaded", "b")
+	failAfterPage("after b", "c")
+	r.pull(p, "after c").answer("1", keyed("d")...)
+
+	failAfterPage("1", "undone")
+	r.pull(p, "after undone").fail(errUnplugged, keyed("torn")...)
+	r.pull(p, "1").answer("2", keyed("e")...)
+	r.pull(p, "2")
+	r.shows(run, "a b c d e")
+}
