@@ -5,16 +5,17 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
 func TestWhicheverCallMeetsAnExpiryFirstWaitsForTheRecovery(t *testing.T) {
-	r := newOutboxRig(t, bin{"a", 0})
+	r := newOutboxRig(t, bin{"a", 0}, bin{"b", 0})
 	a := r.synced(r.streamed(source.Info{}), r.api(txidReceipt), cache.Lifetime(time.Hour))
 	var id int64
 	calls := []func(){
-		func() { id = a.mutate(insertBin("b", 1)) },
+		func() { id = a.mutate(mutate.Delete("", "b")) }, // which reads nothing
 		func() { a.confirmed(id) },
 		func() { id = a.mutate(addToBin.With(bin{"a", 1})) },
 		func() { a.confirmed(id) },
@@ -31,7 +32,7 @@ func TestWhicheverCallMeetsAnExpiryFirstWaitsForTheRecovery(t *testing.T) {
 		call()
 	}
 	r.Same("recoveries", a.status().Recoveries, len(calls))
-	a.hasConfirmed("a=1 b=1")
+	a.hasConfirmed("a=1")
 	r.Same("attempts", len(r.tried()), 2)
 }
 

@@ -73,8 +73,8 @@ func TestASenderThatSleptThroughItsLeaseLeavesTheMutationToItsHeir(t *testing.T)
 			} else {
 				r.Clock.Add(4 * time.Second) // its lease is due for renewal
 			}
+			r.Until("its call has ended", func() bool { return slow.Held.Load() == 0 })
 			r.Idle()
-			r.Same("its calls that are still out", slow.Held.Load(), 0)
 			heir.lists("pending")
 			r.push.Open(nil)
 			sleeper.confirmed(id)

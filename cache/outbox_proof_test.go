@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 	"github.com/claimcache/claimcache/source/electric"
@@ -259,4 +260,26 @@ func TestOutboxEndsOnTheNewestCommitWheneverTheUploadEnds(t *testing.T) {
 			a.shows("a=11")
 		}
 	})
+}
+
+func TestOutboxMatchIsShownADeletionAsOne(t *testing.T) {
+	t.Parallel()
+	for _, first := range []string{"the receipt", "the deletion"} {
+		t.Run(first+" comes first", func(t *testing.T) {
+			r := newOutboxRig(t, bin{"a", 0})
+			a := r.synced(r.streamed(source.Info{}), r.api(func(source.Mutation, uint64) source.Receipt {
+				return source.Receipt{Match: func(c source.Change) bool { return c.Op == source.Delete && c.Key == "a" }}
+			}))
+			late, early := &r.answer, func() bool { return a.states() == "accepted" }
+			if first == "the deletion" {
+				late, early = &r.reply, func() bool { return a.find(a.view.Confirmed(), query.All()) == "" }
+			}
+			late.Shut()
+			id := a.mutate(mutate.Delete("", "a"))
+			r.Until(first, early)
+			late.Open(nil)
+			a.confirmed(id) // on a clock that stands still, so by no timeout
+			a.hasConfirmed("")
+		})
+	}
 }

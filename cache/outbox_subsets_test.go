@@ -192,13 +192,14 @@ func TestReadsWaitOutASlowLoadForAMutator(t *testing.T) {
 }
 
 func TestAConfirmedWriteStaysInPolledSubsetsThatNobodyReads(t *testing.T) {
-	r := newOutboxRig(t, bin{"a", 0}, bin{"b", 9})
-	a := r.synced(r.streamed(refetchedCards), r.api(noReceipt))
-	low, high := query.Lt("n", 5), query.Gte("n", 5)
-	r.Same("the subsets", []string{a.find(a.view, low), a.find(a.view, high)}, "[a=0 b=9]")
-	r.Idle()
-	a.confirmed(a.mutate(setBin("a", 7)))
-	r.pull.Open(errDepotDown)
-	r.Same("the subset that the row has left, offline", a.find(a.view, low), "")
-	r.Same("the subset that it has entered, offline", a.find(a.view, high), "a=7 b=9")
+	for want, write := range map[string]mutate.Call{"a=7 b=9": insertBin("a", 7), "": mutate.Delete("", "b")} {
+		r := newOutboxRig(t, bin{"b", 9})
+		a := r.synced(r.streamed(refetchedCards), r.api(noReceipt))
+		high := query.Gte("n", 5)
+		r.Same("the subset", a.find(a.view, high), "b=9")
+		r.Idle()
+		a.confirmed(a.mutate(write))
+		r.pull.Open(errDepotDown)
+		r.Same("the subset, offline after the write", a.find(a.view, high), want)
+	}
 }

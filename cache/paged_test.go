@@ -115,7 +115,7 @@ func TestPagesFromBeforeAWriteDoNotConfirmIt(t *testing.T) {
 func TestAPullGoesOnOnlyFromACheckpointThatEndedTheLast(t *testing.T) {
 	t.Parallel()
 	r, p := newRig(t), newPuppet()
-	p.Info.Paged = true
+	p.Info = source.Info{Paged: true, Every: time.Second}
 	r.store("todos", keyed("a"))
 	run := sure(r.DB.Sync(r.Ctx, "todos", p, steady()...))(t)
 	r.Ticking()

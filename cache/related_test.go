@@ -94,3 +94,14 @@ func TestAReadSaysWhichOtherCollectionHasFailed(t *testing.T) {
 		}
 	})
 }
+
+func TestAPeekJoinsOnlyWhatAnotherCollectionHasWhole(t *testing.T) {
+	t.Parallel()
+	cards := newCardRun(t, streamedCards)
+	cards.decks()
+	peek := cache.View[deckOfCards](cards.DB.Peek("decks"))
+	cards.wantFound(inDeck(1), 1, 2, 3)
+	cards.Is(errOnly(peek.Find(cards.Ctx, decksWithCards)), cache.ErrNotReady)
+	cards.wantFound(inDeck(2), 4, 5, 6)
+	cards.Same("the rows", sure(peek.Find(cards.Ctx, decksWithCards))(t), "[a123 b456]")
+}

@@ -113,3 +113,24 @@ func TestPurgeRefusesTwoScopes(t *testing.T) {
 	r.gives("Purge", r.DB.Purge(r.Ctx, "ann", cache.Scope("ann")), nil)
 	r.gives("the run of the empty scope", run.WaitFresh(r.Ctx), nil)
 }
+
+func TestWaitAllConfirmedGoesOnWhenTheMutationThatItAwaitsIsRefused(t *testing.T) {
+	r := newOutboxRig(t, bin{"a", 0})
+	a := r.synced(r.streamed(source.Info{}), r.api(txidReceipt))
+	r.push.Shut()
+	r.answer.Shut()
+	a.mutate(setBin("a", 1))
+	refused := a.mutate(setBin("a", -1))
+	ended := make(chan error, 1)
+	go func() { ended <- a.run.WaitAllConfirmed(r.Ctx) }()
+	r.Idle()
+	r.push.Open(nil)
+	a.refusal(refused)
+	r.Idle()
+	if len(ended) > 0 {
+		t.Fatalf("the wait has ended with %v while the first mutation is unconfirmed", <-ended)
+	}
+	r.answer.Open(nil)
+	r.OK(<-ended)
+	a.hasConfirmed("a=1")
+}

@@ -314,3 +314,16 @@ func TestWriterReadsABatchThatIsBeingStaged(t *testing.T) {
 		})
 	}
 }
+
+func TestAResetForgetsAListingThatWasUnderWay(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.store("todos", keyed("a", "b"))
+	run, p := r.sync()
+	pull := r.pull(p, "loaded")
+	pull.reply <- func(w source.Writer) (string, error) {
+		return "1", errors.Join(w.Replace(pull.ctx), pull.write(w, keyed("a", "c")...), w.Reset(pull.ctx), pull.write(w, keyed("b", "d")...))
+	}
+	r.pull(p, "1")
+	r.shows(run, "b d")
+}
