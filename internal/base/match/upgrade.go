@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -50,7 +51,7 @@ func wasRounded(v query.Value) bool {
 	case int64:
 		return n == math.MinInt64
 	case float64:
-		return math.Abs(n) >= 1<<63 && !math.IsInf(n, 0)
+		return rowjson.IsLong(n)
 	case json.Number:
 		return true
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -35,7 +36,7 @@ func Append(dst []byte, v query.Value) []byte {
 		}
 		return appendNumber(dst, rounded, off)
 	case float64:
-		if math.Abs(value) >= 1<<63 && !math.IsInf(value, 0) {
+		if rowjson.IsLong(value) {
 			return appendLong(dst, v.String())
 		}
 		return appendNumber(dst, value, 0)

@@ -5,7 +5,6 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"fmt"
-	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -140,7 +140,7 @@ func appendValue(dst []byte, value driver.Value, k kind) []byte {
 		}
 		return strconv.AppendInt(dst, v, 10)
 	case float64:
-		if math.Abs(v) >= 1<<63 && !math.IsInf(v, 0) {
+		if rowjson.IsLong(v) {
 			// SQLite may have rounded it, and with an exponent it does not decode as an integer.
 			return strconv.AppendFloat(dst, v, 'e', -1, 64)
 		}

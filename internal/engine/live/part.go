@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/match"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
 
@@ -76,7 +77,7 @@ func (s *sum) add(v query.Value, sign int) {
 	case json.Number:
 		s.addLong(v, sign)
 	case float64:
-		if math.Abs(n) >= 1<<63 && !math.IsInf(n, 0) {
+		if rowjson.IsLong(n) {
 			s.addLong(v, sign)
 			return
 		}
