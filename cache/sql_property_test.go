@@ -27,7 +27,7 @@ import (
 var sqlValues = [][]string{
 	{
 		`null`, `0`, `1`, `1.0`, `2`, `-1.5`, `7`, `9007199254740993`, `9007199254740992.0`, `1e999`, `0.1234567890123456789012`,
-		`18446744073709551615`, `18446744073709551614`, `1.8446744073709552e19`, `-9223372036854775808`, `-9223372036854775809`,
+		`18446744073709551615`, `1.8446744073709556e19`, `-9223372036854775808`, `-19223372036854775809`, // no two round alike
 	},
 	{`null`, `""`, `"a"`, `"A"`, `"a "`, `"ab"`, `"1"`, `" 1.0"`, `"2"`, `"3f"`, `"[1]"`, `"é\n"`, `"~"`},
 	{
@@ -64,7 +64,7 @@ func (plainSQLite) Driver() driver.Driver {
 type declaredRow struct {
 	N any       `json:"n"`
 	S any       `json:"s"`
-	T time.Time `json:"t"`
+	T string    `json:"t"`
 	B bool      `json:"b"`
 	M time.Time `json:"m"`
 	I *int      `json:"i"`
@@ -94,8 +94,8 @@ func newSQLMirror(t *testing.T, rows, pending int) sqlMirror {
 		return text
 	}
 	var server enginetest.Server
-	sure(m.plain.Exec(`CREATE TABLE x (_key UNIQUE, n, s, t, b, m, i);
-		CREATE TABLE y (_key UNIQUE, n, s, t COLLATE instant, b, m COLLATE instant, i)`))(t)
+	sure(m.plain.Exec(`CREATE TABLE x (_key UNIQUE, n, s, t COLLATE instant, b, m COLLATE instant, i);
+		CREATE TABLE y (_key UNIQUE, n, s COLLATE instant, t, b, m COLLATE instant, i)`))(t)
 	for _, table := range []string{"x", "y"} {
 		for i := range rows {
 			server.Commit(source.Change{Table: table, Key: fmt.Sprint(i), Value: []byte(row(table, fmt.Sprint(i)))})

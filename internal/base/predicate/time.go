@@ -47,20 +47,28 @@ func dayOf(date string) int { return int(date[8]-'0')*10 + int(date[9]-'0') }
 // mayBeginTime reports whether the text of a time might begin with prefix. The empty one does not count.
 func mayBeginTime(prefix string) bool { return mayBeginDate(prefix) || len(farSpans(prefix)) > 0 }
 
+// The times before 1 BC sort between the first two of these strings, and those after 9999 between the others.
+const (
+	FarPastStart   = "0000"
+	FarPastEnd     = "0000-01-02"
+	FarFutureStart = "9999-12-31"
+	FarFutureEnd   = "9999-13"
+)
+
 // farSpans returns spans that have every far time whose text begins with prefix.
 func farSpans(prefix string) (spans []Span) {
 	if prefix == "" {
 		return nil
 	}
 	if prefix[0] == '-' && mayBeginYear(prefix[1:], 4, 9) || mayBeginDate(prefix) {
-		end := "0000-01-02"
+		end := FarPastEnd
 		if strings.HasPrefix("0001", prefix[:min(len(prefix), len("0001"))]) {
 			end = "0001-01-02" // since 1 BC is the year 0
 		}
-		spans = append(spans, Span{Before(text("0000")), Before(text(end))})
+		spans = append(spans, Span{Before(text(FarPastStart)), Before(text(end))})
 	}
 	if prefix[0] == '+' && mayBeginYear(prefix[1:], 5, 9) || prefix[0] != '0' && mayBeginYear(prefix, 5, 7) {
-		spans = append(spans, Span{After(text("9999-12-31")), Before(text("9999-13"))})
+		spans = append(spans, Span{After(text(FarFutureStart)), Before(text(FarFutureEnd))})
 	}
 	return spans
 }

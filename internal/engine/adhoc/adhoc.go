@@ -10,13 +10,10 @@ package adhoc
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/internal/storage/sqlite"
@@ -55,35 +52,6 @@ type Statement struct {
 	Args []driver.NamedValue
 }
 
-// Bind converts arguments as package database/sql does.
-func Bind(text string, args []any) (Statement, error) {
-	s := Statement{Text: text, Args: make([]driver.NamedValue, len(args))}
-	for i, arg := range args {
-		var name string
-		if named, ok := arg.(sql.NamedArg); ok {
-			name, arg = named.Name, named.Value
-		}
-		value, err := driver.DefaultParameterConverter.ConvertValue(arg)
-		if err != nil {
-			return s, fmt.Errorf("argument %d: %w", i+1, err)
-		}
-		s.Args[i] = driver.NamedValue{Name: name, Ordinal: i + 1, Value: value}
-	}
-	return s, nil
-}
-
-// arguments returns the values with each time as a row would hold it. The driver's own spelling is
-// one that SQLite's functions cannot read.
-func (s Statement) arguments() []driver.NamedValue {
-	args := slices.Clone(s.Args)
-	for i, arg := range args {
-		if t, ok := arg.Value.(time.Time); ok {
-			args[i].Value = t.UTC().Format(time.RFC3339Nano)
-		}
-	}
-	return args
-}
-
 // A sink takes a result, on the goroutine that asked for it.
 type sink interface {
 	// start comes ahead of the rows, even if there are none.
@@ -108,7 +76,7 @@ func (at *snapshot) query(ctx context.Context, statement Statement, into sink) e
 	if err != nil {
 		return err
 	}
-	return c.execute(ctx, at, p, statement.arguments(), into)
+	return c.execute(ctx, at, p, statement.Args, into)
 }
 
 // prepare returns a connection that has the statement, with its tables as they are in the snapshot.

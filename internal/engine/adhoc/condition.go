@@ -2,6 +2,7 @@ package adhoc
 
 import (
 	"database/sql/driver"
+	"encoding/json"
 	"math"
 	"sort"
 	"strconv"
@@ -16,7 +17,7 @@ import (
 )
 
 // SQL and package query compare in different ways. To SQL a boolean is the number 1 or 0, an array or an
-// object is text, a time is only its text, and every number is less than every text.
+// object is text, a time may be only its text, and every number is less than every text.
 
 // condition returns a filter for at least the rows in which SQL finds a term true of a value.
 func (t *table) condition(next term, value driver.Value, compares comparisons) query.Query {
@@ -33,11 +34,17 @@ func (t *table) condition(next term, value driver.Value, compares comparisons) q
 		return numberCondition(field, next, v, float64(v), compares)
 	case float64:
 		return numberCondition(field, next, v, v, compares)
+	case json.Number:
+		if next.fixes() && !compares.numeric {
+			return query.Eq(field, v)
+		}
+		about, _ := v.Float64() // it has a nearest float
+		return numberCondition(field, next, about, about, compares)
 	case string:
 		if compares.anyText || !utf8.ValidString(v) {
 			return query.All()
 		}
-		return textCondition(field, next, v, compares.ownOrder && t.columns[next.column].kind == timeKind)
+		return textCondition(field, next, v, compares.ownOrder && t.columns[next.column].byInstant())
 	case []byte:
 		return query.All()
 	}
@@ -150,6 +157,17 @@ func instant(text string) string {
 	return text
 }
 
+// compareInstants is the collation of times.
+func compareInstants(a, b string) int {
+	const seconds = len("2006-01-02T15:04:05")
+	// Such text, whether or not it is a time, begins as its instant does. That spares most of the parsing.
+	inUTC := func(s string) bool { return len(s) > seconds && s[len(time.DateOnly)] == 'T' && s[len(s)-1] == 'Z' }
+	if a == b || inUTC(a) && inUTC(b) && a[:seconds] != b[:seconds] {
+		return strings.Compare(a, b)
+	}
+	return strings.Compare(instant(a), instant(b))
+}
+
 // A time is written with its local date and indexed by its instant, whose date is at most a day away.
 // So a string that is at or after some text in one of the two orders is at or after lowest(text) in the
 // other. Likewise for highest. That leaves out the years before 1 BC and after 9999, whose text may begin
@@ -162,12 +180,12 @@ func isFar(text string) bool {
 
 // farPast selects the times before 1 BC, and a few other strings.
 func farPast(field string) query.Query {
-	return query.And(query.Gte(field, "0000"), query.Lt(field, "0000-01-02"))
+	return query.And(query.Gte(field, predicate.FarPastStart), query.Lt(field, predicate.FarPastEnd))
 }
 
 // farFuture selects the times after 9999, and a few other strings.
 func farFuture(field string) query.Query {
-	return query.And(query.Gt(field, "9999-12-31"), query.Lt(field, "9999-13"))
+	return query.And(query.Gt(field, predicate.FarFutureStart), query.Lt(field, predicate.FarFutureEnd))
 }
 
 // farTimes selects the times of those years, without the last day of 9999 that many rows may have for never.

@@ -49,6 +49,7 @@ type conn struct {
 	guarded bool     // what SQLite compiles now is the user's
 	denied  bool     // the guard has refused some of it
 	planned []*table // those that SQLite has asked for a plan
+	uses    []use    // the columns of those plans
 	run     *run     // the statement that is running
 }
 
@@ -56,7 +57,15 @@ type conn struct {
 type prepared struct {
 	stmt     driverStmt
 	compares comparisons
+	handling handling
 	tables   []*table
+	uses     []use
+}
+
+// A use is a column that a statement may read.
+type use struct {
+	table  *table
+	column int
 }
 
 var errOutdated = errors.New("a table has changed")
@@ -128,16 +137,16 @@ func (c *conn) prepare(at *snapshot, text string) (*prepared, error) {
 		}
 		return p, nil
 	}
-	statement, compares, err := parse(text)
+	statement, bare, err := parse(text)
 	if err != nil {
 		return nil, err
 	}
-	p := &prepared{compares: compares}
+	p := &prepared{compares: comparisonsOf(statement, bare), handling: handlingOf(statement, bare)}
 	p.stmt, err = c.compileWithTables(at, statement)
 	if err != nil {
 		return nil, err
 	}
-	p.tables, c.statements[text] = slices.Clone(c.planned), p
+	p.tables, p.uses, c.statements[text] = slices.Clone(c.planned), slices.Clone(c.uses), p
 	for _, t := range p.tables {
 		// A table that an earlier statement made may have changed, or its name may mean another by now.
 		switch from, err := at.locate(t.name); {
@@ -158,7 +167,7 @@ var noSuchTable = regexp.MustCompile(`(?s)no such table: (?i:main\.)?(.*) \(1\)$
 // compileWithTables makes each table when SQLite misses it, so no other table can hinder the statement.
 func (c *conn) compileWithTables(at *snapshot, statement string) (driverStmt, error) {
 	for {
-		c.guarded, c.denied, c.planned = true, false, nil
+		c.guarded, c.denied, c.planned, c.uses = true, false, nil, nil
 		stmt, err := c.compile(statement)
 		c.guarded = false
 		if err == nil {

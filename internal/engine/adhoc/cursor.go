@@ -52,7 +52,7 @@ func (c *cursor) start(rows *read.Copy, values []driver.Value) error {
 		probes = &probing{}
 		c.run.probes[c.plan] = probes
 	}
-	s := scan{ctx: c.run.ctx, table: c.table, plan: c.plan, rows: rows, compares: c.run.compares}
+	s := scan{ctx: c.run.ctx, table: c.table, plan: c.plan, rows: rows, compares: c.run.compares, longs: &c.run.longs}
 	c.keyless = s.keyless()
 	if err := probes.consider(s); err != nil {
 		return err
@@ -146,10 +146,11 @@ func (c *cursor) Column(i int) (vtab.Value, error) {
 	if slot < 0 || slot == keyColumn && c.keyless {
 		return nil, errors.New("SQLite has read a column that it did not plan for")
 	}
+	var err error
 	if c.values[slot] == nil {
-		c.values[slot] = c.plan.show(c.row, slot)
+		c.values[slot], err = c.run.longs.show(c.plan.show(c.row, slot), c.row[slot])
 	}
-	return c.values[slot], nil
+	return c.values[slot], err
 }
 
 // Rowid implements [vtab.Cursor].

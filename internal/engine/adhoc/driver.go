@@ -25,6 +25,12 @@ type client struct {
 	end   func() error
 }
 
+// CheckNamedValue implements [driver.NamedValueChecker].
+func (*client) CheckNamedValue(arg *driver.NamedValue) (err error) {
+	arg.Value, err = convert(arg.Value)
+	return err
+}
+
 // QueryContext reads the whole result before it returns, so a slow loop holds no snapshot.
 func (c *client) QueryContext(ctx context.Context, text string, args []driver.NamedValue) (driver.Rows, error) {
 	r := &result{}

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"encoding/json"
 	"fmt"
+	"math/big"
 	"reflect"
 	"slices"
 	"strconv"
@@ -40,7 +41,7 @@ func newEncoder(row reflect.Type) *Encoder {
 	_, isNullable := nullable(row)
 	switch t := pointee(row); {
 	case t == reflect.TypeFor[json.RawMessage](), t.Kind() == reflect.Map, t.Kind() == reflect.Interface:
-	case t.Kind() == reflect.Struct && t != reflect.TypeFor[time.Time]() && !isNullable:
+	case t.Kind() == reflect.Struct && t != reflect.TypeFor[time.Time]() && t != reflect.TypeFor[big.Int]() && !isNullable:
 		e.fields = fieldsOf(t)
 	default:
 		e.single = true
@@ -139,9 +140,11 @@ func appendValue(dst []byte, value driver.Value, k kind) []byte {
 			return strconv.AppendBool(dst, v == 1)
 		}
 		return strconv.AppendInt(dst, v, 10)
+	case json.Number:
+		return append(dst, v...)
 	case float64:
 		if rowjson.IsLong(v) {
-			// SQLite may have rounded it, and with an exponent it does not decode as an integer.
+			// It may have been rounded, and with an exponent it does not decode as an integer.
 			return strconv.AppendFloat(dst, v, 'e', -1, 64)
 		}
 		// Unlike encoding/json, a Value can write an infinity. SQLite has no NaN.

@@ -3,6 +3,7 @@ package adhoc
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/url"
@@ -102,7 +103,7 @@ func (s scan) export(tx *sql.Tx) error {
 	values := make([]any, len(columns))
 	err = s.each(all, func(r record) error {
 		for i := range values {
-			values[i] = r.value(i)
+			values[i] = r.exact(i) // package database/sql passes a json.Number as text
 		}
 		_, err := insert.Exec(values...)
 		return err
@@ -147,7 +148,7 @@ func (s scan) typedColumns(all query.Query) ([]string, error) {
 func isNumeric(name string) bool { return name == "INTEGER" || name == "REAL" || name == "NUMERIC" }
 
 func typeOf(r record, slot int) string {
-	switch r.value(slot).(type) {
+	switch r.exact(slot).(type) {
 	case int64:
 		if r[slot][0] == 't' || r[slot][0] == 'f' {
 			return "BOOLEAN"
@@ -155,7 +156,7 @@ func typeOf(r record, slot int) string {
 		return "INTEGER"
 	case float64:
 		return "REAL"
-	case string:
+	case string, json.Number:
 		return "TEXT"
 	}
 	return ""

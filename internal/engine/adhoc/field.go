@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/query"
 )
 
 // A kind says what a column's values stand for, where SQLite has no such type.
@@ -27,11 +28,11 @@ const (
 )
 
 // declaredType has SQLite carry the kind to a result's column. The word BLOB keeps it from converting values.
-func (k kind) declaredType() string {
-	if k == timeKind {
-		return string(k) + " BLOB COLLATE " + instantCollation
+func (f Field) declaredType() string {
+	if f.byInstant() {
+		return string(f.kind) + " BLOB COLLATE " + instantCollation
 	}
-	return string(k) + " BLOB"
+	return string(f.kind) + " BLOB"
 }
 
 func kindOfType(declared string) kind {
@@ -91,6 +92,40 @@ type Field struct {
 	// integral says that a whole number is an integer, as 1 is and 1.0 is not. Either the field is declared
 	// so, or no row has the other kind. An index does not tell the two apart.
 	integral bool
+	texts    texts
+}
+
+// texts says what strings a scan has found in a field. It only ever rises.
+type texts uint8
+
+const (
+	noTexts texts = iota // or there has been no scan
+	plainTexts
+	someTimes // or strings that sort among times, such as a month
+)
+
+// textsOf returns what some JSON shows of its field.
+func textsOf(text []byte) texts {
+	switch {
+	case len(text) <= len(`""`) || text[0] != '"':
+		return noTexts
+	case string(text) == `"infinity"`, string(text) == `"-infinity"`: // PostgreSQL has them among times
+		return someTimes
+	case text[1] > '9' && text[1] != '\\':
+		return plainTexts
+	}
+	v, _ := query.ParseValue(text) // it was checked before it was stored
+	year, _, _ := strings.Cut(v.String(), "-")
+	if v.IsTime() || len(year) == len("2006") && strings.Trim(year, "0123456789") == "" {
+		return someTimes
+	}
+	return plainTexts
+}
+
+// byInstant reports whether a column has the collation of times. That orders other text as SQLite does, only more
+// slowly. So every column has it, unless it is declared as text or is known to hold only plain text.
+func (f Field) byInstant() bool {
+	return f.kind != textKind && f.kind != bytesKind && f.texts != plainTexts
 }
 
 // A Declaration gives the columns of a table.

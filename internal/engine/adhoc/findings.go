@@ -133,6 +133,9 @@ func (s *scanning) scan(rows *read.Copy, q query.Query) error {
 			if isReal(text) {
 				s.fields[i].integral = false
 			}
+			if s.fields[i].texts != someTimes {
+				s.fields[i].texts = max(s.fields[i].texts, textsOf(text))
+			}
 		}
 		if len(s.fields) >= maxColumns {
 			return errTooWide

@@ -98,7 +98,8 @@ func (h *hashed) fill(s scan) error {
 	values := make([]driver.Value, len(h.plan.terms))
 	err := s.each(query.All().From(s.table.table), func(r record) (err error) {
 		for i, next := range h.plan.terms {
-			values[i] = r.value(h.plan.slots[next.column])
+			slot := h.plan.slots[next.column]
+			values[i] = s.longs.peek(r.value(slot), r[slot])
 		}
 		if len(h.records) < hashBytes {
 			h.records = r.pack(h.records)

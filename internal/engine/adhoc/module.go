@@ -4,7 +4,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"strconv"
-	"strings"
 	"sync"
 
 	modernc "modernc.org/sqlite"
@@ -15,7 +14,7 @@ const (
 	moduleName = "collection"
 	// gateName is a function that runs a statement from inside another. See [conn.interruptibly].
 	gateName = "claimcache_run"
-	// instantCollation is the collation that compares times as package query does. Declared times have it.
+	// instantCollation is the collation that compares times as package query does. See [Field.byInstant].
 	instantCollation = "instant"
 )
 
@@ -37,9 +36,8 @@ func newModule() (*module, error) {
 		}
 		return nil, err
 	}
-	compare := func(a, b string) int { return strings.Compare(instant(a), instant(b)) }
 	return m, errors.Join(m.driver.RegisterModule(moduleName, m), m.driver.RegisterScalarFunction(gateName, 1, gate),
-		m.driver.RegisterCollationUtf8(instantCollation, compare))
+		m.driver.RegisterCollationUtf8(instantCollation, compareInstants))
 }
 
 // Create implements [vtab.Module].

@@ -60,7 +60,7 @@ func (s scan) walk(q query.Query, w *waiting) error {
 // arrays, objects, and times of far years if it compares them as text.
 func (s scan) hasStrays(q query.Query, c column) (found bool, err error) {
 	strays := unlikeSQL(c.path.String())
-	if c.kind != timeKind {
+	if !c.byInstant() {
 		strays = query.Or(strays, farTimes(c.path.String()))
 	}
 	// It is the order that has the copy use the index, since the condition alone does not seem to narrow it.
@@ -75,8 +75,8 @@ func (s scan) hasStrays(q query.Query, c column) (found bool, err error) {
 // appendKeys appends bytes that sort as the record does in the plan's order.
 func (s scan) appendKeys(dst []byte, r record) []byte {
 	for _, by := range s.plan.order {
-		value := r.value(s.plan.slots[by.Column])
-		if text, ok := value.(string); ok && s.table.columns[by.Column].kind == timeKind {
+		value := r.exact(s.plan.slots[by.Column])
+		if text, ok := value.(string); ok && s.table.columns[by.Column].byInstant() {
 			value = instant(text)
 		}
 		dst = appendKey(dst, value, by.Desc)
@@ -87,11 +87,11 @@ func (s scan) appendKeys(dst []byte, r record) []byte {
 // reached returns a value that no row comes before in SQL's order, from r on in the index.
 func (s scan) reached(r record) driver.Value {
 	lead := s.plan.order[0]
-	value := r.value(s.plan.slots[lead.Column])
+	value := r.exact(s.plan.slots[lead.Column])
 	switch text, isText := value.(string); {
 	case !isText:
 		return value
-	case s.table.columns[lead.Column].kind == timeKind:
+	case s.table.columns[lead.Column].byInstant():
 		return instant(text)
 	case lead.Desc:
 		return highest(instant(text))

@@ -65,6 +65,11 @@ func (t *table) BestIndex(info *vtab.IndexInfo) error {
 	info.EstimatedRows, info.OrderByConsumed = int64(max(rows, 1)), p.order != nil
 
 	p.projection = t.project(func(i int) bool { return info.ColUsed&(1<<min(i, 63)) != 0 || p.mentions(i) })
+	for column, slot := range p.slots {
+		if slot >= 0 && !slices.Contains(t.conn.uses, use{t, column}) {
+			t.conn.uses = append(t.conn.uses, use{t, column})
+		}
+	}
 	p.covered, p.text = t.covers(p), t.describe(p)
 	n := slices.IndexFunc(t.plans, func(other *plan) bool {
 		return other.text == p.text && slices.Equal(other.terms, p.terms) && slices.Equal(other.order, p.order) && slices.Equal(other.slots, p.slots)

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"encoding/base64"
 	"encoding/binary"
+	"encoding/json"
 	"io"
 	"math"
 	"time"
@@ -44,6 +45,8 @@ func (r *result) add(row []driver.Value) error {
 		case float64:
 			b = binary.AppendUvarint(append(b, realTag), math.Float64bits(v))
 		case string:
+			b = append(binary.AppendUvarint(append(b, textTag), uint64(len(v))), v...)
+		case json.Number: // its digits can be scanned into an integer, a float or a string
 			b = append(binary.AppendUvarint(append(b, textTag), uint64(len(v))), v...)
 		case []byte:
 			b = append(binary.AppendUvarint(append(b, blobTag), uint64(len(v))), v...)

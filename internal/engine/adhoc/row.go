@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"encoding/binary"
+	"encoding/json"
 	"math"
 	"strconv"
 
@@ -56,7 +57,7 @@ func (p *projection) typical(r record) bool {
 // show returns a column as [record.value] does, but with a whole number as an integer if the column has them so.
 func (p *projection) show(r record, slot int) driver.Value {
 	value := r.value(slot)
-	if f, isFloat := value.(float64); isFloat && p.columns[slot].integral && fitsInteger(f) {
+	if f, isFloat := value.(float64); isFloat && p.columns[slot].integral && fitsInteger(f) && isReal(r[slot]) {
 		return int64(f)
 	}
 	return value
@@ -66,7 +67,11 @@ func fitsInteger(f float64) bool { return f == math.Trunc(f) && -(1<<63) <= f &&
 
 // isReal reports whether some JSON is a number with a fraction or an exponent.
 func isReal(text []byte) bool {
-	return len(text) > 0 && (text[0] == '-' || '0' <= text[0] && text[0] <= '9') && bytes.ContainsAny(text, ".eE")
+	return isNumber(text) && bytes.ContainsAny(text, ".eE")
+}
+
+func isNumber(text []byte) bool {
+	return len(text) > 0 && (text[0] == '-' || '0' <= text[0] && text[0] <= '9')
 }
 
 func (t *table) project(uses func(column int) bool) projection {
@@ -144,10 +149,21 @@ func (r record) unpack(packed []byte) []byte {
 
 // value returns a column as SQL sees it, which is as SQLite's ->> operator would give it.
 func (r record) value(slot int) driver.Value {
-	text := r[slot]
 	if slot == keyColumn {
-		return string(text)
+		return string(r[slot])
 	}
+	return valueOf(r[slot])
+}
+
+// exact is [record.value], but an integer that no int64 holds is a [json.Number].
+func (r record) exact(slot int) driver.Value {
+	if slot != keyColumn && isLongInteger(r[slot]) {
+		return json.Number(r[slot])
+	}
+	return r.value(slot)
+}
+
+func valueOf(text []byte) driver.Value {
 	if len(text) == 0 {
 		return nil
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql/driver"
 	"errors"
-	"io"
 	"sync"
 
 	"github.com/claimcache/claimcache/internal/engine/read"
@@ -16,6 +15,7 @@ type run struct {
 	ctx      context.Context
 	at       *snapshot
 	compares comparisons
+	longs    longs
 
 	// mu is held by whatever reads the snapshot, so that the caller can end it while SQLite still works.
 	mu      sync.Mutex
@@ -69,6 +69,7 @@ func (r *run) end() {
 // execute runs a statement, and then gives c back to its engine or closes it.
 func (c *conn) execute(ctx context.Context, at *snapshot, p *prepared, args []driver.NamedValue, into sink) error {
 	r := &run{ctx: ctx, at: at, compares: p.compares, cursors: map[*cursor]bool{}, probes: map[*plan]*probing{}}
+	r.longs.handling = p.handling
 	c.run = r
 	defer r.end()
 	if ctx.Done() == nil {
@@ -164,35 +165,6 @@ func (b batch) pour(into sink) (err error) {
 	return err
 }
 
-// step passes on the whole result of a statement.
-func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) error) error {
-	c.guarded = true // SQLite may compile the statement again
-	defer func() { c.guarded = false }()
-	rows, err := p.stmt.QueryContext(context.Background(), args)
-	if err != nil {
-		return c.cause(err)
-	}
-	defer rows.Close()
-	b, size := batch{columns: columnsOf(rows), first: true}, 0
-	row := make([]driver.Value, len(b.columns))
-	for {
-		switch err := rows.Next(row); {
-		case errors.Is(err, io.EOF):
-			return send(b)
-		case err != nil:
-			return c.cause(err)
-		}
-		b.values, size = append(b.values, row...), size+sizeOf(row)
-		if len(b.values) < batchValues && size < batchBytes {
-			continue
-		}
-		if err := send(b); err != nil {
-			return err
-		}
-		b, size = batch{columns: b.columns, values: make([]driver.Value, 0, len(b.values))}, 0
-	}
-}
-
 // cause returns the guard's refusal or the failure of a cursor, if that is what SQLite reports as err.
 func (c *conn) cause(err error) error {
 	if c.denied { // a function such as pragma_table_list compiles its own statement as it runs
@@ -200,15 +172,18 @@ func (c *conn) cause(err error) error {
 	}
 	c.run.mu.Lock()
 	defer c.run.mu.Unlock()
-	return cmp.Or(c.run.err, err)
+	return cmp.Or(c.run.err, c.run.longs.failure, err)
 }
 
 func columnsOf(rows driver.Rows) (columns []Field) {
 	for i, name := range rows.Columns() {
-		declared := rows.(driver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(i)
-		columns = append(columns, Field{name: name, kind: kindOfType(declared)})
+		columns = append(columns, Field{name: name, kind: kindOfType(declaredTypeOf(rows, i))})
 	}
 	return columns
+}
+
+func declaredTypeOf(rows driver.Rows, column int) string {
+	return rows.(driver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(column)
 }
 
 func sizeOf(row []driver.Value) (size int) {

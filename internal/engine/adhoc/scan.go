@@ -16,6 +16,7 @@ type scan struct {
 	plan     *plan
 	rows     *read.Copy
 	compares comparisons
+	longs    *longs
 }
 
 // query returns a query for at least the rows in which the plan's terms hold of these values.
@@ -27,7 +28,7 @@ func (s scan) query(values []driver.Value) (q query.Query, err error) {
 		if !next.served && s.plan.index != nil && s.rows.Whole() {
 			continue
 		}
-		condition := s.table.condition(next, values[i], s.compares)
+		condition := s.table.condition(next, s.longs.sought(values[i]), s.compares)
 		if condition.Filter.Op == query.OpIn && next.served && s.rows.Whole() {
 			condition, err = s.numberOrBoolean(q, condition)
 		}

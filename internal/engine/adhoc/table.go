@@ -120,7 +120,7 @@ func (at *snapshot) table(name string, o origin) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{definition: d, name: name, columns: []column{{title: "_key", hidden: true}}}
+	t := &table{definition: d, name: name, columns: []column{{Field: Field{texts: plainTexts}, title: "_key", hidden: true}}}
 	for _, f := range d.fields {
 		c := column{Field: f, title: f.name}
 		if path := (query.Path{f.name}); !f.anyCase && rowjson.StoredName(f.name) == f.name && query.IsNull(path.String()).Validate() == nil {
@@ -258,7 +258,7 @@ func (t *table) schema() string {
 		if c.hidden {
 			text.WriteString(" HIDDEN")
 		}
-		text.WriteString(" " + c.kind.declaredType() + ", ")
+		text.WriteString(" " + c.declaredType() + ", ")
 	}
 	return `CREATE TABLE t (` + text.String() + `PRIMARY KEY (` + identifier(t.columns[keyColumn].title) + `)) WITHOUT ROWID`
 }

@@ -26,9 +26,9 @@ type comparisons struct {
 
 // parse returns the one statement in text, without what surrounds it. The driver would answer only the
 // last of several statements, and would answer none with no rows.
-func parse(text string) (statement string, compares comparisons, err error) {
+func parse(text string) (statement, bare string, err error) {
 	// In bare, a comment is spaces, a string is question marks and a quoted name is number signs.
-	bare := inert.ReplaceAllStringFunc(text, func(token string) string {
+	bare = inert.ReplaceAllStringFunc(text, func(token string) string {
 		if token[0] == '-' || token[0] == '/' {
 			return strings.Repeat(" ", len(token))
 		}
@@ -44,25 +44,32 @@ func parse(text string) (statement string, compares comparisons, err error) {
 	words := wordsOf(bare)
 	switch {
 	case bare == "":
-		return "", compares, fmt.Errorf("%w, and the text has no statement", ErrNotSelect)
+		return "", "", fmt.Errorf("%w, and the text has no statement", ErrNotSelect)
 	case strings.Contains(bare, ";"):
-		return "", compares, fmt.Errorf("%w, and only one at a time", ErrNotSelect)
+		return "", "", fmt.Errorf("%w, and only one at a time", ErrNotSelect)
 	case strings.Contains(text, "\x00"):
-		return "", compares, fmt.Errorf("%w, and the text has a NUL character; pass such a value as an argument", ErrNotSelect)
+		return "", "", fmt.Errorf("%w, and the text has a NUL character; pass such a value as an argument", ErrNotSelect)
 	case len(words) == 0 || !slices.Contains([]string{"select", "with", "values", "explain"}, words[0]):
-		return "", compares, ErrNotSelect
+		return "", "", ErrNotSelect
 	}
-	has := func(among []string, wanted ...string) bool {
-		return slices.ContainsFunc(among, func(word string) bool { return slices.Contains(wanted, word) })
-	}
+	return statement, bare, nil
+}
+
+func hasAny(among []string, wanted ...string) bool {
+	return slices.ContainsFunc(among, func(word string) bool { return slices.Contains(wanted, word) })
+}
+
+// comparisonsOf takes what [parse] returns.
+func comparisonsOf(statement, bare string) (compares comparisons) {
+	words := wordsOf(bare)
 	// Only a cast and the row ID of a function such as json_each have a numeric affinity. Either gives a
 	// number, unless a compound statement puts text in the same column.
-	compares.numeric = has(words, "cast") || has(wordsOf(statement), "rowid", "_rowid_", "oid")
-	compares.anyText = has(wordsOf(withoutLastOrder(bare)), "collate") || compares.numeric && has(words, "union", "except", "intersect", "values")
-	compares.ownOrder = !has(words, "like", "glob", "union", "except", "intersect", "values") && boundsAreConstant(bare)
+	compares.numeric = hasAny(words, "cast") || hasAny(wordsOf(statement), "rowid", "_rowid_", "oid")
+	compares.anyText = hasAny(wordsOf(withoutLastOrder(bare)), "collate") || compares.numeric && hasAny(words, "union", "except", "intersect", "values")
+	compares.ownOrder = !hasAny(words, "like", "glob", "union", "except", "intersect", "values") && boundsAreConstant(bare)
 	isKey := func(word string) bool { return word != "key" && strings.TrimLeft(word, "_") == "key" }
-	compares.keyless = !has(words, "or", "right", "full") && !slices.ContainsFunc(wordsOf(statement), isKey)
-	return statement, compares, nil
+	compares.keyless = !hasAny(words, "or", "right", "full") && !slices.ContainsFunc(wordsOf(statement), isKey)
+	return compares
 }
 
 // constant matches the start of an operand that is no column: a parameter, a string, a number or a call that gives a time.

@@ -1,0 +1,78 @@
+package adhoc
+
+import (
+	"database/sql"
+	"database/sql/driver"
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"reflect"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+)
+
+// Bind converts arguments as package database/sql does, and takes integers past 64 bits too.
+func Bind(text string, args []any) (Statement, error) {
+	s := Statement{Text: text, Args: make([]driver.NamedValue, len(args))}
+	for i, arg := range args {
+		var name string
+		if named, ok := arg.(sql.NamedArg); ok {
+			name, arg = named.Name, named.Value
+		}
+		value, err := convert(arg)
+		if err != nil {
+			return s, fmt.Errorf("argument %d: %w", i+1, err)
+		}
+		s.Args[i] = driver.NamedValue{Name: name, Ordinal: i + 1, Value: value}
+	}
+	return s, nil
+}
+
+// convert returns a driver's value, or else a [json.Number].
+func convert(arg any) (driver.Value, error) {
+	_, isValuer := arg.(driver.Valuer)
+	v := reflect.Indirect(reflect.ValueOf(arg))
+	if isValuer || !v.IsValid() {
+		return driver.DefaultParameterConverter.ConvertValue(arg)
+	}
+	if v.CanUint() {
+		return json.Number(strconv.FormatUint(v.Uint(), 10)), nil
+	}
+	switch n := v.Interface().(type) {
+	case big.Int:
+		return json.Number(n.String()), nil
+	case json.Number:
+		text, err := json.Marshal(n)
+		return json.Number(text), err
+	}
+	return driver.DefaultParameterConverter.ConvertValue(arg)
+}
+
+// bind returns the arguments as SQLite is to have them, and notes the numbers that the statement itself has.
+func (ls *longs) bind(args []driver.NamedValue) ([]driver.NamedValue, error) {
+	ls.lookInside(ls.text)
+	for _, l := range ls.literals {
+		ls.given = append(ls.given, l.long)
+		ls.admit(l.long, 1)
+	}
+	args = slices.Clone(args)
+	for i, arg := range args {
+		var text []byte
+		switch v := arg.Value.(type) {
+		case time.Time:
+			// The driver's own spelling is one that SQLite's functions cannot read.
+			arg.Value = v.UTC().Format(time.RFC3339Nano)
+		case json.Number:
+			text = []byte(v)
+			arg.Value = valueOf(text)
+		}
+		if f, _ := arg.Value.(float64); rowjson.IsLong(f) {
+			ls.given = append(ls.given, longOf(f, text))
+		}
+		args[i].Value, _ = ls.show(arg.Value, text) // a failure is kept, and all the numbers are needed to mend it
+	}
+	return args, ls.failure
+}

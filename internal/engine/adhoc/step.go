@@ -1,0 +1,133 @@
+package adhoc
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/claimcache/claimcache/internal/engine/read"
+	"github.com/claimcache/claimcache/query"
+)
+
+// step passes on the whole result of a statement. It runs that twice if two numbers clash. See [longs].
+func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) error) error {
+	c.guarded = true // SQLite may compile the statement again
+	defer func() { c.guarded = false }()
+	r := c.run
+	sent, err := c.pass(p, p.stmt, args, 0, send)
+	if !errors.Is(err, errClash) {
+		return err
+	}
+	if sent > 0 && p.handling.random {
+		return errInexact("calls random and has a long result")
+	}
+	if err := r.spread(p); err != nil {
+		return err
+	}
+	r.startOver()
+	stmt, err := c.compile(p.handling.with(r.longs.moved))
+	if err != nil {
+		return err
+	}
+	defer stmt.Close()
+	_, err = c.pass(p, stmt, args, sent, send)
+	return err
+}
+
+// pass sends the rows of a result but for the first few, and returns how many it has sent.
+func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip int, send func(batch) error) (sent int, err error) {
+	r := c.run
+	args, err = r.longs.bind(args)
+	if err != nil {
+		return 0, err
+	}
+	rows, err := stmt.QueryContext(context.Background(), args)
+	if err != nil {
+		return 0, c.cause(err)
+	}
+	defer rows.Close()
+	stored := func(column int) bool { return strings.HasSuffix(declaredTypeOf(rows, column), "BLOB") }
+	b, size := batch{columns: columnsOf(rows), first: skip == 0}, 0
+	row := make([]driver.Value, len(b.columns))
+	for {
+		switch err := rows.Next(row); {
+		case errors.Is(err, io.EOF):
+			return sent, send(b)
+		case err != nil:
+			return sent, c.cause(err)
+		case skip > 0:
+			skip--
+			continue
+		}
+		if r.longs.byReal != nil {
+			if err := r.longs.restore(row, stored); err != nil {
+				return sent, err
+			}
+		}
+		b.values, size = append(b.values, row...), size+sizeOf(row)
+		if len(b.values) < batchValues && size < batchBytes {
+			continue
+		}
+		if err := r.beforeSending(p); err != nil {
+			return sent, err
+		}
+		if err := send(b); err != nil {
+			return sent, err
+		}
+		sent += len(b.values) / len(b.columns)
+		b, size = batch{columns: b.columns, values: make([]driver.Value, 0, len(b.values))}, 0
+	}
+}
+
+// beforeSending makes sure that a second run would begin with the rows that are about to be sent. It might not
+// if they were computed from a number that is then moved, so a clash has to be found now.
+func (r *run) beforeSending(p *prepared) error {
+	if !r.longs.computes || r.longs.byReal == nil || r.longs.moved != nil {
+		return nil
+	}
+	if err := r.spread(p); err != nil || len(r.longs.moved) == 0 {
+		return err
+	}
+	return errClash
+}
+
+// spread tells apart all the numbers in the columns that a statement uses, unless that has been done.
+func (r *run) spread(p *prepared) error {
+	if r.longs.moved != nil {
+		return nil
+	}
+	found := map[string]long{}
+	collect := func(row record) error {
+		for _, text := range row[keyColumn+1:] {
+			if l, ok := longIn(text); ok {
+				found[l.digits] = l
+			}
+		}
+		return nil
+	}
+	for _, t := range p.tables {
+		used := t.project(func(column int) bool { return slices.Contains(p.uses, use{t, column}) })
+		s := scan{ctx: r.ctx, plan: &plan{projection: used}}
+		err := r.reading(t, func(rows *read.Copy) error {
+			return rows.Rows.Unordered(query.All().From(t.table), false, s.asRecords(collect))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return r.longs.spread(found)
+}
+
+// startOver forgets all of a run but where its numbers have been moved to.
+func (r *run) startOver() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, p := range r.probes {
+		p.close()
+	}
+	clear(r.probes)
+	r.longs = longs{handling: r.longs.handling, moved: r.longs.moved}
+}
