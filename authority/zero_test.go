@@ -19,7 +19,7 @@ func TestIndexesServeZerosWayOfComparing(t *testing.T) {
 	onBoth(t, func(t *testing.T, p place) {
 		var tap tap
 		pair := query.Tuple("name", "at")
-		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Indexes: map[string][]string{"t": {"at", "name", "id", pair}},
+		s := p.open(t, authority.Config{WrapConnector: tap.wrap, Indexes: map[string][]string{"t": {"at", "name", "id", pair, query.Fold("name")}},
 			CompoundIndexes: map[string][][]string{"t": {{"n", "name"}}}})
 		all := rows{}
 		at := func(i int) string { return time.Unix(int64(i)*8*3600, 0).UTC().Format(time.RFC3339) }
@@ -41,6 +41,8 @@ func TestIndexesServeZerosWayOfComparing(t *testing.T) {
 			"times":    query.All().OrderByDesc("at").Limit(10),
 			"names":    query.All().OrderBy("name").Limit(10),
 			"cursor":   query.All().OrderBy("at").Limit(10).After(query.Position{Values: []query.Value{middle}, Key: "01H1500"}.Cursor()),
+			"ILIKE":    query.Like(query.Fold("name"), "N299_"),
+			"LIKE":     query.Like("name", "n299_"),
 			"range":    query.Gte("at", at(100)).Where(query.Lt("at", at(110))),
 			"relation": query.All().Limit(10).Include("same", query.OnTable("at", "t", "at")),
 			"tuple":    query.All().Limit(10).Include("same", query.OnTable(pair, "t", pair)),

@@ -9,9 +9,9 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// The stock client runs each query again over the rows that it holds, and two of its rules are not ours:
-// it compares strings by their bytes even if they are times, and it breaks ties by the values of the
-// primary key, where 9 is before 10. So it is sent the answer by its own rules.
+// The stock client runs each query again over the rows that it holds, and three of its rules are not ours:
+// it compares strings by their bytes even if they are times, it breaks ties by the values of the primary key,
+// where 9 is before 10, and it fits patterns as JavaScript does. So it is sent the answer by its own rules.
 
 // adapt returns the query that has the same answer here as a valid q has in the client.
 func (s schema) adapt(q query.Query) query.Query {
@@ -79,6 +79,9 @@ func (s schema) orderByKey(q *query.Query) {
 }
 
 func (s schema) adaptFilter(table string, f query.Filter) query.Filter {
+	if f.Op == query.OpLike {
+		return s.adaptLike(table, f)
+	}
 	f.Of = slices.Clone(f.Of)
 	for i, operand := range f.Of {
 		f.Of[i] = s.adaptFilter(table, operand)

@@ -23,6 +23,10 @@ const (
 	// Spelt is of one field: its text, which then compares by bytes even if it is a time. Only the authority
 	// makes these, for clients that compare so, and no valid query has one.
 	Spelt Kind = mark + "spelt"
+	// These are likewise of one field: its text as JavaScript fits it to a pattern. Package words has the rules.
+	Lower Kind = mark + "lower"
+	Units Kind = mark + "units"
+	Upper Kind = mark + "upper"
 )
 
 // KindOf returns the kind of a path, which may be an unknown one.

@@ -20,6 +20,8 @@ func (r *Row) read(path query.Path) query.Value {
 		return predicate.Folded(r.read(query.ParsePath(path[1])))
 	case derived.Spelt:
 		return predicate.Spelt(r.read(query.ParsePath(path[1])))
+	case derived.Lower, derived.Units, derived.Upper:
+		return predicate.Scripted(derived.KindOf(path), r.read(query.ParsePath(path[1])))
 	case derived.Tuple:
 		values := make([]query.Value, len(path)-1)
 		for i, field := range path[1:] {

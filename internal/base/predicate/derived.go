@@ -14,6 +14,20 @@ func Folded(v query.Value) query.Value {
 	return text(words.Fold(v.String()))
 }
 
+// Scripted returns a string as a field of the kind Lower, Units or Upper has it, and any other value as it is.
+func Scripted(kind derived.Kind, v query.Value) query.Value {
+	switch {
+	case v.Kind() != query.String:
+		return v
+	case kind == derived.Lower:
+		return text(words.Lower(v.String()))
+	case kind == derived.Upper:
+		return text(words.Upper(v.String()))
+	default:
+		return text(words.Units(v.String()))
+	}
+}
+
 func foldAll(values []query.Value) []query.Value {
 	folded := make([]query.Value, len(values))
 	for i, v := range values {
