@@ -169,6 +169,24 @@ func (tx *Tx) States(since int64, fn func(Row)) error {
 	})
 }
 
+// Writes calls fn with each write after a kept version, the newest first. The rows have no revision.
+func (tx *Tx) Writes(since int64, fn func(version int64, before, after Row) error) error {
+	const writes = `SELECT version, h.value,
+			(SELECT name FROM claimcache_rows r WHERE r.id = h.id),
+			(SELECT value FROM claimcache_rows r WHERE r.id = h.id AND r.revision = h.version)
+		FROM claimcache_history h WHERE version > ? ORDER BY version DESC`
+	replaced := map[Name][]byte{} // by each row's next write
+	var version int64
+	var before, after Row
+	return tx.each(writes, []any{since}, []any{&version, &before.Value, &after.Name, &after.Value}, func() error {
+		if value, again := replaced[after.Name]; again {
+			after.Value = value
+		}
+		before.Name, replaced[after.Name] = after.Name, before.Value
+		return fn(version, before, after)
+	})
+}
+
 // Prune forgets some of the changes that were made up to cutoff, and reports whether to go on.
 func (tx *Tx) Prune(cutoff time.Time) (more bool, err error) {
 	const step = 500

@@ -49,7 +49,8 @@ func (r *Reads) linkable(q query.Query, field query.Path, read func() (links, er
 	if err != nil {
 		return nil, err
 	}
-	r.filters.add(&Selection{Query: q})
+	// This read takes no notice of the rows that q tests for, which may be hidden ones.
+	r.filters.byTable[q.Table] = append(r.filters.byTable[q.Table], &Selection{Query: q})
 	return r.links.get(string(text), read)
 }
 

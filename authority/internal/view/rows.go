@@ -22,10 +22,10 @@ type Rows struct {
 
 // Get returns the value of a row, or nil.
 func (r Rows) Get(name store.Name) ([]byte, error) {
-	if value, ok := r.Replaced[name]; ok {
-		return value, nil
-	}
 	get := func() ([]byte, error) {
+		if value, ok := r.Replaced[name]; ok {
+			return value, nil
+		}
 		row, err := r.Tx.Get(name)
 		return row.Value, err
 	}

@@ -74,7 +74,8 @@ func (r *round) catchUp(tx *store.Tx, since store.Commit, interests []*interest)
 	if err := scan(tx, since, interests); err != nil {
 		return err
 	}
-	if err := each(tx, interests, (*interest).reviewIfTouched); err != nil {
+	between := &past{since: since.Version}
+	if err := each(tx, interests, between.reviewIfTouched); err != nil {
 		return err
 	}
 	// A table that is new is no news by itself, but its rows may be.
@@ -126,16 +127,16 @@ func (in *interest) prepare(tx *store.Tx) error {
 	return err
 }
 
-func (in *interest) reviewIfTouched(tx *store.Tx) error {
+func (p *past) reviewIfTouched(in *interest, tx *store.Tx) error {
 	if !in.touched {
 		return nil
 	}
 	in.reads = nil
 	changed, err := in.review(tx)
-	// Over several commits the view may have changed and changed back, by way of rows that it reads at
-	// neither end. The client may have pulled in between.
-	several := in.reviewed.Version-in.at.Commit.Version > 1
-	in.due = in.due || changed || several
+	in.due = in.due || changed
+	if err == nil && !in.due {
+		in.due, err = p.mayHaveDiffered(tx, in)
+	}
 	return err
 }
 
