@@ -42,6 +42,12 @@ func (d duplexServer) Tell(ctx context.Context, note []byte) error {
 	return s.db.Tell(ctx, sealed)
 }
 
+func (d duplexServer) Look() {
+	if d.server.db.Listen == nil {
+		d.server.hub.Look()
+	}
+}
+
 func (d duplexServer) Hear(heard func(note []byte)) { d.server.listeners.relayTo(heard) }
 
 func (d duplexServer) Connect(r *http.Request, group string) (duplex.Client, string, error) {
@@ -68,6 +74,7 @@ type connection struct {
 	request *http.Request
 	who     Identity
 
+	schema   store.Schema
 	lost     bool           // its cookie's notes are, so the next patch must start over
 	watcher  *watch.Watcher // nil before the first pull
 	followed following
@@ -93,7 +100,7 @@ func (c *connection) Resume(ctx context.Context, client, text string, schema []b
 			if err := own(tx, c.who.User, c.group); err != nil {
 				return err
 			}
-			if err := tx.SetSchema(c.group, schema); err != nil {
+			if err := tx.SaveSchema(c.group, schema, c.server.config.Clock.Now()); err != nil {
 				return err
 			}
 			return read(tx)
@@ -102,12 +109,27 @@ func (c *connection) Resume(ctx context.Context, client, text string, schema []b
 	switch {
 	case err != nil:
 		return held, duplexError(err)
-	case held.Schema == nil:
-		return held, duplex.ErrNoSchema
 	case schema != nil && !bytes.Equal(schema, held.Schema):
 		return held, duplex.ErrOtherSchema
+	case c.schema.Lost:
+		return held, duplex.ErrSchemaLost
+	case held.Schema == nil:
+		return held, duplex.ErrNoSchema
 	}
 	return held, nil
+}
+
+// renewSchema saves the group's schema again before it can be pruned, as a pull does the parts of its cookie.
+func (c *connection) renewSchema(ctx context.Context) error {
+	now := c.server.config.Clock.Now()
+	if now.Sub(c.schema.SavedAt) <= c.server.config.History/2 {
+		return nil
+	}
+	if err := c.server.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveSchema(c.group, c.schema.Text, now) }); err != nil {
+		return err
+	}
+	c.schema.SavedAt = now
+	return nil
 }
 
 func (c *connection) held(tx *store.Tx, client, text string) (held duplex.Held, err error) {
@@ -138,7 +160,8 @@ func (c *connection) held(tx *store.Tx, client, text string) (held duplex.Held, 
 	if err != nil {
 		return held, err
 	}
-	held.Schema, err = tx.Schema(c.group)
+	c.schema, err = tx.Schema(c.group)
+	held.Schema = c.schema.Text
 	return held, err
 }
 

@@ -45,6 +45,9 @@ func (c *connection) Pull(ctx context.Context, req duplex.Pull, patch duplex.Pat
 	if err := p.saveParts(ctx); err != nil {
 		return duplex.Pulled{}, err
 	}
+	if err := c.renewSchema(ctx); err != nil {
+		return duplex.Pulled{}, err
+	}
 	c.lost = false
 	return out.pulled, c.follow(ctx, &p)
 }

@@ -132,10 +132,12 @@ func (s *Server) Close() error {
 // Config.ClientLifetime. The server does so by itself, with Config.History as the age.
 func (s *Server) Prune(ctx context.Context, age time.Duration) error {
 	clients := s.age()
+	// A cookie may be given out when its parts and its schema are half of History old.
+	unused := clients.Now.Add(-age).Add(-age / 2)
 	for _, step := range []func(*store.Tx) (more bool, err error){
 		func(tx *store.Tx) (bool, error) { return tx.Prune(clients.Now.Add(-age)) },
-		// A cookie may be given out when its parts are half of History old.
-		func(tx *store.Tx) (bool, error) { return tx.PruneParts(clients.Now.Add(-age).Add(-age / 2)) },
+		func(tx *store.Tx) (bool, error) { return tx.PruneParts(unused) },
+		func(tx *store.Tx) (bool, error) { return tx.PruneSchemas(unused) },
 		func(tx *store.Tx) (bool, error) { return tx.ForgetClients(clients) },
 	} {
 		for more := true; more; {

@@ -86,6 +86,7 @@ func (c *conversation) leave() {
 func (c *conversation) take(ctx context.Context, m zerowire.Message) error {
 	switch m.Name {
 	case zerowire.NamePing:
+		c.server.Look() // a client pings whenever it has heard nothing for a while, and never polls
 		return c.socket.pong(ctx)
 	case zerowire.NameInit:
 		return handle(ctx, m, c.init)

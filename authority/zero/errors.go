@@ -38,6 +38,8 @@ func (h *handler) explain(ctx context.Context, err error) error {
 		return refuse(zerowire.InvalidBaseCookie, "%v", err)
 	case errors.Is(err, duplex.ErrNoSchema), errors.Is(err, duplex.ErrOtherSchema):
 		return refuse(zerowire.InvalidConnectionRequest, "%v", err)
+	case errors.Is(err, duplex.ErrSchemaLost): // after ClientNotFound the stock client would drop its pending mutations
+		return refuse(zerowire.ServerOverloaded, "%v", err)
 	case errors.Is(err, duplex.ErrGap):
 		r := refuse(zerowire.PushFailed, "%v", err)
 		r.body.Origin, r.body.Reason, r.body.Mutations = zerowire.FromApp, zerowire.OutOfOrder, []zerowire.MutationID{}

@@ -286,3 +286,19 @@ func TestACommitIsSentOnlyToThoseItConcerns(t *testing.T) {
 	r.note("a", "ann")
 	ann.poked().has("n", "notes/a")
 }
+
+// Zero's clients do not poll, and SQLite tells a process nothing of another's commits.
+func TestAPingFindsTheCommitsOfAnotherProcess(t *testing.T) {
+	t.Parallel()
+	r := start(t, sqlite(t), authority.Config{})
+	other := open(t, r.store, authority.Config{})
+	ann := r.tab("ann", "g", "c").connect(put("n", notes()))
+	var keys []string
+	for _, id := range []string{"a", "b", "c"} {
+		other.note(id, "ann")
+		r.clock.Add(5 * time.Second)
+		ann.send(zerowire.NamePing, struct{}{})
+		keys = append(keys, "notes/"+id)
+		ann.gets("n", strings.Join(keys, " "))
+	}
+}

@@ -22,6 +22,7 @@ var (
 	ErrCookie       = errors.New("the cookie was not given to this client group, or the server has gone backwards since")
 	ErrNoSchema     = errors.New("a new client group must send its schema")
 	ErrOtherSchema  = errors.New("the client group has another schema; a new schema needs a new group")
+	ErrSchemaLost   = errors.New("the server has dropped this client group's schema, which was long unused; connect a new client with the same schema to bring it back")
 	ErrGap          = errors.New("a mutation is not its client's next")
 	// ErrUnfit is for a [Patch] to wrap. It refuses the queries that have the row, and no others.
 	ErrUnfit = errors.New("a row does not fit the client's schema")
@@ -46,6 +47,8 @@ type Server interface {
 	Tell(ctx context.Context, note []byte) error
 	// Hear has heard called with each note of another replica. News of commits waits for it.
 	Hear(heard func(note []byte))
+	// Look finds the commits of other processes, if the store does not tell of them. It never waits.
+	Look()
 	// Explain logs a fault, and returns what a client may be told of it.
 	Explain(ctx context.Context, fault error) string
 	Clock() source.Clock

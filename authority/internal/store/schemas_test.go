@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/claimcache/claimcache/authority/internal/store"
 )
@@ -19,10 +20,11 @@ func TestEveryStoredSchemaIsOneThatAGroupUses(t *testing.T) {
 			defer db.Close()
 			ok(t, db.Write(t.Context(), func(tx *store.Tx) error {
 				ok(t, tx.Exec(`INSERT INTO claimcache_groups (id, owner) VALUES (?, ?), (?, ?)`, []byte("g"), []byte("ada"), []byte("h"), []byte("ada")))
-				ok(t, errors.Join(tx.SetSchema("g", []byte("first")), tx.SetSchema("g", []byte("second")), tx.SetSchema("h", []byte("first"))))
-				text, err := tx.Schema("g")
-				if stored := 1 + strings.Count(dump(t, tx.SQL, "schemas"), "\n"); stored != 1 || string(text) != "first" {
-					t.Errorf("%d schemas are stored, and the group has %q", stored, text)
+				save := func(group, text string) error { return tx.SaveSchema(group, []byte(text), time.Unix(1, 0)) }
+				ok(t, errors.Join(save("g", "first"), save("g", "second"), save("h", "first")))
+				schema, err := tx.Schema("g")
+				if stored := 1 + strings.Count(dump(t, tx.SQL, "schemas"), "\n"); stored != 1 || string(schema.Text) != "first" {
+					t.Errorf("%d schemas are stored, and the group has %q", stored, schema.Text)
 				}
 				return err
 			}))

@@ -5,7 +5,7 @@
 // rounds, each on one snapshot and for all the commits since the last:
 //
 //  1. It tests every state of every written row against every view.
-//  2. It works out again each view whose permission has read one of those rows.
+//  2. It works out again each view whose permission has read one of those rows, also as it was between the commits.
 //  3. The app's functions may also depend on things outside the store. So it works out the other views
 //     again too, from the rows that they read before, and in a fifth of its time at most.
 //
@@ -32,6 +32,8 @@ const (
 	restFactor = 4
 	// longestRest keeps a step of the clock from passing for a slow review.
 	longestRest = time.Second
+	// lookEvery is how often [Hub.Look] makes a round, however many clients call it.
+	lookEvery = time.Second
 )
 
 // A Hub wakes the watchers of one replica.
@@ -44,6 +46,7 @@ type Hub struct {
 	mu       sync.Mutex
 	watchers map[*Watcher]*interest
 	news     news
+	looked   time.Time
 }
 
 // news is what the next round must know beside the history.
@@ -91,6 +94,16 @@ func (h *Hub) Committed(note Note) {
 		h.news.pushers[pusher(binary.BigEndian.Uint64(note))] = true
 	}
 	ring(h.kick)
+}
+
+// Look says that there may be a commit of which the hub has not been told.
+func (h *Hub) Look() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if now := h.clock.Now(); now.Sub(h.looked).Abs() >= lookEvery {
+		h.looked = now
+		ring(h.kick)
+	}
 }
 
 // Doubt says that anything may have changed. Every view is worked out again, and every watcher woken.

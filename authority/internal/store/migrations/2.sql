@@ -21,9 +21,12 @@ ALTER TABLE claimcache_groups ADD COLUMN forgotten_through BIGINT;
 ALTER TABLE claimcache_groups ADD COLUMN schema_id BYTES;
 
 CREATE TABLE claimcache_schemas (
-	id   BYTES PRIMARY KEY,
-	text BYTES NOT NULL
+	id       BYTES PRIMARY KEY,
+	saved_at BIGINT NOT NULL,
+	text     BYTES NOT NULL
 );
+
+CREATE INDEX claimcache_schemas_by_age ON claimcache_schemas (saved_at);
 
 ALTER TABLE claimcache_refusals ADD COLUMN code BYTES;
 
