@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"sync"
 	"testing"
+	"time"
 )
 
 type doc = map[string]any
@@ -46,11 +47,14 @@ type fake struct {
 	mu        sync.Mutex
 	docs      map[string]stored
 	writes    int
+	now       func() time.Time // the server's clock
 	listeners map[chan []stored]bool
 }
 
-func startFake(t testing.TB) (url string) {
-	server := httptest.NewServer(newFake())
+func startFake(t testing.TB) (url string) { return serve(t, newFake()) }
+
+func serve(t testing.TB, handler http.Handler) (url string) {
+	server := httptest.NewServer(handler)
 	t.Cleanup(func() {
 		server.CloseClientConnections()
 		server.Close()
@@ -58,8 +62,13 @@ func startFake(t testing.TB) (url string) {
 	return server.URL
 }
 
+// newFake has a clock that stands in the past.
 func newFake() http.Handler {
-	f := &fake{docs: map[string]stored{}, listeners: map[chan []stored]bool{}}
+	return newFakeAt(func() time.Time { return time.UnixMilli(1698195911390) })
+}
+
+func newFakeAt(now func() time.Time) http.Handler {
+	f := &fake{now: now, docs: map[string]stored{}, listeners: map[chan []stored]bool{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{name}/1/pull", authorized(f.pull))
 	mux.HandleFunc("GET /{name}/1/pullStream", authorized(f.stream))
@@ -154,7 +163,7 @@ func (f *fake) apply(rows []pushRow, v view) (conflicts []doc) {
 			conflicts = append(conflicts, old.doc)
 			continue
 		}
-		f.docs[id] = stored{place{id, 1798195911390 + float64(f.writes)/100}, row.New}
+		f.docs[id] = stored{place{id, float64(f.now().UnixMilli()) + float64(f.writes)/100}, row.New}
 		written = append(written, f.docs[id])
 	}
 	for listener := range f.listeners {

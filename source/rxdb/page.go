@@ -30,7 +30,7 @@ func parseCheckpoint(text []byte) (checkpoint, error) {
 	return checkpoint{*c.ID, *c.LWT}, nil
 }
 
-// A token is a checkpoint with two times.
+// A token is a checkpoint with what is known of the time around it.
 type token struct {
 	checkpoint
 	// Streamed is the time of the newest event, if that is later. Nothing resumes from it: it only
@@ -39,6 +39,11 @@ type token struct {
 	// Whole is when the last pull of the whole collection ended, by this machine's clock. It is
 	// zero during such a pull, and in a token of the first release.
 	Whole time.Time `json:"whole,omitzero"`
+	// Read is the server's clock when the copy last had every change.
+	Read reading `json:"read,omitzero"`
+	// Behind is where pulls begin since an event has shown that the server's clock is behind the
+	// checkpoint, and until a write has passed that.
+	Behind *checkpoint `json:"behind,omitempty"`
 }
 
 func parseToken(text []byte) (t token, err error) {

@@ -23,6 +23,9 @@ type event struct {
 	opens     bool // it is a stream's first
 }
 
+// start returns a place before all the documents of the event.
+func (e event) start() checkpoint { return checkpoint{LWT: max(e.end.LWT-writeSpan, 0)} }
+
 // A stream listens to pullStream, from the first wait until it is closed. The server has no
 // replay, so each opening and each end counts as a RESYNC. That also makes it poll a server
 // whose stream does not work.

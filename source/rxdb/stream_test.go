@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"path"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -19,7 +20,7 @@ import (
 	"github.com/claimcache/claimcache/source/rxdb"
 )
 
-// A listener is a connection whose stream and clock are in the test's hands. Its pulls find nothing.
+// A listener is a connection whose stream and clock are in the test's hands.
 type listener struct {
 	*testing.T
 	conn    source.Conn
@@ -28,7 +29,8 @@ type listener struct {
 	streams chan *io.PipeWriter // one for each opening
 	asked   atomic.Int64        // requests for the stream
 	clock   clocktest.Clock
-	broken  int // if set, the stream's request gets this status and no stream
+	newest  place // of the one document that pulls find, if it is set
+	broken  int   // if set, the stream's request gets this status and no stream
 }
 
 // pause moves the clock from timer to timer until the stream is asked for again, and returns how long that took.
@@ -49,6 +51,9 @@ func (l *listener) pause() time.Duration {
 func (l *listener) serve(req *http.Request) (*http.Response, error) {
 	if q := req.URL.Query(); path.Base(req.URL.Path) == "pull" {
 		l.pulls = append(l.pulls, q.Get("lwt")+q.Get("id"))
+		if lwt, _ := strconv.ParseFloat(q.Get("lwt"), 64); lwt < l.newest.LWT {
+			return answer(http.StatusOK, encode(page{[]doc{todo(l.newest.ID, 1)}, l.newest})), nil
+		}
 		return answer(http.StatusOK, fmt.Sprintf(`{"documents":[],"checkpoint":{"id":%q,"lwt":%s}}`, q.Get("id"), q.Get("lwt"))), nil
 	}
 	l.asked.Add(1)
@@ -122,10 +127,10 @@ func TestStreamTakesNoRowBackInTime(t *testing.T) {
 // A pushed batch is one event, with the time of its last document. The others are older.
 func TestStreamPullsAllOfAWriteFromBehindTheCheckpoint(t *testing.T) {
 	l := newListener(t)
-	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":9000}`)}, "")
+	l.token = step(t, l.conn, source.Request{Token: []byte(`{"id":"m","lwt":6000}`)}, "")
 	l.pulls = nil
-	l.waits("", "9000m")
-	_, _ = io.WriteString(<-l.streams, eventAt(5000, "d")) // the server's clock has stepped back
+	l.waits("", "6000m")
+	_, _ = io.WriteString(<-l.streams, eventAt(5000, "d")) // the server's clock has stepped back a little
 	l.waits("", "4000")
 }
 
