@@ -215,6 +215,9 @@ type Result struct {
 	// restored or promoted. It may then have lost writes, and given their transaction IDs to others.
 	// So the engine sends again each mutation that is not yet confirmed. It is not for a [Pusher].
 	Restarted bool
+	// Ahead says that the pull has read some rows from the server itself, which may be newer than
+	// the stream and so than the other rows. No [Receipt.Match] is then taken for a proof.
+	Ahead bool
 	// Transactions lists the server's transactions whose changes the pull wrote.
 	Transactions []uint64
 	// Horizon, if set, covers the transactions that the pull's snapshot holds.

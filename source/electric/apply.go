@@ -58,6 +58,12 @@ func (s *step) reach(reached func(wire.Snapshot) bool) {
 
 func (s *step) write(ctx context.Context, m *wire.Message) error {
 	logged := len(m.Transactions) > 0 // or else it comes from a query
+	s.at.noteTags(m)
+	if !logged && m.Kind == wire.Insert && !s.inSnapshot() && len(m.Active) == 0 {
+		// A server that sends no conditions logs a move-in when its query ends. A newer one first logs
+		// every change that the query has seen.
+		s.outran = true
+	}
 	switch {
 	case logged && s.at.Floor != nil && s.at.Floor.Holds(s.at.Last):
 		return nil

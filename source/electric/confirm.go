@@ -140,6 +140,7 @@ func (s *step) prove(ctx context.Context, req source.Request) (source.Result, er
 		return source.Result{}, err
 	}
 	result := s.at.result()
+	result.Ahead = s.outran
 	if found {
 		result.Proven = met.accepted
 		if result.Horizon == nil || met.snapshot.Covers(*s.at.Base) {
@@ -156,7 +157,7 @@ func (s *step) meetGoal(ctx context.Context, asked bool) (met goal, found bool, 
 		return s.at.Base != nil && s.at.Base.Covers(g.snapshot) || g.near(max(delivered, s.at.lsn()))
 	}
 	// While Electric fetches the rows of a move-in, it holds back changes that it has read.
-	promised := func(g goal) bool { return !holds(g) && !s.subqueries && g.near(s.read) }
+	promised := func(g goal) bool { return !holds(g) && !s.subqueries && !s.at.Tagged && g.near(s.read) }
 	if len(s.goals.open) == 0 {
 		return goal{}, false, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"regexp"
 	"slices"
 	"strconv"
@@ -168,6 +169,24 @@ func TestHowFarElectricHasReadProvesNothingBesideASubquery(t *testing.T) {
 	if got := p.confirm(1); got.Unproven || !covers(got.Horizon, txid) {
 		t.Errorf("once the rows could be read again, the pull gave %+v", got)
 	}
+}
+
+func TestTagsShowASubqueryThatAProxyHasAdded(t *testing.T) {
+	eachMode(t, func(t *testing.T, mode source.Mode) {
+		p := newPuller(t, mode, electrictest.Options{Wrap: func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				r.URL.RawQuery += "&" + url.Values{"where": {"id IN (SELECT id FROM t)"}}.Encode()
+				next.ServeHTTP(w, r)
+			})
+		}})
+		if mode == source.OnDemand {
+			p.load(query.All())
+		}
+		txid := p.tx(p.srv.Insert("other", Row{"id": 1}))
+		if got := p.confirm(1); !got.Unproven || covers(got.Horizon, txid) {
+			t.Fatal("law NoFalseConfirm violated: the log has nothing as new as the write, and the pull has proven it")
+		}
+	})
 }
 
 // rewriting changes the body of each response.

@@ -192,6 +192,7 @@ func (l *load) put(ctx context.Context, snapshot wire.Snapshot, m *wire.Message)
 		l.served.add(m.Key, m.Row)
 		return l.step.w.Write(ctx, source.Change{Op: source.Put, Key: m.Key, Value: m.Row})
 	}
+	l.step.at.noteTags(m)
 	if l.only != nil {
 		if _, wanted := l.only[m.Key]; !wanted {
 			return nil

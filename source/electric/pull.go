@@ -37,6 +37,7 @@ type step struct {
 	read    wire.Number               // how far Electric says that it has read Postgres's log
 	movedIn spool.Queue[wire.Message] // rows that wait for their snapshot; see [step.endMoveIn]
 	doubted spool.Queue[string]       // keys of the rows to read again; see [step.recheck]
+	outran  bool                      // a row may have been written ahead of the log
 
 	subsets    []query.Query         // that are stored, if the step is a pull
 	selections map[string]*selection // some of those by digest, once one is needed

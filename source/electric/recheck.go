@@ -60,6 +60,7 @@ func (s *step) recheck(ctx context.Context) error {
 func (s *step) readKeys(ctx context.Context, found map[string]bool) error {
 	keys := slices.Sorted(maps.Keys(found))
 	subset := query.ByKey(keys...)
+	s.outran = true
 	l := &load{step: s, rows: newSelection(subset), only: found}
 	if err := l.followAll(ctx, subset); err != nil {
 		return err

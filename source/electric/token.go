@@ -23,6 +23,9 @@ type token struct {
 	// Spelling is the [pg.Schema.Spelling] of the stored rows.
 	Spelling string `json:"spelling,omitempty"`
 
+	// Tagged says that the shape has shown a subquery, which a proxy may have added.
+	Tagged bool `json:"tagged,omitempty"`
+
 	UpToDate bool `json:"up_to_date,omitempty"` // so the next request may be live
 	// Distrust lasts from a server going backwards until the next up-to-date. Caches
 	// may hold chunks of the old log under the same handle.
@@ -62,6 +65,11 @@ func (t token) encode() []byte { return fetch.EncodeToken(t) }
 
 // placed reports whether t is at a place in a log.
 func (t *token) placed() bool { return t.Offset != fromStart && t.Offset != fromNow }
+
+// noteTags looks for the signs of a subquery in a message.
+func (t *token) noteTags(m *wire.Message) {
+	t.Tagged = t.Tagged || len(m.Tags)+len(m.Patterns) > 0
+}
 
 // lsn returns where the log's last commit is in Postgres's own log, or 0.
 func (t *token) lsn() wire.Number {

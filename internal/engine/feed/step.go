@@ -37,6 +37,7 @@ type step struct {
 	pause   time.Duration // the longest that the source has asked for
 	update  store.Update
 	witness witness
+	ahead   bool // a pull has set [source.Result.Ahead]
 
 	tables map[string][]string // the last [source.Result.Tables], if a pull has given any
 
@@ -168,6 +169,7 @@ func (s *step) pull(ctx context.Context, req source.Request) error {
 	}
 
 	s.token, s.pause = result.Token, max(s.pause, result.Pause)
+	s.ahead = s.ahead || result.Ahead
 	s.witness.notePull(req, result)
 	if result.Tables != nil {
 		s.tables = result.Tables
@@ -192,7 +194,7 @@ func (s *step) wantsProof() bool { return s.at.Fresh > s.at.Served }
 // commit makes the rows, the token, the subsets and the confirmed mutations visible together.
 func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) error) error {
 	// A loaded row may be ahead of the rest, so it proves nothing. The sender has a fetch confirm its mutation.
-	if !s.update.Settled {
+	if !s.update.Settled && !s.ahead {
 		if err := s.witness.noteMatches(ctx, s.w, s.config.Match()); err != nil {
 			return err
 		}
@@ -206,6 +208,11 @@ func (s *step) commit(ctx context.Context, updateSubsets func(store.Writer) erro
 	return s.w.commit(ctx, u, s.witness.findings, func(g store.Writer) error {
 		if err := updateSubsets(g); err != nil {
 			return err
+		}
+		if s.ahead { // The sender, which may be in another process, then treats the commit as a load's.
+			if err := store.ReviseSubsets(g.Admission(), false); err != nil {
+				return err
+			}
 		}
 		if s.tables != nil {
 			if err := g.Describe(s.tables); err != nil {

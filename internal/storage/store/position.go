@@ -16,7 +16,7 @@ type View struct {
 	Rows       Rows
 	Version    int64
 	Evidence   generation.Evidence
-	SubsetsRev int64 // rises when a stored subset changes
+	SubsetsRev int64 // rises when a stored subset changes, or rows come ahead of the stream
 	LogsOld    bool  // the change log has the old values of rows
 
 	admission admit.Admission
