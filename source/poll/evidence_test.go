@@ -52,6 +52,18 @@ func TestRowThatSlidesSurvivesAResync(t *testing.T) {
 	}
 }
 
+func TestWaitFreshFindsANewRowThatSlides(t *testing.T) {
+	r, l := newRig(t), &list{size: 2}
+	run := r.start(r.serve(l, 2))
+	r.must(run.WaitSynced(t.Context()))
+	l.insert()
+	l.insert()
+	slideOnce(l)
+	if r.must(run.WaitFresh(t.Context())); !r.has(3) {
+		t.Errorf("HonestPass: row 3 was there all along, and the copy has %v", r.copied())
+	}
+}
+
 func TestRowThatSlidesSurvivesASpill(t *testing.T) {
 	r, l := newRig(t), &list{size: 2}
 	s := r.stepper(r.serve(l, 8))

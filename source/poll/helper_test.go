@@ -156,8 +156,9 @@ func (a *api) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	validator := req.Header.Get("If-None-Match") + req.Header.Get("If-Modified-Since")
-	a.requests = append(a.requests, "?"+req.URL.RawQuery+validator)
-	reply, found := a.replies[req.URL.RawQuery]
+	asked := strings.Replace(req.URL.RawQuery, "cache-buster="+req.URL.Query().Get("cache-buster"), "cache-buster", 1)
+	a.requests = append(a.requests, "?"+asked+validator)
+	reply, found := a.replies[asked]
 	for i := 0; i < len(reply.header); i += 2 {
 		w.Header().Add(reply.header[i], reply.header[i+1])
 	}

@@ -133,8 +133,9 @@ func (p *pass) ask(ctx context.Context, at address, known validator) (*http.Resp
 		return nil, err
 	}
 	req := fetch.Request{
-		URL: at.url, Header: known.header(), Cacheable: p.cacheable,
-		Accept: "application/json, application/x-ndjson;q=0.9, */*;q=0.1",
+		URL: at.url, Header: known.header(),
+		Cacheable: p.cacheable && !p.Look.ended, // the check of page 0 needs the server's own word
+		Accept:    "application/json, application/x-ndjson;q=0.9, */*;q=0.1",
 	}
 	if at.body != nil {
 		req.Body = at.body

@@ -3,11 +3,14 @@ package poll
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/source"
 )
@@ -17,7 +20,8 @@ import (
 //
 // A server that counts from 1 answers with a refusal, with no rows, with one of its other pages or
 // with every row. It may also give a 500 or drop the connection. That differs from a passing fault
-// only in that it happens every time, while page 1 is served in between.
+// only in that it happens every time, while page 1 is served in between. A cache may serve that
+// page during an outage whatever it is told, so it is asked for under a URL that none has seen.
 
 // enoughZeroFailures is how often page 0 must fail in that way.
 const enoughZeroFailures = 3
@@ -27,6 +31,7 @@ type zeroCheck struct {
 	next   zeroStep
 	keys   map[uint64]bool // the hashes of those on page 0
 	waited bool            // a pull has failed since page 0 was read
+	plain  bool            // the server has refused the parameter that gets a request past caches
 }
 
 type zeroStep int
@@ -79,7 +84,7 @@ func (p *pass) askPageZero(ctx context.Context) error {
 	}
 	keys := map[uint64]bool{}
 	var zero page
-	err := p.keysAt(ctx, "0", func(key uint64) {
+	err := p.keysAt(ctx, p.first(), "0", func(key uint64) {
 		keys[key] = true
 		zero.Keys += key
 		zero.Rows++
@@ -140,23 +145,40 @@ func (p *pass) tryPageOne(ctx context.Context) error {
 	if err := p.takeWait(); err != nil {
 		return err
 	}
-	err := p.keysAt(ctx, "1", func(uint64) {})
+	first, busts := p.pastCaches()
+	err := p.keysAt(ctx, first, "1", func(uint64) {})
 	answer, answered := errors.AsType[*source.HTTPError](err)
 	switch {
 	case err == nil:
 		p.zero.next = askZero
-	case !answered || !turnsAway(answer):
-		p.conn.zeroFailures = 0
+		return nil
+	case answered && turnsAway(answer):
+		return err
+	case busts && (errors.Is(err, source.ErrMalformed) || answered && answer.Status < http.StatusInternalServerError):
+		p.askPlainly(answer)
+		return nil
 	}
-	return err
+	p.conn.zeroFailures = 0
+	return fmt.Errorf("cannot tell whether there is a page 0; give %q its first value in the request, 0 or 1: %w", p.conn.pager.NumberParam, err)
 }
 
 func (p *pass) comparePageOne(ctx context.Context) error {
+	if err := p.takeWait(); err != nil {
+		return err
+	}
 	var shared, own bool
-	err := p.keysAt(ctx, "1", func(key uint64) {
+	first, busts := p.pastCaches()
+	err := p.keysAt(ctx, first, "1", func(key uint64) {
 		shared = shared || p.zero.keys[key]
 		own = own || !p.zero.keys[key]
 	})
+	answer, answered := errors.AsType[*source.HTTPError](err)
+	refused := err != nil && ctx.Err() == nil && (!answered || !turnsAway(answer))
+	filtered := err == nil && !shared && !own // some servers take any parameter for a filter
+	if busts && (refused || filtered) {
+		p.askPlainly(answer)
+		return nil
+	}
 	if err != nil {
 		return err
 	}
@@ -171,9 +193,27 @@ func (p *pass) comparePageOne(ctx context.Context) error {
 	return nil
 }
 
+// pastCaches returns the first request under a URL that no cache has seen, and whether that took a parameter.
+func (p *pass) pastCaches() (first address, busts bool) {
+	first = p.first()
+	if first.body != nil || p.zero.plain { // no cache answers a POST
+		return first, false
+	}
+	first.url = withParam(first.url, fetch.CacheBuster, rand.Text())
+	return first, true
+}
+
+// askPlainly has the request repeated without that parameter, after any wait that its answer asks for.
+func (p *pass) askPlainly(answer *source.HTTPError) {
+	p.zero.plain = true
+	if answer != nil && answer.RetryAfter > 0 {
+		p.spent, p.zero.waited = answer, true
+	}
+}
+
 // keysAt reads a page only for the hashes of its keys.
-func (p *pass) keysAt(ctx context.Context, number position, each func(key uint64)) error {
-	at, err := p.conn.pager.address(p.first(), number)
+func (p *pass) keysAt(ctx context.Context, first address, number position, each func(key uint64)) error {
+	at, err := p.conn.pager.address(first, number)
 	if err != nil {
 		return err
 	}

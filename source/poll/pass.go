@@ -18,7 +18,7 @@ import (
 //
 //  1. It looks through the pages, and writes their rows. It sets a checkpoint after each.
 //  2. Pages are no snapshot, so it looks again before it relies on having missed no row: to
-//     delete one, to move the bookmark, or to confirm a write. The rows of all looks count.
+//     delete one, to move the bookmark, to confirm a write, or for WaitFresh. The rows of all looks count.
 //  3. If the list does not stand still, it keeps the rows that it missed and leaves the
 //     bookmark where it was, for a later pass to decide.
 type pass struct {
@@ -29,6 +29,7 @@ type pass struct {
 	whole     bool // or else it asks only for changes
 	firstLoad bool
 	confirm   bool // a write waits for this pass to confirm it
+	fresh     bool // WaitFresh waits for it
 	cacheable bool // a cache on the way may answer
 
 	known      map[uint64]page // the pages for which a 304 will do, by the hash of their position
@@ -280,7 +281,7 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 	}
 	wanted := 1
 	switch {
-	case l.cutOff || absent.rows > 0 || p.confirm || short != nil:
+	case l.cutOff || absent.rows > 0 || p.confirm || p.fresh && !p.firstLoad || short != nil:
 		wanted = maxLooks
 	case l.TotalMoved || p.movesBookmark():
 		wanted = 2

@@ -162,6 +162,53 @@ func TestAPassingFaultDoesNotHidePageZero(t *testing.T) {
 	}
 }
 
+// The cache ignores Cache-Control. It has the pages from 1 on, and the server behind it is down.
+func TestACacheDoesNotHideAnOutageAtPageZero(t *testing.T) {
+	r := newRig(t)
+	a := &api{replies: map[string]reply{"p=0": ok(array(ann)), "p=1": ok(array(bob)), "p=2": ok(array())}}
+	var up atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		if cached := req.URL.RawQuery == "p=1" || req.URL.RawQuery == "p=2"; !cached && !up.Load() {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		a.ServeHTTP(w, req)
+	}))
+	t.Cleanup(server.Close)
+	s := r.stepper(poll.URL{URL: server.URL, Key: id(), Pages: poll.Pages{NumberParam: "p"}})
+	for range 4 {
+		if s.pull() == nil {
+			t.Fatalf("HonestPass: %s has passed for the whole set", r.rows())
+		}
+	}
+	up.Store(true)
+	if err := s.pull(); !strings.Contains(fmt.Sprint(err), "page 0 has rows") {
+		t.Errorf("got %v", err)
+	}
+}
+
+// Bob has slid onto page 0 since the cache stored page 1.
+func TestAnOldPageOneInACacheDoesNotHidePageZero(t *testing.T) {
+	r := newRig(t)
+	a := r.api(map[string]reply{"p=0": ok(array(ann, bob)), "p=1": ok(array(bob, cy)), "cache-buster&p=1": ok(array(cy)), "p=2": ok(array())})
+	a.Pages.NumberParam = "p"
+	_ = r.fails(a.URL, source.ErrMalformed, "page 0 has rows")
+}
+
+func TestAServerMayRefuseTheParameterThatPassesACache(t *testing.T) {
+	refusals := []reply{{status: 400}, {status: 400, header: []string{"Retry-After", "60"}}, ok(`{"error":"unknown parameter"}`), ok(array())}
+	for _, refusal := range refusals {
+		for _, zero := range []reply{{status: 500}, ok(array(ann, bob))} {
+			r := newRig(t)
+			a := r.api(map[string]reply{"p=0": zero, "p=1": ok(array(ann)), "cache-buster&p=1": refusal, "p=2": ok(array(bob)), "p=3": ok(array())})
+			a.Pages.NumberParam = "p"
+			if r.stepper(a.URL).pass(); r.rows() != ann+bob {
+				t.Errorf("after %v and %v it has %s", zero, refusal, r.rows())
+			}
+		}
+	}
+}
+
 func TestAPageZeroThatWasFoundIsNotForgotten(t *testing.T) {
 	for name, later := range map[string]map[string]reply{
 		"a fault":        {"p=0": {status: 500}},
@@ -218,13 +265,14 @@ func TestPageZeroIsCheckedAtOneRequestATime(t *testing.T) {
 		zero  reply
 		asked string
 	}{
-		"every row": {ok(array(ann, bob), spent...), "?p=0 ?p=1"},
-		"a refusal": {reply{status: 400, header: spent}, "?p=0 ?p=1 ?p=0 ?p=1 ?p=0"},
-		"a fault":   {reply{status: 500, header: spent}, "?p=0 ?p=1 ?p=0 ?p=1 ?p=0"},
+		"every row": {ok(array(ann, bob), spent...), "?p=0 ?cache-buster&p=1"},
+		"a refusal": {reply{status: 400, header: spent}, "?p=0 ?cache-buster&p=1 ?p=0 ?cache-buster&p=1 ?p=0"},
+		"a fault":   {reply{status: 500, header: spent}, "?p=0 ?cache-buster&p=1 ?p=0 ?cache-buster&p=1 ?p=0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
 			a := r.api(map[string]reply{"p=0": c.zero, "p=1": ok(array(ann), spent...), "p=2": ok(array(bob), append(spent, "X-Total-Pages", "2")...)})
+			a.set("cache-buster&p=1", a.replies["p=1"])
 			a.Pages.NumberParam = "p"
 			r.stepper(a.URL).pass()
 			r.expectAsked(a, "?p=1 ?p=2 "+c.asked)

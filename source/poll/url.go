@@ -198,7 +198,7 @@ func (c *urlConn) newPass(req source.Request) *pass {
 		last = token{}
 	}
 	now := c.clock.Now().UTC()
-	p := &pass{conn: c, whole: true, confirm: req.Confirm, cacheable: req.Wait}
+	p := &pass{conn: c, whole: true, confirm: req.Confirm, fresh: req.Fresh, cacheable: req.Wait}
 	if saved := last.Progress; saved != nil && saved.Complete {
 		p.progress, p.checkpoint, p.aged = *saved, req.Token, now.Sub(saved.Saved) >= agedAfter
 		p.firstLoad, p.replaced, p.mixed = true, true, true
