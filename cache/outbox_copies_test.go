@@ -119,6 +119,46 @@ func TestAnOpenFileThatGoesBackReusesNoNumber(t *testing.T) {
 	})
 }
 
+// cloneWrites has the server take n mutations from a clone of the process, under its last client.
+func (r *outboxRig) cloneWrites(n int64) {
+	attempts := r.tried()
+	r.locked(func() { r.last[attempts[len(attempts)-1].Client] += n })
+}
+
+func TestACloneThatWakesFromAPauseIsANewClient(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		a := r.synced(src)
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+		r.pull.Shut() // so that it cannot hear of the other clone first
+		r.cloneWrites(1)
+		r.Clock.Jump(time.Minute)
+		id := a.mutate(addToBin.With(bin{"a", 10}))
+		r.pull.Open(nil)
+		a.confirmed(id)
+		r.serverHas("a=11")
+	})
+}
+
+func TestACloneThatHearsOfAnotherIsANewClient(t *testing.T) {
+	eachPusher(t, func(r *outboxRig, src enginetest.Source) {
+		a := r.synced(src)
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+		r.cloneWrites(1)
+		a.fresh()
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 10})))
+		r.serverHas("a=11")
+
+		r.pull.Shut()
+		r.cloneWrites(2)
+		skipped := a.mutate(addToBin.With(bin{"a", 100}))
+		r.pull.Open(nil)
+		r.Same("the skipped one is doubtful", a.refusal(skipped).Doubtful, true)
+		a.shows("a=11")
+		a.confirmed(sure(a.DB.Resend(r.Ctx, skipped))(r))
+		r.serverHas("a=111")
+	})
+}
+
 func TestAMutationThatTheServerHasSkippedIsNotConfirmedByALaterOne(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})

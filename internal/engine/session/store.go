@@ -60,6 +60,7 @@ func Open(ctx context.Context, path string, config sqlite.Config, clock wall.Clo
 }
 
 func (s *Store) signals(ctx context.Context) (signals map[string]bell.Signal, err error) {
+	s.Author.Pulse(wall.Now(s.Clock)) // the bell looks once a second
 	err = s.DB.Read(ctx, func(tx *sqlite.Tx) error {
 		signals, err = store.Signals(tx)
 		return err

@@ -36,6 +36,13 @@ func (t Term) Write(ctx context.Context, fn func(store.Writer) error) error {
 // confirms or refuses those, and lays the effects of the rest over the new rows.
 func (t Term) Commit(ctx context.Context, f outbox.Findings, fn func(store.Writer) error) error {
 	return t.Binding.Write(ctx, t.fenced(func(w store.Writer) error {
+		outrun, err := t.Binding.Store.Author.Heed(w.Admission(), f)
+		if err == nil && outrun {
+			w, err = store.Fence(w.Admission(), t.Number)
+		}
+		if err != nil {
+			return err
+		}
 		if !w.Pending {
 			return fn(w)
 		}

@@ -4,16 +4,23 @@ import (
 	"crypto/sha256"
 	"encoding/base32"
 	"fmt"
+	"maps"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/remote/wire"
+	"github.com/claimcache/claimcache/internal/storage/admit"
 )
 
 // A server skips a mutation whose client and number it has had before. A file can be copied at
 // any moment, so the file must not hand out the next number: both copies would hand out the
 // same. Numbers come from an Author in memory instead, under a client that nobody else uses.
 // What was pending at the copy has one number in both, and is applied once.
+//
+// A process can be cloned with that memory too. So an Author gives up its client at either sign of
+// that: a pause of the process, or a number at the server that it has not handed out.
 
 const (
 	// clientLife keeps a client in use far younger than any that a server would forget.
@@ -23,35 +30,84 @@ const (
 	agelessFor = 30 * 24 * time.Hour
 	// keptClients bounds an outbox's clients that can go on. The author of another starts anew.
 	keptClients = 64
+	// A longer gap between two pulses is a pause, in which the process may have been cloned.
+	longestGap = 5 * time.Second
 )
 
-// An Author numbers the mutations that one opening of the file makes. It is used only under the
-// write lock. The zero value is ready.
-type Author struct{ clients map[int64]client } // by outbox
+// An Author numbers the mutations that one opening of the file makes. Except for [Author.Pulse] it
+// is used only under the write lock. The zero value is ready.
+type Author struct {
+	clients  map[int64]client // by outbox
+	outboxes map[string]int64 // of those clients, by name
+
+	mu     sync.Mutex
+	pulse  time.Time
+	pauses int
+}
 
 type client struct {
 	name   string
 	number int64 // of its last mutation
 	began  wall.Time
+	pauses int // the author's, when it began
+}
+
+// Pulse says that the process is running. It returns how many pauses there have been.
+func (a *Author) Pulse(now time.Time) (pauses int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if now.Sub(a.pulse).Abs() > longestGap {
+		a.pauses++
+	}
+	a.pulse = now
+	return a.pauses
+}
+
+// Heed gives up each client whose numbers the server has used further than the author has, and reports
+// whether there was one. A clone has made those, so the client's mutations may have been skipped.
+func (a *Author) Heed(tx admit.Admission, f Findings) (outrun bool, err error) {
+	for _, name := range slices.Sorted(maps.Keys(f.Applied)) {
+		id, own := a.outboxes[name]
+		if !own || f.Applied[name] <= a.clients[id].number {
+			continue
+		}
+		b, found, err := find(tx, tx.Now(), `id = ?`, id)
+		if err == nil && found {
+			outrun, err = true, b.giveUp(a.clients[id])
+		}
+		if err != nil {
+			return false, err
+		}
+	}
+	return outrun, nil
+}
+
+func (b Box) giveUp(c client) error {
+	if _, err := b.tx.Exec(`DELETE FROM clients WHERE outbox = ? AND name = ?`, b.ID, c.name); err != nil {
+		return err
+	}
+	return b.doubt(c.name, c.number, "a clone of this process has used the same numbers, so the server may have skipped it")
 }
 
 // current returns the author's client, which is new unless the file agrees on its last number.
-// It does not after a rollback, or if the file has been restored meanwhile.
+// It does not after a rollback, or if the file has been restored meanwhile. It is new after a pause too.
 func (a *Author) current(b Box) (client, error) {
 	c := a.clients[b.ID]
 	agrees, err := b.tx.Scan(nil, `SELECT 1 FROM clients WHERE outbox = ? AND name = ? AND number = ?`, b.ID, c.name, c.number)
-	if err != nil || agrees && b.now.Sub(c.began.Time) < clientLife {
+	pauses := a.Pulse(b.now)
+	if err != nil || agrees && c.pauses == pauses && b.now.Sub(c.began.Time) < clientLife {
 		return c, err
 	}
 	born := b.now
 	if b.ForgottenAt.Within(agelessFor, b.now) {
 		born = time.Time{}
 	}
-	c = client{name: wire.NewClient(born), began: wall.At(b.now)}
-	if a.clients == nil {
-		a.clients = map[int64]client{}
+	if a.outboxes == nil {
+		a.clients, a.outboxes = map[int64]client{}, map[string]int64{}
 	}
-	a.clients[b.ID] = c
+	delete(a.outboxes, c.name)
+	c = client{name: wire.NewClient(born), began: wall.At(b.now), pauses: pauses}
+	a.clients[b.ID], a.outboxes[c.name] = c, b.ID
 	if _, err := b.tx.Exec(`INSERT INTO clients (outbox, name, number) VALUES (?, ?, 0)`, b.ID, c.name); err != nil {
 		return c, err
 	}

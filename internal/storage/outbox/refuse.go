@@ -127,17 +127,22 @@ func (b Box) refusals(f Findings) error {
 		return err
 	}
 	for client, last := range f.Unexplained {
-		unexplained, err := b.numbered(client, 1, last)
-		for _, m := range unexplained {
-			if err == nil {
-				err = b.rollBack(m.ID, Doubtful, Refusal{Reason: "the server has had it, and no longer knows whether it refused it"})
-			}
-		}
-		if err != nil {
+		if err := b.doubt(client, last, "the server has had it, and no longer knows whether it refused it"); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// doubt makes a client's unconfirmed mutations up to a number doubtful.
+func (b Box) doubt(client string, last int64, reason string) error {
+	all, err := b.numbered(client, 1, last)
+	for _, m := range all {
+		if err == nil {
+			err = b.rollBack(m.ID, Doubtful, Refusal{Reason: reason})
+		}
+	}
+	return err
 }
 
 // isBehind reports whether the server has used an inherited number that this file has not sent.
