@@ -1,10 +1,13 @@
 package cache_test
 
 import (
+	"context"
+	"errors"
 	"testing"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/source"
 )
 
@@ -48,6 +51,77 @@ func TestTwoRunsThatWakeOfflineBothHaveTheirRows(t *testing.T) {
 			s := c.status()
 			return s.Recoveries > 0 && s.Ready && s.PhysicalID == head
 		})
+		c.wantFound(inDeck(2), 4, 5, 6)
+	})
+}
+
+func TestARunThatWasAheadOfTheHeadFailsRatherThanGoBack(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		for _, way := range []string{"the source fails", "the source is silent", "it is private again"} {
+			t.Run(way, func(t *testing.T) {
+				long := []cache.Option{cache.Lifetime(100 * time.Hour), cache.Lease(100 * time.Hour)}
+				peer := newCardRun(t, info, long...)
+				c := peer.peer().sync("cards", info, cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+					<-ctx.Done()
+					return source.Receipt{}, ctx.Err()
+				}))
+				ours := c.watchEagerly(inDeck(2)).want(4, 5, 6)
+				head := c.head().PhysicalID
+				lagging := c.turnstile(anyCall)
+				peer.hook(lagging.hold, lagging.hold)
+				c.server.Commit(dropCard(4))
+				c.Clock.Jump(25 * time.Hour)
+				c.status()
+				ours.want(5, 6)
+
+				down := c.turnstile(anyCall)
+				c.hook(down.hold, down.hold)
+				if way != "the source is silent" {
+					down.Open(errCardsDown)
+				}
+				if way == "it is private again" {
+					peer.hook(down.hold, down.hold)
+					lagging.Open(errCardsDown)
+				} else {
+					c.OK(peer.Close())
+				}
+				c.Clock.Jump(25 * time.Hour)
+				c.Elapse("the run is on the head", time.Second, func() bool { return c.status().PhysicalID == head })
+				stop := c.Ticking()
+				c.Is(errOnly(c.Find(c.Ctx, inDeck(2))), cache.ErrNotReady)
+				stop()
+				c.Same("ready", c.status().Ready, false)
+				sure(c.Mutate(c.Ctx, mutate.Insert("", "20", card{ID: 20, Deck: 7})))(t)
+				wantCards(t, sure(cache.View[card](c.DB.Peek("cards")).Find(c.Ctx, inDeck(2)))(t), 4, 5, 6)
+
+				down.open()
+				lagging.open()
+				c.Ticking()
+				rows, err, _ := ours.pull()
+				for errors.Is(err, cache.ErrNotReady) && c.Ctx.Err() == nil {
+					rows, err, _ = ours.pull()
+				}
+				wantCards(t, rows, 5, 6)
+			})
+		}
+	})
+}
+
+func TestAPrivateRunThatHasShownNothingTakesTheHeadAsItStands(t *testing.T) {
+	onDemand(t, func(t *testing.T, info source.Info) {
+		peer := newCardRun(t, info, cache.Lifetime(30*time.Hour), cache.Lease(30*time.Hour))
+		c := peer.peer().sync("cards", info)
+		c.watchEagerly(inDeck(2)).want(4, 5, 6)
+		head := c.head().PhysicalID
+		silent := c.turnstile(anyCall)
+		peer.hook(silent.hold, silent.hold)
+		c.hook(silent.hold, silent.hold)
+
+		c.Clock.Jump(25 * time.Hour)
+		c.Until("the run is private", func() bool { return c.status().PhysicalID != head })
+		c.OK(peer.Close())
+		c.Clock.Jump(25 * time.Hour)
+		c.Until("the run is back on the head", func() bool { return c.status().PhysicalID == head })
 		c.wantFound(inDeck(2), 4, 5, 6)
 	})
 }

@@ -10,6 +10,9 @@ import (
 // A Peek reads the newest ready head of a collection without a claim. It writes nothing,
 // so it works on a full disk, in a [ReadOnly] file and behind a frozen writer. Each read
 // finds the head anew and does not wait for rows. Read it with [View].
+//
+// If copies were fetched under different keys, such as one in the source's URL, it reads only those
+// of the key that its [DB] synced last, or else that any process did.
 type Peek struct {
 	peek read.Peek
 	err  error
@@ -50,7 +53,7 @@ func (db *DB) behind(c *read.Copy) (wait func(context.Context) error, err error)
 }
 
 func (r *Run) awaitRebase(ctx context.Context) error {
-	err := r.run.Read(ctx, read.Request{}, func(read.Copies) error { return nil })
+	err := r.run.Read(ctx, read.Request{Unshown: true}, func(read.Copies) error { return nil })
 	if r.run.Err() != nil { // nothing is left to wait for
 		return ctx.Err()
 	}

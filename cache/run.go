@@ -97,7 +97,7 @@ func describe(src source.Source) (source.Info, error) {
 }
 
 // Follow starts a run that has no source and only reads. It follows the newest ready
-// head of its scope, as other runs make and fill it.
+// head of its scope, as other runs make and fill it. Among keys it chooses as a [Peek] does.
 func (db *DB) Follow(ctx context.Context, collection string, options ...Option) (*Run, error) {
 	s, err := resolve(collection, options)
 	if err != nil {
@@ -109,7 +109,7 @@ func (db *DB) Follow(ctx context.Context, collection string, options ...Option) 
 func (r *Run) start(ctx context.Context, s settings, config feed.Config) (*Run, error) {
 	sess, err := session.New(r.db.store, s.Config)
 	if err == nil {
-		related := func(collection string) (*run.Run, error) { return r.db.related(collection, s) }
+		related := func(collection string) (*run.Run, error) { return r.db.related(collection, sess) }
 		up := write.Config{Source: config.Source, Info: config.Info, Env: config.Env, Send: s.send, Mutators: s.mutators, OutboxLimit: s.outboxLimit}
 		r.run, err = run.Start(ctx, sess, run.Config{Feed: config, Write: up, Partial: s.partial, Related: related})
 	}
@@ -122,14 +122,19 @@ func (r *Run) start(ctx context.Context, s settings, config feed.Config) (*Run, 
 	return r, nil
 }
 
-// related finds the newest open run of a collection in the same scope as s. It prefers
-// one with the same schema version.
-func (db *DB) related(collection string, s settings) (found *run.Run, err error) {
+// related finds the newest open run of a collection in the same scope as s, and not of another user.
+// It prefers one with the same schema version.
+func (db *DB) related(collection string, s *session.Session) (found *run.Run, err error) {
 	db.mu.Lock()
 	defer db.mu.Unlock()
+	lack := "has no open run in this scope"
 	for _, user := range slices.Backward(db.open) {
 		r, ok := user.(*Run)
 		if !ok || r.run.Session().Fingerprint.Collection != collection || r.run.Session().Fingerprint.Scope != s.Fingerprint.Scope {
+			continue
+		}
+		if !s.MayRelate(r.run.Session()) {
+			lack = "is open only under another user's key"
 			continue
 		}
 		if r.run.Session().Fingerprint.SchemaVersion == s.Fingerprint.SchemaVersion {
@@ -138,7 +143,7 @@ func (db *DB) related(collection string, s settings) (found *run.Run, err error)
 		found = cmp.Or(found, r.run)
 	}
 	if found == nil {
-		return nil, fmt.Errorf("%w: it relates to %q, which has no open run in this scope; Sync or Follow that first", query.ErrInvalid, collection)
+		return nil, fmt.Errorf("%w: it relates to %q, which %s; Sync or Follow that first", query.ErrInvalid, collection, lack)
 	}
 	return found, nil
 }

@@ -58,6 +58,8 @@ type Request struct {
 	Mark      string   // if not empty, a field that is set to true in each row that they have effects on
 	// Unrebased takes their effects as they are, where a read would wait for a rebase.
 	Unrebased bool
+	// Unshown says that the app gets none of the rows, so they may be older than some that it has had.
+	Unshown bool
 }
 
 // Show has the copy show pending mutations as a request says.

@@ -76,8 +76,10 @@ func (p Peek) Read(ctx context.Context, req Request, fn func(Copies) error) erro
 
 // Take peeks at a collection of p's scope, in the read transaction of a.
 func (p Peek) Take(a admit.Admission, collection string, req Request) (*Copy, error) {
-	head, found, err := store.Newest(a, collection, p.Scope)
+	head, found, err := p.Store.Newest(a, collection, p.Scope, a.Now())
 	switch {
+	case session.IsUserError(err):
+		return nil, &NotReadyError{Collection: collection, Cause: err}
 	case err != nil:
 		return nil, err
 	case !found:

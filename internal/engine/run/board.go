@@ -21,7 +21,8 @@ type facts struct {
 
 	// The coordinator posts these.
 	leading    bool          // it has started a feeder
-	catchingUp bool          // live queries are to keep their last result; see catchUp
+	catchingUp bool          // reads are to wait; see catchUp
+	barred     error         // why reads are to fail, whatever is stored
 	trouble    *feed.Failure // why it cannot use the file
 	recoveries int64
 }

@@ -2,41 +2,63 @@ package run
 
 import (
 	"context"
+	"errors"
+	"fmt"
 
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
 )
 
-// A catchUp is the wait of a run that has recovered from another generation into the head.
-// The head may be older than what the run has shown, so its live queries keep their last
-// result until the head has got fresh, or has failed to.
+var errBehind = errors.New("the stored rows may be older than those that the run has shown, until the source answers")
+
+// A catchUp is the wait of a run that has shown the rows of another generation, and has had to take
+// the head without a [move]. The head may be older than those rows, so reads get none of it until it
+// has got fresh. They wait for that, or fail if it is held up.
 type catchUp struct {
 	request request
 	since   wall.Time
 }
 
-// recoverFrom replaces the dead claim b, and begins a catch-up if that was not on the head.
+// recoverFrom replaces the dead claim b.
 func (c *coordinator) recoverFrom(ctx context.Context, b *session.Binding) error {
 	seen := c.run.board.read().seen
-	if b == c.private || seen.binding == b && seen.state.Role != generation.Head {
-		c.setCatchUp(&catchUp{since: wall.At(c.now())})
+	offHead := b == c.private || seen.binding == b && seen.state.Role != generation.Head
+	return c.leap(ctx, offHead, c.session.Recover)
+}
+
+// leap takes another claim at once, and begins a catch-up if the run may be ahead of that.
+func (c *coordinator) leap(ctx context.Context, offHead bool, take func(context.Context) error) error {
+	if offHead && c.run.shown.Load() == c.session.Binding() {
+		c.ahead = true
 	}
-	if err := c.rebind(ctx, c.session.Recover); err != nil {
+	c.beginCatchUp()
+	if err := c.rebind(ctx, take); err != nil {
 		return err
 	}
 	// The observer may not get to look before this claim expires too.
-	b = c.session.Binding()
+	b := c.session.Binding()
 	state, err := b.State(ctx)
 	if state.Role == generation.Private {
 		c.private = b
+		c.endCatchUp() // all its rows are yet to be fetched
 	}
 	return err
 }
 
-func (c *coordinator) setCatchUp(wait *catchUp) {
-	c.catchUp = wait
-	c.run.board.post(func(f *facts) { f.catchingUp = wait != nil })
+func (c *coordinator) beginCatchUp() {
+	if c.ahead {
+		c.catchUp = &catchUp{since: wall.At(c.now())}
+		c.run.board.post(func(f *facts) { f.catchingUp = true })
+	}
+}
+
+func (c *coordinator) endCatchUp() {
+	if c.catchUp != nil {
+		c.catchUp = nil
+		c.run.board.post(func(f *facts) { f.catchingUp, f.barred = false, nil })
+		c.run.sleepers.wakeAll()
+	}
 }
 
 func (c *coordinator) advanceCatchUp(ctx context.Context) error {
@@ -52,9 +74,15 @@ func (c *coordinator) advanceCatchUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if caughtUp(fresh, state, c.catchUp.since, c.now()) {
-		c.setCatchUp(nil)
-		c.run.sleepers.wakeAll()
+	if fresh {
+		c.ahead = state.Role != generation.Head
+		c.endCatchUp()
+		return nil
 	}
+	cause := heldUp(c.run.health().at(state), c.catchUp.since)
+	if cause != nil {
+		cause = fmt.Errorf("%w: %w", errBehind, cause)
+	}
+	c.bar(cause)
 	return nil
 }

@@ -23,6 +23,7 @@ type coordinator struct {
 	election election
 	move     move
 	catchUp  *catchUp         // nil unless one is under way
+	ahead    bool             // it has shown rows that the head is not known to have reached
 	private  *session.Binding // the last that a recovery put on a private generation
 	rotated  wall.Time        // when it last left a distrusted generation
 }
@@ -56,7 +57,9 @@ func (c *coordinator) loop() {
 			c.election.jumps.raise()
 		}
 		last = began
-		c.report(c.turn(r.life))
+		outcome := c.turn(r.life)
+		c.noteUser(outcome)
+		c.report(outcome)
 		r.sleepers.reconsider(r.outlook) // the observer misses a failure that the file had no room for
 		if next := c.pace().every(c.schedule); tick == nil || next != every {
 			every, tick = next, wall.Until(r.clock, began.Add(next))
@@ -72,7 +75,7 @@ func (c *coordinator) loop() {
 }
 
 func (c *coordinator) pace() pace {
-	return pace{leading: c.election.feeder != nil, moving: c.move.phase != notMoving, troubled: c.run.board.read().trouble != nil}
+	return pace{leading: c.election.feeder != nil, moving: c.move.phase != notMoving || c.catchUp != nil, troubled: c.run.board.read().trouble != nil}
 }
 
 func (c *coordinator) turn(ctx context.Context) error {
@@ -146,6 +149,15 @@ func (c *coordinator) rebind(ctx context.Context, take func(context.Context) err
 	}
 	c.run.sleepers.wakeAll()
 	return nil
+}
+
+// bar has reads fail for a cause, or go on if that is nil.
+func (c *coordinator) bar(cause error) {
+	before := c.run.board.read().barred
+	c.run.board.post(func(f *facts) { f.barred = cause })
+	if (before == nil) != (cause == nil) {
+		c.run.sleepers.wakeAll()
+	}
 }
 
 // report posts the outcome of a turn.

@@ -7,6 +7,7 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/outbox"
 	"github.com/claimcache/claimcache/internal/storage/store"
 	"github.com/claimcache/claimcache/resume"
 	"github.com/claimcache/claimcache/source"
@@ -21,7 +22,7 @@ const (
 	// restFor is how long a run stays out of the lead after a failure that retrying cannot
 	// mend. Someone may mend it meanwhile.
 	restFor = time.Minute
-	// maxCatchUp bounds how long live queries keep their last result for a head to catch up.
+	// maxCatchUp bounds how long reads wait in silence for a head to catch up.
 	maxCatchUp = 30 * time.Second
 )
 
@@ -63,14 +64,19 @@ func (t tenure) next(s claim.Schedule, now time.Time) claimAction {
 	}
 }
 
-// caughtUp reports whether live queries are to show a head that they have waited for since a time.
-func caughtUp(fresh bool, head store.State, since wall.Time, now time.Time) bool {
-	return fresh || head.Failure != "" || !since.Within(maxCatchUp, now)
+// heldUp returns why reads are to stop waiting for a catch-up that began at a time, or nil.
+func heldUp(h health, since wall.Time) error {
+	if since.Within(maxCatchUp, h.now) {
+		return h.setback()
+	}
+	return h.obstacle()
 }
 
 // worthFollowing reports whether a run with no source leaves a generation at a version for a newer
-// head. It does not trade rows for a head that cannot be read yet.
-func worthFollowing(head store.Candidate, version int64) bool { return head.Readable || version == 0 }
+// head. It does not trade rows for a head that cannot be read yet, unless they are another user's.
+func worthFollowing(head store.Candidate, from generation.Generation, version int64) bool {
+	return head.Readable || version == 0 || outbox.UserOf(head.Identity) != outbox.UserOf(from.Identity)
+}
 
 type placeAction string
 
@@ -186,7 +192,7 @@ func (c candidacy) next(s claim.Schedule, now time.Time) leadAction {
 // A pace is what decides how long the coordinator sleeps.
 type pace struct {
 	leading  bool
-	moving   bool
+	moving   bool // or catching up
 	troubled bool // the last turn failed
 }
 

@@ -114,21 +114,21 @@ func TestNextStepOfAMove(t *testing.T) {
 	}
 }
 
-func TestCaughtUp(t *testing.T) {
+func TestHeldUp(t *testing.T) {
 	for name, c := range map[string]struct {
-		fresh   bool
-		failure string
-		after   time.Duration
-		want    bool
+		state store.State
+		after time.Duration
+		want  bool
 	}{
-		"still fetching":             {false, "", maxCatchUp - 1, false},
-		"fresh":                      {true, "", 0, true},
-		"the source fails":           {false, "down", 0, true},
-		"out of patience":            {false, "", maxCatchUp, true},
-		"the clock has stepped back": {false, "", -1, true},
+		"still fetching":             {store.State{}, maxCatchUp - 1, false},
+		"the source fails":           {store.State{Leader: "peer", Failure: "down"}, 0, true},
+		"a former leader failed":     {store.State{Failure: "down"}, 0, false},
+		"out of patience":            {store.State{}, maxCatchUp, true},
+		"the clock has stepped back": {store.State{}, -1, true},
 	} {
-		if got := caughtUp(c.fresh, store.State{Failure: c.failure}, wall.At(epoch), epoch.Add(c.after)); got != c.want {
-			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		h := health{now: epoch.Add(c.after), hasSource: true, claim: claimLive, state: c.state}
+		if got := heldUp(h, wall.At(epoch)); got != nil != c.want {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }
@@ -139,7 +139,7 @@ func TestWorthFollowing(t *testing.T) {
 		version  int64
 		want     bool
 	}{{true, 7, true}, {true, 0, true}, {false, 0, true}, {false, 7, false}} {
-		if got := worthFollowing(store.Candidate{Readable: c.readable}, c.version); got != c.want {
+		if got := worthFollowing(store.Candidate{Readable: c.readable}, generation.Generation{}, c.version); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

@@ -80,8 +80,11 @@ func (h health) ledByPeer() bool {
 func (h health) unled() bool { return !h.hasSource && h.state.Leader == "" }
 
 // fatal returns this run's own failure, if retrying cannot mend it and no peer is
-// trying. A wait that went on would be a wait for nothing.
+// trying. A wait that went on would be a wait for nothing. So would one with no copy to follow.
 func (h health) fatal() error {
+	if h.trouble != nil && session.IsUserError(h.trouble.Err) {
+		return h.trouble.Err
+	}
 	if h.own == nil || !errors.Is(h.own.Err, source.ErrPermanent) || h.ledByPeer() {
 		return nil
 	}

@@ -53,7 +53,7 @@ func (c *coordinator) leaveDistrusted(ctx context.Context) error {
 		c.election.resigned = wall.At(now)
 	}
 	c.rotated = wall.At(now)
-	return c.rebind(ctx, c.session.Open)
+	return c.leap(ctx, c.session.Binding() == c.private, c.session.Open)
 }
 
 func (c *coordinator) moveFrom(ctx context.Context, from *session.Binding) (*session.Binding, error) {
@@ -93,7 +93,7 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 	case askHead:
 		return to, c.askHead(ctx, from)
 	case adoptHead:
-		return to, c.adoptHead(ctx)
+		return to, c.adoptHead(ctx, p.there.Served >= p.ticket)
 	default:
 		return to, nil
 	}
@@ -133,7 +133,10 @@ func (c *coordinator) askHead(ctx context.Context, from *session.Binding) error 
 	return err
 }
 
-func (c *coordinator) adoptHead(ctx context.Context) error {
+// adoptHead binds the second claim. fresh says that the head has answered the move's ticket.
+func (c *coordinator) adoptHead(ctx context.Context, fresh bool) error {
+	c.ahead = c.ahead && !fresh
+	c.beginCatchUp()
 	to := c.move.to
 	c.move = move{}
 	err := c.session.Adopt(ctx, to)

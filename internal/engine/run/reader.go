@@ -116,6 +116,7 @@ func (r *Run) Reader() write.Reader { return keeper{r.newReader()} }
 type keeper struct{ *Reader }
 
 func (k keeper) Read(ctx context.Context, req read.Request, fn func(read.Copies) error) error {
+	req.Unshown = true // only a mutator gets them
 	if err := k.serve(req); err != nil {
 		return err
 	}
@@ -275,7 +276,7 @@ func (rd *Reader) obstacle(blocker *Run) error {
 // all the reasons to wait:
 //
 //   - A run has no claim yet, or its claim has died.
-//   - A run is catching up, and this is a live query.
+//   - A run is catching up, or is about to leave another user's copy.
 //   - A mutator that the run has is due to run again, and the read would show its old effects.
 //   - Rows of the answer are missing.
 func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run, error) {
@@ -285,7 +286,13 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 			return nil, err
 		}
 		bindings[i] = r.session.Binding()
-		if bindings[i] == nil || rd.live && r.board.read().catchingUp {
+		switch withheld, cause := r.withholds(bindings[i]); {
+		case !withheld, rd.req.Unshown && bindings[i] != nil:
+		case cause != nil && !rd.toldFatal:
+			rd.toldFatal = true
+			return nil, r.notReady(cause, nil)
+		default:
+			rd.await(need{r, anyNews})
 			return r, nil
 		}
 	}
@@ -302,7 +309,10 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 		for name, i := range rd.names {
 			copies[name] = taken[i]
 		}
-		return fn(copies)
+		if err = fn(copies); err == nil {
+			rd.noteShown(bindings, taken)
+		}
+		return err
 	})
 	if err == nil || errors.Is(err, read.ErrMissing) {
 		rd.rebasing = rebasing != nil
@@ -327,6 +337,15 @@ func (rd *Reader) attempt(ctx context.Context, fn func(read.Copies) error) (*Run
 		}
 	}
 	return nil, err
+}
+
+// noteShown comes before the read's last check of its claims, so that a recovery cannot miss it.
+func (rd *Reader) noteShown(bindings []*session.Binding, taken []*read.Copy) {
+	for i, r := range rd.runs {
+		if !rd.req.Unshown && taken[i].Version > 0 && r.shown.Load() != bindings[i] {
+			r.shown.Store(bindings[i])
+		}
+	}
 }
 
 func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission) ([]*read.Copy, error) {

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/claimcache/claimcache/generation"
@@ -52,6 +53,7 @@ type Run struct {
 	sleepers sleepers
 	queries  live.Registry
 	rows     rowCounter
+	shown    atomic.Pointer[session.Binding] // the last under which a read has given rows to the app
 
 	kicks   signal // makes the coordinator take a turn
 	retries signal // tells it that the app wants a run that has resigned to lead again
@@ -76,7 +78,7 @@ func Start(ctx context.Context, s *session.Session, config Config) (*Run, error)
 	if !r.hasSource() {
 		open = s.Follow
 	}
-	if err := open(ctx); err != nil && !errors.Is(err, session.ErrNoHead) {
+	if err := open(ctx); err != nil && !errors.Is(err, session.ErrNoHead) && !session.IsUserError(err) {
 		return nil, err
 	}
 	r.life, r.end = context.WithCancelCause(context.WithoutCancel(ctx))
@@ -92,6 +94,13 @@ func Start(ctx context.Context, s *session.Session, config Config) (*Run, error)
 
 func (r *Run) hasSource() bool { return r.config.Feed.Source != nil }
 
+// withholds reports whether the app may have no rows under b, whatever is stored. With a cause its reads
+// fail, and otherwise they wait.
+func (r *Run) withholds(b *session.Binding) (withheld bool, cause error) {
+	posted := r.board.read()
+	return b == nil || posted.catchingUp || posted.barred != nil || !r.hasSource() && r.session.Outdated(b), posted.barred
+}
+
 // Session returns what the run reads under.
 func (r *Run) Session() *session.Session { return r.session }
 
@@ -102,6 +111,7 @@ func (r *Run) Writer() *write.Writer { return r.writer }
 func (r *Run) Err() error { return context.Cause(r.life) }
 
 func (r *Run) stop(cause error) {
+	r.session.Retire()
 	r.end(cause)
 	r.sleepers.wakeAll()
 }

@@ -118,7 +118,7 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 	if err != nil {
 		return err
 	}
-	rep.Ready = r.ready(b.Generation.Mode, s, r.demands.latest())
+	rep.Ready = r.ready(b, s, r.demands.latest())
 	rep.Rows, err = r.rows.count(s)
 	if err != nil {
 		return err
@@ -144,8 +144,11 @@ func (r *Run) fill(rep *Report, b *session.Binding, a admit.Admission) (err erro
 }
 
 // ready is what the mode promises: the whole set, or every demand that was held at a revision and still is.
-func (r *Run) ready(mode source.Mode, s *read.Copy, demandsAt int) bool {
-	if mode != source.OnDemand || s.Evidence != generation.Unknown {
+func (r *Run) ready(b *session.Binding, s *read.Copy, demandsAt int) bool {
+	if withheld, _ := r.withholds(b); withheld {
+		return false
+	}
+	if b.Generation.Mode != source.OnDemand || s.Evidence != generation.Unknown {
 		return s.Evidence == generation.Complete
 	}
 	return r.demands.allAt(demandsAt, func(key demand.Key) bool { return settled(s.Catalog, key) })

@@ -75,7 +75,7 @@ func (r *Run) WaitReady(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			ready = r.ready(b.Generation.Mode, s, demandsAt)
+			ready = r.ready(b, s, demandsAt)
 			if ready || b.Generation.Mode != source.OnDemand {
 				return nil
 			}

@@ -47,6 +47,7 @@ type Session struct {
 	topic    bell.Topic
 	moving   lock.Mutex // held from taking a claim until it is bound
 	released bool
+	retire   func() // ends its count among those who sync; nil if it has no source
 	binding  atomic.Pointer[Binding]
 }
 
@@ -79,6 +80,26 @@ func (s *Session) Watch() (*Binding, <-chan struct{}) {
 
 // Open claims the head, in place of any claim that the session has.
 func (s *Session) Open(ctx context.Context) error {
+	if s.Binding() != nil {
+		return s.open(ctx)
+	}
+	// This comes first, since the claim wakes the readers that go by it.
+	s.retire = s.Store.users.begin(s.Fingerprint.Collection, s.Fingerprint.Scope, outbox.UserOf(s.Fingerprint.Identity))
+	err := s.open(ctx)
+	if err != nil {
+		s.Retire()
+	}
+	return err
+}
+
+// Retire says that the session syncs no more, though it may not have been released yet.
+func (s *Session) Retire() {
+	if s.retire != nil {
+		s.retire()
+	}
+}
+
+func (s *Session) open(ctx context.Context) error {
 	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
 		if err := leave(tx, from); err != nil {
 			return store.Grant{}, err
@@ -107,7 +128,7 @@ var ErrNoHead = errors.New("nothing has been synced under this name and scope")
 // Follow claims the newest head of the session's scope, whatever its source.
 func (s *Session) Follow(ctx context.Context) error {
 	return s.move(ctx, func(tx *sqlite.Tx, from *Binding, settings store.ClaimSettings) (store.Grant, error) {
-		head, found, err := store.Newest(tx, s.Fingerprint.Collection, s.Fingerprint.Scope)
+		head, found, err := s.newest(tx)
 		if err == nil && !found {
 			err = ErrNoHead
 		}
@@ -124,10 +145,14 @@ func (s *Session) Follow(ctx context.Context) error {
 // Newest finds the head that [Session.Follow] would claim, without taking the write lock.
 func (s *Session) Newest(ctx context.Context) (head store.Candidate, found bool, err error) {
 	err = s.Store.DB.Read(ctx, func(tx *sqlite.Tx) error {
-		head, found, err = store.Newest(tx, s.Fingerprint.Collection, s.Fingerprint.Scope)
+		head, found, err = s.newest(tx)
 		return err
 	})
 	return head, found, err
+}
+
+func (s *Session) newest(tx *sqlite.Tx) (head store.Candidate, found bool, err error) {
+	return s.Store.Newest(tx, s.Fingerprint.Collection, s.Fingerprint.Scope, wall.Now(s.Store.Clock))
 }
 
 // Approach takes a second claim, on the head. The caller adopts or releases it.
@@ -242,6 +267,7 @@ func (s *Session) Release(ctx context.Context) error {
 		return errReleased
 	}
 	s.released = true
+	s.Retire()
 	if b := s.Binding(); b != nil {
 		return b.Release(ctx)
 	}

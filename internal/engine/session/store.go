@@ -26,6 +26,7 @@ type Store struct {
 	Tracer  Tracer
 	events  hub
 	digests digests
+	users   users
 
 	untidy     chan struct{}
 	life       context.Context // of the background work
@@ -86,6 +87,7 @@ func (s *Store) Drop(ctx context.Context, collection, scope string, force bool) 
 		if err := outbox.Drop(tx, scope, &collection, force); err != nil {
 			return err
 		}
+		s.users.drop(collection, scope)
 		return store.Drop(tx, collection, scope)
 	})
 }
@@ -96,6 +98,7 @@ func (s *Store) Purge(ctx context.Context, scope string, force bool) error {
 		if err := outbox.Drop(tx, scope, nil, force); err != nil {
 			return err
 		}
+		s.users.purge(scope)
 		return store.Purge(tx, scope)
 	})
 	if err != nil {

@@ -11,11 +11,21 @@ import (
 )
 
 // userMark fits the end of a name that belongs to the user of a secret.
-var userMark = regexp.MustCompile(` user=[0-9a-f]{32}$`)
+var userMark = regexp.MustCompile(`^ user=[0-9a-f]{32}$`)
+
+const markLength = len(" user=") + 32
+
+// UserOf returns the user's mark that ends an identity, or "" if its source has no secret.
+func UserOf(identity string) string {
+	if end := identity[max(0, len(identity)-markLength):]; userMark.MatchString(end) {
+		return end
+	}
+	return ""
+}
 
 // ServerOf returns the server of an identity, which may end in a user's mark. of never gets that mark.
 func ServerOf(identity string, of func(identity string) string) Server {
-	user := userMark.FindString(identity)
+	user := UserOf(identity)
 	return Server{Name: of(strings.TrimSuffix(identity, user)) + user, User: user, Of: of}
 }
 

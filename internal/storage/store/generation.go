@@ -159,20 +159,22 @@ func findHead(tx *sqlite.Tx, f generation.Fingerprint) (g generation.Generation,
 // readable holds for a generation with something to read: all its rows, or subsets.
 const readable = `(evidence = 'complete' OR evidence = 'unknown' AND version > 0)`
 
-// Newest finds the head that a reader with no source gets. Among a scope's heads with
-// something to read, that is the one with the highest schema version and then the one
-// that a source claimed last. If none has anything yet, the same rule picks among all.
-func Newest(tx sqlite.Querier, collection, scope string) (c Candidate, found bool, err error) {
-	found, err = tx.Get(&c, `SELECT `+generationColumns+`, `+readable+` AS readable
+// Heads lists the heads of a collection in the order that a reader with no source prefers them: those
+// with something to read, then by the highest schema version, then by which a source claimed last.
+func Heads(tx sqlite.Querier, collection, scope string, now time.Time) (heads []Candidate, err error) {
+	err = tx.Select(&heads, `SELECT `+generationColumns+`, `+readable+` AS readable, opened,
+		EXISTS (SELECT 1 FROM claims WHERE id = leader AND min(expiry, lease) > ?) AS led
 		FROM generations JOIN positions USING (physical_id) WHERE role = 'head' AND collection = ? AND scope = ?
-		ORDER BY readable DESC, schema_version DESC, opened DESC LIMIT 1`, collection, scope)
-	return c, found, err
+		ORDER BY readable DESC, schema_version DESC, opened DESC`, wall.At(now), collection, scope)
+	return heads, err
 }
 
 // A Candidate is a head that a reader might use.
 type Candidate struct {
 	generation.Generation
-	Readable bool `db:"readable"`
+	Readable bool  `db:"readable"`
+	Opened   int64 `db:"opened"` // highest in the one that a source claimed last
+	Led      bool  `db:"led"`    // it has a leader whose lease runs
 }
 
 // List returns every generation in the file, by collection and scope, oldest first.

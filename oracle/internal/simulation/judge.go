@@ -91,8 +91,8 @@ func (l *life) floorAt(began moment) floor {
 	switch s := l.sim; {
 	case !s.World.partial() || l.file.generations <= 1:
 		return began.file
-	case l.lostClaims.Load() > 1 || l.lostClaims.Load() > 0 && s.cutOff():
-		return floor{} // the run may have had to take a head that is behind it
+	case s.World == PollSubsets && l.lostClaims.Load() > 0 && s.cutOff():
+		return floor{} // a subset of the head that cannot be loaded again is read as it is stored
 	}
 	return began.own // other runs may be on other generations
 }
