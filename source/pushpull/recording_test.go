@@ -105,10 +105,13 @@ func TestReactsAsTheRealClient(t *testing.T) {
 				s.forgotten(c.Exchanges[0]) // the real client leaves this to the app
 				return
 			case strings.Contains(c.Name, "ahead of client"):
-				// This file is then a copy, and the original has gone on from the same first mutation.
+				// A clone of this process has then used its numbers. The real client takes that for a confirmation.
 				s.push(inc.With(incArgs{K: "a", By: 1}))
 				s.must(s.pull(c.Exchanges[0].reply()))
-				c.After.Data, c.After.Pending = nil, nil
+				if s.has("", ""); s.outbox() != "doubtful" {
+					t.Errorf("the outbox has %q, want a doubtful mutation", s.outbox())
+				}
+				return
 			case c.Exchanges[0].Path == "/push":
 				s.onPush = func(request) reply { return c.Exchanges[0].reply() }
 				run := s.start(limited{s.server, 0})
