@@ -241,6 +241,35 @@ func TestABurstOfCommitsTellsOfNoHiddenRow(t *testing.T) {
 	})
 }
 
+// One burst writes a table's first row, lets the user see it, and hides it again. The client may have pulled in between.
+func TestAPokeComesForWhatCameAndWentInANewTable(t *testing.T) {
+	var gate atomic.Pointer[chan struct{}]
+	onlyNew := func(ctx context.Context, who authority.Identity, table string, rows authority.Reader) (query.Query, error) {
+		if held := gate.Load(); held != nil && who.User == "slow" {
+			<-*held
+		}
+		own, err := byMembership(ctx, who, table, rows)
+		if table != "new" {
+			return query.Or(), err
+		}
+		return own, err
+	}
+	inBubble(t, authority.Config{Permission: onlyNew}, func(t *testing.T, s *authority.Server) {
+		write(t, s, rows{"members/ann": `{"Lists":[1]}`, "t/hidden": `{}`})
+		newClient(t, s, "slow", "s").subscribe("")
+		stream := newClient(t, s, "ann", "g").subscribe("")
+		held := make(chan struct{})
+		gate.Store(&held)
+		write(t, s, rows{"t/hidden": `{}`})
+		equal(t, "a poke for a hidden row", stream.poked(), false)
+		write(t, s, rows{"new/a": `{"list":2}`})
+		write(t, s, rows{"members/ann": `{"Lists":[1,2]}`})
+		write(t, s, rows{"members/ann": `{"Lists":[1]}`})
+		close(held)
+		equal(t, "a poke", stream.poked(), true)
+	})
+}
+
 func TestAPokeComesWhenTheAppChangesItsMind(t *testing.T) {
 	var allowed, asked atomic.Int64
 	var tap tap

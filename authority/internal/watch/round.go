@@ -80,7 +80,7 @@ func (r *round) catchUp(tx *store.Tx, since store.Commit, interests []*interest)
 	}
 	// A table that is new is no news by itself, but its rows may be.
 	grown := slices.DeleteFunc(interests, func(in *interest) bool { return !in.newTable })
-	if err := each(tx, grown, (*interest).grow); err != nil || len(grown) == 0 {
+	if err := each(tx, grown, between.grow); err != nil || len(grown) == 0 {
 		return err
 	}
 	return scan(tx, since, grown)
@@ -141,7 +141,7 @@ func (p *past) reviewIfTouched(in *interest, tx *store.Tx) error {
 }
 
 // grow adds the tables that are new to a view, once it knows whether the rest has changed.
-func (in *interest) grow(tx *store.Tx) error {
+func (p *past) grow(in *interest, tx *store.Tx) error {
 	changed, err := in.review(tx)
 	in.due = in.due || changed
 	if err == nil {
@@ -149,6 +149,9 @@ func (in *interest) grow(tx *store.Tx) error {
 	}
 	if err == nil {
 		_, err = in.review(tx)
+	}
+	if err == nil && !in.due {
+		in.due, err = p.mayHaveDiffered(tx, in)
 	}
 	return err
 }
