@@ -122,14 +122,24 @@ func (c *connection) Resume(ctx context.Context, client, text string, schema []b
 // renewSchema saves the group's schema again before it can be pruned, as a pull does the parts of its cookie.
 func (c *connection) renewSchema(ctx context.Context) error {
 	now := c.server.config.Clock.Now()
-	if now.Sub(c.schema.SavedAt) <= c.server.config.History/2 {
+	due := now.Add(-c.server.config.History / 2)
+	if !c.schema.SavedAt.Before(due) {
 		return nil
 	}
-	if err := c.server.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveSchema(c.group, c.schema.Text, now) }); err != nil {
+	// All the connections of an app share one schema, so another has usually renewed it.
+	var stored store.Schema
+	err := c.server.db.Read(ctx, func(tx *store.Tx) (err error) {
+		stored, err = tx.Schema(c.group)
 		return err
+	})
+	if err == nil && stored.SavedAt.Before(due) {
+		stored.SavedAt = now
+		err = c.server.db.Write(ctx, func(tx *store.Tx) error { return tx.SaveSchema(c.group, c.schema.Text, now) })
 	}
-	c.schema.SavedAt = now
-	return nil
+	if err == nil {
+		c.schema.SavedAt = stored.SavedAt
+	}
+	return err
 }
 
 func (c *connection) held(tx *store.Tx, client, text string) (held duplex.Held, err error) {
