@@ -60,6 +60,7 @@ func (t tx) Find(_ context.Context, q query.Query, rows any) error {
 			found = append(found, row)
 		}
 	}
+	match.Sort(found, q)
 	return match.Decode(found, q, rows)
 }
 

@@ -91,17 +91,13 @@ func (s *step) meet(row readRow) error {
 	}
 	at := (&match.Row{Key: row.key, Value: row.text}).Position(q.Order)
 	switch {
-	case !pastStart(*q, at):
+	case !match.PastStart(*q, at):
 	case q.Take == nil:
 		return row.flaw
 	case s.obstacle == nil || match.Compare(q.Order, at, s.obstacle.at) < 0:
 		s.obstacle = &obstacle{at, row.flaw}
 	}
 	return nil
-}
-
-func pastStart(q query.Query, at query.Position) bool {
-	return q.Start == nil || match.Compare(q.Order, at, *q.Start) > 0
 }
 
 // checkObstacle fails unless a window is full before the step's obstacle. It reads the rows again to
@@ -113,7 +109,7 @@ func (s *step) checkObstacle(ctx context.Context, t *table, window query.Query) 
 		if len(before) == size || !matcher.Matches(row) {
 			return
 		}
-		if at := row.Position(window.Order); pastStart(window, at) && match.Compare(window.Order, at, s.obstacle.at) < 0 {
+		if at := row.Position(window.Order); match.PastStart(window, at) && match.Compare(window.Order, at, s.obstacle.at) < 0 {
 			before[key] = true
 		}
 	})

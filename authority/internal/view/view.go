@@ -81,7 +81,7 @@ func (s *Selection) beyond(row *match.Row) bool {
 // admits reports whether a row of its table passes the filter of s, and is within its bounds.
 func (s *Selection) admits(row *match.Row) bool {
 	q := s.Query
-	return match.Of(s.filter()).Matches(row) && !s.beyond(row) && (q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
+	return match.Of(s.filter()).Matches(row) && !s.beyond(row) && row.PastStart(q)
 }
 
 // leadsTo reports whether s selects every row of a window that comes before the window's rest.

@@ -24,12 +24,26 @@ func CheckPlain(q query.Query) error {
 func Selector(q query.Query) func(*Row) bool {
 	filter := Compile(q.Filter)
 	return func(row *Row) bool {
-		return row.Value != nil && filter.Matches(row) && (q.Start == nil || Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
+		return row.Value != nil && filter.Matches(row) && row.PastStart(q)
 	}
 }
 
-// Decode sorts the selected rows in place, and decodes those within q's window into a pointer to a slice.
-func Decode(selected []*Row, q query.Query, into any) error {
-	slices.SortFunc(selected, func(a, b *Row) int { return Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
-	return json.Unmarshal(rowjson.Array(Window(selected, q), func(row *Row) []byte { return row.Value }), into)
+// PastStart reports whether a position follows q's start, as all do if it has none.
+func PastStart(q query.Query, at query.Position) bool {
+	return q.Start == nil || Compare(q.Order, at, *q.Start) > 0
+}
+
+// PastStart is the same for a row, whose position it works out only if q has a start.
+func (r *Row) PastStart(q query.Query) bool {
+	return q.Start == nil || PastStart(q, r.Position(q.Order))
+}
+
+// Sort puts rows in q's order.
+func Sort(rows []*Row, q query.Query) {
+	slices.SortFunc(rows, func(a, b *Row) int { return Compare(q.Order, a.Position(q.Order), b.Position(q.Order)) })
+}
+
+// Decode decodes those of the sorted rows that are within q's window into a pointer to a slice.
+func Decode(sorted []*Row, q query.Query, into any) error {
+	return json.Unmarshal(rowjson.Array(Window(sorted, q), func(row *Row) []byte { return row.Value }), into)
 }

@@ -28,9 +28,9 @@ func (d *Draft) Find(ctx context.Context, q query.Query, rows any) error {
 	if err != nil {
 		return err
 	}
-	err = match.Decode(found, q, rows)
-	d.noteFind(q, found) // which are in order by now
-	return err
+	match.Sort(found, q)
+	d.noteFind(q, found)
+	return match.Decode(found, q, rows)
 }
 
 // noteFind records the read of a query that has found some rows, in order.

@@ -263,7 +263,7 @@ func (t *totals) selectRows(ctx context.Context, q query.Query, fn func(key stri
 			return err
 		}
 		row := t.result(id)
-		if at := row.Position(q.Order); q.Start == nil || match.Compare(q.Order, at, *q.Start) > 0 {
+		if at := row.Position(q.Order); match.PastStart(q, at) {
 			results = append(results, Result{Value: row.Value, Position: at})
 		}
 	}

@@ -50,9 +50,7 @@ func parse(key Key) (*Shape, error) {
 
 // Selects reports whether a row is in the subset, or would be but for its limit.
 func (s *Shape) Selects(table string, row *match.Row) bool {
-	q := s.Query
-	return table == q.Table && s.matcher.Matches(row) &&
-		(q.Start == nil || match.Compare(q.Order, row.Position(q.Order), *q.Start) > 0)
+	return table == s.Query.Table && s.matcher.Matches(row) && row.PastStart(s.Query)
 }
 
 // A Subset is a stored subset in one snapshot.
