@@ -83,7 +83,7 @@ func (c cookie) unpack(tx *store.Tx, atHand *view.View) (*view.View, []string, e
 	return v, parts, err
 }
 
-// viewTag names the rows that a view selects. Format 1 compared times as text and long integers as floats, so a client
+// viewTag names the rows that a view selects. Format 1 compared times as text and long numbers as floats, so a client
 // with one of its cookies may hold other rows than that view has now. Such a view has a new name, and its client starts over.
 func viewTag(v *view.View) tag {
 	text, _ := v.Text()

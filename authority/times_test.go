@@ -76,10 +76,11 @@ func TestACookieOfFormat1StartsOverOnlyIfTimesMayChangeItsRows(t *testing.T) {
 		{all, false},
 		{all.OrderBy("at"), false},
 		{all.Limit(2), false},
-		{all.Where(query.Or(query.Like("at", "2024-03%"), query.Gt("n", 2024), query.Eq("code", "2024"), query.ByKey("2024-03-01"))), false},
+		{all.Where(query.Or(query.Like("at", "2024-03%"), query.Eq("code", "2024"), query.ByKey("2024-03-01"))), false},
 		{all.Where(query.Not(query.Eq("at", "2024-03-01"))), true},
 		{all.Where(query.Gte("at", "2024")), true},
 		{all.Where(query.Gt("n", 1e19)), true},
+		{all.Where(query.Gt("n", 1)), true}, // format 1 left out 1.000000000000000001
 		{all.OrderBy("at").Limit(2), true},
 		{all.Include("r", query.On("at", "", "at").Select(all)), true},
 	} {

@@ -25,10 +25,19 @@ func floatValue(f float64) Value {
 
 func shortest(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
 
-// longValue returns an integer that no int64 holds, given as JSON writes it.
+// exactValue returns a number that is written with no exponent, and with no zero ending a fraction.
+func exactValue(digits string) Value {
+	if n, err := strconv.ParseInt(digits, 10, 64); err == nil {
+		return Value{kind: Number, whole: n}
+	}
+	return longValue(digits)
+}
+
+// longValue is exactValue for a number that is no int64.
 func longValue(digits string) Value {
-	f, _ := strconv.ParseFloat(digits, 64) // out of range is an infinity, which no integer reaches
-	return Value{kind: Number, float: min(max(f, -math.MaxFloat64), math.MaxFloat64), text: digits}
+	f, _ := strconv.ParseFloat(digits, 64) // out of range is an infinity or zero, and the number is neither
+	size := min(max(math.Abs(f), math.SmallestNonzeroFloat64), math.MaxFloat64)
+	return Value{kind: Number, float: math.Copysign(size, f), text: digits}
 }
 
 // number returns a number as the first of three types that loses nothing of it.
@@ -43,10 +52,30 @@ func (v Value) number() any {
 	}
 }
 
-// compareLong orders two integers of one sign by their digits.
-func compareLong(a, b string) int {
+// compareNumbers orders two numbers of which one at least is no int64. Rounding never reverses an order,
+// so digits matter only between numbers that round to one float.
+func compareNumbers(v, w Value) int {
+	order := cmp.Compare(v.float+float64(v.whole), w.float+float64(w.whole)) // each has only one of the two
+	if order != 0 || v.text == w.text {
+		return order
+	}
+	return compareDigits(v.digits(), w.digits())
+}
+
+// digits writes out a finite number. A float with a fraction stands at its shortest spelling.
+func (v Value) digits() string {
+	if v.text == "" && v.float != 0 {
+		return shortest(v.float)
+	}
+	return v.String()
+}
+
+// compareDigits orders two numbers of one sign that are written out.
+func compareDigits(a, b string) int {
 	if strings.HasPrefix(a, "-") {
 		a, b = b, a
 	}
-	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
+	wholeA, _, _ := strings.Cut(a, ".")
+	wholeB, _, _ := strings.Cut(b, ".")
+	return cmp.Or(cmp.Compare(len(wholeA), len(wholeB)), strings.Compare(a, b))
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -34,27 +33,7 @@ func ParseValue(text []byte) (Value, error) {
 		}
 		return longValue(string(text)), nil
 	}
-	return floatValue(parseFloat(text)), nil
-}
-
-// parseFloat rounds as SQLite does, which reads only the digits that fit in 64 bits.
-func parseFloat(text []byte) float64 {
-	var significand uint64
-	digits := bytes.Clone(text)
-	for i, c := range digits {
-		if c == 'e' || c == 'E' {
-			break
-		}
-		switch {
-		case c == '-' || c == '.':
-		case significand < (math.MaxUint64-9)/10:
-			significand = significand*10 + uint64(c-'0')
-		default:
-			digits[i] = '0'
-		}
-	}
-	f, _ := strconv.ParseFloat(string(digits), 64) // out of range is an infinity
-	return f
+	return parseReal(text), nil
 }
 
 // unquote decodes the inside of a valid JSON string as SQLite does. Where

@@ -14,9 +14,10 @@
 //
 // A missing field is null. A comparison with null is unknown, as in SQL: neither
 // it nor its negation selects the row, so use [IsNull]. Types do not mix: a
-// comparison between values of two types is false. 1 equals 1.0, integers
-// compare exactly however long they are, and a number with a point or an exponent
-// is a float64. Strings compare by bytes, unless they are times.
+// comparison between values of two types is false. 1 equals 1.0. Numbers
+// compare exactly however long they are, except that one with a point or an exponent
+// is a float64 if it has at most 17 significant digits, or is a float64 printed to
+// more. Strings compare by bytes, unless they are times.
 //
 // A time is a [time.Time], or a string in RFC 3339 with any offset and fraction. So
 // is one with a space for the T, an offset such as "+02" or "+0200", or no zone, which

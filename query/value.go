@@ -29,8 +29,8 @@ type Value struct {
 	kind   Kind
 	isTime bool
 	whole  int64   // a number that is an int64, a bool as 0 or 1, or where in text a time's instant begins
-	float  float64 // any other number, rounded if it is a longer integer
-	text   string  // a string; a longer integer's digits; for a time, its spelling and then the text that its instant compares as
+	float  float64 // any other number, rounded if text has its digits
+	text   string  // a string; the digits of a long integer or decimal; for a time, its spelling and then the text that its instant compares as
 }
 
 // ValueOf converts a [time.Time], or anything that encoding/json writes as null, a
@@ -92,8 +92,8 @@ func (v Value) spelling() string {
 	return v.text
 }
 
-// Any returns v as an int64, float64, string, bool or [time.Time]. An integer past the
-// int64s is a [json.Number], unless JSON writes the same number for a float64; [Value.String]
+// Any returns v as an int64, float64, string, bool or [time.Time]. A number that is no int64
+// is a [json.Number], unless JSON writes the same number for a float64; [Value.String]
 // always has its digits. Any returns nil for null and for a composite.
 func (v Value) Any() any {
 	switch v.kind {
@@ -146,17 +146,8 @@ func (v Value) Compare(w Value) int {
 		return strings.Compare(v.text[v.whole:], w.text[w.whole:])
 	case v.float == 0 && w.float == 0:
 		return cmp.Compare(v.whole, w.whole)
-	case v.float == 0:
-		return -w.Compare(v)
-	case v.float == w.float && v.text != "":
-		return compareLong(v.text, w.text)
-	case w.float != 0:
-		return cmp.Compare(v.float, w.float)
-	case math.Abs(v.float) >= int64Span:
-		return cmp.Compare(v.float, 0)
 	default:
-		// v has a fraction, so it is too small for rounding w to change the order.
-		return cmp.Compare(v.float, float64(w.whole))
+		return compareNumbers(v, w)
 	}
 }
 

@@ -114,7 +114,8 @@ func typeOf(value []byte) string {
 	}
 }
 
-// exact reports whether JavaScript keeps a number: every digit of an integer, and the very spelling of a key.
+// exact reports whether JavaScript keeps a number: every digit of an integer or a long decimal, and the very
+// spelling of a key.
 func exact(number []byte, isKey bool) bool {
 	const safeDigits = 15
 	whole := !bytes.ContainsAny(number, ".eE")
@@ -122,7 +123,17 @@ func exact(number []byte, isKey bool) bool {
 		return true
 	}
 	f, err := strconv.ParseFloat(string(number), 64)
-	return err == nil && (!whole && !isKey || strconv.FormatFloat(f, 'f', -1, 64) == string(number))
+	switch {
+	case err != nil:
+		return false
+	case whole || isKey:
+		return strconv.FormatFloat(f, 'f', -1, 64) == string(number)
+	case len(number) <= safeDigits:
+		return true
+	}
+	stored, _ := query.ParseValue(number) // the row is JSON
+	rounded, _ := query.ValueOf(f)        // it is not NaN
+	return stored == rounded
 }
 
 // withNulls adds the columns that a row lacks. It has at least its key.

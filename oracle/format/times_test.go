@@ -96,6 +96,30 @@ func TestASubsetOfFormat1ThatComparesALongIntegerIsLoadedAgainWhenUsed(t *testin
 	t.Error("the row never came")
 }
 
+// Format 1 took a long decimal for the nearest float, which may be any number that a query has.
+func TestASubsetOfFormat1ThatComparesANumberIsLoadedAgainWhenUsed(t *testing.T) {
+	for name, c := range map[string]struct {
+		q              query.Query
+		boundary, cost string
+	}{
+		"in its filter": {query.Lt("cost", -7), "", "-7.000000000000000001"},
+		"at its end":    {query.All().OrderByDesc("id").Limit(1), `{"values":[4],"key":"4"}`, "5"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := copyOf(t, 1)
+			column(t, filepath.Join(dir, cacheFile), `UPDATE subsets SET query = ?, boundary = nullif(?, '') WHERE id = 1 RETURNING 1`, string(must(json.Marshal(c.q))), c.boundary)
+			tickets := cache.View[struct{ ID int }](syncTickets(t, reopen(t, dir), serving(`{"id":5,"cost":`+c.cost+`}`)))
+			for rows, err := range tickets.Watch(enginetest.Context(t), c.q) {
+				check(t, err)
+				if fmt.Sprint(rows) == "[{5}]" {
+					return
+				}
+			}
+			t.Error("the row never came")
+		})
+	}
+}
+
 // serving returns a source that has no changes, and gives a load of tickets the one numbered 5.
 func serving(ticket string) script {
 	return script{

@@ -40,6 +40,7 @@ var (
 		"big": {
 			"0.1", "0.10000000000000000001", "0.09999999999999999999", "2.0", "9007199254740993", "9007199254740993.5", "Infinity",
 			"18446744073709551615", "18446744073709551614", "18446744073709552001",
+			"0.3", "0.29999999999999999", "0.299999999999999995", "0.30000000000000001", "4611686018427387950", "4611686018427387950.5",
 		},
 		"s":      {"", "a", "B", "ab", "a%", "2", "é", "2024-03-01T12:00:00Z", "2024-02-29T23:00:00-13:00", "2024-03-01", "2024-03-01 00:00:00+00", "-000043-03-15", "0001-01-01 BC"},
 		"mood":   {"a", "B"},
@@ -56,6 +57,7 @@ var (
 	}
 	operands = append([]any{
 		nil, true, false, -1, 0, 0.1, 1.5, 2, 10, 1e9, int64(9007199254740993), uint64(math.MaxUint64), math.MaxFloat64, math.Inf(1),
+		json.Number("0.10000000000000000001"), json.Number("1.99999999999999999999"), int64(4611686018427387950),
 		"", "2", "a", "B", "a\x00", "NaN", "-Infinity", "infinity", "0044-03-15 BC", "0000-01-01", "+010000-01-01", "2024-03", "2024-03-01", "2024-03-02T02:00:00+14:00", "12:00", "24:00:00",
 		noon, noon.Add(1), noon.Add(time.Millisecond), noon.Add(-12 * time.Hour),
 	}, uuids...)
@@ -253,3 +255,25 @@ func drawFilter(t *rapid.T, rows []querymodel.Row, depth int) query.Query {
 }
 
 func pick[T any](t *rapid.T, from []T) T { return from[rapid.IntRange(0, len(from)-1).Draw(t, "pick")] }
+
+// The cache takes some of these for the float 0.3, and so has them in another order than Postgres.
+func TestLongNumericsAreLoadedWhole(t *testing.T) {
+	a := newApp(t)
+	srv, _ := a.server(electrictest.Options{}, 0)
+	a.ok(srv.CreateTable("e", "id int primary key, n numeric"))
+	queries := []query.Query{query.All()}
+	for id, n := range strings.Fields(`0.30000000000000001 0.29999999999999999 0.299999999999999995 0.299999999999999996 0.300000000000000001
+		4611686018427387950 4611686018427387950.5 4611686018427388900 4611686018427388950`) {
+		a.tx(srv.Insert("e", Row{"id": id, "n": n}))
+		queries = append(queries, query.Eq("n", json.Number(n)), query.Gt("n", json.Number(n)), query.Lte("n", json.Number(n)))
+	}
+	values, err := srv.Rows("e")
+	a.ok(err)
+	rows, load := keyed(values), a.loader(electric.Shape{URL: srv.URL, Table: "e", Mode: source.OnDemand})
+	seeded.Check(t, func(t *rapid.T) {
+		q := pick(t, queries)
+		q.Order = []query.Sort{{Field: query.Path{"n"}, Desc: rapid.Bool().Draw(t, "desc")}}
+		q = q.Limit(rapid.IntRange(1, len(rows)).Draw(t, "limit"))
+		requireAnswer(t, rows, q, load(t, q))
+	})
+}

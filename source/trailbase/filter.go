@@ -5,9 +5,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"math"
 	"net/url"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
 	"github.com/claimcache/claimcache/query"
@@ -140,6 +142,15 @@ func equal(column string, v query.Value) condition {
 func bound(column string, op query.Op, v query.Value) condition {
 	if v.Kind() != query.Number {
 		return condition{}
+	}
+	// The server would round a long decimal, perhaps past integers that it should select.
+	if n, long := v.Any().(json.Number); long && strings.Contains(string(n), ".") {
+		outward := math.Inf(1)
+		if op == query.OpGt || op == query.OpGte {
+			outward = math.Inf(-1)
+		}
+		nearest, _ := n.Float64()                              // out of range is an infinity
+		v, _ = query.ValueOf(math.Nextafter(nearest, outward)) // it is not NaN
 	}
 	// For a REAL column the server rounds a long integer, perhaps onto a value that it should select.
 	if isLong(v) && (op == query.OpLt || op == query.OpGt) {

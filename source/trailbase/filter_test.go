@@ -42,7 +42,7 @@ type mixedTable struct {
 func newMixedTable(t *testing.T, jsonColumns ...string) *mixedTable {
 	t.Parallel()
 	m := &mixedTable{server: newServer(t, "id INTEGER PRIMARY KEY", "i INTEGER", "r REAL", "s TEXT", "c TEXT COLLATE NOCASE", "b BLOB", "a ANY")}
-	integers := []any{nil, 0, 1, 7, -3, 1<<53 + 3}
+	integers := []any{nil, 0, 1, 7, -3, 1<<53 + 3, 1<<62 + 46}
 	reals := []any{nil, 1.0, 1.5, float64(1<<53 + 4), 1e21}
 	texts := []any{nil, "", "007", "7", "1.50", "open", "Open", "a&b=c +%", "nan", "AQID", "zed"}
 	blobs := []any{nil, []byte{1, 2, 3}, []byte{255, 1}, []byte{0}}
@@ -83,7 +83,8 @@ func (m *mixedTable) load(t interface{ Fatalf(string, ...any) }, q query.Query) 
 func (m *mixedTable) comparisons() (all []query.Query) {
 	for _, column := range []string{"i", "r", "s", "c", "b", "a", "none", "s.x"} {
 		all = append(all, query.IsNull(column), query.Like(column, "op%"))
-		for _, v := range append(m.values, true, json.Number("999999999999999999999"), json.Number("1000000000000000000001")) {
+		for _, v := range append(m.values, true, json.Number("999999999999999999999"), json.Number("1000000000000000000001"),
+			json.Number("0.99999999999999999999"), json.Number("9007199254740995.00000000001"), json.Number("9007199254740994.99999999999"), json.Number("4611686018427387950.5")) {
 			if v != nil {
 				all = append(all, query.Eq(column, v), query.Lt(column, v), query.Gt(column, v))
 			}
@@ -187,10 +188,10 @@ func TestFiltersArePushedDown(t *testing.T) {
 		"text":             {query.Eq("s", "a&b=c +%"), 2},
 		"a blob":           {query.Eq("b", "AQID"), 7},
 		"a range":          {query.And(query.Gte("id", 2), query.Lt("id", 5), query.Like("s", "%")), 3},
-		"not null":         {query.Not(query.IsNull("b")), 19},
+		"not null":         {query.Not(query.IsNull("b")), 20},
 		"keys":             {query.ByKey("3", "4", "x"), 2},
 		"no keys":          {query.ByKey("x"), 0},
-		"a long list":      {query.In("id", many...), 6},
+		"a long list":      {query.In("id", many...), 7},
 		"beside that list": {query.And(query.In("id", many...), query.Eq("i", 7)), 4},
 		"deep nesting":     {deep, 5},
 	} {

@@ -18,6 +18,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
 	"github.com/claimcache/claimcache/mutate"
@@ -272,6 +273,9 @@ func same(sent, listed gjson.Result) bool {
 	}
 	x, errX := query.ParseValue([]byte(sent.Raw))
 	y, errY := query.ParseValue([]byte(listed.Raw))
+	if strings.ContainsAny(sent.Raw, ".eE") { // the server keeps a number that is spelt so as a float
+		x = rowjson.Rounded(x)
+	}
 	if _, long := x.Any().(json.Number); long { // the server keeps an integer past 64 bits as a float
 		return listed.Type == gjson.Number && sent.Float() == listed.Float()
 	}

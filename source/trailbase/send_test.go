@@ -3,6 +3,7 @@ package trailbase_test
 import (
 	"context"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -327,16 +328,22 @@ func TestAServerThatFailsEverythingRefusesNoWrite(t *testing.T) {
 	}
 }
 
-func TestALongIntegerIsShownByItsFloat(t *testing.T) {
-	r := newRig(t)
-	r.put(1, "a")
-	r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
-		if req.Method == http.MethodGet {
-			_, _ = w.Write([]byte(`{"records":[{"id":1,"v":1.8446744073709552e19}]}`))
-		} else {
-			w.WriteHeader(http.StatusNoContent)
-		}
-		return true
-	})
-	must(t, send(t, r.server, mutate.Update("", "1", row{"v": uint64(18446744073709551615)})))
+func TestALongNumberIsShownByItsFloat(t *testing.T) {
+	for sent, listed := range map[string]string{
+		"18446744073709551615": "1.8446744073709552e19", "1.000000000000000001": "1.0", "123456789012345678.0": "1.2345678901234568e17",
+	} {
+		t.Run(sent, func(t *testing.T) {
+			r := newRig(t)
+			r.put(1, "a")
+			r.onRequest(func(w http.ResponseWriter, req *http.Request) bool {
+				if req.Method == http.MethodGet {
+					_, _ = w.Write([]byte(`{"records":[{"id":1,"v":` + listed + `}]}`))
+				} else {
+					w.WriteHeader(http.StatusNoContent)
+				}
+				return true
+			})
+			must(t, send(t, r.server, mutate.Update("", "1", row{"v": json.Number(sent)})))
+		})
+	}
 }

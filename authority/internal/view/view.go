@@ -158,14 +158,14 @@ func (v *View) Restrict(table string, filter query.Filter) error {
 // AsksAgain reports whether v has a query to answer even if nothing has changed.
 func (v *View) AsksAgain() bool { return len(v.again) > 0 }
 
-// DiffersFromFormat1 reports whether v may have other rows than when times compared as text and long integers as floats.
+// DiffersFromFormat1 reports whether v may have other rows than when times compared as text and long numbers as floats.
 func (v *View) DiffersFromFormat1() bool {
 	for _, selections := range []map[string]*Selection{v.selections, v.conditions} {
 		for _, s := range selections {
 			q := s.Query
 			// Any row may have such a value in a field that it is ordered or related by.
 			byRows := len(q.Related) > 0 || len(q.Order) > 0 && !s.isFilter()
-			if byRows || match.TurnsOnTimes(q.Filter) || match.TurnsOnLongIntegers(q.Filter) || match.Moved(q.Start) || match.Moved(s.Through) {
+			if byRows || match.TurnsOnTimes(q.Filter) || match.TurnsOnNumbers(q.Filter) || match.Moved(q.Start) || match.Moved(s.Through) {
 				return true
 			}
 		}

@@ -10,8 +10,8 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// Format 1 compared the text of times, where format 2 compares their instants, and it rounded integers past
-// 64 bits. So rows that were fetched for a query then may not be its rows now. These functions tell which
+// Format 1 compared the text of times, where format 2 compares their instants, and it rounded long integers
+// and decimals. So rows that were fetched for a query then may not be its rows now. These functions tell which
 // queries that concerns.
 
 // amongTimes matches the bounds that lie among times: a year, alone or with more of a date.
@@ -40,10 +40,17 @@ func TimeTests(f query.Filter) (tests []query.Filter) {
 	return tests
 }
 
-// TurnsOnLongIntegers reports whether f may select other rows by the digits of integers than by their floats.
-func TurnsOnLongIntegers(f query.Filter) bool {
-	return slices.ContainsFunc(f.Values, wasRounded) || slices.ContainsFunc(f.Of, TurnsOnLongIntegers)
+// TurnsOnNumbers reports whether f may select other rows by the digits of numbers than by their floats.
+// Any number may be the float of some row's long decimal.
+func TurnsOnNumbers(f query.Filter) bool {
+	return slices.ContainsFunc(f.Values, isNumber) || slices.ContainsFunc(f.Of, TurnsOnNumbers)
 }
+
+// AtNumber reports whether p has a number, so that a row with a long decimal may be on its other side than
+// in format 1. It may be nil.
+func AtNumber(p *query.Position) bool { return p != nil && slices.ContainsFunc(p.Values, isNumber) }
+
+func isNumber(v query.Value) bool { return v.Kind() == query.Number }
 
 // wasRounded reports whether format 1 took several integers for v.
 func wasRounded(v query.Value) bool {

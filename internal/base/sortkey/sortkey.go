@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"encoding/json"
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/predicate"
@@ -27,21 +28,14 @@ func Append(dst []byte, v query.Value) []byte {
 	}
 	switch value := v.Any().(type) {
 	case int64:
-		// Many integers round to one float, and each is within 1,024 of it.
-		rounded := float64(value)
-		half := int64(rounded / 2) // since the float may be 2⁶³
-		off := value - half - half
-		if math.Abs(rounded) < 1<<53 {
-			off = 0
-		}
-		return appendNumber(dst, rounded, off)
+		return appendInteger(dst, value, 0)
 	case float64:
 		if rowjson.IsLong(value) {
-			return appendLong(dst, v.String())
+			return appendLong(dst, v)
 		}
 		return appendNumber(dst, value, 0)
 	case json.Number:
-		return appendLong(dst, v.String())
+		return appendLong(dst, v)
 	case bool:
 		return append(dst, v.String()[0]) // f comes before t
 	}
@@ -63,17 +57,37 @@ func appendNumber(dst []byte, f float64, off int64) []byte {
 	return binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint64(dst, bits), uint16(off+1<<15))
 }
 
-// appendLong appends an integer that no int64 holds. It takes the place just past the int64s on its side of
-// zero, and goes on with how many digits it has, and then with those.
-func appendLong(dst []byte, integer string) []byte {
-	digits, negative := strings.CutPrefix(integer, "-")
-	if negative {
-		dst = appendNumber(dst, -1<<63, -1)
-	} else {
-		dst = appendNumber(dst, 1<<63, 0)
+// appendInteger appends n or, with a side of -1 or 1, the place between n and its neighbour.
+func appendInteger(dst []byte, n, side int64) []byte {
+	// Many integers round to one float, and each is within 1,024 of it.
+	rounded := float64(n)
+	half := int64(rounded / 2) // since the float may be 2⁶³
+	off := n - half - half
+	if math.Abs(rounded) < 1<<53 {
+		off = 0
+	}
+	return appendNumber(dst, rounded, 2*off+side)
+}
+
+// appendLong appends a number that keeps its digits. It takes the place just beside an int64 or a float,
+// which no such value has. It goes on with how many digits come before the point, and then with them all.
+func appendLong(dst []byte, v query.Value) []byte {
+	digits, negative := strings.CutPrefix(v.String(), "-")
+	whole, _, _ := strings.Cut(v.String(), ".")
+	n, _ := strconv.ParseInt(whole, 10, 64) // out of range is the nearest int64
+	switch {
+	case n >= 1<<53:
+		dst = appendInteger(dst, n, 1)
+	case n <= -1<<53:
+		dst = appendInteger(dst, n, -1)
+	default:
+		f, _ := strconv.ParseFloat(v.String(), 64)
+		nearest, _ := query.ValueOf(f) // it is not NaN
+		dst = appendNumber(dst, f, int64(v.Compare(nearest)))
 	}
 	start := len(dst)
-	dst = append(binary.BigEndian.AppendUint32(dst, uint32(len(digits))), digits...)
+	dst = binary.BigEndian.AppendUint32(dst, uint32(len(strings.TrimPrefix(whole, "-"))))
+	dst = append(append(dst, digits...), 0)
 	for i := start; negative && i < len(dst); i++ {
 		dst[i] = ^dst[i]
 	}

@@ -67,8 +67,11 @@ func keyCondition(next term, value driver.Value, compares comparisons) query.Que
 
 func numberCondition(field string, next term, number any, about float64, compares comparisons) (q query.Query) {
 	booleans := query.In(field, false, true)
-	// SQL rounds an integer past 64 bits, so any that lies between the floats on either side may equal the number.
-	least, greatest, rounds := number, number, math.Abs(about) >= 1<<63
+	// SQL rounds an integer past 64 bits and a long decimal, so any that lies between the floats on either side
+	// may equal the number. None is rounded past a number that a float holds, which spares a strict bound.
+	strict := next.op == vtab.OpGT || next.op == vtab.OpLT
+	rounds := math.Abs(about) >= 1<<63 || compares.decimals && (!strict || math.Abs(about) >= 1<<53)
+	least, greatest := number, number
 	if rounds {
 		least, greatest = math.Nextafter(about, math.Inf(-1)), math.Nextafter(about, math.Inf(1))
 	}
@@ -92,10 +95,13 @@ func numberCondition(field string, next term, number any, about float64, compare
 		}
 	default:
 		q = query.Eq(field, number)
-		if rounds {
+		switch boolean := about == 0 || about == 1; {
+		case rounds:
 			q = query.And(query.Gte(field, least), query.Lte(field, greatest))
-		}
-		if about == 0 || about == 1 {
+			if boolean {
+				q = query.Or(q, query.Eq(field, about == 1))
+			}
+		case boolean:
 			q = query.In(field, number, any(about == 1))
 		}
 	}

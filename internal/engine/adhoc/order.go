@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"errors"
+	"math"
 
 	"github.com/claimcache/claimcache/internal/base/sortkey"
 	"github.com/claimcache/claimcache/internal/base/spool"
@@ -90,13 +91,26 @@ func (s scan) reached(r record) driver.Value {
 	value := r.exact(s.plan.slots[lead.Column])
 	switch text, isText := value.(string); {
 	case !isText:
-		return value
+		return reachedNumber(value, r[s.plan.slots[lead.Column]], lead.Desc)
 	case s.table.columns[lead.Column].byInstant():
 		return instant(text)
 	case lead.Desc:
 		return highest(instant(text))
 	default:
 		return lowest(instant(text))
+	}
+}
+
+// reachedNumber is [scan.reached] for a value that is no text, given its JSON too. Where floats are further
+// apart than integers, SQL may round a later row's long decimal to before this one.
+func reachedNumber(value driver.Value, text []byte, backward bool) driver.Value {
+	switch f := longFloat(text); {
+	case math.Abs(f) < 1<<53:
+		return value
+	case backward:
+		return math.Nextafter(f, math.Inf(1))
+	default:
+		return math.Nextafter(f, math.Inf(-1))
 	}
 }
 

@@ -195,14 +195,27 @@ func valueOf(text []byte) driver.Value {
 		f, _ := strconv.ParseFloat(string(text), 64) // out of range is an infinity
 		return f
 	}
-	if !isReal(text) {
-		text = append(bytes.Clone(text), ".0"...) // to SQLite an integer past 64 bits is a float
+	return longFloat(text)
+}
+
+// longFloat rounds as SQLite does, which reads only the digits that fit in 64 bits.
+func longFloat(text []byte) float64 {
+	var significand uint64
+	digits := bytes.Clone(text)
+	for i, c := range digits {
+		if c == 'e' || c == 'E' {
+			break
+		}
+		switch {
+		case c == '-' || c == '.':
+		case significand < (math.MaxUint64-9)/10:
+			significand = significand*10 + uint64(c-'0')
+		default:
+			digits[i] = '0'
+		}
 	}
-	number := parsed(text)
-	if n, whole := number.(int64); whole {
-		return float64(n)
-	}
-	return number
+	f, _ := strconv.ParseFloat(string(digits), 64) // out of range is an infinity
+	return f
 }
 
 // shortInteger reads the commonest numbers several times as fast as package strconv.

@@ -28,7 +28,12 @@ func (s scan) query(values []driver.Value) (q query.Query, err error) {
 		if !next.served && s.plan.index != nil && s.rows.Whole() {
 			continue
 		}
-		condition := s.table.condition(next, s.longs.sought(values[i]), s.compares)
+		sought, compares := s.longs.sought(values[i]), s.compares
+		compares.decimals, err = s.mayRound(q, next, sought)
+		if err != nil {
+			return q, err
+		}
+		condition := s.table.condition(next, sought, compares)
 		if condition.Filter.Op == query.OpIn && next.served && s.rows.Whole() {
 			condition, err = s.numberOrBoolean(q, condition)
 		}

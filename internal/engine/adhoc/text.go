@@ -22,6 +22,8 @@ type comparisons struct {
 	// keyless says that no key is read or compared. SQLite always plans for one, since it tells rows apart by
 	// their keys under an OR and in a right join.
 	keyless bool
+	// decimals is set for one term at a time, by [scan.mayRound].
+	decimals bool
 }
 
 // parse returns the one statement in text, without what surrounds it. The driver would answer only the

@@ -67,7 +67,12 @@ func (s *sum) add(v query.Value, sign int) {
 		return
 	}
 	s.numbers += sign
-	switch n := v.Any().(type) {
+	number := v.Any()
+	if long, ok := number.(json.Number); ok && strings.Contains(string(long), ".") {
+		v = rowjson.Rounded(v) // only integers are added with all their digits
+		number = v.Any()
+	}
+	switch n := number.(type) {
 	case int64:
 		if roomy := int64(1 << 61); -roomy < n && n < roomy && -roomy < s.whole && s.whole < roomy {
 			s.whole += n * int64(sign)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/base/match"
 	"github.com/claimcache/claimcache/internal/base/predicate"
+	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/internal/remote/pg"
 	"github.com/claimcache/claimcache/query"
 )
@@ -191,6 +192,11 @@ func (p *Plan) Saw(key string, value []byte) {
 	switch p.seen {
 	case p.size:
 		p.edge = position
+		if p.loose {
+			// The cache rounds only some of the values near a float, so it may have them all in another order.
+			last := len(position.Values) - 1
+			p.edge.Values[last] = rowjson.Rounded(position.Values[last])
+		}
 	case p.size + 1:
 		p.cut = p.loose || match.Compare(p.order, position, p.edge) == 0
 	}

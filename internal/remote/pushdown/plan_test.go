@@ -65,6 +65,9 @@ func TestFirstRequest(t *testing.T) {
 		{query.Gt("f", 0), `"f" > <0>`},
 		{query.Eq("big", uint64(18446744073709551615)), `("big" >= <1.844674407370955e+19> AND "big" <= <1.8446744073709552e+19>)`},
 		{query.Eq("big", json.Number(strings.Repeat("9", 400))), `("big" < <-1.7976931348623157e+308> OR "big" > <1.7976931348623157e+308>)`},
+		{query.Eq("big", json.Number("1.000000000000000001")), `("big" >= <1> AND "big" <= <1.0000000000000002>)`},
+		{query.Eq("big", 1<<62+46), `("big" >= <4611686018427387904> AND "big" <= <4611686018427388928>)`},
+		{query.Eq("f", json.Number("1.000000000000000001")), `none`},
 		{query.Eq("price", 12.5), `"price" = <12.5>`},
 		{query.Lt("ok", true), `"ok" = <false>`},
 		{query.Eq("s", "x'; drop table t; --"), `"s" = <x'; drop table t; -->`},
@@ -121,7 +124,11 @@ func TestSecondRequest(t *testing.T) {
 		"a tie of nulls":       {window, `{"ok":true} {"ok":true} {"ok":true}`, `("ok" = <true> AND "n" IS NULL)`},
 		"a tie at the cursor":  {window.After(after("9", 4)), ``, `("ok" = <true> AND "n" = <4>)`},
 		"a row past the where": {window, `{"ok":false,"n":1}`, `"ok" = <true>`},
-		"irregular times":      {query.All().OrderBy("at").Limit(2), ``, `irregular`},
+		"a long decimal at the edge": {
+			query.All().OrderBy("big").Limit(2), `{"big":0.29999999999999999} {"big":0.299999999999999995} {"big":0.299999999999999996}`,
+			`(("big" >= <0.29999999999999993> AND "big" <= <0.30000000000000004>) OR ("big" < <-1.7976931348623157e+308> OR "big" > <1.7976931348623157e+308>))`,
+		},
+		"irregular times": {query.All().OrderBy("at").Limit(2), ``, `irregular`},
 	} {
 		p := plan(t, c.q)
 		for i, row := range strings.Fields(c.rows) {

@@ -25,7 +25,7 @@ type scale struct {
 
 	// mayBeIrregular is nil if the type has no irregular values.
 	mayBeIrregular func(predicate.Set) bool
-	// loose says that rows have values between the marks, which the cache rounds.
+	// loose says that rows have values between the marks, of which the cache rounds some.
 	loose bool
 }
 
@@ -49,6 +49,9 @@ func scaleOf(c *pg.Column) *scale {
 	case "float8", "numeric":
 		s := floats(int64(math.Float64bits(math.MaxFloat64)), 64)
 		s.loose = c.Type == "numeric" && (c.Precision == 0 || c.Precision > floatDigits || c.Scale < 0 || c.Scale > c.Precision)
+		if s.loose {
+			s.spellIntegers()
+		}
 		return s
 	case "date":
 		return moments(day, day, microsPerDay)
@@ -103,6 +106,18 @@ func floats(largest int64, bits int) *scale {
 			onlyPast(set, s.value(s.min), predicate.Between(predicate.Before(literal("-1e999")), predicate.Before(s.value(s.min))))
 	}
 	return s
+}
+
+// spellIntegers sends a mark that is a large int64 with all its digits. Its shortest spelling is another
+// numeric, and the rows between the two would be on the wrong side of it.
+func (s *scale) spellIntegers() {
+	shortest := s.param
+	s.param = func(i int64) string {
+		if n, whole := s.value(i).Any().(int64); whole && (n > 1<<53 || n < -1<<53) {
+			return strconv.FormatInt(n, 10)
+		}
+		return shortest(i)
+	}
 }
 
 // onlyPast reports whether set has some of the values that are past an end, but not that end.

@@ -23,11 +23,11 @@ import (
 //     a way that format 1 misjudged.
 //  3. If they do not, the subset stays readable, and is loaded again when it is next used.
 //
-// Format 1 also rounded integers past 64 bits. A window that starts or ends at one goes by the first rule,
-// and a filter that has one by the third.
+// Format 1 also rounded long integers and decimals. A window that starts or ends at such an integer goes by
+// the first rule. Any other number, there or in a filter, may have hidden a long one, and goes by the third.
 
 // NotReloaded is the failure of a subset under the third rule, until a load has been tried.
-const NotReloaded = "it has not been loaded since the upgrade that changed how times and long integers compare"
+const NotReloaded = "it has not been loaded since the upgrade that changed how times and long numbers compare"
 
 // A timedSubset is a settled subset whose filter compares fields with times.
 type timedSubset struct {
@@ -60,7 +60,7 @@ func recheckSubsets(a access) error {
 			broken = append(broken, s.ID)
 		} else if tests := match.TimeTests(q.Filter); len(tests) > 0 {
 			timed = append(timed, timedSubset{s.ID, q.Table, tests})
-		} else if match.TurnsOnLongIntegers(q.Filter) {
+		} else if match.TurnsOnNumbers(q.Filter) || match.AtNumber(q.Start) || match.AtNumber(boundary) {
 			doubtful = append(doubtful, s.ID)
 		}
 	}

@@ -67,6 +67,9 @@ func total(rows []subject, t query.Total) []byte {
 func sum(values []value, mean bool) []byte {
 	exact, numbers, integers, infinite := new(big.Rat), int64(0), true, 0.0
 	for _, v := range values {
+		if d, ok := v.(decimal); ok {
+			v = float(first(rational(string(d)).Float64()))
+		}
 		n, ok := v.(*big.Float)
 		if !ok {
 			continue
@@ -95,6 +98,9 @@ func sum(values []value, mean bool) []byte {
 func first[T, U any](v T, _ U) T { return v }
 
 func encode(v value) []byte {
+	if d, ok := v.(decimal); ok {
+		return []byte(d)
+	}
 	if v, ok := v.(*big.Float); ok {
 		if v.IsInt() {
 			return []byte(first(v.Int(nil)).String())

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"math"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -14,8 +15,11 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// A value is nil, a *big.Float, a string, a bool or a composite.
+// A value is nil, a *big.Float, a decimal, a string, a bool or a composite.
 type value any
+
+// A decimal is a number with a fraction that is no float. It has no exponent and no zero to spare.
+type decimal string
 
 type composite struct{}
 
@@ -89,26 +93,42 @@ func decodeString(quoted string) string {
 	})
 }
 
-// decodeNumber keeps an integer exact. Any other number is the float nearest
-// to its first 19 digits, or its first 20 if they are below the bound.
-func decodeNumber(text string) *big.Float {
+// decodeNumber keeps a number exact, unless it has a point or an exponent and could be a float that was
+// printed to some number of digits, or its exponent is past 400.
+func decodeNumber(text string) value {
 	if n, ok := new(big.Int).SetString(text, 10); ok {
 		return new(big.Float).SetInt(n)
 	}
-	const bound = "18446744073709551600"
-	significand, _, _ := strings.Cut(strings.ToLower(text), "e")
-	digits := strings.TrimLeft(strings.ReplaceAll(significand, ".", ""), "-0")
-	exact, _ := new(big.Rat).SetString(text)
-	if len(digits) >= len(bound) {
-		keep := len(bound)
-		if digits[:keep] >= bound {
-			keep--
-		}
-		share, _ := new(big.Rat).SetString(digits[:keep] + strings.Repeat("0", len(digits)-keep) + "/" + digits)
-		exact.Mul(exact, share)
+	significand, exponent, _ := strings.Cut(strings.ToLower(text), "e")
+	digits := len(strings.Trim(strings.ReplaceAll(significand, ".", ""), "-0"))
+	exact := rational(text)
+	nearest := first(exact.Float64())
+	switch scale := first(strconv.Atoi(exponent)); {
+	case digits <= 17, scale > 400, scale < -400:
+		return float(nearest)
+	case !math.IsInf(nearest, 0) && rational(big.NewFloat(nearest).Text('e', digits-1)).Cmp(exact) == 0:
+		return float(nearest)
+	case exact.IsInt():
+		return new(big.Float).SetInt(exact.Num())
 	}
-	nearest, _ := exact.Float64()
-	return float(nearest)
+	return decimal(exact.FloatString(first(exact.FloatPrec())))
+}
+
+func rational(text string) *big.Rat { return first(new(big.Rat).SetString(text)) }
+
+// compareNumbers puts a float with a fraction where JSON's text for it is.
+func compareNumbers(a, b value) int {
+	x, xIsFloat := a.(*big.Float)
+	y, yIsFloat := b.(*big.Float)
+	switch {
+	case xIsFloat && yIsFloat:
+		return x.Cmp(y)
+	case xIsFloat && x.IsInf():
+		return x.Sign()
+	case yIsFloat && y.IsInf():
+		return -y.Sign()
+	}
+	return rational(string(encode(a))).Cmp(rational(string(encode(b))))
 }
 
 // float takes a float that is too large for an int64 to mean what encoding/json writes for it.
@@ -145,7 +165,7 @@ func rank(v value) int {
 	switch v.(type) {
 	case nil:
 		return 0
-	case *big.Float:
+	case *big.Float, decimal:
 		return 1
 	case string:
 		return 2
@@ -162,8 +182,8 @@ func compare(a, b value) int {
 		return cmp.Compare(rank(a), rank(b))
 	}
 	switch b := b.(type) {
-	case *big.Float:
-		return a.(*big.Float).Cmp(b)
+	case *big.Float, decimal:
+		return compareNumbers(a, b)
 	case string:
 		return compareStrings(a.(string), b)
 	case bool:
