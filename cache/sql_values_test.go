@@ -129,7 +129,6 @@ func TestSQLKeepsTheDigitsOfLongIntegers(t *testing.T) {
 				`SELECT n FROM todos WHERE id > 18446744073709551613 AND id < 1e20`:                 "8 9",
 				`SELECT n FROM todos WHERE id = 1.8446744073709552e19`:                              "",
 				`SELECT b.n FROM todos a JOIN todos b ON b.id = a.parent ORDER BY a.n`:              "1 2 3 4 5 6 7 8 9 0",
-				`SELECT round(total(id) / 1e18) FROM todos WHERE n > 6`:                             "55",
 				`SELECT id + 1 FROM todos WHERE n = 8`:                                              "1.8446744073709552e+19",
 				`SELECT id FROM todos WHERE n = 8 UNION SELECT parent FROM todos WHERE n IN (7, 8)`: strings.Join(longIDs[8:], " "),
 				`SELECT 1e30`: "1e+30",
@@ -185,15 +184,15 @@ func TestSQLGivesEachRowOnceIfLongIntegersComeLate(t *testing.T) {
 	r.Same("computing without them", column[int](r, `SELECT max(n) - min(n) FROM todos`, nil), "5999")
 }
 
-func TestSQLComputesWithManyLongIntegersOfWhichFewAreClose(t *testing.T) {
+func TestSQLRefusesToComputeIfCloseLongIntegersComeLate(t *testing.T) {
 	r := newRig(t)
 	changes := []source.Change{enginetest.Put("first", `{"n":0,"wei":10000000000000000001}`), enginetest.Put("last", `{"n":2000,"wei":10000000000000000000}`)}
 	for i := 1; i < 1100; i++ {
 		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"n":%d,"wei":%d0000000000000000000}`, i, i+1)))
 	}
 	r.store("todos", changes, cache.Index("n"))
-	got := sure(cache.QuerySQL[int](r.Ctx, r.DB, `SELECT n FROM todos WHERE n >= 0 AND wei - 1e19 > 0 ORDER BY n`, nil))(t)
-	r.Same("the rows", fmt.Sprint(len(got), got[0], len(slices.Compact(got))), "1100 0 1100")
+	r.refuses(`SELECT n FROM todos WHERE n >= 0 AND wei - 1e19 > 0 ORDER BY n`, "past 64 bits")
+	r.Same("without them", column[int](r, `SELECT count(*) FROM todos WHERE n BETWEEN 1 AND 1999 AND wei - 1e19 > 0`, nil), "1099")
 }
 
 func TestSQLRefusesLongIntegersThatItCannotTellApart(t *testing.T) {

@@ -53,10 +53,12 @@ func convert(arg any) (driver.Value, error) {
 
 // bind returns the arguments as SQLite is to have them, and notes the numbers that the statement itself has.
 func (ls *longs) bind(args []driver.NamedValue) ([]driver.NamedValue, error) {
-	ls.lookInside(ls.text)
+	for _, text := range ls.strings {
+		ls.lookInside(text)
+	}
 	for _, l := range ls.literals {
 		ls.given = append(ls.given, l.long)
-		ls.admit(l.long, 1)
+		ls.admit(l.long, 1, l.text)
 	}
 	args = slices.Clone(args)
 	for i, arg := range args {
@@ -72,7 +74,8 @@ func (ls *longs) bind(args []driver.NamedValue) ([]driver.NamedValue, error) {
 		if f, _ := arg.Value.(float64); rowjson.IsLong(f) {
 			ls.given = append(ls.given, longOf(f, text))
 		}
-		args[i].Value, _ = ls.show(arg.Value, text) // a failure is kept, and all the numbers are needed to mend it
+		// A failure is kept, and all the numbers are needed to mend it.
+		args[i].Value, _ = ls.show(arg.Value, text, byPlace(arg.Ordinal), byName(arg.Name))
 	}
 	return args, ls.failure
 }

@@ -23,7 +23,7 @@ import (
 func (t *table) condition(next term, value driver.Value, compares comparisons) query.Query {
 	path := t.columns[next.column].path
 	if next.column == keyColumn {
-		return keyCondition(next, value, compares)
+		return t.keyCondition(next, value, compares)
 	}
 	if path == nil {
 		return query.All()
@@ -54,13 +54,15 @@ func (t *table) condition(next term, value driver.Value, compares comparisons) q
 	return query.Or()
 }
 
-func keyCondition(next term, value driver.Value, compares comparisons) query.Query {
+func (t *table) keyCondition(next term, value driver.Value, compares comparisons) query.Query {
 	key, isText := value.(string)
 	switch {
 	case !next.fixes(), isText && compares.anyText, !isText && compares.numeric:
 		return query.All()
 	case !isText || !utf8.ValidString(key):
 		return query.Or()
+	case compares.underOthers.has(t.columns[keyColumn].source) && isTime(key):
+		return query.All() // any spelling of the instant may be a key, and a join will hash them
 	}
 	return query.ByKey(key)
 }
@@ -161,6 +163,11 @@ func instant(text string) string {
 		return v.Canonical().String()
 	}
 	return text
+}
+
+func isTime(text string) bool {
+	v, _ := query.ValueOf(text) // every string is a value
+	return v.IsTime()
 }
 
 // compareInstants is the collation of times.

@@ -141,11 +141,13 @@ func (c *conn) prepare(at *snapshot, text string) (*prepared, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &prepared{compares: comparisonsOf(statement, bare), handling: handlingOf(statement, bare)}
-	p.stmt, err = c.compileWithTables(at, statement)
+	stmt, err := c.compileWithTables(at, statement)
 	if err != nil {
 		return nil, err
 	}
+	tokens := tokensOf(statement)
+	f := flowOf(tokens) // SQLite has by now refused a statement that nests too deeply
+	p := &prepared{stmt: stmt, compares: comparisonsOf(statement, bare, f), handling: handlingOf(statement, tokens, f)}
 	p.tables, p.uses, c.statements[text] = slices.Clone(c.planned), slices.Clone(c.uses), p
 	for _, t := range p.tables {
 		// A table that an earlier statement made may have changed, or its name may mean another by now.

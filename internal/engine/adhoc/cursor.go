@@ -148,7 +148,7 @@ func (c *cursor) Column(i int) (vtab.Value, error) {
 	}
 	var err error
 	if c.values[slot] == nil {
-		c.values[slot], err = c.run.longs.show(c.plan.show(c.row, slot), c.row[slot])
+		c.values[slot], err = c.run.longs.show(c.plan.show(c.row, slot), c.row[slot], c.plan.columns[slot].source)
 	}
 	return c.values[slot], err
 }

@@ -24,7 +24,8 @@ import (
 //     each is moved up to the first REAL that is free, and the statement runs again.
 //  3. In the result, each such REAL is replaced by its digits.
 //
-// So they compare, sort, group and join exactly, and arithmetic is that of floats.
+// So they compare, sort, group and join exactly, and arithmetic is that of floats. A statement fails if it
+// may take one as an int64 or as text, or may compute with one once any has been moved. See [flow].
 
 var (
 	errClash = errors.New("two integers past 64 bits have the same nearest REAL")
@@ -36,9 +37,6 @@ func errInexact(does string) error {
 	return fmt.Errorf("SQLite cannot keep these integers past 64 bits exact in a statement that %s; "+
 		"do that part in Go or in another statement, or read the rows with a query", does)
 }
-
-// mostDrift is how far, for its size, a number may be moved in a statement that could compute with it.
-const mostDrift = 1e-14
 
 // A long is the magnitude of a number that is past the int64s.
 type long struct {
@@ -101,8 +99,8 @@ type longs struct {
 	failure error              // of which SQLite would keep only the text
 }
 
-// admit remembers a number, and returns its REAL with the sign of f.
-func (ls *longs) admit(l long, f float64) float64 {
+// admit remembers a number, and returns its REAL with the sign of f. from has the names of its source.
+func (ls *longs) admit(l long, f float64, from ...string) float64 {
 	if ls.byReal == nil {
 		ls.byReal = map[float64]long{leastLong.nearest: leastLong}
 	}
@@ -114,17 +112,25 @@ func (ls *longs) admit(l long, f float64) float64 {
 		ls.byReal[at] = l
 	}
 	ls.checkInside(at)
+	switch {
+	case l.integer && ls.spoilt.has(from...):
+		ls.failure = errInexact("may use one as an int64 or as text, as %, &, ||, LIKE, CAST and most functions do")
+	case len(ls.moved) > 0 && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
+		ls.failure = errInexact(computing)
+	}
 	return math.Copysign(at, f)
 }
 
 // show returns what SQLite is to have for a value, which was read from some JSON.
-func (ls *longs) show(value driver.Value, text []byte) (driver.Value, error) {
+func (ls *longs) show(value driver.Value, text []byte, from ...string) (driver.Value, error) {
 	switch v := value.(type) {
 	case string:
-		ls.lookInside(v)
+		if ls.parsed.has(from...) {
+			ls.lookInside(v)
+		}
 	case float64:
 		if rowjson.IsLong(v) {
-			value = ls.admit(longOf(v, text), v)
+			value = ls.admit(longOf(v, text), v, from...)
 		} else if isLongInteger(text) {
 			ls.failure = errHuge
 		}
@@ -142,9 +148,6 @@ func (ls *longs) peek(value driver.Value, text []byte) driver.Value {
 
 // lookInside notes the integers in a text. SQLite rounds those itself, so none may pass for another that it is given.
 func (ls *longs) lookInside(text string) {
-	if !ls.parses {
-		return
-	}
 	for digits := range strings.FieldsFuncSeq(text, func(r rune) bool { return r < '0' || r > '9' }) {
 		if len(digits) < len(leastLong.digits) {
 			continue
@@ -152,6 +155,9 @@ func (ls *longs) lookInside(text string) {
 		l, ok := longIn([]byte(strings.TrimLeft(digits, "0")))
 		if !ok {
 			continue
+		}
+		if len(ls.moved) > 0 {
+			ls.failure = errInexact(parsing)
 		}
 		if other, taken := ls.inside[l.nearest]; taken && other != l.digits {
 			l.digits = ""
@@ -164,7 +170,10 @@ func (ls *longs) lookInside(text string) {
 	}
 }
 
-const parsing = "has a CAST or a JSON function"
+const (
+	parsing   = "may read one from text, as a CAST or a JSON function does"
+	computing = "may compute with them, since some are too close together for a REAL"
+)
 
 func (ls *longs) checkInside(at float64) {
 	if digits, taken := ls.inside[at]; taken && ls.byReal[at].integer && ls.byReal[at].digits != digits {
@@ -189,10 +198,6 @@ func (ls *longs) spread(found map[string]long) error {
 			continue
 		case math.IsInf(last, 0):
 			return errHuge
-		case ls.parses:
-			return errInexact(parsing)
-		case ls.computes && last-l.nearest > l.nearest*mostDrift:
-			return errInexact("computes, since so many of them are close together")
 		}
 		ls.moved[l.digits] = last
 	}
@@ -212,19 +217,23 @@ func (ls *longs) sought(value driver.Value) driver.Value {
 	}
 }
 
-// restore puts back the numbers in a row of the result. stored reports whether SQLite names a table's column as the
-// origin of one of the row's. It looks at only one side of a compound statement for that.
-func (ls *longs) restore(row []driver.Value, stored func(column int) bool) error {
+// restore puts back the numbers in a row of the result. computed reports whether the statement may have made a
+// column's number, which can come to the REAL of another.
+func (ls *longs) restore(row []driver.Value, computed func(column int) bool) error {
 	for i, value := range row {
 		f, _ := value.(float64)
 		switch l, known := ls.byReal[math.Abs(f)]; {
-		case !known, ls.computes && !stored(i): // a sum may have come to the same REAL
-		case !l.integer:
-			row[i] = math.Copysign(l.nearest, f)
-		case ls.computes && ls.compound:
+		case !known, !l.integer && l.nearest == math.Abs(f):
+		case ls.compound && ls.flow.computes:
 			return errInexact("both computes and is compound, as with UNION")
-		default:
+		case computed(i):
+			if len(ls.moved) > 0 {
+				return errInexact(computing)
+			}
+		case l.integer:
 			row[i] = l.signed(f)
+		default:
+			row[i] = math.Copysign(l.nearest, f)
 		}
 	}
 	return nil

@@ -49,8 +49,13 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 		return 0, c.cause(err)
 	}
 	defer rows.Close()
-	stored := func(column int) bool { return strings.HasSuffix(declaredTypeOf(rows, column), "BLOB") }
 	b, size := batch{columns: columnsOf(rows), first: skip == 0}, 0
+	if stmt != p.stmt {
+		for i, column := range b.columns {
+			b.columns[i].name = movedLiteral.ReplaceAllString(column.name, "$1")
+		}
+	}
+	computed := p.handling.computedColumns(rows)
 	row := make([]driver.Value, len(b.columns))
 	for {
 		switch err := rows.Next(row); {
@@ -63,16 +68,13 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 			continue
 		}
 		if r.longs.byReal != nil {
-			if err := r.longs.restore(row, stored); err != nil {
+			if err := r.longs.restore(row, computed); err != nil {
 				return sent, err
 			}
 		}
 		b.values, size = append(b.values, row...), size+sizeOf(row)
 		if len(b.values) < batchValues && size < batchBytes {
 			continue
-		}
-		if err := r.beforeSending(p); err != nil {
-			return sent, err
 		}
 		if err := send(b); err != nil {
 			return sent, err
@@ -82,23 +84,22 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 	}
 }
 
-// beforeSending makes sure that a second run would begin with the rows that are about to be sent. It might not
-// if they were computed from a number that is then moved, so a clash has to be found now.
-func (r *run) beforeSending(p *prepared) error {
-	if !r.longs.computes || r.longs.byReal == nil || r.longs.moved != nil {
-		return nil
+// computedColumns returns a function that reports whether the statement may make the numbers of a result's column.
+func (h *handling) computedColumns(rows driver.Rows) func(column int) bool {
+	var computed []bool // most results never ask
+	return func(column int) bool {
+		if computed == nil {
+			for i, name := range rows.Columns() {
+				stored := strings.HasSuffix(declaredTypeOf(rows, i), "BLOB")
+				computed = append(computed, !stored && h.flow.mayCompute(name))
+			}
+		}
+		return computed[column]
 	}
-	if err := r.spread(p); err != nil || len(r.longs.moved) == 0 {
-		return err
-	}
-	return errClash
 }
 
-// spread tells apart all the numbers in the columns that a statement uses, unless that has been done.
+// spread tells apart all the numbers in the columns that a statement uses.
 func (r *run) spread(p *prepared) error {
-	if r.longs.moved != nil {
-		return nil
-	}
 	found := map[string]long{}
 	collect := func(row record) error {
 		for _, text := range row[keyColumn+1:] {

@@ -105,6 +105,7 @@ const keyColumn = 0
 type column struct {
 	Field
 	title  string
+	source string     // the title, as a [flow] has it
 	path   query.Path // nil if a query cannot name the field
 	hidden bool       // from SELECT *
 }
@@ -201,6 +202,9 @@ func (t *table) entitle() {
 		key.title = "_" + key.title
 	}
 	key.hidden = slices.ContainsFunc(t.columns[1:], func(c column) bool { return !c.hidden }) // SELECT * needs a column
+	for i, c := range t.columns {
+		t.columns[i].source = fold(c.title)
+	}
 }
 
 // size returns about how many rows the table has at most.

@@ -24,6 +24,8 @@ type comparisons struct {
 	keyless bool
 	// decimals is set for one term at a time, by [scan.mayRound].
 	decimals bool
+	// underOthers has the columns that may be compared by the collation of another, which stands on their left.
+	underOthers sources
 }
 
 // parse returns the one statement in text, without what surrounds it. The driver would answer only the
@@ -61,8 +63,9 @@ func hasAny(among []string, wanted ...string) bool {
 	return slices.ContainsFunc(among, func(word string) bool { return slices.Contains(wanted, word) })
 }
 
-// comparisonsOf takes what [parse] returns.
-func comparisonsOf(statement, bare string) (compares comparisons) {
+// comparisonsOf takes what [parse] returns, and the statement's flow.
+func comparisonsOf(statement, bare string, f *flow) (compares comparisons) {
+	compares.underOthers = f.behind(f.compared)
 	words := wordsOf(bare)
 	// Only a cast and the row ID of a function such as json_each have a numeric affinity. Either gives a
 	// number, unless a compound statement puts text in the same column.
