@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	"github.com/claimcache/claimcache/internal/base/retry"
 	"github.com/claimcache/claimcache/internal/remote/fetch"
@@ -28,10 +29,11 @@ const enoughZeroFailures = 3
 
 // A zeroCheck is how far a pass has got with page 0.
 type zeroCheck struct {
-	next   zeroStep
-	keys   map[uint64]bool // the hashes of those on page 0
-	waited bool            // a pull has failed since page 0 was read
-	plain  bool            // the server has refused the parameter that gets a request past caches
+	next    zeroStep
+	keys    map[uint64]bool // the hashes of those on page 0
+	waited  bool            // a pull has failed since page 0 was read
+	plain   bool            // the server has refused the parameter that gets a request past caches
+	failure error           // of page 1 with that parameter
 }
 
 type zeroStep int
@@ -39,6 +41,7 @@ type zeroStep int
 const (
 	askZero    zeroStep = iota
 	tryOne              // page 0 has failed, and page 1 shows whether the whole server does
+	tryFar              // page 1 has failed too, perhaps only because of the parameter that passes caches
 	compareOne          // page 0 has rows, and the list may have moved since page 1 was read
 	zeroDone
 	zeroFound // the list counts from 0
@@ -59,6 +62,8 @@ func (p *pass) checkPageZero(ctx context.Context) error {
 			err = p.askPageZero(ctx)
 		case tryOne:
 			err = p.tryPageOne(ctx)
+		case tryFar:
+			err = p.tryFarPage(ctx)
 		case compareOne:
 			err = p.comparePageOne(ctx)
 		case zeroDone:
@@ -141,6 +146,12 @@ func turnsAway(answer *source.HTTPError) bool {
 	return false
 }
 
+// mayBlameParameter reports whether the parameter that passes caches can have caused an answer. That
+// includes a 401, since the parameter breaks a signature over the URL.
+func mayBlameParameter(answer *source.HTTPError) bool {
+	return !turnsAway(answer) || answer.Status == http.StatusUnauthorized
+}
+
 func (p *pass) tryPageOne(ctx context.Context) error {
 	if err := p.takeWait(); err != nil {
 		return err
@@ -152,13 +163,50 @@ func (p *pass) tryPageOne(ctx context.Context) error {
 	case err == nil:
 		p.zero.next = askZero
 		return nil
-	case answered && turnsAway(answer):
+	case answered && turnsAway(answer) && (!busts || !mayBlameParameter(answer)):
 		return err
-	case busts && (errors.Is(err, source.ErrMalformed) || answered && answer.Status < http.StatusInternalServerError):
+	case busts && showsLife(err):
 		p.askPlainly(answer)
 		return nil
 	}
 	p.conn.zeroFailures = 0
+	if !busts || ctx.Err() != nil {
+		return p.cannotTell(err)
+	}
+	p.zero.next, p.zero.failure = tryFar, err
+	p.keepWait(answer)
+	return nil
+}
+
+// tryFarPage tells a server that fails on an unknown parameter from one that is down. It asks for
+// a page far past the end, which no cache has either.
+func (p *pass) tryFarPage(ctx context.Context) error {
+	if err := p.takeWait(); err != nil {
+		return err
+	}
+	const far = 1 << 20
+	number := far + hashOf(rand.Text())%far
+	err := p.keysAt(ctx, p.first(), position(strconv.FormatUint(number, 10)), func(uint64) {})
+	answer, answered := errors.AsType[*source.HTTPError](err)
+	if err != nil && ctx.Err() != nil || answered && turnsAway(answer) {
+		return err
+	}
+	p.zero.next = tryOne
+	if err != nil && !showsLife(err) {
+		p.keepWait(answer)
+		return p.cannotTell(p.zero.failure) // which, unlike err, reads the same each time
+	}
+	p.askPlainly(answer)
+	return nil
+}
+
+// showsLife reports whether a failure is the answer of a server that is up.
+func showsLife(err error) bool {
+	answer, answered := errors.AsType[*source.HTTPError](err)
+	return errors.Is(err, source.ErrMalformed) || answered && answer.Status < http.StatusInternalServerError
+}
+
+func (p *pass) cannotTell(err error) error {
 	return fmt.Errorf("cannot tell whether there is a page 0; give %q its first value in the request, 0 or 1: %w", p.conn.pager.NumberParam, err)
 }
 
@@ -173,7 +221,7 @@ func (p *pass) comparePageOne(ctx context.Context) error {
 		own = own || !p.zero.keys[key]
 	})
 	answer, answered := errors.AsType[*source.HTTPError](err)
-	refused := err != nil && ctx.Err() == nil && (!answered || !turnsAway(answer))
+	refused := err != nil && ctx.Err() == nil && (!answered || mayBlameParameter(answer))
 	filtered := err == nil && !shared && !own // some servers take any parameter for a filter
 	if busts && (refused || filtered) {
 		p.askPlainly(answer)
@@ -206,6 +254,11 @@ func (p *pass) pastCaches() (first address, busts bool) {
 // askPlainly has the request repeated without that parameter, after any wait that its answer asks for.
 func (p *pass) askPlainly(answer *source.HTTPError) {
 	p.zero.plain = true
+	p.keepWait(answer)
+}
+
+// keepWait has the next request wait as long as an answer asks, if there was one.
+func (p *pass) keepWait(answer *source.HTTPError) {
 	if answer != nil && answer.RetryAfter > 0 {
 		p.spent, p.zero.waited = answer, true
 	}

@@ -196,15 +196,21 @@ func TestAnOldPageOneInACacheDoesNotHidePageZero(t *testing.T) {
 }
 
 func TestAServerMayRefuseTheParameterThatPassesACache(t *testing.T) {
-	refusals := []reply{{status: 400}, {status: 400, header: []string{"Retry-After", "60"}}, ok(`{"error":"unknown parameter"}`), ok(array())}
+	refusals := []reply{
+		{status: 400}, {status: 400, header: []string{"Retry-After", "60"}}, ok(`{"error":"unknown parameter"}`), ok(array()),
+		{status: 401}, // a signature covers every parameter but the page's
+		{status: 500}, {status: 500, header: []string{"Retry-After", "60"}},
+	}
 	for _, refusal := range refusals {
 		for _, zero := range []reply{{status: 500}, ok(array(ann, bob))} {
-			r := newRig(t)
-			a := r.api(map[string]reply{"p=0": zero, "p=1": ok(array(ann)), "cache-buster&p=1": refusal, "p=2": ok(array(bob)), "p=3": ok(array())})
-			a.Pages.NumberParam = "p"
-			if r.stepper(a.URL).pass(); r.rows() != ann+bob {
-				t.Errorf("after %v and %v it has %s", zero, refusal, r.rows())
-			}
+			t.Run(fmt.Sprint(zero.status, refusal), func(t *testing.T) {
+				r := newRig(t)
+				a := r.api(map[string]reply{"p=0": zero, "p=1": ok(array(ann)), "cache-buster&p=1": refusal, "p=2": ok(array(bob)), "p=3": ok(array())})
+				a.Pages.NumberParam = "p"
+				if r.stepper(a.URL).pass(); r.rows() != ann+bob {
+					t.Errorf("it has %s", r.rows())
+				}
+			})
 		}
 	}
 }
