@@ -12,7 +12,7 @@ import (
 // which times the server can have given since the one before, and those are pulled too.
 //
 // A proxy whose Date is simply late looks the same. Only that span of time is pulled, and not
-// everything after it, so such a proxy costs one small request.
+// everything after it, so on a quiet collection such a proxy costs one small request.
 
 const (
 	// clockSlack is how many milliseconds a document's time may be ahead of a Date from the same
@@ -75,6 +75,9 @@ func (c *conn) pullSpan(ctx context.Context, s span, end checkpoint, w source.Wr
 	for size := firstSpanPage; ; size *= 4 {
 		size = min(size, c.server.PageSize)
 		p, err := c.page(ctx, at, size, w)
+		if p.end.LWT > end.LWT {
+			c.streamed = max(c.streamed, p.end.LWT) // an event up to there could take a row back in time
+		}
 		if err != nil || p.documents == 0 || p.end == end || p.end.LWT > min(s.last.Date+clockSlack, end.LWT) {
 			return err
 		}
@@ -85,8 +88,13 @@ func (c *conn) pullSpan(ctx context.Context, s span, end checkpoint, w source.Wr
 // stepBack pulls after an event has shown that the server's clock is behind the checkpoint. That is
 // the only sign if a proxy dates the responses by a clock of its own.
 func (c *conn) stepBack(ctx context.Context, t token, e event, w source.Writer) (token, error) {
-	if t.Behind == nil || e.end.LWT < t.Behind.LWT {
-		// Changes may have been missed since the last whole pull began.
+	switch {
+	case t.Behind != nil && t.Behind.LWT <= e.end.LWT:
+	case c.lookedBack:
+		t.Behind = new(e.start())
+	default:
+		// Changes may have been missed between the start of the last whole pull and the stream's opening.
+		c.lookedBack = true
 		t.Behind = &checkpoint{LWT: max(e.end.LWT-2*float64(c.server.Reconcile.Milliseconds()), 0)}
 	}
 	t, err := c.catchUp(ctx, t, w)

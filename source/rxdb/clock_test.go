@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -147,6 +148,59 @@ func TestClocksThatOnlyDifferCostLittle(t *testing.T) {
 	}
 }
 
+// The last page of a span goes past its end, and so may bring a write that is newer than the checkpoint.
+func TestAnEventThatASpanHasOvertakenTakesNoRowBackInTime(t *testing.T) {
+	const hour = 3_600_000
+	l := &listener{T: t, streams: make(chan *io.PipeWriter, 2)}
+	var next place // it is written just after the next request for a page
+	env := newEnv(script(func(req *http.Request) (*http.Response, error) {
+		resp, err := l.serve(req)
+		if path.Base(req.URL.Path) == "pull" {
+			l.newest = next
+			resp.Header = http.Header{"Date": {time.UnixMilli(hour).UTC().Format(http.TimeFormat)}}
+		}
+		return resp, err
+	}))
+	env.Clock = &l.clock
+	l.conn = open(t, rxdb.Server{URL: scripted}, env)
+	l.token = fmt.Appendf(nil, `{"id":"m","lwt":%d}`, 9*hour)
+	l.pull(source.Request{})
+	l.pull(source.Request{Wait: true})
+	stream := <-l.streams
+
+	next = place{"x", 9*hour + 2}
+	l.token = step(t, l.conn, source.Request{Token: l.token}, "x")
+	_, _ = io.WriteString(stream, eventAt(9*hour+1, "x"))
+	if l.pull(source.Request{Wait: true}); len(l.pulls) == 0 {
+		t.Error("it wrote the older event over the row")
+	}
+}
+
+// pull leaves in l.pulls only its own requests.
+func (l *listener) pull(req source.Request) {
+	l.Helper()
+	req.Token, l.pulls = l.token, nil
+	result, err := l.conn.Pull(enginetest.Context(l), req, &tape{})
+	check(l, err)
+	l.token = result.Token
+}
+
+// Events that were queued during a long pull or a backoff also lie behind the checkpoint.
+func TestOnlyAStreamsFirstEventFromBehindCostsALongPull(t *testing.T) {
+	const hour = 3_600_000
+	l := newListener(t)
+	l.token = fmt.Appendf(nil, `{"id":"m","lwt":%d}`, 9*hour)
+	l.pull(source.Request{})
+	l.pull(source.Request{Wait: true})
+	stream := <-l.streams
+	for i, want := range []int{6 * hour, 8*hour + 1 - 1000, 8*hour + 2 - 1000} {
+		l.newest = place{"n", float64(9*hour + 1 + i)} // the collection is busy
+		_, _ = io.WriteString(stream, eventAt(8*hour+i, "d"))
+		l.pull(source.Request{Wait: true})
+		equal(t, "the start of the pull", l.pulls[0], fmt.Sprint(want))
+	}
+}
+
 // A proxy may date responses by a clock of its own, and then only an event shows the step.
 func TestAnEventFromBehindTheCheckpointHoldsLaterPullsBack(t *testing.T) {
 	const hour = 3_600_000
@@ -157,10 +211,7 @@ func TestAnEventFromBehindTheCheckpointHoldsLaterPullsBack(t *testing.T) {
 	stream := <-l.streams
 	starts := func(req source.Request, want any) {
 		t.Helper()
-		req.Token, l.pulls = l.token, nil
-		result, err := l.conn.Pull(enginetest.Context(t), req, &tape{})
-		check(t, err)
-		l.token = result.Token
+		l.pull(req)
 		equal(t, "the first of "+strings.Join(l.pulls, " "), l.pulls[0], fmt.Sprint(want))
 	}
 	_, _ = io.WriteString(stream, eventAt(5*hour, "d"))

@@ -26,11 +26,14 @@ type conn struct {
 	read   reading // that token's, with the monotonic time that it cannot store
 	opened float64 // the checkpoint's time when the stream opened
 
+	// lookedBack says that what a step of the clock may have hidden before the stream opened has been pulled.
+	lookedBack bool
+
 	// longest is the most documents that a page has had. A server may cap its pages below PageSize,
 	// so only a shorter page than that is known to be the last.
 	longest int
 
-	streamed float64 // the time of the newest event that was written
+	streamed float64 // the time of the newest write that was taken from an event or a span
 	unpulled int     // documents written from events since the last pull
 }
 
@@ -43,8 +46,9 @@ func (c *conn) Close() error {
 // Pull implements [source.Conn].
 func (c *conn) Pull(ctx context.Context, req source.Request, w source.Writer) (source.Result, error) {
 	// Events that went into a step which was not committed are gone, so it must pull.
-	follows := req.Wait && req.Token != nil && bytes.Equal(req.Token, c.last)
-	c.last = nil
+	committed := req.Token != nil && bytes.Equal(req.Token, c.last)
+	follows := req.Wait && committed
+	c.last, c.lookedBack = nil, c.lookedBack && committed
 	t, err := c.begin(ctx, req.Token, w)
 	switch {
 	case err != nil:
@@ -154,7 +158,7 @@ func (c *conn) follow(ctx context.Context, t token, w source.Writer) (token, err
 	for written := 0; written == 0 || written < queuedEvents && c.stream.ready(); {
 		e, err := c.stream.next(ctx, reconcile)
 		if e.opens {
-			c.opened = at.LWT
+			c.opened, c.lookedBack = at.LWT, false
 		}
 		switch {
 		case err != nil:
