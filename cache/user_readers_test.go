@@ -5,24 +5,30 @@ import (
 	"errors"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
 )
 
-// syncAs starts a run under a key, whose one row is named after that key. gate may hold up its source.
-func (r *rig) syncAs(db *cache.DB, collection, key string, gate *enginetest.Gate) *cache.Run {
-	r.Helper()
+// sourceWithKey returns a source whose one row is named after its key. gate may hold it up.
+func sourceWithKey(key string, gate *enginetest.Gate) enginetest.Source {
 	src := enginetest.Source{
 		Server: new(enginetest.Server), Info: source.Info{Secret: key},
 		Before: func(ctx context.Context, _ enginetest.Call) error { return gate.Pass(ctx) },
 	}
 	src.Server.Commit(enginetest.Put("me", `{"id":1,"k":"`+key+`"}`))
-	return sure(db.Sync(r.Ctx, collection, src))(r)
+	return src
+}
+
+func (r *rig) syncAs(db *cache.DB, collection, key string, gate *enginetest.Gate) *cache.Run {
+	r.Helper()
+	return sure(db.Sync(r.Ctx, collection, sourceWithKey(key, gate)))(r)
 }
 
 func (r *rig) syncedAs(db *cache.DB, collection, key string) *cache.Run {
@@ -79,6 +85,56 @@ func TestReadersWithNoSourceGoOnToANewKey(t *testing.T) {
 	r.OK(run.Close())
 	r.readersShow(r.DB, "new")
 	r.readersShow(other, "new")
+}
+
+// openCountingLooks opens the file, and counts how often that lists the heads of a collection. gate may
+// hold up the making of a generation.
+func (r *rig) openCountingLooks(gate *enginetest.Gate) (*cache.DB, *atomic.Int64) {
+	looks := new(atomic.Int64)
+	return r.Open(cache.Connector(sqltap.Connector(func(ctx context.Context, s sqltap.Statement, run func() error) error {
+		if strings.Contains(s.SQL, "AS led") {
+			looks.Add(1)
+		}
+		if strings.Contains(s.SQL, "INSERT INTO generations") {
+			if err := gate.Pass(ctx); err != nil {
+				return err
+			}
+		}
+		return run()
+	}))), looks
+}
+
+func TestAFollowerDoesNotFailWhileANewKeyIsBeingClaimed(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	var claiming enginetest.Gate
+	db, looks := r.openCountingLooks(&claiming)
+	r.OK(r.syncedAs(db, "c", "old").Close())
+	follower := sure(db.Follow(r.Ctx, "c"))(r)
+
+	claiming.Shut()
+	synced := make(chan error, 1)
+	go func() {
+		_, err := db.Sync(r.Ctx, "c", sourceWithKey("new", new(enginetest.Gate)))
+		synced <- err
+	}()
+	r.UntilHeld(&claiming)
+	before := looks.Load()
+	r.Elapse("the follower has taken a whole turn", 100*time.Millisecond, func() bool { return looks.Load() >= before+2 })
+	status := sure(follower.Status(r.Ctx))(r)
+	claiming.Open(nil)
+	r.OK(errors.Join(<-synced, status.Err))
+	r.shows(follower, "new")
+}
+
+func TestAPeekUnderAKeyOfItsOwnLooksAtNoOtherCollection(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.syncedAs(r.DB, "c", "ann")
+	db, looks := r.openCountingLooks(new(enginetest.Gate))
+	r.syncedAs(db, "orders", "ann")
+	r.shows(db.Peek("c"), "ann")
+	r.Same("the looks", looks.Load(), 1)
 }
 
 func TestReadersWithNoSourceDoNotChooseBetweenTwoKeysInUse(t *testing.T) {

@@ -81,6 +81,18 @@ func (u *users) open(collection, scope string) []string {
 	return nil
 }
 
+// isLast reports whether a user is the last of any collection of a scope.
+func (u *users) isLast(scope, user string) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, use := range u.scopes[scope] {
+		if use.last == user {
+			return true
+		}
+	}
+	return false
+}
+
 // lastOfEach returns the last user of each collection of a scope.
 func (u *users) lastOfEach(scope string) map[string]string {
 	u.mu.Lock()
@@ -124,6 +136,8 @@ func (s *Store) Newest(tx sqlite.Querier, collection, scope string, now time.Tim
 	switch {
 	case shared:
 		return head, false, errTwoUsers
+	case i < 0 && slices.Contains(s.users.open(collection, scope), user):
+		return head, false, nil // the user's session is about to make its head
 	case i < 0:
 		return head, false, errOtherUser
 	}
@@ -146,7 +160,7 @@ func lastUser(heads []store.Candidate) (user string, shared bool) {
 // of a collection that is synced here under another. Any other secret may be this user's own for
 // another server, and a copy with no secret may be public.
 func (s *Store) withoutStrangers(tx sqlite.Querier, heads []store.Candidate, scope string, now time.Time) ([]store.Candidate, error) {
-	if !slices.ContainsFunc(heads, func(c store.Candidate) bool { return userOf(c) != "" }) {
+	if !slices.ContainsFunc(heads, func(c store.Candidate) bool { return userOf(c) != "" && !s.users.isLast(scope, userOf(c)) }) {
 		return heads, nil
 	}
 	own, strangers := s.users.lastOfEach(scope), map[string]bool{}
