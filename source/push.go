@@ -52,6 +52,7 @@ type Mutation struct {
 	Attempted bool
 	// Client names who made it to the server, and Number counts that client's mutations from 1.
 	// Each opening of the file is a new client, so two copies of a file never share a number.
+	// A process that has been paused for over 5 s, and so may be a clone, is a new one too.
 	Client string
 	Number int64
 	// Group names the outbox, and is the same for all its clients.

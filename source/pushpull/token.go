@@ -12,7 +12,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-// watchedClients is how many clients a token remembers. A group gains one at every start.
+// watchedClients is how many clients a token remembers. A group gains one at every start, and after a pause.
 const watchedClients = 8
 
 // A token is what the stored rows reflect.
