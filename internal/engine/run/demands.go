@@ -42,12 +42,12 @@ type demands struct {
 
 type held struct {
 	readers int
-	live    int   // how many of the readers are live queries
-	again   bool  // a reader has asked for it to be loaded again
-	began   int   // the revision of the first hold
-	asked   int   // the revision of the last hold
-	stored  int   // the revision of the last hold that is in the file
-	ticket  int64 // the ticket that the file gave that hold
+	live    int           // how many of the readers are live queries
+	again   bool          // a reader has asked for it to be loaded again
+	began   int           // the revision of the first hold
+	asked   int           // the revision of the last hold
+	stored  int           // the revision of the last hold that is in the file
+	ticket  demand.Ticket // the ticket that the file gave that hold
 }
 
 func (d *demands) mark(key demand.Key) {
@@ -108,13 +108,13 @@ func (d *demands) touch(key demand.Key, now time.Time) bool {
 }
 
 // ticket returns the ticket of the load that answers a hold, once b's claim has it.
-func (d *demands) ticket(key demand.Key, revision int, b *session.Binding) (ticket int64, stored bool) {
+func (d *demands) ticket(key demand.Key, revision int, b *session.Binding) (ticket demand.Ticket, stored bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if h := d.held[key]; h != nil && h.stored >= revision && d.storedIn == b {
 		return h.ticket, true
 	}
-	return 0, false
+	return demand.Ticket{}, false
 }
 
 // since returns every demand, if they have changed after a revision.

@@ -442,7 +442,7 @@ func (rd *Reader) firstReload(b *session.Binding, catalog *demand.Catalog, key d
 func (rd *Reader) loadFailure(n need, b *session.Binding, catalog *demand.Catalog) error {
 	subset, _ := catalog.Find(n.key)
 	ticket, stored := n.run.demands.ticket(n.key, rd.held[n].revision, b)
-	if rd.held[n].told || !stored || !subset.Wanted() || subset.Failed < ticket {
+	if rd.held[n].told || !stored || !subset.Fails(ticket) {
 		return nil
 	}
 	if subset.Settled && !rd.impatient { // its stored rows may do, though someone has asked again since

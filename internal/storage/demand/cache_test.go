@@ -115,3 +115,38 @@ func TestCatalogAdvancesByWhatChanged(t *testing.T) {
 		}))
 	}
 }
+
+// A reader can get its ticket after it has taken its snapshot.
+func TestAForgottenSubsetsFailureIsNotThatOfANewDemand(t *testing.T) {
+	ctx, own := t.Context(), twoClaims(t)[0]
+	term, err := own.Lead(ctx)
+	check(t, err)
+	add := func() (ticket demand.Ticket) {
+		check(t, own.Write(ctx, func(a admit.Admission) (err error) {
+			ticket, err = demand.Add(a, deck(1), false)
+			return err
+		}))
+		return ticket
+	}
+	find := func() (s demand.Subset) {
+		check(t, own.Read(ctx, func(a admit.Admission) error {
+			s, _ = catalogOf(t, a, &own.Subsets).Find(deck(1))
+			return nil
+		}))
+		return s
+	}
+
+	first := add()
+	asked := find()
+	check(t, term.Write(ctx, func(g store.Writer) error { return demand.Fail(g, asked, "not a member", true) }))
+	failed := find()
+	if asked.Fails(first) || !failed.Fails(first) {
+		t.Fatalf("the load has failed: before %v, after %v", asked.Fails(first), failed.Fails(first))
+	}
+
+	check(t, own.Write(ctx, demand.RemoveAll))
+	check(t, term.Write(ctx, func(g store.Writer) error { return demand.Forget(g, []int64{failed.ID}) }))
+	if failed.Fails(add()) {
+		t.Error("a new demand has failed before any load")
+	}
+}

@@ -12,18 +12,17 @@ import (
 // Add stores the admitted claim's demand for a subset, and the subset if it is new.
 // It asks for a load if again is set or the last one failed, unless one is already
 // on its way. It returns the ticket that the next load answers.
-func Add(a admit.Admission, key Key, again bool) (ticket int64, err error) {
+func Add(a admit.Admission, key Key, again bool) (ticket Ticket, err error) {
 	if err := store.ReviseSubsets(a, false); err != nil {
-		return 0, err
+		return Ticket{}, err
 	}
-	var id int64
-	_, err = a.Scan([]any{&id, &ticket}, `INSERT INTO subsets (physical_id, query, used_at, rev) VALUES (?1, ?2, ?3, `+revision+`)
+	_, err = a.Scan([]any{&ticket.subset, &ticket.number}, `INSERT INTO subsets (physical_id, query, used_at, rev) VALUES (?1, ?2, ?3, `+revision+`)
 		ON CONFLICT DO UPDATE SET rev = excluded.rev, used_at = ?3, asked = asked + iif(asked > served, failed = asked, ?4)
 		RETURNING id, asked`, a.PhysicalID(), key, wall.At(a.Now()), again)
 	if err != nil {
-		return 0, err
+		return Ticket{}, err
 	}
-	_, err = a.Exec(`INSERT OR IGNORE INTO demands VALUES (?, ?)`, id, a.ClaimID())
+	_, err = a.Exec(`INSERT OR IGNORE INTO demands VALUES (?, ?)`, ticket.subset, a.ClaimID())
 	return ticket, err
 }
 

@@ -84,6 +84,13 @@ type Usage struct {
 // Wanted reports whether a request to load the subset is unanswered.
 func (s Subset) Wanted() bool { return s.Asked > s.Served }
 
+// A Ticket names a request to load a subset. It has the subset's ID, because one that is forgotten
+// and demanded again numbers its requests anew, while a reader's snapshot may still have the old one.
+type Ticket struct{ subset, number int64 }
+
+// Fails reports whether the load that was to answer a ticket has failed, and none has worked since.
+func (s Subset) Fails(t Ticket) bool { return s.ID >= t.subset && s.Wanted() && s.Failed >= t.number }
+
 // Invalid reports whether its stored rows are to be fetched again.
 func (s Subset) Invalid() bool { return s.Invalidated > s.Served }
 
