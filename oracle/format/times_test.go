@@ -161,3 +161,26 @@ func TestSuchAReadGetsTheStoredRowsIfItsLoadFails(t *testing.T) {
 	check(t, err)
 	equal(t, "found", fmt.Sprint(rows), "[{2} {3}]")
 }
+
+func TestARowOfSuchASubsetIsReadByKeyOffline(t *testing.T) {
+	ctx, dir := enginetest.Context(t), copyOf(t, 1)
+	file := filepath.Join(dir, cacheFile)
+	column(t, file, `UPDATE subsets SET query = json_set(query, '$.table', 'elsewhere' || id) WHERE id != 1 RETURNING 1`)
+	column(t, file, `UPDATE subsets SET query = ?, boundary = NULL WHERE id = 1 RETURNING 1`, string(must(json.Marshal(query.Eq("id", 3)))))
+	db := reopen(t, dir)
+	get := func(when string, from cache.Collection[json.RawMessage]) {
+		if _, err := from.Get(ctx, "3"); err != nil {
+			t.Errorf("%s: %v", when, err)
+		}
+	}
+	get("with no run", raw(db.Peek("tickets")))
+
+	run := syncTickets(t, db, script{load: func(context.Context, source.LoadRequest, source.Writer) (source.Result, error) {
+		return source.Result{}, errOffline
+	}})
+	get("in a run", raw(run))
+
+	check(t, run.Invalidate(ctx, query.Eq("id", 3)))
+	found(t, raw(run), query.Eq("id", 3))
+	get("after a load has failed", raw(run))
+}

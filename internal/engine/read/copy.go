@@ -268,16 +268,37 @@ func (s *Copy) Get(table, key string) ([]byte, error) {
 			return value, err
 		}
 	}
-	// A row that a settled subset holds is right, whichever query asked for it.
-	q, row := query.ByKey(key).From(table), &match.Row{Key: key, Value: value}
-	if value != nil {
-		for subset := range s.Catalog.Holding(table, row) {
-			if !subset.Wanted() {
-				q = subset.Query
-				break
-			}
-		}
+	q, err := s.queryFor(table, &match.Row{Key: key, Value: value})
+	if err != nil {
+		return nil, err
 	}
 	_, err = s.Require(q)
 	return value, err
+}
+
+// queryFor returns the query that a read of one row depends on. A row that a settled subset holds is right,
+// whichever query asked for it. If that subset could not be loaded again, its row is still the best that
+// there is offline. A source that answers is asked for the row alone.
+func (s *Copy) queryFor(table string, row *match.Row) (query.Query, error) {
+	alone := query.ByKey(row.Key).From(table)
+	if row.Value == nil {
+		return alone, nil
+	}
+	var stale *demand.Shape
+	for subset := range s.Catalog.Holding(table, row) {
+		if !subset.Wanted() {
+			return subset.Query, nil
+		}
+		if subset.Failed > subset.Served {
+			stale = subset.Shape
+		}
+	}
+	if stale == nil {
+		return alone, nil
+	}
+	state, err := store.ReadState(s.Admission())
+	if err != nil || state.Failure == "" && s.Reached != nil && s.Reached(state) {
+		return alone, err
+	}
+	return stale.Query, nil
 }
