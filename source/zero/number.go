@@ -6,10 +6,13 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/query"
 )
 
-// checkNumbers fails if JSON has an integer that zero-cache would change on its way to the API
-// server, since it reads every number as a double.
+// checkNumbers fails if JSON has an integer or a long decimal that zero-cache would change on its way
+// to the API server, since it reads every number as a double.
 func checkNumbers(text []byte) error { return checkValue(gjson.ParseBytes(text)) }
 
 func checkValue(value gjson.Result) (err error) {
@@ -19,7 +22,13 @@ func checkValue(value gjson.Result) (err error) {
 			err = checkValue(member)
 			return err == nil
 		})
-	case value.Type == gjson.Number && !strings.ContainsAny(value.Raw, ".eE") && strconv.FormatFloat(value.Num, 'f', -1, 64) != value.Raw:
+	case value.Type != gjson.Number:
+	case strings.ContainsAny(value.Raw, ".eE"):
+		n, _ := query.ParseValue([]byte(value.Raw)) // it is JSON
+		if rowjson.Rounded(n) != n {
+			err = fmt.Errorf("zero-cache would round the decimal %.40s; pass it as a string, or round it to a float64", value.Raw)
+		}
+	case strconv.FormatFloat(value.Num, 'f', -1, 64) != value.Raw:
 		err = fmt.Errorf("zero-cache would round the integer %.40s; pass it as a string", value.Raw)
 	}
 	return err

@@ -1,6 +1,7 @@
 package zero_test
 
 import (
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -31,6 +32,7 @@ func TestBadSettings(t *testing.T) {
 		"either":            func(s *zero.Server) { s.OnDemand = byGroup },
 		"Queries or":        func(s *zero.Server) { s.Queries = nil },
 		"would round":       func(s *zero.Server) { s.Queries[0].Args = object{"ids": []int64{1, 1<<53 + 1}} },
+		"round the decimal": func(s *zero.Server) { s.Queries[0].Args = json.Number("1.000000000000000001") },
 		"needs a name":      func(s *zero.Server) { s.Queries[0].Name = "" },
 		"the argument of t": func(s *zero.Server) { s.Queries[0].Args = byGroup },
 	} {
