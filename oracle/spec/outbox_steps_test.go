@@ -99,7 +99,13 @@ func (w *outboxWorld) send(c outboxCall) {
 }
 
 func (w *outboxWorld) chase(c outboxCall) {
-	w.clock.Add(time.Minute)
+	// The processes go on running meanwhile. A pause would start new clients, which the spec leaves out.
+	for range 60 {
+		w.clock.Add(time.Second)
+		for _, f := range w.files {
+			f.store.Author.Pulse(w.clock.Now())
+		}
+	}
 	w.onOutbox(c, outbox.Box.Chase)
 }
 
