@@ -12,7 +12,10 @@ import (
 	"github.com/claimcache/claimcache/cache"
 	"github.com/claimcache/claimcache/internal/testkit/enginetest"
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
+	"github.com/claimcache/claimcache/mutate"
 	"github.com/claimcache/claimcache/query"
+	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/poll"
 )
 
 func TestTwoDBsInABubbleWakeEachOtherAtOnce(t *testing.T) {
@@ -34,6 +37,26 @@ func TestTwoDBsInABubbleWakeEachOtherAtOnce(t *testing.T) {
 			// A wait for the write lock may take a few virtual milliseconds. The next poll is at least 500 away.
 			r.Same("the other DB saw the commit before it polled", time.Since(began) < 250*time.Millisecond, true)
 			time.Sleep(1500 * time.Millisecond)
+		}
+	})
+}
+
+// A paused process takes a new client. If an idle one did, each of its writes would leave a row on the server.
+func TestAnIdleProcessStaysOneClient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		src := poll.Func[keyedRow]{Name: "todos", Key: []string{"id"}, Rows: func(context.Context) ([]keyedRow, error) { return nil, nil }}
+		numbers := make(chan int64)
+		send := cache.Send(func(_ context.Context, m source.Mutation) (source.Receipt, error) {
+			numbers <- m.Number
+			return source.Receipt{}, nil
+		})
+		run := sure(enginetest.Open(t, enginetest.Path(t)).Sync(t.Context(), "todos", src, send))(t)
+		for want := int64(1); want <= 2; want++ {
+			sure(run.Mutate(t.Context(), mutate.Delete("", "a")))(t)
+			if got := <-numbers; got != want {
+				t.Fatalf("mutation %d has the number %d", want, got)
+			}
+			time.Sleep(time.Minute)
 		}
 	})
 }
