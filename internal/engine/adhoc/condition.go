@@ -68,7 +68,6 @@ func (t *table) keyCondition(next term, value driver.Value, compares comparisons
 }
 
 func numberCondition(field string, next term, number any, about float64, compares comparisons) (q query.Query) {
-	booleans := query.In(field, false, true)
 	// SQL rounds an integer past 64 bits and a long decimal, so any that lies between the floats on either side
 	// may equal the number. None is rounded past a number that a float holds, which spares a strict bound.
 	strict := next.op == vtab.OpGT || next.op == vtab.OpLT
@@ -84,7 +83,7 @@ func numberCondition(field string, next term, number any, about float64, compare
 			below = query.Lte(field, least)
 		}
 		if about > 1 {
-			below = query.Or(below, booleans)
+			below = query.Or(below, query.In(field, false, true))
 		}
 		return query.Not(below)
 	case vtab.OpLT, vtab.OpLE:
@@ -93,7 +92,7 @@ func numberCondition(field string, next term, number any, about float64, compare
 			q = query.Lt(field, greatest)
 		}
 		if about >= 0 {
-			q = query.Or(q, booleans)
+			q = query.Or(q, query.In(field, false, true))
 		}
 	default:
 		q = query.Eq(field, number)
