@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -49,6 +50,9 @@ type rig struct {
 	store  authority.Store
 	server *authority.Server
 	url    string
+
+	serving int // requests, each for as long as its socket lasts
+	served  *sync.Cond
 }
 
 func sqlite(t *testing.T) authority.Store {
@@ -95,12 +99,34 @@ func open(t *testing.T, store authority.Store, config authority.Config) *rig {
 
 func start(t *testing.T, store authority.Store, config authority.Config) *rig {
 	r := open(t, store, config)
-	front := httptest.NewServer(zero.Handler(r.server, zero.Config{
+	handler := zero.Handler(r.server, zero.Config{
 		Origins: []string{"https://*.example.com"}, Keys: map[string][]string{"links": {"task", "note"}},
+	})
+	r.served = sync.NewCond(new(sync.Mutex))
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		r.countServing(1)
+		defer r.countServing(-1)
+		handler.ServeHTTP(w, req)
 	}))
 	t.Cleanup(front.Close)
 	r.url = front.URL + "/zero"
 	return r
+}
+
+func (r *rig) countServing(more int) {
+	r.served.L.Lock()
+	defer r.served.L.Unlock()
+	r.serving += more
+	r.served.Broadcast()
+}
+
+// awaitSockets returns once the server has at most n. It learns of a tab's Close a moment later.
+func (r *rig) awaitSockets(n int) {
+	r.served.L.Lock()
+	defer r.served.L.Unlock()
+	for r.serving > n {
+		r.served.Wait()
+	}
 }
 
 func (r *rig) ok(err error) {

@@ -34,6 +34,7 @@ func TestOnlySoManyIdleSchemasAreKept(t *testing.T) {
 		r.ok(r.server.Prune(r.ctx, history))
 		away[0].connect(put("n", notes())).Close() // none is idle yet
 
+		r.awaitSockets(1) // one that is still open would renew its schema at the next commit
 		r.clock.Jump(2 * history)
 		r.note("b", "ann")
 		connected.gets("n", "notes/a notes/b")
