@@ -125,7 +125,7 @@ func (r *readers) touchSlot(table string, field slotField, row *match.Row, s spa
 		if err != nil || !q.matcher.Matches(row) {
 			continue
 		}
-		if at := row.Position(q.Order); q.Start == nil || match.Compare(q.Order, at, *q.Start) > 0 {
+		if at := row.Position(q.Order); match.PastStart(q.Query, at) {
 			err = r.touchWindows(q, at, s)
 		}
 	}
