@@ -110,7 +110,8 @@ func TestAFollowerDoesNotFailWhileANewKeyIsBeingClaimed(t *testing.T) {
 	var claiming enginetest.Gate
 	db, looks := r.openCountingLooks(&claiming)
 	r.OK(r.syncedAs(db, "c", "old").Close())
-	follower := sure(db.Follow(r.Ctx, "c"))(r)
+	// A renewal would wait for the write lock that the gate holds, so none may fall due.
+	follower := sure(db.Follow(r.Ctx, "c", cache.Lifetime(24*time.Hour)))(r)
 
 	claiming.Shut()
 	synced := make(chan error, 1)
