@@ -138,7 +138,7 @@ func TestKeyMayRepeatOnlyAcrossPages(t *testing.T) {
 	const renamed = `{"id":2,"name":"Rob"}`
 	r := newRig(t)
 	a := r.api(map[string]reply{"": ok(array(ann, bob), "Link", "<?2>; rel=next"), "2": ok(array(renamed, cy))})
-	r.passes(a.URL, 4, ann+renamed+cy) // a first load counts each write
+	r.passes(a.URL, 6, ann+renamed+cy) // a first load counts the writes of both its looks
 	r.passes(a.URL, 0, ann+renamed+cy)
 	a.set("2", ok(array(cy, bob, cy)))
 	_ = r.fails(a.URL, source.ErrDuplicateKey, `"3"`)
@@ -280,6 +280,51 @@ func TestTotalThatChangesCausesAnotherLook(t *testing.T) {
 	r.expectLog(l, "0 2 0 2")
 	if !r.has(3) {
 		t.Errorf("the second look did not bring row 3: %v", r.copied())
+	}
+}
+
+func TestPageCountThatFallsCausesAnotherLook(t *testing.T) {
+	r, l := newRig(t), &list{size: 2}
+	src := r.serve(l, 5)
+	l.before = func(w http.ResponseWriter, offset int) bool {
+		if offset > 0 {
+			l.change(1, true)
+		}
+		w.Header().Set("X-Total-Pages", fmt.Sprint((len(l.alive())+1)/2))
+		return false
+	}
+	r.must(r.stepper(src).pull())
+	r.expectLog(l, "0 2 0 2")
+	if !r.has(3) {
+		t.Errorf("the second look did not bring row 3: %v", r.copied())
+	}
+}
+
+// An edit moves a row to one end of the list, which leaves the total as it was.
+func TestRowThatComesTwiceCausesAnotherLook(t *testing.T) {
+	for name, c := range map[string]struct {
+		list  *list
+		asked string
+	}{
+		"oldest first":    {&list{}, "0 2 4 0 2 4"},
+		"newest first":    {&list{descending: true}, "0 2 4 0 2 4"},
+		"by the last row": {&list{style: byLastRow}, "0 0 0"}, // nothing slides past such a cursor
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, l := newRig(t), c.list
+			l.size, l.byTime, l.totals = 2, true, l.style != byLastRow
+			s := r.stepper(r.serve(l, 5))
+			l.before = func(http.ResponseWriter, int) bool {
+				if len(l.log) == 2 {
+					l.change(1, false)
+					l.before = nil
+				}
+				return false
+			}
+			r.must(s.pull())
+			r.expectLog(l, c.asked)
+			r.expectCopy(l)
+		})
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/jsonstream"
@@ -19,6 +20,9 @@ const (
 
 // rememberedPages is the most pages whose validators are kept in memory.
 const rememberedPages = 100_000
+
+// rememberedKeys is about the most keys that a look keeps, to find one that comes twice. Each takes 8 bytes.
+const rememberedKeys = 1_000_000
 
 // errCircle marks the errors of pages that lead back to one already read.
 var errCircle = errors.New("the pages form a loop")
@@ -45,7 +49,7 @@ type look struct {
 	// Total is the lowest number of rows that a page has given for the whole list, and TotalName where.
 	Total      int    `json:"total,omitempty"`
 	TotalName  string `json:"total_name,omitempty"`
-	TotalMoved bool   `json:"total_moved,omitempty"`
+	TotalMoved bool   `json:"total_moved,omitempty"` // or the number of pages has fallen
 
 	ended     bool
 	final     bool            // the server itself said that the list had ended
@@ -53,6 +57,7 @@ type look struct {
 	pageCount sign            // the number of pages that the latest response gave
 	visited   map[uint64]bool // the hashes of the positions so far
 	contents  map[uint64]bool // the Keys of those pages
+	rowKeys   []uint64        // the hashes of the keys on the pages that were read
 	validated []page          // the pages that have a validator
 	spared    uint64          // the sum of the hashes of the keys whose rows were not written
 	unread    bool            // the latest page was not read, so its next position is from memory
@@ -114,7 +119,15 @@ func (l *look) add(p page) error {
 
 // note keeps what a page that was read says about the whole list.
 func (l *look) note(r *reading) {
-	l.LastKey, l.pageCount = r.lastKey, r.said(saysPages)
+	if !r.repeats && len(l.rowKeys) < rememberedKeys { // a whole page comes again only past the end
+		l.rowKeys = append(l.rowKeys, r.keys...)
+	}
+	pages := r.said(saysPages)
+	before, _ := l.pageCount.count()
+	if n, counted := pages.count(); counted && n < before && r.rows > 0 {
+		l.TotalMoved = true
+	}
+	l.LastKey, l.pageCount = r.lastKey, pages
 	total := r.said(saysTotal)
 	n, counted := total.count()
 	switch {
@@ -124,6 +137,22 @@ func (l *look) note(r *reading) {
 	case n != l.Total && (n != r.rows || l.Total != l.Largest): // or else the field counts one page's rows
 		l.Total, l.TotalMoved = min(l.Total, n), true
 	}
+}
+
+// mayHaveSlid reports whether a look that has ended shows by itself that rows moved between its pages. A row
+// that moves leaves the totals as they were, but makes itself or another come twice. That hides no row from a
+// cursor which is a field of the last one.
+func (l *look) mayHaveSlid(g *pager) bool {
+	if l.TotalMoved || g.inRow.name != "" {
+		return l.TotalMoved
+	}
+	slices.Sort(l.rowKeys)
+	for i := 1; i < len(l.rowKeys); i++ {
+		if l.rowKeys[i] == l.rowKeys[i-1] {
+			return true
+		}
+	}
+	return false
 }
 
 // shortfall returns how many rows a look that has ended lacks by the server's own totals, and

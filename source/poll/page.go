@@ -199,6 +199,9 @@ func (p *pass) readPage(ctx context.Context, resp *http.Response, known page) er
 	doc, err := layout.read(resp.Body, func(key string, row json.RawMessage) error {
 		r.lastKey = hashOf(key)
 		got.Keys += r.lastKey
+		if len(r.keys) < largestPage {
+			r.keys = append(r.keys, r.lastKey)
+		}
 		_, _ = content.Write(row)
 		if c.pager.inRow.name != "" {
 			lastRow = append(lastRow[:0], row...)

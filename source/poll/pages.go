@@ -180,8 +180,9 @@ type reading struct {
 	envelope
 	resp    *http.Response
 	rows    int
-	lastKey uint64 // the hash of the last row's key
-	repeats bool   // an earlier page had just the same keys
+	lastKey uint64   // the hash of the last row's key
+	keys    []uint64 // the hashes of its keys, or of the first ones in a download
+	repeats bool     // an earlier page had just the same keys
 }
 
 // noteHeaders adds what the response's headers say to r.

@@ -18,7 +18,8 @@ import (
 //
 //  1. It looks through the pages, and writes their rows. It sets a checkpoint after each.
 //  2. Pages are no snapshot, so it looks again before it relies on having missed no row: to
-//     delete one, to move the bookmark, to confirm a write, or for WaitFresh. The rows of all looks count.
+//     delete one, to move the bookmark, to confirm a write, or for WaitFresh. It also does if the look
+//     itself shows that rows have slid. The rows of all looks count.
 //  3. If the list does not stand still, it keeps the rows that it missed and leaves the
 //     bookmark where it was, for a later pass to decide.
 type pass struct {
@@ -283,7 +284,7 @@ func (p *pass) conclude(ctx context.Context) (result outcome, done bool, err err
 	switch {
 	case l.cutOff || absent.rows > 0 || p.confirm || p.fresh && !p.firstLoad || short != nil:
 		wanted = maxLooks
-	case l.TotalMoved || p.movesBookmark():
+	case p.movesBookmark() || !still && l.mayHaveSlid(&p.conn.pager):
 		wanted = 2
 	}
 	if !still && p.looks < wanted {

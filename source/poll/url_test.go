@@ -76,12 +76,6 @@ func TestPages(t *testing.T) {
 		"a 404 once the total is reached": {"data", poll.Pages{NumberParam: "p"}, map[string]reply{
 			"p=1": envelope(`"total":2`, ann), "p=2": envelope(`"total":2`, bob),
 		}, "?p=1 ?p=2 ?p=3"},
-		"a 400 after a short page": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
-			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": {status: 400},
-		}, "?p=1 ?p=2 ?p=3 ?p=0"},
-		"the last page again, past the end": {"", poll.Pages{NumberParam: "p"}, map[string]reply{
-			"p=1": ok(array(ann, bob)), "p=2": ok(array(bob)), "p=3": ok(array(bob)),
-		}, "?p=1 ?p=2 ?p=3 ?p=0"},
 		"a flag that may be data": {"data", poll.Pages{Next: "next"}, map[string]reply{
 			"": envelope(`"truncated":false,"next":"?2"`, ann), "2": envelope(`"has_more":false,"next":"?3"`, bob),
 		}, "? ?2"},
@@ -95,6 +89,18 @@ func TestPages(t *testing.T) {
 			a.Array, a.Pages = c.array, c.pages
 			r.passes(a.URL, 2, ann+bob)
 			r.expectAsked(a, c.asked)
+		})
+	}
+}
+
+func TestListEndsAfterAShortPage(t *testing.T) {
+	for name, pastTheEnd := range map[string]reply{"a 400": {status: 400}, "the last page again": ok(array(cy))} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.api(map[string]reply{"p=1": ok(array(ann, bob)), "p=2": ok(array(cy)), "p=3": pastTheEnd})
+			a.Pages.NumberParam = "p"
+			r.passes(a.URL, 3, ann+bob+cy)
+			r.expectAsked(a, "?p=1 ?p=2 ?p=3 ?p=0")
 		})
 	}
 }
