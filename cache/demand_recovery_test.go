@@ -125,3 +125,74 @@ func TestAPrivateRunThatHasShownNothingTakesTheHeadAsItStands(t *testing.T) {
 		c.wantFound(inDeck(2), 4, 5, 6)
 	})
 }
+
+func TestAPolledSubsetThatTheHeadHasNotLoadedAgainDoesNotGoBack(t *testing.T) {
+	t.Parallel()
+	for _, way := range []string{"the run moves", "its claim expires again", "the subset is refused"} {
+		t.Run(way, func(t *testing.T) {
+			peer := newCardRun(t, refetchedCards, cache.Lifetime(100*time.Hour), cache.Lease(100*time.Hour))
+			c := peer.peer().sync("cards", refetchedCards, cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+				<-ctx.Done()
+				return source.Receipt{}, ctx.Err()
+			}))
+			ours := c.watchEagerly(inDeck(2)).want(4, 5, 6)
+			head := c.head().PhysicalID
+			down := failCalls(isLoad, errCardsDown)
+			peer.hook(down, nil)
+			c.server.Commit(dropCard(4))
+			c.Clock.Jump(25 * time.Hour)
+			c.status()
+			ours.want(5, 6)
+
+			c.hook(down, nil)
+			switch way {
+			case "the run moves":
+				ours.stop()
+			case "its claim expires again":
+				c.OK(peer.Close())
+				c.Clock.Jump(25 * time.Hour)
+				ours.stop()
+			case "the subset is refused":
+				peer.hook(failCalls(isLoad, source.Permanent(errCardsDown)), nil)
+			}
+			c.Elapse("the run is on the head", time.Second, func() bool { return c.status().PhysicalID == head })
+			c.Ticking()
+			if way == "the subset is refused" {
+				c.Is(ours.failure(), cache.ErrNotReady)
+				ours.stop()
+			}
+			c.OK(c.WaitFresh(c.Ctx))
+			c.Is(errOnly(c.Find(c.Ctx, inDeck(2))), cache.ErrNotReady)
+			c.Is(errOnly(c.Get(c.Ctx, "4")), cache.ErrNotReady)
+			c.peer().sync("cards", refetchedCards).hook(down, nil).wantFound(inDeck(2), 4, 5, 6)
+			sure(c.Mutate(c.Ctx, mutate.Update("", "4", map[string]int{"rank": 41})))(t)
+			c.Is(errOnly(c.Get(c.Ctx, "4")), cache.ErrNotReady)
+
+			peer.hook(nil, nil)
+			c.hook(nil, nil)
+			c.Until("the subset is loaded again", func() bool { return errOnly(c.Find(c.Ctx, inDeck(2))) == nil })
+			peer.hook(down, nil)
+			c.hook(down, nil)
+			c.OK(c.Invalidate(c.Ctx, inDeck(2)))
+			c.wantFound(inDeck(2), 5, 6)
+		})
+	}
+}
+
+func TestARunThatHasLoadedNothingInPrivateReadsPolledSubsetsOffline(t *testing.T) {
+	t.Parallel()
+	peer := newCardRun(t, refetchedCards, cache.Lifetime(100*time.Hour), cache.Lease(100*time.Hour))
+	c := peer.peer().sync("cards", refetchedCards)
+	c.wantFound(inDeck(2), 4, 5, 6)
+	c.untilDemands(0)
+	head := c.head().PhysicalID
+	peer.hook(failCalls(isLoad, errCardsDown), nil)
+	c.hook(failCalls(isLoad, errCardsDown), nil)
+
+	c.Clock.Jump(25 * time.Hour)
+	c.Elapse("the run is back on the head", time.Second, func() bool {
+		s := c.status()
+		return s.Recoveries > 0 && s.PhysicalID == head
+	})
+	c.wantFound(inDeck(2), 4, 5, 6)
+}

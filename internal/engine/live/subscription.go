@@ -185,10 +185,11 @@ func (sub *Subscription) catchUp(ctx context.Context, copies read.Copies) error 
 }
 
 // covered reports whether every subset that the tree was read from is still there. If
-// one has been evicted, its rows' deletion says nothing about the server.
+// one has been evicted, its rows' deletion says nothing about the server. One that is overdue counts as gone.
 func (sub *Subscription) covered(copies read.Copies) bool {
 	for need := range sub.answer.needs() {
-		if subset, _ := copies[need.Collection].Catalog.Find(need.Key); !subset.Settled {
+		s := copies[need.Collection]
+		if subset, _ := s.Catalog.Find(need.Key); !subset.Settled || s.Overdue.Has(subset) {
 			return false
 		}
 	}

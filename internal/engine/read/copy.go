@@ -90,6 +90,8 @@ type Copy struct {
 	Awaited *demand.Catalog
 	// Reached reports whether the source has answered since the run began. It may be nil.
 	Reached func(store.State) bool
+	// Overdue has the subsets that may be older than rows which the app has had. They answer nothing, offline or not.
+	Overdue demand.Overdue
 
 	// Used lists the subsets that answers came from.
 	Used map[demand.Key]bool
@@ -122,11 +124,11 @@ func (s *Copy) Require(q query.Query) (demand.Subset, error) {
 	if s.Whole() {
 		return demand.Subset{Shape: &demand.Shape{}}, nil
 	}
-	subset, found := s.Catalog.Cover(q)
+	subset, found := s.Catalog.CoverAvoiding(q, s.Overdue)
 	switch {
 	case !found:
 		return subset, s.lack(demand.KeyOf(q), false)
-	case s.awaits(subset):
+	case s.awaits(subset), s.Overdue.Has(subset):
 		return subset, s.lack(subset.Key, false)
 	case s.Awaited != nil && subset.Failure == store.NotReloaded && s.Reached != nil:
 		// Its rows are the best that there is offline, but a source that answers may have others.
@@ -262,18 +264,38 @@ func (s *Copy) Get(table, key string) ([]byte, error) {
 	if err != nil || s.Whole() {
 		return value, err
 	}
+	confirmed := value
 	if s.Rows.Overlaid() {
-		if confirmed, err := s.Confirmed().Rows.Get(table, key); err != nil || !bytes.Equal(confirmed, value) {
-			// A pending mutation has written this row, so the answer does not depend on what is loaded.
-			return value, err
+		if confirmed, err = s.Confirmed().Rows.Get(table, key); err != nil {
+			return nil, err
 		}
 	}
-	q, err := s.queryFor(table, &match.Row{Key: key, Value: value})
+	row := &match.Row{Key: key, Value: confirmed}
+	if !bytes.Equal(confirmed, value) && (value == nil || !s.onlyOverdueHold(table, row)) {
+		// A pending mutation has written this row, so the answer does not depend on what is loaded.
+		return value, nil
+	}
+	q, err := s.queryFor(table, row)
 	if err != nil {
 		return nil, err
 	}
 	_, err = s.Require(q)
 	return value, err
+}
+
+// onlyOverdueHold reports whether a confirmed row is stored for overdue subsets alone. Its fields may then be
+// too old to show, even through a pending mutation.
+func (s *Copy) onlyOverdueHold(table string, row *match.Row) (held bool) {
+	if len(s.Overdue) == 0 || row.Value == nil {
+		return false
+	}
+	for subset := range s.Catalog.Holding(table, row) {
+		if !s.Overdue.Has(subset) {
+			return false
+		}
+		held = true
+	}
+	return held
 }
 
 // queryFor returns the query that a read of one row depends on. A row that a settled subset holds is right,
@@ -289,7 +311,7 @@ func (s *Copy) queryFor(table string, row *match.Row) (query.Query, error) {
 		if !subset.Wanted() {
 			return subset.Query, nil
 		}
-		if subset.Failed > subset.Served {
+		if subset.Failed > subset.Served && !s.Overdue.Has(subset) {
 			stale = subset.Shape
 		}
 	}

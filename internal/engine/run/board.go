@@ -5,6 +5,7 @@ import (
 
 	"github.com/claimcache/claimcache/internal/engine/feed"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/demand"
 	"github.com/claimcache/claimcache/internal/storage/store"
 )
 
@@ -20,10 +21,11 @@ type facts struct {
 	seen observation
 
 	// The coordinator posts these.
-	leading    bool          // it has started a feeder
-	catchingUp bool          // reads are to wait; see catchUp
-	barred     error         // why reads are to fail, whatever is stored
-	trouble    *feed.Failure // why it cannot use the file
+	leading    bool           // it has started a feeder
+	catchingUp bool           // reads are to wait; see catchUp
+	barred     error          // why reads are to fail, whatever is stored
+	overdue    demand.Overdue // see noteOverdue
+	trouble    *feed.Failure  // why it cannot use the file
 	recoveries int64
 }
 

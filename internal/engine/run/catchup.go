@@ -75,6 +75,9 @@ func (c *coordinator) advanceCatchUp(ctx context.Context) error {
 		return err
 	}
 	if fresh {
+		if err := c.noteOverdue(ctx, b); err != nil {
+			return err
+		}
 		c.ahead = state.Role != generation.Head
 		c.endCatchUp()
 		return nil
@@ -84,5 +87,21 @@ func (c *coordinator) advanceCatchUp(ctx context.Context) error {
 		cause = fmt.Errorf("%w: %w", errBehind, cause)
 	}
 	c.bar(cause)
+	return nil
+}
+
+// noteOverdue comes before the run reads a head that has just got fresh, if it may have been ahead of that head.
+// A source with no stream gets fresh by invalidating every subset and loading those that are demanded. The
+// rest may still be older than rows that the run has shown, so it must not fall back on them when their load fails.
+func (c *coordinator) noteOverdue(ctx context.Context, head *session.Binding) error {
+	if !c.run.config.Feed.Info.Refetch {
+		return nil
+	}
+	there, err := readStanding(ctx, head)
+	if err != nil {
+		return err
+	}
+	overdue := c.run.board.read().overdue.With(there.catalog)
+	c.run.board.post(func(f *facts) { f.overdue = overdue })
 	return nil
 }

@@ -93,7 +93,7 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 	case askHead:
 		return to, c.askHead(ctx, from)
 	case adoptHead:
-		return to, c.adoptHead(ctx, p.there.Served >= p.ticket)
+		return to, c.adoptHead(ctx, p)
 	default:
 		return to, nil
 	}
@@ -133,11 +133,16 @@ func (c *coordinator) askHead(ctx context.Context, from *session.Binding) error 
 	return err
 }
 
-// adoptHead binds the second claim. fresh says that the head has answered the move's ticket.
-func (c *coordinator) adoptHead(ctx context.Context, fresh bool) error {
+// adoptHead binds the second claim.
+func (c *coordinator) adoptHead(ctx context.Context, p passage) error {
+	to, fresh := c.move.to, p.there.Served >= p.ticket
+	if fresh && (c.ahead || p.here.Version > 0) {
+		if err := c.noteOverdue(ctx, to); err != nil {
+			return err
+		}
+	}
 	c.ahead = c.ahead && !fresh
 	c.beginCatchUp()
-	to := c.move.to
 	c.move = move{}
 	err := c.session.Adopt(ctx, to)
 	c.session.Log.Info("moved to the head", "physical_id", to.Generation.PhysicalID)

@@ -291,6 +291,9 @@ func (rd *Reader) take(bindings []*session.Binding, admissions []admit.Admission
 		if !s.Whole() {
 			s.Reached = r.confirmed
 		}
+		if !s.Whole() && !rd.req.Unshown {
+			s.Overdue = r.board.read().overdue
+		}
 		s.Show(rd.req)
 		taken[i] = s
 	}

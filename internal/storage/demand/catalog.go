@@ -73,7 +73,10 @@ func (c *Catalog) Holding(table string, row *match.Row) iter.Seq[Subset] {
 
 // Cover returns a settled subset that has all the rows of q. It prefers one that
 // nobody has asked to load again.
-func (c *Catalog) Cover(q query.Query) (best Subset, found bool) {
+func (c *Catalog) Cover(q query.Query) (best Subset, found bool) { return c.CoverAvoiding(q, nil) }
+
+// CoverAvoiding is [Catalog.Cover], but returns an overdue subset only if there is no other.
+func (c *Catalog) CoverAvoiding(q query.Query, overdue Overdue) (best Subset, found bool) {
 	if s, ok := c.Find(KeyOf(q)); ok && s.Settled && !s.Wanted() {
 		return s, true
 	}
@@ -83,7 +86,9 @@ func (c *Catalog) Cover(q query.Query) (best Subset, found bool) {
 			if !s.Wanted() {
 				return s, true
 			}
-			best, found = s, true
+			if !found || !overdue.Has(s) {
+				best, found = s, true
+			}
 		}
 	}
 	return best, found

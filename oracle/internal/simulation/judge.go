@@ -88,11 +88,8 @@ func (l *life) promise(f floor) {
 
 // floorAt returns what a read that began then must respect.
 func (l *life) floorAt(began moment) floor {
-	switch s := l.sim; {
-	case !s.World.partial() || l.file.generations <= 1:
+	if !l.sim.World.partial() || l.file.generations <= 1 {
 		return began.file
-	case s.World == PollSubsets && l.lostClaims.Load() > 0 && s.cutOff():
-		return floor{} // a subset of the head that cannot be loaded again is read as it is stored
 	}
 	return began.own // other runs may be on other generations
 }
