@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"time"
 
 	"github.com/claimcache/claimcache/authority/internal/duplex"
 	"github.com/claimcache/claimcache/authority/internal/store"
@@ -30,16 +31,23 @@ func (d duplexServer) Explain(ctx context.Context, fault error) string {
 	return "the server cannot do this now, and its log says why " + reference
 }
 
+func (d duplexServer) Signals() bool { return d.server.db.Notify != "" }
+
 func (d duplexServer) Tell(ctx context.Context, note []byte) error {
 	s := d.server
-	if s.db.Notify == "" || len(note) > passable {
-		return nil
-	}
 	sealed := s.noteOf(announcement{Relayed: note}, nil)
-	if len(sealed) > store.NoteBytes {
+	if d.Signals() {
+		return s.db.Tell(ctx, sealed)
+	}
+	return s.db.Post(ctx, sealed, s.config.Clock.Now())
+}
+
+func (d duplexServer) Collect(ctx context.Context, within time.Duration) error {
+	if d.Signals() {
 		return nil
 	}
-	return s.db.Tell(ctx, sealed)
+	s := d.server
+	return s.db.Collect(ctx, s.config.Clock.Now(), within, store.Hearer{Gap: s.missNotes, Message: s.hear})
 }
 
 func (d duplexServer) Look() {
@@ -48,7 +56,7 @@ func (d duplexServer) Look() {
 	}
 }
 
-func (d duplexServer) Hear(heard func(note []byte)) { d.server.listeners.relayTo(heard) }
+func (d duplexServer) Hear(h duplex.Hearer) { d.server.listeners.relayTo(h) }
 
 func (d duplexServer) Connect(r *http.Request, group string) (duplex.Client, string, error) {
 	who, err := d.server.identify(r)

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/claimcache/claimcache/authority/internal/store"
+	"github.com/claimcache/claimcache/authority/internal/duplex"
 	"github.com/claimcache/claimcache/authority/internal/watch"
 	"github.com/claimcache/claimcache/internal/remote/wire"
 )
@@ -21,17 +21,20 @@ import (
 const (
 	// passedOn is how many streams on other replicas a replica remembers having told.
 	passedOn = 100_000
-	// passable is the longest list that may well be compressed into a note.
-	passable = 16 * store.NoteBytes
+	// passable is the longest list that is passed on, since every replica must read each new edition of it.
+	passable = 256 << 10
 )
 
 // A listener is an open poke stream.
 type listener struct {
 	ctx     context.Context // of its request
-	who     Identity
 	watcher *watch.Watcher
 	lost    chan struct{} // holds one if word from other replicas may have been lost
-	edition edition       // that it follows, under the lock of its listeners
+
+	// What it follows, under the lock of its listeners.
+	edition edition
+	who     Identity
+	subject func(Identity) watch.Subject
 }
 
 // An edition tells one state of a client's interest from the next.
@@ -48,7 +51,7 @@ type announcement struct {
 	Edition  edition
 	Reached  watch.Place
 	Group    string
-	Who      *Identity    // nil if it is too long to pass on
+	Who      Identity
 	Queries  []wire.Query // nil for the default ones
 	TooLong  bool         // the queries are, so any may be meant
 
@@ -60,22 +63,19 @@ type listeners struct {
 	mu        sync.Mutex
 	here      map[string]*listener
 	elsewhere map[string]edition // the last that was passed on
-	relays    []func(note []byte)
+	relays    []duplex.Hearer
 }
 
-func (ls *listeners) relayTo(heard func(note []byte)) {
+func (ls *listeners) relayTo(h duplex.Hearer) {
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.relays = append(ls.relays, heard)
+	ls.relays = append(ls.relays, h)
 }
 
-func (ls *listeners) relay(note []byte) {
+func (ls *listeners) hearers() []duplex.Hearer {
 	ls.mu.Lock()
-	relays := ls.relays
-	ls.mu.Unlock()
-	for _, heard := range relays {
-		heard(note)
-	}
+	defer ls.mu.Unlock()
+	return ls.relays
 }
 
 func (ls *listeners) add(id string, l *listener) error {
@@ -132,16 +132,15 @@ func (s *Server) announce(a announcement, list []*asked) (here bool) {
 	if l == nil || !a.Edition.replaces(l.edition) {
 		return l != nil
 	}
-	l.edition = a.Edition
-	who := l.who
-	if a.Who != nil {
-		who = *a.Who
+	l.edition, l.who = a.Edition, a.Who
+	group, tooLong := a.Group, a.TooLong
+	l.subject = func(who Identity) watch.Subject {
+		if tooLong {
+			return s.anySubject(l.ctx, who, group)
+		}
+		return s.subjectOf(l.ctx, who, group, list)
 	}
-	if a.TooLong {
-		l.watcher.Follow(s.anySubject(l.ctx, who, a.Group), a.Reached)
-	} else {
-		l.watcher.Follow(s.subjectOf(l.ctx, who, a.Group, list), a.Reached)
-	}
+	l.watcher.Follow(l.subject(l.who), a.Reached)
 	return true
 }
 
@@ -157,7 +156,7 @@ func (p *httpPull) tellListener(ctx context.Context, header string) error {
 	}
 	caller, _ := json.Marshal(p.who) // it has only strings
 	reached := watch.Place{Commit: p.head, View: p.wanted.Digest()}
-	a := announcement{Listener: id, Edition: edition{number, tagOf(caller)}, Reached: reached, Group: p.ClientGroupID, Who: &p.who}
+	a := announcement{Listener: id, Edition: edition{number, tagOf(caller)}, Reached: reached, Group: p.ClientGroupID, Who: p.who}
 	list := p.asked
 	if p.Queries == nil {
 		list = nil
@@ -172,8 +171,8 @@ func (p *httpPull) tellListener(ctx context.Context, header string) error {
 	return nil
 }
 
-// noteOf returns as much of an announcement as fits in a note. That is sealed, since an identity may
-// hold secrets, and the database may log it.
+// noteOf returns an announcement as a note. That is sealed, since an identity may hold secrets, and
+// the database may log it.
 func (s *Server) noteOf(a announcement, list []*asked) []byte {
 	length := 0
 	if list != nil {
@@ -182,21 +181,11 @@ func (s *Server) noteOf(a announcement, list []*asked) []byte {
 	for i, q := range list {
 		a.Queries[i], length = q.call, length+q.bytes
 	}
-	seal := func() []byte {
-		text, _ := json.Marshal(a) // the queries were read from JSON
-		return s.cookies.seal(s.cookies.compress(text))
+	if length > passable {
+		a.Queries, a.TooLong = nil, true
 	}
-	if length <= passable {
-		if note := seal(); len(note) <= store.NoteBytes {
-			return note
-		}
-	}
-	a.Queries, a.TooLong = nil, true
-	if note := seal(); len(note) <= store.NoteBytes {
-		return note
-	}
-	a.Who = nil
-	return seal()
+	text, _ := json.Marshal(a) // the queries were read from JSON
+	return s.cookies.seal(s.cookies.compress(text))
 }
 
 // hear takes a note that another replica has passed on.
@@ -207,8 +196,18 @@ func (s *Server) hear(note []byte) {
 		return
 	}
 	if a.Relayed != nil {
-		s.listeners.relay(a.Relayed)
+		for _, h := range s.listeners.hearers() {
+			h.Heard(a.Relayed)
+		}
 	} else if list, err := expand(a.Queries, nil); err == nil {
 		s.announce(a, list)
+	}
+}
+
+// missNotes says that notes of other replicas may have been lost.
+func (s *Server) missNotes() {
+	s.listeners.lose()
+	for _, h := range s.listeners.hearers() {
+		h.Missed()
 	}
 }

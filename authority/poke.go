@@ -15,18 +15,24 @@ const (
 	pokeEvent = "data: poke\n\n"
 	lostEvent = "event: " + wire.Lost + "\n" + pokeEvent
 	keepAlive = ":\n\n"
+
+	endOfStream = ""
 )
 
 func (s *Server) servePoke(w http.ResponseWriter, r *http.Request, who Identity) error {
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	watcher, err := s.hub.Watch(ctx, s.firstSubject(ctx, who, r.URL.Query().Get(wire.GroupParameter)))
+	group := r.URL.Query().Get(wire.GroupParameter)
+	l := &listener{ctx: ctx, who: who, lost: make(chan struct{}, 1)}
+	l.subject = func(who Identity) watch.Subject { return s.firstSubject(ctx, who, group) }
+	watcher, err := s.hub.Watch(ctx, l.subject(who))
 	if err != nil {
 		return err
 	}
-	defer watcher.Close()
-	l := &listener{ctx: ctx, who: who, watcher: watcher, lost: make(chan struct{}, 1)}
-	if id := r.Header.Get(wire.ListenerHeader); id != "" {
+	l.watcher = watcher
+	defer func() { l.watcher.Close() }() // a new identity may have replaced it
+	id := r.Header.Get(wire.ListenerHeader)
+	if id != "" {
 		if err := s.listeners.add(id, l); err != nil {
 			return err
 		}
@@ -41,20 +47,13 @@ func (s *Server) servePoke(w http.ResponseWriter, r *http.Request, who Identity)
 		_, err := io.WriteString(w, event)
 		return err == nil && stream.Flush() == nil
 	}
-	quiet := s.config.Clock.After(wire.KeepAlive)
-	for event := pokeEvent; write(event); {
-		select {
-		case <-l.watcher.Woken():
-			event = pokeEvent
-		case <-l.lost:
-			event = lostEvent
-		case <-quiet:
-			quiet, event = s.config.Clock.After(wire.KeepAlive), keepAlive
-		case <-ctx.Done():
-			return nil
-		case <-s.stopped:
-			return nil
-		}
+	clock := s.config.Clock
+	p := &pokeStream{
+		listener: l, server: s, request: r, hasID: id != "",
+		woken: watcher.Woken(), quiet: clock.After(wire.KeepAlive), checked: clock.Now(),
+	}
+	for event := pokeEvent; event != endOfStream && write(event); {
+		event = p.next()
 	}
 	return nil
 }

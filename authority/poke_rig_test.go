@@ -24,6 +24,7 @@ func inBubble(t *testing.T, config authority.Config, test func(*testing.T, *auth
 type stream struct {
 	httptest.ResponseRecorder
 	pokes atomic.Int64
+	ended atomic.Bool
 }
 
 func (s *stream) WriteString(event string) (int, error) {
@@ -44,7 +45,10 @@ func (c *client) subscribe(params string) *stream {
 	r.Header.Set("Authorization", c.user)
 	r.Header.Set(wire.ListenerHeader, c.listener)
 	s := new(stream)
-	go c.server.ServeHTTP(s, r)
+	go func() {
+		c.server.ServeHTTP(s, r)
+		s.ended.Store(true)
+	}()
 	equal(c.t, "a poke on subscribing", s.poked(), true)
 	c.pull()
 	return s

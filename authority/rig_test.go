@@ -64,15 +64,19 @@ func increment(ctx context.Context, tx mutate.Tx, key string) error {
 	return tx.Put(ctx, "t", key, counter{c.N + 1})
 }
 
-// open starts a server that gives the table t by default, and any subset on request. Its
+func byHeader(r *http.Request) (authority.Identity, error) {
+	if user := r.Header.Get("Authorization"); user != "" {
+		return authority.Identity{User: user}, nil
+	}
+	return authority.Identity{}, errors.New("no header")
+}
+
+// open starts a server that gives the table t by default, and any subset on request. By default its
 // callers are who their Authorization header says.
 func (p place) open(t testing.TB, config authority.Config) *authority.Server {
 	t.Helper()
-	config.Authenticate = func(r *http.Request) (authority.Identity, error) {
-		if user := r.Header.Get("Authorization"); user != "" {
-			return authority.Identity{User: user}, nil
-		}
-		return authority.Identity{}, errors.New("no header")
+	if config.Authenticate == nil {
+		config.Authenticate = byHeader
 	}
 	config.Mutators = append(config.Mutators,
 		mutate.Define("increment", increment),

@@ -163,7 +163,7 @@ func (s *Server) keepPruning(ctx context.Context) {
 
 func (s *Server) keepFollowing(ctx context.Context) {
 	hearer := store.Hearer{
-		Gap:     func() { s.listeners.lose(); s.hub.Doubt() },
+		Gap:     func() { s.missNotes(); s.hub.Doubt() },
 		Commit:  func(note []byte) { s.hub.Committed(note) },
 		Message: s.hear,
 	}

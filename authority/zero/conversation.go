@@ -66,6 +66,8 @@ func (c *conversation) run(ctx context.Context) (err error) {
 			err = c.poke(ctx)
 		case <-c.tab.asked:
 			err = c.tell(ctx, false)
+		case <-c.tab.missed:
+			err = c.tell(ctx, true)
 		case <-c.tab.replaced:
 			err = errGone
 		case <-ctx.Done():
@@ -87,6 +89,9 @@ func (c *conversation) take(ctx context.Context, m zerowire.Message) error {
 	switch m.Name {
 	case zerowire.NamePing:
 		c.server.Look() // a client pings whenever it has heard nothing for a while, and never polls
+		if err := c.collect(ctx); err != nil {
+			return err
+		}
 		return c.socket.pong(ctx)
 	case zerowire.NameInit:
 		return handle(ctx, m, c.init)
@@ -137,6 +142,9 @@ func (c *conversation) init(ctx context.Context, m zerowire.Init) error {
 		return err
 	}
 	c.tab.results.hold(held.Refusals)
+	if err := c.collect(ctx); err != nil { // before it joins, so that old notes bring back no tab that has gone
+		return err
+	}
 	c.group = c.groups.acquire(c.groupID)
 	if err := c.group.join(c.tab, c.store.got); err != nil {
 		return err
@@ -156,7 +164,7 @@ func (c *conversation) init(ctx context.Context, m zerowire.Init) error {
 	if err := c.poke(ctx); err != nil {
 		return err
 	}
-	return c.tell(ctx, true)
+	return c.greet(ctx, m.ActiveClients)
 }
 
 func (c *conversation) change(ctx context.Context, m zerowire.Change) error {
@@ -166,10 +174,10 @@ func (c *conversation) change(ctx context.Context, m zerowire.Change) error {
 	if err := c.want(ctx, m.Patch); err != nil {
 		return err
 	}
-	if err := c.poke(ctx); err != nil || !c.group.isShared() {
+	if err := c.tellChange(ctx); err != nil {
 		return err
 	}
-	return c.tell(ctx, false)
+	return c.poke(ctx)
 }
 
 // want changes the client's queries.

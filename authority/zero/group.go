@@ -21,14 +21,15 @@ type tab struct {
 	client   string
 	changed  chan struct{} // holds one if it may need a poke
 	asked    chan struct{} // holds one if another replica wants to know its queries
+	missed   chan struct{} // holds one if a note from another replica may have been lost
 	replaced chan struct{} // is closed when its client has opened another socket
 	results  results
 }
 
 func newTab(client string) *tab {
 	return &tab{
-		client: client, changed: make(chan struct{}, 1), asked: make(chan struct{}, 1), replaced: make(chan struct{}),
-		results: results{held: map[zerowire.MutationID]bool{}},
+		client: client, changed: make(chan struct{}, 1), asked: make(chan struct{}, 1), missed: make(chan struct{}, 1),
+		replaced: make(chan struct{}), results: results{held: map[zerowire.MutationID]bool{}},
 	}
 }
 

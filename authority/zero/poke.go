@@ -39,6 +39,9 @@ func (c *conversation) poke(ctx context.Context) error {
 	if c.group == nil {
 		return nil
 	}
+	if err := c.collect(ctx); err != nil {
+		return err
+	}
 	for {
 		wishes := c.wishes()
 		err := c.pokeFor(ctx, wishes)

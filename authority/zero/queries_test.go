@@ -106,27 +106,6 @@ func TestTabsHoldEachOthersRows(t *testing.T) {
 	})
 }
 
-func TestTabsOnTwoReplicasHoldEachOthersRows(t *testing.T) {
-	store := onPostgres(t)
-	first, second := start(t, store, authority.Config{}), start(t, store, authority.Config{})
-	first.write("notes/a", `{"id":"a"}`, "tasks/1", `{"id":1}`)
-	for _, pair := range [][2]*rig{{first, second}, {second, first}} { // until each listens to the other
-		probe := pair[0].tab("bo", "probe"+pair[0].url, "c").connect(put("p", query.ByKey("p").From("notes")))
-		pair[1].note("p", "bo")
-		probe.gets("p", "notes/p")
-		pair[1].write("notes/p", "")
-		probe.gets("p", "")
-	}
-	left := first.tab("ann", "g", "left").connect(put("n", notes()))
-	right := second.tab("ann", "g", "right").connect(put("t", tasks()))
-	left.gets("n t", "notes/a tasks/1")
-	right.gets("n t", "notes/a tasks/1")
-	right.change(del("t"))
-	left.gets("n", "notes/a")
-	left.change(del("n"))
-	right.gets("", "")
-}
-
 func TestASecondSocketOfAClientClosesTheFirst(t *testing.T) {
 	r := start(t, sqlite(t), authority.Config{})
 	old := r.tab("ann", "g", "c").connect(put("n", notes()))

@@ -40,7 +40,7 @@ type Config struct {
 // Authenticate gets the client's token as a bearer token in the header Authorization.
 func Handler(server *authority.Server, config Config) http.Handler {
 	h := &handler{server: duplex.Open(server), config: config, groups: groups{byID: map[string]*group{}}}
-	h.server.Hear(h.groups.hear)
+	h.server.Hear(&h.groups)
 	return h
 }
 

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/claimcache/claimcache/internal/remote/wire"
 	"github.com/claimcache/claimcache/query"
@@ -43,10 +44,14 @@ func Open(door interface{ open() Server }) Server { return door.open() }
 type Server interface {
 	// Connect returns a client of a group, whose caller r names. It is for one goroutine, and must be closed.
 	Connect(r *http.Request, group string) (c Client, user string, err error)
-	// Tell sends a note to the other replicas, if there are any and it is short enough. It may be lost.
+	// Signals reports whether the store carries notes by itself. If not, each is a write, and waits for Collect.
+	Signals() bool
+	// Tell sends a note to the other replicas.
 	Tell(ctx context.Context, note []byte) error
-	// Hear has heard called with each note of another replica. News of commits waits for it.
-	Hear(heard func(note []byte))
+	// Collect hears the notes that wait in the store, unless it has done so within some time.
+	Collect(ctx context.Context, within time.Duration) error
+	// Hear adds a hearer. News of commits waits for its methods.
+	Hear(h Hearer)
 	// Look finds the commits of other processes, if the store does not tell of them. It never waits.
 	Look()
 	// Explain logs a fault, and returns what a client may be told of it.
@@ -54,6 +59,13 @@ type Server interface {
 	Clock() source.Clock
 	// Stopped is closed when the server is.
 	Stopped() <-chan struct{}
+}
+
+// A Hearer takes the notes of other replicas.
+type Hearer interface {
+	Heard(note []byte)
+	// Missed says that some may have been lost.
+	Missed()
 }
 
 // A Client is one connection. Its credentials are checked again in each pull and push.

@@ -39,7 +39,7 @@ type Backend struct {
 
 	// Notify is the statement that signals a channel, given its name and a text. Listen calls
 	// heard with "" once it is subscribed, and then with each text, until it fails. Both are unset
-	// for a database that only one process serves.
+	// for a database that has no signals.
 	Notify string
 	Listen func(ctx context.Context, channel string, heard func(text string)) error
 }
@@ -69,6 +69,7 @@ type DB struct {
 	writer, reader *sql.DB
 	turn           chan struct{}
 	recent         recent
+	mailbox        mailbox
 
 	mu      sync.Mutex
 	closed  bool

@@ -178,6 +178,13 @@ func (h *Hub) Watch(ctx context.Context, s Subject) (*Watcher, error) {
 	return w, nil
 }
 
+// SameView reports whether two subjects have the same view now. With an error it reports false.
+func (h *Hub) SameView(ctx context.Context, a, b Subject) (bool, error) {
+	both := []*interest{{Subject: a}, {Subject: b}}
+	err := h.db.Read(ctx, func(tx *store.Tx) error { return each(tx, both, (*interest).startAt) })
+	return err == nil && both[0].at.View == both[1].at.View, err
+}
+
 // Woken has a value once something has concerned the client. Several may merge into one.
 func (w *Watcher) Woken() <-chan struct{} { return w.woken }
 

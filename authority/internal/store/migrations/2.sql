@@ -49,6 +49,14 @@ CREATE TABLE claimcache_views (
 
 CREATE INDEX claimcache_views_by_age ON claimcache_views (saved_at);
 
+-- What processes tell each other where the database has no signals.
+CREATE TABLE claimcache_notes (
+	number    BIGINT PRIMARY KEY,
+	sender    TEXT NOT NULL,
+	posted_at BIGINT NOT NULL,
+	note      BYTES NOT NULL
+);
+
 -- Terms now sort as their values do. Open builds the indexes of format 1 again.
 DROP TABLE claimcache_terms;
 
