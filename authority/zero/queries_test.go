@@ -101,6 +101,7 @@ func TestTabsHoldEachOthersRows(t *testing.T) {
 		r.same("receipts", right.Heard[zerowire.NameDeleteClients], 1)
 
 		right.Close()
+		again.awaitSockets(0) // a tab that still has a socket keeps its queries
 		r.ok(left.on(again).Dial(r.ctx, &zerowire.Init{Patch: []zerowire.QueryOp{put("n", notes())}, ActiveClients: []string{"left"}}))
 		left.gets("n", "notes/a")
 	})
