@@ -45,7 +45,7 @@ func Anonymous(*http.Request) (Identity, error) { return Identity{}, nil }
 // Config is what an app decides. Only Authenticate is required.
 type Config struct {
 	// Authenticate names the caller of every request. An error gives 401, or 503 if it is
-	// [ErrTemporary]. Its text is not sent.
+	// [ErrTemporary]. Its text is not sent. It gets the request of an open poke stream or socket again and again.
 	Authenticate func(*http.Request) (Identity, error)
 	// Mutators are what clients may push. Add [mutate.Builtins] to let them write any row.
 	Mutators []mutate.Mutator

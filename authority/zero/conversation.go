@@ -28,8 +28,9 @@ type conversation struct {
 	tab     *tab
 
 	// These are set by initConnection.
-	group  *group
-	schema schema
+	group    *group
+	schema   schema
+	answerBy time.Time // when the open tabs that are not here should have answered, if there are any
 
 	store   store
 	refused map[string]int   // by hash, the put of each query that has been refused

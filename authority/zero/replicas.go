@@ -14,8 +14,12 @@ import (
 // This matters because a tab without a socket takes over the store of another, and goes on calling its own
 // queries complete. So a replica that may have missed a note has all its tabs begin again.
 
-// collectEvery is how often a tab that knows of none elsewhere looks for notes that wait in the store.
-const collectEvery = time.Second
+const (
+	// collectEvery is how often a tab that knows of none elsewhere looks for notes that wait in the store.
+	collectEvery = time.Second
+	// answerTime is how long an open tab that is not here has to answer, before it is taken to have no socket.
+	answerTime = time.Minute
+)
 
 // A tabNote has all the queries of one tab.
 type tabNote struct {
@@ -37,7 +41,9 @@ func (c *conversation) tell(ctx context.Context, isNew bool) error {
 // greet tells of a tab that has connected. Where that takes a write, it does so only if the client has listed
 // an open tab that is not here. One that opens later lists this one.
 func (c *conversation) greet(ctx context.Context, open []string) error {
-	if !c.server.Signals() && c.group.hasAll(open) && !c.group.isShared() {
+	if !c.group.hasAll(open) {
+		c.answerBy = c.server.Clock().Now().Add(answerTime)
+	} else if !c.server.Signals() && !c.group.isShared() {
 		return nil
 	}
 	return c.tell(ctx, true)
@@ -51,11 +57,14 @@ func (c *conversation) collect(ctx context.Context) error {
 	return c.server.Collect(ctx, collectEvery)
 }
 
-// tellChange tells of a change to the tab's queries, if another replica has asked by now. It comes before the
-// poke that has their rows, so that no tab shows a query of which the others have not been told.
+// tellChange tells of a change to the tab's queries, if another replica has asked by now or may be about to. It
+// comes before the poke that has their rows, so that no tab shows a query of which the others have not been told.
 func (c *conversation) tellChange(ctx context.Context) error {
-	if err := c.server.Collect(ctx, 0); err != nil || !c.group.isShared() {
+	if err := c.server.Collect(ctx, 0); err != nil {
 		return err
+	}
+	if !c.group.isShared() && !c.server.Clock().Now().Before(c.answerBy) {
+		return nil
 	}
 	return c.tell(ctx, false)
 }

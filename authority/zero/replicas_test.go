@@ -105,6 +105,21 @@ func TestTabsInTwoProcessesOnOneFileHoldEachOthersRows(t *testing.T) {
 	right.poked().has("long t", "notes/a tasks/1 tasks/2")
 }
 
+// A page adds most of its queries just after it connects, when the other process has yet to answer.
+func TestATabTellsOfAChangeBeforeTheOtherProcessHasAnswered(t *testing.T) {
+	store := sqlite(t)
+	first, second := start(t, store, authority.Config{}), start(t, store, authority.Config{})
+	first.write("notes/a", `{"id":"a"}`, "tasks/1", `{"id":1}`)
+	left := first.tab("ann", "g", "left").connectBeside([]string{"left"})
+	right := second.tab("ann", "g", "right").connectBeside([]string{"left", "right"}, put("t", tasks()))
+	right.change(put("n", notes())).gets("n t", "notes/a tasks/1")
+	right.Close()
+	second.awaitSockets(0)
+	first.clock.Jump(time.Second)
+	left.pinged().until(func() bool { return left.Got["t"] })
+	left.has("n t", "notes/a tasks/1")
+}
+
 func TestTabsTellTheirQueriesAgainWhenTheirProcessHasMissedNotes(t *testing.T) {
 	store := sqlite(t)
 	first, second := start(t, store, authority.Config{}), start(t, store, authority.Config{})
