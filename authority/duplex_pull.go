@@ -39,8 +39,15 @@ func (c *connection) Pull(ctx context.Context, req duplex.Pull, patch duplex.Pat
 	if err != nil {
 		return duplex.Pulled{}, err
 	}
-	if err := p.db.Read(ctx, func(tx *store.Tx) error { return p.answer(ctx, tx) }); err != nil {
-		return duplex.Pulled{}, c.blame(ctx, p.asked, patch, err)
+	err = p.db.Read(ctx, func(tx *store.Tx) error {
+		err := p.answer(ctx, tx)
+		if isQuerysFault(ctx, err) {
+			return c.blame(ctx, tx, p.asked, patch, err)
+		}
+		return err
+	})
+	if err != nil {
+		return duplex.Pulled{}, duplexError(err)
 	}
 	if err := p.saveParts(ctx); err != nil {
 		return duplex.Pulled{}, err
@@ -106,31 +113,25 @@ func (c *connection) resolveOne(a *asked) (_ *asked, err error) {
 	return named.resolve(c.who, a)
 }
 
-// blame finds the queries that have made a pull fail, by answering each alone.
-func (c *connection) blame(ctx context.Context, list []*asked, patch duplex.Patch, cause error) error {
-	if !isQuerysFault(ctx, cause) {
-		return duplexError(cause)
-	}
+// blame finds the queries that have made a pull fail, by answering each alone on the pull's snapshot.
+func (c *connection) blame(ctx context.Context, tx *store.Tx, list []*asked, patch duplex.Patch, cause error) error {
 	refusals := duplex.Refusals{}
-	err := c.server.db.Read(ctx, func(tx *store.Tx) error {
-		for i, a := range list {
-			err := c.tryAlone(ctx, tx, a, patch)
-			switch _, denied := errors.AsType[*unserved](err); {
-			case err == nil:
-			case !isQuerysFault(ctx, err):
-				return err
-			case denied:
-				refusals[i] = c.unexplained(ctx, err)
-			case errors.Is(err, duplex.ErrUnfit):
-				refusals[i] = duplex.Refusal{Cause: duplex.Unfit, Reason: clip(err.Error())}
-			default:
-				refusals[i] = duplex.Refusal{Cause: duplex.Broken, Reason: clip(err.Error())}
-			}
+	for i, a := range list {
+		err := c.tryAlone(ctx, tx, a, patch)
+		switch _, denied := errors.AsType[*unserved](err); {
+		case err == nil:
+		case !isQuerysFault(ctx, err):
+			return errors.Join(cause, err)
+		case denied:
+			refusals[i] = c.unexplained(ctx, err)
+		case errors.Is(err, duplex.ErrUnfit):
+			refusals[i] = duplex.Refusal{Cause: duplex.Unfit, Reason: clip(err.Error())}
+		default:
+			refusals[i] = duplex.Refusal{Cause: duplex.Broken, Reason: clip(err.Error())}
 		}
-		return nil
-	})
-	if err != nil || len(refusals) == 0 { // a commit may have mended it meanwhile
-		return errors.Join(cause, err)
+	}
+	if len(refusals) == 0 { // as when a permission has failed only once
+		return cause
 	}
 	return refusals
 }

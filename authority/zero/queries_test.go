@@ -188,6 +188,21 @@ func TestAQueryThatBreaksAfterItWasCompleteStopsTheTabsThatShowIt(t *testing.T) 
 	other.gets("n t", "notes/a tasks/5")
 }
 
+func TestAQueryFailsAloneThoughItsRowIsMendedDuringThePull(t *testing.T) {
+	var r *rig
+	var mended atomic.Bool
+	r = start(t, sqlite(t), authority.Config{Permission: func(context.Context, authority.Identity, string, authority.Reader) (query.Query, error) {
+		if !mended.Swap(true) {
+			r.write("tasks/6", "")
+		}
+		return query.All(), nil
+	}})
+	r.write("tasks/6", `{"id":6,"due":true}`, "notes/a", `{"id":"a"}`)
+	ann := r.tab("ann", "g", "c").connect(put("t", tasks()), put("n", notes()))
+	ann.has("n", "notes/a")
+	r.contains(ann.Refused["t"], `"6" of "tasks"`)
+}
+
 func TestAQueryThatNobodyWantsStopsNothing(t *testing.T) {
 	var down atomic.Bool
 	flaky := authority.DefineQuery("flaky", func(authority.Identity, any) (query.Query, error) {
