@@ -17,7 +17,7 @@ import (
 	"github.com/claimcache/claimcache/source"
 )
 
-func TestSQLJoinsTimesToTextByTheLeftCollation(t *testing.T) {
+func TestSQLJoinsTimesToTextByInstant(t *testing.T) {
 	r := newRig(t)
 	var events []source.Change
 	for i := range 200 {
@@ -32,8 +32,8 @@ func TestSQLJoinsTimesToTextByTheLeftCollation(t *testing.T) {
 		`ev WHERE EXISTS (SELECT 1 FROM days WHERE day = days._key)`:             "200",
 		`ev CROSS JOIN days ON ev.day = days.name`:                               "200",
 		`ev CROSS JOIN days ON ev.day <= days.name AND ev.day >= days.name`:      "200",
-		`ev CROSS JOIN days ON days._key = ev.day`:                               "0",
-		`ev CROSS JOIN days ON days.name = ev.day`:                               "0",
+		`ev CROSS JOIN days ON days._key = ev.day`:                               "200",
+		`ev CROSS JOIN days ON days.name = ev.day`:                               "200",
 		`ev CROSS JOIN days ON day = days._key AND day = '2026-03-01T00:00:00Z'`: "200",
 	} {
 		r.Same(from, column[int](r, `SELECT count(*) FROM `+from, nil, cache.Columns[struct{ Name string }]("days")), want)

@@ -123,6 +123,9 @@ func newSQLMirror(t *testing.T, rows, pending int) sqlMirror {
 var spoilsLong = regexp.MustCompile(`(?:length|CAST)\([ab]\.[nm]\b`)
 
 func (m sqlMirror) answer(t *rapid.T, db *sql.DB, statement string) (answer []string) {
+	if db == m.plain {
+		statement = strings.ReplaceAll(statement, byInstant, " COLLATE instant")
+	}
 	rows, err := db.QueryContext(m.Ctx, statement)
 	if err != nil && strings.Contains(err.Error(), "past 64 bits") && spoilsLong.MatchString(statement) {
 		return m.answer(t, m.plain, statement) // it is rightly refused, so there is nothing to compare
@@ -147,7 +150,19 @@ func (m sqlMirror) answer(t *rapid.T, db *sql.DB, statement string) (answer []st
 }
 
 // A sqlWriter draws the parts of a statement.
-type sqlWriter struct{ *rapid.T }
+type sqlWriter struct {
+	*rapid.T
+	tables map[string]string // by alias
+}
+
+// byInstant stands where plain tables need a COLLATE, since they heed only the left of two columns.
+const byInstant = "/*by instant*/"
+
+// mayBeTime reports whether an operand is a column that has times, or is declared so that it may.
+func (w sqlWriter) mayBeTime(operand string) bool {
+	alias, name, _ := strings.Cut(operand, ".")
+	return slices.Contains([]string{"x.t", "x.m", "y.n", "y.s", "y.m"}, w.tables[alias]+"."+name)
+}
 
 func (w sqlWriter) one(of ...string) string { return rapid.SampledFrom(of).Draw(w.T, "part") }
 
@@ -171,9 +186,13 @@ func (w sqlWriter) value() string {
 }
 
 func (w sqlWriter) comparison(column, with string) string {
+	times := w.mayBeTime(column) || w.mayBeTime(with)
 	with = fmt.Sprintf(w.one("%s", "%s", "%s", "%s", "%s", "%s COLLATE NOCASE", "%s COLLATE RTRIM", "%s COLLATE instant", "CAST(%s AS NUMERIC)", "CAST(%s AS TEXT)"), with)
 	if w.one("left", "left", "right") == "right" {
 		column, with = with, column
+	}
+	if times && !strings.Contains(column+with, "COLLATE") {
+		column += byInstant
 	}
 	return column + " " + w.one("=", "=", "IS", "<", "<=", ">", ">=") + " " + with
 }
@@ -192,7 +211,9 @@ func (w sqlWriter) condition(table string) string {
 }
 
 func (w sqlWriter) statement() string {
-	a, b, where := w.one("x", "y"), w.one("x", "y"), w.one("1", w.condition("a"), w.condition("a"))
+	a, b := w.one("x", "y"), w.one("x", "y")
+	w.tables = map[string]string{"a": a, "b": b}
+	where := w.one("1", w.condition("a"), w.condition("a"))
 	switch w.one("rows", "order", "join", "group", "subquery", "count", "count", "count of a join") {
 	case "count":
 		c := w.column("a")
@@ -224,7 +245,7 @@ func TestSQLAnswersAsPlainTablesDo(t *testing.T) {
 			sure(m.plain.Exec(`PRAGMA automatic_index = off`))(t)
 			seeded.Check(t, func(t *rapid.T) {
 				for range 3 {
-					statement := sqlWriter{t}.statement()
+					statement := sqlWriter{T: t}.statement()
 					if got, want := m.answer(t, m.ours, statement), m.answer(t, m.plain, statement); !slices.Equal(got, want) {
 						t.Fatalf("ExactAnswer: %s\n got %q\nwant %q", statement, got, want)
 					}

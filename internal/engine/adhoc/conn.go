@@ -27,6 +27,7 @@ type driverConn interface {
 	driver.Conn
 	driver.ExecerContext
 	modernc.AuthorizerRegisterer
+	ColumnInfo(query string) ([]modernc.ColumnInfo, error)
 }
 
 type driverStmt interface {
@@ -60,6 +61,7 @@ type prepared struct {
 	handling handling
 	tables   []*table
 	uses     []use
+	columns  []modernc.ColumnInfo // as the user wrote them, if stmt has another text
 }
 
 // A use is a column that a statement may read.
@@ -147,7 +149,16 @@ func (c *conn) prepare(at *snapshot, text string) (*prepared, error) {
 	}
 	tokens := tokensOf(statement)
 	f := flowOf(tokens) // SQLite has by now refused a statement that nests too deeply
-	p := &prepared{stmt: stmt, compares: comparisonsOf(statement, bare, f), handling: handlingOf(statement, tokens, f)}
+	rewritten, compared := collated(statement, tokens, c.planned)
+	f.compared = append(f.compared, compared...)
+	p := &prepared{stmt: stmt, compares: comparisonsOf(statement, bare, f)}
+	if rewritten != statement {
+		if err := c.replace(at, p, statement, rewritten); err != nil {
+			return nil, err
+		}
+		tokens = tokensOf(rewritten)
+	}
+	p.handling = handlingOf(rewritten, tokens, f)
 	p.tables, p.uses, c.statements[text] = slices.Clone(c.planned), slices.Clone(c.uses), p
 	for _, t := range p.tables {
 		// A table that an earlier statement made may have changed, or its name may mean another by now.
@@ -162,6 +173,20 @@ func (c *conn) prepare(at *snapshot, text string) (*prepared, error) {
 		}
 	}
 	return p, nil
+}
+
+// replace has p run another text than the user's, whose columns it keeps.
+func (c *conn) replace(at *snapshot, p *prepared, statement, with string) (err error) {
+	_ = p.stmt.Close() // it has not run
+	p.columns, err = c.raw.ColumnInfo(statement)
+	if err != nil {
+		return err
+	}
+	p.stmt, err = c.compileWithTables(at, with)
+	if err != nil {
+		return fmt.Errorf("cannot have this statement compare its times by instant; name its columns with AS, or simplify it: %w", err)
+	}
+	return nil
 }
 
 var noSuchTable = regexp.MustCompile(`(?s)no such table: (?i:main\.)?(.*) \(1\)$`)

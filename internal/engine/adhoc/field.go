@@ -1,8 +1,10 @@
 package adhoc
 
 import (
+	"bytes"
 	"cmp"
 	"database/sql"
+	stdencoding "encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -93,6 +95,8 @@ type Field struct {
 	// so, or no row has the other kind. An index does not tell the two apart.
 	integral bool
 	texts    texts
+	// holdsTimes says that a value may be a time or have one inside, by its declared type or by a scan.
+	holdsTimes bool
 }
 
 // texts says what strings a scan has found in a field. It only ever rises.
@@ -120,6 +124,40 @@ func textsOf(text []byte) texts {
 		return someTimes
 	}
 	return plainTexts
+}
+
+// hasDate reports whether some JSON has what looks like a date, as every spelling of a time does.
+func hasDate(text []byte) bool {
+	for {
+		_, text, _ = bytes.Cut(text, []byte("-"))
+		if len(text) < len("01-02") {
+			return false
+		}
+		if text[2] == '-' && len(bytes.Trim(text[:len("01-02")], "0123456789")) == 1 {
+			return true
+		}
+	}
+}
+
+// mayHoldTimes reports whether a type has a part that decodes itself, as a time does, or that takes anything.
+func mayHoldTimes(t reflect.Type, within []reflect.Type) bool {
+	switch p := reflect.PointerTo(t); {
+	case slices.Contains(within, t):
+		return false
+	case t.Kind() == reflect.Interface, p.Implements(reflect.TypeFor[json.Unmarshaler]()), p.Implements(reflect.TypeFor[stdencoding.TextUnmarshaler]()):
+		return true
+	}
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return mayHoldTimes(t.Elem(), append(within, t))
+	case reflect.Struct:
+		for f := range t.Fields() {
+			if mayHoldTimes(f.Type, append(within, t)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // byInstant reports whether a column has the collation of times. That orders other text as SQLite does, only more
@@ -182,7 +220,7 @@ func appendFields(all []structField, t reflect.Type, within []reflect.Type) []st
 			// With no tag the name is in lower case, which is how sqlx looks for it.
 			tagged := cmp.Or(name, sqlxName(f))
 			field := Field{name: rowjson.StoredName(cmp.Or(tagged, strings.ToLower(f.Name))), kind: kindOf(f.Type), anyCase: tagged == ""}
-			field.integral = isInteger(f.Type)
+			field.integral, field.holdsTimes = isInteger(f.Type), mayHoldTimes(f.Type, nil)
 			all = append(all, structField{field, f.Type, cmp.Or(name, f.Name), len(within)})
 		}
 	}

@@ -133,6 +133,7 @@ func (s *scanning) scan(rows *read.Copy, q query.Query) error {
 			if isReal(text) {
 				s.fields[i].integral = false
 			}
+			s.fields[i].holdsTimes = s.fields[i].holdsTimes || hasDate(text)
 			if s.fields[i].texts != someTimes {
 				s.fields[i].texts = max(s.fields[i].texts, textsOf(text))
 			}

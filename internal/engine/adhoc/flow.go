@@ -33,7 +33,7 @@ type flow struct {
 	aliases  map[string][]string
 	computes bool // some operation gives a [newNumber]
 
-	rest  []token
+	reader
 	depth int
 }
 
@@ -47,7 +47,7 @@ const (
 )
 
 func flowOf(tokens []token) *flow {
-	f := &flow{rest: tokens, aliases: map[string][]string{}}
+	f := &flow{reader: reader{rest: tokens}, aliases: map[string][]string{}}
 	f.list(")")
 	return f
 }
@@ -66,29 +66,8 @@ func (f *flow) behind(names []string) sources {
 
 // mayCompute reports whether a column of the result may have a [newNumber]. Its name is an alias or its expression.
 func (f *flow) mayCompute(column string) bool {
-	expression := flow{rest: tokensOf(column), aliases: map[string][]string{}}
+	expression := flow{reader: reader{rest: tokensOf(column)}, aliases: map[string][]string{}}
 	return f.computes && f.behind(append(expression.list(")"), fold(column), anyColumn)).has(newNumber)
-}
-
-func (f *flow) peek(n int) token {
-	if n >= len(f.rest) {
-		return token{}
-	}
-	return f.rest[n]
-}
-
-func (f *flow) next() token {
-	t := f.peek(0)
-	f.rest = f.rest[min(1, len(f.rest)):]
-	return t
-}
-
-func (f *flow) accept(texts ...string) bool {
-	found := f.peek(0).is(texts...)
-	if found {
-		f.next()
-	}
-	return found
 }
 
 func (f *flow) alias(name string, of ...string) { f.aliases[name] = append(f.aliases[name], of...) }

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"sync"
 
+	modernc "modernc.org/sqlite"
+
 	"github.com/claimcache/claimcache/internal/engine/read"
 )
 
@@ -175,15 +177,23 @@ func (c *conn) cause(err error) error {
 	return cmp.Or(c.run.err, c.run.longs.failure, err)
 }
 
-func columnsOf(rows driver.Rows) (columns []Field) {
+// describe returns the names and declared types of a result's columns.
+func (p *prepared) describe(rows driver.Rows) []modernc.ColumnInfo {
+	if p.columns != nil {
+		return p.columns
+	}
+	columns := make([]modernc.ColumnInfo, len(rows.Columns()))
 	for i, name := range rows.Columns() {
-		columns = append(columns, Field{name: name, kind: kindOfType(declaredTypeOf(rows, i))})
+		columns[i].Name, columns[i].DeclType = name, rows.(driver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(i)
 	}
 	return columns
 }
 
-func declaredTypeOf(rows driver.Rows, column int) string {
-	return rows.(driver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(column)
+func columnsOf(described []modernc.ColumnInfo) (columns []Field) {
+	for _, c := range described {
+		columns = append(columns, Field{name: c.Name, kind: kindOfType(c.DeclType)})
+	}
+	return columns
 }
 
 func sizeOf(row []driver.Value) (size int) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	modernc "modernc.org/sqlite"
+
 	"github.com/claimcache/claimcache/internal/engine/read"
 	"github.com/claimcache/claimcache/query"
 )
@@ -49,13 +51,14 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 		return 0, c.cause(err)
 	}
 	defer rows.Close()
-	b, size := batch{columns: columnsOf(rows), first: skip == 0}, 0
+	described := p.describe(rows)
+	b, size := batch{columns: columnsOf(described), first: skip == 0}, 0
 	if stmt != p.stmt {
 		for i, column := range b.columns {
 			b.columns[i].name = movedLiteral.ReplaceAllString(column.name, "$1")
 		}
 	}
-	computed := p.handling.computedColumns(rows)
+	computed := p.handling.computedColumns(described)
 	row := make([]driver.Value, len(b.columns))
 	for {
 		switch err := rows.Next(row); {
@@ -85,13 +88,13 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 }
 
 // computedColumns returns a function that reports whether the statement may make the numbers of a result's column.
-func (h *handling) computedColumns(rows driver.Rows) func(column int) bool {
+func (h *handling) computedColumns(columns []modernc.ColumnInfo) func(column int) bool {
 	var computed []bool // most results never ask
 	return func(column int) bool {
 		if computed == nil {
-			for i, name := range rows.Columns() {
-				stored := strings.HasSuffix(declaredTypeOf(rows, i), "BLOB")
-				computed = append(computed, !stored && h.flow.mayCompute(name))
+			for _, c := range columns {
+				stored := strings.HasSuffix(c.DeclType, "BLOB")
+				computed = append(computed, !stored && h.flow.mayCompute(c.Name))
 			}
 		}
 		return computed[column]

@@ -101,3 +101,30 @@ func (t token) mayName() bool {
 }
 
 func (t token) startsOperand() bool { return t.kind != syntaxToken || t.is("(", "case", "-", "+", "~") }
+
+// A reader takes tokens one at a time. Past the last, it gives empty ones.
+type reader struct {
+	rest []token
+	end  int // of the last that it has taken
+}
+
+func (r *reader) peek(n int) token {
+	if n >= len(r.rest) {
+		return token{}
+	}
+	return r.rest[n]
+}
+
+func (r *reader) next() token {
+	t := r.peek(0)
+	r.rest, r.end = r.rest[min(1, len(r.rest)):], max(r.end, t.end)
+	return t
+}
+
+func (r *reader) accept(texts ...string) bool {
+	found := r.peek(0).is(texts...)
+	if found {
+		r.next()
+	}
+	return found
+}

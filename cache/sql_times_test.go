@@ -1,0 +1,98 @@
+package cache_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/source"
+)
+
+type spelt struct {
+	Due   time.Time
+	Never *time.Time
+	Title string
+	Meta  struct{ At time.Time }
+	Seen  []time.Time
+}
+
+// storeSpellings stores times whose order is a, b = c, d. As text it is c, d, b, a.
+func (r *rig) storeSpellings(options ...cache.Option) {
+	var changes []source.Change
+	for key, due := range map[string]string{
+		"a": "2026-03-01T08:00:00+09:00", "b": "2026-03-01T00:00:00Z", "c": "2026-02-28T19:00:00-05:00", "d": "2026-03-01T00:00:00.5Z",
+	} {
+		changes = append(changes, enginetest.Put(key, fmt.Sprintf(`{"due":%q,"never":null,"title":"T%s","meta":{"at":%[1]q},"seen":[%[1]q]}`, due, key)))
+	}
+	r.store("todos", changes, options...)
+}
+
+func TestSQLComparesComputedTimesByInstant(t *testing.T) {
+	const midnight, keys = `'2026-03-01T00:00:00Z'`, `SELECT _key FROM todos `
+	statements := map[string]string{
+		keys + `GROUP BY 1 ORDER BY max(due), 1`:                                                           "a b c d",
+		keys + `ORDER BY coalesce(never, due) DESC NULLS LAST, 1`:                                          "d b c a",
+		keys + `ORDER BY CASE WHEN title > '' THEN due END, 1`:                                             "a b c d",
+		keys + `ORDER BY meta ->> 'at', 1`:                                                                 "a b c d",
+		keys + `ORDER BY json_extract(meta, '$.at'), 1`:                                                    "a b c d",
+		keys + `t ORDER BY (SELECT due FROM todos WHERE _key = t._key), 1`:                                 "a b c d",
+		keys + `, json_each(seen) ORDER BY value, 1`:                                                       "a b c d",
+		keys + `ORDER BY rank() OVER (ORDER BY ifnull(due, 0)), 1`:                                         "a b c d",
+		keys + `WINDOW w AS (ORDER BY ifnull(due, 0)) ORDER BY rank() OVER w, 1`:                           "a b c d",
+		keys + `WHERE coalesce(never, due) < ` + midnight:                                                  "a",
+		keys + `WHERE NOT ` + midnight + `<=ifnull(never, due)AND 1`:                                       "a",
+		keys + `WHERE meta ->> 'at' BETWEEN '2026-03-01' AND ` + midnight + ` ORDER BY 1`:                  "b c",
+		keys + `WHERE meta ->> 'at' NOT IN ('2026-03-01', x'00') ORDER BY 1`:                               "a d",
+		keys + `WHERE ` + midnight + ` IN (never, due) ORDER BY 1`:                                         "b c",
+		keys + `WHERE (ifnull(due, 0), _key) > (` + midnight + `, 'b') ORDER BY 1`:                         "c d",
+		keys + `WHERE CASE meta ->> 'at' WHEN '2026-03-01' THEN 1 END ORDER BY 1`:                          "b c",
+		keys + `WHERE datetime(due) >= ` + midnight + ` ORDER BY 1`:                                        "b c d",
+		keys + `, json_each('["2026-03-01"]') WHERE value = due ORDER BY 1`:                                "b c",
+		keys + `, (VALUES (` + midnight + `)) WHERE column1 > due`:                                         "a",
+		`WITH d(due) AS (VALUES ('2026-03-01')) SELECT _key FROM d JOIN todos USING (due)` + ` ORDER BY 1`: "b c",
+		`WITH w(k, m) AS (SELECT _key, max(due) FROM todos GROUP BY 1) SELECT k FROM w ORDER BY m, k`:      "a b c d",
+		`SELECT k FROM (SELECT _key k, max(due) FROM todos GROUP BY 1) ORDER BY "max(due)", k`:             "a b c d",
+		`SELECT max(meta ->> 'at') FROM todos`:                                                             "2026-03-01T00:00:00.5Z",
+		`SELECT '' || count(DISTINCT meta ->> 'at') FROM todos`:                                            "3",
+		`SELECT '' || count(*) FROM (SELECT DISTINCT ifnull(due, 0) FROM todos)`:                           "3",
+		`SELECT '' || count(*) FROM (SELECT title FROM todos UNION SELECT due FROM todos)`:                 "7",
+		`SELECT group_concat(_key, '' ORDER BY ifnull(due, 0), _key) FROM todos`:                           "abcd",
+		`SELECT max(due) FROM todos UNION SELECT min(due) FROM todos ORDER BY max(due) LIMIT 1`:            "2026-03-01T08:00:00+09:00",
+
+		// What asks for text, or for another collation, still gets it.
+		keys + `ORDER BY ifnull(due, 0) COLLATE binary`:                                                  "c d b a",
+		keys + `ORDER BY due || ''`:                                                                      "c d b a",
+		keys + `WHERE ifnull(due, 0) = ` + midnight + ` COLLATE binary`:                                  "b",
+		keys + `WHERE datetime(due) < '2026-03-01 01' ORDER BY 1`:                                        "a b c d",
+		keys + `WHERE CASE WHEN ifnull(due, 0) < ` + midnight + ` THEN title END = 'ta' COLLATE nocase`:  "a",
+		keys + `, (SELECT 'ta' COLLATE nocase AS x) WHERE x = iif(ifnull(due, 0) > '2026', title, NULL)`: "a",
+	}
+	for name, with := range map[string]struct{ stored, read []cache.Option }{
+		"scanned": {}, "indexed": {stored: []cache.Option{cache.Index("due")}}, "declared": {read: []cache.Option{cache.Columns[spelt]("todos")}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.storeSpellings(with.stored...)
+			for statement, want := range statements {
+				if got := column[string](r, statement, nil, with.read...); got != want {
+					t.Errorf("%s\n got %s\nwant %s", statement, got, want)
+				}
+			}
+		})
+	}
+}
+
+func TestSQLKeepsTheNamesAndTypesOfComputedTimes(t *testing.T) {
+	r := newRig(t)
+	r.storeSpellings()
+	got := sure(r.sql(`SELECT _key, max( due ) FROM todos GROUP BY 1 ORDER BY 2 LIMIT 1`))(t)
+	r.Same("the row", got, `{"_key":"a","max( due )":"2026-03-01T08:00:00+09:00"}`)
+
+	db := sure(r.DB.OpenSQL(cache.Columns[spelt]("todos")))(t)
+	defer db.Close()
+	var due time.Time
+	r.OK(db.QueryRow(`SELECT (SELECT due FROM todos WHERE _key = 'b')`).Scan(&due))
+	r.Same("the time", due.Format(time.DateOnly), "2026-03-01")
+}

@@ -1,0 +1,248 @@
+package adhoc
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A column of times has the collation [instantCollation], but SQLite drops that wherever a value passes through
+// a function, a CASE or a subquery, and of two columns it heeds only the left one. So COLLATE is written into the
+// statement wherever a time would otherwise be compared as text. Other text has the same order under both, so a
+// wrong guess that something is a time does little but take longer.
+
+// traits are what decide how an expression compares.
+type traits struct {
+	time   bool // it may be a time from a row
+	loose  bool // it may be such a time, and have no collation
+	holds  bool // it may be JSON with times inside
+	dated  bool // SQLite has spelt it as a time. Such values sort as text, but may meet another spelling
+	text   bool // it may be a column that compares as text
+	plain  bool // it is a table's column of that kind, or a string that is no time
+	marked bool // it has a COLLATE that was added, which SQLite applies to all that surrounds it
+
+	collation string // what the statement's own COLLATE says
+	inherited string // likewise, for the expression that a name stands for
+}
+
+func (t traits) or(other traits) traits {
+	return traits{
+		time: t.time || other.time, loose: t.loose || other.loose, holds: t.holds || other.holds, dated: t.dated || other.dated,
+		text: t.text || other.text, plain: t.plain || other.plain, marked: t.marked || other.marked,
+		collation: cmp.Or(t.collation, other.collation), inherited: cmp.Or(t.inherited, other.inherited),
+	}
+}
+
+// byInstant reports whether it is surely a column with the collation of times.
+func (t traits) byInstant() bool { return t.time && !t.loose && !t.text }
+
+func (c column) traits() traits {
+	unknown := c.hidden && c.byInstant() // only an index names it
+	time := c.byInstant() && (c.texts == someTimes || c.holdsTimes || unknown)
+	return traits{time: time, holds: c.holdsTimes || unknown, text: !time, plain: !time}
+}
+
+// An expression is a part of a statement.
+type expression struct {
+	traits
+	start, end int
+	name       string       // if it is a column
+	parts      []expression // of a row value or a subquery
+}
+
+// madeFrom returns the traits of a new value that is made from some others.
+func madeFrom(from ...expression) (t traits) {
+	for _, e := range from {
+		t = t.or(traits{holds: e.holds, marked: e.marked, collation: e.collation})
+	}
+	return t
+}
+
+// oneOf returns the traits of a value that is any of some others.
+func oneOf(among ...expression) traits {
+	t := madeFrom(among...)
+	for _, e := range among {
+		t = t.or(traits{time: e.time, loose: e.time, dated: e.dated})
+	}
+	return t
+}
+
+// An insertion adds text to a statement. At one place, a suffix comes first, then an alias, then a parenthesis.
+type insertion struct {
+	at, rank int
+	text     string
+}
+
+// A collator finds where a statement needs COLLATE.
+type collator struct {
+	statement string
+	tables    map[string][]*table // by each name that may stand for them
+	names     map[string]traits   // of all the columns and aliases with each name
+	joins     bool                // it has USING or NATURAL, which compare columns by name
+
+	reader
+	insertions []insertion
+	compared   []string // the columns that are given another collation
+}
+
+// collated returns a statement that compares its times by instant, and the columns whose collation that overrides.
+func collated(statement string, tokens []token, tables []*table) (text string, compared []string) {
+	c := &collator{statement: statement, tables: map[string][]*table{}, names: map[string]traits{}}
+	for _, t := range tables {
+		for _, column := range t.columns {
+			c.learn(column.source, column.traits())
+		}
+		c.findAliases(t, tokens)
+	}
+	c.joins = slices.ContainsFunc(tokens, func(t token) bool { return t.is("using", "natural") })
+	// A name can be used ahead of its definition, so the statement is read until that teaches nothing more.
+	for {
+		known := maps.Clone(c.names)
+		c.reader, c.insertions, c.compared = reader{rest: tokens}, nil, nil
+		for c.peek(0).is("explain", "query", "plan") {
+			c.next()
+		}
+		c.query(nil)
+		if maps.Equal(known, c.names) {
+			return c.rewritten(), c.compared
+		}
+	}
+}
+
+func (c *collator) findAliases(t *table, tokens []token) {
+	name := fold(t.name)
+	c.tables[name] = append(c.tables[name], t)
+	for r := (reader{rest: tokens}); len(r.rest) > 0; {
+		if next := r.next(); !next.mayName() || fold(next.text) != name {
+			continue
+		}
+		r.accept("as")
+		if alias := fold(r.peek(0).text); r.peek(0).mayName() {
+			c.tables[alias] = append(c.tables[alias], t)
+		}
+	}
+}
+
+func (c *collator) learn(name string, t traits) { c.names[name] = c.names[name].or(t) }
+
+// lookUp returns the traits of a column. Its table may be unnamed, or a subquery.
+func (c *collator) lookUp(table, name string) (t traits) {
+	for _, from := range c.tables[table] {
+		if i := slices.IndexFunc(from.columns, func(other column) bool { return other.source == name }); i >= 0 {
+			t = t.or(from.columns[i].traits())
+		}
+	}
+	return cmp.Or(t, c.names[name], traits{text: true})
+}
+
+func (c *collator) rewritten() string {
+	slices.SortStableFunc(c.insertions, func(a, b insertion) int { return cmp.Or(a.at-b.at, a.rank-b.rank) })
+	var text strings.Builder
+	done := 0
+	for _, next := range c.insertions {
+		text.WriteString(c.statement[done:next.at] + next.text)
+		done = next.at
+	}
+	return text.String() + c.statement[done:]
+}
+
+// collate gives e the collation by which it is to meet another value. The statement's own comes first, and is
+// repeated so that none that was added inside e takes its place.
+func (c *collator) collate(e *expression, other traits) {
+	both := e.or(other)
+	collation := "binary"
+	if both.time || both.dated {
+		collation = instantCollation
+	}
+	collation = cmp.Or(both.collation, both.inherited, collation)
+	c.insertions = append(c.insertions, insertion{e.start, 2, "("}, insertion{e.end, 0, ") COLLATE " + identifier(collation) + " "})
+	e.marked = true
+}
+
+// sort notes that the values of e are compared with each other.
+func (c *collator) sort(e *expression) {
+	if e.loose || e.marked && e.name == "" {
+		c.collate(e, traits{})
+	}
+}
+
+// compare notes that two expressions are compared.
+func (c *collator) compare(left *expression, right expression) {
+	if len(left.parts) > 1 {
+		for i := range min(len(left.parts), len(right.parts)) {
+			c.compare(&left.parts[i], right.parts[i])
+			left.marked = left.marked || left.parts[i].marked
+		}
+		return
+	}
+	both := left.or(right.traits)
+	asText := both.loose || left.text && right.time || both.dated && !both.plain
+	if both.marked || asText && !left.byInstant() {
+		c.collate(left, right.traits)
+		c.compared = append(c.compared, left.name, right.name)
+	}
+}
+
+// An output is a column of a SELECT, or a value of VALUES.
+type output struct {
+	expression
+	title string // folded
+	named bool   // its title does not come from its text
+	star  bool
+}
+
+// define gives collations to the columns of a query, which has several rows of outputs if it is compound. They
+// then serve its DISTINCT, its UNION and whatever names them. titles are those that a WITH gives them.
+func (c *collator) define(rows [][]output, titles []string) (columns []expression) {
+	hasStar := func(row []output) bool { return slices.ContainsFunc(row, func(o output) bool { return o.star }) }
+	if hasStar(rows[0]) {
+		for _, title := range titles {
+			c.learn(title, traits{time: true, holds: true, text: true})
+		}
+		titles = nil
+	}
+	for i, first := range rows[0] {
+		if i < len(titles) {
+			first.title = titles[i]
+		}
+		var below traits
+		for _, row := range rows[1:] {
+			if len(row) == len(rows[0]) && !hasStar(row) {
+				below = below.or(oneOf(row[i].expression))
+			}
+		}
+		if c.joins && c.names[first.title].time {
+			below.time = true
+		}
+		column := c.output(first, below)
+		c.learn(first.title, traits{
+			time: column.time, holds: column.holds, dated: column.dated, text: column.text || !column.time, plain: column.plain,
+			marked: column.marked, inherited: cmp.Or(column.collation, column.inherited),
+		})
+		columns = append(columns, column)
+	}
+	for _, row := range rows[1:] {
+		for _, o := range row {
+			c.output(o, traits{})
+		}
+	}
+	return columns
+}
+
+// output gives a collation to one output, given the values that a compound query puts below it.
+func (c *collator) output(o output, below traits) expression {
+	if o.star {
+		return o.expression
+	}
+	if o.loose || o.marked && o.name == "" || below.time && !o.byInstant() {
+		c.collate(&o.expression, below)
+		c.compared = append(c.compared, o.name)
+		o.time, o.loose, o.text = o.time || below.time, false, false
+	}
+	if o.marked && !o.named {
+		c.insertions = append(c.insertions, insertion{o.end, 1, " AS " + identifier(c.statement[o.start:o.end]) + " "})
+	}
+	o.holds, o.dated = o.holds || below.holds, o.dated || below.dated
+	return o.expression
+}
