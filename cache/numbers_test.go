@@ -88,12 +88,11 @@ func TestLongDecimalsCompareExactly(t *testing.T) {
 	}
 }
 
-// SQL has floats where an index has all the digits, so the two tie and order these in different ways.
 func TestSQLFindsLongDecimalsInAnIndex(t *testing.T) {
 	t.Parallel()
 	var changes []source.Change
 	for i := range 150 {
-		n := fmt.Sprint(1<<62 + i)
+		n := fmt.Sprint(1<<62 + i<<12)
 		if i%50 == 49 {
 			n += ".5"
 		}

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"time"
-
-	"github.com/claimcache/claimcache/internal/base/rowjson"
 )
 
 // Bind converts arguments as package database/sql does, and takes integers past 64 bits too.
@@ -58,7 +56,14 @@ func (ls *longs) bind(args []driver.NamedValue) ([]driver.NamedValue, error) {
 	}
 	for _, l := range ls.literals {
 		ls.given = append(ls.given, l.long)
-		ls.admit(l.long, 1, l.text)
+		// A constant of arithmetic, such as pi, is no reason to be careful.
+		if !l.decimal || ls.careful || !ls.rounded.has(l.text) {
+			ls.admit(l.long, 1, l.text)
+		}
+	}
+	for _, value := range ls.numbers {
+		ls.give(value, nil)
+		ls.note(value)
 	}
 	args = slices.Clone(args)
 	for i, arg := range args {
@@ -71,11 +76,21 @@ func (ls *longs) bind(args []driver.NamedValue) ([]driver.NamedValue, error) {
 			text = []byte(v)
 			arg.Value = valueOf(text)
 		}
-		if f, _ := arg.Value.(float64); rowjson.IsLong(f) {
-			ls.given = append(ls.given, longOf(f, text))
-		}
+		ls.give(arg.Value, text)
 		// A failure is kept, and all the numbers are needed to mend it.
 		args[i].Value, _ = ls.show(arg.Value, text, byPlace(arg.Ordinal), byName(arg.Name))
 	}
 	return args, ls.failure
+}
+
+// give keeps a value of the statement's for [longs.spread].
+func (ls *longs) give(value driver.Value, text []byte) {
+	f, _ := value.(float64)
+	l, ok := longFor(f, text)
+	if !ok && ls.careful {
+		l, ok = ordinary(value)
+	}
+	if ok {
+		ls.given = append(ls.given, l)
+	}
 }

@@ -71,7 +71,7 @@ func numberCondition(field string, next term, number any, about float64, compare
 	// SQL rounds an integer past 64 bits and a long decimal, so any that lies between the floats on either side
 	// may equal the number. None is rounded past a number that a float holds, which spares a strict bound.
 	strict := next.op == vtab.OpGT || next.op == vtab.OpLT
-	rounds := math.Abs(about) >= 1<<63 || compares.decimals && (!strict || math.Abs(about) >= 1<<53)
+	rounds := math.Abs(about) >= 1<<63 || compares.near || compares.decimals && (!strict || math.Abs(about) >= 1<<53)
 	least, greatest := number, number
 	if rounds {
 		least, greatest = math.Nextafter(about, math.Inf(-1)), math.Nextafter(about, math.Inf(1))

@@ -1,12 +1,123 @@
 package adhoc
 
 import (
+	"cmp"
 	"database/sql/driver"
+	"encoding/json"
+	"errors"
+	"fmt"
 	"math"
+	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/rowjson"
 	"github.com/claimcache/claimcache/query"
 )
+
+// A long decimal too is given to SQLite as a REAL that stands for no other number. See [longs]. But it lies among
+// ordinary numbers, which a run does not keep track of. So a run that meets one starts over, and is then careful:
+// it notes every number. Ordinary ones never move, so a decimal may find no room. It is an error to meet that one
+// and its neighbour.
+
+var (
+	errDecimal = errors.New("the run has met a long decimal")
+	errCrowded = errDigits("has others too close to them")
+)
+
+// errDigits says what a statement does that would spoil long decimals.
+func errDigits(does string) error {
+	return fmt.Errorf("SQLite cannot keep these long decimals exact in a statement that %s; "+
+		"leave out their column, or read the rows with a query", does)
+}
+
+// furthest is how far a decimal may have been moved, as a share of its size, and still serve for arithmetic.
+const furthest = 1e-12
+
+// hasManyDigits reports whether some JSON is a number that may be a long decimal. It is quick to say no.
+func hasManyDigits(text []byte) bool {
+	const most = 17
+	if len(text) <= most+1 || !isNumber(text) {
+		return false
+	}
+	digits := 0
+	for _, c := range text {
+		if c == 'e' || c == 'E' {
+			break
+		}
+		if c > '0' || c == '0' && digits > 0 {
+			digits++
+		}
+	}
+	return digits > most && isReal(text)
+}
+
+// decimalIn returns the magnitude of some JSON, if that is a long decimal with a REAL near it.
+func decimalIn(text []byte) (long, bool) {
+	if !hasManyDigits(text) {
+		return long{}, false
+	}
+	digits, isLong := parsed(text).(json.Number)
+	f := math.Abs(longFloat(text))
+	return long{digits: strings.TrimPrefix(string(digits), "-"), nearest: f, decimal: true}, isLong && f != 0 && !math.IsInf(f, 0)
+}
+
+// ordinary returns the magnitude of a value, if that is a number that must stay where it is.
+func ordinary(value driver.Value) (long, bool) {
+	size, isNumber := sizeOfNumber(value)
+	if !isNumber || math.IsInf(size, 0) {
+		return long{}, false
+	}
+	v, _ := query.ValueOf(value) // it is not NaN
+	return long{digits: strings.TrimPrefix(v.String(), "-"), nearest: size, fixed: true}, true
+}
+
+func sizeOfNumber(value driver.Value) (float64, bool) {
+	switch v := value.(type) {
+	case int64:
+		return math.Abs(float64(v)), true
+	case float64:
+		return math.Abs(v), true
+	}
+	return 0, false
+}
+
+// note remembers an ordinary value, if the run is careful.
+func (ls *longs) note(value driver.Value) {
+	if !ls.careful {
+		return
+	}
+	size, isNumber := sizeOfNumber(value)
+	if !isNumber {
+		return
+	}
+	if ls.noted == nil {
+		ls.noted = map[float64]bool{}
+	}
+	ls.noted[size] = true
+	if ls.byReal[size].decimal {
+		ls.failure = cmp.Or(ls.failure, errClash)
+	}
+}
+
+// checkDecimal sees whether a long decimal can be given the REAL at.
+func (ls *longs) checkDecimal(l long, at float64, from []string) {
+	switch {
+	case !ls.careful:
+		ls.failure = cmp.Or(ls.failure, errDecimal)
+	case ls.noted[at]:
+		ls.failure = cmp.Or(ls.failure, errClash)
+	case math.Abs(at-l.nearest) > furthest*l.nearest && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
+		ls.failure = errDigits(computing)
+	}
+}
+
+// lookForMoved fails if a text has a decimal that has been moved, since SQLite would read it as another number.
+func (ls *longs) lookForMoved(text string) {
+	for number := range strings.FieldsFuncSeq(text, func(r rune) bool { return r != '.' && (r < '0' || r > '9') }) {
+		if l, ok := decimalIn([]byte(number)); ok && ls.moved[l.digits] != 0 {
+			ls.failure = errDigits(parsing)
+		}
+	}
+}
 
 // mayRound reports whether a row of within may have a long decimal that SQL rounds to a term's value.
 // For an equality it asks the index, which serves one value far better than a range.

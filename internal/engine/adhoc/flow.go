@@ -14,6 +14,7 @@ const (
 	anySource = "*"
 	anyColumn = "\x00column"   // beside each name, since a name brings a collation, and a UNION can put other values under it
 	newNumber = "\x00computed" // a number that the statement makes
+	newValue  = "\x00made"     // whatever else an operation gives, which may be a small number
 )
 
 // sources is a set of their names.
@@ -32,6 +33,7 @@ type flow struct {
 
 	aliases  map[string][]string
 	computes bool // some operation gives a [newNumber]
+	operates bool // some gives that or a [newValue]
 
 	reader
 	depth int
@@ -64,10 +66,14 @@ func (f *flow) behind(names []string) sources {
 	return found
 }
 
-// mayCompute reports whether a column of the result may have a [newNumber]. Its name is an alias or its expression.
-func (f *flow) mayCompute(column string) bool {
+// A making says whether a column of the result may have a [newNumber], and whether that or a [newValue].
+type making struct{ computed, any bool }
+
+// makingOf takes the name of a column, which is an alias or its expression.
+func (f *flow) makingOf(column string) making {
 	expression := flow{reader: reader{rest: tokensOf(column)}, aliases: map[string][]string{}}
-	return f.computes && f.behind(append(expression.list(")"), fold(column), anyColumn)).has(newNumber)
+	from := f.behind(append(expression.list(")"), fold(column), anyColumn))
+	return making{computed: f.computes && from.has(newNumber), any: f.operates && from.has(newNumber, newValue)}
 }
 
 func (f *flow) alias(name string, of ...string) { f.aliases[name] = append(f.aliases[name], of...) }
@@ -153,6 +159,10 @@ func (f *flow) chain() []string {
 }
 
 func (f *flow) operate(names []string, does effect) []string {
+	if does == 0 {
+		return names
+	}
+	f.operates = true
 	if does&rounds != 0 {
 		f.rounded = append(f.rounded, names...)
 	}
@@ -163,7 +173,7 @@ func (f *flow) operate(names []string, does effect) []string {
 		f.parsed, f.computes = append(f.parsed, names...), true
 		return append(names, newNumber)
 	}
-	return names
+	return append(names, newValue)
 }
 
 // givenName matches the names that SQLite gives to the columns of a subquery that have none.

@@ -1,18 +1,20 @@
 package adhoc
 
 import (
+	"database/sql/driver"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// handling says what a statement may do with integers past 64 bits. See [longs]. A wrong guess gives an error, or
+// handling says what a statement may do with long numbers. See [longs]. A wrong guess gives an error, or
 // leaves a computed column a REAL.
 type handling struct {
 	text     string
 	literals []literal
-	strings  []string // if it reads numbers from text
+	numbers  []driver.Value // its other numbers
+	strings  []string       // if it reads numbers from text
 
 	flow                    *flow
 	rounded, spoilt, parsed sources
@@ -40,25 +42,32 @@ func handlingOf(statement string, tokens []token, f *flow) handling {
 		case t.text == leastLong.digits && i > 1 && tokens[i-1].is("-") && tokens[i-2].kind == syntaxToken && !tokens[i-2].is(")"):
 			// With its sign, this is an int64.
 		case t.kind == numberToken:
-			if l, ok := longLiteral(t.text); ok {
+			text := asJSON(t.text)
+			if l, ok := longIn(text); ok {
 				h.literals = append(h.literals, literal{l, t})
+			} else {
+				h.numbers = append(h.numbers, valueOf(text))
 			}
 		}
 	}
 	return h
 }
 
-// longLiteral reads a number as SQL spells it, which is more freely than JSON does.
-func longLiteral(token string) (long, bool) {
-	token = strings.TrimLeft(strings.ReplaceAll(token, "_", ""), "0")
-	f, err := strconv.ParseFloat(token, 64)
-	switch {
-	case err != nil || f < leastLong.nearest:
-		return long{}, false
-	case strings.ContainsAny(token, ".e"):
-		return longOf(f, nil), true
+// asJSON respells a number, which SQL spells more freely than JSON does.
+func asJSON(token string) []byte {
+	token = strings.ReplaceAll(token, "_", "")
+	if hex, ok := strings.CutPrefix(token, "0x"); ok {
+		n, _ := strconv.ParseUint(hex, 16, 64) // SQLite has read it
+		return strconv.AppendInt(nil, int64(n), 10)
 	}
-	return longIn([]byte(token))
+	token = strings.TrimLeft(token, "0")
+	if token == "" || token[0] == '.' || token[0] == 'e' {
+		token = "0" + token
+	}
+	if strings.HasSuffix(token, ".") {
+		token += "0"
+	}
+	return []byte(strings.Replace(token, ".e", ".0e", 1))
 }
 
 // with returns the statement with the REAL of each literal that has been moved.
@@ -73,4 +82,4 @@ func (h handling) with(moved map[string]float64) string {
 }
 
 // movedLiteral matches what [handling.with] writes. SQLite names a column by its text, so the name has that too.
-var movedLiteral = regexp.MustCompile(`\([\d.e+]+/\*moved ([^*]+)\*/\)`)
+var movedLiteral = regexp.MustCompile(`\([\d.e+-]+/\*moved ([^*]+)\*/\)`)

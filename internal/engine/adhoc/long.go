@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/claimcache/claimcache/internal/base/rowjson"
+	"github.com/claimcache/claimcache/query"
 )
 
 // SQLite has no integer past 64 bits. Text would not compare as a number does, so such an integer is given
@@ -28,7 +29,7 @@ import (
 // may take one as an int64 or as text, or may compute with one once any has been moved. See [flow].
 
 var (
-	errClash = errors.New("two integers past 64 bits have the same nearest REAL")
+	errClash = errors.New("two numbers have the same nearest REAL")
 	errHuge  = errors.New("an integer is too large even for a REAL; leave out its column, or read the rows with a query")
 )
 
@@ -38,15 +39,17 @@ func errInexact(does string) error {
 		"do that part in Go or in another statement, or read the rows with a query", does)
 }
 
-// A long is the magnitude of a number that is past the int64s.
+// A long is the magnitude of a number that is past the int64s, or of a long decimal.
 type long struct {
 	digits  string
 	nearest float64
 	integer bool // it was written as one, and not as a float
+	decimal bool
+	fixed   bool // it cannot be moved, since SQLite has it as it is
 }
 
 // leastLong is always known, since its negative is an int64 that no other number may equal.
-var leastLong = long{digits: "9223372036854775808", nearest: 1 << 63}
+var leastLong = long{digits: "9223372036854775808", nearest: 1 << 63, fixed: true}
 
 // longOf returns the magnitude of a float, or of the integer that it was read from if text is one.
 func longOf(f float64, text []byte) long {
@@ -60,16 +63,27 @@ func longOf(f float64, text []byte) long {
 	return long{digits: strconv.FormatFloat(f, 'f', -1, 64), nearest: f}
 }
 
+// longFor is [longOf] for any float, and reports whether it stands for a long.
+func longFor(f float64, text []byte) (long, bool) {
+	if l, ok := decimalIn(text); ok {
+		return l, true
+	}
+	if !rowjson.IsLong(f) {
+		return long{}, false
+	}
+	return longOf(f, text), true
+}
+
 // longIn returns the magnitude of some JSON, if that is such a number.
 func longIn(text []byte) (long, bool) {
 	if !isLongInteger(text) && !isReal(text) {
 		return long{}, false
 	}
-	f, _ := valueOf(text).(float64)
-	if !rowjson.IsLong(f) {
+	f, isFloat := valueOf(text).(float64)
+	if !isFloat {
 		return long{}, false
 	}
-	return longOf(f, text), true
+	return longFor(f, text)
 }
 
 // isLongInteger reports whether some JSON is an integer that no int64 holds.
@@ -96,6 +110,9 @@ type longs struct {
 	given   []long             // the statement's own, and its arguments
 	inside  map[float64]string // the digits in texts that SQLite may read a number from; empty if they differ
 	moved   map[string]float64 // by digits; nil until they have been spread
+	shifted bool               // some number that is no decimal is among those
+	careful bool               // it has met a long decimal
+	noted   map[float64]bool   // the sizes of the ordinary numbers, if it is careful
 	failure error              // of which SQLite would keep only the text
 }
 
@@ -113,9 +130,11 @@ func (ls *longs) admit(l long, f float64, from ...string) float64 {
 	}
 	ls.checkInside(at)
 	switch {
+	case l.decimal:
+		ls.checkDecimal(l, at, from)
 	case l.integer && ls.spoilt.has(from...):
 		ls.failure = errInexact("may use one as an int64 or as text, as %, &, ||, LIKE, CAST and most functions do")
-	case len(ls.moved) > 0 && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
+	case ls.shifted && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
 		ls.failure = errInexact(computing)
 	}
 	return math.Copysign(at, f)
@@ -128,11 +147,16 @@ func (ls *longs) show(value driver.Value, text []byte, from ...string) (driver.V
 		if ls.parsed.has(from...) {
 			ls.lookInside(v)
 		}
+	case int64:
+		ls.note(value)
 	case float64:
-		if rowjson.IsLong(v) {
-			value = ls.admit(longOf(v, text), v, from...)
-		} else if isLongInteger(text) {
+		switch l, isLong := longFor(v, text); {
+		case isLong:
+			value = ls.admit(l, v, from...)
+		case isLongInteger(text):
 			ls.failure = errHuge
+		default:
+			ls.note(value)
 		}
 	}
 	return value, ls.failure
@@ -140,14 +164,19 @@ func (ls *longs) show(value driver.Value, text []byte, from ...string) (driver.V
 
 // peek is [longs.show] for a value that SQLite has not asked for.
 func (ls *longs) peek(value driver.Value, text []byte) driver.Value {
-	if f, _ := value.(float64); rowjson.IsLong(f) && len(ls.moved) > 0 {
-		return math.Copysign(cmp.Or(ls.moved[longOf(f, text).digits], f), f)
+	if f, isFloat := value.(float64); isFloat && len(ls.moved) > 0 {
+		if l, isLong := longFor(f, text); isLong {
+			return math.Copysign(cmp.Or(ls.moved[l.digits], f), f)
+		}
 	}
 	return value
 }
 
 // lookInside notes the integers in a text. SQLite rounds those itself, so none may pass for another that it is given.
 func (ls *longs) lookInside(text string) {
+	if ls.careful && len(ls.moved) > 0 {
+		ls.lookForMoved(text)
+	}
 	for digits := range strings.FieldsFuncSeq(text, func(r rune) bool { return r < '0' || r > '9' }) {
 		if len(digits) < len(leastLong.digits) {
 			continue
@@ -156,7 +185,7 @@ func (ls *longs) lookInside(text string) {
 		if !ok {
 			continue
 		}
-		if len(ls.moved) > 0 {
+		if ls.shifted {
 			ls.failure = errInexact(parsing)
 		}
 		if other, taken := ls.inside[l.nearest]; taken && other != l.digits {
@@ -186,48 +215,83 @@ func (ls *longs) spread(found map[string]long) error {
 	for _, l := range append(ls.given, leastLong) {
 		found[l.digits] = l
 	}
-	byValue := func(a, b long) int {
-		return cmp.Or(cmp.Compare(len(a.digits), len(b.digits)), strings.Compare(a.digits, b.digits))
-	}
-	ls.moved = map[string]float64{}
-	var last float64
-	for _, l := range slices.SortedFunc(maps.Values(found), byValue) {
-		last = max(l.nearest, math.Nextafter(last, math.Inf(1)))
-		switch {
-		case last == l.nearest:
-			continue
-		case math.IsInf(last, 0):
-			return errHuge
+	all := slices.SortedFunc(maps.Values(found), func(a, b long) int {
+		if a.nearest != b.nearest {
+			return cmp.Compare(a.nearest, b.nearest)
 		}
-		ls.moved[l.digits] = last
+		x, _ := query.ParseValue([]byte(a.digits)) // the digits of a number are JSON
+		y, _ := query.ParseValue([]byte(b.digits))
+		return x.Compare(y)
+	})
+	ls.moved = map[string]float64{}
+	var low float64
+	for {
+		i := slices.IndexFunc(all, func(l long) bool { return l.fixed })
+		if i < 0 {
+			return ls.place(all, low, math.Inf(1))
+		}
+		if err := ls.place(all[:i], low, all[i].nearest); err != nil {
+			return err
+		}
+		low, all = all[i].nearest, all[i+1:]
+	}
+}
+
+// place gives REALs between two others to some numbers that are in order. With no room, it moves none.
+func (ls *longs) place(numbers []long, low, high float64) error {
+	reals, last := make([]float64, len(numbers)), low
+	for i, l := range numbers {
+		last = max(l.nearest, math.Nextafter(last, math.Inf(1)))
+		reals[i] = last
+	}
+	if math.IsInf(last, 0) {
+		return errHuge
+	}
+	for i := range slices.Backward(reals) {
+		high = min(reals[i], math.Nextafter(high, 0))
+		reals[i] = high
+	}
+	if high <= low {
+		return nil
+	}
+	for i, l := range numbers {
+		if reals[i] != l.nearest {
+			ls.moved[l.digits] = reals[i]
+			ls.shifted = ls.shifted || !l.decimal
+		}
 	}
 	return nil
 }
 
 // sought returns the number that a value stands for in a condition. It is a float if a row's float can equal it.
-func (ls *longs) sought(value driver.Value) driver.Value {
+// For a long decimal it is only the nearest float, since a computed number may have come to the same REAL.
+func (ls *longs) sought(value driver.Value) (number driver.Value, near bool) {
 	f, _ := value.(float64)
 	switch l, known := ls.byReal[math.Abs(f)]; {
 	case !known:
-		return value
-	case l.digits == longOf(l.nearest, nil).digits:
-		return math.Copysign(l.nearest, f)
+		return value, false
+	case l.decimal, l.digits == longOf(l.nearest, nil).digits:
+		return math.Copysign(l.nearest, f), l.decimal
 	default:
-		return l.signed(f)
+		return l.signed(f), false
 	}
 }
 
-// restore puts back the numbers in a row of the result. computed reports whether the statement may have made a
+// restore puts back the numbers in a row of the result. made says how the statement may have made a
 // column's number, which can come to the REAL of another.
-func (ls *longs) restore(row []driver.Value, computed func(column int) bool) error {
+func (ls *longs) restore(row []driver.Value, made func(column int) making) error {
 	for i, value := range row {
 		f, _ := value.(float64)
 		switch l, known := ls.byReal[math.Abs(f)]; {
+		case l.decimal:
+			if !made(i).any && (!ls.compound || !ls.flow.operates) {
+				row[i] = l.signed(f)
+			}
 		case !known, !l.integer && l.nearest == math.Abs(f):
 		case ls.compound && ls.flow.computes:
 			return errInexact("both computes and is compound, as with UNION")
-		case computed(i):
-			if len(ls.moved) > 0 {
+		case made(i).computed:
+			if ls.shifted {
 				return errInexact(computing)
 			}
 		case l.integer:

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"database/sql/driver"
 	"errors"
-	"math"
 
 	"github.com/claimcache/claimcache/internal/base/sortkey"
 	"github.com/claimcache/claimcache/internal/base/spool"
@@ -76,7 +75,7 @@ func (s scan) hasStrays(q query.Query, c column) (found bool, err error) {
 // appendKeys appends bytes that sort as the record does in the plan's order.
 func (s scan) appendKeys(dst []byte, r record) []byte {
 	for _, by := range s.plan.order {
-		value := r.exact(s.plan.slots[by.Column])
+		value := r.ordered(s.plan.slots[by.Column])
 		if text, ok := value.(string); ok && s.table.columns[by.Column].byInstant() {
 			value = instant(text)
 		}
@@ -88,29 +87,16 @@ func (s scan) appendKeys(dst []byte, r record) []byte {
 // reached returns a value that no row comes before in SQL's order, from r on in the index.
 func (s scan) reached(r record) driver.Value {
 	lead := s.plan.order[0]
-	value := r.exact(s.plan.slots[lead.Column])
+	value := r.ordered(s.plan.slots[lead.Column])
 	switch text, isText := value.(string); {
 	case !isText:
-		return reachedNumber(value, r[s.plan.slots[lead.Column]], lead.Desc)
+		return value
 	case s.table.columns[lead.Column].byInstant():
 		return instant(text)
 	case lead.Desc:
 		return highest(instant(text))
 	default:
 		return lowest(instant(text))
-	}
-}
-
-// reachedNumber is [scan.reached] for a value that is no text, given its JSON too. Where floats are further
-// apart than integers, SQL may round a later row's long decimal to before this one.
-func reachedNumber(value driver.Value, text []byte, backward bool) driver.Value {
-	switch f := longFloat(text); {
-	case math.Abs(f) < 1<<53:
-		return value
-	case backward:
-		return math.Nextafter(f, math.Inf(1))
-	default:
-		return math.Nextafter(f, math.Inf(-1))
 	}
 }
 

@@ -58,12 +58,16 @@ func (p *projection) typical(r record) bool {
 func (p *projection) show(r record, slot int) driver.Value {
 	value := r.value(slot)
 	if f, isFloat := value.(float64); isFloat && p.columns[slot].integral && fitsInteger(f) && isReal(r[slot]) {
-		return int64(f)
+		if _, isLong := decimalIn(r[slot]); !isLong {
+			return int64(f)
+		}
 	}
 	return value
 }
 
 func fitsInteger(f float64) bool { return f == math.Trunc(f) && -(1<<63) <= f && f < 1<<63 }
+
+func fitsFloat(n int64) bool { return fitsInteger(float64(n)) && int64(float64(n)) == n }
 
 // isReal reports whether some JSON is a number with a fraction or an exponent.
 func isReal(text []byte) bool {
@@ -163,6 +167,14 @@ func (r record) exact(slot int) driver.Value {
 	return r.value(slot)
 }
 
+// ordered is [record.exact], but a long decimal too is a [json.Number].
+func (r record) ordered(slot int) driver.Value {
+	if _, isLong := decimalIn(r[slot]); isLong && slot != keyColumn {
+		return json.Number(r[slot])
+	}
+	return r.exact(slot)
+}
+
 func valueOf(text []byte) driver.Value {
 	if len(text) == 0 {
 		return nil
@@ -194,6 +206,11 @@ func valueOf(text []byte) driver.Value {
 	if len(text) < 19 {
 		f, _ := strconv.ParseFloat(string(text), 64) // out of range is an infinity
 		return f
+	}
+	if hasManyDigits(text) {
+		if n, isInteger := parsed(text).(int64); isInteger && !fitsFloat(n) {
+			return n
+		}
 	}
 	return longFloat(text)
 }

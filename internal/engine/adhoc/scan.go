@@ -28,7 +28,9 @@ func (s scan) query(values []driver.Value) (q query.Query, err error) {
 		if !next.served && s.plan.index != nil && s.rows.Whole() {
 			continue
 		}
-		sought, compares := s.longs.sought(values[i]), s.compares
+		compares := s.compares
+		sought, near := s.longs.sought(values[i])
+		compares.near = near
 		compares.decimals, err = s.mayRound(q, next, sought)
 		if err != nil {
 			return q, err

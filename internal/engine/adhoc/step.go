@@ -14,29 +14,48 @@ import (
 	"github.com/claimcache/claimcache/query"
 )
 
-// step passes on the whole result of a statement. It runs that twice if two numbers clash. See [longs].
+// step passes on the whole result of a statement. It starts over if it meets a long decimal, and if two numbers
+// clash. See [longs].
 func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) error) error {
 	c.guarded = true // SQLite may compile the statement again
 	defer func() { c.guarded = false }()
 	r := c.run
-	sent, err := c.pass(p, p.stmt, args, 0, send)
-	if !errors.Is(err, errClash) {
-		return err
+	for sent := 0; ; {
+		more, err := c.attempt(p, args, sent, send)
+		sent += more
+		switch {
+		case !errors.Is(err, errClash) && !errors.Is(err, errDecimal):
+			return err
+		case sent > 0 && p.handling.random && (r.longs.careful || errors.Is(err, errDecimal)):
+			return errDigits(varying)
+		case sent > 0 && p.handling.random:
+			return errInexact(varying)
+		case errors.Is(err, errDecimal):
+			r.longs.careful, r.longs.moved, r.longs.shifted = true, nil, false
+		case r.longs.moved != nil:
+			return errCrowded
+		default:
+			if err := r.spread(p); err != nil {
+				return err
+			}
+		}
+		r.startOver()
 	}
-	if sent > 0 && p.handling.random {
-		return errInexact("calls random and has a long result")
+}
+
+const varying = "calls random and has a long result"
+
+// attempt is [conn.pass] with the statement's own numbers where they have been moved to.
+func (c *conn) attempt(p *prepared, args []driver.NamedValue, skip int, send func(batch) error) (sent int, err error) {
+	if c.run.longs.moved == nil {
+		return c.pass(p, p.stmt, args, skip, send)
 	}
-	if err := r.spread(p); err != nil {
-		return err
-	}
-	r.startOver()
-	stmt, err := c.compile(p.handling.with(r.longs.moved))
+	stmt, err := c.compile(p.handling.with(c.run.longs.moved))
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer stmt.Close()
-	_, err = c.pass(p, stmt, args, sent, send)
-	return err
+	return c.pass(p, stmt, args, skip, send)
 }
 
 // pass sends the rows of a result but for the first few, and returns how many it has sent.
@@ -58,7 +77,7 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 			b.columns[i].name = movedLiteral.ReplaceAllString(column.name, "$1")
 		}
 	}
-	computed := p.handling.computedColumns(described)
+	made := p.handling.madeColumns(described)
 	row := make([]driver.Value, len(b.columns))
 	for {
 		switch err := rows.Next(row); {
@@ -71,7 +90,7 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 			continue
 		}
 		if r.longs.byReal != nil {
-			if err := r.longs.restore(row, computed); err != nil {
+			if err := r.longs.restore(row, made); err != nil {
 				return sent, err
 			}
 		}
@@ -87,17 +106,19 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 	}
 }
 
-// computedColumns returns a function that reports whether the statement may make the numbers of a result's column.
-func (h *handling) computedColumns(columns []modernc.ColumnInfo) func(column int) bool {
-	var computed []bool // most results never ask
-	return func(column int) bool {
-		if computed == nil {
-			for _, c := range columns {
-				stored := strings.HasSuffix(c.DeclType, "BLOB")
-				computed = append(computed, !stored && h.flow.mayCompute(c.Name))
+// madeColumns returns a function that says how the statement may make the numbers of a result's column.
+func (h *handling) madeColumns(columns []modernc.ColumnInfo) func(column int) making {
+	var made []making // most results never ask
+	return func(column int) making {
+		if made == nil {
+			made = make([]making, len(columns))
+			for i, c := range columns {
+				if stored := strings.HasSuffix(c.DeclType, "BLOB"); !stored {
+					made[i] = h.flow.makingOf(c.Name)
+				}
 			}
 		}
-		return computed[column]
+		return made[column]
 	}
 }
 
@@ -106,7 +127,11 @@ func (r *run) spread(p *prepared) error {
 	found := map[string]long{}
 	collect := func(row record) error {
 		for _, text := range row[keyColumn+1:] {
-			if l, ok := longIn(text); ok {
+			l, ok := longIn(text)
+			if !ok && r.longs.careful {
+				l, ok = ordinary(valueOf(text))
+			}
+			if ok {
 				found[l.digits] = l
 			}
 		}
@@ -125,7 +150,7 @@ func (r *run) spread(p *prepared) error {
 	return r.longs.spread(found)
 }
 
-// startOver forgets all of a run but where its numbers have been moved to.
+// startOver forgets all of a run but how it is to treat its numbers.
 func (r *run) startOver() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -133,5 +158,5 @@ func (r *run) startOver() {
 		p.close()
 	}
 	clear(r.probes)
-	r.longs = longs{handling: r.longs.handling, moved: r.longs.moved}
+	r.longs = longs{handling: r.longs.handling, moved: r.longs.moved, shifted: r.longs.shifted, careful: r.longs.careful}
 }

@@ -24,6 +24,8 @@ type comparisons struct {
 	keyless bool
 	// decimals is set for one term at a time, by [scan.mayRound].
 	decimals bool
+	// near is set likewise, and says that the term's number is only the float nearest to a long decimal.
+	near bool
 	// underOthers has the columns that may be compared by the collation of another, which stands on their left.
 	underOthers sources
 }

@@ -1,0 +1,104 @@
+package cache_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/claimcache/claimcache/cache"
+	"github.com/claimcache/claimcache/internal/testkit/enginetest"
+	"github.com/claimcache/claimcache/source"
+)
+
+// amounts are in order, and most share their nearest float with a neighbour.
+var amounts = []string{
+	"-1.000000000000000002", "-1.000000000000000001", "-1", "0.1", "0.100000000000000001", "0.1234567890123456789012", "0.999999999999999998",
+	"0.999999999999999999", "1", "1.000000000000000001", "1.000000000000000002", "2.5", "6.99999999999999999999", "9007199254740993",
+	"9007199254740993.00000000001", "18446744073709551615", "18446744073709551615.5",
+}
+
+// storeAmounts gives each row its amount's place as n. Keys go against that order.
+func (r *rig) storeAmounts(options ...cache.Option) {
+	var changes []source.Change
+	for i, amount := range amounts {
+		changes = append(changes, enginetest.Put(fmt.Sprint(99-i), fmt.Sprintf(`{"n":%d,"amount":%s}`, i, amount)))
+	}
+	r.store("todos", changes, options...)
+}
+
+func TestSQLKeepsTheDigitsOfLongDecimals(t *testing.T) {
+	declared := cache.Columns[struct {
+		N      int
+		Amount json.Number
+	}]("todos")
+	for name, with := range map[string]struct{ stored, read []cache.Option }{
+		"scanned": {}, "indexed": {stored: []cache.Option{cache.Index("amount"), cache.Index("n")}}, "declared": {read: []cache.Option{declared}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.storeAmounts(with.stored...)
+			for statement, want := range map[string]string{
+				`SELECT amount FROM todos ORDER BY n`:                                    strings.Join(amounts, " "),
+				`SELECT amount FROM todos ORDER BY amount, _key`:                         strings.Join(amounts, " "),
+				`SELECT n FROM todos WHERE n < 11 ORDER BY amount DESC, _key LIMIT 3`:    "10 9 8",
+				`SELECT amount FROM todos WHERE n = 9`:                                   amounts[9],
+				`SELECT max(amount) FROM todos WHERE n < 10`:                             amounts[9],
+				`SELECT count(DISTINCT amount) FROM todos`:                               fmt.Sprint(len(amounts)),
+				`SELECT count(*) FROM todos a JOIN todos b USING (amount)`:               fmt.Sprint(len(amounts)),
+				`SELECT n FROM todos WHERE amount = 1.0000000000000000010`:               "9",
+				`SELECT n FROM todos WHERE amount = 7.`:                                  "",
+				`SELECT n FROM todos WHERE amount = .100000000000000002`:                 "",
+				`SELECT amount FROM todos WHERE n > 9.000000000000000001 AND n < 0xb`:    amounts[10],
+				`SELECT amount FROM todos WHERE n > 9.99999999999999999999 AND n < 11`:   amounts[10],
+				`SELECT round(sum(amount), 9) FROM todos WHERE n BETWEEN 6 AND 10`:       "5",
+				`SELECT round(amount) FROM todos WHERE n = 9`:                            "1",
+				`SELECT cume_dist() OVER (ORDER BY amount) FROM todos WHERE n = 9`:       "1",
+				`SELECT amount FROM todos WHERE n = 9 UNION ALL SELECT 0.5 * 2`:          "1 1",
+				`SELECT n FROM todos WHERE amount > 1 AND amount < 2.5 ORDER BY n`:       "9 10",
+				`SELECT n FROM todos WHERE n * 3.14159265358979323846 BETWEEN 3 AND 4.0`: "1",
+			} {
+				r.Same(statement, column[json.Number](r, statement, nil, with.read...), want)
+			}
+			for i, amount := range amounts {
+				for op, want := range map[string]int{"=": 1, "<": i, "<=": i + 1, ">": len(amounts) - i - 1, ">=": len(amounts) - i} {
+					where := `SELECT count(*) FROM todos WHERE amount ` + op
+					r.Same(op+amount, column[int](r, where+amount, nil, with.read...), fmt.Sprint(want))
+					r.Same(op+"? "+amount, column[int](r, where+"?", []any{json.Number(amount)}, with.read...), fmt.Sprint(want))
+				}
+			}
+			const one = `SELECT amount FROM todos WHERE n = 9`
+			r.Same("as a float", column[float64](r, one, nil, with.read...), "1")
+			db := sure(r.DB.OpenSQL(with.read...))(t)
+			defer db.Close()
+			var digits string
+			r.OK(db.QueryRow(one).Scan(&digits))
+			r.Same("through database/sql", digits, amounts[9])
+		})
+	}
+}
+
+func TestSQLGivesEachRowOnceIfLongDecimalsComeLate(t *testing.T) {
+	r := newRig(t)
+	want := slices.Concat(slices.Repeat([]string{"0.1"}, 1100), slices.Repeat(amounts[5:6], 1100), amounts[4:5])
+	var changes []source.Change
+	for i, amount := range want {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"n":%d,"amount":%s}`, i, amount)))
+	}
+	r.store("todos", changes, cache.Index("n"))
+	r.Same("the rows", column[json.Number](r, `SELECT amount FROM todos WHERE n >= 0 ORDER BY n`, nil) == strings.Join(want, " "), true)
+}
+
+func TestSQLRefusesLongDecimalsThatItCannotTellApart(t *testing.T) {
+	r := newRig(t)
+	var changes []source.Change
+	for i, amount := range []string{"1", "1.000000000000000001", "1.0000000000000002", "7", "7.000000000000000001", "1234567890123456789.00"} {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"amount":%s,"in":{"amount":%[1]s}}`, amount)))
+	}
+	r.store("todos", changes)
+	r.refuses(`SELECT _key FROM todos ORDER BY amount`, "long decimals")
+	r.refuses(`SELECT _key FROM todos WHERE amount > 6 AND amount = "in" ->> 'amount'`, "long decimals")
+	const others = `SELECT amount FROM todos WHERE amount > 6 ORDER BY 1`
+	r.Same("the others", column[json.Number](r, others, nil), "7 7.000000000000000001 1234567890123456789")
+}
