@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,34 +33,42 @@ func (r *rig) storeSpellings(options ...cache.Option) {
 func TestSQLComparesComputedTimesByInstant(t *testing.T) {
 	const midnight, keys = `'2026-03-01T00:00:00Z'`, `SELECT _key FROM todos `
 	statements := map[string]string{
-		keys + `GROUP BY 1 ORDER BY max(due), 1`:                                                           "a b c d",
-		keys + `ORDER BY coalesce(never, due) DESC NULLS LAST, 1`:                                          "d b c a",
-		keys + `ORDER BY CASE WHEN title > '' THEN due END, 1`:                                             "a b c d",
-		keys + `ORDER BY meta ->> 'at', 1`:                                                                 "a b c d",
-		keys + `ORDER BY json_extract(meta, '$.at'), 1`:                                                    "a b c d",
-		keys + `t ORDER BY (SELECT due FROM todos WHERE _key = t._key), 1`:                                 "a b c d",
-		keys + `, json_each(seen) ORDER BY value, 1`:                                                       "a b c d",
-		keys + `ORDER BY rank() OVER (ORDER BY ifnull(due, 0)), 1`:                                         "a b c d",
-		keys + `WINDOW w AS (ORDER BY ifnull(due, 0)) ORDER BY rank() OVER w, 1`:                           "a b c d",
-		keys + `WHERE coalesce(never, due) < ` + midnight:                                                  "a",
-		keys + `WHERE NOT ` + midnight + `<=ifnull(never, due)AND 1`:                                       "a",
-		keys + `WHERE meta ->> 'at' BETWEEN '2026-03-01' AND ` + midnight + ` ORDER BY 1`:                  "b c",
-		keys + `WHERE meta ->> 'at' NOT IN ('2026-03-01', x'00') ORDER BY 1`:                               "a d",
-		keys + `WHERE ` + midnight + ` IN (never, due) ORDER BY 1`:                                         "b c",
-		keys + `WHERE (ifnull(due, 0), _key) > (` + midnight + `, 'b') ORDER BY 1`:                         "c d",
-		keys + `WHERE CASE meta ->> 'at' WHEN '2026-03-01' THEN 1 END ORDER BY 1`:                          "b c",
-		keys + `WHERE datetime(due) >= ` + midnight + ` ORDER BY 1`:                                        "b c d",
-		keys + `, json_each('["2026-03-01"]') WHERE value = due ORDER BY 1`:                                "b c",
-		keys + `, (VALUES (` + midnight + `)) WHERE column1 > due`:                                         "a",
-		`WITH d(due) AS (VALUES ('2026-03-01')) SELECT _key FROM d JOIN todos USING (due)` + ` ORDER BY 1`: "b c",
-		`WITH w(k, m) AS (SELECT _key, max(due) FROM todos GROUP BY 1) SELECT k FROM w ORDER BY m, k`:      "a b c d",
-		`SELECT k FROM (SELECT _key k, max(due) FROM todos GROUP BY 1) ORDER BY "max(due)", k`:             "a b c d",
-		`SELECT max(meta ->> 'at') FROM todos`:                                                             "2026-03-01T00:00:00.5Z",
-		`SELECT '' || count(DISTINCT meta ->> 'at') FROM todos`:                                            "3",
-		`SELECT '' || count(*) FROM (SELECT DISTINCT ifnull(due, 0) FROM todos)`:                           "3",
-		`SELECT '' || count(*) FROM (SELECT title FROM todos UNION SELECT due FROM todos)`:                 "7",
-		`SELECT group_concat(_key, '' ORDER BY ifnull(due, 0), _key) FROM todos`:                           "abcd",
-		`SELECT max(due) FROM todos UNION SELECT min(due) FROM todos ORDER BY max(due) LIMIT 1`:            "2026-03-01T08:00:00+09:00",
+		keys + `GROUP BY 1 ORDER BY max(due), 1`:                                                                       "a b c d",
+		keys + `ORDER BY coalesce(never, due) DESC NULLS LAST, 1`:                                                      "d b c a",
+		keys + `ORDER BY CASE WHEN title > '' THEN due END, 1`:                                                         "a b c d",
+		keys + `ORDER BY meta ->> 'at', 1`:                                                                             "a b c d",
+		keys + `ORDER BY json_extract(meta, '$.at'), 1`:                                                                "a b c d",
+		keys + `t ORDER BY (SELECT due FROM todos WHERE _key = t._key), 1`:                                             "a b c d",
+		keys + `, json_each(seen) ORDER BY value, 1`:                                                                   "a b c d",
+		keys + `ORDER BY rank() OVER (ORDER BY ifnull(due, 0)), 1`:                                                     "a b c d",
+		keys + `WINDOW w AS (ORDER BY ifnull(due, 0)) ORDER BY rank() OVER w, 1`:                                       "a b c d",
+		keys + `WHERE coalesce(never, due) < ` + midnight:                                                              "a",
+		keys + `WHERE NOT ` + midnight + `<=ifnull(never, due)AND 1`:                                                   "a",
+		keys + `WHERE meta ->> 'at' BETWEEN '2026-03-01' AND ` + midnight + ` ORDER BY 1`:                              "b c",
+		keys + `WHERE meta ->> 'at' NOT IN ('2026-03-01', x'00') ORDER BY 1`:                                           "a d",
+		keys + `WHERE ` + midnight + ` IN (never, due) ORDER BY 1`:                                                     "b c",
+		keys + `WHERE (ifnull(due, 0), _key) > (` + midnight + `, 'b') ORDER BY 1`:                                     "c d",
+		keys + `WHERE CASE meta ->> 'at' WHEN '2026-03-01' THEN 1 END ORDER BY 1`:                                      "b c",
+		keys + `WHERE datetime(due) >= ` + midnight + ` ORDER BY 1`:                                                    "b c d",
+		keys + `, json_each('["2026-03-01"]') WHERE value = due ORDER BY 1`:                                            "b c",
+		keys + `, (VALUES (` + midnight + `)) WHERE column1 > due`:                                                     "a",
+		`WITH d(due) AS (VALUES ('2026-03-01')) SELECT _key FROM d JOIN todos USING (due)` + ` ORDER BY 1`:             "b c",
+		`WITH w(k, m) AS (SELECT _key, max(due) FROM todos GROUP BY 1) SELECT k FROM w ORDER BY m, k`:                  "a b c d",
+		`SELECT k FROM (SELECT _key k, max(due) FROM todos GROUP BY 1) ORDER BY "max(due)", k`:                         "a b c d",
+		`SELECT max(meta ->> 'at') FROM todos`:                                                                         "2026-03-01T00:00:00.5Z",
+		`SELECT '' || count(DISTINCT meta ->> 'at') FROM todos`:                                                        "3",
+		`SELECT '' || count(*) FROM (SELECT DISTINCT ifnull(due, 0) FROM todos)`:                                       "3",
+		`SELECT '' || count(*) FROM (SELECT title FROM todos UNION SELECT due FROM todos)`:                             "7",
+		`SELECT group_concat(_key, '' ORDER BY ifnull(due, 0), _key) FROM todos`:                                       "abcd",
+		`SELECT max(due) FROM todos UNION SELECT min(due) FROM todos ORDER BY max(due) LIMIT 1`:                        "2026-03-01T08:00:00+09:00",
+		keys + `WHERE title NOT IN ('x') * 1 AND never ISNULL + 1 AND meta ->> 'at' < ` + midnight:                     "a",
+		keys + `by WHERE ifnull(due, 0) < ` + midnight:                                                                 "a",
+		keys + `WHERE (1, ` + midnight + `) > (SELECT 1, due)`:                                                         "a",
+		keys + `, (SELECT '2026-03-01' AS day) WHERE(day)=due OR day IS never ORDER BY 1`:                              "b c",
+		keys + `GROUP BY 1 HAVING max(due) < ` + midnight + ` OR iif(count(*) = 1, 0, due) > '2026'`:                   "a",
+		keys + `WHERE meta ->> 'at' = ` + midnight + ` OR title > '' AND ifnull(due, 0) < ` + midnight + ` ORDER BY 1`: "a b c",
+		`SELECT json_array(k) ->> 0 FROM (SELECT _key k, value v FROM todos, json_each(seen)) ORDER BY v, k`:           "a b c d",
+		`SELECT json_array(k) ->> 0 FROM (SELECT _key k, value FROM todos, json_each(seen) ORDER BY 2, 1 LIMIT 1)`:     "a",
 
 		// What asks for text, or for another collation, still gets it.
 		keys + `ORDER BY ifnull(due, 0) COLLATE binary`:                                                  "c d b a",
@@ -81,6 +90,47 @@ func TestSQLComparesComputedTimesByInstant(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestSQLKeepsTheMeaningOfWhatSurroundsATime(t *testing.T) {
+	r := newRig(t)
+	r.storeSpellings()
+	for expression, want := range map[string]string{
+		`ifnull(due, 0) IN ('2026-03-01') + 1`:                "2",
+		`(ifnull(due, 0) > '2026') ISNULL || 'x'`:             "0x",
+		`ifnull(due, 0) IN ('2026-03-01') COLLATE nocase < 2`: "1",
+		`TRUE IS due`: "0",
+		`(SELECT json_array(v) LIKE '[{%' FROM (SELECT value AS v FROM json_each(json_array(json(meta)))))`: "1",
+		`2 = NOT ifnull(due, 0) = 0`:                                                                       "0",
+		`1 BETWEEN ifnull(due, 0) = due AND 2`:                                                             "1",
+		`(SELECT * FROM (SELECT due, 1)) = (due, 1)`:                                                       "1",
+		`(SELECT *, 1 FROM (SELECT due)) IN (SELECT max(due, 0), 1)`:                                       "1",
+		`datetime(due) < date(due) || ' 24:00:00'`:                                                         "1",
+		`datetime(due) < strftime('%Y-%m-%d %H', due, '+1 hour')`:                                          "1",
+		`(SELECT "(SELECT 1 WHERE ifnull(due, 0) > 0)" FROM (SELECT (SELECT 1 WHERE ifnull(due, 0) > 0)))`: "1",
+		`(SELECT title COLLATE nocase) > '' AND title = ifnull('tb', due)`:                                 "0",
+		`(SELECT count(*) FROM (SELECT title UNION SELECT ifnull('tb', due) COLLATE nocase))`:              "2",
+	} {
+		if got := column[string](r, `WITH w(x) AS (SELECT `+expression+` FROM todos WHERE _key = 'b') SELECT '' || x FROM w`, nil); got != want {
+			t.Errorf("%s\n got %s\nwant %s", expression, got, want)
+		}
+	}
+}
+
+func TestSQLKeepsItsIndexesBesideATime(t *testing.T) {
+	r := newRig(t)
+	r.storeSpellings(cache.Index("due"), cache.Index("title"))
+	for _, condition := range []string{
+		`b._key = a.meta ->> 'id' OR a.meta ->> 'name' = b.title`,
+		`b._key = a.due OR (b.title = a.title AND (ifnull(b.due, 0) > '2026' OR b.never))`,
+		`b._key = a.title OR b.title IN (a.meta ->> 'name', 'x')`,
+		`b._key = a.title OR ifnull(a.due, 0) < b.due`,
+	} {
+		plan := sure(r.sql(`EXPLAIN QUERY PLAN SELECT 1 FROM todos a CROSS JOIN todos b ON ` + condition))(t)
+		if strings.Count(plan, "all rows") > 1 {
+			t.Errorf("%s reads all of b for each row of a: %s", condition, plan)
+		}
 	}
 }
 

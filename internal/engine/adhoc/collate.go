@@ -3,6 +3,7 @@ package adhoc
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -19,7 +20,9 @@ type traits struct {
 	holds  bool // it may be JSON with times inside
 	dated  bool // SQLite has spelt it as a time. Such values sort as text, but may meet another spelling
 	text   bool // it may be a column that compares as text
-	plain  bool // it is a table's column of that kind, or a string that is no time
+	plain  bool // it is a table's column of that kind, a string that is no time, or a value that is computed
+	stored bool // it is a table's column that has no times
+	inner  bool // it may come from inside JSON
 	marked bool // it has a COLLATE that was added, which SQLite applies to all that surrounds it
 
 	collation string // what the statement's own COLLATE says
@@ -30,6 +33,7 @@ func (t traits) or(other traits) traits {
 	return traits{
 		time: t.time || other.time, loose: t.loose || other.loose, holds: t.holds || other.holds, dated: t.dated || other.dated,
 		text: t.text || other.text, plain: t.plain || other.plain, marked: t.marked || other.marked,
+		stored: t.stored || other.stored, inner: t.inner || other.inner,
 		collation: cmp.Or(t.collation, other.collation), inherited: cmp.Or(t.inherited, other.inherited),
 	}
 }
@@ -40,7 +44,7 @@ func (t traits) byInstant() bool { return t.time && !t.loose && !t.text }
 func (c column) traits() traits {
 	unknown := c.hidden && c.byInstant() // only an index names it
 	time := c.byInstant() && (c.texts == someTimes || c.holdsTimes || unknown)
-	return traits{time: time, holds: c.holdsTimes || unknown, text: !time, plain: !time}
+	return traits{time: time, holds: c.holdsTimes || unknown, text: !time, plain: !time, stored: !time}
 }
 
 // An expression is a part of a statement.
@@ -49,6 +53,23 @@ type expression struct {
 	start, end int
 	name       string       // if it is a column
 	parts      []expression // of a row value or a subquery
+	tests      []expression // the marked conditions that AND and OR have joined into it
+}
+
+// mayBeRow reports whether e may have several columns.
+func (e expression) mayBeRow() bool {
+	return len(e.parts) > 1 || len(e.parts) == 1 && e.parts[0].isStar()
+}
+
+// isStar reports whether e is the * of a SELECT, which takes no COLLATE.
+func (e expression) isStar() bool { return e.name == "*" }
+
+// markedTests returns the conditions in e that have an added COLLATE.
+func (e expression) markedTests() []expression {
+	if e.tests == nil && e.marked {
+		return []expression{e}
+	}
+	return e.tests
 }
 
 // madeFrom returns the traits of a new value that is made from some others.
@@ -63,15 +84,23 @@ func madeFrom(from ...expression) (t traits) {
 func oneOf(among ...expression) traits {
 	t := madeFrom(among...)
 	for _, e := range among {
-		t = t.or(traits{time: e.time, loose: e.time, dated: e.dated})
+		t = t.or(traits{time: e.time, loose: e.time, dated: e.dated, inner: e.inner})
 	}
 	return t
 }
 
-// An insertion adds text to a statement. At one place, a suffix comes first, then an alias, then a parenthesis.
+// The ranks put in order the insertions at one place.
+const (
+	closing = iota
+	naming
+	opening
+)
+
+// An insertion adds text to a statement. Those around an expression are made after those inside it.
 type insertion struct {
 	at, rank int
 	text     string
+	replaces int // so many bytes
 }
 
 // A collator finds where a statement needs COLLATE.
@@ -80,8 +109,12 @@ type collator struct {
 	tables    map[string][]*table // by each name that may stand for them
 	names     map[string]traits   // of all the columns and aliases with each name
 	joins     bool                // it has USING or NATURAL, which compare columns by name
+	// nests says that a subquery must pass on the values of json_each as they are, since a COLLATE would turn
+	// an object into a string. They get one where they are compared.
+	nests bool
 
 	reader
+	filters    bool // it is reading a WHERE or an ON, which has no aggregates
 	insertions []insertion
 	compared   []string // the columns that are given another collation
 }
@@ -96,6 +129,7 @@ func collated(statement string, tokens []token, tables []*table) (text string, c
 		c.findAliases(t, tokens)
 	}
 	c.joins = slices.ContainsFunc(tokens, func(t token) bool { return t.is("using", "natural") })
+	c.nests = !c.joins && !comparesOutputs(tokens) && slices.ContainsFunc(tokens, func(t token) bool { return makesJSON.MatchString(t.text) })
 	// A name can be used ahead of its definition, so the statement is read until that teaches nothing more.
 	for {
 		known := maps.Clone(c.names)
@@ -108,6 +142,20 @@ func collated(statement string, tokens []token, tables []*table) (text string, c
 			return c.rewritten(), c.compared
 		}
 	}
+}
+
+var makesJSON = regexp.MustCompile(`^jsonb?_(?:group_)?(?:array|object|set|insert|replace|quote)$`)
+
+// comparesOutputs reports whether a statement may compare the columns of a SELECT without naming them.
+func comparesOutputs(tokens []token) bool {
+	sorts := false
+	for i, t := range tokens {
+		sorts = sorts || t.is("by")
+		if t.is("distinct", "union", "except", "intersect") || sorts && t.kind == numberToken && tokens[i-1].is("by", ",") {
+			return true
+		}
+	}
+	return false
 }
 
 func (c *collator) findAliases(t *table, tokens []token) {
@@ -137,12 +185,19 @@ func (c *collator) lookUp(table, name string) (t traits) {
 }
 
 func (c *collator) rewritten() string {
-	slices.SortStableFunc(c.insertions, func(a, b insertion) int { return cmp.Or(a.at-b.at, a.rank-b.rank) })
+	var ordered []insertion // the outermost opens first and closes last
+	for _, next := range slices.Backward(c.insertions) {
+		if next.rank == opening {
+			ordered = append(ordered, next)
+		}
+	}
+	ordered = append(ordered, slices.DeleteFunc(c.insertions, func(i insertion) bool { return i.rank == opening })...)
+	slices.SortStableFunc(ordered, func(a, b insertion) int { return cmp.Or(a.at-b.at, a.rank-b.rank) })
 	var text strings.Builder
 	done := 0
-	for _, next := range c.insertions {
+	for _, next := range ordered {
 		text.WriteString(c.statement[done:next.at] + next.text)
-		done = next.at
+		done = next.at + next.replaces
 	}
 	return text.String() + c.statement[done:]
 }
@@ -156,8 +211,12 @@ func (c *collator) collate(e *expression, other traits) {
 		collation = instantCollation
 	}
 	collation = cmp.Or(both.collation, both.inherited, collation)
-	c.insertions = append(c.insertions, insertion{e.start, 2, "("}, insertion{e.end, 0, ") COLLATE " + identifier(collation) + " "})
+	c.wrap(*e, "(", ") COLLATE "+identifier(collation)+" ")
 	e.marked = true
+}
+
+func (c *collator) wrap(e expression, before, after string) {
+	c.insertions = append(c.insertions, insertion{at: e.start, rank: opening, text: before}, insertion{at: e.end, rank: closing, text: after})
 }
 
 // sort notes that the values of e are compared with each other.
@@ -167,8 +226,27 @@ func (c *collator) sort(e *expression) {
 	}
 }
 
+// SQLite uses no index for an OR that has a COLLATE anywhere but in a subquery. So none is added where it can be spared.
+
+// equate notes that two expressions are tested for equality. If the right is a column of times, they change places.
+func (c *collator) equate(left *expression, right expression) {
+	both := left.or(right.traits)
+	if left.name == "" || right.name == "" || !left.text || !right.byInstant() || both.marked || both.collation+both.inherited != "" {
+		c.compare(left, right)
+		return
+	}
+	for _, pair := range [][2]expression{{*left, right}, {right, *left}} {
+		old, with := pair[0], pair[1]
+		c.insertions = append(c.insertions, insertion{old.start, opening, " " + c.statement[with.start:with.end] + " ", old.end - old.start})
+	}
+	c.compared = append(c.compared, left.name, right.name)
+}
+
 // compare notes that two expressions are compared.
 func (c *collator) compare(left *expression, right expression) {
+	if slices.ContainsFunc(left.parts, expression.isStar) && (len(left.parts) > 1 || right.mayBeRow()) {
+		return // a row takes no COLLATE, and its parts cannot be told apart
+	}
 	if len(left.parts) > 1 {
 		for i := range min(len(left.parts), len(right.parts)) {
 			c.compare(&left.parts[i], right.parts[i])
@@ -178,7 +256,11 @@ func (c *collator) compare(left *expression, right expression) {
 	}
 	both := left.or(right.traits)
 	asText := both.loose || left.text && right.time || both.dated && !both.plain
-	if both.marked || asText && !left.byInstant() {
+	// SQLite takes the collation of the left if that is a column, and else of the right.
+	decided := left.byInstant() || !left.text && right.byInstant() || both.inherited != ""
+	// What JSON gives to compare with a column of text is far more often an ID than a time.
+	isID := func(column, value traits) bool { return column.stored && !column.time && value.inner }
+	if both.marked || asText && !decided && !isID(left.traits, right.traits) && !isID(right.traits, left.traits) {
 		c.collate(left, right.traits)
 		c.compared = append(c.compared, left.name, right.name)
 	}
@@ -187,15 +269,15 @@ func (c *collator) compare(left *expression, right expression) {
 // An output is a column of a SELECT, or a value of VALUES.
 type output struct {
 	expression
-	title string // folded
-	named bool   // its title does not come from its text
-	star  bool
+	title  string // folded
+	named  bool   // its title does not come from its text
+	edited bool   // its text has insertions
 }
 
 // define gives collations to the columns of a query, which has several rows of outputs if it is compound. They
 // then serve its DISTINCT, its UNION and whatever names them. titles are those that a WITH gives them.
 func (c *collator) define(rows [][]output, titles []string) (columns []expression) {
-	hasStar := func(row []output) bool { return slices.ContainsFunc(row, func(o output) bool { return o.star }) }
+	hasStar := func(row []output) bool { return slices.ContainsFunc(row, output.isStar) }
 	if hasStar(rows[0]) {
 		for _, title := range titles {
 			c.learn(title, traits{time: true, holds: true, text: true})
@@ -217,8 +299,8 @@ func (c *collator) define(rows [][]output, titles []string) (columns []expressio
 		}
 		column := c.output(first, below)
 		c.learn(first.title, traits{
-			time: column.time, holds: column.holds, dated: column.dated, text: column.text || !column.time, plain: column.plain,
-			marked: column.marked, inherited: cmp.Or(column.collation, column.inherited),
+			time: column.time, loose: column.loose, holds: column.holds, dated: column.dated, text: column.text || !column.time, plain: column.plain,
+			stored: column.stored, inner: column.inner && column.loose, marked: column.marked, inherited: cmp.Or(column.collation, column.inherited),
 		})
 		columns = append(columns, column)
 	}
@@ -232,16 +314,20 @@ func (c *collator) define(rows [][]output, titles []string) (columns []expressio
 
 // output gives a collation to one output, given the values that a compound query puts below it.
 func (c *collator) output(o output, below traits) expression {
-	if o.star {
+	if o.isStar() {
 		return o.expression
 	}
-	if o.loose || o.marked && o.name == "" || below.time && !o.byInstant() {
+	if o.name != "" {
+		below.collation = "" // a column has its own, which comes first
+	}
+	asItIs := c.nests && o.inner && o.name != ""
+	if o.loose && !asItIs || o.marked && o.name == "" || below.time && !o.byInstant() {
 		c.collate(&o.expression, below)
 		c.compared = append(c.compared, o.name)
 		o.time, o.loose, o.text = o.time || below.time, false, false
 	}
-	if o.marked && !o.named {
-		c.insertions = append(c.insertions, insertion{o.end, 1, " AS " + identifier(c.statement[o.start:o.end]) + " "})
+	if (o.marked || o.edited) && !o.named {
+		c.insertions = append(c.insertions, insertion{at: o.end, rank: naming, text: " AS " + identifier(c.statement[o.start:o.end]) + " "})
 	}
 	o.holds, o.dated = o.holds || below.holds, o.dated || below.dated
 	return o.expression

@@ -13,6 +13,8 @@ func (c *collator) startsQuery() bool { return c.peek(0).is("select", "values", 
 
 // query reads a whole SELECT, and returns its columns. titles are those that a WITH gives them.
 func (c *collator) query(titles []string) []expression {
+	defer func(outer bool) { c.filters = outer }(c.filters)
+	c.filters = false
 	for more := c.accept("with"); more; more = c.accept(",") {
 		c.commonTable()
 	}
@@ -69,9 +71,11 @@ func (c *collator) core() (rows [][]output) {
 }
 
 func (c *collator) resultColumn() output {
+	before := len(c.insertions)
 	e := c.expression()
-	if e.name == "*" {
-		return output{expression: expression{traits: traits{time: true, holds: true}}, star: true}
+	if e.isStar() {
+		e.traits = traits{time: true, holds: true}
+		return output{expression: e}
 	}
 	startsWindow := c.peek(0).is("window") && c.peek(2).is("as")
 	switch {
@@ -80,16 +84,20 @@ func (c *collator) resultColumn() output {
 	case e.name != "":
 		return output{expression: e, title: e.name, named: true}
 	}
-	return output{expression: e, title: fold(c.statement[e.start:e.end])}
+	return output{expression: e, title: fold(c.statement[e.start:e.end]), edited: len(c.insertions) > before}
 }
 
 // clauses reads the rest of a query or of a window, up to a closing parenthesis or one of some keywords.
 func (c *collator) clauses(until ...string) {
 	for len(c.rest) > 0 && !c.peek(0).is(")") && !c.peek(0).is(until...) {
 		switch t := c.next(); {
-		case t.is("on", "where", "having", "limit"):
+		case t.is("on", "where"):
+			c.filters = true
 			c.expression()
-		case t.is("by"):
+			c.filters = false
+		case t.is("having", "limit"):
+			c.expression()
+		case t.is("by") && t.kind == syntaxToken:
 			c.terms(c.sort)
 		case t.is("("):
 			if c.startsQuery() {
@@ -101,7 +109,7 @@ func (c *collator) clauses(until ...string) {
 			holds := madeFrom(c.list()...).holds
 			c.accept(")")
 			for _, name := range []string{"value", "atom"} {
-				c.learn(name, traits{time: holds, loose: holds, holds: holds, text: true})
+				c.learn(name, traits{time: holds, loose: holds, holds: holds, text: true, inner: true})
 			}
 		}
 	}
@@ -132,9 +140,19 @@ func (c *collator) since(start int, t traits) expression {
 }
 
 func (c *collator) expression() expression {
-	e := c.equality()
-	for c.accept("and", "or") {
-		e = c.since(e.start, madeFrom(e, c.equality()))
+	e, hasOr := c.equality(), false
+	for c.peek(0).is("and", "or") {
+		hasOr = c.next().is("or") || hasOr
+		right := c.equality()
+		tests := append(e.markedTests(), right.markedTests()...)
+		e = c.since(e.start, madeFrom(e, right))
+		e.tests = tests
+	}
+	if hasOr && c.filters { // the OR can use indexes only if it sees no COLLATE
+		for _, test := range e.tests {
+			c.wrap(test, "(SELECT ", ")")
+		}
+		e.marked, e.tests = false, nil
 	}
 	return e
 }
@@ -145,15 +163,20 @@ func (c *collator) equality() expression {
 		var right expression
 		c.accept("not") // of NOT IN and the like
 		switch {
-		case c.accept("=", "==", "<>", "!=", "is"):
+		case c.accept("=", "=="):
+			right = c.inequality()
+			c.equate(&e, right)
+		case c.accept("is"):
 			c.accept("not")
 			if c.accept("distinct") {
 				c.accept("from")
 			}
+			fallthrough
+		case c.accept("<>", "!="):
 			right = c.inequality()
 			c.compare(&e, right)
 		case c.accept("between"):
-			low := c.inequality()
+			low := c.equality()
 			c.accept("and")
 			high := c.inequality()
 			right = among(low, high)
@@ -168,6 +191,7 @@ func (c *collator) equality() expression {
 			return e
 		}
 		e = c.since(e.start, madeFrom(e, right))
+		e = c.inequalityFrom(c.chainFrom(c.withCollation(e))) // any operator may follow an IN or an ISNULL
 	}
 }
 
@@ -189,7 +213,8 @@ func among(all ...expression) expression {
 // members reads what follows IN.
 func (c *collator) members() (e expression) {
 	if !c.accept("(") {
-		return among(c.operand())
+		c.primary()
+		return expression{parts: []expression{{name: "*"}}} // it is a table
 	}
 	if c.startsQuery() {
 		columns := c.query(nil)
@@ -201,25 +226,26 @@ func (c *collator) members() (e expression) {
 	return e
 }
 
-func (c *collator) inequality() expression {
-	e := c.chain()
+func (c *collator) inequality() expression { return c.inequalityFrom(c.chainFrom(c.operand())) }
+
+func (c *collator) inequalityFrom(e expression) expression {
 	for c.accept("<", "<=", ">", ">=") {
-		right := c.chain()
+		right := c.chainFrom(c.operand())
 		c.compare(&e, right)
 		e = c.since(e.start, madeFrom(e, right))
 	}
 	return e
 }
 
-// chain reads operands and the operators between them that compare nothing.
-func (c *collator) chain() expression {
-	e := c.operand()
+// chainFrom reads on from an operand, over the operators that compare nothing.
+func (c *collator) chainFrom(e expression) expression {
 	for c.peek(0).is("+", "-", "*", "/", "%", "&", "|", "<<", ">>", "||", "->", "->>") {
 		extracts := c.next().is("->>")
 		t := madeFrom(e, c.operand())
 		if extracts {
 			t.time, t.loose = t.holds, t.holds
 		}
+		t.plain, t.inner = !extracts, extracts
 		e = c.since(e.start, t)
 	}
 	return e
@@ -228,10 +254,15 @@ func (c *collator) chain() expression {
 func (c *collator) operand() expression {
 	start := c.peek(0).start
 	e := c.primary()
+	e.start, e.end = start, max(start, c.end)
+	return c.withCollation(e)
+}
+
+func (c *collator) withCollation(e expression) expression {
 	for c.accept("collate") {
 		e.collation = fold(c.next().text)
+		e.end = c.end
 	}
-	e.start, e.end = start, max(start, c.end)
 	return e
 }
 
@@ -270,6 +301,9 @@ func (c *collator) parenthesized() (e expression) {
 	defer c.accept(")")
 	if c.startsQuery() { // no collation comes out of it
 		columns := c.query(nil)
+		for i := range columns {
+			columns[i].loose = columns[i].time
+		}
 		first := columns[0]
 		return expression{traits: traits{time: first.time, loose: first.time, holds: first.holds, dated: first.dated}, parts: columns}
 	}
@@ -336,7 +370,9 @@ func (c *collator) call(function string) (e expression) {
 	case function == "date", function == "datetime":
 		e.dated = true
 	case strings.HasSuffix(function, "_extract"):
-		e.time, e.loose = e.holds, e.holds
+		e.time, e.loose, e.inner = e.holds, e.holds, true
+	default:
+		e.plain = true
 	}
 	return e
 }
