@@ -69,6 +69,7 @@ func TestSQLComparesComputedTimesByInstant(t *testing.T) {
 		keys + `WHERE meta ->> 'at' = ` + midnight + ` OR title > '' AND ifnull(due, 0) < ` + midnight + ` ORDER BY 1`: "a b c",
 		`SELECT json_array(k) ->> 0 FROM (SELECT _key k, value v FROM todos, json_each(seen)) ORDER BY v, k`:           "a b c d",
 		`SELECT json_array(k) ->> 0 FROM (SELECT _key k, value FROM todos, json_each(seen) ORDER BY 2, 1 LIMIT 1)`:     "a",
+		`WITH w AS (SELECT due FROM todos) SELECT day FROM (SELECT '2026-03-01' AS day) WHERE day IN w`:                "2026-03-01",
 
 		// What asks for text, or for another collation, still gets it.
 		keys + `ORDER BY ifnull(due, 0) COLLATE binary`:                                                  "c d b a",
@@ -104,8 +105,6 @@ func TestSQLKeepsTheMeaningOfWhatSurroundsATime(t *testing.T) {
 		`(SELECT json_array(v) LIKE '[{%' FROM (SELECT value AS v FROM json_each(json_array(json(meta)))))`: "1",
 		`2 = NOT ifnull(due, 0) = 0`:                                                                       "0",
 		`1 BETWEEN ifnull(due, 0) = due AND 2`:                                                             "1",
-		`(SELECT * FROM (SELECT due, 1)) = (due, 1)`:                                                       "1",
-		`(SELECT *, 1 FROM (SELECT due)) IN (SELECT max(due, 0), 1)`:                                       "1",
 		`datetime(due) < date(due) || ' 24:00:00'`:                                                         "1",
 		`datetime(due) < strftime('%Y-%m-%d %H', due, '+1 hour')`:                                          "1",
 		`(SELECT "(SELECT 1 WHERE ifnull(due, 0) > 0)" FROM (SELECT (SELECT 1 WHERE ifnull(due, 0) > 0)))`: "1",
@@ -116,6 +115,19 @@ func TestSQLKeepsTheMeaningOfWhatSurroundsATime(t *testing.T) {
 			t.Errorf("%s\n got %s\nwant %s", expression, got, want)
 		}
 	}
+}
+
+func TestSQLRefusesASubquerysRowOfTimesOnTheLeft(t *testing.T) {
+	r := newRig(t)
+	r.storeSpellings()
+	for _, condition := range []string{
+		`(SELECT 1, due) < (1, '2026-03-01')`, `(SELECT 1, ifnull(due, 0)) = (SELECT 1, '2026-03-01')`,
+		`(SELECT * FROM (SELECT '2026-03-01', 1)) = (due, 1)`, `(SELECT *, 1 FROM (SELECT due)) IN (VALUES ('2026-03-01', 1))`,
+	} {
+		r.refuses(`SELECT _key FROM todos WHERE `+condition, "one at a time")
+	}
+	r.Same("without times", column[string](r, `SELECT _key FROM todos WHERE (SELECT 1, title) < (1, 'Tb')`, nil), "a")
+	r.Same("with * and no table of times", column[int](r, `SELECT (SELECT * FROM (SELECT 1, 2)) = (1, 2)`, nil), "1")
 }
 
 func TestSQLKeepsItsIndexesBesideATime(t *testing.T) {

@@ -2,6 +2,7 @@ package adhoc
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"regexp"
 	"slices"
@@ -53,6 +54,7 @@ type expression struct {
 	start, end int
 	name       string       // if it is a column
 	parts      []expression // of a row value or a subquery
+	isQuery    bool
 	tests      []expression // the marked conditions that AND and OR have joined into it
 }
 
@@ -108,6 +110,7 @@ type collator struct {
 	statement string
 	tables    map[string][]*table // by each name that may stand for them
 	names     map[string]traits   // of all the columns and aliases with each name
+	hasTimes  bool                // some table has
 	joins     bool                // it has USING or NATURAL, which compare columns by name
 	// nests says that a subquery must pass on the values of json_each as they are, since a COLLATE would turn
 	// an object into a string. They get one where they are compared.
@@ -115,16 +118,22 @@ type collator struct {
 
 	reader
 	filters    bool // it is reading a WHERE or an ON, which has no aggregates
+	refused    bool // see [errRowOfTimes]
 	insertions []insertion
 	compared   []string // the columns that are given another collation
 }
 
+// SQLite takes no collation from such a row, and the row as a whole takes no COLLATE.
+var errRowOfTimes = errors.New("a subquery of several columns on the left of a comparison would have its times compared as text; " +
+	"put a row such as (a, b) on the left, or compare the columns one at a time")
+
 // collated returns a statement that compares its times by instant, and the columns whose collation that overrides.
-func collated(statement string, tokens []token, tables []*table) (text string, compared []string) {
+func collated(statement string, tokens []token, tables []*table) (text string, compared []string, err error) {
 	c := &collator{statement: statement, tables: map[string][]*table{}, names: map[string]traits{}}
 	for _, t := range tables {
 		for _, column := range t.columns {
 			c.learn(column.source, column.traits())
+			c.hasTimes = c.hasTimes || column.traits().time || column.traits().holds
 		}
 		c.findAliases(t, tokens)
 	}
@@ -138,8 +147,11 @@ func collated(statement string, tokens []token, tables []*table) (text string, c
 			c.next()
 		}
 		c.query(nil)
+		if c.refused {
+			return "", nil, errRowOfTimes
+		}
 		if maps.Equal(known, c.names) {
-			return c.rewritten(), c.compared
+			return c.rewritten(), c.compared, nil
 		}
 	}
 }
@@ -244,8 +256,10 @@ func (c *collator) equate(left *expression, right expression) {
 
 // compare notes that two expressions are compared.
 func (c *collator) compare(left *expression, right expression) {
-	if slices.ContainsFunc(left.parts, expression.isStar) && (len(left.parts) > 1 || right.mayBeRow()) {
-		return // a row takes no COLLATE, and its parts cannot be told apart
+	if left.isQuery && left.mayBeRow() && (len(left.parts) > 1 || right.mayBeRow()) {
+		hasTime := func(e expression) bool { return e.time && (c.hasTimes || !e.isStar()) }
+		c.refused = c.refused || slices.ContainsFunc(slices.Concat(left.parts, right.parts), hasTime)
+		return
 	}
 	if len(left.parts) > 1 {
 		for i := range min(len(left.parts), len(right.parts)) {

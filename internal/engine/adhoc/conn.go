@@ -149,7 +149,11 @@ func (c *conn) prepare(at *snapshot, text string) (*prepared, error) {
 	}
 	tokens := tokensOf(statement)
 	f := flowOf(tokens) // SQLite has by now refused a statement that nests too deeply
-	rewritten, compared := collated(statement, tokens, c.planned)
+	rewritten, compared, err := collated(statement, tokens, c.planned)
+	if err != nil {
+		_ = stmt.Close() // it has not run
+		return nil, err
+	}
 	f.compared = append(f.compared, compared...)
 	p := &prepared{stmt: stmt, compares: comparisonsOf(statement, bare, f)}
 	if rewritten != statement {

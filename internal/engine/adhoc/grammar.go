@@ -214,7 +214,7 @@ func among(all ...expression) expression {
 func (c *collator) members() (e expression) {
 	if !c.accept("(") {
 		c.primary()
-		return expression{parts: []expression{{name: "*"}}} // it is a table
+		return expression{traits: traits{time: true}, parts: []expression{{name: "*"}}} // it is a table
 	}
 	if c.startsQuery() {
 		columns := c.query(nil)
@@ -305,7 +305,7 @@ func (c *collator) parenthesized() (e expression) {
 			columns[i].loose = columns[i].time
 		}
 		first := columns[0]
-		return expression{traits: traits{time: first.time, loose: first.time, holds: first.holds, dated: first.dated}, parts: columns}
+		return expression{traits: traits{time: first.time, loose: first.time, holds: first.holds, dated: first.dated}, parts: columns, isQuery: true}
 	}
 	parts := c.list()
 	if len(parts) == 1 {
