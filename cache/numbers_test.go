@@ -88,6 +88,7 @@ func TestLongDecimalsCompareExactly(t *testing.T) {
 	}
 }
 
+// The large numbers are four floats apart, since SQL refuses to rank a long decimal that has no float to itself.
 func TestSQLFindsLongDecimalsInAnIndex(t *testing.T) {
 	t.Parallel()
 	var changes []source.Change
@@ -108,11 +109,17 @@ func TestSQLFindsLongDecimalsInAnIndex(t *testing.T) {
 	r.load(r.claim(cache.Index("n")), changes...)
 	db := sure(r.DB.OpenSQL())(t)
 	defer db.Close()
-	for _, rest := range []string{"WHERE %s = 7", "WHERE %s >= 7 AND %[1]s <= 7", "WHERE %s > 7 AND %[1]s <= 4611686018427387904", "WHERE %s < 1e20 ORDER BY %[1]s, _key LIMIT 10"} {
+	for rest, want := range map[string]string{
+		"WHERE %s = 7":                                  "7",
+		"WHERE %s >= 7 AND %[1]s <= 7":                  "7",
+		"WHERE %s > 7 AND %[1]s <= 4611686018427387904": "0,7.000000000000000001",
+		"WHERE %s < 1e20 ORDER BY %[1]s, _key LIMIT 10": "0,1,2,3,4,5,6,6.99999999999999999999,7,7.000000000000000001",
+	} {
 		var indexed, scanned string
 		for column, keys := range map[string]*string{"n": &indexed, "+n": &scanned} {
 			r.OK(db.QueryRowContext(r.Ctx, "SELECT group_concat(_key ORDER BY _key) FROM (SELECT _key FROM todos "+fmt.Sprintf(rest, column)+")").Scan(keys))
 		}
-		r.Same(rest, indexed, scanned)
+		r.Same(rest+", indexed", indexed, want)
+		r.Same(rest+", scanned", scanned, want)
 	}
 }

@@ -40,24 +40,27 @@ func TestSQLKeepsTheDigitsOfLongDecimals(t *testing.T) {
 			r := newRig(t)
 			r.storeAmounts(with.stored...)
 			for statement, want := range map[string]string{
-				`SELECT amount FROM todos ORDER BY n`:                                    strings.Join(amounts, " "),
-				`SELECT amount FROM todos ORDER BY amount, _key`:                         strings.Join(amounts, " "),
-				`SELECT n FROM todos WHERE n < 11 ORDER BY amount DESC, _key LIMIT 3`:    "10 9 8",
-				`SELECT amount FROM todos WHERE n = 9`:                                   amounts[9],
-				`SELECT max(amount) FROM todos WHERE n < 10`:                             amounts[9],
-				`SELECT count(DISTINCT amount) FROM todos`:                               fmt.Sprint(len(amounts)),
-				`SELECT count(*) FROM todos a JOIN todos b USING (amount)`:               fmt.Sprint(len(amounts)),
-				`SELECT n FROM todos WHERE amount = 1.0000000000000000010`:               "9",
-				`SELECT n FROM todos WHERE amount = 7.`:                                  "",
-				`SELECT n FROM todos WHERE amount = .100000000000000002`:                 "",
-				`SELECT amount FROM todos WHERE n > 9.000000000000000001 AND n < 0xb`:    amounts[10],
-				`SELECT amount FROM todos WHERE n > 9.99999999999999999999 AND n < 11`:   amounts[10],
-				`SELECT round(sum(amount), 9) FROM todos WHERE n BETWEEN 6 AND 10`:       "5",
-				`SELECT round(amount) FROM todos WHERE n = 9`:                            "1",
-				`SELECT cume_dist() OVER (ORDER BY amount) FROM todos WHERE n = 9`:       "1",
-				`SELECT amount FROM todos WHERE n = 9 UNION ALL SELECT 0.5 * 2`:          "1 1",
-				`SELECT n FROM todos WHERE amount > 1 AND amount < 2.5 ORDER BY n`:       "9 10",
-				`SELECT n FROM todos WHERE n * 3.14159265358979323846 BETWEEN 3 AND 4.0`: "1",
+				`SELECT amount FROM todos ORDER BY n`:                                           strings.Join(amounts, " "),
+				`SELECT amount FROM todos ORDER BY amount, _key`:                                strings.Join(amounts, " "),
+				`SELECT n FROM todos WHERE n < 11 ORDER BY amount DESC, _key LIMIT 3`:           "10 9 8",
+				`SELECT amount FROM todos WHERE n = 9`:                                          amounts[9],
+				`SELECT max(amount) FROM todos WHERE n < 10`:                                    amounts[9],
+				`SELECT count(DISTINCT amount) FROM todos`:                                      fmt.Sprint(len(amounts)),
+				`SELECT count(*) FROM todos a JOIN todos b USING (amount)`:                      fmt.Sprint(len(amounts)),
+				`SELECT n FROM todos WHERE amount = 1.0000000000000000010`:                      "9",
+				`SELECT n FROM todos WHERE amount = 7.`:                                         "",
+				`SELECT n FROM todos WHERE amount = .100000000000000002`:                        "",
+				`SELECT amount FROM todos WHERE n > 9.000000000000000001 AND n < 0xb`:           amounts[10],
+				`SELECT amount FROM todos WHERE n > 9.99999999999999999999 AND n < 11`:          amounts[10],
+				`SELECT round(sum(amount), 9) FROM todos WHERE n BETWEEN 6 AND 10`:              "5",
+				`SELECT round(amount) FROM todos WHERE n = 9`:                                   "1",
+				`SELECT cume_dist() OVER (ORDER BY amount) FROM todos WHERE n = 9`:              "1",
+				`SELECT amount FROM todos WHERE n = 9 UNION ALL SELECT 0.5 * 2`:                 "1 1",
+				`SELECT amount FROM todos WHERE n = 9 UNION ALL SELECT 2 * 1`:                   "1 2",
+				`SELECT DISTINCT CAST(amount AS REAL) FROM todos WHERE n = 9 AND amount > 1`:    "1",
+				`WITH w(a) AS (SELECT 1) SELECT total(a) FROM w WHERE a = 1.000000000000000001`: "0",
+				`SELECT n FROM todos WHERE amount > 1 AND amount < 2.5 ORDER BY n`:              "9 10",
+				`SELECT n FROM todos WHERE n * 3.14159265358979323846 BETWEEN 3 AND 4.0`:        "1",
 			} {
 				r.Same(statement, column[json.Number](r, statement, nil, with.read...), want)
 			}
@@ -99,6 +102,39 @@ func TestSQLRefusesLongDecimalsThatItCannotTellApart(t *testing.T) {
 	r.store("todos", changes)
 	r.refuses(`SELECT _key FROM todos ORDER BY amount`, "long decimals")
 	r.refuses(`SELECT _key FROM todos WHERE amount > 6 AND amount = "in" ->> 'amount'`, "long decimals")
+	r.Same("a whole one", column[string](r, `SELECT _key FROM todos WHERE amount = 1234567890123456789.00`, nil), "5")
 	const others = `SELECT amount FROM todos WHERE amount > 6 ORDER BY 1`
 	r.Same("the others", column[json.Number](r, others, nil), "7 7.000000000000000001 1234567890123456789")
+}
+
+func TestSQLTellsLongDecimalsFromFloatsThatItDoesNotRank(t *testing.T) {
+	r := newRig(t)
+	const third = "33.3333333333333333"
+	r.store("todos", []source.Change{ // no float lies between these two, and the decimal does
+		enginetest.Put("1", `{"n":1,"share":`+third+`,"f":33.33333333333333}`),
+		enginetest.Put("2", `{"n":2,"share":`+third+`,"f":33.333333333333336}`),
+	})
+	type row struct{ Share, F json.Number }
+	for _, rest := range []string{"ORDER BY n", "WHERE share > 33 AND f <> share ORDER BY share, n LIMIT 5", "WHERE n BETWEEN 1 AND 2 ORDER BY _key"} {
+		r.Same(rest, column[row](r, "SELECT * FROM todos "+rest, nil), "{"+third+" 33.33333333333333} {"+third+" 33.333333333333336}")
+	}
+	for _, statement := range []string{
+		`SELECT n FROM todos WHERE share < f`,
+		`SELECT n FROM todos WHERE 1 = f > share`,
+		`SELECT n FROM todos WHERE f NOT BETWEEN 0 AND share`,
+		`SELECT n FROM todos WHERE share BETWEEN 0 AND f`,
+		`SELECT n FROM (SELECT n, f AS g, share FROM todos) WHERE (g, n) > (share, 0)`,
+		`SELECT max(share, f) FROM todos`,
+		`SELECT share FROM todos UNION ALL SELECT f FROM todos ORDER BY share`,
+		`SELECT iif(a.n = 1, b.share, b.f) FROM todos a, todos b ORDER BY 1`,
+		`SELECT rank() OVER (ORDER BY iif(a.n = 1, b.share, b.f)) FROM todos a, todos b`,
+	} {
+		r.refuses(statement, "long decimals")
+	}
+}
+
+func TestSQLMovesNoLongDecimalPastAWholeNumber(t *testing.T) {
+	r := newRig(t)
+	r.store("todos", []source.Change{enginetest.Put("1", `{"n":6.99999999999999999998}`), enginetest.Put("2", `{"n":6.99999999999999999999}`)})
+	r.Same("rounded up", column[int](r, `SELECT ceil(n) FROM todos`, nil), "7 7")
 }

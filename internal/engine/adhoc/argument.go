@@ -55,9 +55,12 @@ func (ls *longs) bind(args []driver.NamedValue) ([]driver.NamedValue, error) {
 		ls.lookInside(text)
 	}
 	for _, l := range ls.literals {
+		if l.whole {
+			continue
+		}
 		ls.given = append(ls.given, l.long)
 		// A constant of arithmetic, such as pi, is no reason to be careful.
-		if !l.decimal || ls.careful || !ls.rounded.has(l.text) {
+		if !l.decimal || ls.careful || !ls.rounded[l.text] {
 			ls.admit(l.long, 1, l.text)
 		}
 	}

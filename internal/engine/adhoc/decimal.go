@@ -15,8 +15,8 @@ import (
 
 // A long decimal too is given to SQLite as a REAL that stands for no other number. See [longs]. But it lies among
 // ordinary numbers, which a run does not keep track of. So a run that meets one starts over, and is then careful:
-// it notes every number. Ordinary ones never move, so a decimal may find no room. It is an error to meet that one
-// and its neighbour.
+// it notes every number. Ordinary ones never move. A decimal may be moved past one that the statement does not
+// rank, but between two that it does there may be no room. It is an error to meet that decimal and its neighbour.
 
 var (
 	errDecimal = errors.New("the run has met a long decimal")
@@ -46,8 +46,11 @@ func hasManyDigits(text []byte) bool {
 		if c > '0' || c == '0' && digits > 0 {
 			digits++
 		}
+		if digits > most && c > '0' { // zeros at the end do not count
+			return isReal(text)
+		}
 	}
-	return digits > most && isReal(text)
+	return false
 }
 
 // decimalIn returns the magnitude of some JSON, if that is a long decimal with a REAL near it.
@@ -98,6 +101,29 @@ func (ls *longs) note(value driver.Value) {
 	}
 }
 
+// collect prepares to spread a field of a row. found is for the numbers that must keep their order.
+func (ls *longs) collect(found map[string]long, text []byte, ranked bool) {
+	l, ok := longIn(text)
+	switch {
+	case ok || !ls.careful:
+	case ranked:
+		l, ok = ordinary(valueOf(text))
+	default:
+		ls.note(valueOf(text))
+	}
+	if ok {
+		found[l.digits] = l
+	}
+	// No decimal may be moved past the whole number beside it, or ceil would be out by one. Large ones have no room to spare.
+	if ok && l.decimal && fitsInteger(l.nearest) && l.nearest < 1<<40 {
+		whole, _ := ordinary(l.nearest)
+		found[whole.digits] = whole
+	}
+}
+
+// isFar reports whether a decimal has been moved too far for its REAL to serve as its value.
+func (l long) isFar(at float64) bool { return math.Abs(math.Abs(at)-l.nearest) > furthest*l.nearest }
+
 // checkDecimal sees whether a long decimal can be given the REAL at.
 func (ls *longs) checkDecimal(l long, at float64, from []string) {
 	switch {
@@ -105,7 +131,7 @@ func (ls *longs) checkDecimal(l long, at float64, from []string) {
 		ls.failure = cmp.Or(ls.failure, errDecimal)
 	case ls.noted[at]:
 		ls.failure = cmp.Or(ls.failure, errClash)
-	case math.Abs(at-l.nearest) > furthest*l.nearest && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
+	case l.isFar(at) && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
 		ls.failure = errDigits(computing)
 	}
 }

@@ -30,6 +30,7 @@ type flow struct {
 	spoilt   []string // whatever takes a number as an int64 or as text
 	parsed   []string // whatever reads a number from text
 	compared []string // the right of a comparison that has a column on its left
+	ranked   []string // whatever asks which of two values is the greater
 
 	aliases  map[string][]string
 	computes bool // some operation gives a [newNumber]
@@ -81,6 +82,8 @@ func (f *flow) alias(name string, of ...string) { f.aliases[name] = append(f.ali
 // list reads expressions and the keywords between them up to a closing token. Like the methods below, it returns
 // the sources of what it has read.
 func (f *flow) list(closing string) (all []string) {
+	var names []string
+	bounds, compound := 0, false // how many bounds of a BETWEEN are to come
 	for len(f.rest) > 0 && !f.accept(")") {
 		if f.peek(0).is("natural") {
 			f.compared = append(f.compared, anySource)
@@ -92,16 +95,24 @@ func (f *flow) list(closing string) (all []string) {
 			case t.is("using"):
 				columns := f.operand()
 				f.compared = append(f.compared, columns...)
+			case t.is("between"):
+				f.ranked, bounds = append(f.ranked, names...), 2
 			case t.is("order"): // what rows are sorted by does not come out
-				f.list(closing)
+				f.order(closing, compound)
 				return all
-			case t.is("union", "except", "intersect") && f.depth > 0:
-				f.alias(anyColumn, anySource)
+			case t.is("union", "except", "intersect"):
+				compound = true
+				if f.depth > 0 {
+					f.alias(anyColumn, anySource)
+				}
 			}
 			continue
 		}
-		names := f.comparison()
+		names = f.comparison()
 		all = append(all, names...)
+		if bounds > 0 {
+			f.ranked, bounds = append(f.ranked, names...), bounds-1
+		}
 		if f.accept(closing) {
 			break
 		}
@@ -111,6 +122,20 @@ func (f *flow) list(closing string) (all []string) {
 		}
 	}
 	return all
+}
+
+// order reads on from ORDER. A term may stand for any column if it is a number, or if the query is compound.
+func (f *flow) order(closing string, compound bool) {
+	start := f.rest
+	names := f.list(closing)
+	numbered := false
+	for i, t := range start[:len(start)-len(f.rest)] {
+		numbered = numbered || t.kind == numberToken && i > 0 && !start[i-1].is("limit", "offset")
+	}
+	if compound || numbered {
+		names = append(names, anySource)
+	}
+	f.ranked = append(f.ranked, names...)
 }
 
 // group reads on from an opening parenthesis.
@@ -123,15 +148,20 @@ func (f *flow) group() []string {
 // comparison returns no sources if it finds one, since that gives only a truth value.
 func (f *flow) comparison() []string {
 	names := f.chain()
-	for f.accept("=", "==", "<>", "!=", "<", "<=", ">", ">=", "is", "in") {
+	for left := names; f.peek(0).is("=", "==", "<>", "!=", "<", "<=", ">", ">=", "is", "in"); {
+		ranks := f.next().is("<", "<=", ">", ">=")
 		f.accept("not")
 		if f.accept("distinct") {
 			f.accept("from")
 		}
-		if right := f.chain(); slices.Contains(names, anyColumn) {
+		right := f.chain()
+		if slices.Contains(names, anyColumn) {
 			f.compared = append(f.compared, right...)
 		}
-		names = nil
+		if ranks {
+			f.ranked = append(append(f.ranked, left...), right...)
+		}
+		names, left = nil, right
 	}
 	return names
 }
@@ -243,6 +273,9 @@ func (f *flow) call(function string) []string {
 	switch {
 	case function == "count", function == "typeof":
 		return nil
+	case function == "min", function == "max":
+		f.ranked = append(f.ranked, names...)
+		return names
 	case slices.Contains(passing, function):
 		return names
 	case slices.Contains(rounding, function), target.is("real", "float", "double"):

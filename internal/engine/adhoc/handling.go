@@ -13,6 +13,7 @@ import (
 type handling struct {
 	text     string
 	literals []literal
+	respells bool           // some literal is whole
 	numbers  []driver.Value // its other numbers
 	strings  []string       // if it reads numbers from text
 
@@ -27,6 +28,7 @@ type handling struct {
 type literal struct {
 	long
 	token
+	whole bool // it is an int64 written with a point or an exponent, which SQLite would round
 }
 
 func handlingOf(statement string, tokens []token, f *flow) handling {
@@ -44,9 +46,13 @@ func handlingOf(statement string, tokens []token, f *flow) handling {
 		case t.kind == numberToken:
 			text := asJSON(t.text)
 			if l, ok := longIn(text); ok {
-				h.literals = append(h.literals, literal{l, t})
-			} else {
-				h.numbers = append(h.numbers, valueOf(text))
+				h.literals = append(h.literals, literal{long: l, token: t})
+				continue
+			}
+			value := valueOf(text)
+			h.numbers = append(h.numbers, value)
+			if n, isInteger := value.(int64); isInteger && isReal(text) && !h.rounded[t.text] {
+				h.literals, h.respells = append(h.literals, literal{long{digits: strconv.FormatInt(n, 10)}, t, true}), true
 			}
 		}
 	}
@@ -70,13 +76,17 @@ func asJSON(token string) []byte {
 	return []byte(strings.Replace(token, ".e", ".0e", 1))
 }
 
-// with returns the statement with the REAL of each literal that has been moved.
+// with returns the statement with the REAL of each literal that has been moved, and each whole one as an integer.
 func (h handling) with(moved map[string]float64) string {
 	text := h.text
 	for _, l := range slices.Backward(h.literals) {
+		spelling := l.digits
 		if f, ok := moved[l.digits]; ok {
-			text = text[:l.start] + "(" + strconv.FormatFloat(f, 'e', -1, 64) + "/*moved " + text[l.start:l.end] + "*/)" + text[l.end:]
+			spelling = strconv.FormatFloat(f, 'e', -1, 64)
+		} else if !l.whole {
+			continue
 		}
+		text = text[:l.start] + "(" + spelling + "/*moved " + text[l.start:l.end] + "*/)" + text[l.end:]
 	}
 	return text
 }

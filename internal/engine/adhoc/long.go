@@ -237,11 +237,14 @@ func (ls *longs) spread(found map[string]long) error {
 	}
 }
 
-// place gives REALs between two others to some numbers that are in order. With no room, it moves none.
+// place gives free REALs between two others to some numbers that are in order. With no room, it moves none.
 func (ls *longs) place(numbers []long, low, high float64) error {
 	reals, last := make([]float64, len(numbers)), low
 	for i, l := range numbers {
 		last = max(l.nearest, math.Nextafter(last, math.Inf(1)))
+		for last < high && ls.noted[last] {
+			last = math.Nextafter(last, high)
+		}
 		reals[i] = last
 	}
 	if math.IsInf(last, 0) {
@@ -249,6 +252,9 @@ func (ls *longs) place(numbers []long, low, high float64) error {
 	}
 	for i := range slices.Backward(reals) {
 		high = min(reals[i], math.Nextafter(high, 0))
+		for high > low && ls.noted[high] {
+			high = math.Nextafter(high, low)
+		}
 		reals[i] = high
 	}
 	if high <= low {
@@ -283,10 +289,12 @@ func (ls *longs) restore(row []driver.Value, made func(column int) making) error
 	for i, value := range row {
 		f, _ := value.(float64)
 		switch l, known := ls.byReal[math.Abs(f)]; {
+		case l.decimal && !made(i).any && (!ls.compound || !ls.flow.operates):
+			row[i] = l.signed(f)
+		case l.decimal && l.isFar(f):
+			return errDigits(computing)
 		case l.decimal:
-			if !made(i).any && (!ls.compound || !ls.flow.operates) {
-				row[i] = l.signed(f)
-			}
+			row[i] = math.Copysign(l.nearest, f)
 		case !known, !l.integer && l.nearest == math.Abs(f):
 		case ls.compound && ls.flow.computes:
 			return errInexact("both computes and is compound, as with UNION")

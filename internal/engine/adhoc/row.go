@@ -207,12 +207,13 @@ func valueOf(text []byte) driver.Value {
 		f, _ := strconv.ParseFloat(string(text), 64) // out of range is an infinity
 		return f
 	}
-	if hasManyDigits(text) {
+	f := longFloat(text)
+	if math.Abs(f) >= 1<<53 && hasManyDigits(text) {
 		if n, isInteger := parsed(text).(int64); isInteger && !fitsFloat(n) {
 			return n
 		}
 	}
-	return longFloat(text)
+	return f
 }
 
 // longFloat rounds as SQLite does, which reads only the digits that fit in 64 bits.

@@ -47,7 +47,7 @@ const varying = "calls random and has a long result"
 
 // attempt is [conn.pass] with the statement's own numbers where they have been moved to.
 func (c *conn) attempt(p *prepared, args []driver.NamedValue, skip int, send func(batch) error) (sent int, err error) {
-	if c.run.longs.moved == nil {
+	if c.run.longs.moved == nil && !p.handling.respells {
 		return c.pass(p, p.stmt, args, skip, send)
 	}
 	stmt, err := c.compile(p.handling.with(c.run.longs.moved))
@@ -125,21 +125,16 @@ func (h *handling) madeColumns(columns []modernc.ColumnInfo) func(column int) ma
 // spread tells apart all the numbers in the columns that a statement uses.
 func (r *run) spread(p *prepared) error {
 	found := map[string]long{}
-	collect := func(row record) error {
-		for _, text := range row[keyColumn+1:] {
-			l, ok := longIn(text)
-			if !ok && r.longs.careful {
-				l, ok = ordinary(valueOf(text))
-			}
-			if ok {
-				found[l.digits] = l
-			}
-		}
-		return nil
-	}
+	ranked := p.handling.flow.behind(p.handling.flow.ranked)
 	for _, t := range p.tables {
 		used := t.project(func(column int) bool { return slices.Contains(p.uses, use{t, column}) })
 		s := scan{ctx: r.ctx, plan: &plan{projection: used}}
+		collect := func(row record) error {
+			for slot := keyColumn + 1; slot < len(used.columns); slot++ {
+				r.longs.collect(found, row[slot], ranked.has(used.columns[slot].source))
+			}
+			return nil
+		}
 		err := r.reading(t, func(rows *read.Copy) error {
 			return rows.Rows.Unordered(query.All().From(t.table), false, s.asRecords(collect))
 		})
