@@ -138,3 +138,23 @@ func TestSQLMovesNoLongDecimalPastAWholeNumber(t *testing.T) {
 	r.store("todos", []source.Change{enginetest.Put("1", `{"n":6.99999999999999999998}`), enginetest.Put("2", `{"n":6.99999999999999999999}`)})
 	r.Same("rounded up", column[int](r, `SELECT ceil(n) FROM todos`, nil), "7 7")
 }
+
+// A scan would find the second row's float, which leaves the decimal no room.
+func TestSQLLooksUpCloseDecimalsWithoutAScan(t *testing.T) {
+	r := newRig(t)
+	r.store("todos", []source.Change{enginetest.Put("1", `{"a":1,"b":1.000000000000000001}`), enginetest.Put("2", `{"a":1.0000000000000002}`)})
+	r.Same("the row", column[json.Number](r, `SELECT b FROM todos WHERE _key = '1' AND a < b`, nil), "1.000000000000000001")
+}
+
+func TestSQLRanksManyCloseDecimals(t *testing.T) {
+	r := newRig(t)
+	var changes []source.Change
+	for i := range 5000 {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"n":%d,"amount":7.0000000000000000000%04d1}`, i, i)))
+	}
+	r.store("todos", changes, cache.Index("n"))
+	for _, n := range []int{2, 40, 300, 3000, 5000} { // from within one sample to past any
+		const inPlace = `SELECT sum(n = place - 1) FROM (SELECT n, rank() OVER (ORDER BY amount) AS place FROM todos WHERE n < ?)`
+		r.Same("the rows in place", column[int](r, inPlace, []any{n}), fmt.Sprint(n))
+	}
+}

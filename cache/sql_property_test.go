@@ -29,6 +29,7 @@ var sqlValues = [][]string{
 	{
 		`null`, `0`, `1`, `1.0`, `2`, `-1.5`, `7`, `9007199254740993`, `9007199254740992.0`, `1e999`, `0.1234567890123456789012`,
 		`18446744073709551615`, `1.8446744073709556e19`, `-9223372036854775808`, `-19223372036854775809`, // no two round alike
+		`0.96875`, `1.03125`, `1.0625`, `2.03125`, `9007199254740994.0`,
 	},
 	{`null`, `""`, `"a"`, `"A"`, `"a "`, `"ab"`, `"1"`, `" 1.0"`, `"2"`, `"3f"`, `"[1]"`, `"é\n"`, `"~"`},
 	{
@@ -37,6 +38,12 @@ var sqlValues = [][]string{
 		`"2026-03-04 BC"`, `"-002025-03-04T00:00:00.000Z"`, `"0001-12-01 BC"`, `"0001-02-01"`, `"10000-01-01 00:00"`, `"+010000-01-01T00:00:00.000Z"`,
 	},
 	{`true`, `false`, `[1]`, `{"x":1}`},
+}
+
+// sqlDecimals has long decimals that round to other values, each under the value that sorts where it does.
+var sqlDecimals = map[string]string{
+	"0.96875": "0.99999999999999999999", "1.03125": "1.000000000000000001", "1.0625": "1.000000000000000002",
+	"2.03125": "2.000000000000000001", "9007199254740994.0": "9007199254740993.00000000001",
 }
 
 // sqlInstants has the times among those values in UTC, or as text that sorts where they do.
@@ -75,10 +82,19 @@ type declaredRow struct {
 type sqlMirror struct {
 	*rig
 	ours, plain *sql.DB
+	decimals    map[string]string // what the collection has in place of some values
 }
 
-func newSQLMirror(t *testing.T, rows, pending int) sqlMirror {
-	m := sqlMirror{rig: newRig(t), plain: sql.OpenDB(plainSQLite{})}
+// lengthen puts the decimals in a row or a statement.
+func (m sqlMirror) lengthen(text string) string {
+	for short, long := range m.decimals {
+		text = strings.NewReplacer(`('`+short+`' ->> '$')`, long, short, long).Replace(text)
+	}
+	return text
+}
+
+func newSQLMirror(t *testing.T, rows, pending int, decimals map[string]string) sqlMirror {
+	m := sqlMirror{rig: newRig(t), plain: sql.OpenDB(plainSQLite{}), decimals: decimals}
 	m.plain.SetMaxOpenConns(1)
 	m.ours = sure(m.DB.OpenSQL(cache.Columns[declaredRow]("app.y")))(t)
 	t.Cleanup(func() { _, _ = m.ours.Close(), m.plain.Close() })
@@ -92,7 +108,7 @@ func newSQLMirror(t *testing.T, rows, pending int) sqlMirror {
 		text := fmt.Sprintf(`{"n":%s,"s":%s,"t":%s,"b":%s,"m":%s,"i":%s}`, pick(sqlValues[0]), pick(sqlValues[1]), pick(sqlValues[2]),
 			pick(sqlValues[3][:2]), pick(sqlValues[0][:4], sqlValues[2][:2], sqlValues[3], common), pick([]string{"0", "1", "2", "7", "null"}))
 		sure(m.plain.Exec(`REPLACE INTO `+table+` SELECT ?1, ?2 ->> 'n', ?2 ->> 's', ?2 ->> 't', ?2 ->> 'b', ?2 ->> 'm', ?2 ->> 'i'`, key, text))(t)
-		return text
+		return m.lengthen(text)
 	}
 	var server enginetest.Server
 	sure(m.plain.Exec(`CREATE TABLE x (_key UNIQUE, n, s, t COLLATE instant, b, m COLLATE instant, i);
@@ -124,6 +140,8 @@ var spoilsLong = regexp.MustCompile(`(?:length|CAST)\([ab]\.[nm]\b`)
 func (m sqlMirror) answer(t *rapid.T, db *sql.DB, statement string) (answer []string) {
 	if db == m.plain {
 		statement = strings.ReplaceAll(statement, byInstant, " COLLATE instant")
+	} else {
+		statement = m.lengthen(statement)
 	}
 	rows, err := db.QueryContext(m.Ctx, statement)
 	if err != nil && strings.Contains(err.Error(), "past 64 bits") && spoilsLong.MatchString(statement) {
@@ -138,6 +156,11 @@ func (m sqlMirror) answer(t *rapid.T, db *sql.DB, statement string) (answer []st
 		m.OK(rows.Scan(&key, &value))
 		if digits, _ := value.(string); slices.Contains([]string{"18446744073709551615", "-19223372036854775809", "0.1234567890123456789012"}, digits) {
 			value, _ = json.Number(digits).Float64() // a plain table has no more of it
+		}
+		for short, long := range m.decimals {
+			if value == long {
+				value, _ = json.Number(short).Float64()
+			}
 		}
 		answer = append(answer, fmt.Sprintf("%v %T %[2]v", key, value))
 	}
@@ -238,13 +261,19 @@ func (w sqlWriter) statement() string {
 
 func TestSQLAnswersAsPlainTablesDo(t *testing.T) {
 	t.Parallel()
-	for name, size := range map[string][2]int{"pending": {90, 4}, "confirmed": {150, 0}} {
+	for name, with := range map[string]struct {
+		rows, pending int
+		decimals      map[string]string
+	}{"pending": {90, 4, nil}, "confirmed": {150, 0, nil}, "decimals": {150, 0, sqlDecimals}} {
 		t.Run(name, func(t *testing.T) {
-			m := newSQLMirror(t, size[0], size[1])
+			m := newSQLMirror(t, with.rows, with.pending, with.decimals)
 			sure(m.plain.Exec(`PRAGMA automatic_index = off`))(t)
 			seeded.Check(t, func(t *rapid.T) {
 				for range 3 {
 					statement := sqlWriter{T: t}.statement()
+					if m.decimals != nil && strings.Contains(statement, "CAST(") {
+						continue // a cast has only the decimal's REAL
+					}
 					if got, want := m.answer(t, m.ours, statement), m.answer(t, m.plain, statement); !slices.Equal(got, want) {
 						t.Fatalf("ExactAnswer: %s\n got %q\nwant %q", statement, got, want)
 					}

@@ -113,7 +113,8 @@ type longs struct {
 	shifted bool               // some number that is no decimal is among those
 	careful bool               // it has met a long decimal
 	noted   map[float64]bool   // the sizes of the ordinary numbers, if it is careful
-	failure error              // of which SQLite would keep only the text
+	sample  sample
+	failure error // of which SQLite would keep only the text
 }
 
 // admit remembers a number, and returns its REAL with the sign of f. from has the names of its source.
@@ -223,7 +224,7 @@ func (ls *longs) spread(found map[string]long) error {
 		y, _ := query.ParseValue([]byte(b.digits))
 		return x.Compare(y)
 	})
-	ls.moved = map[string]float64{}
+	ls.moved, ls.shifted = map[string]float64{}, false
 	var low float64
 	for {
 		i := slices.IndexFunc(all, func(l long) bool { return l.fixed })

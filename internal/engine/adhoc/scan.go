@@ -66,6 +66,9 @@ func (s scan) each(q query.Query, fn func(record) error) error {
 	if _, err := s.rows.Require(q); err != nil {
 		return err
 	}
+	if s.longs != nil && s.longs.careful {
+		fn = s.longs.sampling(s.plan.columns, fn)
+	}
 	switch {
 	case s.plan.order != nil:
 		return s.inOrder(q, fn)

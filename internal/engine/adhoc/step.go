@@ -32,7 +32,8 @@ func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) erro
 			return errInexact(varying)
 		case errors.Is(err, errDecimal):
 			r.longs.careful, r.longs.moved, r.longs.shifted = true, nil, false
-		case r.longs.moved != nil:
+			r.longs.sample.numbers = map[sampled]bool{}
+		case r.longs.moved != nil && !r.longs.sample.inUse:
 			return errCrowded
 		default:
 			if err := r.spread(p); err != nil {
@@ -122,10 +123,19 @@ func (h *handling) madeColumns(columns []modernc.ColumnInfo) func(column int) ma
 	}
 }
 
-// spread tells apart all the numbers in the columns that a statement uses.
+// spread tells apart all the numbers in the columns that a statement uses, or else those of its [sample].
 func (r *run) spread(p *prepared) error {
 	found := map[string]long{}
 	ranked := p.handling.flow.behind(p.handling.flow.ranked)
+	few := &r.longs.sample
+	few.inUse = r.longs.careful && few.suffices()
+	if few.inUse {
+		few.spreads++
+		for number := range few.numbers {
+			r.longs.collect(found, []byte(number.text), ranked.has(number.source))
+		}
+		return r.longs.spread(found)
+	}
 	for _, t := range p.tables {
 		used := t.project(func(column int) bool { return slices.Contains(p.uses, use{t, column}) })
 		s := scan{ctx: r.ctx, plan: &plan{projection: used}}
@@ -153,5 +163,6 @@ func (r *run) startOver() {
 		p.close()
 	}
 	clear(r.probes)
-	r.longs = longs{handling: r.longs.handling, moved: r.longs.moved, shifted: r.longs.shifted, careful: r.longs.careful}
+	old := r.longs
+	r.longs = longs{handling: old.handling, moved: old.moved, shifted: old.shifted, careful: old.careful, sample: old.sample}
 }
