@@ -158,3 +158,18 @@ func TestSQLRanksManyCloseDecimals(t *testing.T) {
 		r.Same("the rows in place", column[int](r, inPlace, []any{n}), fmt.Sprint(n))
 	}
 }
+
+// The first row passes the condition until the last one has its decimal moved.
+func TestSQLLosesNoRowIfItHasComputedWithADecimalThatMovesLate(t *testing.T) {
+	r := newRig(t)
+	var changes []source.Change
+	for i, amount := range slices.Concat([]string{"4999.99999999999999999999"}, slices.Repeat([]string{"6000"}, 1100), []string{"5000"}) {
+		changes = append(changes, enginetest.Put(fmt.Sprint(i), fmt.Sprintf(`{"n":%d,"amount":%s}`, i, amount)))
+	}
+	r.store("todos", changes, cache.Index("n"))
+	for _, padding := range []int{0, 16 << 10} { // the second result is too large to hold back
+		const statement = `SELECT n, zeroblob(?) AS padding FROM todos WHERE n >= 0 AND amount * 2 >= 10000 ORDER BY n`
+		rows := sure(cache.QuerySQL[struct{ N int }](r.Ctx, r.DB, statement, []any{padding}))(t)
+		r.Same("the rows", fmt.Sprint(len(rows), rows[0], rows[len(rows)-1]), "1101 {1} {1101}")
+	}
+}

@@ -20,6 +20,7 @@ import (
 
 var (
 	errDecimal = errors.New("the run has met a long decimal")
+	errDropped = errors.New("the run has dropped rows")
 	errCrowded = errDigits("has others too close to them")
 )
 
@@ -157,15 +158,29 @@ func (l long) isFar(at float64) bool { return math.Abs(math.Abs(at)-l.nearest) >
 
 // checkDecimal sees whether a long decimal can be given the REAL at.
 func (ls *longs) checkDecimal(l long, at float64, from []string) {
+	computes := ls.rounded.has(from...) || ls.spoilt.has(from...)
+	ls.computed = ls.computed || computes
 	switch {
 	case !ls.careful:
 		ls.failure = cmp.Or(ls.failure, errDecimal)
 	case ls.noted[at]:
 		ls.failure = cmp.Or(ls.failure, errClash)
-	case l.isFar(at) && (ls.rounded.has(from...) || ls.spoilt.has(from...)):
+	case computes && l.isFar(at):
 		ls.failure = errDigits(computing)
 	}
 }
+
+// mayChange reports whether the run could yet start over and choose other rows, having moved a decimal that it has
+// computed with. It could not then tell which it had sent, so it holds them back. If they are too many for that, it
+// drops them and runs once more.
+func (ls *longs) mayChange() bool {
+	return ls.computed && !ls.rehearsed && !ls.random && (ls.moved == nil || ls.sample.inUse)
+}
+
+const (
+	heldValues = 1 << 19
+	heldBytes  = 16 << 20
+)
 
 // lookForMoved fails if a text has a decimal that has been moved, since SQLite would read it as another number.
 func (ls *longs) lookForMoved(text string) {

@@ -106,15 +106,17 @@ func (l long) signed(f float64) json.Number {
 // longs has those that one run has met. It is used only on the goroutine that runs SQLite.
 type longs struct {
 	handling
-	byReal  map[float64]long
-	given   []long             // the statement's own, and its arguments
-	inside  map[float64]string // the digits in texts that SQLite may read a number from; empty if they differ
-	moved   map[string]float64 // by digits; nil until they have been spread
-	shifted bool               // some number that is no decimal is among those
-	careful bool               // it has met a long decimal
-	noted   map[float64]bool   // the sizes of the ordinary numbers, if it is careful
-	sample  sample
-	failure error // of which SQLite would keep only the text
+	byReal    map[float64]long
+	given     []long             // the statement's own, and its arguments
+	inside    map[float64]string // the digits in texts that SQLite may read a number from; empty if they differ
+	moved     map[string]float64 // by digits; nil until they have been spread
+	shifted   bool               // some number that is no decimal is among those
+	careful   bool               // it has met a long decimal
+	noted     map[float64]bool   // the sizes of the ordinary numbers, if it is careful
+	sample    sample
+	computed  bool  // the statement may have computed with a long decimal
+	rehearsed bool  // the statement has run to its end with the numbers where they are
+	failure   error // of which SQLite would keep only the text
 }
 
 // admit remembers a number, and returns its REAL with the sign of f. from has the names of its source.

@@ -24,6 +24,8 @@ func (c *conn) step(p *prepared, args []driver.NamedValue, send func(batch) erro
 		more, err := c.attempt(p, args, sent, send)
 		sent += more
 		switch {
+		case errors.Is(err, errDropped):
+			r.longs.rehearsed = true
 		case !errors.Is(err, errClash) && !errors.Is(err, errDecimal):
 			return err
 		case sent > 0 && p.handling.random && (r.longs.careful || errors.Is(err, errDecimal)):
@@ -80,8 +82,10 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 	}
 	made := p.handling.madeColumns(described)
 	row := make([]driver.Value, len(b.columns))
-	for {
+	for dropped := false; ; {
 		switch err := rows.Next(row); {
+		case errors.Is(err, io.EOF) && dropped:
+			return sent, errDropped
 		case errors.Is(err, io.EOF):
 			return sent, send(b)
 		case err != nil:
@@ -97,6 +101,12 @@ func (c *conn) pass(p *prepared, stmt driverStmt, args []driver.NamedValue, skip
 		}
 		b.values, size = append(b.values, row...), size+sizeOf(row)
 		if len(b.values) < batchValues && size < batchBytes {
+			continue
+		}
+		if r.longs.mayChange() {
+			if len(b.values) >= heldValues || size >= heldBytes {
+				b.values, size, dropped = b.values[:0], 0, true
+			}
 			continue
 		}
 		if err := send(b); err != nil {
@@ -164,5 +174,5 @@ func (r *run) startOver() {
 	}
 	clear(r.probes)
 	old := r.longs
-	r.longs = longs{handling: old.handling, moved: old.moved, shifted: old.shifted, careful: old.careful, sample: old.sample}
+	r.longs = longs{handling: old.handling, moved: old.moved, shifted: old.shifted, careful: old.careful, rehearsed: old.rehearsed, sample: old.sample}
 }
