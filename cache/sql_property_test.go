@@ -85,10 +85,13 @@ type sqlMirror struct {
 	decimals    map[string]string // what the collection has in place of some values
 }
 
-// lengthen puts the decimals in a row or a statement.
+var extractedNumber = regexp.MustCompile(`\('([-\d][^']*)' ->> '\$'\)`)
+
+// lengthen puts the decimals in a row or a statement. It makes each number a literal, since one that the
+// statement computes is compared with a decimal's REAL.
 func (m sqlMirror) lengthen(text string) string {
 	for short, long := range m.decimals {
-		text = strings.NewReplacer(`('`+short+`' ->> '$')`, long, short, long).Replace(text)
+		text = strings.ReplaceAll(extractedNumber.ReplaceAllString(text, "$1"), short, long)
 	}
 	return text
 }
@@ -135,7 +138,7 @@ func newSQLMirror(t *testing.T, rows, pending int, decimals map[string]string) s
 }
 
 // spoilsLong matches a statement that takes as text or casts a column that may have an integer past 64 bits.
-var spoilsLong = regexp.MustCompile(`(?:length|CAST)\([ab]\.[nm]\b`)
+var spoilsLong = regexp.MustCompile(`(?:length|CAST)\([ab]\.[nm]\b|\.[nm] (?:LIKE|GLOB)`)
 
 func (m sqlMirror) answer(t *rapid.T, db *sql.DB, statement string) (answer []string) {
 	if db == m.plain {
