@@ -16,6 +16,7 @@ import (
 	"github.com/claimcache/claimcache/internal/testkit/sqltap"
 	"github.com/claimcache/claimcache/query"
 	"github.com/claimcache/claimcache/source"
+	"github.com/claimcache/claimcache/source/poll"
 )
 
 var errCardsDown = errors.New("the server is down")
@@ -387,6 +388,32 @@ func TestRefetchMovesARowBetweenSubsetsInOneCommit(t *testing.T) {
 	c.OK(c.Invalidate(c.Ctx, query.And(query.Eq("deck", 1), query.Gt("rank", 20))))
 	c.wantFound(inDeck(1), 2, 3)
 	low.want(1, 2, 9)
+}
+
+func TestARowThatMovesBetweenTwoLoadsOfOneCommitStays(t *testing.T) {
+	t.Parallel()
+	one, two := card{1, 1, 10}, card{2, 1, 20}
+	for name, room := range map[string]int{"in memory": 1 << 20, "spilled": 1} {
+		t.Run(name, func(t *testing.T) {
+			r, low := newRig(t), query.Lte("rank", 20)
+			answers := make(chan []card, 4)
+			answers <- []card{one, two} // deck 1
+			answers <- []card{one, two} // the low ranks
+			answers <- []card{two}      // those again: card 1 is gone, so its deck is loaded too
+			answers <- nil              // by when card 2 has moved to another deck
+			close(answers)
+			src := poll.Subsets[card]{Name: "cards", Key: []string{"id"}, Every: time.Hour, Rows: func(context.Context, query.Query) ([]card, error) {
+				return <-answers, nil
+			}}
+			run := sure(r.DB.Sync(r.Ctx, "cards", src, cache.CommitBytes(room)))(t)
+			c := &cardRun{Run: run, Collection: cache.View[card](run), rig: r}
+			c.wantFound(inDeck(1), 1, 2)
+			c.wantFound(low, 1, 2)
+			c.OK(c.Invalidate(c.Ctx, query.And(query.Eq("deck", 3), low)))
+			c.wantFound(low, 2)
+			c.Same("the answers left", len(answers), 0)
+		})
+	}
 }
 
 func TestInvalidateLoadsAgainOnlyWhatItMayConcern(t *testing.T) {

@@ -20,7 +20,6 @@ type answer struct {
 	prefix prefix
 	window []candidate // of a subset with a limit: its first rows so far, after the prefix
 	seed   maphash.Seed
-	seen   map[uint64]struct{} // hashes of keys, for a source with no stream
 	resent map[uint64]struct{} // hashes of the keys that came although they lie within the prefix
 }
 
@@ -40,7 +39,7 @@ func (s *subsetFilter) load(ctx context.Context, loader source.Loader, subset de
 	subset.Bytes, req.Rest = prefix.bytes, prefix.rest(subset.Query)
 	a := &answer{
 		filter: s, load: demand.Load{Subset: subset}, prefix: prefix,
-		seed: maphash.MakeSeed(), seen: map[uint64]struct{}{}, resent: map[uint64]struct{}{},
+		seed: maphash.MakeSeed(), resent: map[uint64]struct{}{},
 	}
 	resets := s.w.resets
 	s.w.divert = a.add
@@ -87,11 +86,8 @@ func (a *answer) add(ctx context.Context, c change.Checked) error {
 }
 
 func (a *answer) keep(ctx context.Context, c change.Checked) error {
-	if a.filter.upkeep == byLoads {
-		a.seen[maphash.String(a.seed, c.Key)] = struct{}{}
-	}
 	a.load.Subset.Bytes += int64(len(c.Key) + len(c.Value))
-	return a.filter.w.add(ctx, c)
+	return a.filter.pass(ctx, c)
 }
 
 // room returns how many rows the window takes after its prefix. A source that has loaded the whole
@@ -151,8 +147,7 @@ func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, e
 	var absent []string
 	err = a.filter.w.stored(ctx, func(rows store.Rows) error {
 		return rows.Select(region, func(key string, value []byte) error {
-			_, seen := a.seen[maphash.String(a.seed, key)]
-			if _, rewritten := a.filter.w.batch.Find(region.Table, key); seen || rewritten {
+			if a.filter.written[a.filter.hash(region.Table, key)] {
 				return nil
 			}
 			row := &match.Row{Key: key, Value: value}
@@ -170,7 +165,7 @@ func (a *answer) deleteAbsent(ctx context.Context) (contested []demand.Subset, e
 	})
 	for _, key := range absent {
 		if err == nil {
-			err = a.filter.w.add(ctx, change.Deletion(region.Table, key))
+			err = a.filter.pass(ctx, change.Deletion(region.Table, key))
 		}
 	}
 	return contested, err

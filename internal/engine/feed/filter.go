@@ -3,6 +3,7 @@ package feed
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"slices"
 
 	"github.com/claimcache/claimcache/internal/base/change"
@@ -32,10 +33,15 @@ type subsetFilter struct {
 	loads  map[demand.Key]demand.Load // what the step has loaded; read it through current
 	list   *subsetList
 	resets int // the writer's count when loads was last emptied
+
+	// written has the hashes of the step's rows, for a source with no stream. The batch forgets them when it overflows.
+	written map[uint64]bool
+	seed    maphash.Seed
 }
 
 func newSubsetFilter(w *writer, stored *demand.Catalog, list *subsetList, upkeep upkeep) *subsetFilter {
 	s := &subsetFilter{w: w, upkeep: upkeep, stored: stored, list: list, loads: map[demand.Key]demand.Load{}}
+	s.written, s.seed = map[uint64]bool{}, maphash.MakeSeed()
 	w.partial, w.divert = true, s.add
 	if w.replaces() {
 		*list = subsetList{}
@@ -120,7 +126,19 @@ func (s *subsetFilter) add(ctx context.Context, c change.Checked) error {
 	case c.Op == source.Put && s.upkeep != byHolders && !s.held(c.Table, rowOf(c)):
 		c = change.Deletion(c.Table, c.Key)
 	}
+	return s.pass(ctx, c)
+}
+
+// pass gives a change to the writer.
+func (s *subsetFilter) pass(ctx context.Context, c change.Checked) error {
+	if s.upkeep == byLoads {
+		s.written[s.hash(c.Table, c.Key)] = true
+	}
 	return s.w.add(ctx, c)
+}
+
+func (s *subsetFilter) hash(table, key string) uint64 {
+	return maphash.Comparable(s.seed, [2]string{table, key})
 }
 
 func rowOf(c change.Checked) *match.Row { return &match.Row{Key: c.Key, Value: c.Value} }
