@@ -36,8 +36,9 @@ type mutation struct {
 	follows []entry    // what was ahead of it in the outbox
 
 	stored      bool
-	sent        bool // a Send function has been called for it
-	discarded   bool // the app has asked for that, in some copy of the file
+	sent        bool  // a Send function has been called for it
+	restores    int64 // how often the server had been restored at the first such call
+	discarded   bool  // the app has asked for that, in some copy of the file
 	doubted     bool
 	resentAs    *mutation // what takes its place once Resend has stored that
 	processedAt int       // the first state that has processed it, or 0
@@ -125,7 +126,10 @@ func (s *sim) process(o op) (before, after state, refusal error) {
 		m.applied, m.refused = m.applied || refusal == nil, m.refused || refusal != nil
 		if m.processedAt == 0 {
 			m.processedAt = len(s.states)
-			if s.World != Log || was != next.rows { // there, a write that changed nothing leaves no trace to wait for
+			traceless := s.World == Log && was == next.rows // a write that changed nothing leaves nothing to wait for
+			// Its ID may be one that the lost server has shown since the first attempt, and that looks like a lost reply.
+			reusesID := m.sent && m.restores != s.restores.Load()
+			if !traceless && !reusesID {
 				m.dueAt = m.processedAt
 			}
 		}

@@ -88,10 +88,12 @@ func (l *life) send(ctx context.Context, m source.Mutation) (source.Receipt, err
 	if err := json.Unmarshal(m.Args, &o); err != nil {
 		return source.Receipt{}, err
 	}
-	s.mu.Lock()
-	s.mutations[o.ID].sent = true
-	s.mu.Unlock()
 	restores := s.restores.Load()
+	s.mu.Lock()
+	if m := s.mutations[o.ID]; !m.sent {
+		m.sent, m.restores = true, restores
+	}
+	s.mu.Unlock()
 	said, cut, err := exchange(ctx, l, "send", func() answer { return s.answer(m.Key, o) })
 	cut = cut || s.restores.Load() != restores // no connection outlasts a restore
 	switch {
