@@ -28,7 +28,9 @@ func (p *process) pause(ctx context.Context, d time.Duration) {
 
 func (p *process) thaw(t *turn) {
 	for left := p.remaining(Freeze); left > 0; left = p.remaining(Freeze) {
+		p.frozen.Add(1)
 		p.sim.sleep(left + t.delay())
+		p.frozen.Add(-1)
 	}
 }
 

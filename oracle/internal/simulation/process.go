@@ -24,6 +24,8 @@ type process struct {
 	until   map[Kind]time.Time // when each of its faults ends
 	screens []*screen          // the live queries that it shows, across restarts
 	current *life              // nil while it is starting or stopping
+
+	frozen atomic.Int64 // goroutines that a freeze holds, which a later and shorter one does not free
 }
 
 // A life is one opening of a file, with its run.

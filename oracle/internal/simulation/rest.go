@@ -37,7 +37,7 @@ func (l *life) laggard(number int) (shown *screen, at position, want string) {
 	// On demand, a live query keeps its last result while its run recovers.
 	excused := l.current != l || s.World.partial() && l.lostClaims.Load() > 0 || l.until[BadDisk].After(time.Now().Add(-2*time.Second))
 	s.mu.Unlock()
-	if excused || l.suffers(Freeze) {
+	if excused || l.suffers(Freeze) || l.frozen.Load() > 0 {
 		return nil, at, ""
 	}
 	ctx, cancel := context.WithTimeout(asCall(l.ctx, number), s.reserve(time.Second))
