@@ -67,7 +67,7 @@ func lanes() []lane {
 			each(fail, "statement", "server-push-statement", "server-pull-statement", "server-rollback"),
 			each([]string{"fill", "limit"}, "disk", "server-disk"),
 		)},
-		{name: "faults.network", runs: 1, menu: slices.Concat(
+		{name: "faults.network", runs: 1, fixed: oldAnswers(), menu: slices.Concat(
 			around(each([]string{"drop", "delay"}, "push", "pull")),
 			around(each([]string{"cut"}, "push")),
 			[]fault{{"cut", "pull", true}, {"truncate", "pull", true}, {"replay", "push", true}, {"replay", "pull", true}},
@@ -133,6 +133,16 @@ func staleLeader() []script {
 		{fault: fault{"delay", "pull", true}, Cache: shared, Lasts: 1},
 		{fault: fault{Kind: "stop", At: "leader"}, Cache: shared},
 	}}
+}
+
+// oldAnswers give each cache the answer to its first pull again, several times. A client that took
+// one would go back only until its next pull, and on a busy machine no reader may look that soon.
+func oldAnswers() []script {
+	var steps script
+	for _, cache := range slices.Repeat([]string{shared, alone, reader}, 3) {
+		steps = append(steps, step{fault: fault{"replay", "pull", true}, Cache: cache})
+	}
+	return []script{steps}
 }
 
 // rewinds step a clock back past the start of a wait, which must not last that much longer.
