@@ -24,6 +24,7 @@ func TestAMutatorIsRebasedHoweverItsReadsAreSummarized(t *testing.T) {
 	}{
 		"many reads":        {gets: 1001, query: query.Gte("n", 1000)},
 		"a long query":      {query: query.In("n", long...)},
+		"many values":       {query: query.In("n", long[480:501]...)},
 		"over many patches": {patches: 40, query: query.Gte("n", 1000).Where(query.Eq("note", 40))},
 	} {
 		t.Run(name, func(t *testing.T) {
