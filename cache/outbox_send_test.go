@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -363,4 +364,37 @@ func TestOutboxRefusesSendBesideASourceThatPushes(t *testing.T) {
 	r := newOutboxRig(t)
 	_, err := r.open().DB.Sync(r.Ctx, "bins", r.pusher(5), r.api(noReceipt))
 	r.Is(err, cache.ErrInvalidOption)
+}
+
+// A countedSource knows how many of its connections are open.
+type countedSource struct {
+	enginetest.Source
+	open *atomic.Int64
+}
+
+func (s countedSource) Open(context.Context, source.Env) (source.Conn, error) {
+	s.open.Add(1)
+	return s, nil
+}
+
+func (s countedSource) Push(ctx context.Context, batch []source.Mutation) (source.PushResult, error) {
+	return s.Source.Push(ctx, batch)
+}
+
+func (s countedSource) Close() error {
+	s.open.Add(-1)
+	return nil
+}
+
+func TestClosingARunClosesEachConnectionThatItPulledOrPushedOn(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	src := countedSource{r.pusher(5), new(atomic.Int64)}
+	leader, follower := r.synced(src), r.synced(src)
+	for _, a := range []*outboxApp{follower, leader} {
+		a.confirmed(a.mutate(addToBin.With(bin{"a", 1})))
+		r.Same("a connection is open", src.open.Load() > 0, true)
+		r.OK(a.run.Close())
+	}
+	r.Same("the open connections", src.open.Load(), 0)
 }

@@ -80,6 +80,26 @@ func TestMutationsForAnotherServerWaitVisiblyUntilTheyAreMovedOrDiscarded(t *tes
 	})
 }
 
+func TestAMutationIsNotMovedIntoAFullOutbox(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	r.push.Shut()
+	a := r.synced(r.pusher(5), cache.Identity("old"))
+	stranded := a.mutate(addToBin.With(bin{"a", 1}))
+	a.quit()
+
+	a = r.synced(r.pusher(5), cache.Identity("new"), cache.OutboxLimit(1))
+	own := a.mutate(addToBin.With(bin{"a", 10}))
+	_, err := a.run.Move(r.Ctx, stranded)
+	r.Is(err, cache.ErrOutboxFull)
+	r.Same("stranded", a.status().Stranded, 1)
+
+	r.push.Open(nil)
+	a.confirmed(own)
+	a.confirmed(sure(a.run.Move(r.Ctx, stranded))(t))
+	r.serverHas("a=11")
+}
+
 func TestAnAcceptedMutationForAnotherServerCanBeDecidedOn(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})

@@ -169,6 +169,17 @@ func TestReadersWithNoSourceDoNotChooseBetweenTwoKeysInUse(t *testing.T) {
 	}
 }
 
+func TestAKeyIsInUseUntilTheLastOfItsRunsCloses(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	first, second := r.syncedAs(r.DB, "c", "ann"), r.syncedAs(r.DB, "c", "ann")
+	r.OK(first.Close())
+	r.syncedAs(r.DB, "c", "bob")
+	r.peeksFail(r.DB, "scope")
+	r.OK(second.Close())
+	r.readersShow(r.DB, "bob")
+}
+
 func TestRelationsStayWithOneKey(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"net/http"
@@ -69,7 +70,7 @@ func (p *puller) Write(_ context.Context, c source.Change) error {
 	if c.Op == source.Delete {
 		delete(p.stored, c.Key)
 	} else { // the tests patch only the field that they read
-		p.stored[c.Key] = source.Row{Key: c.Key, Value: bytes.Clone(c.Value), Meta: c.Meta}
+		p.stored[c.Key] = source.Row{Key: c.Key, Value: bytes.Clone(c.Value), Meta: c.Meta, Holders: c.Holders}
 	}
 	return nil
 }
@@ -85,6 +86,16 @@ func (p *puller) Checkpoint(context.Context, []byte) error { return nil }
 func (p *puller) Lookup(_ context.Context, _, key string) (source.Row, bool, error) {
 	row, found := p.stored[key]
 	return row, found, nil
+}
+
+func (p *puller) Held(_ context.Context, holder string) iter.Seq2[source.Row, error] {
+	return func(yield func(source.Row, error) bool) {
+		for _, key := range slices.Sorted(maps.Keys(p.stored)) {
+			if row := p.stored[key]; slices.Contains(row.Holders, holder) && !yield(row, nil) {
+				return
+			}
+		}
+	}
 }
 
 func (p *puller) pull(req source.Request) source.Result {

@@ -62,6 +62,26 @@ func TestTheNewerOfAMoveInAndASubsetWins(t *testing.T) {
 	}
 }
 
+func TestAMoveOutSparesOnlyTheRowsOfASubsetThatHasSeenIt(t *testing.T) {
+	const (
+		snapshot = `{"metadata":{"xmin":"%d","xmax":"%[1]d","database_lsn":"900"},"data":[%s]}`
+		row      = `{"value":{"id":"%d"},"headers":{"operation":"insert","tags":["x"],"active_conditions":[true]}}`
+	)
+	recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+	recorded.subset = made("0_inf")
+	recorded.give(made("0_inf", upToDate))
+	p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+	for _, load := range []struct{ id, taken int }{{1, 5}, {3, 5}, {5, 5}, {2, 20}, {4, 20}} {
+		recorded.subset.Body = fmt.Sprintf(snapshot, load.taken, fmt.Sprintf(row, load.id))
+		p.load(query.Eq("id", load.id))
+	}
+	recorded.give(made("1_0", `{"headers":{"event":"move-out","patterns":[{"pos":0,"value":"x"}],"txids":[10]}}`, upToDate))
+	p.pull(source.Request{})
+	if got := fmt.Sprint(slices.Sorted(maps.Keys(p.stored))); got != "[2 4]" {
+		t.Errorf("it has %s, want [2 4]", got)
+	}
+}
+
 func TestRowsInAnotherSpellingAreLoadedAgain(t *testing.T) {
 	p := newPuller(t, source.Eager, electrictest.Options{})
 	p.ok(p.srv.CreateTable("flags", "id int primary key, ok flag"))

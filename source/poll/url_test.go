@@ -231,6 +231,21 @@ func TestIncremental(t *testing.T) {
 	_ = r.fails(a.URL, source.ErrMalformed, `row 2 (line 1): malformed data: the field "at"`)
 }
 
+func TestAWholePassIsDueOnceTheClockHasSteppedBackPastTheLast(t *testing.T) {
+	const one, two = `{"id":1,"at":1}`, `{"id":2,"at":2}`
+	r := newRig(t)
+	a := r.api(map[string]reply{"": ok(array(one, two)), "since=2": ok(array(two))})
+	a.Incremental = poll.Incremental{Param: "since", Field: "at"}
+	right := r.clock.Now()
+	r.clock.Set(right.AddDate(1, 0, 0))
+	r.passes(a.URL, 2, one+two)
+
+	r.clock.Set(right)
+	a.set("", ok(array(two)))
+	r.passes(a.URL, 1, two)
+	r.expectAsked(a, "? ?")
+}
+
 func TestIncrementalTimeStaysBehindTheServersDate(t *testing.T) {
 	const (
 		newest = `{"id":1,"at":"2026-01-02T10:00:00.5Z"}`

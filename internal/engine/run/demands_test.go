@@ -31,3 +31,14 @@ func TestADemandIsOfferedUntilItIsStored(t *testing.T) {
 		}
 	}
 }
+
+func TestADemandIsWatchedOnlyWhileALiveQueryHoldsIt(t *testing.T) {
+	var d demands
+	d.hold("a", 1, false, false)
+	d.hold("a", 2, true, false)
+	for i, want := range []bool{true, false} {
+		if d.release("a", true); d.watched("a") != want {
+			t.Fatalf("after %d of 2 live queries have ended, watched is %v", i+1, !want)
+		}
+	}
+}
