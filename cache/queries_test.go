@@ -156,6 +156,22 @@ func TestARowThatDoesNotDecodeIsNamedAndALiveQueryGoesOn(t *testing.T) {
 	r.Same("the differences", diffs.next(), "[{left a {a} {}} {entered b {} {b}} {entered bad {} {bad}}]")
 }
 
+func TestDifferencesThatWaitedForARowToDecodeComeInOrderAndWithTheirMoves(t *testing.T) {
+	r := newRig(t)
+	ranked := func(key string, k any, rank int) source.Change {
+		return enginetest.Put(key, string(sure(json.Marshal(map[string]any{"k": k, "rank": rank}))(t)))
+	}
+	c := r.load(r.claim(), ranked("a", "a", 1), ranked("b", "b", 2), ranked("c", "c", 3), ranked("d", "d", 4))
+	view := cache.View[keyedRow](sure(r.DB.Follow(r.Ctx, "todos"))(t))
+	q := query.All().OrderBy("rank").Include("rank", query.On("none", "", "k")) // so a new rank leaves a result as it was
+	diffs := pullLoop(t, view.Diffs(r.Ctx, q))
+	diffs.next()
+	r.commit(c, ranked("bad", 1, 9), ranked("a", "a", 7), enginetest.Delete("d"), ranked("b", "other", 2))
+	_ = diffs.failure()
+	r.commit(c, ranked("bad", "bad", 9), ranked("e", "e", 0), enginetest.Delete("c"), ranked("b", "b", 2))
+	r.Same("the differences", diffs.next(), "[{left c {c} {}} {left d {d} {}} {entered e {} {e}} {updated a {a} {a}} {entered bad {} {bad}}]")
+}
+
 func TestAJoinIsCountedWithoutItsResultsAndEndsWithItsContext(t *testing.T) {
 	r := newRig(t, enginetest.Tapped())
 	view := cache.View[keyedRow](r.load(r.claim(), padded(1000, 1, "x")...))

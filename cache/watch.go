@@ -109,19 +109,17 @@ func follow[T, Item any](ctx context.Context, w *Window[T], item func(*live.Subs
 			return
 		}
 		defer stop()
-		var untold []live.Change // because a row did not decode
 		for {
 			var next Item
 			changes, err := subscription.Next(ctx)
 			if err == nil {
-				untold = live.Merge(untold, changes)
-				next, err = item(subscription, untold)
+				next, err = item(subscription, changes)
 				if ctx.Err() != nil { // which may have cut the results short
 					next, err = *new(Item), ctx.Err()
 				}
 			}
 			if err == nil {
-				untold = nil
+				subscription.Told()
 			}
 			if !yield(next, err) || err != nil && !retried(err) {
 				return

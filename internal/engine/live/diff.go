@@ -2,13 +2,12 @@ package live
 
 import (
 	"bytes"
-	"cmp"
 	"slices"
 )
 
-// diff compares the results with those last shown. If the query has no offset or limit, it
-// need only look at the root rows that were touched.
-func (sub *Subscription) diff() (changes []Change) {
+// diff reports whether the results differ from the last ones, and returns how they differ from those
+// last told. If the query has no offset or limit, it need only look at the root rows that were touched.
+func (sub *Subscription) diff() (changes []Change, differs bool) {
 	t, root := sub.answer.tree, sub.answer.tree.root.level
 	now := map[string][]*Result{}
 	if sub.shownFrom == t && root.query.Take == nil && root.query.Skip == 0 {
@@ -27,11 +26,26 @@ func (sub *Subscription) diff() (changes []Change) {
 		}
 	}
 	sub.shownFrom, t.dirty = t, map[string]bool{}
+	owed := len(sub.told) > 0
+	if !owed {
+		sub.told = map[string][]*Result{}
+	}
 	for key, results := range now {
+		known := len(changes)
 		changes = compare(changes, sub.shown[key], results)
+		if _, noted := sub.told[key]; !noted && len(changes) > known {
+			sub.told[key] = sub.shown[key]
+		}
 		sub.shown[key] = results
 		if len(results) == 0 {
 			delete(sub.shown, key)
+		}
+	}
+	differs = len(changes) > 0
+	if owed {
+		changes = nil
+		for key, before := range sub.told {
+			changes = compare(changes, before, sub.shown[key])
 		}
 	}
 	slices.SortStableFunc(changes, func(a, b Change) int {
@@ -45,7 +59,7 @@ func (sub *Subscription) diff() (changes []Change) {
 		}
 		return root.compareResults(a.New.Position, b.New.Position)
 	})
-	return changes
+	return changes, differs
 }
 
 // compare appends the differences between two lists of one root row's results.
@@ -77,25 +91,4 @@ func compare(changes []Change, before, after []*Result) []Change {
 		}
 	}
 	return changes
-}
-
-// Merge returns the net effect of some changes and of later ones. Those that leave come first.
-func Merge(earlier, later []Change) []Change {
-	if len(earlier) == 0 {
-		return later
-	}
-	var net []Change
-	places := map[string]int{}
-	for _, c := range slices.Concat(earlier, later) {
-		key := cmp.Or(c.New, c.Old).Key
-		if i, found := places[key]; found {
-			net[i].New = c.New
-		} else {
-			places[key], net = len(net), append(net, c)
-		}
-	}
-	left := slices.DeleteFunc(slices.Clone(net), func(c Change) bool { return c.New != nil || c.Old == nil })
-	return append(left, slices.DeleteFunc(net, func(c Change) bool {
-		return c.New == nil || c.Old != nil && bytes.Equal(c.Old.Value, c.New.Value)
-	})...)
 }

@@ -29,6 +29,7 @@ type Subscription struct {
 
 	shownFrom *tree
 	shown     map[string][]*Result // by the key of their root row
+	told      map[string][]*Result // what those that have changed since [Subscription.Told] were then
 }
 
 // Watch starts to follow the valid query that q returns. Only its offset and limit may
@@ -86,8 +87,8 @@ func (sub *Subscription) Wake() { sub.reader.Wake() }
 // A Change is a result that has entered (Old is nil), left (New is nil) or been updated.
 type Change struct{ Old, New *Result }
 
-// Next waits until the result differs from the last one, and returns the differences. Every call
-// must have the same context.
+// Next waits until the result differs from the last one, and returns the differences since the last
+// [Subscription.Told]. Every call must have the same context.
 // The first result, and the first after an error, is returned even if there are none.
 func (sub *Subscription) Next(ctx context.Context) ([]Change, error) {
 	for {
@@ -101,23 +102,26 @@ func (sub *Subscription) Next(ctx context.Context) ([]Change, error) {
 			}
 		}
 		first := !sub.current
-		if changes, err := sub.refresh(ctx); err != nil || first || len(changes) > 0 {
+		if changes, differs, err := sub.refresh(ctx); err != nil || first || differs {
 			return changes, err
 		}
 	}
 }
 
+// Told says that the app has had the last differences. It has not if a row failed to decode.
+func (sub *Subscription) Told() { sub.told = nil }
+
 // Results returns the result that the last Next led to. It may be cut short if that call's context has ended.
 func (sub *Subscription) Results() []*Result { return sub.answer.tree.root.compose() }
 
-func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {
+func (sub *Subscription) refresh(ctx context.Context) (changes []Change, differs bool, err error) {
 	if sub.current {
 		for name, at := range sub.at {
 			at.version = sub.subscriber(name).resume()
 		}
 	}
 	sub.current = false
-	err := sub.reader.Read(ctx, func(copies read.Copies) error {
+	err = sub.reader.Read(ctx, func(copies read.Copies) error {
 		err := sub.catchUp(ctx, copies)
 		if err == nil {
 			err = sub.answer.fill(copies)
@@ -131,19 +135,19 @@ func (sub *Subscription) refresh(ctx context.Context) ([]Change, error) {
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	sub.reader.Keep(sub.answer.needs())
-	changes := sub.diff()             // before the sleep, during which another goroutine reads the tree
+	changes, differs = sub.diff()     // before the sleep, during which another goroutine reads the tree
 	if err := ctx.Err(); err != nil { // which may have cut the results short
 		sub.plant(nil)
-		return nil, err
+		return nil, false, err
 	}
 	sub.current = true
 	for name, at := range sub.at {
 		sub.subscriber(name).sleep(*at)
 	}
-	return changes, nil
+	return changes, differs, nil
 }
 
 // check looks at what a filled answer needs of the copies.
