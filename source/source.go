@@ -71,6 +71,9 @@ type Info struct {
 	// buckets, and deletes a row when the last of them has let it go. The engine then keeps
 	// every row that it writes, so a Load may leave the writing to the Pull after it.
 	Holders bool
+	// Lags says that the stream of an on-demand source may call itself up to date while it is behind
+	// what a Load reads. A subset that must be new is then loaded again, and loses the rows not listed.
+	Lags bool
 	// IdleSubsets is the most subsets that stay stored while nobody demands them. An on-demand
 	// source sets it if each one makes every request dearer. The default is 100 with Holders,
 	// and otherwise 1,000, or as many as are demanded. See also [ErrTooManySubsets].

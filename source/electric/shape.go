@@ -56,7 +56,7 @@ func (s Shape) Describe() (source.Info, error) {
 	switch info.Mode {
 	case source.Eager:
 	case source.OnDemand:
-		info.Subsets = source.Streaming
+		info.Subsets, info.Lags = source.Streaming, true
 	case source.Progressive:
 		info.Subsets = source.Buffering
 	default:

@@ -8,6 +8,7 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
+	"github.com/claimcache/claimcache/internal/storage/demand"
 )
 
 var errBehind = errors.New("the stored rows may be older than those that the run has shown, until the source answers")
@@ -91,11 +92,17 @@ func (c *coordinator) advanceCatchUp(ctx context.Context) error {
 }
 
 // noteOverdue comes before the run reads a head that has just got fresh, if it may have been ahead of that head.
-// A source with no stream gets fresh by invalidating every subset and loading those that are demanded. The
-// rest may still be older than rows that the run has shown, so it must not fall back on them when their load fails.
+// With some sources a subset there may still be older than rows that the run has shown. The run must then wait
+// for it to be loaded again, and not fall back on it when that fails.
 func (c *coordinator) noteOverdue(ctx context.Context, head *session.Binding) error {
-	if !c.run.config.Feed.Info.Refetch {
-		return nil
+	switch info := c.run.config.Feed.Info; {
+	case info.Refetch: // it has got fresh by invalidating every subset, and loading those that are demanded
+	case info.Lags:
+		if err := head.Write(ctx, demand.InvalidateAll); err != nil {
+			return err
+		}
+	default:
+		return nil // the stream has brought every subset up to date
 	}
 	there, err := readStanding(ctx, head)
 	if err != nil {
