@@ -37,6 +37,20 @@ func TestInvalidatedRowsAreNotFreshUntilTheyAreLoadedAgain(t *testing.T) {
 	})
 }
 
+func TestAPolledSubsetThatNobodyReadsIsFreshForOnePeriod(t *testing.T) {
+	t.Parallel()
+	info := refetchedCards
+	info.Every = time.Minute
+	c := newCardRun(t, info)
+	c.OK(c.WaitSynced(c.Ctx))
+	c.wantFound(inDeck(1), 1, 2, 3)
+	c.Until("the demand has gone", func() bool { return c.head().Subsets[0].Demands == 0 })
+	c.Clock.Jump(59 * time.Second)
+	c.wantFresh(inDeck(1), true)
+	c.Clock.Jump(2 * time.Second)
+	c.wantFresh(inDeck(1), false)
+}
+
 // Polled subsets are loaded again only while they are demanded.
 func TestALiveQueryKeepsWhatItReadsOfAnotherCollectionFresh(t *testing.T) {
 	t.Parallel()

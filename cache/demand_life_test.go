@@ -62,7 +62,7 @@ func TestIdleSubsetsAreEvictedOldestFirst(t *testing.T) {
 func TestAnEvictedWindowTakesTheRowsThatEnteredItLater(t *testing.T) {
 	c := newCardRun(t, streamedCards, cache.SubsetBytes(0))
 	for round := range 2 { // only a leader's first sweep reads every row
-		window := c.watch(inDeck(1 + round).Limit(2)).want(3*round+1, 3*round+2)
+		window := c.watch(inDeck(1+round).Limit(2)).want(3*round+1, 3*round+2)
 		id := 10 * (round + 1)
 		c.commit(putCard(id, 1+round, 1), putCard(id+1, 1+round, 2), putCard(id+2, 1+round, 3))
 		window.want(id, id+1).stop()

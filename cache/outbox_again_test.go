@@ -86,3 +86,17 @@ func TestASendThatIsCutShortRefusesNothing(t *testing.T) {
 		})
 	}
 }
+
+func TestASendThatSucceedsAsItsRunClosesIsRecorded(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	r.push.Shut()
+	a := r.synced(r.pusher(0), cache.Send(func(ctx context.Context, _ source.Mutation) (source.Receipt, error) {
+		_ = r.push.Pass(ctx) // the answer comes with the cancellation
+		return source.Receipt{}, nil
+	}))
+	a.mutate(addToBin.With(bin{"a", 1}))
+	r.UntilHeld(&r.push)
+	a.quit()
+	r.open().lists("accepted")
+}

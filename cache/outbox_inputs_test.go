@@ -56,6 +56,25 @@ func TestAMutatorIsRebasedHoweverItsReadsAreSummarized(t *testing.T) {
 	}
 }
 
+func TestAMutatorIsRebasedWhenARowThatItHasPatchedEntersItsQuery(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 0})
+	r.push.Shut()
+	a := r.synced(r.pusher(5))
+	a.mutate(mutate.Define("count", func(ctx context.Context, tx mutate.Tx, _ int) error {
+		var found []bin
+		noted := query.Eq("note", 1).Where(query.Gt("n", 5)) // the stored row never passes this
+		if err := errors.Join(tx.Patch(ctx, "", "a", map[string]int{"note": 1}), tx.Find(ctx, noted, &found)); err != nil {
+			return err
+		}
+		return tx.Put(ctx, "", "count", bin{"count", len(found)})
+	}).With(0))
+	a.has("count", 0)
+	r.set(bin{"a", 7})
+	a.fresh()
+	a.has("count", 1)
+}
+
 func TestAMutatorThatFailsOnRowsOfTwoCommitsRunsAgain(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 1}, bin{"b", 1})

@@ -35,6 +35,31 @@ func TestOutboxDoesNotRefuseWhatAnEarlierPushApplied(t *testing.T) {
 	}
 }
 
+func TestOutboxGivesTheReasonOfAnEarlierPushThatWasRefused(t *testing.T) {
+	t.Parallel()
+	r := newOutboxRig(t, bin{"a", 1})
+	a := r.synced(r.groupPusher(1))
+	r.pull.Shut()
+	r.reply.Shut()
+	id := a.mutate(setBin("a", -1))
+	r.UntilHeld(&r.reply)
+	r.push.Open(source.ErrBadMutation)
+	r.reply.Open(errDepotDown)
+	a.awaitWaiver(id)
+	r.pull.Open(nil)
+	r.Same("the reason", a.refusal(id).Reason, "out of stock")
+}
+
+// awaitWaiver moves the clock on until a mutation's next attempt has been turned away.
+func (a *outboxApp) awaitWaiver(id int64) {
+	a.Helper()
+	file := a.Raw(a.Path)
+	a.Elapse("the second attempt's failure", 100*time.Millisecond, func() (waived bool) {
+		a.OK(file.QueryRowContext(a.Ctx, `SELECT waiver != '' FROM mutations WHERE id = ?`, id).Scan(&waived))
+		return waived
+	})
+}
+
 func TestOutboxGivesUpNoMutationOnAPullFromBeforeItsPush(t *testing.T) {
 	t.Parallel()
 	r := newOutboxRig(t, bin{"a", 0})
@@ -50,11 +75,7 @@ func TestOutboxGivesUpNoMutationOnAPullFromBeforeItsPush(t *testing.T) {
 	r.UntilHeld(&r.reply)
 	r.push.Open(source.ErrBadMutation)
 	r.reply.Open(errDepotDown)
-	file := r.Raw(r.Path)
-	r.Elapse("the second attempt's failure", 100*time.Millisecond, func() (waived bool) {
-		r.OK(file.QueryRowContext(r.Ctx, `SELECT waiver != '' FROM mutations WHERE id = ?`, id).Scan(&waived))
-		return waived
-	})
+	a.awaitWaiver(id)
 	r.push.Open(nil)
 	r.reply.Open(nil)
 	r.answer.Open(nil)

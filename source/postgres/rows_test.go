@@ -33,6 +33,7 @@ func TestRows(t *testing.T) {
 		"a schema changes":                          testSchemaChanges,
 		"partitions come and go":                    testPartitions,
 		"subsets are selected by the server":        testSubsets,
+		"a large value stays beside many subsets":   testManySubsets,
 		"a row that was too large is passed":        testTooLarge,
 		"a write is made exactly once":              testSend,
 		"a write that cannot be made is refused":    testRefusals,
@@ -214,6 +215,22 @@ func testPartitions(t *testing.T, cluster *pgtest.Cluster) {
 	} {
 		r.exec(change)
 		r.agrees()
+	}
+}
+
+// An update leaves out a large value that it has not changed. Past 64 subsets, none is asked whether it wants the row.
+func testManySubsets(t *testing.T, cluster *pgtest.Cluster) {
+	r := newRig(t, cluster, accounts, "a")
+	r.exec("INSERT INTO a VALUES (0, 0, 0, "+large+")", "")
+	r.source.Mode = source.OnDemand
+	r.start()
+	for _, subsets := range []int{1, 70} {
+		for id := range subsets {
+			r.rows(query.Eq("id", id).From("a"))
+		}
+		r.exec("UPDATE a SET n = n + 1")
+		r.must(r.run.WaitFresh(r.ctx))
+		r.shows(query.Eq("id", 0).From("a"), "SELECT * FROM a")
 	}
 }
 

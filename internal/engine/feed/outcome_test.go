@@ -53,6 +53,8 @@ func TestWhatAWorkerMakesOfAnOutcome(t *testing.T) {
 		"until nothing is idle":                  {[]edit{onDemand, stores(inUse(2, 0))}, load, full, result{blameSubset, unsure, true, false}},
 		"or, for a pull, nothing is stored":      {[]edit{onDemand}, pull, full, result{blameSource, unsure, true, true}},
 		"a withdrawn subset is dropped first":    {[]edit{refetches, stores(inUse(1, 0))}, load, fails(loadError{status(403)}), result{carryOn, unsure, false, false}},
+		"so is one that is not found":            {[]edit{refetches, stores(inUse(1, 0))}, load, fails(loadError{status(404)}), result{carryOn, unsure, false, false}},
+		"or gone":                                {[]edit{refetches, stores(inUse(1, 0))}, load, fails(loadError{status(410)}), result{carryOn, unsure, false, false}},
 		"a refusal of nothing stored is general": {[]edit{onDemand}, pull, fails(&source.SubsetError{Err: down}), result{blameSource, unsure, false, true}},
 		"except on the side":                     {[]edit{aside}, load, fails(loadError{down}), result{blameSubset, unsure, false, false}},
 	} {

@@ -150,6 +150,7 @@ func TestWhatAWorkerDoesNext(t *testing.T) {
 		"a waiting read comes before a stale subset": {[]edit{refetches, stores(stale, wanted(3))}, plan{subset: new(wanted(3)), lagging: true}},
 		"a subset in use is refetched":               {[]edit{refetches, stores(stale)}, plan{subset: &stale}},
 		"when it is old enough":                      {[]edit{refetches, stores(inUse(1, 59*time.Second))}, inASecond},
+		"by MaxAge too":                              {[]edit{refetches, stores(stale), func(s *scene) { s.p.maxAge = 2*time.Minute + time.Second }}, inASecond},
 		"an idle one is not":                         {[]edit{refetches, stores(idle(1, time.Hour))}, never},
 		"unless a mutation awaits it": {
 			[]edit{refetches, stores(invalid), func(s *scene) { s.at.awaited = map[demand.Key]bool{invalid.Key: true} }}, plan{subset: &invalid},

@@ -42,3 +42,15 @@ func TestADemandIsWatchedOnlyWhileALiveQueryHoldsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAReleaseIsOfferedUntilItIsStored(t *testing.T) {
+	var d demands
+	b := &session.Binding{}
+	d.hold("a", 1, false, false)
+	d.finish(b, d.take(b), true)
+	d.release("a", false)
+	d.finish(b, d.take(b), false)
+	if edits := d.take(b); len(edits) != 1 || edits[0].held != nil {
+		t.Fatalf("after a write that failed, got %+v", edits)
+	}
+}
