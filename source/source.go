@@ -72,7 +72,7 @@ type Info struct {
 	// every row that it writes, so a Load may leave the writing to the Pull after it.
 	Holders bool
 	// Lags says that the stream of an on-demand source may call itself up to date while it is behind
-	// what a Load reads. A subset that must be new is then loaded again, and loses the rows not listed.
+	// what a Load reads. A generation then starts over before a run comes to it with newer rows.
 	Lags bool
 	// IdleSubsets is the most subsets that stay stored while nobody demands them. An on-demand
 	// source sets it if each one makes every request dearer. The default is 100 with Holders,

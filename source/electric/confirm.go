@@ -210,10 +210,7 @@ func (s *step) putAll(ctx context.Context) (wire.Snapshot, error) {
 		return wire.Snapshot{}, err
 	}
 	defer resp.Body.Close()
-	return wire.ReadSubset(resp.Body, s.schema, func(_ wire.Snapshot, m *wire.Message) error {
-		if m.Kind != wire.Insert {
-			return nil
-		}
+	return s.readRows(resp.Body, func(_ wire.Snapshot, m *wire.Message) error {
 		return s.w.Write(ctx, insertion(m, rowMeta{}))
 	})
 }

@@ -2,6 +2,7 @@ package electric_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -82,6 +83,49 @@ func TestAMoveOutSparesOnlyTheRowsOfASubsetThatHasSeenIt(t *testing.T) {
 	}
 }
 
+// Postgres streams a commit before its snapshots see it, for as long as a synchronous standby takes.
+func TestNoSubsetIsTakenFromASnapshotThatIsBehindTheLog(t *testing.T) {
+	const row = `{"value":{"id":"1","v":"old"},"headers":{"operation":"insert"}}`
+	for _, c := range []struct {
+		snapshot, rows string
+		behind         bool
+	}{
+		{`"xmin":"12","xmax":"12"`, "", true},
+		{`"xmin":"12","xmax":"14","xip_list":["12"]`, row, true},
+		{`"xmin":"11","xmax":"13","xip_list":["11"]`, "", false},
+	} {
+		recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+		recorded.subset = made("1_0")
+		recorded.subset.Body = `{"metadata":{` + c.snapshot + `,"database_lsn":"900"},"data":[` + c.rows + `]}`
+		recorded.give(made("0_inf", upToDate))
+		p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+		recorded.give(made("1_0", `{"value":{"id":"1","v":"new"},"headers":{"operation":"update","txids":[12]}}`, upToDate))
+		p.pull(source.Request{})
+
+		_, err := p.conn.(source.Loader).Load(p.ctx, source.LoadRequest{Subset: query.All(), Phase: source.Streaming, Token: p.token}, p)
+		if (err != nil) != c.behind || errors.Is(err, source.ErrPermanent) || !bytes.Contains(p.stored["1"].Value, []byte("new")) {
+			t.Errorf("at %s the load ended with %v, and the row is %s", c.snapshot, err, p.stored["1"].Value)
+		}
+	}
+}
+
+func TestAnUpdateThatOnlyRemovesATagLetsTheRowMoveOut(t *testing.T) {
+	recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+	recorded.give(made("0_inf", upToDate))
+	p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+	recorded.give(made("1_0",
+		`{"value":{"id":"1","v":"x"},"headers":{"operation":"insert","txids":[10],"tags":["a","b"]}}`,
+		`{"value":{"id":"1","v":"y"},"headers":{"operation":"update","txids":[11],"removed_tags":["a"]}}`, upToDate))
+	p.pull(source.Request{})
+	if got := fmt.Sprint(p.stored["1"].Holders); got != "[0:b]" {
+		t.Errorf("the row is held by %s, want [0:b]", got)
+	}
+	recorded.give(made("2_0", `{"headers":{"event":"move-out","patterns":[{"pos":0,"value":"b"}],"txids":[12]}}`, upToDate))
+	if p.pull(source.Request{}); len(p.stored) > 0 {
+		t.Errorf("it still has %v", p.stored)
+	}
+}
+
 func TestRowsInAnotherSpellingAreLoadedAgain(t *testing.T) {
 	p := newPuller(t, source.Eager, electrictest.Options{})
 	p.ok(p.srv.CreateTable("flags", "id int primary key, ok flag"))
@@ -125,7 +169,8 @@ func TestASubsetNeverGoesBackHoweverManyLoadsFollow(t *testing.T) {
 	}
 
 	// Rows 2 and 3 had left the subset again when it was read, and transaction 12 had not ended.
-	recorded.subset.Body = fmt.Sprintf(snapshot, 400, fmt.Sprintf(loaded, 2, "out")+","+fmt.Sprintf(loaded, 6, "in, later"))
+	recorded.subset.Body = fmt.Sprintf(`{"metadata":{"xmin":"400","xmax":"400","database_lsn":"900"},"data":[%s,%s]}`,
+		fmt.Sprintf(loaded, 2, "out"), fmt.Sprintf(loaded, 6, "in, later"))
 	recorded.give(made("1_0", fmt.Sprintf(logged, 2, "in", 9), fmt.Sprintf(logged, 3, "in", 10), fmt.Sprintf(logged, 5, "in, old", 11),
 		fmt.Sprintf(logged, 6, "in, later", 12), upToDate))
 	p.pull(source.Request{Subsets: subsets})

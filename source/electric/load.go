@@ -131,10 +131,7 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 		return err
 	}
 	defer resp.Body.Close()
-	snapshot, err := wire.ReadSubset(resp.Body, l.step.schema, func(snapshot wire.Snapshot, m *wire.Message) error {
-		if m.Kind != wire.Insert {
-			return nil
-		}
+	snapshot, err := l.step.readRows(resp.Body, func(snapshot wire.Snapshot, m *wire.Message) error {
 		saw(m.Key, m.Row)
 		l.rows.saw(m)
 		return l.put(ctx, snapshot, m)
@@ -143,6 +140,26 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 		l.remember(snapshot)
 	}
 	return err
+}
+
+// errUnseen marks a snapshot that is behind the log. Taking its rows would undo a commit that the log will not repeat.
+var errUnseen = errors.New("a commit that Electric has sent is not yet visible in Postgres; it may be waiting for a synchronous standby")
+
+// readRows gives each row of a subset's response to put, and returns its snapshot.
+func (s *step) readRows(body io.Reader, put func(wire.Snapshot, *wire.Message) error) (wire.Snapshot, error) {
+	check := func(snapshot wire.Snapshot) error {
+		if s.at.Last != 0 && !snapshot.Holds(s.at.Last) {
+			return errUnseen
+		}
+		return nil
+	}
+	snapshot, err := wire.ReadSubset(body, s.schema, func(snapshot wire.Snapshot, m *wire.Message) error {
+		if err := check(snapshot); err != nil || m.Kind != wire.Insert {
+			return err
+		}
+		return put(snapshot, m)
+	})
+	return snapshot, cmp.Or(err, check(snapshot))
 }
 
 // subset makes a subset request, and returns its response if that is a success. The log's offset

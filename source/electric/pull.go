@@ -138,7 +138,7 @@ func (*goneError) Error() string {
 // recover prepares the next request after a setback, or returns err.
 func (s *step) recover(ctx context.Context, err error) error {
 	gone, isGone := errors.AsType[*goneError](err)
-	if !isGone && !errors.Is(err, errStale) || s.setbacks == maxSetbacks {
+	if !isGone && !errors.Is(err, errStale) && !errors.Is(err, errUnseen) || s.setbacks == maxSetbacks {
 		return err
 	}
 	s.setbacks++

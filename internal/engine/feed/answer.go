@@ -28,7 +28,7 @@ type candidate struct {
 	position query.Position
 }
 
-// load has the source load a subset. Unless a stream is to say which rows have left,
+// load has the source load a subset. Without a stream to say which rows have left,
 // those are deleted here. It returns the other subsets that held any of them: such a
 // row may only have changed, so these must be loaded in the same commit.
 func (s *subsetFilter) load(ctx context.Context, loader source.Loader, subset demand.Subset, req source.LoadRequest) (source.Result, []demand.Subset, error) {
@@ -58,7 +58,7 @@ func (s *subsetFilter) load(ctx context.Context, loader source.Loader, subset de
 	}
 	s.current()[subset.Key] = a.load
 	s.list.add(subset)
-	if !s.relists() {
+	if s.upkeep != byLoads {
 		return result, nil, nil
 	}
 	contested, err := a.deleteAbsent(ctx)
@@ -135,7 +135,7 @@ func (a *answer) closeWindow(ctx context.Context) error {
 	// The stream has kept everything up to the old boundary right, so that never recedes.
 	old := a.load.Subset.Boundary
 	wider := old == nil || boundary != nil && match.Compare(q.Order, *old, *boundary) > 0
-	if a.filter.relists() || !a.load.Subset.Settled || a.filter.w.replaces() || !wider {
+	if a.filter.upkeep == byLoads || !a.load.Subset.Settled || a.filter.w.replaces() || !wider {
 		a.load.Subset.Boundary = boundary
 	}
 	return nil

@@ -34,9 +34,7 @@ type subsetFilter struct {
 	list   *subsetList
 	resets int // the writer's count when loads was last emptied
 
-	// outruns says that the step's loads must not leave it to a lagging stream to tell which rows have left.
-	outruns bool
-	// written has the hashes of the step's rows, if its loads tell which have left. The batch forgets them when it overflows.
+	// written has the hashes of the step's rows, for a source with no stream. The batch forgets them when it overflows.
 	written map[uint64]bool
 	seed    maphash.Seed
 }
@@ -50,9 +48,6 @@ func newSubsetFilter(w *writer, stored *demand.Catalog, list *subsetList, upkeep
 	}
 	return s
 }
-
-// relists reports whether a load deletes the stored rows that it does not list.
-func (s *subsetFilter) relists() bool { return s.upkeep == byLoads || s.outruns && !s.w.replaces() }
 
 // current returns the loads that the last reset has not undone.
 func (s *subsetFilter) current() map[demand.Key]demand.Load {
@@ -136,7 +131,7 @@ func (s *subsetFilter) add(ctx context.Context, c change.Checked) error {
 
 // pass gives a change to the writer.
 func (s *subsetFilter) pass(ctx context.Context, c change.Checked) error {
-	if s.relists() {
+	if s.upkeep == byLoads {
 		s.written[s.hash(c.Table, c.Key)] = true
 	}
 	return s.w.add(ctx, c)

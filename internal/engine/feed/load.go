@@ -30,9 +30,6 @@ func (s *step) fetchSubsets(ctx context.Context) (func(store.Writer) error, erro
 		upkeep = byHolders
 	}
 	s.filter = newSubsetFilter(s.w, s.at.catalog, s.subsets, upkeep)
-	if subset := s.plan.subset; subset != nil && upkeep == byStream && s.config.Info.Lags {
-		s.filter.outruns = s.at.catalog.InvalidNear(subset.Query)
-	}
 
 	// A load needs a place in the stream to go on from, unless the source follows sets of its own.
 	needsPlace := upkeep == byStream && s.token == nil

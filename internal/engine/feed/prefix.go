@@ -22,7 +22,7 @@ type prefix struct {
 // source at least one row to find, since that tells where the window ends.
 func (s *subsetFilter) prefixOf(ctx context.Context, subset demand.Subset) (p prefix, err error) {
 	q := subset.Query
-	if q.Take == nil || *q.Take < 2 || subset.Invalid() || s.upkeep != byStream || s.outruns || s.w.replaces() {
+	if q.Take == nil || *q.Take < 2 || subset.Invalid() || s.upkeep != byStream || s.w.replaces() {
 		return p, nil
 	}
 	longest, found := s.stored.Longest(q)

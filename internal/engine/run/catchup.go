@@ -8,7 +8,6 @@ import (
 	"github.com/claimcache/claimcache/generation"
 	"github.com/claimcache/claimcache/internal/base/wall"
 	"github.com/claimcache/claimcache/internal/engine/session"
-	"github.com/claimcache/claimcache/internal/storage/demand"
 )
 
 var errBehind = errors.New("the stored rows may be older than those that the run has shown, until the source answers")
@@ -47,9 +46,18 @@ func (c *coordinator) leap(ctx context.Context, offHead bool, take func(context.
 	return err
 }
 
+// toCatchUp returns what makes the head as new as any rows that the run has shown. Loads that were ahead of
+// a lagging stream are matched only by loading everything anew: a stored row leaves only when the stream says so.
+func (c *coordinator) toCatchUp() wish {
+	if c.run.config.Feed.Info.Lags {
+		return aResync
+	}
+	return aStep
+}
+
 func (c *coordinator) beginCatchUp() {
 	if c.ahead {
-		c.catchUp = &catchUp{since: wall.At(c.now())}
+		c.catchUp = &catchUp{request: request{wants: c.toCatchUp()}, since: wall.At(c.now())}
 		c.run.board.post(func(f *facts) { f.catchingUp = true })
 	}
 }
@@ -92,17 +100,11 @@ func (c *coordinator) advanceCatchUp(ctx context.Context) error {
 }
 
 // noteOverdue comes before the run reads a head that has just got fresh, if it may have been ahead of that head.
-// With some sources a subset there may still be older than rows that the run has shown. The run must then wait
-// for it to be loaded again, and not fall back on it when that fails.
+// A source with no stream gets fresh by invalidating every subset and loading those that are demanded. The
+// rest may still be older than rows that the run has shown, so it must not fall back on them when their load fails.
 func (c *coordinator) noteOverdue(ctx context.Context, head *session.Binding) error {
-	switch info := c.run.config.Feed.Info; {
-	case info.Refetch: // it has got fresh by invalidating every subset, and loading those that are demanded
-	case info.Lags:
-		if err := head.Write(ctx, demand.InvalidateAll); err != nil {
-			return err
-		}
-	default:
-		return nil // the stream has brought every subset up to date
+	if !c.run.config.Feed.Info.Refetch {
+		return nil
 	}
 	there, err := readStanding(ctx, head)
 	if err != nil {

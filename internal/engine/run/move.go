@@ -91,7 +91,7 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 	case waitBehind:
 		return from, nil
 	case askHead:
-		return to, c.askHead(ctx, from)
+		return to, c.askHead(ctx, from, p)
 	case adoptHead:
 		return to, c.adoptHead(ctx, p)
 	default:
@@ -121,22 +121,25 @@ func (c *coordinator) survey(ctx context.Context, here standing) (passage, error
 	return p, err
 }
 
-func (c *coordinator) askHead(ctx context.Context, from *session.Binding) error {
+func (c *coordinator) askHead(ctx context.Context, from *session.Binding, p passage) error {
 	c.stopFeeder()
 	if err := from.Resign(ctx); err != nil {
 		return err
 	}
-	ticket, err := c.move.to.Ask(ctx, false)
+	ticket, err := c.move.to.Ask(ctx, c.mayBeAhead(p) && c.toCatchUp() == aResync)
 	if err == nil {
 		c.move.phase, c.move.ticket = asked, ticket
 	}
 	return err
 }
 
+// mayBeAhead reports whether the run may have shown rows that the head has yet to get.
+func (c *coordinator) mayBeAhead(p passage) bool { return c.ahead || p.here.Version > 0 }
+
 // adoptHead binds the second claim.
 func (c *coordinator) adoptHead(ctx context.Context, p passage) error {
 	to, fresh := c.move.to, p.there.Served >= p.ticket
-	if fresh && (c.ahead || p.here.Version > 0) {
+	if fresh && c.mayBeAhead(p) {
 		if err := c.noteOverdue(ctx, to); err != nil {
 			return err
 		}

@@ -18,10 +18,9 @@ type Catalog struct {
 	Rev    int64
 	Forgot int64 // the last revision that may have deleted a subset
 
-	byKey   btree.Map[Key, *Subset]
-	byRev   btree.BTreeG[*Subset]
-	shapes  match.Index[Key]
-	invalid btree.Map[Key, *Subset] // those that are settled too
+	byKey  btree.Map[Key, *Subset]
+	byRev  btree.BTreeG[*Subset]
+	shapes match.Index[Key]
 }
 
 // Find returns the subset that has key.
@@ -132,15 +131,6 @@ func (c *Catalog) Longest(q query.Query) (best Subset, found bool) {
 	return best, found
 }
 
-// InvalidNear reports whether a subset whose stored rows are invalid may share some with q.
-func (c *Catalog) InvalidNear(q query.Query) (near bool) {
-	c.invalid.Scan(func(_ Key, s *Subset) bool {
-		near = s.Query.Table == q.Table && !match.Disjoint(s.Query.Filter, q.Filter)
-		return !near
-	})
-	return near
-}
-
 // NewCatalog returns a catalog of subsets, at the last of their revisions.
 func NewCatalog(subsets ...Subset) *Catalog {
 	earlier := func(a, b *Subset) bool { return a.Rev < b.Rev || a.Rev == b.Rev && a.ID < b.ID }
@@ -154,7 +144,7 @@ func NewCatalog(subsets ...Subset) *Catalog {
 
 // fork returns a copy to be edited, in constant time.
 func (c *Catalog) fork() *Catalog {
-	return &Catalog{byKey: *c.byKey.Copy(), byRev: *c.byRev.Copy(), shapes: c.shapes.Copy(), invalid: *c.invalid.Copy()}
+	return &Catalog{byKey: *c.byKey.Copy(), byRev: *c.byRev.Copy(), shapes: c.shapes.Copy()}
 }
 
 func (c *Catalog) put(s *Subset) {
@@ -164,16 +154,10 @@ func (c *Catalog) put(s *Subset) {
 		c.shapes.Add(s.Key, s.Query.Table, s.matcher)
 	}
 	c.byRev.Set(s)
-	if s.Settled && s.Invalid() {
-		c.invalid.Set(s.Key, s)
-	} else {
-		c.invalid.Delete(s.Key)
-	}
 }
 
 func (c *Catalog) delete(s *Subset) {
 	c.byKey.Delete(s.Key)
-	c.invalid.Delete(s.Key)
 	c.byRev.Delete(s)
 	c.shapes.Remove(s.Key, s.Query.Table, s.matcher)
 }

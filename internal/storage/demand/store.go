@@ -49,11 +49,8 @@ func RemoveAll(a admit.Admission) error {
 // Invalidate asks for subsets to be loaded again when they are next demanded. A load
 // that has already begun does not count.
 func Invalidate(a admit.Admission, ids []int64) error {
-	return update(a, invalid, listed, list(ids))
+	return update(a, `asked = asked + 1, invalidated = asked + 1`, listed, list(ids))
 }
-
-// InvalidateAll is [Invalidate] for every subset.
-func InvalidateAll(a admit.Admission) error { return update(a, invalid, `true`) }
 
 // A Load is a subset whose rows are being committed.
 type Load struct {
@@ -112,7 +109,6 @@ func Forget(w store.Writer, ids []int64) error {
 }
 
 const (
-	invalid   = `asked = asked + 1, invalidated = asked + 1`
 	unsettled = `served = 0, loaded_at = NULL, boundary = NULL`
 	idle      = `NOT EXISTS (SELECT 1 FROM demands WHERE subset = id)`
 	listed    = `id IN (SELECT value FROM json_each(?2))`
