@@ -86,20 +86,23 @@ func TestAPendingFindFollowsEachRowThatTheServerChanges(t *testing.T) {
 			ok(run.WaitFresh(r.Ctx))
 			reports, err := cache.View[probeReport](run).Find(r.Ctx, query.All().From("reports"))
 			ok(err)
-			if len(reports) != len(probes) {
-				t.Fatalf("%d of %d mutations show", len(reports), len(probes))
-			}
-			shown := maps.Clone(base)
-			for i, p := range probes {
-				for _, c := range p.writes {
-					shown.write(c)
-				}
-				if got, want := reports[i].Found[0], shown.find(p.queries[0]); !slices.Equal(got, want) {
-					t.Fatalf("law AtomicRebase violated: after a change to %v, mutation %d shows %v, want %v", row, i, got, want)
-				}
-			}
+			checkReports(t, reports, probes, maps.Clone(base))
 		}
 	})
+}
+
+func checkReports(t *rapid.T, reports []probeReport, probes []probe, shown probeModel) {
+	if len(reports) != len(probes) {
+		t.Fatalf("%d of %d mutations show", len(reports), len(probes))
+	}
+	for i, p := range probes {
+		for _, c := range p.writes {
+			shown.write(c)
+		}
+		if got, want := reports[i].Found[0], shown.find(p.queries[0]); !slices.Equal(got, want) {
+			t.Fatalf("law AtomicRebase violated: mutation %d shows %v, want %v", i, got, want)
+		}
+	}
 }
 
 // windowedQuery often has an offset and a limit that a dozen rows can fill.
