@@ -109,6 +109,32 @@ func TestNoSubsetIsTakenFromASnapshotThatIsBehindTheLog(t *testing.T) {
 	}
 }
 
+// The log's IDs have 32 bits and a snapshot's 64, and on demand the log may speak first.
+func TestAfterAWraparoundTheLogIsPlacedByTheFirstSnapshot(t *testing.T) {
+	const (
+		epoch    = 3 << 32
+		snapshot = `{"metadata":{"xmin":"%d","xmax":"%[1]d","database_lsn":"900"},"data":[{"value":{"id":"1","v":"loaded"},"headers":{"operation":"insert"}}]}`
+		logged   = `{"value":{"id":"%d","v":"logged"},"headers":{"operation":"update","txids":[%d]}}`
+	)
+	recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
+	recorded.give(made("0_inf", upToDate))
+	p.open(electric.Shape{URL: recorded.url, Table: "t", Mode: source.OnDemand})
+	recorded.give(made("1_0", fmt.Sprintf(logged, 2, 12), upToDate))
+	p.pull(source.Request{})
+
+	recorded.subset = made("1_0")
+	recorded.subset.Body = fmt.Sprintf(snapshot, uint64(epoch+12))
+	if _, err := p.conn.(source.Loader).Load(p.ctx, source.LoadRequest{Subset: query.All(), Phase: source.Streaming, Token: p.token}, p); err == nil {
+		t.Error("a snapshot that is behind the log was taken")
+	}
+	recorded.subset.Body = fmt.Sprintf(snapshot, uint64(epoch+20))
+	p.load(query.All())
+	recorded.give(made("2_0", fmt.Sprintf(logged, 1, 25), upToDate))
+	if p.pull(source.Request{Subsets: []query.Query{query.All()}}); !bytes.Contains(p.stored["1"].Value, []byte("logged")) {
+		t.Errorf("a change after the snapshot was skipped: the row is %s", p.stored["1"].Value)
+	}
+}
+
 func TestAnUpdateThatOnlyRemovesATagLetsTheRowMoveOut(t *testing.T) {
 	recorded, p := newPlayer(t), newPuller(t, source.OnDemand, electrictest.Options{})
 	recorded.give(made("0_inf", upToDate))

@@ -143,12 +143,15 @@ func (l *load) fetch(ctx context.Context, r *pushdown.Request, saw func(key stri
 }
 
 // errUnseen marks a snapshot that is behind the log. Taking its rows would undo a commit that the log will not repeat.
-var errUnseen = errors.New("a commit that Electric has sent is not yet visible in Postgres; it may be waiting for a synchronous standby")
+var errUnseen = errors.New("a commit that Electric has sent is not visible in Postgres; it may be waiting for a synchronous standby, " +
+	"or else the database has been rewound and the collection needs a Resync")
 
 // readRows gives each row of a subset's response to put, and returns its snapshot.
 func (s *step) readRows(body io.Reader, put func(wire.Snapshot, *wire.Message) error) (wire.Snapshot, error) {
 	check := func(snapshot wire.Snapshot) error {
-		if s.at.Last != 0 && !snapshot.Holds(s.at.Last) {
+		const soon = 1 << 24 // an ID that is further ahead is an old one, from before a wraparound
+		next := uint64(snapshot.Max)
+		if last := wire.Widen(s.at.Last, next); s.at.Last != 0 && !snapshot.Holds(last) && last < next+soon {
 			return errUnseen
 		}
 		return nil

@@ -120,8 +120,8 @@ const (
 // saw records a transaction that the log delivered, given its 32-bit ID.
 func (t *token) saw(short uint64) {
 	near := t.Last
-	if near == 0 && t.Base != nil {
-		near = uint64(t.Base.Max)
+	if t.Base != nil { // until there was one, Last had only its 32 bits
+		near = max(near, uint64(t.Base.Max))
 	}
 	id := short
 	if near != 0 {
