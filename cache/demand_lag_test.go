@@ -2,6 +2,7 @@ package cache_test
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"time"
 
@@ -53,4 +54,19 @@ func TestAHeadWhoseStreamLagsTakesNoRowBackInTime(t *testing.T) {
 			c.wantFound(inDeck(1), 2, 3)
 		})
 	}
+}
+
+func TestAMoveEndsAlthoughTheHeadLosesASubsetAsItStartsOver(t *testing.T) {
+	t.Parallel()
+	info := source.Info{Mode: source.OnDemand, Lags: true}
+	peer := newCardRun(t, info, cache.Lifetime(100*time.Hour), cache.Lease(100*time.Hour))
+	c := peer.peer().sync("cards", info)
+	ours := c.watchEagerly(inDeck(2)).want(4, 5, 6)
+	head := c.head().PhysicalID
+
+	refusal := &source.HTTPError{Status: http.StatusBadRequest}
+	peer.hook(failCalls(isLoad, refusal), nil)
+	c.Clock.Jump(25 * time.Hour)
+	c.Until("the run has been away", func() bool { s := c.status(); return s.Recoveries > 0 && s.PhysicalID == head })
+	c.Is(ours.failure(), cache.ErrNotReady)
 }

@@ -91,7 +91,7 @@ func (c *coordinator) advanceMove(ctx context.Context, from *session.Binding, he
 	case waitBehind:
 		return from, nil
 	case askHead:
-		return to, c.askHead(ctx, from, p)
+		return to, c.askHead(ctx, from)
 	case adoptHead:
 		return to, c.adoptHead(ctx, p)
 	default:
@@ -114,19 +114,23 @@ func (c *coordinator) survey(ctx context.Context, here standing) (passage, error
 	if err != nil {
 		return passage{}, err
 	}
-	p := passage{phase: m.phase, ticket: m.ticket, here: here.state, there: there.state, answers: there.answers(&c.run.demands, here)}
+	p := passage{phase: m.phase, ticket: m.ticket, here: here.state, there: there.state, answers: there.answers(&c.run.demands, here, m.phase)}
 	if m.phase == approaching {
 		p.vacant, err = m.to.Vacant(ctx)
 	}
 	return p, err
 }
 
-func (c *coordinator) askHead(ctx context.Context, from *session.Binding, p passage) error {
+func (c *coordinator) askHead(ctx context.Context, from *session.Binding) error {
 	c.stopFeeder()
 	if err := from.Resign(ctx); err != nil {
 		return err
 	}
-	ticket, err := c.move.to.Ask(ctx, c.mayBeAhead(p) && c.toCatchUp() == aResync)
+	here, err := from.State(ctx) // a load may have ended since the survey
+	if err != nil {
+		return err
+	}
+	ticket, err := c.move.to.Ask(ctx, c.mayBeAhead(here) && c.toCatchUp() == aResync)
 	if err == nil {
 		c.move.phase, c.move.ticket = asked, ticket
 	}
@@ -134,12 +138,12 @@ func (c *coordinator) askHead(ctx context.Context, from *session.Binding, p pass
 }
 
 // mayBeAhead reports whether the run may have shown rows that the head has yet to get.
-func (c *coordinator) mayBeAhead(p passage) bool { return c.ahead || p.here.Version > 0 }
+func (c *coordinator) mayBeAhead(here store.State) bool { return c.ahead || here.Version > 0 }
 
 // adoptHead binds the second claim.
 func (c *coordinator) adoptHead(ctx context.Context, p passage) error {
 	to, fresh := c.move.to, p.there.Served >= p.ticket
-	if fresh && c.mayBeAhead(p) {
+	if fresh && c.mayBeAhead(p.here) {
 		if err := c.noteOverdue(ctx, to); err != nil {
 			return err
 		}
@@ -216,10 +220,14 @@ func (s standing) loading(d *demands) bool {
 	})
 }
 
-// answers reports whether s can answer every demand that other can.
-func (s standing) answers(d *demands, other standing) bool {
+// answers reports whether s can answer every demand that other can. Once the run has stopped its own
+// source, a refusal is an answer too: waiting on would only freeze its rows.
+func (s standing) answers(d *demands, other standing, phase movePhase) bool {
 	if s.whole || other.whole {
 		return s.whole
 	}
-	return d.all(func(key demand.Key) bool { return settled(s.catalog, key) || !settled(other.catalog, key) })
+	return d.all(func(key demand.Key) bool {
+		subset, _ := s.catalog.Find(key)
+		return subset.Settled || subset.Refused && phase == asked || !settled(other.catalog, key)
+	})
 }
