@@ -111,7 +111,8 @@ func (s *sim) advance(why string, change func(*state)) (before, after state) {
 func (s *sim) process(o op) (before, after state, refusal error) {
 	before, after = s.advance(o.String(), func(next *state) {
 		m := s.mutations[o.ID]
-		if next.processed[m] {
+		// A restored server forgets a client. Each copy of the file then renumbers what it has not attempted, and the other may have.
+		if next.processed[m] && (!s.did[Restore] || !s.did[Copy]) {
 			s.violated(AppliedOnce, "the server has been made to run %v again", o)
 		}
 		for _, e := range m.follows {
