@@ -98,6 +98,7 @@ func (e *electricServer) write(before, after table) (uint64, error) {
 func (e *electricServer) undergo(step Step) error {
 	switch step.Kind {
 	case Reset:
+		e.journal = append(e.journal, [2]table{}) // it takes a transaction ID, which a backup must have used too
 		e.MustRefetch()
 	case Restore:
 		return e.restore()
