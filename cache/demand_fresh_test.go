@@ -44,7 +44,7 @@ func TestAPolledSubsetThatNobodyReadsIsFreshForOnePeriod(t *testing.T) {
 	c := newCardRun(t, info)
 	c.OK(c.WaitSynced(c.Ctx))
 	c.wantFound(inDeck(1), 1, 2, 3)
-	c.Until("the demand has gone", func() bool { return c.head().Subsets[0].Demands == 0 })
+	c.untilDemands(0)
 	c.Clock.Jump(59 * time.Second)
 	c.wantFresh(inDeck(1), true)
 	c.Clock.Jump(2 * time.Second)

@@ -43,11 +43,9 @@ func TestAPendingFindFollowsEachRowThatTheServerChanges(t *testing.T) {
 			return source.Change{Op: op, Table: row.Table, Key: row.Key, Value: marked(row.Value, marks)}
 		}
 		server, base := &enginetest.Server{}, probeModel{}
-		commit := func(changes ...source.Change) {
-			for _, c := range changes {
-				base.write(c)
-			}
-			server.Commit(changes...)
+		commit := func(c source.Change) {
+			base.write(c)
+			server.Commit(c)
 		}
 		rows := rapid.SliceOfN(querymodel.AnyRow(), 8, 12).Draw(t, "rows")
 		for _, row := range rows {
